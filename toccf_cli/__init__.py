@@ -1,0 +1,1 @@
+"""Time-aware top-N recommendation experiments."""

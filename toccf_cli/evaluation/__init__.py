@@ -1,0 +1,1 @@
+"""Top-K ranking, metrics and statistics."""

@@ -1,0 +1,20 @@
+"""Ranked lists on their way to being measured and compared."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from toccf_cli.data.interactions import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """One model's lists for every user of a task's ground truth, in that order."""
+
+    name: str
+    kind: str  # its registry name, or "lists" for lists made by another tool
+    # int32, seeds x users x K: indices into the truth's item_ids; -1 fills a short list.
+    lists: Array
+    params: dict[str, Any] = field(default_factory=dict)
+    tuned: tuple[str, ...] = ()  # the parameters that were chosen on `valid`
+    seeds: tuple[int, ...] = ()  # one per layer of `lists`; empty if training has no randomness
+    remark: str = ""  # for its table row, such as the weights that a blend chose

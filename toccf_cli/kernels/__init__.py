@@ -1,0 +1,1 @@
+"""All Numba code: arrays and scalars in, nothing imported from the rest of the package."""

@@ -1,0 +1,95 @@
+"""What a model is: a strict parameter class and a `fit` that yields after each epoch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from toccf_cli.data.interactions import Interactions
+from toccf_cli.models.scorers import Scorer
+
+Grid = dict[str, list[Any]]
+
+
+class Params(BaseModel):
+    """The only home of a model's defaults and grid. A field `T` counts epochs."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    default_axes: ClassVar[tuple[str, ...]] = ()  # what a bare `tune` searches
+
+    @classmethod
+    def axis_values(cls, train: Interactions) -> Grid:
+        """The values to try on each axis that the user names without giving any."""
+        return {}
+
+
+P = TypeVar("P", bound=Params)
+
+
+class Cancelled(Exception):
+    """The fit was told to stop."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that a fit needs but its parameters. Only `train` and `seed` shape the result."""
+
+    train: Interactions
+    seed: int = 0
+    threads: int = 1
+    epoch: int = 0  # epochs already done
+    start: Sequence[Scorer] = ()  # each setting's scorer after `epoch`, to continue from
+    stop: Event = field(default_factory=Event)
+
+    def check_stop(self) -> None:
+        """Call between slices of work, at least a few times a second."""
+        if self.stop.is_set():
+            raise Cancelled
+
+
+class Epoch(Protocol):
+    """The state after an epoch, valid until the next. A lane is a position in the settings."""
+
+    def scorer(self, lane: int) -> Scorer:
+        """A copy, from which `Job.start` continues exactly."""
+
+    def diverged(self, lane: int) -> bool:
+        """Cheap enough to ask after every epoch."""
+
+
+@dataclass(frozen=True)
+class Model(Generic[P]):
+    params: type[P]
+    # Advances the settings together. With a `T` it never ends: the caller decides when to stop.
+    fit: Callable[[Sequence[P], Job], Iterator[Epoch]]
+    lockstep: tuple[str, ...] = ()  # the parameters in which the settings of one fit may differ
+    max_lanes: int = 1
+    quick: bool = False  # takes seconds, so `evaluate` fits it on the spot
+    memory: Callable[[Interactions, P], int] = lambda train, _: 64 * len(train.items)  # bytes
+    version: int = 1  # raise it when results change, so that stored trials are not reused
+
+
+@dataclass(frozen=True)
+class Solved:
+    """An `Epoch` with one lane."""
+
+    result: Scorer
+
+    def scorer(self, lane: int) -> Scorer:
+        return self.result
+
+    def diverged(self, lane: int) -> bool:
+        return not self.result.is_finite()
+
+
+def closed_form(solve: Callable[[P, Job], Scorer]) -> Callable[[Sequence[P], Job], Iterator[Epoch]]:
+    """The `fit` of a model that has no epochs."""
+
+    def fit(settings: Sequence[P], job: Job) -> Iterator[Epoch]:
+        (params,) = settings
+        yield Solved(solve(params, job))
+
+    return fit

@@ -1,0 +1,85 @@
+"""The family of time weights that the models share."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from toccf_cli.data.interactions import DAY, Array, Histories, Interactions
+from toccf_cli.models.base import Grid, Params
+
+Decay = Literal["none", "inverse", "power", "exponential", "window"]
+
+DEFAULT_SCALES = {"inverse": 1.0, "power": 1.0, "exponential": 30.0, "window": 30.0}
+
+
+class TimeWeighted(Params):
+    """Parameters of a model whose training pairs can count less as they age."""
+
+    decay: Decay = Field("none", description="how a pair's weight falls with its age")
+    scale: float | None = Field(None, gt=0, description="the decay's time scale, in days")
+    power: float = Field(0.5, gt=0, le=10, description="the exponent of the `power` decay")
+    normalize: bool = Field(False, description="rescale the weights to mean 1")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pair_decay_with_scale(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Either of the two implies the other, so neither is ever ignored for lack of it."""
+        decay = given.get("decay", cls.model_fields["decay"].default)
+        scale = given.get("scale")
+        if decay == "none" and "decay" not in given and scale is not None:
+            decay = "exponential"
+        if decay == "none" or scale is None:
+            scale = DEFAULT_SCALES.get(str(decay))
+        return {**given, "decay": decay, "scale": scale}
+
+    @classmethod
+    def axis_values(cls, train: Interactions) -> Grid:
+        scales: list[float | None] = [*time_scales(train)]
+        return {
+            "decay": ["none", "inverse", "power", "exponential", "window"],
+            "scale": [*scales, None] if cls.model_fields["decay"].default == "none" else scales,
+            "power": [0.25, 0.5, 1.0, 2.0],
+            "normalize": [False, True],
+        }
+
+
+def time_scales(train: Interactions) -> list[float]:
+    """Powers of three up to the log's span in days: from 1, or from lower for a short log."""
+    span = max(train.last_time - int(train.times.min()), 1_000_000) / DAY
+    top = math.floor(math.log(span, 3) + 1e-9)
+    return [float(f"{3.0**power:.6g}") for power in range(0 if top >= 2 else top - 4, top + 1)]
+
+
+def ages(times: Array, last: int | Array, scale: float) -> Array:
+    """Age in days: whole UTC days as in the paper, unless the scale is finer than a day."""
+    age: Array = last // DAY - times // DAY if scale >= 1 else (last - times) / DAY
+    return age
+
+
+def pair_weights(train: Interactions, params: TimeWeighted) -> Array:
+    """One float64 weight per training pair; the newest has 1 before any normalisation."""
+    if params.scale is None:
+        return np.ones(len(train.items))
+    age = ages(train.times, train.last_time, params.scale) / params.scale
+    weights: Array
+    if params.decay == "exponential":
+        weights = np.exp2(-age)
+    elif params.decay == "window":
+        weights = (age < 1).astype(np.float64)
+    else:
+        weights = 1 / (1 + age) ** (params.power if params.decay == "power" else 1)
+    return weights / weights.mean() if params.normalize else weights
+
+
+def history_weights(users: Histories, half_life: float | None) -> Array:
+    """One float32 weight per entry, halving with its age before that user's own latest event."""
+    if half_life is None or not len(users.items):
+        return np.ones(len(users.items), np.float32)
+    active = users.lengths > 0
+    latest = np.maximum.reduceat(users.times, users.indptr[:-1][active])
+    age = ages(users.times, np.repeat(latest, users.lengths[active]), half_life)
+    # The floor keeps squares and products of weights clear of subnormal floats.
+    weights: Array = np.maximum(np.exp2(-age / half_life), 1e-6).astype(np.float32)
+    return weights
