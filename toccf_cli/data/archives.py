@@ -1,0 +1,73 @@
+"""The public data sets that `prepare` knows by name, and their download."""
+
+import logging
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from toccf_cli.errors import ToccfError
+
+log = logging.getLogger(__name__)
+
+GROUPLENS = "https://files.grouplens.org/datasets/movielens"
+PAPER_RATING_ABOVE = 4.0
+
+# Pairs per part, as published by Chen, Pan and Ming (2016).
+TABLE_3 = {
+    "ml10m": {"train": 1_277_900, "valid": 425_967, "test": 425_967},
+    "netflix": {"train": 13_900_939, "valid": 4_633_646, "test": 4_633_647},
+}
+
+
+@dataclass(frozen=True)
+class Archive:
+    file: str | None  # None if it may not be downloaded
+    members: tuple[str, ...]  # patterns for the names of the files that hold the ratings
+    md5: str | None = None
+
+
+ARCHIVES = {
+    "ml100k": Archive("ml-100k.zip", ("u.data",), "0e33842e24a9c977be4e0107933c0723"),
+    "ml1m": Archive("ml-1m.zip", ("ratings.dat",), "c4d9eecfca2ab87c1945afe126590906"),
+    "ml10m": Archive("ml-10m.zip", ("ratings.dat",), "ce571fd55effeba0271552578f2648bd"),
+    "ml20m": Archive("ml-20m.zip", ("ratings.csv",), "cd245b17a1ae2cc31bb14903e1204af3"),
+    "ml25m": Archive("ml-25m.zip", ("ratings.csv",), "6b51fb2759a8657d3bfcbfc42b592ada"),
+    "ml32m": Archive("ml-32m.zip", ("ratings.csv",), "d472be332d4daa821edc399621853b57"),
+    # GroupLens may change this one, so it has no checksum.
+    "ml-small": Archive("ml-latest-small.zip", ("ratings.csv",)),
+    "netflix": Archive(None, ("mv_*.txt", "combined_data_*.txt")),
+}
+
+
+def download(name: str) -> Path:
+    """The archive in the user's cache folder, fetched first if it is not there."""
+    import zipfile
+
+    import pooch
+
+    archive = ARCHIVES[name]
+    assert archive.file is not None
+    url = f"{os.environ.get('TOCCF_MIRROR', '').rstrip('/') or GROUPLENS}/{archive.file}"
+    cache = Path(os.environ.get("TOCCF_CACHE") or pooch.os_cache("toccf"))
+    pooch.get_logger().setLevel(logging.WARNING)
+
+    def fetch(url: str, target: str, owner: object) -> None:
+        log.info("Downloading %s to %s; GroupLens's terms of use apply.", url, cache)
+        pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)(url, target, owner)
+        # Raising here keeps a broken file out of the cache even when there is no checksum.
+        if not zipfile.is_zipfile(target):
+            raise ValueError
+
+    try:
+        checksum = archive.md5 and f"md5:{archive.md5}"
+        return Path(pooch.retrieve(url, checksum, archive.file, cache, downloader=fetch))
+    except OSError as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = f"HTTP {status}" if status else error.strerror or type(error).__name__
+    except ValueError:
+        cause = "the file is truncated or fails its checksum"
+    raise ToccfError(
+        f"Downloading {url} to {cache} failed ({cause}); fetch it yourself and run "
+        f"`toccf prepare {name} --from {archive.file}`."
+    )

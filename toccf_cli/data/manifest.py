@@ -1,0 +1,143 @@
+"""The record of a prepared data set: where it came from, what was dropped, and what is left."""
+
+import json
+from datetime import timedelta
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from toccf_cli.data.archives import TABLE_3
+from toccf_cli.data.options import EPOCH, DataOptions
+from toccf_cli.errors import ToccfError
+
+FORMAT_VERSION = 1
+
+
+class Part(BaseModel):
+    pairs: int
+    events: int
+    users: int
+    items: int
+    first: str  # ISO 8601, UTC
+    last: str
+    # Held-out parts only, against what a model has learnt from when the part is scored.
+    warm_users: int | None = None
+    cold_users: int | None = None
+    unseen_item_share: float | None = None  # of its pairs
+    repeat_share: float | None = None  # of its period's pairs, before any are dropped
+
+
+class Step(BaseModel):
+    """The first step is the reading; its `left` is the number of rows read."""
+
+    reason: str
+    dropped: int
+    left: int
+
+
+class Timeline(BaseModel):
+    edges: list[str]  # one more than there are bins
+    counts: dict[str, list[int]]
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    source: str
+    source_hash: str
+    options: DataOptions
+    synthetic: bool
+    fingerprint: str
+    has_valid: bool
+    refits: bool
+    paper: Literal["ml10m", "netflix"] | None
+    users: int  # in any part
+    items: int
+    parts: dict[str, Part]
+    steps: list[Step]
+    density: float  # of train
+    tied_at_cut: int
+    inferred: list[str]
+    warnings: list[str]
+    timeline: Timeline
+
+
+def iso(microseconds: int) -> str:
+    return (EPOCH + timedelta(microseconds=int(microseconds))).isoformat().replace("+00:00", "Z")
+
+
+def damaged(path: Path) -> ToccfError:
+    return ToccfError(f"{path} is missing or damaged; run `toccf prepare` again to rebuild it.")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    text = manifest.model_dump_json(indent=1, by_alias=True)
+    (folder / "manifest.json").write_text(text + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / "manifest.json"
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise ToccfError(
+                f"{path} has format version {stored['format_version']}, but this toccf reads up "
+                f"to {FORMAT_VERSION}; upgrade toccf."
+            )
+        return Manifest.model_validate(stored)
+    except (OSError, ValueError, KeyError, TypeError):
+        raise damaged(path) from None
+
+
+def audit_sections(manifest: Manifest) -> list[tuple[str, list[list[str]]]]:
+    """Titled tables, each with its header row first. `inferred` and `warnings` are not in them."""
+    steps = [
+        [s.reason, f"{s.dropped:,}" if s.dropped else "", f"{s.left:,}"] for s in manifest.steps
+    ]
+    sections = [
+        ("Statistics (synthetic data)" if manifest.synthetic else "Statistics", _totals(manifest)),
+        ("Rows", [["step", "dropped", "left"], *steps]),
+        ("Parts", _parts(manifest)),
+        ("Held-out parts", _held_out(manifest)),
+    ]
+    if manifest.source in TABLE_3:
+        sections.append(("Row counts against the paper's Table 3", _against_paper(manifest)))
+    return sections
+
+
+def _totals(manifest: Manifest) -> list[list[str]]:
+    counts = [manifest.users, manifest.items, *(part.pairs for part in manifest.parts.values())]
+    return [
+        ["users", "items", *manifest.parts, "train density", "tied at cut"],
+        [
+            *(f"{n:,}" for n in counts),
+            f"{100 * manifest.density:.3g}%",
+            f"{manifest.tied_at_cut:,}",
+        ],
+    ]
+
+
+def _parts(manifest: Manifest) -> list[list[str]]:
+    rows = [["part", "pairs", "events", "users", "items", "first (UTC)", "last (UTC)"]]
+    for name, part in manifest.parts.items():
+        counts = (f"{n:,}" for n in (part.pairs, part.events, part.users, part.items))
+        rows.append([name, *counts, *(t[:16].replace("T", " ") for t in (part.first, part.last))])
+    return rows
+
+
+def _held_out(manifest: Manifest) -> list[list[str]]:
+    rows = [["part", "warm users", "cold users", "cold share", "unseen items", "repeats"]]
+    for name, part in manifest.parts.items():
+        if part.cold_users is not None:
+            shares = (part.cold_users / part.users, part.unseen_item_share, part.repeat_share)
+            users = (f"{part.warm_users:,}", f"{part.cold_users:,}")
+            rows.append([name, *users, *(f"{share:.1%}" for share in shares)])
+    return rows
+
+
+def _against_paper(manifest: Manifest) -> list[list[str]]:
+    rows = [["part", "here", "published", "equal"]]
+    for name, published in TABLE_3[manifest.source].items():
+        here = manifest.parts[name].pairs if name in manifest.parts else 0
+        rows.append([name, f"{here:,}", f"{published:,}", "yes" if here == published else "no"])
+    return rows

@@ -1,0 +1,203 @@
+"""What `prepare` can be told. Each field is a flag, a config key and a line of `--help`."""
+
+import re
+from datetime import UTC, date, datetime, timedelta
+from fractions import Fraction
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from toccf_cli.errors import UsageError
+
+Split = Literal["paper", "chronological", "last-out"]
+TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks"]
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+DATE_FIELDS = ("valid_from", "test_from", "test_until")
+COLUMN_FIELDS = ("user", "item", "time", "rating")
+LAYOUT_FIELDS = ("encoding", "separator", "time_format", "time_unit", "skip_bad_rows")
+DEMO_FIELDS = ("events", "users", "items")
+
+
+def _as_text(value: object) -> object:
+    """YAML reads `2` as a number and `2024-01-31` as a date; both are text here."""
+    if isinstance(value, date):
+        return value.isoformat()
+    return str(value) if type(value) is int else value
+
+
+def _as_list(value: object) -> object:
+    if isinstance(value, str):
+        return [value]
+    return list(value) if isinstance(value, tuple) else value
+
+
+Text = Annotated[str | None, BeforeValidator(_as_text)]
+Texts = Annotated[list[str], BeforeValidator(_as_list)]
+
+
+class DataOptions(BaseModel):
+    """Where the events are, which of them count, and how they are split."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        validate_by_name=True,
+        validate_by_alias=True,
+        allow_inf_nan=False,
+    )
+
+    name: Text = Field(None, description="A known data set, demo, or your name for your own log.")
+    as_: Text = Field(
+        None, alias="as", description="Store under this name, to keep several splits of one log."
+    )
+    from_: Texts = Field(
+        [], alias="from", description="A file, archive, folder or glob; - is standard input."
+    )
+    train: str | None = Field(None, description="The training file of a split you already have.")
+    valid: str | None = Field(None, description="Its validation file, if it has one.")
+    test: str | None = Field(None, description="Its test file.")
+
+    user: Text = Field(None, description="The user column, by name or position from 1.")
+    item: Text = Field(None, description="The item column, by name or position from 1.")
+    time: Text = Field(None, description="The time column, by name or position from 1.")
+    rating: Text = Field(None, description="The column that --rating-above tests.")
+    rating_above: float | None = Field(
+        None,
+        description="Keep ratings above this (4 for known data sets; your own log is kept whole).",
+    )
+    where: Texts = Field(
+        [], description="Keep rows with COLUMN=VALUE; several values of a column are alternatives."
+    )
+    encoding: str | None = Field(None, description="The text encoding, if it is not UTF-8.")
+    separator: str | None = Field(
+        None, description="The column separator, if it is not found (tab for a tab)."
+    )
+    time_format: str | None = Field(
+        None,
+        description="How times are written, such as %d/%m/%Y %H:%M; or day-first, month-first.",
+    )
+    time_unit: TimeUnit | None = Field(None, description="What numeric times count since 1970.")
+    skip_bad_rows: bool = Field(False, description="Drop and count malformed rows; do not stop.")
+
+    split: Split | None = Field(None, description="How to split the events (default: paper).")
+    shares: str | None = Field(
+        None, description="Percent of events in train/valid/test (default: 60/20/20)."
+    )
+    valid_from: Text = Field(None, description="Chronological split: the date that valid starts.")
+    test_from: Text = Field(None, description="Chronological split: the date that test starts.")
+    test_until: Text = Field(None, description="Drop the events from this date on.")
+    k_core: int = Field(
+        0, ge=0, description="Train only on users and items with at least this many pairs."
+    )
+    window: float | None = Field(
+        None, gt=0, le=1e6, description="Train only on this many last days of the training period."
+    )
+    repeats: Literal["drop", "keep"] = Field(
+        "drop", description="Whether choosing an item again counts in valid and test."
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Seed of the split and of the demo log.")
+
+    events: int | None = Field(None, ge=100, le=10**8, description="Events in the demo log.")
+    users: int | None = Field(None, ge=5, le=10**7, description="Users in the demo log.")
+    items: int | None = Field(None, ge=10, le=10**6, description="Items in the demo log.")
+
+    @property
+    def given_parts(self) -> dict[str, str]:
+        """The files of a split that the user supplies, by part."""
+        files = {"train": self.train, "valid": self.valid, "test": self.test}
+        return {part: path for part, path in files.items() if path is not None}
+
+    def flags_among(self, *fields: str) -> list[str]:
+        """The flags of those fields that differ from their defaults."""
+        defaults = type(self).model_fields
+        return [flag(name) for name in fields if getattr(self, name) != defaults[name].default]
+
+    def moment(self, field: str) -> int | None:
+        """A date option as microseconds since 1970; without a zone it is UTC."""
+        text = getattr(self, field)
+        if text is None:
+            return None
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise UsageError(
+                f"{flag(field)} {text!r} is not a date; write it as 2024-01-31 or 2024-01-31T18:00."
+            ) from None
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+
+    def fractions(self) -> tuple[Fraction, Fraction, Fraction]:
+        """The shares of train, valid and test, exact so that no count is off by one."""
+        texts = (self.shares or "60/20/20").split("/")
+        if len(texts) == 2:
+            texts.insert(1, "0")
+        if len(texts) == 3 and all(re.fullmatch(r" *\d{1,3}(\.\d{1,9})? *", t) for t in texts):
+            train, valid, test = (Fraction(text) / 100 for text in texts)
+            if train and test and train + valid + test == 1:
+                return train, valid, test
+        raise UsageError(
+            f"--shares {self.shares!r} must be percentages for train, valid and test that add up "
+            "to 100, such as 60/20/20, or 80/20 for no valid part."
+        )
+
+    def conditions(self) -> list[tuple[str, str]]:
+        """`where` as (column, value) pairs."""
+        pairs = []
+        for condition in self.where:
+            column, equals, value = condition.partition("=")
+            if not equals or not column.strip():
+                raise UsageError(f"--where {condition!r} must be written COLUMN=VALUE.")
+            pairs.append((column.strip(), value.strip()))
+        return pairs
+
+
+def flag(field: str) -> str:
+    return "--" + field.rstrip("_").replace("_", "-")
+
+
+def refuse(flags: list[str], context: str) -> None:
+    """Stop if any of these flags was given, since it would have no effect."""
+    if flags:
+        raise UsageError(f"{flags[0]} does not apply {context}; leave it out.")
+
+
+def check_source(options: DataOptions) -> None:
+    """Refuse options that contradict each other on where the events are and how to read them."""
+    given = options.given_parts
+    if options.name == "demo":
+        reading = ("from_", "train", "valid", "test", "rating_above", "where")
+        refuse(
+            options.flags_among(*reading, *COLUMN_FIELDS, *LAYOUT_FIELDS),
+            "to demo, which is generated",
+        )
+    else:
+        refuse(options.flags_among(*DEMO_FIELDS), "to any data set but demo")
+    if given and not {"train", "test"} <= given.keys():
+        raise UsageError("A split of your own needs both --train and --test.")
+    if given:
+        refuse(
+            options.flags_among("from_", "split", "shares", *DATE_FIELDS),
+            "to a split given by --train and --test",
+        )
+    if [*options.from_, *given.values()].count("-") > 1:
+        raise UsageError("Standard input (-) can be read only once; give the others as files.")
+    if options.time_format and options.time_unit:
+        raise UsageError("Times are either text or numbers; give --time-format or --time-unit.")
+    options.conditions()
+
+
+def check_split(options: DataOptions) -> None:
+    """Refuse options that contradict each other on the split."""
+    starts = options.flags_among("valid_from", "test_from")
+    if starts and options.split != "chronological":
+        raise UsageError(f"{starts[0]} needs --split chronological.")
+    if options.valid_from is not None and options.test_from is None:
+        raise UsageError("--valid-from needs --test-from, the date on which valid ends.")
+    if starts:
+        refuse(options.flags_among("shares"), "to a split by dates")
+    if options.split == "last-out":
+        refuse(options.flags_among("shares"), "to --split last-out")
+    options.fractions()
+    moments = [moment for field in DATE_FIELDS if (moment := options.moment(field)) is not None]
+    if moments != sorted(set(moments)):
+        raise UsageError("--valid-from, --test-from and --test-until must follow in that order.")
