@@ -1,0 +1,102 @@
+"""Lists made by another tool, brought under the same protocol."""
+
+import logging
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array, Task
+from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.results import Ranked
+from toccf_cli.spreadsheet import guard
+
+log = logging.getLogger(__name__)
+
+
+def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> Ranked:
+    """Turn rows of IDs, each user's in rank order, into lists of at most `k` items.
+
+    An item that toccf's own models could not have listed is removed, and later ones move up:
+    one that training never saw, one of the user's own, or a repeat. Nothing here looks at which
+    items are held out. A user without a list scores zero.
+    """
+    if not len(users):
+        raise ToccfError(f"The lists {name!r} have no rows. Give one row per user, rank and item.")
+    rows = _indices(users, task.truth.user_ids)
+    columns = _indices(items, task.train.item_ids)
+    scored = rows >= 0
+    if not scored.any():
+        raise _no_match(name, "user", "held-out", users[0], task.truth.user_ids[0])
+    if not (columns >= 0).any():
+        raise _no_match(name, "item", "training", items[0], task.train.item_ids[0])
+    ignored_users = len(set(users[~scored]))
+    order = np.flatnonzero(scored)[np.argsort(rows[scored], kind="stable")]
+    rows, columns = rows[order], columns[order]
+
+    unknown = columns < 0
+    pairs = np.where(unknown, -1, rows * task.train.n_items + columns)
+    seen = np.zeros(len(pairs), bool) if task.keep_repeats else np.isin(pairs, _own_pairs(task))
+    kept = np.zeros(len(pairs), bool)
+    kept[np.unique(pairs, return_index=True)[1]] = True
+    repeated = ~(kept | unknown | seen)
+    kept &= ~(unknown | seen)
+
+    rows, columns = rows[kept], columns[kept]
+    ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    lengths = np.bincount(rows, minlength=task.truth.n_users)
+    width = int(min(k, max(lengths.max(), 1)))
+    lists = np.full((1, task.truth.n_users, width), -1, np.int32)
+    fits = ranks < width
+    lists[0, rows[fits], ranks[fits]] = columns[fits]
+
+    remark = _remark(
+        int((lengths == 0).sum()),
+        {"seen": int(seen.sum()), "unknown": int(unknown.sum()), "repeated": int(repeated.sum())},
+    )
+    _note(name, remark, lengths, k, ignored_users)
+    return Ranked(name, "lists", lists, remark=remark)
+
+
+def _indices(given: Array, known: Array) -> Array:
+    """Each given ID's place in `known`, or -1. An exact match beats a guarded spelling."""
+    places = {guard(text): place for place, text in enumerate(known)}
+    exact = {text: place for place, text in enumerate(known)}
+    # With both `=x` and `'=x` among the IDs, only `''=x` shows that a file is guarded throughout.
+    guarded_only = places.keys() - exact.keys()
+    if guarded_only and not guarded_only.isdisjoint(given):
+        places = exact | places
+    else:
+        places |= exact
+    return np.fromiter((places.get(text, -1) for text in given), np.int64, len(given))
+
+
+def _own_pairs(task: Task) -> Array:
+    own = task.train.take(task.train_rows)
+    return own.entry_rows().astype(np.int64) * task.train.n_items + own.items
+
+
+def _no_match(name: str, what: str, part: str, theirs: str, ours: str) -> ToccfError:
+    return ToccfError(
+        f"No {what} in the lists {name!r} is a {part} {what}: they read like {theirs!r}, and the "
+        f"data set's like {ours!r}. Write the log's original IDs, not row numbers."
+    )
+
+
+def _remark(missing: int, removed: dict[str, int]) -> str:
+    parts = []
+    if missing:
+        parts.append(f"{missing:,} {'user' if missing == 1 else 'users'} without a list")
+    if counts := [f"{count:,} {why}" for why, count in removed.items() if count]:
+        parts.append(f"items removed: {', '.join(counts)}")
+    return "; ".join(parts)
+
+
+def _note(name: str, remark: str, lengths: Array, k: int, ignored_users: int) -> None:
+    notes = []
+    if remark:
+        notes.append(f"{remark}. A missing list scores zero; later items replace removed ones.")
+    if short := int(((lengths > 0) & (lengths < k)).sum()):
+        notes.append(f"Lists shorter than {k}: {short:,}; their empty places are misses.")
+    if ignored_users:
+        notes.append(f"Users ignored because nothing of theirs is held out: {ignored_users:,}.")
+    if notes:
+        log.info("%s: %s", name, " ".join(notes))
