@@ -18,7 +18,7 @@ LEVEL = 0.05  # tests reject below it, and intervals miss as often
 RESAMPLES = 2000
 # More users than this are dealt at random into as many bundles, and the bundles are resampled:
 # their mean has the same distribution, and the cost stops growing.
-BUNDLES = 1000
+BUNDLES = 500
 
 
 class Noise(NamedTuple):

@@ -1,0 +1,48 @@
+"""Names and IDs as plain text in each output language. HTML is left to Jinja."""
+
+import html
+import re
+import unicodedata
+
+_LATEX = {
+    **{char: "\\" + char for char in "&%$#_{}"},
+    # After a row's \\ these would be read as its arguments; the others form ligatures.
+    **{char: "{" + char + "}" for char in "[]*`"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+}
+# Grave, acute, circumflex, tilde, diaeresis, ring, caron, cedilla: what every font encoding sets.
+_ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which could break a row or steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def markdown(text: str) -> str:
+    escaped = re.sub(r"[\\`*_\[\]|$~#]", r"\\\g<0>", printable(text))
+    no_list = re.sub(r"^(\d+(?=[.)] )|(?=[-+] ))", r"\g<0>\\", escaped)
+    return html.escape(no_list, quote=False)
+
+
+def latex(text: str) -> str:
+    """Compiles with pdflatex and no package: a character that it lacks becomes its code point."""
+    return re.sub(r"-(?=-)", "-{}", "".join(map(_latex_character, printable(text))))
+
+
+def _latex_character(char: str) -> str:
+    if char in _LATEX:
+        return _LATEX[char]
+    accented = char < "\u0180" and unicodedata.normalize("NFD", char)[-1] in _ACCENTS
+    if char.isascii() or accented or char in "ßæÆøØœŒłŁ":
+        return char
+    return f"{{[}}U+{ord(char):04X}{{]}}"

@@ -1,0 +1,61 @@
+"""Ranked lists and ground truth as files for other tools."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from toccf_cli.atomic import replacing
+from toccf_cli.data.interactions import Task
+from toccf_cli.evaluation.results import Ranked
+from toccf_cli.spreadsheet import write_csv
+
+log = logging.getLogger(__name__)
+
+
+def write_lists(path: Path, ranked: Ranked, task: Task, raw: bool) -> None:
+    """The first seed's lists as CSV: user, rank (from 1), item."""
+    rows = _entries(ranked, task.truth.user_ids.tolist(), task.truth.item_ids.tolist())
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
+        write_csv(out, ("user", "rank", "item"), rows, raw)
+
+
+def write_trec_run(path: Path, ranked: Ranked, task: Task) -> None:
+    """The first seed's lists. Evaluators sort by score, so the score counts down with the rank."""
+    users, items, encoded = _trec_ids(task)
+    tag = quote(ranked.name, safe="")
+    if tag.endswith("-pct"):  # that ending must mean only that the IDs are encoded
+        tag = tag.removesuffix("-pct") + "%2Dpct"
+    tag += "-pct" * encoded
+    top = ranked.lists.shape[2] + 1
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
+        out.writelines(
+            f"{user} Q0 {item} {rank} {top - rank} {tag}\n"
+            for user, rank, item in _entries(ranked, users, items)
+        )
+
+
+def write_qrels(path: Path, task: Task) -> None:
+    users, items, encoded = _trec_ids(task)
+    pairs = zip(task.truth.entry_rows().tolist(), task.truth.items.tolist(), strict=True)
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
+        out.writelines(f"{users[user]} 0 {items[item]} 1\n" for user, item in pairs)
+    if encoded:
+        log.info("Some IDs contain white space, so the TREC files have every ID percent-encoded.")
+
+
+def _entries(
+    ranked: Ranked, users: Sequence[str], items: Sequence[str]
+) -> Iterator[tuple[str, int, str]]:
+    for user, row in zip(users, ranked.lists[0], strict=True):
+        for rank, item in enumerate(row.tolist(), 1):
+            if item >= 0:
+                yield user, rank, items[item]
+
+
+def _trec_ids(task: Task) -> tuple[list[str], list[str], bool]:
+    """TREC files split at white space and have no quoting, so such IDs need an encoding."""
+    users, items = task.truth.user_ids.tolist(), task.truth.item_ids.tolist()
+    if all(text.split() == [text] for text in users + items):
+        return users, items, False
+    return [quote(text, safe="") for text in users], [quote(text, safe="") for text in items], True

@@ -1,0 +1,131 @@
+"""What a comparison shows, and what it does not, in sentences."""
+
+from collections.abc import Sequence
+
+from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
+from toccf_cli.evaluation.measures import Measured
+from toccf_cli.report.comparison import Comparison, Difference
+from toccf_cli.report.datasets import split_name
+from toccf_cli.report.wording import group_label, listing, metric_label, metric_value, p_value
+
+
+def finding(comparison: Comparison, metric: str, k: int) -> str:
+    """Which model leads, and whether the lead is real."""
+    label = metric_label(metric, k)
+    first, *others = comparison.ranking("all", metric, k)
+
+    def scored(model: Measured) -> str:
+        return f"{model.name} ({metric_value(metric, model.row('all', metric, k).value)})"
+
+    if not others:
+        return f"{scored(first)} is the only model scored, so its {label} has nothing to beat."
+    baseline = comparison.reference
+    if baseline is not None and baseline is not first:
+        difference = comparison.differences("all", metric, k)[first.name]
+        if difference.difference:
+            base = baseline.row("all", metric, k).value
+            gain = f"{difference.difference / base:.1%} above" if base else "above"
+            return (
+                f"{scored(first)} has the highest {label}, {gain} {scored(baseline)}. "
+                f"That gain is {_significance(difference)}."
+            )
+        first, others = baseline, [model for model in (first, *others) if model is not baseline]
+    difference = comparison.differences("all", metric, k, first)[others[0].name]
+    if not difference.difference:
+        return f"{scored(first)} and {scored(others[0])} tie for the highest {label}."
+    opening = (
+        f"No model beats {scored(first)} in {label}."
+        if first is baseline
+        else f"{scored(first)} has the highest {label}."
+    )
+    return f"{opening} Its lead over the next, {scored(others[0])}, is {_significance(difference)}."
+
+
+def _significance(difference: Difference) -> str:
+    if difference.p_holm is None:
+        return "untested, for want of users"
+    word = "significant" if difference.verdict else "not significant"
+    return f"{word} ({p_value(difference.p_holm)} after Holm's correction)"
+
+
+def against_trending(comparison: Comparison, group: str, metric: str, k: int) -> str | None:
+    """Which models fail to beat the simplest time-aware baseline."""
+    trending = comparison.trending
+    if trending is None or len(comparison.models) == 1:
+        return None
+    differences = comparison.differences(group, metric, k, trending)
+    better, level, worse = (
+        [name for name, found in differences.items() if found.verdict == verdict]
+        for verdict in (1, 0, -1)
+    )
+    where = f"in {metric_label(metric, k)}"
+    if group != "all":
+        where += f" for the {group_label(group, comparison.users[group])}"
+    if not level and not worse:
+        return f"Every other model beats {trending.name} significantly {where}."
+    failures = [
+        f"{listing(names)} {'is' if len(names) == 1 else 'are'} {how}"
+        for names, how in ((level, "not significantly different"), (worse, "significantly worse"))
+        if names
+    ]
+    if not better:
+        return f"No model beats {trending.name} significantly {where}: {'; '.join(failures)}."
+    return (
+        f"Only {listing(better)} {'beats' if len(better) == 1 else 'beat'} {trending.name} "
+        f"significantly {where}: {'; '.join(failures)}."
+    )
+
+
+def user_notes(comparison: Comparison, groups: Sequence[str]) -> list[str]:
+    """Who was scored, and which groups are empty or too small."""
+    users = comparison.users
+    warm, cold = users.get("warm", 0), users.get("cold", 0)
+    notes = [
+        f"Users: {warm:,} warm and {cold:,} cold ({cold / users['all']:.0%}; they have no "
+        "training events, so a model gives them all one list)."
+        if cold
+        else f"Users: {warm:,} warm and none cold."
+    ]
+    # Only warm users can show what personalisation is worth, so their number always matters.
+    watched = ["all"] if users["all"] < FEWEST_TRUSTED_USERS else dict.fromkeys([*groups, "warm"])
+    small = [group for group in watched if 0 < users.get(group, 0) < FEWEST_TRUSTED_USERS]
+    if small:
+        labels = listing(f"the {group_label(group, users[group])}" for group in small)
+        notes.append(f"Too few to trust (under {FEWEST_TRUSTED_USERS} users): {labels}.")
+    return notes
+
+
+def seed_notes(models: Sequence[Measured]) -> list[str]:
+    """Whether training noise is covered."""
+    repeated = sorted({len(model.ranked.lists) for model in models} - {1})
+    single = dict.fromkeys(model.name for model in models if len(model.ranked.seeds) == 1)
+    notes = []
+    if repeated:
+        notes.append(
+            f"Values with ± are the mean and standard deviation over {listing(map(str, repeated))} "
+            "training seeds; their intervals and tests cover training noise too."
+        )
+    if single:
+        notes.append(
+            f"One training seed for {listing(single)}: intervals and tests do not cover training "
+            "noise, which can be large. Tune with --seeds 5 to cover it."
+        )
+    return notes
+
+
+def protocol_notes(comparison: Comparison) -> list[str]:
+    """What in the data, the split or the tuning limits the figures."""
+    notes = []
+    if comparison.manifest.synthetic:
+        notes.append("The data is synthetic; these figures say nothing about real logs.")
+    if split_name(comparison.manifest) == "last-out":
+        notes.append(
+            "The last-out split lets the future leak: models learn from other users' events "
+            "that are later than the ones they are scored on."
+        )
+    ranked = [model.ranked for model in comparison.models]
+    if comparison.split == "valid" and any(model.tuned for model in ranked):
+        notes.append("Parameters were chosen on valid, so these figures flatter the tuned models.")
+    if untuned := [model.name for model in ranked if "alpha" in model.params and not model.tuned]:
+        notes.append(f"Not tuned: {listing(untuned)}.")
+    return notes

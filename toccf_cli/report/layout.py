@@ -1,0 +1,227 @@
+"""Tables as aligned text, Markdown and LaTeX. Cheap to import: `status` and `prepare` use it."""
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from toccf_cli.errors import UsageError
+from toccf_cli.report import escaping
+
+LINE_WIDTH = 110
+ARROWS = {1: "↑", 0: "", -1: "↓"}
+_NUMBER = re.compile(r"[-+]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B|s))?|-?")
+
+
+class Cell(NamedTuple):
+    text: str
+    best: bool = False
+    verdict: int = 0  # 1 or -1 if significantly above or below the baseline
+    spread: str = ""
+
+
+class Row(NamedTuple):
+    cells: Sequence[Cell]
+    detail: str = ""  # too long for a cell, so it goes under the row
+    minor: bool = False  # an annotation of the row above
+
+
+class Block(NamedTuple):
+    title: str
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    blocks: Sequence[Block]
+    notes: Sequence[str] = field(default_factory=list)
+
+    def column(self, index: int) -> list[Cell]:
+        return [row.cells[index] for block in self.blocks for row in block.rows]
+
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether it is aligned to the right."""
+        return [
+            index > 0 and all(_NUMBER.fullmatch(cell.text) for cell in self.column(index))
+            for index in range(len(self.header))
+        ]
+
+
+def from_rows(rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> Table:
+    """A table of plain text, from its header and rows."""
+    header, *body = rows
+    return Table(header, [Block("", [Row([Cell(text) for text in row]) for row in body])], notes)
+
+
+def plain_table(rows: Sequence[Sequence[str]], format: str = "table") -> str:
+    """The first row is the header."""
+    return render(from_rows(rows), format)
+
+
+def render(table: Table, format: str) -> str:
+    """The table and its notes, with no final newline."""
+    writers: dict[str, Callable[[Table], list[str]]] = {
+        "table": _text,
+        "markdown": _markdown,
+        "latex": _latex,
+    }
+    if format not in writers:
+        raise UsageError(f"This table has no format {format!r}; choose from {', '.join(writers)}.")
+    return "\n".join(writers[format](table))
+
+
+def legend(format: str, baseline: str | None) -> str:
+    """What the marks of a format mean."""
+    best, signs = ("* marks", "+ and -") if format == "table" else ("Bold marks", "↑ and ↓")
+    if baseline is None:
+        return f"{best} the best value."
+    return (
+        f"{best} the best value; {signs} mark values significantly above and below {baseline} "
+        "(paired test, Holm's correction over the models, 5% level)."
+    )
+
+
+def _text(table: Table) -> list[str]:
+    marked = [
+        any(cell.best or cell.verdict for cell in table.column(index))
+        for index in range(len(table.header))
+    ]
+
+    def texts(cells: Sequence[Cell]) -> list[str]:
+        return [
+            escaping.printable(cell.text) + (_text_marks(cell) if marks else "")
+            for cell, marks in zip(cells, marked, strict=True)
+        ]
+
+    # A list is a row of cells; a string spans the table.
+    body: list[list[str] | str] = []
+    for block in table.blocks:
+        if len(table.blocks) > 1:
+            body += [""] * bool(body) + [escaping.printable(block.title)]
+        for row in block.rows:
+            first, *others = texts(row.cells)
+            body.append(["  " * row.minor + first, *others])
+            if any(cell.spread for cell in row.cells):  # side by side they would not fit
+                body.append(texts([Cell(cell.spread and f"±{cell.spread}") for cell in row.cells]))
+            body += _wrap(row.detail, "  ")
+    header = [escaping.printable(text) for text in table.header]
+    grid = [header, *(line for line in body if isinstance(line, list))]
+    widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
+    numeric = table.numeric
+
+    def aligned(cells: list[str]) -> str:
+        return "  ".join(map(_pad, cells, widths, numeric)).rstrip()
+
+    lines = _wrap(table.blocks[0].title, "") if len(table.blocks) == 1 else []
+    lines += [aligned(header), aligned(["-" * width for width in widths])]
+    lines += [line if isinstance(line, str) else aligned(line) for line in body]
+    notes = [line for note in table.notes for line in _wrap(note, "")]
+    return [*lines, "", *notes] if notes else lines
+
+
+def _text_marks(cell: Cell) -> str:
+    return ("*" * cell.best + {1: "+", 0: "", -1: "-"}[cell.verdict]).ljust(2)
+
+
+def _wrap(text: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        escaping.printable(text),
+        LINE_WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def _width(text: str) -> int:
+    """In terminal columns."""
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )
+
+
+def _pad(text: str, width: int, right: bool) -> str:
+    gap = " " * (width - _width(text))
+    return gap + text if right else text + gap
+
+
+def _markdown(table: Table) -> list[str]:
+    # Markdown has no cell that spans columns, so titles and details get columns of their own.
+    titled = len(table.blocks) > 1
+    detailed = any(row.detail for block in table.blocks for row in block.rows)
+
+    def line(title: str, cells: Sequence[str], detail: str) -> str:
+        return "| " + " | ".join([*[title] * titled, *cells, *[detail] * detailed]) + " |"
+
+    lines = []
+    if not titled and table.blocks[0].title:
+        lines += [escaping.markdown(table.blocks[0].title), ""]
+    lines.append(line("data", [escaping.markdown(text) for text in table.header], "details"))
+    lines.append(line("---", ["---:" if right else "---" for right in table.numeric], "---"))
+    for block in table.blocks:
+        for place, row in enumerate(block.rows):
+            title = "" if place else escaping.markdown(block.title)
+            cells = [_markdown_cell(cell, row.minor) for cell in row.cells]
+            lines.append(line(title, cells, escaping.markdown(row.detail)))
+    notes = [f"- {escaping.markdown(note)}" for note in table.notes]
+    return [*lines, "", *notes] if notes else lines
+
+
+def _markdown_cell(cell: Cell, minor: bool) -> str:
+    text = escaping.markdown(cell.text)
+    emphasis = "**" if cell.best else "*" if minor and text else ""
+    spread = cell.spread and f"±{cell.spread}"
+    return " ".join(filter(None, [emphasis + text + emphasis, spread, ARROWS[cell.verdict]]))
+
+
+def _latex(table: Table) -> list[str]:
+    def spanning(text: str) -> str:
+        # The box has no width, so that a long line cannot stretch the last column.
+        box = rf"\makebox[0pt][l]{{\parbox[t]{{\linewidth}}{{\raggedright {text}\strut}}}}"
+        return rf"\multicolumn{{{len(table.header)}}}{{l}}{{{box}}} \\"
+
+    marked = [any(c.verdict for c in table.column(index)) for index in range(len(table.header))]
+    lines = [
+        r"% Needs \usepackage{booktabs}",
+        r"\begin{table*}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+        rf"\begin{{tabular}}{{{''.join('r' if right else 'l' for right in table.numeric)}}}",
+        r"\toprule",
+        " & ".join(map(escaping.latex, table.header)) + r" \\",
+    ]
+    for block in table.blocks:
+        lines.append(r"\midrule")
+        if block.title:
+            lines.append(spanning(rf"\textit{{{escaping.latex(block.title)}}}"))
+        for row in block.rows:
+            cells = [_latex_cell(*pair, row.minor) for pair in zip(row.cells, marked, strict=True)]
+            lines.append(r"\quad" * row.minor + " & ".join(cells) + r" \\")
+            if any(cell.spread for cell in row.cells):
+                spreads = [Cell(cell.spread and f"±{cell.spread}") for cell in row.cells]
+                cells = [_latex_cell(*pair, False) for pair in zip(spreads, marked, strict=True)]
+                lines.append(" & ".join(cell and rf"{{\scriptsize {cell}}}" for cell in cells))
+                lines[-1] += r" \\"
+            if row.detail:
+                lines.append(spanning(r"\quad " + escaping.latex(row.detail)))
+    lines += [r"\bottomrule", r"\end{tabular}"]
+    if table.notes:
+        notes = map(escaping.latex, table.notes)
+        lines += [r"\par\smallskip\begin{minipage}{\linewidth}", *notes, r"\end{minipage}"]
+    return [*lines, r"\end{table*}"]
+
+
+def _latex_cell(cell: Cell, marked_column: bool, minor: bool) -> str:
+    text = escaping.latex(cell.text)
+    if not text:
+        return ""
+    if cell.best or minor:
+        text = rf"\textbf{{{text}}}" if cell.best else rf"\textit{{{text}}}"
+    if cell.verdict:
+        return text + escaping.latex(ARROWS[cell.verdict])
+    return text + r"\phantom{$\uparrow$}" * marked_column  # keeps the digits in line

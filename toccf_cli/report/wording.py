@@ -1,0 +1,40 @@
+"""How metrics, groups, numbers and lists are spelt for a reader."""
+
+from collections.abc import Iterable
+
+from toccf_cli.evaluation.groups import HISTORY_GROUPS
+
+_METRIC_NAMES = {"ndcg": "NDCG", "map": "MAP", "mrr": "MRR"}
+
+
+def metric_label(metric: str, k: int | str) -> str:
+    return f"{_METRIC_NAMES.get(metric, metric.capitalize())}@{k}"
+
+
+def metric_value(metric: str, value: float) -> str:
+    return f"{value:.2f}" if metric == "novelty" else f"{value:.4f}"
+
+
+def group_label(group: str, users: int) -> str:
+    """Such as "28 warm users"."""
+    if group in HISTORY_GROUPS:
+        span = group.removeprefix("history-").replace("-", " to ").replace("+", " or more")
+        return f"{counted(users, 'user')} with {span} training items"
+    return counted(users, "user" if group == "all" else f"{group} user")
+
+
+def parameter_value(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def listing(names: Iterable[str]) -> str:
+    *most, last = names
+    return f"{', '.join(most)} and {last}" if most else last
