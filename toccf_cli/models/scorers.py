@@ -1,11 +1,14 @@
 """Fitted models as arrays only. Ranking, saving and explaining are written once, against these."""
 
 from dataclasses import dataclass, fields
-from typing import ClassVar
+from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.kernels.scoring import multiply_panels, pack_panels, pool_histories
+from toccf_cli.models.ages import history_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,8 +19,23 @@ class Scorer:
     serves_histories: ClassVar[bool] = True
 
     def scores(self, users: Histories, rows: Array) -> Array:
-        """A new users x items array; `rows` has each user's training row, or -1."""
+        """A new users x items array; `rows` has each user's training row, or -1.
+
+        A user's scores are the same, to the last bit, whoever else is asked about.
+        """
         raise NotImplementedError
+
+    def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array] | None:
+        """One user's scores for `items`, as items x history parts and a bias, if they split so."""
+        return None
+
+    def similarities(self, item: int) -> Array | None:
+        """How like `item` each item is, or None if the model has no view on that."""
+        return None
+
+    def for_serving(self) -> Self:
+        """The scorer to recommend with, which has a useful list for a user without history."""
+        return self
 
     def is_finite(self) -> bool:
         values = (getattr(self, field.name) for field in fields(self))
@@ -30,6 +48,24 @@ class Popularity(Scorer):
 
     bias: Array  # float64
 
+    def scores(self, users: Histories, rows: Array) -> Array:
+        return np.tile(self.bias, (users.n_users, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class OwnCounts(Scorer):
+    """The user's own number of events with an item + bias."""
+
+    bias: Array  # float64; below 1, so that it only settles equal counts
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        scores = np.tile(self.bias, (users.n_users, 1))
+        scores[users.entry_rows(), users.items] += users.counts
+        return scores
+
+    def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        return (items[:, None] == user.items) * user.counts.astype(np.float64), self.bias[items]
+
 
 @dataclass(frozen=True, eq=False)
 class UserFactors(Scorer):
@@ -40,6 +76,18 @@ class UserFactors(Scorer):
     user_factors: Array  # float32, users x d
     item_factors: Array  # float32, items x d
     bias: Array  # float32
+
+    @cached_property
+    def _panels(self) -> Array:
+        return pack_panels(self.item_factors, self.bias)
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        vectors = self.user_factors[rows]
+        vectors[rows < 0] = 0
+        return factor_scores(vectors, self._panels, len(self.bias))
+
+    def similarities(self, item: int) -> Array:
+        return cosines(self.item_factors, item)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,3 +103,44 @@ class PooledFactors(Scorer):
     bias: Array  # float32
     user_bias: Array  # float32; moves no rank, so is left out of scores, but training resumes on it
     history_half_life: float | None = None
+
+    @cached_property
+    def _panels(self) -> Array:
+        return pack_panels(self.item_factors, self.bias)
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        weights = history_weights(users, self.history_half_life)
+        pools = np.empty((users.n_users, self.item_factors.shape[1]), np.float32)
+        own = np.empty(len(users.items), np.float32)
+        pool_histories(
+            users.indptr, users.items, weights, self.history_factors, self.item_factors, pools, own
+        )
+        scores = factor_scores(pools, self._panels, len(self.bias))
+        scores[users.entry_rows(), users.items] = own + self.bias[users.items]
+        return scores
+
+    def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        weights = history_weights(user, self.history_half_life).astype(np.float64)
+        weights = weights * (items[:, None] != user.items)
+        norms = np.linalg.norm(weights, axis=1, keepdims=True)
+        products = self.item_factors[items] @ self.history_factors[user.items].T.astype(np.float64)
+        return products * weights / np.where(norms > 0, norms, 1), self.bias[items]
+
+    def similarities(self, item: int) -> Array:
+        products: Array = self.item_factors @ self.history_factors[item]
+        return products
+
+
+def factor_scores(vectors: Array, panels: Array, n_items: int) -> Array:
+    scores = np.empty((len(vectors), n_items), np.float32)
+    multiply_panels(vectors, panels, scores)
+    return scores
+
+
+def cosines(factors: Array, item: int) -> Array:
+    """The cosine of each row with one of them; 0 where either is all zeros."""
+    factors = factors.astype(np.float64)
+    norms = np.linalg.norm(factors, axis=1)
+    norms[norms == 0] = 1
+    cosine: Array = factors @ factors[item] / (norms * norms[item])
+    return cosine

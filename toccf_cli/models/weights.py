@@ -6,7 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from toccf_cli.data.interactions import DAY, Array, Histories, Interactions
+from toccf_cli.data.interactions import DAY, Array, Interactions
+from toccf_cli.models.ages import ages as ages
+from toccf_cli.models.ages import history_weights as history_weights
 from toccf_cli.models.base import Grid, Params
 
 Decay = Literal["none", "inverse", "power", "exponential", "window"]
@@ -17,10 +19,10 @@ DEFAULT_SCALES = {"inverse": 1.0, "power": 1.0, "exponential": 30.0, "window": 3
 class TimeWeighted(Params):
     """Parameters of a model whose training pairs can count less as they age."""
 
-    decay: Decay = Field("none", description="how a pair's weight falls with its age")
-    scale: float | None = Field(None, gt=0, description="the decay's time scale, in days")
-    power: float = Field(0.5, gt=0, le=10, description="the exponent of the `power` decay")
-    normalize: bool = Field(False, description="rescale the weights to mean 1")
+    decay: Decay = Field(default="none", description="how a pair's weight falls with its age")
+    scale: float | None = Field(default=None, gt=0, description="the decay's time scale, in days")
+    power: float = Field(default=0.5, gt=0, le=10, description="the exponent of the `power` decay")
+    normalize: bool = Field(default=False, description="rescale the weights to mean 1")
 
     @model_validator(mode="before")
     @classmethod
@@ -45,17 +47,23 @@ class TimeWeighted(Params):
         }
 
 
+class RecencyWeighted(TimeWeighted):
+    """Parameters of a model that can also lean on a user's latest items when it scores."""
+
+    history_half_life: float | None = Field(
+        default=None, gt=0, description="days in which an item's say in a user's scores halves"
+    )
+
+    @classmethod
+    def axis_values(cls, train: Interactions) -> Grid:
+        return {**super().axis_values(train), "history_half_life": [*time_scales(train), None]}
+
+
 def time_scales(train: Interactions) -> list[float]:
     """Powers of three up to the log's span in days: from 1, or from lower for a short log."""
     span = max(train.last_time - int(train.times.min()), 1_000_000) / DAY
     top = math.floor(math.log(span, 3) + 1e-9)
     return [float(f"{3.0**power:.6g}") for power in range(0 if top >= 2 else top - 4, top + 1)]
-
-
-def ages(times: Array, last: int | Array, scale: float) -> Array:
-    """Age in days: whole UTC days as in the paper, unless the scale is finer than a day."""
-    age: Array = last // DAY - times // DAY if scale >= 1 else (last - times) / DAY
-    return age
 
 
 def pair_weights(train: Interactions, params: TimeWeighted) -> Array:
@@ -73,13 +81,6 @@ def pair_weights(train: Interactions, params: TimeWeighted) -> Array:
     return weights / weights.mean() if params.normalize else weights
 
 
-def history_weights(users: Histories, half_life: float | None) -> Array:
-    """One float32 weight per entry, halving with its age before that user's own latest event."""
-    if half_life is None or not len(users.items):
-        return np.ones(len(users.items), np.float32)
-    active = users.lengths > 0
-    latest = np.maximum.reduceat(users.times, users.indptr[:-1][active])
-    age = ages(users.times, np.repeat(latest, users.lengths[active]), half_life)
-    # The floor keeps squares and products of weights clear of subnormal floats.
-    weights: Array = np.maximum(np.exp2(-age / half_life), 1e-6).astype(np.float32)
-    return weights
+def recent_popularity(train: Interactions, weights: Array) -> Array:
+    """Each item's sum of pair weights, in float64."""
+    return np.bincount(train.items, weights, train.n_items)

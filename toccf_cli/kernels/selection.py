@@ -1,0 +1,83 @@
+"""The best few of many scores. Equal scores go to the lower index.
+
+A list under construction is a binary heap with its worst entry first. It starts full of blanks
+(item -1, score -inf), so scores of -inf and NaN are never listed.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toccf_cli.kernels.compiling import kernel
+
+Array = NDArray[Any]
+
+GROUPS = 64
+
+
+@kernel
+def beats(score: float, item: int, other_score: float, other_item: int) -> bool:
+    return (score > other_score) | ((score == other_score) & (item < other_item))
+
+
+@kernel
+def replace_worst(items: Array, scores: Array, size: int, item: int, score: float) -> None:
+    """Put an entry in place of the worst of the heap's first `size` entries."""
+    hole = 0
+    while 2 * hole + 1 < size:
+        left = 2 * hole + 1
+        right = min(left + 1, size - 1)
+        child = left + beats(scores[left], items[left], scores[right], items[right])
+        if not beats(score, item, scores[child], items[child]):
+            break
+        items[hole], scores[hole] = items[child], scores[child]
+        hole = child
+    items[hole], scores[hole] = item, score
+
+
+@kernel
+def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
+    """Offer a heap every score of the row that could enter it. `maxima` is room for GROUPS scores.
+
+    One vectorised pass finds the maximum of each group of every GROUPS-th score. With k the
+    heap's size, k scores reach the k-th largest maximum, so groups below it need no second look.
+    """
+    k = len(items)
+    for group in range(GROUPS):
+        maxima[group] = -np.inf
+    for first in range(0, len(row), GROUPS):
+        for group in range(min(GROUPS, len(row) - first)):
+            score, best = row[np.uint64(first + group)], maxima[group]
+            maxima[group] = score if score > best else best
+    floor = scores[0]
+    for group in range(GROUPS):
+        best = maxima[group]
+        if best > floor:
+            reaching = 0
+            for other in range(GROUPS):
+                reaching += maxima[other] >= best
+            if reaching >= k:
+                floor = best
+    for group in range(GROUPS):
+        if maxima[group] >= floor:
+            for item in range(group, len(row), GROUPS):
+                score = row[np.uint64(item)]
+                if score >= floor and beats(score, item, scores[0], items[0]):
+                    replace_worst(items, scores, k, item, score)
+                    floor = max(floor, scores[0])
+
+
+@kernel
+def select_best(block: Array, indptr: Array, seen: Array, items: Array, scores: Array) -> None:
+    """Turn blank lists into each row's best items but its `seen`, best first. Spoils `block`."""
+    maxima = np.empty(GROUPS, block.dtype)
+    for user in range(len(block)):
+        row, best_items, best_scores = block[user], items[user], scores[user]
+        for entry in range(indptr[user], indptr[user + 1]):
+            row[seen[entry]] = -np.inf
+        offer_row(row, maxima, best_items, best_scores)
+        for size in range(len(best_items) - 1, 0, -1):
+            item, score = int(best_items[size]), best_scores[size]
+            best_items[size], best_scores[size] = best_items[0], best_scores[0]
+            replace_worst(best_items, best_scores, size, item, score)

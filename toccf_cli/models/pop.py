@@ -1,0 +1,17 @@
+"""`pop`: an item's score is its number of training users."""
+
+import numpy as np
+
+from toccf_cli.models.base import Job, Model, Params, closed_form
+from toccf_cli.models.scorers import Popularity
+
+
+class PopParams(Params):
+    """None."""
+
+
+def solve(params: PopParams, job: Job) -> Popularity:
+    return Popularity(job.train.item_users.astype(np.float64))
+
+
+MODEL = Model(PopParams, closed_form(solve), quick=True)

@@ -1,0 +1,28 @@
+"""`trending`: popularity in which each training pair counts half as much per half-life of age."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from toccf_cli.data.interactions import Interactions
+from toccf_cli.models.base import Grid, Job, Model, Params, closed_form
+from toccf_cli.models.scorers import Popularity
+from toccf_cli.models.weights import TimeWeighted, pair_weights, recent_popularity, time_scales
+
+
+class TrendingParams(Params):
+    half_life: float = Field(default=30.0, gt=0, description="days in which a pair's weight halves")
+
+    default_axes: ClassVar[tuple[str, ...]] = ("half_life",)
+
+    @classmethod
+    def axis_values(cls, train: Interactions) -> Grid:
+        return {"half_life": time_scales(train)}
+
+
+def solve(params: TrendingParams, job: Job) -> Popularity:
+    weights = pair_weights(job.train, TimeWeighted(decay="exponential", scale=params.half_life))
+    return Popularity(recent_popularity(job.train, weights))
+
+
+MODEL = Model(TrendingParams, closed_form(solve), quick=True)
