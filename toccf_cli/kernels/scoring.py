@@ -3,6 +3,7 @@
 A BLAS product cannot promise that: it rounds differently for different numbers of rows.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ CACHE_LINE = 64
 
 def aligned_zeros(*shape: int) -> Array:
     """Float32 zeros that start on a cache line, so that no strip straddles two."""
-    size = 4 * int(np.prod(shape))
+    size = 4 * math.prod(shape)
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % CACHE_LINE
     return raw[skip : skip + size].view(np.float32).reshape(shape)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from toccf_cli.models import buy_again, pop, trending
+from toccf_cli.models import buy_again, ease, ials, icf, pop, rp3beta, trending
 from toccf_cli.models.base import Model
+from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
 from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Scorer, UserFactors
 
 # In the order of the tables.
@@ -11,6 +12,11 @@ MODELS: dict[str, Model[Any]] = {
     "pop": pop.MODEL,
     "trending": trending.MODEL,
     "buy-again": buy_again.MODEL,
+    "icf-jaccard": icf.JACCARD,
+    "icf-cosine": icf.COSINE,
+    "ease": ease.MODEL,
+    "ials": ials.MODEL,
+    "rp3beta": rp3beta.MODEL,
 }
 
 SCORERS: dict[str, type[Scorer]] = {
@@ -18,4 +24,7 @@ SCORERS: dict[str, type[Scorer]] = {
     "own-counts": OwnCounts,
     "user-factors": UserFactors,
     "pooled-factors": PooledFactors,
+    "folded-factors": ials.FoldedFactors,
+    "sparse-item-matrix": SparseItemMatrix,
+    "dense-item-matrix": DenseItemMatrix,
 }

@@ -1,0 +1,75 @@
+"""Items x users times users x items, one row at a time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toccf_cli.kernels.compiling import kernel
+from toccf_cli.kernels.selection import GROUPS, beats, offer_row, replace_worst
+
+Array = NDArray[Any]
+Rows = tuple[Array, Array, Array]  # compressed sparse rows: int64 starts, uint32 indices, float32
+
+
+@kernel
+def add_cooccurrences(item: int, by_item: Rows, by_user: Rows, sums: Array) -> int:
+    """Add the item's row of the product to `sums`, and return the number of terms."""
+    item_starts, users, left = by_item
+    user_starts, others, right = by_user
+    terms = 0
+    for entry in range(item_starts[item], item_starts[item + 1]):
+        user, weight = users[entry], left[entry]
+        first, stop = user_starts[user], user_starts[user + 1]
+        for link in range(np.uint64(first), np.uint64(stop)):
+            sums[others[link]] += weight * right[link]
+        terms += stop - first
+    return terms
+
+
+@kernel
+def fill_product(first: int, by_item: Rows, by_user: Rows, out: Array) -> None:
+    """Add the product's rows from `first` on to `out`."""
+    for row in range(len(out)):
+        add_cooccurrences(first + row, by_item, by_user, out[row])
+
+
+@kernel
+def keep_nearest(
+    first: int,
+    by_item: Rows,
+    by_user: Rows,
+    sizes: Array,
+    jaccard: bool,
+    neighbors: Array,
+    values: Array,
+) -> None:
+    """For the items from `first` on, replace blanks (-1, 0) by the other items of highest value.
+
+    With c an entry of the product, the value of j for i is c / (size_i + size_j - c) under
+    `jaccard`, else c / size_j. The lists are left in no particular order.
+    """
+    item_starts, users, _ = by_item
+    user_starts, others, _ = by_user
+    sums = np.zeros(len(sizes), np.float32)
+    maxima = np.empty(GROUPS, np.float32)
+    for row in range(len(neighbors)):
+        item, best, best_values = first + row, neighbors[row], values[row]
+        terms = add_cooccurrences(item, by_item, by_user, sums)
+        sums[item] = 0
+        size = sizes[item]
+        if 8 * terms > len(sums):
+            for other in range(len(sums)):
+                common = sums[other]
+                sums[other] = common / (size + sizes[other] - common if jaccard else sizes[other])
+            offer_row(sums, maxima, best, best_values)
+            sums[:] = 0
+            continue
+        # Retracing a few terms is cheaper than a pass over a large catalogue.
+        for entry in range(item_starts[item], item_starts[item + 1]):
+            for link in range(user_starts[users[entry]], user_starts[users[entry] + 1]):
+                other = int(others[link])
+                common, sums[other] = sums[other], 0
+                value = common / (size + sizes[other] - common if jaccard else sizes[other])
+                if beats(value, other, best_values[0], best[0]):
+                    replace_worst(best, best_values, len(best), other, value)

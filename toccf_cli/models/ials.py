@@ -1,0 +1,203 @@
+"""`ials` (Hu, Koren and Volinsky, 2008): matrix factorisation by alternating least squares.
+
+With c the confidence, w the pair weights and V the item factors, a user's factors x solve
+
+    (V'V + regularization * I + c sum w v v') x = (1 + c) sum w v
+
+over that user's items, and the other way round. A pair of weight 0 is the same as no pair. The
+equations are solved in a basis where the first two terms are I, which spares each step a d x d
+product and makes it converge sooner.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from toccf_cli.data.interactions import Array, Histories, Interactions
+from toccf_cli.kernels.cooccurrence import Rows
+from toccf_cli.kernels.least_squares import solve_rows
+from toccf_cli.kernels.scoring import aligned_zeros, fill_blank_rows, pack_panels
+from toccf_cli.kernels.strips import STRIP
+from toccf_cli.models.ages import history_weights
+from toccf_cli.models.base import Grid, Job, Model, Solved
+from toccf_cli.models.pairs import column_sums, kernel_rows, pair_matrix
+from toccf_cli.models.parallel import even_slices, run_pieces, serial_blas, slices_by_cost
+from toccf_cli.models.scorers import Scorer, cosines, factor_scores
+from toccf_cli.models.weights import RecencyWeighted, pair_weights
+
+PIECE_VALUES = 1 << 21  # factor values that one piece of work reads in one pass
+
+
+class IalsParams(RecencyWeighted):
+    d: int = Field(default=64, ge=1, le=2048, description="the number of factors")
+    T: int = Field(default=15, ge=1, description="the number of epochs")
+    confidence: float = Field(
+        default=3.0, ge=0, le=1e4, description="how much more a pair counts than an absent one"
+    )
+    regularization: float = Field(
+        default=30.0, ge=1e-4, le=1e6, description="the weight of the L2 penalty"
+    )
+    cg_steps: int = Field(
+        default=3, ge=1, le=1000, description="conjugate gradient steps per row and epoch"
+    )
+    # On by default, so that one regularization suits every time scale.
+    normalize: bool = Field(default=True, description="rescale the weights to mean 1")
+
+    default_axes: ClassVar[tuple[str, ...]] = ("regularization", "scale")
+
+    @classmethod
+    def axis_values(cls, train: Interactions) -> Grid:
+        return {
+            **super().axis_values(train),
+            "d": [16, 32, 64, 128],
+            "T": [5, 15, 30],
+            "confidence": [1.0, 3.0, 10.0, 30.0],
+            "regularization": [10.0, 30.0, 100.0],
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class FoldedFactors(Scorer):
+    """Solves for each user's factors afresh, so a new history is served just as a known one is.
+
+    The history weights take the place of the pair weights. A user whose scores are all zero gets
+    `popularity` instead.
+    """
+
+    user_factors: Array  # float32, users x d; left out of scores, but training resumes on them
+    item_factors: Array  # float32, items x d
+    whitened_items: Array  # float32, items x d: the same in the basis of the solver
+    confidence: float
+    popularity: Array  # float32
+    history_half_life: float | None = None
+
+    @cached_property
+    def _basis(self) -> Array:
+        return _padded(self.whitened_items)
+
+    @cached_property
+    def _panels(self) -> Array:
+        return pack_panels(self.whitened_items, np.zeros_like(self.popularity))
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        d = self.item_factors.shape[1]
+        weights = history_weights(users, self.history_half_life)
+        pairs = (users.indptr, users.items.astype(np.uint32), weights)
+        start = np.zeros((users.n_users, d), np.float32)
+        # d steps would be exact but for rounding; the solver stops once it has converged.
+        vectors = _solve(pairs, self._basis, self.confidence, 4 * d, start)
+        scores = factor_scores(np.ascontiguousarray(vectors), self._panels, len(self.popularity))
+        fill_blank_rows(scores, self.popularity)
+        return scores
+
+    def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        history = self.whitened_items[user.items].astype(np.float64)
+        weighted = history.T * history_weights(user, self.history_half_life)
+        system = np.eye(len(weighted)) + self.confidence * weighted @ history
+        pulls = np.linalg.solve(system, (1 + self.confidence) * weighted)
+        fell_back = np.array_equal(self.scores(user, np.array([row]))[0], self.popularity)
+        return self.whitened_items[items] @ pulls, self.popularity[items] * fell_back
+
+    def similarities(self, item: int) -> Array:
+        return cosines(self.item_factors, item)
+
+
+@dataclass(frozen=True)
+class _Whitened:
+    """One side's factors F, in the basis where F'F + regularization * I is I."""
+
+    basis: Array  # F L^-T, padded, with L L' = F'F + regularization * I
+    into: Array  # L: takes the other side's factors into that basis
+    back: Array  # L^-1
+
+
+def fit(settings: Sequence[IalsParams], job: Job) -> Iterator[Solved]:
+    (params,) = settings
+    weights = pair_matrix(job.train, pair_weights(job.train, params))
+    by_user, by_item = kernel_rows(weights), kernel_rows(weights.T.tocsr())
+    popularity = column_sums(weights).astype(np.float32)
+    users, items = _start(params, job)
+    item_side = _whiten(items, params, job)
+    while True:
+        users = _improve(users, by_user, item_side, params, job)
+        items = _improve(items, by_item, _whiten(users, params, job), params, job)
+        item_side = _whiten(items, params, job)
+        whitened = np.ascontiguousarray(item_side.basis[:, : params.d])
+        yield Solved(
+            FoldedFactors(
+                users, items, whitened, params.confidence, popularity, params.history_half_life
+            )
+        )
+
+
+def _start(params: IalsParams, job: Job) -> tuple[Array, Array]:
+    if job.start:
+        (earlier,) = job.start
+        assert isinstance(earlier, FoldedFactors)
+        return earlier.user_factors, earlier.item_factors
+    items = np.random.default_rng(job.seed).uniform(-0.1, 0.1, (job.train.n_items, params.d))
+    return np.zeros((job.train.n_users, params.d), np.float32), items.astype(np.float32)
+
+
+def _whiten(factors: Array, params: IalsParams, job: Job) -> _Whitened:
+    parts = even_slices(len(factors), PIECE_VALUES // 8 // params.d)
+    basis = _padded(factors)
+    gram = params.regularization * np.eye(params.d)
+    with serial_blas():
+        for part in parts:
+            job.check_stop()
+            # Float32 sums could outweigh a small penalty, and leave no Cholesky factor.
+            exact = factors[part].astype(np.float64)
+            gram += exact.T @ exact
+        into = np.linalg.cholesky(gram)
+        back = np.linalg.inv(into).astype(np.float32)
+
+        def transform(part: slice) -> None:
+            np.matmul(factors[part], back.T, out=basis[part, : params.d])
+
+        run_pieces(transform, parts, job.threads, job.check_stop)
+    return _Whitened(basis, into.astype(np.float32), back)
+
+
+def _improve(factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, job: Job) -> Array:
+    """One side's factors after a half epoch, in a new array."""
+    starts, indices, weights = pairs
+    improved = np.empty_like(factors)
+
+    def improve(part: slice) -> None:
+        rows = (starts[part.start : part.stop + 1], indices, weights)
+        start = factors[part] @ fixed.into
+        solved = _solve(rows, fixed.basis, params.confidence, params.cg_steps, start)
+        np.matmul(solved, fixed.back, out=improved[part])
+
+    parts = slices_by_cost((np.diff(starts) + 8) * params.d, PIECE_VALUES)
+    with serial_blas():
+        run_pieces(improve, parts, job.threads, job.check_stop)
+    return improved
+
+
+def _solve(pairs: Rows, basis: Array, confidence: float, steps: int, start: Array) -> Array:
+    solutions = _padded(start)
+    scratch = aligned_zeros(3, basis.shape[1])
+    solve_rows(*pairs, basis, float(confidence), steps, solutions, scratch)
+    return solutions[:, : start.shape[1]]
+
+
+def _padded(factors: Array) -> Array:
+    """A copy whose rows are whole strips."""
+    length, d = factors.shape
+    padded = aligned_zeros(length, d + -d % STRIP)
+    padded[:, :d] = factors
+    return padded
+
+
+def memory(train: Interactions, params: IalsParams) -> int:
+    rows = train.n_users + train.n_items
+    return 80 * len(train.items) + 20 * rows * (params.d + STRIP) + 48 * params.d**2
+
+
+MODEL = Model(IalsParams, fit, memory=memory)

@@ -1,0 +1,50 @@
+"""Inverting a large positive definite matrix in place.
+
+LAPACK would take as many operations, but in one call that cannot be interrupted and that rounds
+differently for each number of threads. This sweeps out one band of columns at a time (symmetric
+Gauss-Jordan elimination), in fixed tiles of the lower triangle.
+"""
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.models.base import Job
+from toccf_cli.models.parallel import even_slices, run_pieces, serial_blas
+
+BAND = 256
+TILE_WIDTH = 1024
+
+
+def invert(matrix: Array, job: Job) -> None:
+    """Raises `LinAlgError` if rounding leaves the matrix not positive definite."""
+    bands = even_slices(len(matrix), BAND)
+    with serial_blas():
+        for pivot in bands:
+            _sweep(matrix, pivot, bands, job)
+
+    def finish(band: slice) -> None:
+        # Sweeping every column leaves minus the inverse.
+        matrix[band, : band.stop] *= -1
+        matrix[: band.start, band] = matrix[band, : band.start].T
+
+    run_pieces(finish, bands, job.threads, job.check_stop)
+
+
+def _sweep(matrix: Array, pivot: slice, bands: list[slice], job: Job) -> None:
+    corner = matrix[pivot, pivot].astype(np.float64)
+    inverse = cho_solve(cho_factor(corner, lower=True), np.eye(len(corner))).astype(matrix.dtype)
+    column = np.concatenate((matrix[pivot, : pivot.start].T, matrix[pivot.start :, pivot]))
+
+    def eliminate(band: slice) -> None:
+        multipliers = column[band] @ inverse
+        for tile in even_slices(band.stop, TILE_WIDTH):
+            matrix[band, tile] -= multipliers @ column[tile].T
+        if band.start > pivot.start:
+            matrix[band, pivot] = multipliers
+        else:
+            matrix[pivot, band] = multipliers.T
+
+    longest_first = [band for band in reversed(bands) if band != pivot]
+    run_pieces(eliminate, longest_first, job.threads, job.check_stop)
+    matrix[pivot, pivot] = -inverse

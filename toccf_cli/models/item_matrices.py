@@ -1,0 +1,102 @@
+"""Scorers of the form history x item-item matrix."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.kernels.scoring import add_dense_rows, add_sparse_rows, fill_blank_rows
+from toccf_cli.models.ages import history_weights
+from toccf_cli.models.scorers import Scorer
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ItemMatrix(Scorer):
+    """The sum of the history's rows, each times its history weight."""
+
+    popularity: Array  # float32
+    falls_back: bool = True  # whether a user whose scores are all zero gets `popularity` instead
+    history_half_life: float | None = None
+
+    def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
+        raise NotImplementedError
+
+    def _entries(self, sources: Array, targets: Array) -> Array:
+        raise NotImplementedError
+
+    def _sums(self, users: Histories) -> Array:
+        sums = np.zeros((users.n_users, len(self.popularity)), np.float32)
+        weights = history_weights(users, self.history_half_life)
+        self._add_rows(users.indptr, users.items, weights, sums)
+        return sums
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        scores = self._sums(users)
+        if self.falls_back:
+            fill_blank_rows(scores, self.popularity)
+        return scores
+
+    def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        parts = self._entries(user.items, items).T * history_weights(user, self.history_half_life)
+        fell_back = self.falls_back and not self._sums(user).any()
+        return parts, self.popularity[items] * fell_back
+
+    def similarities(self, item: int) -> Array:
+        return self._entries(np.array([item]), np.arange(len(self.popularity))).ravel()
+
+    def for_serving(self) -> Self:
+        return replace(self, falls_back=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SparseItemMatrix(ItemMatrix):
+    """Compressed sparse rows: a row per history item, a column per item to score."""
+
+    starts: Array  # int64
+    targets: Array  # int32
+    values: Array  # float32
+
+    @classmethod
+    def of(cls, matrix: csr_array, popularity: Array, history_half_life: float | None) -> Self:
+        return cls(
+            starts=matrix.indptr.astype(np.int64),
+            targets=matrix.indices.astype(np.int32),
+            values=matrix.data.astype(np.float32),
+            popularity=popularity.astype(np.float32),
+            history_half_life=history_half_life,
+        )
+
+    @cached_property
+    def _matrix(self) -> csr_array:
+        return csr_array((self.values, self.targets, self.starts), (len(self.popularity),) * 2)
+
+    def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
+        add_sparse_rows(indptr, items, weights, self.starts, self.targets, self.values, out)
+
+    def _entries(self, sources: Array, targets: Array) -> Array:
+        entries: Array = self._matrix[sources][:, targets].toarray()
+        return entries
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DenseItemMatrix(ItemMatrix):
+    """A full matrix over some of the items; the rows and columns of the others are zeros."""
+
+    kept_items: Array  # int32, increasing
+    matrix: Array  # float32, kept x kept
+
+    @cached_property
+    def _slots(self) -> Array:
+        slots = np.full(len(self.popularity), -1, np.int32)
+        slots[self.kept_items] = np.arange(len(self.kept_items))
+        return slots
+
+    def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
+        add_dense_rows(indptr, self._slots[items], weights, self.matrix, self.kept_items, out)
+
+    def _entries(self, sources: Array, targets: Array) -> Array:
+        rows, columns = np.ix_(self._slots[sources], self._slots[targets])
+        return np.where((rows >= 0) & (columns >= 0), self.matrix[rows, columns], 0)
