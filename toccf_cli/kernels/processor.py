@@ -1,0 +1,65 @@
+"""Processor controls that Numba does not expose, for use inside kernels."""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+
+from toccf_cli.kernels.compiling import intrinsic
+
+CACHE_LINE = 64  # bytes
+
+_INT = ir.IntType(32)
+_BYTES = ir.IntType(8).as_pointer()
+# Only x86 is slow on subnormal floats, so elsewhere the float mode is left alone.
+_IS_X86 = binding.get_process_triple().startswith("x86_64")
+_SUBNORMALS_ARE_ZERO = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
+
+
+def _call(builder: Any, name: str, pointer: Any, *rest: Any) -> None:
+    args = [builder.bitcast(pointer, _BYTES), *rest]
+    prototype = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+    builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    for_reading, nearest_cache, data = _INT(0), _INT(3), _INT(1)
+    _call(builder, "llvm.prefetch.p0", pointer, for_reading, nearest_cache, data)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch `array[index]`. An index out of range does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        emit_prefetch(builder, builder.gep(data, [args[1]]))
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def flush_subnormals(_: Any) -> Any:
+    """Make this thread treat subnormal floats as zero. Returns the mode to restore."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not _IS_X86:
+            return _INT(0)
+        slot = cgutils.alloca_once(builder, _INT)
+        _call(builder, "llvm.x86.sse.stmxcsr", slot)
+        mode = builder.load(slot)
+        builder.store(builder.or_(mode, _INT(_SUBNORMALS_ARE_ZERO)), slot)
+        _call(builder, "llvm.x86.sse.ldmxcsr", slot)
+        return mode
+
+    return types.uint32(), emit
+
+
+@intrinsic
+def restore_float_mode(_: Any, mode: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if _IS_X86:
+            _call(builder, "llvm.x86.sse.ldmxcsr", cgutils.alloca_once_value(builder, args[0]))
+
+    return types.void(types.uint32), emit

@@ -1,0 +1,74 @@
+"""BPR (Rendle et al., 2009): user and item factors that rank a positive above a negative."""
+
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.kernels.bpr import BprLane, train_bpr
+from toccf_cli.kernels.vectors import as_table
+from toccf_cli.models import sgd
+from toccf_cli.models.base import Epoch, Job, Model
+from toccf_cli.models.scorers import UserFactors
+
+
+class BprParams(sgd.SgdParams):
+    """A time weight scales the gradient of its positive's step."""
+
+
+def start(train: Interactions, params: BprParams, seed: int) -> UserFactors:
+    random = sgd.epoch_random(seed, 0)
+    return UserFactors(
+        user_factors=sgd.start_factors(random, train.n_users, params.d),
+        item_factors=sgd.start_factors(random, train.n_items, params.d),
+        bias=sgd.start_bias(train.item_users / train.n_users),
+    )
+
+
+def sampler(train: Interactions, params: BprParams, seed: int) -> sgd.Sampler:
+    # A user with every item has no negative to compare with, so takes no steps.
+    lengths = np.where(train.lengths < train.n_items, 2 * train.lengths, 0)
+    return sgd.Sampler(sgd.as_log(train), seed, lambda _: lengths, paired=True, d=params.d)
+
+
+def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
+    train, shared = job.train, settings[0]
+    starts = job.start or [start(train, shared, job.seed)] * len(settings)
+    lanes = [
+        BprLane(
+            as_table(state.user_factors),
+            as_table(state.item_factors),
+            np.array(state.bias, np.float32),
+            weights,
+            *sgd.rates(params),
+        )
+        for params, state, weights in zip(
+            settings,
+            cast(Sequence[UserFactors], starts),
+            sgd.lane_weights(train, settings),
+            strict=True,
+        )
+    ]
+
+    def learnt(lane: BprLane) -> list[Array]:
+        return [lane.user_factors.values, lane.item_factors.values, lane.bias]
+
+    def scorer(index: int) -> UserFactors:
+        lane = lanes[index]
+        return UserFactors(
+            sgd.unpadded(lane.user_factors, shared.d),
+            sgd.unpadded(lane.item_factors, shared.d),
+            lane.bias.copy(),
+        )
+
+    return sgd.Lanes(lanes, learnt, scorer).epochs(train_bpr, sampler(train, shared, job.seed), job)
+
+
+MODEL = Model(
+    BprParams,
+    fit,
+    lockstep=sgd.LOCKSTEP,
+    max_lanes=sgd.MAX_LANES,
+    memory=lambda train, params: sgd.sgd_memory(train, params.d, train.n_users + train.n_items),
+)

@@ -1,0 +1,163 @@
+"""What BPR, FISM and TSL share: their parameters, start values and epoch loop.
+
+The settings of one fit are lanes. Samples are drawn once, a slice at a time, and each lane then
+runs over the slice alone, so lanes cannot affect each other.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.kernels.sampling import LOOKAHEAD, Log, Turns, draw_steps
+from toccf_cli.kernels.stability import settle
+from toccf_cli.kernels.vectors import Table, padded_width
+from toccf_cli.models.base import Grid, Job
+from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.weights import TimeWeighted, pair_weights
+
+Lane = TypeVar("Lane", bound=tuple[Any, ...])
+
+# The parameters that leave the samples as they are.
+LOCKSTEP = ("alpha", "gamma", "decay", "scale", "power", "normalize")
+MAX_LANES = 4  # by then sampling is a small share of the work, and more lanes only take memory
+# Steps times row width: long enough to repay loading a lane into cache, short enough for Ctrl-C.
+SLICE_WORK = 24_000_000
+
+
+class SgdParams(TimeWeighted):
+    d: int = Field(default=20, ge=1, le=1024, description="the number of latent factors")
+    gamma: float = Field(default=0.01, gt=0, le=1000, description="the learning rate")
+    alpha: float = Field(
+        default=0.01, ge=0, le=1000, description="the strength of L2 regularisation"
+    )
+    T: int = Field(default=100, ge=1, le=1_000_000, description="the number of epochs")
+
+    default_axes: ClassVar[tuple[str, ...]] = ("alpha", "T")
+
+    @model_validator(mode="after")
+    def _refuse_total_shrinkage(self) -> Self:
+        if self.gamma * self.alpha >= 1:
+            raise ValueError(
+                f"gamma * alpha is {self.gamma * self.alpha:g}, so every step would erase the "
+                "factors; lower gamma or alpha until their product is below 1"
+            )
+        return self
+
+    @classmethod
+    def axis_values(cls, train: Interactions) -> Grid:
+        return super().axis_values(train) | {
+            "alpha": [0.001, 0.01, 0.1],
+            "T": [100, 500, 1000],
+            "d": [10, 20, 40, 80],
+            "gamma": [0.003, 0.01, 0.03],
+        }
+
+
+def epoch_random(seed: int, epoch: int) -> np.random.Generator:
+    """Epoch 0 draws the start values. No state passes between epochs, so a fit can resume."""
+    return np.random.default_rng([seed % 2**64, epoch])
+
+
+def start_factors(random: np.random.Generator, rows: int, d: int) -> Array:
+    return (random.random((rows, d), np.float32) - np.float32(0.5)) * np.float32(0.01)
+
+
+def start_bias(shares: Array) -> Array:
+    """Each user's share of the items, or each item's of the users, less the log's density."""
+    bias: Array = (shares - shares.mean()).astype(np.float32)
+    return bias
+
+
+def rates(params: SgdParams) -> tuple[np.float32, np.float32]:
+    """Gamma, and the share of a parameter that each step takes away: below 1 even when rounded."""
+    return np.float32(params.gamma), np.float32(min(params.gamma * params.alpha, 1 - 2**-24))
+
+
+def lane_weights(train: Interactions, settings: Sequence[SgdParams]) -> list[Array]:
+    """Each setting's float32 pair weights; equal ones are one array."""
+    keys = [tuple(getattr(each, name) for name in TimeWeighted.model_fields) for each in settings]
+    distinct = dict(zip(keys, settings, strict=True))
+    weights = {key: pair_weights(train, each).astype(np.float32) for key, each in distinct.items()}
+    return [weights[key] for key in keys]
+
+
+def unpadded(table: Table, d: int) -> Array:
+    return table.values[:, :d].copy()
+
+
+def sgd_memory(train: Interactions, d: int, rows: int) -> int:
+    """Bytes for one lane with that many rows of factors, two copies of it, and working space."""
+    working = 40 * len(train.items) + 64 * train.n_users + 8 * SLICE_WORK // padded_width(d)
+    return 3 * 4 * rows * padded_width(d) + working
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws the steps of any epoch."""
+
+    log: Log
+    seed: int
+    turn_lengths: Callable[[np.random.Generator], Array]  # each user's positives plus negatives
+    paired: bool
+    d: int
+
+    def slices(self, epoch: int) -> Iterator[Turns]:
+        random = epoch_random(self.seed, epoch)
+        key = np.uint64(random.bit_generator.random_raw())
+        lengths = self.turn_lengths(random)
+        users = random.permutation(len(lengths))
+        bounds = np.zeros(len(users) + 1, np.int64)
+        np.cumsum(lengths[users], out=bounds[1:])
+        size = SLICE_WORK // padded_width(self.d)
+        first = 0
+        while first < len(users):
+            last = min(int(bounds.searchsorted(bounds[first] + size)), len(users))
+            steps = np.empty(bounds[last] - bounds[first] + LOOKAHEAD, np.int32)
+            turns = Turns(users[first:last], bounds[first : last + 1] - bounds[first], steps)
+            draw_steps(self.log, turns, key, self.paired)
+            yield turns
+            first = last
+
+
+def as_log(train: Interactions) -> Log:
+    indptr = np.ascontiguousarray(train.indptr, np.int64)
+    return Log(indptr, np.ascontiguousarray(train.items, np.int32), train.n_items)
+
+
+class Lanes(Generic[Lane]):
+    """A fit in progress, and the `Epoch` that it yields."""
+
+    def __init__(
+        self,
+        lanes: Sequence[Lane],
+        learnt: Callable[[Lane], Sequence[Array]],
+        scorer: Callable[[int], Scorer],
+    ) -> None:
+        self._lanes = lanes
+        self._learnt = [[array.reshape(-1) for array in learnt(lane)] for lane in lanes]
+        self._scorer = scorer
+        self._running = list(range(len(lanes)))
+
+    def scorer(self, lane: int) -> Scorer:
+        return self._scorer(lane)
+
+    def diverged(self, lane: int) -> bool:
+        return lane not in self._running
+
+    def epochs(
+        self, train: Callable[[Lane, Log, Turns], None], sampler: Sampler, job: Job
+    ) -> Iterator[Self]:
+        """Endless. A lane that has diverged stays as it is."""
+        for epoch in count(job.epoch + 1):
+            job.check_stop()
+            for turns in sampler.slices(epoch) if self._running else ():
+                for lane in self._running:
+                    job.check_stop()
+                    train(self._lanes[lane], sampler.log, turns)
+            self._running = [lane for lane in self._running if all(map(settle, self._learnt[lane]))]
+            yield self
