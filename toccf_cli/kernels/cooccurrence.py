@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from toccf_cli.kernels.compiling import kernel
+from toccf_cli.kernels.compiling import inlined, kernel
 from toccf_cli.kernels.selection import GROUPS, beats, offer_row, replace_worst
 
 Array = NDArray[Any]
 Rows = tuple[Array, Array, Array]  # compressed sparse rows: int64 starts, uint32 indices, float32
 
 
-@kernel
+@inlined
 def add_cooccurrences(item: int, by_item: Rows, by_user: Rows, sums: Array) -> int:
     """Add the item's row of the product to `sums`, and return the number of terms."""
     item_starts, users, left = by_item

@@ -3,72 +3,66 @@
 A BLAS product cannot promise that: it rounds differently for different numbers of rows.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toccf_cli.kernels.compiling import kernel
-from toccf_cli.kernels.strips import STRIP, element, load, multiply_add, splat, store
+from toccf_cli.kernels.compiling import inlined, kernel
+from toccf_cli.kernels.vectors import Row, Table, as_table, load, store
 
 Array = NDArray[Any]
 
-CACHE_LINE = 64
+PANEL = 16  # items scored side by side
 
 
-def aligned_zeros(*shape: int) -> Array:
-    """Float32 zeros that start on a cache line, so that no strip straddles two."""
-    size = 4 * math.prod(shape)
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    skip = -raw.ctypes.data % CACHE_LINE
-    return raw[skip : skip + size].view(np.float32).reshape(shape)
-
-
-def pack_panels(item_factors: Array, bias: Array) -> Array:
-    """For each strip of items, their biases and then each of their factors, side by side."""
+def pack_panels(item_factors: Array, bias: Array) -> Table:
+    """For each panel of items, a row of their biases and then a row for each factor."""
     n_items, d = item_factors.shape
-    padded = np.zeros((n_items + -n_items % STRIP, d + 1), np.float32)
+    padded = np.zeros((n_items + -n_items % PANEL, d + 1), np.float32)
     padded[:n_items, 0] = bias
     padded[:n_items, 1:] = item_factors
-    panels = aligned_zeros(len(padded) // STRIP, d + 1, STRIP)
-    panels[:] = padded.reshape(-1, STRIP, d + 1).transpose(0, 2, 1)
-    return panels
+    return as_table(padded.reshape(-1, PANEL, d + 1).transpose(0, 2, 1).reshape(-1, PANEL))
 
 
 @kernel
-def multiply_panels(vectors: Array, panels: Array, out: Array) -> None:
+def multiply_panels(vectors: Array, panels: Table, out: Array) -> None:
     """out = vectors x item factors + bias, six users at a time: as many as fit AVX2 registers."""
     n_users, n_items = out.shape
     d = vectors.shape[1]
     last = n_users - 1
+    spare = Table(np.empty(PANEL, np.float32), panels.blocks)
     for u0 in range(0, n_users, 6):
         # A short last group repeats its last user.
         u1, u2, u3 = min(u0 + 1, last), min(u0 + 2, last), min(u0 + 3, last)
         u4, u5 = min(u0 + 4, last), min(u0 + 5, last)
-        for panel in range(len(panels)):
-            offset = panel * (d + 1) * STRIP
-            s0 = s1 = s2 = s3 = s4 = s5 = load(panels, offset)
+        for panel in range(-(-n_items // PANEL)):
+            s0 = s1 = s2 = s3 = s4 = s5 = load(panels, panel * (d + 1))
             for f in range(d):
-                factors = load(panels, offset + (f + 1) * STRIP)
-                s0 = multiply_add(splat(vectors[u0, f]), factors, s0)
-                s1 = multiply_add(splat(vectors[u1, f]), factors, s1)
-                s2 = multiply_add(splat(vectors[u2, f]), factors, s2)
-                s3 = multiply_add(splat(vectors[u3, f]), factors, s3)
-                s4 = multiply_add(splat(vectors[u4, f]), factors, s4)
-                s5 = multiply_add(splat(vectors[u5, f]), factors, s5)
-            first = panel * STRIP
-            if first + STRIP <= n_items:
-                store(out, u0 * n_items + first, s0)
-                store(out, u1 * n_items + first, s1)
-                store(out, u2 * n_items + first, s2)
-                store(out, u3 * n_items + first, s3)
-                store(out, u4 * n_items + first, s4)
-                store(out, u5 * n_items + first, s5)
-            else:
-                for user, strip in ((u0, s0), (u1, s1), (u2, s2), (u3, s3), (u4, s4), (u5, s5)):
-                    for item in range(first, n_items):
-                        out[user, item] = element(strip, item - first)
+                factors = load(panels, panel * (d + 1) + 1 + f)
+                s0 = s0 + vectors[u0, f] * factors
+                s1 = s1 + vectors[u1, f] * factors
+                s2 = s2 + vectors[u2, f] * factors
+                s3 = s3 + vectors[u3, f] * factors
+                s4 = s4 + vectors[u4, f] * factors
+                s5 = s5 + vectors[u5, f] * factors
+            _store_panel(out, u0, panel, s0, spare)
+            _store_panel(out, u1, panel, s1, spare)
+            _store_panel(out, u2, panel, s2, spare)
+            _store_panel(out, u3, panel, s3, spare)
+            _store_panel(out, u4, panel, s4, spare)
+            _store_panel(out, u5, panel, s5, spare)
+
+
+@inlined
+def _store_panel(out: Array, user: int, panel: int, scores: Row, spare: Table) -> None:
+    first, n_items = panel * PANEL, out.shape[1]
+    if first + PANEL <= n_items:
+        store(Table(out[user], spare.blocks), panel, scores)
+    else:
+        store(spare, 0, scores)
+        for item in range(first, n_items):
+            out[user, item] = spare.values[item - first]
 
 
 @kernel

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from toccf_cli.kernels.compiling import kernel
+from toccf_cli.kernels.compiling import inlined, kernel
 
 Array = NDArray[Any]
 
 GROUPS = 64
 
 
-@kernel
+@inlined
 def beats(score: float, item: int, other_score: float, other_item: int) -> bool:
     return (score > other_score) | ((score == other_score) & (item < other_item))
 
 
-@kernel
+@inlined
 def replace_worst(items: Array, scores: Array, size: int, item: int, score: float) -> None:
     """Put an entry in place of the worst of the heap's first `size` entries."""
     hole = 0
@@ -36,7 +36,7 @@ def replace_worst(items: Array, scores: Array, size: int, item: int, score: floa
     items[hole], scores[hole] = item, score
 
 
-@kernel
+@inlined
 def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
     """Offer a heap every score of the row that could enter it. `maxima` is room for GROUPS scores.
 

@@ -20,8 +20,8 @@ from pydantic import Field
 from toccf_cli.data.interactions import Array, Histories, Interactions
 from toccf_cli.kernels.cooccurrence import Rows
 from toccf_cli.kernels.least_squares import solve_rows
-from toccf_cli.kernels.scoring import aligned_zeros, fill_blank_rows, pack_panels
-from toccf_cli.kernels.strips import STRIP
+from toccf_cli.kernels.scoring import fill_blank_rows, pack_panels
+from toccf_cli.kernels.vectors import Table, as_table, padded_width
 from toccf_cli.models.ages import history_weights
 from toccf_cli.models.base import Grid, Job, Model, Solved
 from toccf_cli.models.pairs import column_sums, kernel_rows, pair_matrix
@@ -33,7 +33,7 @@ PIECE_VALUES = 1 << 21  # factor values that one piece of work reads in one pass
 
 
 class IalsParams(RecencyWeighted):
-    d: int = Field(default=64, ge=1, le=2048, description="the number of factors")
+    d: int = Field(default=64, ge=1, le=1024, description="the number of factors")
     T: int = Field(default=15, ge=1, description="the number of epochs")
     confidence: float = Field(
         default=3.0, ge=0, le=1e4, description="how much more a pair counts than an absent one"
@@ -76,11 +76,11 @@ class FoldedFactors(Scorer):
     history_half_life: float | None = None
 
     @cached_property
-    def _basis(self) -> Array:
-        return _padded(self.whitened_items)
+    def _basis(self) -> Table:
+        return as_table(self.whitened_items)
 
     @cached_property
-    def _panels(self) -> Array:
+    def _panels(self) -> Table:
         return pack_panels(self.whitened_items, np.zeros_like(self.popularity))
 
     def scores(self, users: Histories, rows: Array) -> Array:
@@ -110,7 +110,7 @@ class FoldedFactors(Scorer):
 class _Whitened:
     """One side's factors F, in the basis where F'F + regularization * I is I."""
 
-    basis: Array  # F L^-T, padded, with L L' = F'F + regularization * I
+    basis: Table  # F L^-T, with L L' = F'F + regularization * I
     into: Array  # L: takes the other side's factors into that basis
     back: Array  # L^-1
 
@@ -126,7 +126,7 @@ def fit(settings: Sequence[IalsParams], job: Job) -> Iterator[Solved]:
         users = _improve(users, by_user, item_side, params, job)
         items = _improve(items, by_item, _whiten(users, params, job), params, job)
         item_side = _whiten(items, params, job)
-        whitened = np.ascontiguousarray(item_side.basis[:, : params.d])
+        whitened = np.ascontiguousarray(item_side.basis.values[:, : params.d])
         yield Solved(
             FoldedFactors(
                 users, items, whitened, params.confidence, popularity, params.history_half_life
@@ -145,7 +145,7 @@ def _start(params: IalsParams, job: Job) -> tuple[Array, Array]:
 
 def _whiten(factors: Array, params: IalsParams, job: Job) -> _Whitened:
     parts = even_slices(len(factors), PIECE_VALUES // 8 // params.d)
-    basis = _padded(factors)
+    basis = as_table(factors)
     gram = params.regularization * np.eye(params.d)
     with serial_blas():
         for part in parts:
@@ -157,7 +157,7 @@ def _whiten(factors: Array, params: IalsParams, job: Job) -> _Whitened:
         back = np.linalg.inv(into).astype(np.float32)
 
         def transform(part: slice) -> None:
-            np.matmul(factors[part], back.T, out=basis[part, : params.d])
+            np.matmul(factors[part], back.T, out=basis.values[part, : params.d])
 
         run_pieces(transform, parts, job.threads, job.check_stop)
     return _Whitened(basis, into.astype(np.float32), back)
@@ -180,24 +180,15 @@ def _improve(factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, 
     return improved
 
 
-def _solve(pairs: Rows, basis: Array, confidence: float, steps: int, start: Array) -> Array:
-    solutions = _padded(start)
-    scratch = aligned_zeros(3, basis.shape[1])
-    solve_rows(*pairs, basis, float(confidence), steps, solutions, scratch)
-    return solutions[:, : start.shape[1]]
-
-
-def _padded(factors: Array) -> Array:
-    """A copy whose rows are whole strips."""
-    length, d = factors.shape
-    padded = aligned_zeros(length, d + -d % STRIP)
-    padded[:, :d] = factors
-    return padded
+def _solve(pairs: Rows, basis: Table, confidence: float, steps: int, start: Array) -> Array:
+    solutions = as_table(start)
+    solve_rows(*pairs, basis, np.float32(confidence), steps, solutions)
+    return solutions.values[:, : start.shape[1]]
 
 
 def memory(train: Interactions, params: IalsParams) -> int:
     rows = train.n_users + train.n_items
-    return 80 * len(train.items) + 20 * rows * (params.d + STRIP) + 48 * params.d**2
+    return 80 * len(train.items) + 20 * rows * padded_width(params.d) + 48 * params.d**2
 
 
 MODEL = Model(IalsParams, fit, memory=memory)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from toccf_cli.models import buy_again, ease, ials, icf, pop, rp3beta, trending
+from toccf_cli.models import bpr, buy_again, ease, fism, ials, icf, pop, rp3beta, trending, tsl
 from toccf_cli.models.base import Model
 from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
 from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Scorer, UserFactors
@@ -14,6 +14,9 @@ MODELS: dict[str, Model[Any]] = {
     "buy-again": buy_again.MODEL,
     "icf-jaccard": icf.JACCARD,
     "icf-cosine": icf.COSINE,
+    "bpr": bpr.MODEL,
+    "fism": fism.MODEL,
+    "tsl": tsl.MODEL,
     "ease": ease.MODEL,
     "ials": ials.MODEL,
     "rp3beta": rp3beta.MODEL,

@@ -8,6 +8,7 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import multiply_panels, pack_panels, pool_histories
+from toccf_cli.kernels.vectors import Table
 from toccf_cli.models.ages import history_weights
 
 
@@ -78,7 +79,7 @@ class UserFactors(Scorer):
     bias: Array  # float32
 
     @cached_property
-    def _panels(self) -> Array:
+    def _panels(self) -> Table:
         return pack_panels(self.item_factors, self.bias)
 
     def scores(self, users: Histories, rows: Array) -> Array:
@@ -105,7 +106,7 @@ class PooledFactors(Scorer):
     history_half_life: float | None = None
 
     @cached_property
-    def _panels(self) -> Array:
+    def _panels(self) -> Table:
         return pack_panels(self.item_factors, self.bias)
 
     def scores(self, users: Histories, rows: Array) -> Array:
@@ -131,7 +132,7 @@ class PooledFactors(Scorer):
         return products
 
 
-def factor_scores(vectors: Array, panels: Array, n_items: int) -> Array:
+def factor_scores(vectors: Array, panels: Table, n_items: int) -> Array:
     scores = np.empty((len(vectors), n_items), np.float32)
     multiply_panels(vectors, panels, scores)
     return scores
