@@ -41,9 +41,9 @@ def intervals(cells: Sequence[Array]) -> list[tuple[float, float] | None]:
     None where every user has the same value, which leaves a bootstrap nothing to go on.
     """
     by_user = np.array([cell.mean(axis=0) for cell in cells])
-    varied = np.flatnonzero(np.ptp(by_user, axis=1) > 1e-12)
+    varied = np.flatnonzero(np.ptp(by_user, axis=1) > 1e-12).tolist()
     found: list[tuple[float, float] | None] = [None] * len(cells)
-    if len(varied):
+    if varied:
         for index, low, high in zip(varied, *_bootstrap(by_user[varied]), strict=True):
             mean = by_user[index].mean()
             seeds = _margin(_seed_noise(cells[index]), LEVEL)

@@ -41,6 +41,23 @@ def finding(comparison: Comparison, metric: str, k: int) -> str:
     return f"{opening} Its lead over the next, {scored(others[0])}, is {_significance(difference)}."
 
 
+def caveats(comparison: Comparison) -> list[str]:
+    """What a reader who stops at the finding must still know."""
+    users = comparison.users
+    cold = users.get("cold", 0) / users["all"]
+    applying = {
+        "The data is synthetic.": comparison.manifest.synthetic,
+        "These are scores on valid, not test.": comparison.split == "valid",
+        "The last-out split lets the future leak.": split_name(comparison.manifest) == "last-out",
+        "There are too few users to trust it.": users["all"] < FEWEST_TRUSTED_USERS,
+        f"{cold:.0%} of the {users['all']:,} users scored have no training events.": cold >= 0.25,
+        "With one training seed, the test does not cover training noise.": any(
+            len(model.ranked.seeds) == 1 for model in comparison.models
+        ),
+    }
+    return [caveat for caveat, applies in applying.items() if applies]
+
+
 def _significance(difference: Difference) -> str:
     if difference.p_holm is None:
         return "untested, for want of users"

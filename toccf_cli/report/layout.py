@@ -12,7 +12,7 @@ from toccf_cli.report import escaping
 
 LINE_WIDTH = 110
 ARROWS = {1: "↑", 0: "", -1: "↓"}
-_NUMBER = re.compile(r"[-+]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B|s))?|-?")
+_NUMBER = re.compile(r"[-+<]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B|s))?|-?")
 
 
 class Cell(NamedTuple):
@@ -50,11 +50,16 @@ class Table:
             for index in range(len(self.header))
         ]
 
+    @property
+    def with_verdicts(self) -> list[bool]:
+        """For each column, whether it needs room for an arrow."""
+        return [any(c.verdict for c in self.column(index)) for index in range(len(self.header))]
 
-def from_rows(rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> Table:
+
+def from_rows(rows: Sequence[Sequence[str]], title: str = "") -> Table:
     """A table of plain text, from its header and rows."""
     header, *body = rows
-    return Table(header, [Block("", [Row([Cell(text) for text in row]) for row in body])], notes)
+    return Table(header, [Block(title, [Row([Cell(text) for text in row]) for row in body])])
 
 
 def plain_table(rows: Sequence[Sequence[str]], format: str = "table") -> str:
@@ -186,7 +191,7 @@ def _latex(table: Table) -> list[str]:
         box = rf"\makebox[0pt][l]{{\parbox[t]{{\linewidth}}{{\raggedright {text}\strut}}}}"
         return rf"\multicolumn{{{len(table.header)}}}{{l}}{{{box}}} \\"
 
-    marked = [any(c.verdict for c in table.column(index)) for index in range(len(table.header))]
+    marked = table.with_verdicts
     lines = [
         r"% Needs \usepackage{booktabs}",
         r"\begin{table*}",

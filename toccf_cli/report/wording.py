@@ -18,9 +18,12 @@ def metric_value(metric: str, value: float) -> str:
 def group_label(group: str, users: int) -> str:
     """Such as "28 warm users"."""
     if group in HISTORY_GROUPS:
-        span = group.removeprefix("history-").replace("-", " to ").replace("+", " or more")
-        return f"{counted(users, 'user')} with {span} training items"
+        return f"{counted(users, 'user')} with {history_span(group)} training items"
     return counted(users, "user" if group == "all" else f"{group} user")
+
+
+def history_span(group: str) -> str:
+    return group.removeprefix("history-").replace("-", " to ").replace("+", " or more")
 
 
 def parameter_value(value: object) -> str:

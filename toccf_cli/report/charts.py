@@ -1,0 +1,66 @@
+"""The kinds of figure, as plain data. `drawing` turns them into files."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+
+class Series(NamedTuple):
+    name: str
+    values: Sequence[float | None]
+
+
+class Lines(NamedTuple):
+    """A line for each model."""
+
+    title: str
+    x_label: str
+    y_label: str
+    x: Sequence[float]
+    ticks: Sequence[str]
+    series: Sequence[Series]
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None
+    high: float | None
+
+
+class Intervals(NamedTuple):
+    """A row for each model, in panels side by side."""
+
+    title: str
+    x_label: str
+    names: Sequence[str]
+    baseline: str | None
+    panels: dict[str, Sequence[Estimate]]
+
+
+class Histogram(NamedTuple):
+    """Counts over time, stacked by part."""
+
+    title: str
+    y_label: str
+    edges: Sequence[datetime]
+    counts: dict[str, list[int]]
+
+
+class Grid(NamedTuple):
+    """One model's tuning scores over one or two parameters."""
+
+    name: str
+    row_label: str
+    rows: Sequence[str]
+    column_label: str
+    columns: Sequence[str]
+    cells: dict[tuple[int, int], float | str]  # by row and column; text says why there is no score
+    chosen: tuple[int, int] | None
+
+
+class Grids(NamedTuple):
+    title: str
+    panels: Sequence[Grid]
+
+
+Chart = Lines | Intervals | Histogram | Grids

@@ -1,0 +1,205 @@
+"""Matplotlib's one home. Figures read in grey too: a model is a colour, a marker and a label."""
+
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib import colormaps, dates, font_manager, ticker
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from toccf_cli.atomic import replacing
+from toccf_cli.report.charts import Chart, Grid, Grids, Histogram, Intervals, Lines
+from toccf_cli.report.escaping import printable
+
+WIDTH = 7.0  # inches: the text width of a two-column paper
+LONGEST_NAME = 28
+# Okabe and Ito's colour-blind-safe palette, with Tol's wine for its yellow, which fades in print.
+COLOURS = ("#E69F00", "#000000", "#56B4E9", "#CC79A7", "#009E73", "#0072B2", "#D55E00", "#882255")
+MARKERS = "os^vDPX<>*phd"
+DASHES = ("-", "--", ":")
+PART_FILLS = {"train": ("#C4C9CF", ""), "valid": ("#56B4E9", "////"), "test": ("#B04A00", "")}
+STYLE = {
+    "text.parse_math": False,  # a name with $ in it stays text
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#E4E4E4",
+    "hatch.color": "white",
+    "figure.titlesize": 10,
+    "figure.titleweight": "bold",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.hashsalt": "toccf",  # with no dates either, equal runs give equal files
+}
+
+
+def save(chart: Chart, stem: Path) -> bytes:
+    """Write `stem`.pdf and `stem`.png, and return the figure as SVG."""
+    with matplotlib.style.context(["default", STYLE]):
+        figure = draw(chart)
+        for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            with replacing(stem.with_name(f"{stem.name}.{suffix}")) as scratch:
+                figure.savefig(scratch, dpi=200, metadata=metadata)
+            figure.set_layout_engine("none")  # laying out is slow, and once is enough
+        svg = io.BytesIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()
+
+
+def draw(chart: Chart) -> Figure:
+    match chart:
+        case Lines():
+            figure = _lines(chart)
+        case Intervals():
+            figure = _intervals(chart)
+        case Histogram():
+            figure = _histogram(chart)
+        case Grids():
+            figure = _grids(chart)
+    figure.suptitle(_text(chart.title, 80), x=0.01, ha="left")
+    return figure
+
+
+def _figure(height: float) -> Figure:
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    FigureCanvasAgg(figure)  # keeps one renderer for measuring text
+    return figure
+
+
+def _text(text: str, longest: int = LONGEST_NAME) -> str:
+    """Short enough to leave room for the data, with code points where the font has no glyph."""
+    font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
+    text = "".join(c if font.get_char_index(ord(c)) else f"[U+{ord(c):X}]" for c in printable(text))
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
+
+
+def _look(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def _lines(chart: Lines) -> Figure:
+    height = max(3.6, 1.2 + 0.22 * len(chart.series))
+    figure = _figure(height)
+    axes = figure.subplots()
+    ends = []
+    for index, series in enumerate(chart.series):
+        values = [math.nan if value is None else value for value in series.values]
+        dashes = DASHES[index // len(COLOURS) % len(DASHES)]
+        axes.plot(chart.x, values, dashes, lw=1.3, ms=4, clip_on=False, **_look(index))
+        x, y = [point for point in zip(chart.x, values, strict=True) if point[1] >= 0][-1]
+        ends.append((y, x, index))
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
+    slanted = sum(len(tick) + 2 for tick in chart.ticks) > 75
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if slanted else {}
+    axes.set_xticks(chart.x, chart.ticks, **slant)
+    axes.grid(axis="y")
+
+    # Names go at the ends of the lines, in their order: a legend of 15 would be a puzzle.
+    ends.sort()
+    places = _spread([y / axes.get_ylim()[1] for y, _, _ in ends], 0.17 / (height - 1))
+    for (y, x, index), place in zip(ends, places, strict=True):
+        look = _look(index)
+        link = {"arrowstyle": "-", "color": look["color"], "lw": 0.5, "ls": ":", "shrinkA": 3}
+        axes.annotate("", (x, y), (1.03, place), textcoords=axes.transAxes, arrowprops=link)
+        axes.plot(1.03, place, ms=5, transform=axes.transAxes, clip_on=False, **look)
+        name = _text(chart.series[index].name)
+        axes.text(1.048, place, name, va="center", transform=axes.transAxes)
+    return figure
+
+
+def _spread(wanted: Sequence[float], gap: float) -> list[float]:
+    """Ascending places up to 1, near the wanted ones and at least `gap` apart."""
+    places = list(wanted)
+    for index in range(1, len(places)):
+        places[index] = max(places[index], places[index - 1] + gap)
+    return [min(place, 1 - gap * (len(places) - 1 - index)) for index, place in enumerate(places)]
+
+
+def _intervals(chart: Intervals) -> Figure:
+    figure = _figure(1.1 + 0.25 * len(chart.names))
+    panels = figure.subplots(1, len(chart.panels), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, (title, estimates) in zip(panels, chart.panels.items(), strict=True):
+        for index, (name, estimate) in enumerate(zip(chart.names, estimates, strict=True)):
+            look = _look(index)
+            if estimate.low is not None:
+                axes.plot([estimate.low, estimate.high], [index] * 2, lw=1.3, c=look["color"])
+            axes.plot(estimate.value, index, ms=5, clip_on=False, **look)
+            if name == chart.baseline:
+                axes.axvline(estimate.value, color="#777777", lw=0.8, ls="--", zorder=1)
+        axes.set(title=title, xlabel=chart.x_label)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(4))
+        axes.tick_params(axis="y", length=0)
+        axes.grid(axis="y")
+    panels[0].set_yticks(range(len(chart.names)), [_text(name) for name in chart.names])
+    panels[0].set_ylim(len(chart.names) - 0.5, -0.5)
+    panels[0].set_xlim(left=0)
+    return figure
+
+
+def _histogram(chart: Histogram) -> Figure:
+    figure = _figure(2.6)
+    axes = figure.subplots()
+    edges = dates.date2num(chart.edges)  # type: ignore[no-untyped-call]
+    below = [0] * (len(edges) - 1)
+    for part, counts in chart.counts.items():
+        above = [a + b for a, b in zip(below, counts, strict=True)]
+        colour, hatch = PART_FILLS[part]
+        axes.stairs(
+            above, edges, baseline=below, fill=True, facecolor=colour, hatch=hatch, label=part
+        )
+        below = above
+    locator = dates.AutoDateLocator()  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.set(xlabel="Time (UTC)", ylabel=chart.y_label)
+    axes.margins(x=0)
+    axes.grid(axis="y")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return figure
+
+
+def _grids(chart: Grids) -> Figure:
+    widest = max(len(panel.columns) for panel in chart.panels)
+    across = min(len(chart.panels), 3 if widest <= 3 else 2)
+    rows = [chart.panels[start : start + across] for start in range(0, len(chart.panels), across)]
+    cells_down = [max(len(panel.rows) for panel in row) for row in rows]
+    figure = _figure(0.3 + sum(0.75 + 0.26 * cells for cells in cells_down))
+    places = figure.add_gridspec(len(rows), max(across, 2), height_ratios=cells_down)
+    for index, panel in enumerate(chart.panels):
+        _grid(figure.add_subplot(places[index // across, index % across]), panel)
+    return figure
+
+
+def _grid(axes: Axes, grid: Grid) -> None:
+    scores = [score for score in grid.cells.values() if not isinstance(score, str)]
+    least, most = min(scores, default=0), max(scores, default=0)
+    for (row, column), score in grid.cells.items():
+        if isinstance(score, str):
+            text, shade = score, 0.0
+        else:
+            text, shade = f"{score:.4f}", 0.1 + 0.4 * (score - least) / (most - least or 1)
+        chosen = (row, column) == grid.chosen
+        box = Rectangle((column - 0.48, row - 0.46), 0.96, 0.92, fc=colormaps["Blues"](shade))
+        box.set(edgecolor="black" if chosen else "none", linewidth=1.3, clip_on=False)
+        axes.add_artist(box)
+        weight = "bold" if chosen else "normal"
+        axes.text(column, row, text, ha="center", va="center", size=7.5, weight=weight)
+    axes.set_title(_text(grid.name), weight="bold")
+    axes.set(xlabel=_text(grid.column_label), ylabel=_text(grid.row_label))
+    axes.set(xlim=(-0.5, len(grid.columns) - 0.5), ylim=(len(grid.rows) - 0.5, -0.5))
+    axes.set_xticks(range(len(grid.columns)), [_text(text, 16) for text in grid.columns], size=8)
+    axes.set_yticks(range(len(grid.rows)), [_text(text, 16) for text in grid.rows], size=8)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
