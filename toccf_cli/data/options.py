@@ -47,60 +47,82 @@ class DataOptions(BaseModel):
         allow_inf_nan=False,
     )
 
-    name: Text = Field(None, description="A known data set, demo, or your name for your own log.")
-    as_: Text = Field(
-        None, alias="as", description="Store under this name, to keep several splits of one log."
+    name: Text = Field(
+        default=None, description="A known data set, demo, or your name for your own log."
     )
-    from_: Texts = Field(
-        [], alias="from", description="A file, archive, folder or glob; - is standard input."
+    as_: Annotated[Text, Field(alias="as")] = Field(
+        default=None, description="Store under this name, to keep several splits of one log."
     )
-    train: str | None = Field(None, description="The training file of a split you already have.")
-    valid: str | None = Field(None, description="Its validation file, if it has one.")
-    test: str | None = Field(None, description="Its test file.")
+    from_: Annotated[Texts, Field(alias="from")] = Field(
+        default=[], description="A file, archive, folder or glob; - is standard input."
+    )
+    train: str | None = Field(
+        default=None, description="The training file of a split you already have."
+    )
+    valid: str | None = Field(default=None, description="Its validation file, if it has one.")
+    test: str | None = Field(default=None, description="Its test file.")
 
-    user: Text = Field(None, description="The user column, by name or position from 1.")
-    item: Text = Field(None, description="The item column, by name or position from 1.")
-    time: Text = Field(None, description="The time column, by name or position from 1.")
-    rating: Text = Field(None, description="The column that --rating-above tests.")
+    user: Text = Field(default=None, description="The user column, by name or position from 1.")
+    item: Text = Field(default=None, description="The item column, by name or position from 1.")
+    time: Text = Field(default=None, description="The time column, by name or position from 1.")
+    rating: Text = Field(default=None, description="The column that --rating-above tests.")
     rating_above: float | None = Field(
-        None,
+        default=None,
         description="Keep ratings above this (4 for known data sets; your own log is kept whole).",
     )
     where: Texts = Field(
-        [], description="Keep rows with COLUMN=VALUE; several values of a column are alternatives."
+        default=[],
+        description="Keep rows with COLUMN=VALUE; several values of a column are alternatives.",
     )
-    encoding: str | None = Field(None, description="The text encoding, if it is not UTF-8.")
+    encoding: str | None = Field(default=None, description="The text encoding, if it is not UTF-8.")
     separator: str | None = Field(
-        None, description="The column separator, if it is not found (tab for a tab)."
+        default=None, description="The column separator, if it is not found (tab for a tab)."
     )
     time_format: str | None = Field(
-        None,
+        default=None,
         description="How times are written, such as %d/%m/%Y %H:%M; or day-first, month-first.",
     )
-    time_unit: TimeUnit | None = Field(None, description="What numeric times count since 1970.")
-    skip_bad_rows: bool = Field(False, description="Drop and count malformed rows; do not stop.")
-
-    split: Split | None = Field(None, description="How to split the events (default: paper).")
-    shares: str | None = Field(
-        None, description="Percent of events in train/valid/test (default: 60/20/20)."
+    time_unit: TimeUnit | None = Field(
+        default=None, description="What numeric times count since 1970."
     )
-    valid_from: Text = Field(None, description="Chronological split: the date that valid starts.")
-    test_from: Text = Field(None, description="Chronological split: the date that test starts.")
-    test_until: Text = Field(None, description="Drop the events from this date on.")
+    skip_bad_rows: bool = Field(
+        default=False, description="Drop and count malformed rows; do not stop."
+    )
+
+    split: Split | None = Field(
+        default=None, description="How to split the events (default: paper)."
+    )
+    shares: str | None = Field(
+        default=None, description="Percent of events in train/valid/test (default: 60/20/20)."
+    )
+    valid_from: Text = Field(
+        default=None, description="Chronological split: the date that valid starts."
+    )
+    test_from: Text = Field(
+        default=None, description="Chronological split: the date that test starts."
+    )
+    test_until: Text = Field(default=None, description="Drop the events from this date on.")
     k_core: int = Field(
-        0, ge=0, description="Train only on users and items with at least this many pairs."
+        default=0, ge=0, description="Train only on users and items with at least this many pairs."
     )
     window: float | None = Field(
-        None, gt=0, le=1e6, description="Train only on this many last days of the training period."
+        default=None,
+        gt=0,
+        le=1e6,
+        description="Train only on this many last days of the training period.",
     )
     repeats: Literal["drop", "keep"] = Field(
-        "drop", description="Whether choosing an item again counts in valid and test."
+        default="drop", description="Whether choosing an item again counts in valid and test."
     )
-    seed: int = Field(0, ge=0, lt=2**63, description="Seed of the split and of the demo log.")
+    seed: int = Field(
+        default=0, ge=0, lt=2**63, description="Seed of the split and of the demo log."
+    )
 
-    events: int | None = Field(None, ge=100, le=10**8, description="Events in the demo log.")
-    users: int | None = Field(None, ge=5, le=10**7, description="Users in the demo log.")
-    items: int | None = Field(None, ge=10, le=10**6, description="Items in the demo log.")
+    events: int | None = Field(
+        default=None, ge=100, le=10**8, description="Events in the demo log."
+    )
+    users: int | None = Field(default=None, ge=5, le=10**7, description="Users in the demo log.")
+    items: int | None = Field(default=None, ge=10, le=10**6, description="Items in the demo log.")
 
     @property
     def given_parts(self) -> dict[str, str]:

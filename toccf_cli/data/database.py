@@ -1,0 +1,99 @@
+"""DuckDB, set up so that it stays offline, in UTC, in bounded memory and obeys Ctrl-C."""
+
+import glob
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from toccf_cli import atomic
+from toccf_cli.data.interactions import Array
+from toccf_cli.errors import ToccfError
+
+Database = duckdb.DuckDBPyConnection
+
+MEMORY_LIMIT = "1500MB"  # past this, DuckDB spills into the scratch folder
+MAX_THREADS = 8  # each holds read buffers, which count against that limit
+
+
+def literal(text: str) -> str:
+    """`text` as an SQL string, whatever it holds."""
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def file_literal(path: Path) -> str:
+    """A path to read, in which DuckDB finds no wildcard and no URL."""
+    return literal(glob.escape(os.fspath(path.absolute())))
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")
+
+
+@contextmanager
+def session(parent: Path | None = None) -> Iterator[tuple[Database, Path]]:
+    """A connection and a scratch folder (in `parent`), both gone at the end."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with tempfile.TemporaryDirectory(prefix=".tmp-", dir=parent) as name:
+        scratch = Path(name).absolute()
+        config: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": os.fspath(scratch / "spill"),
+            "threads": min(cores or 1, MAX_THREADS),
+        }
+        try:
+            with duckdb.connect(config=config) as db:
+                db.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
+                db.execute("SET enable_progress_bar = false")
+                yield db, scratch
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise ToccfError(
+                f"Working in {scratch.parent} failed ({first_line(error)}); "
+                "check that it is writable and that disk and memory are not full."
+            ) from None
+        except (RuntimeError, duckdb.InterruptException) as error:
+            if "interrupt" in str(error).lower():
+                raise KeyboardInterrupt from None
+            raise
+
+
+def fetch(db: Database, query: str) -> list[Array]:
+    """The query's columns."""
+    return list(db.execute(query).fetchnumpy().values())
+
+
+def copy_to_parquet(db: Database, query: str, path: Path) -> None:
+    db.execute(f"COPY ({query}) TO {literal(os.fspath(path.absolute()))} (FORMAT parquet)")
+
+
+def write_parquet(path: Path, chunks: Iterable[dict[str, Array]]) -> None:
+    """Write chunks of equal columns as one file, atomically; object arrays are text."""
+    with atomic.replacing(path) as target, session(path.parent) as (db, scratch):
+        db.execute("SET threads = 1")  # keeps the order without holding rows back
+        pieces: list[Path] = []
+        for chunk in chunks:
+            columns = {
+                name: array.astype(object) if array.dtype.kind in "UT" else array
+                for name, array in chunk.items()
+            }
+            db.register("chunk", {f"c{n}": array for n, array in enumerate(columns.values())})
+            select = ", ".join(
+                f"c{n}{'::VARCHAR' if array.dtype == object else ''} AS {identifier(name)}"
+                for n, (name, array) in enumerate(columns.items())
+            )
+            pieces.append(scratch / f"{len(pieces)}.parquet")
+            copy_to_parquet(db, f"SELECT {select} FROM chunk", pieces[-1])
+        if not pieces:
+            raise ToccfError(f"There are no rows to write to {path}; widen the selection.")
+        files = ", ".join(map(file_literal, pieces))
+        copy_to_parquet(db, f"FROM read_parquet([{files}], hive_partitioning = false)", target)

@@ -1,0 +1,61 @@
+"""What is dropped after the split. Each function gives a mask of the events to drop.
+
+None lets a held-out event decide anything about `train`.
+"""
+
+import numpy as np
+
+from toccf_cli.data.events import TRAIN, Events, run_starts
+from toccf_cli.data.interactions import DAY, Array
+
+
+def repeats_elsewhere(events: Events, parts: Array, given: bool) -> Array:
+    """A pair belongs to the part of its first event; among given parts, to the first part."""
+    starts = events.pair_starts
+    owners = np.minimum.reduceat(parts, starts) if given else parts[starts]
+    elsewhere: Array = parts != np.repeat(owners, np.diff(starts, append=len(events)))
+    return elsewhere
+
+
+def before_window(events: Events, parts: Array, days: float) -> Array:
+    in_train = parts == TRAIN
+    start = events.times[in_train].max() - max(1, round(days * DAY))
+    early: Array = in_train & (events.times <= start)
+    return early
+
+
+def outside_core(events: Events, parts: Array, k: int) -> Array:
+    rows = np.flatnonzero(parts == TRAIN)
+    users, items = events.users[rows], events.items[rows]
+    starts = run_starts(users, items)
+    alive = _core(users[starts], items[starts] + len(events.user_ids), k)
+    outside = np.zeros(len(events), bool)
+    outside[rows] = np.repeat(~alive, np.diff(starts, append=len(rows)))
+    return outside
+
+
+def _core(users: Array, items: Array, k: int) -> Array:
+    """A mask of the graph's edges that are in its k-core; users and items share one numbering.
+
+    Each round visits only the edges of the nodes just removed, so that a long chain of removals
+    stays linear.
+    """
+    ends = np.concatenate((users, items))
+    degrees = np.bincount(ends)
+    sizes, firsts = degrees.copy(), np.cumsum(degrees) - degrees
+    edges_by_node = np.argsort(ends)
+    edges_by_node %= len(users)
+    alive = np.ones(len(users), bool)
+    weak = np.flatnonzero((degrees > 0) & (degrees < k))
+    while len(weak):
+        counts = sizes[weak]
+        slots = np.repeat(firsts[weak] - np.cumsum(counts) + counts, counts)
+        edges = edges_by_node[slots + np.arange(len(slots))]
+        edges = edges[alive[edges]]
+        edges.sort()
+        edges = edges[run_starts(edges)]
+        alive[edges] = False
+        nodes, lost = np.unique(np.concatenate((users[edges], items[edges])), return_counts=True)
+        degrees[nodes] -= lost
+        weak = nodes[(degrees[nodes] > 0) & (degrees[nodes] < k)]
+    return alive

@@ -1,0 +1,234 @@
+"""From what the user named (files, folders, globs, archives, stdin) to streams of plain bytes.
+
+Nothing is extracted under its own name, so no archive can write outside the scratch folder.
+"""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from toccf_cli.errors import ToccfError, UsageError
+
+MAX_EXPANSION = 200  # times an archive's size; logs compress 3 to 30 times
+FREE_BYTES = 64 << 20  # what any archive may expand to, however small it is
+MAX_DEPTH = 4
+MAX_MEMBERS = 100_000
+
+LOG_SUFFIXES = {"", ".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".log"}
+LOG_SUFFIXES |= {".parquet", ".pq", ".jsonl", ".ndjson", ".json"}
+ARCHIVE_SUFFIXES = {".zip", ".tar", ".tgz"}
+DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+BROKEN = (EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+
+
+@dataclass
+class Stream:
+    label: str  # how messages name it
+    file: "io.BufferedReader[Any]"
+    container: str | None  # the folder or archive in which it was found
+
+
+@dataclass
+class Search:
+    """One walk through what the user named."""
+
+    patterns: tuple[str, ...] | None  # a known data set's file names
+    scratch: Path
+    left_out: list[str] = field(default_factory=list)
+    allowance: int = FREE_BYTES
+    members: int = 0
+    copies: int = 0
+
+    def wants(self, name: str) -> bool:
+        """Whether to read a file that was found in a folder or an archive."""
+        path = PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", name.lower()))
+        if any(part.startswith((".", "__macosx")) for part in path.parts):
+            return False
+        if path.suffix in ARCHIVE_SUFFIXES:
+            return True
+        if self.patterns:
+            return any(fnmatch(path.name, pattern) for pattern in self.patterns)
+        is_log = path.suffix in LOG_SUFFIXES and not re.match("readme|licen[cs]e|_", path.name)
+        if not is_log:
+            self.left_out.append(name)
+        return is_log
+
+
+class Metered(io.RawIOBase):
+    """Reads `file`, naming it in any failure, and charges what it unpacks to the allowance."""
+
+    def __init__(self, file: IO[bytes], label: str, search: Search, rate: int = -1) -> None:
+        self.file, self.label, self.search, self.rate = file, label, search, rate
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self.file.read(len(buffer))
+        except (*BROKEN, OSError) as error:
+            raise broken(self.label, error) from None
+        buffer[: len(data)] = data
+        self.search.allowance += self.rate * len(data)
+        if self.search.allowance < 0:
+            raise ToccfError(
+                f"{self.label} expands to over {MAX_EXPANSION} times its size, which no real log "
+                "does; if you trust it, unpack it yourself and pass the result."
+            )
+        return len(data)
+
+
+def broken(label: str, error: Exception) -> ToccfError:
+    return ToccfError(f"{label} is truncated or damaged ({error}); get a fresh copy.")
+
+
+def streams(names: list[str], search: Search) -> Iterator[Stream]:
+    """Each stream must be read before the next is asked for."""
+    seen: set[Path] = set()
+    for name in names:
+        found = False
+        for stream in _stdin(search) if name == "-" else _named(name, search, seen):
+            found = True
+            yield stream
+        if not found:
+            wanted = " or ".join(search.patterns or ["CSV, TSV, Parquet or JSON Lines file"])
+            raise ToccfError(f"{name} holds no {wanted}; name the file with the events itself.")
+
+
+def _stdin(search: Search) -> Iterator[Stream]:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UsageError("- reads standard input, but nothing is piped in; name a file.")
+    label = "standard input"
+    file = io.BufferedReader(Metered(sys.stdin.buffer, label, search, MAX_EXPANSION))
+    yield from _unpack(Stream(label, file, None), search, 0)
+
+
+def _named(name: str, search: Search, seen: set[Path]) -> Iterator[Stream]:
+    given = os.path.expanduser(name)  # noqa: PTH111 (the Path method raises for an unknown user)
+    pattern = glob.escape(given) if os.path.lexists(given) else given
+    matches = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise ToccfError(f"There is no file or folder {name!r}; check the path.")
+    for match in matches:
+        container = str(match) if match.is_dir() else None
+        for path in _in_folder(match, search) if container else [match]:
+            if path.resolve() in seen:
+                raise UsageError(
+                    f"{path} is named twice, which would double its events; name it once."
+                )
+            seen.add(path.resolve())
+            try:
+                file = path.open("rb")
+            except OSError as error:
+                raise ToccfError(
+                    f"Cannot open {path} ({error.strerror}); check the path and its permissions."
+                ) from None
+            with file:
+                if file.seekable():
+                    search.allowance += MAX_EXPANSION * path.stat().st_size
+                else:
+                    file = io.BufferedReader(Metered(file, str(path), search, MAX_EXPANSION))
+                yield from _unpack(Stream(str(path), file, container), search, 0)
+
+
+def _in_folder(folder: Path, search: Search) -> list[Path]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    wanted = [path for path in files if search.wants(path.relative_to(folder).as_posix())]
+    unpacked = [path for path in wanted if not ARCHIVE_SUFFIXES & set(path.suffixes)]
+    if not unpacked:
+        return wanted
+    # An archive beside loose files is usually where they came from.
+    search.left_out += [path.name for path in wanted if ARCHIVE_SUFFIXES & set(path.suffixes)]
+    return unpacked
+
+
+def _unpack(stream: Stream, search: Search, depth: int) -> Iterator[Stream]:
+    label, head = stream.label, stream.file.peek(512)
+    if depth > MAX_DEPTH:
+        raise ToccfError(f"{label} is packed over {MAX_DEPTH} levels deep; unpack it yourself.")
+    for magic, decompress in DECOMPRESSORS.items():
+        if re.match(magic, head):
+            with decompress(stream.file) as inner:
+                file = io.BufferedReader(Metered(inner, label, search))
+                yield from _unpack(Stream(label, file, stream.container), search, depth + 1)
+                # A tar ends before its wrapper does, and the checksum comes last.
+                while not file.closed and file.read(1 << 20):
+                    pass
+            return
+    if head.startswith((b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!\x1a")):
+        raise ToccfError(
+            f"{label} is an Excel, Zstandard, 7z or RAR file; save or unpack it as CSV first."
+        )
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        members = _zip_members(stream, search)
+    elif head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
+        members = _tar_members(stream, search)
+    else:
+        yield stream
+        return
+    try:
+        for name, member in members:
+            inside = f"{name} in {label}"
+            file = io.BufferedReader(Metered(member, inside, search))
+            yield from _unpack(Stream(inside, file, label), search, depth + 1)
+    except (*BROKEN, RuntimeError, NotImplementedError) as error:
+        raise broken(label, error) from None
+
+
+def _check_member(name: str, label: str, search: Search) -> None:
+    search.members += 1
+    if search.members > MAX_MEMBERS:
+        raise ToccfError(f"{label} holds over {MAX_MEMBERS:,} files; join them into fewer.")
+    if re.match(r"[/\\]|[A-Za-z]:", name) or ".." in re.split(r"[/\\]", name):
+        raise ToccfError(
+            f"{label} names a path outside its own folder ({name!r}); use an archive you trust."
+        )
+
+
+def _zip_members(stream: Stream, search: Search) -> Iterator[tuple[str, IO[bytes]]]:
+    with tempfile.TemporaryFile(dir=search.scratch) as copy:
+        seekable = stream.file.seekable()
+        if not seekable:
+            shutil.copyfileobj(stream.file, copy)
+        with zipfile.ZipFile(stream.file if seekable else copy) as archive:
+            entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
+            for entry in entries:
+                _check_member(entry.filename, stream.label, search)
+                if entry.filename in ("[Content_Types].xml", "META-INF/manifest.xml"):
+                    raise ToccfError(f"{stream.label} is a spreadsheet; save it as CSV first.")
+            for entry in entries:
+                if not entry.is_dir() and search.wants(entry.filename):
+                    with archive.open(entry) as member:
+                        yield entry.filename, member
+
+
+def _tar_members(stream: Stream, search: Search) -> Iterator[tuple[str, IO[bytes]]]:
+    with tarfile.open(fileobj=stream.file, mode="r|") as archive:
+        for entry in archive:
+            _check_member(entry.name, stream.label, search)
+            if entry.isfile() and search.wants(entry.name):
+                member = archive.extractfile(entry)
+                assert member is not None
+                yield entry.name, member
+        # tarfile takes a file that is cut off between two members for a whole one.
+        if archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
+            raise EOFError("it has no end marker")

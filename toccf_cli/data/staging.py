@@ -1,0 +1,137 @@
+"""Copy each stream into the scratch folder as Parquet, or as UTF-8 text with plain line ends."""
+
+import hashlib
+import io
+import re
+import shutil
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+from tqdm import tqdm
+
+from toccf_cli.data.sources import Search, Stream, streams
+from toccf_cli.errors import ToccfError, UsageError
+
+MAX_LINE = 1_000_000  # characters
+
+
+@dataclass
+class Staged:
+    path: Path
+    kind: Literal["text", "parquet", "netflix"]
+    label: str
+    container: str | None = None
+    # Netflix's thousands of files share one copy; this lists where each starts in it.
+    pieces: list[tuple[int, str]] = field(default_factory=list)
+
+    def place(self, offset: int) -> str:
+        """The user's file and line that became this byte of the copy."""
+        pieces = self.pieces or [(0, self.label)]
+        start, label = pieces[bisect_right(pieces, offset, key=lambda piece: piece[0]) - 1]
+        line = 1
+        with self.path.open("rb") as file:
+            file.seek(start)
+            while block := file.read(min(1 << 20, offset - file.tell())):
+                line += block.count(b"\n")
+        return f"{label}, line {line}"
+
+
+def stage(names: list[str], search: Search, encoding: str | None) -> list[Staged]:
+    staged: list[Staged] = []
+    netflix: Staged | None = None
+    movies: set[bytes] = set()
+    with tqdm(desc="Reading", unit="B", unit_scale=True, disable=None, leave=False, delay=1) as bar:
+        for stream in streams(names, search):
+            search.copies += 1
+            path = search.scratch / f"source-{search.copies}"
+            if stream.file.peek(5).startswith((b"PAR1\x15", b"PAR1\0")):
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(stream.file, copy)
+                staged.append(Staged(path, "parquet", stream.label, stream.container))
+                continue
+            blocks = _whole_lines(stream, encoding)
+            first = next(blocks, b"")
+            blocks = chain([first], blocks)
+            if re.match(rb"\s*\d+:\n", first):
+                if netflix is None:
+                    netflix = Staged(path, "netflix", stream.container or stream.label)
+                    staged.append(netflix)
+                path = netflix.path
+                netflix.pieces.append((path.stat().st_size if netflix.pieces else 0, stream.label))
+                blocks = _with_movie_column(blocks, movies, stream.label)
+            else:
+                staged.append(Staged(path, "text", stream.label, stream.container))
+            with path.open("ab") as copy:
+                for block in blocks:
+                    bar.update(copy.write(block))
+    return staged
+
+
+def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
+    """The text as UTF-8, in blocks that end at a line end."""
+    try:
+        text = io.TextIOWrapper(stream.file, encoding or "utf-8")
+    except LookupError:
+        raise UsageError(
+            f"--encoding {encoding!r} is unknown; try cp1252, latin-1 or utf-16."
+        ) from None
+    not_text = ToccfError(
+        f"{stream.label} is not {encoding or 'UTF-8'} text; name its encoding with --encoding "
+        "(Excel writes cp1252 or utf-16), or save it as UTF-8."
+    )
+    try:
+        block = text.read(MAX_LINE).removeprefix("\ufeff")
+        while block:
+            block += text.readline(MAX_LINE + 1)
+            if "\0" in block:
+                raise not_text
+            # Only a block's last line can be longer than one read.
+            if len(block) - block.rfind("\n", 0, -1) - 2 > MAX_LINE:
+                raise ToccfError(
+                    f"{stream.label} has a line of over {MAX_LINE:,} characters; "
+                    "a log must hold one event on each line."
+                )
+            yield (block if block.endswith("\n") else block + "\n").encode()
+            block = text.read(MAX_LINE)
+    except UnicodeError:
+        raise not_text from None
+
+
+def _with_movie_column(blocks: Iterator[bytes], seen: set[bytes], label: str) -> Iterator[bytes]:
+    """Netflix's `<movie>:` lines become a last column; an empty line keeps the numbering."""
+    ending = b"\n"
+    for block in blocks:
+        *sections, rest = block.split(b":\n")
+        for section in sections:
+            rows, newline, movie = section.rpartition(b"\n")
+            if not movie.strip().isdigit():  # a malformed row, for the reader to report
+                yield _end_rows(rows + newline, ending) + movie + b":\n"
+                continue
+            if movie in seen:
+                raise ToccfError(
+                    f"{label} repeats movie {movie.decode()}; pass only one copy of the ratings."
+                )
+            seen.add(movie)
+            yield _end_rows(rows + newline, ending) + b"\n"
+            ending = b"," + movie + b"\n"
+        yield _end_rows(rest, ending)
+
+
+def _end_rows(rows: bytes, ending: bytes) -> bytes:
+    if rows.startswith(b"\n") or b"\n\n" in rows:
+        return re.sub(rb"(?<=[^\n])\n", ending, rows)
+    return rows.replace(b"\n", ending)
+
+
+def content_hash(staged: list[Staged]) -> str:
+    """For one plain file with Unix line ends, this is what `b2sum -l 256` prints."""
+    digest = hashlib.blake2b(digest_size=32)
+    for copy in staged:
+        with copy.path.open("rb") as file:
+            while block := file.read(1 << 22):
+                digest.update(block)
+    return f"blake2b:{digest.hexdigest()}"
