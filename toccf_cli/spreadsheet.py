@@ -4,6 +4,7 @@ import csv
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import TextIO
 
 log = logging.getLogger(__name__)
@@ -37,10 +38,14 @@ def write_csv(
     """Write floats at full precision, and guard text cells unless `raw`."""
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(header)
-    guarded = False
-    for row in rows:
-        cells = [guard(cell) if isinstance(cell, str) and not raw else cell for cell in row]
-        guarded = guarded or any(new is not old for new, old in zip(cells, row, strict=True))
-        writer.writerow(cells)
+    guarded, rows = False, iter(rows)
+    while batch := list(islice(rows, 20_000)):
+        # IDs repeat, so each distinct text is looked at once.
+        texts = () if raw else {cell for row in batch for cell in row if type(cell) is str}
+        risky: dict[object, str] = {text: guard(text) for text in texts if _FORMULA.match(text)}
+        guarded = guarded or any(text != safe for text, safe in risky.items())
+        writer.writerows(
+            [[risky.get(cell, cell) for cell in row] for row in batch] if risky else batch
+        )
     if guarded:
         note_guarded()

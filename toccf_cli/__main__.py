@@ -1,0 +1,5 @@
+"""`python -m toccf_cli`."""
+
+from toccf_cli.cli.main import main
+
+main()

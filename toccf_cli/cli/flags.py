@@ -1,0 +1,135 @@
+"""Flags that several commands share. One named `section__key` overrides that key of the config."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toccf_cli.errors import UsageError
+
+if TYPE_CHECKING:
+    from toccf_cli.experiment.config import Config
+    from toccf_cli.experiment.selection import Request
+
+Decorator = Callable[[Any], Any]
+Flags = dict[str, Any]
+
+
+def option(names: str, target: str, metavar: Any, text: str, **more: Any) -> Decorator:
+    """`metavar` is a placeholder, a list of choices, a Click type, or None for a switch."""
+    if metavar is None:
+        more |= {"is_flag": True, "default": None}
+    elif isinstance(metavar, str):
+        more["metavar"] = metavar
+    else:
+        more["type"] = click.Choice(metavar) if isinstance(metavar, list) else metavar
+    return click.option(*names.split(), target, help=text, **more)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def words(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    """Repeated or separated by commas."""
+    return [word.strip() for text in texts for word in text.split(",") if word.strip()]
+
+
+def integers(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[int]:
+    return [click.INT.convert(word, parameter, ctx) for word in words(ctx, parameter, texts)]
+
+
+def pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts:
+        key, _sign, value = (part.strip() for part in text.partition("="))
+        if not key or not value:
+            raise UsageError(f"{parameter.opts[0]} {text!r} must be written {parameter.metavar}.")
+        if key in found:
+            raise UsageError(f"{parameter.opts[0]} gives {key!r} twice; keep one.")
+        found[key] = value
+    return found
+
+
+def listed(names: str, target: str, metavar: str, text: str, parse: Any = words) -> Decorator:
+    return option(names, target, metavar, text, multiple=True, callback=parse)
+
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+common = together(
+    option("-c --config", "config", FILE, "A YAML config; flags override it."),
+    option(
+        "--workdir",
+        "workdir",
+        click.Path(file_okay=False),
+        "The work directory (default: TOCCF_WORKDIR, else ./toccf-work).",
+    ),
+)
+_DATASET_HELP = "The data set (default: the config's, else the one prepared last)"
+dataset = option("-d --dataset", "dataset", "NAME", f"{_DATASET_HELP}.")
+datasets = option("-d --dataset", "datasets", "NAME", f"{_DATASET_HELP}; repeats.", multiple=True)
+models = option(
+    "-m --model", "models", "MODEL", "A model; repeats (default: the experiment's).", multiple=True
+)
+raw = option("--raw", "evaluate__raw", None, "In CSV, leave cells like =1+1 unguarded.")
+workers = option("--workers", "tune__workers", "N", "Threads (default: all cores).", type=int)
+fitting = together(
+    listed("--set", "assigned", "KEY=VALUE", "Fix a parameter; repeats.", pairs),
+    option("--seed", "seed", "N", "The training seed (default: 0).", type=int),
+    option("--seeds", "seeds", "N", "Fit the chosen setting with N seeds.", type=int),
+    workers,
+    option("--scheduler", "tune__scheduler", "ADDRESS", "Run the trials on this Dask scheduler."),
+    option("--force", "force", None, "Compute finished trials again."),
+)
+searching = together(
+    listed("--grid", "grid", "AXES", "The axes to search, such as alpha,T."),
+    listed("--values", "values", "AXIS=A,B", "An axis and its values; repeats.", pairs),
+    option("--metric", "tune__metric", "NAME@K", "The objective on valid (default: ndcg@5)."),
+    option("--search", "tune__search", ["grid", "tpe"], "How to search (default: grid)."),
+    option("--trials", "tune__trials", "N", "How many trials TPE makes (default: 30).", type=int),
+)
+cutoffs = listed("-k", "evaluate__k", "5,10,15", "The list lengths to score at.", integers)
+FORMATS = ["table", "csv", "json", "markdown", "latex"]
+table_format = option("--format", "evaluate__format", FORMATS, "What to print (default: table).")
+baseline = option(
+    "--baseline", "evaluate__baseline", "MODEL", "Test the others against it (default: trending)."
+)
+
+
+def config_of(flags: Flags) -> Config:
+    from toccf_cli.experiment.config import load_config
+
+    nested: Flags = {key: flags.get(key) for key in ("workdir", "seed", "seeds")}
+    for name, value in flags.items():
+        section, separator, key = name.partition("__")
+        if separator and value not in (None, (), [], {}):
+            nested.setdefault(section, {})[key] = list(value) if isinstance(value, tuple) else value
+    config = load_config(flags["config"], nested)
+    if flags.get("tune__trials") and config.tune.search != "tpe":
+        raise UsageError("--trials applies only to --search tpe; add that, or leave it out.")
+    return config
+
+
+def request_of(flags: Flags) -> Request:
+    from toccf_cli.experiment.selection import Request
+    from toccf_cli.experiment.yaml_text import parse_value
+
+    return Request(
+        models=flags["models"],
+        assigned={key: parse_value(text) for key, text in flags["assigned"].items()},
+        grid=flags.get("grid", ()),
+        values={
+            axis: [parse_value(word) for word in text.strip(",").split(",")]
+            for axis, text in flags.get("values", {}).items()
+        },
+        force=bool(flags["force"]),
+    )

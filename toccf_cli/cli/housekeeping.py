@@ -1,0 +1,126 @@
+"""`toccf status`, `toccf datasets`, `toccf models` and `toccf init`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from toccf_cli import atomic
+from toccf_cli.cli import flags
+from toccf_cli.errors import ToccfError
+
+every_dataset = flags.option(
+    "-d --dataset", "datasets", "NAME", "A data set; repeats (default: all).", multiple=True
+)
+
+
+@click.command()
+@every_dataset
+@flags.option("--prune", "prune", None, "Delete what is stale.")
+@flags.common
+def status(**given: Any) -> None:
+    """Show the data sets, models, trials and what is stale.
+
+    \b
+    Examples:
+      toccf status
+      toccf status -d shop --prune
+    """
+    from toccf_cli.experiment import status
+    from toccf_cli.experiment.workdir import latest_name, open_datasets, workdir_of
+    from toccf_cli.report.layout import plain_table
+
+    config = flags.config_of(given)
+    datasets, workdir = open_datasets(config, given["datasets"]), workdir_of(config)
+    if not datasets:
+        click.echo(f"No data set is prepared in {workdir}; start with `toccf prepare`.")
+    for dataset in datasets:
+        freed = status.prune(dataset) if given["prune"] else 0
+        manifest = dataset.manifest
+        labels = [f"{manifest.options.split or 'given'} split"]
+        labels += ["synthetic"] * manifest.synthetic
+        labels += ["prepared last"] * (dataset.name == latest_name(workdir))
+        parts = ", ".join(f"{name} {part.pairs:,}" for name, part in manifest.parts.items())
+        click.echo(f"{dataset.name} ({', '.join(labels)}): {parts} pairs")
+        rows = [
+            [m.name, m.fit, m.final, str(m.finished), str(m.missing), m.results, _bytes(m.size)]
+            for m in status.model_statuses(dataset)
+        ]
+        header = ["model", "fit", "final", "finished trials", "missing trials", "scored on", "size"]
+        click.echo(plain_table([header, *rows]).rstrip() if rows else "No models yet.")
+        total, cache = (status.size_of([dataset.folder / part]) for part in ("", "checkpoints"))
+        click.echo(f"On disk: {_bytes(total)}, of which checkpoints {_bytes(cache)}.")
+        if stale := status.stale_paths(dataset):
+            size = _bytes(status.size_of(stale))
+            click.echo(
+                f"Stale: {len(stale)} models, trials and results, {size}; --prune deletes them."
+            )
+        click.echo(f"Deleted {_bytes(freed)}.\n" if freed else "")
+
+
+def _bytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 100_000 else f"{size / 1e3:.0f} kB"
+
+
+@click.command()
+@every_dataset
+@flags.table_format
+@flags.common
+def datasets(**given: Any) -> None:
+    """Print the data sets' statistics, as in the paper's Table 3.
+
+    \b
+    Examples:
+      toccf datasets -d ml10m -d netflix --format latex
+    """
+    from toccf_cli.experiment.workdir import open_dataset, open_datasets
+    from toccf_cli.report.datasets import datasets_table
+
+    config = flags.config_of(given)
+    opened = open_datasets(config, given["datasets"]) or [open_dataset(config)]
+    manifests = {dataset.name: dataset.manifest for dataset in opened}
+    click.echo(datasets_table(manifests, config.evaluate.format).rstrip())
+
+
+@click.command()
+@click.argument("names", metavar="[MODEL]...", nargs=-1)
+@flags.common
+def models(names: tuple[str, ...], **given: Any) -> None:
+    """List the models with their parameters and defaults.
+
+    \b
+    Examples:
+      toccf models tsl ease
+    """
+    from toccf_cli.experiment.selection import KINDS, as_text, choose
+    from toccf_cli.report.layout import plain_table
+
+    config = flags.config_of(given)
+    for choice in [choose(name, config) for name in names or {**KINDS, **config.models}]:
+        schema, values = KINDS[choice.kind], choice.params().model_dump()
+        axes = f" (a bare tune searches {', '.join(schema.default_axes)})" * bool(
+            schema.default_axes
+        )
+        rows = [
+            [key, as_text(values[key]), field.description or ""]
+            for key, field in schema.model_fields.items()
+        ]
+        table = plain_table([["parameter", "default", "meaning"], *rows]).rstrip()
+        click.echo(f"{choice.name}{axes}\n{table if rows else 'No parameters.'}\n")
+
+
+@click.command()
+@click.argument("path", type=flags.FILE, required=False)
+@flags.common
+def init(path: Path | None, **given: Any) -> None:
+    """Write a commented starter config (default: toccf.yaml).
+
+    \b
+    Examples:
+      toccf init && toccf run toccf.yaml
+    """
+    path = path or given["config"] or Path("toccf.yaml")
+    if path.exists():
+        raise ToccfError(f"{path} exists already; name another file, or delete that one.")
+    atomic.write_text(path, Path(__file__).with_name("starter.yaml").read_text(encoding="utf-8"))
+    click.echo(f"Wrote {path}; edit it, then run `toccf run {path}`.")

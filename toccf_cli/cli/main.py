@@ -1,0 +1,119 @@
+"""The `toccf` command, and the one place where errors become exit codes.
+
+Commands import what they need when they run, so that `--help` loads nothing but Click.
+"""
+
+import errno
+import logging
+import os
+import signal
+import sys
+from threading import Timer
+from typing import Any, NoReturn
+
+import click
+
+from toccf_cli.cli import comparing, fitting, housekeeping, preparing, running, serving
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.version import __version__
+
+INTERRUPTED = 130
+CLEAN_UP_SECONDS = 0.7
+
+
+class Notes(logging.Handler):
+    """Each note once, on stderr, clear of any progress bar."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        if text not in self.shown:
+            self.shown.add(text)
+            click.echo(("\r\033[K" if sys.stderr.isatty() else "") + text, err=True)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> None:
+        log, notes = logging.getLogger("toccf_cli"), Notes()
+        log.setLevel(logging.INFO)
+        log.addHandler(notes)
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except BrokenPipeError:  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (Exception, KeyboardInterrupt) as error:
+            if isinstance(error, KeyboardInterrupt) or _interrupt_timer.is_alive():
+                _leave_interrupted()
+            if os.environ.get("TOCCF_DEBUG"):
+                raise
+            click.echo(f"Error: {_sentence(error)}", err=True)
+            ctx.exit(2 if isinstance(error, UsageError) else 1)
+        finally:
+            log.removeHandler(notes)
+
+
+def _sentence(error: BaseException) -> str:
+    if isinstance(error, ToccfError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "Out of memory; use fewer --workers, a smaller d or less data, and run again."
+    if isinstance(error, OSError):
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or error.errno is None
+        remedy = "free some disk space" if full else "check the path and its permissions"
+        place = f" ({error.filename})" if error.filename else ""
+        return f"{error.strerror or error}{place}; {remedy}, and run the command again."
+    return f"toccf has a fault ({error!r}); please report it, with the output under TOCCF_DEBUG=1."
+
+
+def _leave_interrupted() -> NoReturn:
+    # Every write is atomic, so there is no need to wait for threads inside a library.
+    os.write(2, b"\nInterrupted. Finished work is kept; the same command carries on.\n")
+    os._exit(INTERRUPTED)
+
+
+_interrupt_timer = Timer(CLEAN_UP_SECONDS, _leave_interrupted)
+
+
+def _on_interrupt(*_: Any) -> NoReturn:
+    # Libraries may swallow or rename the exception; the timer ends the process regardless.
+    if not _interrupt_timer.is_alive():
+        _interrupt_timer.start()
+    raise KeyboardInterrupt
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="toccf")
+def toccf() -> None:
+    """Experiments in time-aware top-N recommendation from one-class feedback.
+
+    \b
+    Examples:
+      toccf run demo
+      toccf prepare shop --from orders.csv && toccf tune && toccf evaluate
+    """
+
+
+for _command in (
+    *(running.run, preparing.prepare, fitting.train, fitting.tune),
+    *(comparing.evaluate, comparing.report, comparing.backtest, serving.recommend, serving.similar),
+    *(housekeeping.status, housekeeping.datasets, housekeeping.models, housekeeping.init),
+):
+    toccf.add_command(_command)
+
+
+def main() -> None:
+    # Workers are the only source of parallelism. BLAS reads these when it is loaded.
+    for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ[variable] = "1"
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _on_interrupt)
+    toccf(prog_name="toccf")

@@ -1,0 +1,63 @@
+"""`toccf run`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from toccf_cli.cli import flags
+from toccf_cli.cli.comparing import print_results
+from toccf_cli.cli.fitting import print_fits
+from toccf_cli.cli.preparing import data_flags, print_audit
+from toccf_cli.errors import UsageError
+
+
+@click.command()
+@click.argument("target", metavar="NAME_OR_CONFIG", required=False)
+@flags.dataset
+@data_flags
+@flags.models
+@flags.searching
+@flags.fitting
+@flags.cutoffs
+@flags.baseline
+@flags.table_format
+@flags.raw
+@flags.common
+def run(target: str | None, **given: Any) -> None:
+    """Prepare, tune, evaluate and report in one go.
+
+    A data set that is already prepared is used as it is, unless a source or other options
+    are given. --seed is the training seed; the config's data.seed governs the split.
+
+    \b
+    Examples:
+      toccf run demo
+      toccf run shop --from orders.csv --split chronological
+      toccf run configs/best.yaml -d shop
+    """
+    from toccf_cli.experiment.prepare import already_prepared, prepare
+    from toccf_cli.experiment.reporting import report
+    from toccf_cli.experiment.train import train
+    from toccf_cli.experiment.tune import tune
+
+    if target and (target.lower().endswith((".yaml", ".yml")) or Path(target).name != target):
+        if given["config"]:
+            raise UsageError("Give the config once: as the argument or with -c.")
+        given["config"] = Path(target)
+    else:
+        given["data__name"] = target
+    config = flags.config_of(given)
+    request = flags.request_of(given)
+    dataset = already_prepared(config, given["dataset"])
+    if dataset is None:
+        dataset = prepare(config)
+        print_audit(dataset, err=True)
+    if dataset.manifest.has_valid:
+        print_fits(tune(dataset, config, request), err=True)
+    else:
+        click.echo("There is no `valid` part, so the models are trained without tuning.", err=True)
+        print_fits(train(dataset, config, request), err=True)
+    path, comparisons, rows = report([dataset], config, request.models)
+    click.echo(f"Report: {path}\n", err=True)
+    print_results(comparisons, rows, config)

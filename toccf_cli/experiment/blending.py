@@ -1,0 +1,6 @@
+def blend_components(*a):
+    raise NotImplementedError
+
+
+def learn_blend(*a):
+    raise NotImplementedError

@@ -1,0 +1,116 @@
+"""Score models on a held-out part, and store the results."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from toccf_cli import atomic
+from toccf_cli.data.side_files import write_parquet
+from toccf_cli.errors import ToccfError, UsageError, nearest
+from toccf_cli.evaluation.measures import Measured, measure
+from toccf_cli.evaluation.results import Ranked
+from toccf_cli.experiment import results, scoring
+from toccf_cli.experiment.config import Config
+from toccf_cli.experiment.selection import table_order
+from toccf_cli.experiment.workdir import Dataset
+from toccf_cli.report.comparison import Comparison, difference_rows
+from toccf_cli.report.exports import write_lists, write_qrels, write_trec_run
+
+log = logging.getLogger(__name__)
+
+DIFFERENCE_COLUMNS = (
+    *("dataset", "split", "model", "baseline", "group", "metric", "k"),
+    *("difference", "low", "high", "p", "p_holm"),
+)
+
+
+def evaluate(
+    dataset: Dataset, config: Config, models: Sequence[str] = (), depth: int = 0
+) -> tuple[Comparison, list[results.Row]]:
+    """The comparison, and its rows of metrics.csv. `depth` asks for longer lists, for a report."""
+    options = config.evaluate
+    k = max(*options.k, depth)
+    given = [
+        scoring.read_outside(dataset, name, path, options.on, max(k, scoring.OUTSIDE_DEPTH))
+        for name, path in options.lists.items()
+    ]
+    outside = {ranked.name: ranked for ranked in scoring.stored_outside(dataset, options.on)}
+    outside |= {ranked.name: ranked for ranked in given}
+    shown = {*models, *options.lists, options.baseline} if models else outside
+    ranked = [lists for name, lists in outside.items() if name in shown]
+    own = [name for name in models if name not in outside]
+    if own or not models:
+        ranked += scoring.rank_models(dataset, config, own, options.on, k)
+    comparison = compare(dataset, config, ranked)
+    blocks = [_block(measured, options.on) for measured in comparison.models]
+    with dataset.unchanged():
+        for lists in given:
+            scoring.store_outside(dataset, lists, options.on)
+        results.store_metrics(dataset, blocks, options.raw)
+        _write_details(dataset, config, comparison)
+    return comparison, results.flat_rows(dataset, blocks)
+
+
+def compare(dataset: Dataset, config: Config, ranked: Sequence[Ranked]) -> Comparison:
+    options = config.evaluate
+    names = [lists.name for lists in ranked]
+    if not names:
+        raise ToccfError("No model is fitted yet; run `toccf tune` or `toccf train` first.")
+    if options.baseline is not None and options.baseline not in names:
+        raise UsageError(
+            f"--baseline {options.baseline!r} is not among the scored models; "
+            f"fit it first, or did you mean {nearest(options.baseline, names)!r}?"
+        )
+    task, ks = dataset.task(options.on), tuple(sorted(set(options.k)))
+    in_order = sorted(ranked, key=lambda lists: table_order(lists.name, lists.kind))
+    models = [measure(lists, task, ks) for lists in in_order]
+    return Comparison(
+        dataset.name, dataset.manifest, options.on, task, ks, models, options.baseline
+    )
+
+
+def _block(measured: Measured, on: str) -> results.Row:
+    ranked = measured.ranked
+    shared = {"params": ranked.params, "seeds": len(ranked.lists)}
+    rows = [row._asdict() | shared for row in measured.rows()]
+    fit = {"params": ranked.params, "seeds": list(ranked.seeds)}
+    return {"model": ranked.name, "kind": ranked.kind, "split": on, "fit": fit, "rows": rows}
+
+
+def _write_details(dataset: Dataset, config: Config, comparison: Comparison) -> None:
+    options, task, folder = config.evaluate, comparison.task, dataset.results
+    # Files from `valid` never take the place of those from `test`.
+    suffix = "" if options.on == "test" else "-valid"
+    context = {"dataset": dataset.name, "split": options.on}
+    differences = [context | row for row in difference_rows(comparison)]
+    text = results.csv_text(DIFFERENCE_COLUMNS, differences, options.raw)
+    atomic.write_text(folder / f"significance{suffix}.csv", text)
+    for measured in comparison.models:
+        ranked = measured.ranked
+        with atomic.replacing(folder / f"users{suffix}" / f"{ranked.name}.parquet") as scratch:
+            write_parquet(scratch, _per_user_columns(measured, comparison))
+        if options.save_lists or options.trec:
+            cut = Ranked(ranked.name, ranked.kind, ranked.lists[:, :, : max(comparison.ks)])
+        if options.save_lists:
+            write_lists(folder / f"lists{suffix}" / f"{ranked.name}.csv", cut, task, options.raw)
+        if options.trec:
+            write_trec_run(folder / f"trec{suffix}" / f"{ranked.name}.run", cut, task)
+    if options.save_lists:
+        log.info("Lists: %s", folder / f"lists{suffix}")
+    if options.trec:
+        write_qrels(folder / f"trec{suffix}" / "qrels.txt", task)
+        log.info("TREC runs and qrels: %s", folder / f"trec{suffix}")
+
+
+def _per_user_columns(measured: Measured, comparison: Comparison) -> list[dict[str, np.ndarray]]:
+    task = comparison.task
+    return [
+        {
+            "user": task.truth.user_ids,
+            "group": np.where(task.train_rows >= 0, "warm", "cold").astype(object),
+            "seed": np.full(task.truth.n_users, seed),
+            **{name: values[layer] for name, values in measured.per_user.items()},
+        }
+        for layer, seed in enumerate(measured.ranked.seeds or (0,))
+    ]

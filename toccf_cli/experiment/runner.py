@@ -1,0 +1,207 @@
+"""Runs trials to their end in segments, keeping every worker busy and every result stored."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from toccf_cli.data.interactions import Interactions, Task
+from toccf_cli.errors import ToccfError
+from toccf_cli.experiment.segments import Progress, Segment
+from toccf_cli.experiment.stored import canonical
+from toccf_cli.experiment.trials import Outcome, Trial, TrialStore
+from toccf_cli.experiment.workdir import Dataset
+from toccf_cli.experiment.workers import Workers
+from toccf_cli.models.registry import MODELS
+from toccf_cli.models.scorers import Scorer
+
+SEGMENT_SECONDS = 5.0  # also the most work that a kill can cost each worker
+STANDARD_KS = (5, 10, 15)  # always scored, so that another objective reuses the trials
+OPEN_RUNS_PER_SLOT = 12  # each open run holds its model in memory
+
+Finished = Callable[[Trial, Progress], None]
+
+
+@dataclass(eq=False)
+class Run:
+    """Trials that differ only in T, in order, and how far their one fit has come."""
+
+    waiting: list[Trial]
+    epoch: int = -1  # until its checkpoint is looked up
+    scorer: Scorer | None = None
+    pace: float = math.inf  # seconds per epoch
+
+    @property
+    def next(self) -> Trial:
+        return self.waiting[0]
+
+    @property
+    def seconds_left(self) -> float:
+        return self.pace * (self.waiting[-1].epochs - self.epoch + 1)
+
+
+class Runner:
+    def __init__(self, dataset: Dataset, workers: Workers, force: bool = False) -> None:
+        self.dataset = dataset
+        self.workers = workers
+        self.store = TrialStore(dataset)
+        self.force = force
+        self.forgotten: set[str] = set()
+        self.reused = self.computed = 0
+
+    def score(
+        self,
+        trials: Sequence[Trial],
+        k: int,
+        leads: Callable[[Trial, Outcome], bool] = lambda trial, outcome: False,
+    ) -> dict[Trial, Outcome]:
+        """Each trial's outcome on `valid`. One that `leads` when it ends has its fit kept."""
+        self._forget_if_forced(trials)
+        outcomes = {}
+        for trial in dict.fromkeys(trials):
+            outcome = self.store.outcome(trial)
+            if outcome and (outcome.diverged_at or f"ndcg@{k}" in outcome.metrics):
+                outcomes[trial] = outcome
+                self.reused += 1
+                leads(trial, outcome)
+
+        def finished(trial: Trial, progress: Progress) -> None:
+            outcome = Outcome(progress.metrics, None if progress.scorer else progress.epoch)
+            if progress.scorer and leads(trial, outcome):
+                self.store.keep(trial, progress.scorer)
+            self.store.record(trial, outcome)
+            outcomes[trial] = outcome
+            self.computed += 1
+
+        missing = [trial for trial in trials if trial not in outcomes]
+        self._run(missing, tuple(sorted({*STANDARD_KS, k})), finished)
+        return outcomes
+
+    def fit(self, trials: Sequence[Trial]) -> dict[Trial, Scorer]:
+        """Each trial's scorer; divergence is an error."""
+        self._forget_if_forced(trials)
+        scorers = {}
+        for trial in dict.fromkeys(trials):
+            epoch, scorer = self.store.latest_checkpoint(trial)
+            if scorer and epoch == trial.epochs:
+                scorers[trial] = scorer
+
+        def finished(trial: Trial, progress: Progress) -> None:
+            if progress.scorer is None:
+                remedy = "lower gamma" if hasattr(trial.params, "gamma") else "regularise it more"
+                raise ToccfError(
+                    f"{trial.kind} diverged in epoch {progress.epoch}; {remedy} with --set."
+                )
+            scorers[trial] = progress.scorer
+            if not trial.iterative and not MODELS[trial.kind].quick:
+                self.store.keep(trial, progress.scorer)
+
+        self._run([trial for trial in trials if trial not in scorers], (), finished)
+        return scorers
+
+    def _forget_if_forced(self, trials: Sequence[Trial]) -> None:
+        if self.force:
+            # A run's checkpoints go once only: later ones are this command's own work.
+            for trial in trials:
+                run, key = self.store.run_key(trial), self.store.key(trial)
+                if run not in self.forgotten:
+                    self.store.drop_checkpoints(trial)
+                if key not in self.forgotten:
+                    self.store.drop_outcome(trial)
+                self.forgotten |= {run, key}
+
+    def _data(self, trial: Trial, ks: tuple[int, ...]) -> Interactions | Task:
+        return self.dataset.task("valid") if ks else self.dataset.events(trial.basis)
+
+    def _run(self, trials: Sequence[Trial], ks: tuple[int, ...], finished: Finished) -> None:
+        if not trials:
+            return
+        runs = _gather_runs(trials, self.store)
+        trial_bytes = max(self._bytes(run.next, ks) for run in runs)
+        busy: dict[Future[list[Progress]], tuple[list[Run], float]] = {}
+        total = sum(run.waiting[-1].epochs for run in runs)
+        label = "tuning" if ks else "fitting"
+        with tqdm(total=total, desc=label, unit="epoch", disable=None, leave=False) as bar:
+            while runs:
+                slots = self.workers.slots(trial_bytes)
+                taken = {run for group, _ in busy.values() for run in group}
+                ready = [run for run in runs[: OPEN_RUNS_PER_SLOT * slots] if run not in taken]
+                for run in ready:
+                    if run.epoch < 0:
+                        run.epoch, run.scorer = self.store.latest_checkpoint(run.next)
+                        bar.update(run.epoch)
+                threads = max(1, self.workers.threads() // min(slots, len(runs)))
+                for group in next_groups(ready, slots - len(busy)):
+                    segment = _segment(group, ks, threads)
+                    future = self.workers.submit(segment, self._data(group[0].next, ks))
+                    busy[future] = group, time.monotonic()
+                for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
+                    group, started = busy.pop(future)
+                    seconds = (time.monotonic() - started) / len(group)
+                    for run, progress in zip(group, self.workers.result(future), strict=True):
+                        bar.update(progress.epoch - run.epoch)
+                        self._note_progress(run, progress, seconds, finished)
+                runs = [run for run in runs if run.waiting]
+
+    def _bytes(self, trial: Trial, ks: tuple[int, ...]) -> int:
+        model, data = MODELS[trial.kind], self._data(trial, ks)
+        train = data.train if isinstance(data, Task) else data
+        return model.memory(train, trial.params) * model.max_lanes
+
+    def _note_progress(
+        self, run: Run, progress: Progress, seconds: float, finished: Finished
+    ) -> None:
+        trial = run.next
+        # Outcomes are stored first: a checkpoint past a missing one would mean starting again.
+        while run.waiting and (progress.scorer is None or run.next.epochs == progress.epoch):
+            finished(run.waiting.pop(0), progress)
+        if progress.scorer and trial.iterative and progress.epoch > run.epoch:
+            self.store.move_checkpoint(trial, run.epoch, progress.epoch, progress.scorer)
+            run.pace = seconds / (progress.epoch - run.epoch)
+        run.epoch, run.scorer = progress.epoch, progress.scorer if run.waiting else None
+
+
+def _gather_runs(trials: Iterable[Trial], store: TrialStore) -> list[Run]:
+    by_run = defaultdict(list)
+    for trial in dict.fromkeys(trials):
+        by_run[store.run_key(trial)].append(trial)
+    return [Run(sorted(stops, key=lambda trial: trial.epochs)) for stops in by_run.values()]
+
+
+def next_groups(ready: Sequence[Run], free: int) -> list[list[Run]]:
+    """Up to `free` groups to advance in lockstep, those with most left to do first."""
+    alike = defaultdict(list)
+    for run in ready:
+        trial = run.next
+        shared = canonical(trial.params.model_dump(exclude=set(MODELS[trial.kind].lockstep)))
+        alike[trial.kind, trial.seed, trial.basis, run.epoch, shared].append(run)
+    groups = []
+    for runs in alike.values():
+        count = math.ceil(len(runs) / MODELS[runs[0].next.kind].max_lanes)
+        groups += [runs[first::count] for first in range(count)]
+    # Lockstep saves work, but never at the price of an idle core.
+    while len(groups) < min(free, len(ready)):
+        widest = max(groups, key=len)
+        groups.remove(widest)
+        groups += [widest[::2], widest[1::2]]
+    groups.sort(key=lambda group: -sum(run.seconds_left for run in group))
+    return groups[: max(free, 0)]
+
+
+def _segment(group: Sequence[Run], ks: tuple[int, ...], threads: int) -> Segment:
+    trial = group[0].next
+    return Segment(
+        kind=trial.kind,
+        settings=tuple(run.next.params for run in group),
+        seed=trial.seed,
+        epoch=group[0].epoch,
+        start=tuple(run.scorer for run in group if run.scorer),
+        until=trial.epochs,
+        seconds=SEGMENT_SECONDS,
+        ks=ks,
+        threads=threads,
+    )

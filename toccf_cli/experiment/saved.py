@@ -1,0 +1,160 @@
+"""Saved models: self-contained folders of arrays, with a record of how they were made."""
+
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from toccf_cli import atomic
+from toccf_cli.data.interactions import Interactions
+from toccf_cli.experiment import stored
+from toccf_cli.experiment.scorer_files import read_scorer, write_scorer
+from toccf_cli.experiment.selection import as_text
+from toccf_cli.experiment.workdir import Basis, Dataset, visible
+from toccf_cli.models.blend import BlendParams
+from toccf_cli.models.scorers import Scorer
+
+MANIFEST = "manifest.json"
+HISTORY = "history.npz"
+REMEDY = "copy the model's folder again, or fit the model again"
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model's settled parameters, and how they were chosen."""
+
+    name: str
+    kind: str
+    params: dict[str, Any]
+    seeds: list[int]
+    grid: dict[str, list[Any]] = field(default_factory=dict)
+    search: dict[str, Any] = field(default_factory=dict)  # its method and objective, if tuned
+    valid_score: float | None = None
+
+    def summary(self) -> str:
+        """What was chosen, if it was tuned; else every parameter that has a value."""
+        if self.kind == "blend":
+            return BlendParams(**self.params).summary()
+        keys = self.grid if self.search else [k for k, v in self.params.items() if v is not None]
+        return " ".join(f"{key}={as_text(self.params[key])}" for key in keys)
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    folder: Path
+    fit: Fit
+    record: dict[str, Any]  # the rest of the manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> "SavedModel":
+        record = stored.read_json(folder / MANIFEST)
+        try:
+            fit = Fit(**{name: record.pop(name) for name in Fit.__dataclass_fields__})
+            missing = {"fingerprint", "source_hash", "basis", "data", "files"} - record.keys()
+        except KeyError as error:
+            missing = {str(error)}
+        if missing:
+            raise stored.Damaged(folder / MANIFEST, REMEDY)
+        return cls(folder, fit, record)
+
+    def is_current(self, dataset: Dataset) -> bool:
+        # A final fit also holds events that the split dropped, which no fingerprint covers.
+        same_events = self.record["source_hash"] == dataset.manifest.source_hash
+        final = self.record["basis"] == "everything"
+        return self.record["fingerprint"] == dataset.fingerprint and (same_events or not final)
+
+    def scorer(self, seed: int, basis: Basis | None = None) -> Scorer:
+        """By default, the scorer that goes with `history`."""
+        spare = basis not in (None, self.record["basis"])
+        return read_scorer(self._verified(_scorer_name(seed, spare)))
+
+    def history(self) -> Interactions:
+        return stored.read_interactions(self._verified(HISTORY))
+
+    def _verified(self, name: str) -> Path:
+        path = self.folder / name
+        if not path.exists() or stored.file_digest(path) != self.record["files"].get(name):
+            raise stored.Damaged(path, REMEDY)
+        return path
+
+
+def model_folder(dataset: Dataset, name: str, final: bool = False) -> Path:
+    return dataset.folder / ("final" if final else "models") / name
+
+
+def saved_models(dataset: Dataset, final: bool = False) -> dict[str, SavedModel]:
+    """Every saved fit, stale ones included."""
+    with dataset.unchanged():
+        folders = visible(model_folder(dataset, "", final))
+        return {folder.name: SavedModel.open(folder) for folder in folders if folder.is_dir()}
+
+
+def current_models(dataset: Dataset, final: bool = False) -> dict[str, SavedModel]:
+    saved = saved_models(dataset, final)
+    return {name: model for name, model in saved.items() if model.is_current(dataset)}
+
+
+def save_model(dataset: Dataset, fit: Fit, scorers: dict[tuple[Basis, int], Scorer]) -> None:
+    """Where the split refits, the scorers fitted on `train` alone are kept too, for `valid`."""
+    final = ("everything", fit.seeds[0]) in scorers
+    basis: Basis = "everything" if final else dataset.basis_for("test")
+    folder = model_folder(dataset, fit.name, final)
+    options = dataset.manifest.options.model_dump(by_alias=True, exclude_defaults=True)
+    with atomic.scratch_folder(folder) as scratch:
+        stored.write_interactions(scratch / HISTORY, dataset.events(basis))
+        for (fitted_on, seed), scorer in scorers.items():
+            write_scorer(scratch / _scorer_name(seed, spare=fitted_on != basis), scorer)
+        record = {
+            "dataset": dataset.name,
+            "synthetic": dataset.manifest.synthetic,
+            "fingerprint": dataset.fingerprint,
+            "source_hash": dataset.manifest.source_hash,
+            "basis": basis,
+            "data": options,
+            "versions": library_versions(),
+            "cpu": cpu_name(),
+            "files": {path.name: stored.file_digest(path) for path in visible(scratch)},
+        }
+        stored.write_json(scratch / MANIFEST, asdict(fit) | record)
+        atomic.write_text(scratch / "config.yaml", _resolved_config(fit, options))
+        with dataset.unchanged():
+            atomic.swap_in(scratch, folder)
+
+
+def _scorer_name(seed: int, spare: bool) -> str:
+    return f"{'valid-' if spare else ''}seed-{seed}.npz"
+
+
+def _resolved_config(fit: Fit, options: dict[str, Any]) -> str:
+    config = {
+        "data": options,
+        "seed": fit.seeds[0],
+        "seeds": len(fit.seeds),
+        "models": {fit.name: {"kind": fit.kind, **fit.params}},
+    }
+    # Text such as 1e3 needs quotes, which PyYAML would leave out.
+    dumper = type("QuotingDumper", (yaml.SafeDumper,), {})
+    yaml.add_representer(str, _represent_text, dumper)
+    text = yaml.dump(config, Dumper=dumper, sort_keys=False, allow_unicode=True)
+    return f"# Repeat this fit with `toccf train -c` and this file.\n{text}"
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+    return dumper.represent_scalar(
+        "tag:yaml.org,2002:str", text, None if text[:1].isalpha() else "'"
+    )
+
+
+def library_versions() -> dict[str, str]:
+    libraries = ("toccf", "numpy", "numba", "scipy", "duckdb")
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return names[0] if names else platform.processor() or platform.machine()

@@ -1,0 +1,120 @@
+"""Every selected model's ranked lists for a held-out part."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from toccf_cli.data.interactions import Task
+from toccf_cli.data.side_files import read_lists
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.evaluation.outside import from_outside
+from toccf_cli.evaluation.ranking import rank_task
+from toccf_cli.evaluation.results import Ranked
+from toccf_cli.experiment import stored
+from toccf_cli.experiment.config import Config
+from toccf_cli.experiment.runner import Runner
+from toccf_cli.experiment.saved import Fit, SavedModel, saved_models
+from toccf_cli.experiment.selection import KINDS, Choice, choose, experiment_models
+from toccf_cli.experiment.train import fit_scorers, is_random
+from toccf_cli.experiment.tune import quick_fit
+from toccf_cli.experiment.workdir import Basis, Dataset, check_name, visible
+from toccf_cli.experiment.workers import core_count, open_workers
+from toccf_cli.models.scorers import Scorer
+
+log = logging.getLogger(__name__)
+
+Part = Literal["valid", "test"]
+OUTSIDE_DEPTH = 100  # outside lists are stored this deep, so that later commands may raise K
+
+
+def rank_models(
+    dataset: Dataset, config: Config, names: Sequence[str], on: Part, k: int
+) -> list[Ranked]:
+    """Without `names`: the experiment's models, and any other that has a saved fit."""
+    task, basis = dataset.task(on), dataset.basis_for(on)
+    saved = saved_models(dataset)
+    current = {name: model for name, model in saved.items() if model.is_current(dataset)}
+    kinds = {name: model.fit.kind for name, model in saved.items()}
+    wanted = names or [*experiment_models(config, dataset.keeps_repeats), *saved]
+    baseline = [config.evaluate.baseline] if config.evaluate.baseline in {*KINDS, *saved} else []
+    choices = [choose(name, config, kinds) for name in dict.fromkeys([*wanted, *baseline]) if name]
+    unfitted = [choice for choice in choices if choice.name not in current]
+    _explain_unfitted([c.name for c in unfitted if not c.quick], saved, required=bool(names))
+
+    threads, k = core_count(config.tune), min(k, task.train.n_items)
+    ranked = []
+    for fit, scorers in fit_baselines(dataset, config, [c for c in unfitted if c.quick], basis):
+        ranked.append(_ranked(fit, scorers, task, k, threads))
+    for choice in choices:
+        if choice.name in current:
+            with dataset.unchanged():
+                model = SavedModel.open(current[choice.name].folder)
+                scorers = [model.scorer(seed, basis) for seed in model.fit.seeds]
+            ranked.append(_ranked(model.fit, scorers, task, k, threads))
+    return ranked
+
+
+def fit_baselines(
+    dataset: Dataset, config: Config, choices: Sequence[Choice], basis: Basis
+) -> list[tuple[Fit, list[Scorer]]]:
+    """Fitted on the spot, and not saved: a later config may give them other parameters."""
+    with open_workers(config.tune.model_copy(update={"scheduler": None})) as workers:
+        runner = Runner(dataset, workers)
+        fits = [quick_fit(runner, choice, config) for choice in choices]
+        scorers = fit_scorers(runner, fits, [basis])
+    return [(fit, list(own.values())) for fit, own in zip(fits, scorers, strict=True)]
+
+
+def _explain_unfitted(names: list[str], saved: Iterable[str], required: bool) -> None:
+    stale = [name for name in names if name in saved]
+    for group, why in (
+        (stale, "fitted on another version of the data"),
+        ([name for name in names if name not in stale], "not fitted yet"),
+    ):
+        if group and required:
+            raise ToccfError(
+                f"{group[0]} was {why}; run `toccf tune -m {group[0]}` or `toccf train` first."
+            )
+        if group:
+            log.info("Left out, %s: %s. Run `toccf tune` or `toccf train`.", why, ", ".join(group))
+
+
+def _ranked(fit: Fit, scorers: list[Scorer], task: Task, k: int, threads: int) -> Ranked:
+    return Ranked(
+        name=fit.name,
+        kind=fit.kind,
+        lists=np.stack([rank_task(scorer, task, k, threads) for scorer in scorers]),
+        params=fit.params,
+        tuned=tuple(fit.grid),
+        seeds=tuple(fit.seeds) if is_random(fit) else (),
+        remark=fit.summary() if fit.kind == "blend" else "",
+    )
+
+
+def read_outside(dataset: Dataset, name: str, path: str, on: Part, k: int) -> Ranked:
+    if check_name(name, "list") in {*KINDS, *saved_models(dataset)}:
+        raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
+    users, items = read_lists(path)
+    return from_outside(name, users, items, dataset.task(on), k)
+
+
+def _outside_folder(dataset: Dataset, on: Part) -> Path:
+    return dataset.results / "stored" / f"lists-{on}"
+
+
+def store_outside(dataset: Dataset, ranked: Ranked, on: Part) -> None:
+    arrays = {"lists": ranked.lists, "remark": ranked.remark, "fingerprint": dataset.fingerprint}
+    stored.write_arrays(_outside_folder(dataset, on) / f"{ranked.name}.npz", arrays)
+
+
+def stored_outside(dataset: Dataset, on: Part) -> list[Ranked]:
+    """The outside lists that were scored on this version of the data."""
+    files = {path.stem: stored.read_arrays(path) for path in visible(_outside_folder(dataset, on))}
+    return [
+        Ranked(name, "lists", arrays["lists"], remark=str(arrays["remark"]))
+        for name, arrays in files.items()
+        if str(arrays["fingerprint"]) == dataset.fingerprint
+    ]

@@ -1,0 +1,106 @@
+"""Fit models with settled parameters, and save them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toccf_cli.errors import ToccfError
+from toccf_cli.experiment.config import Config
+from toccf_cli.experiment.runner import Runner
+from toccf_cli.experiment.saved import Fit, SavedModel, current_models, save_model
+from toccf_cli.experiment.selection import Choice, Request, make_params, select
+from toccf_cli.experiment.trials import Trial
+from toccf_cli.experiment.workdir import Basis, Dataset
+from toccf_cli.experiment.workers import open_workers
+from toccf_cli.models.blend import BlendParams, assemble
+from toccf_cli.models.scorers import Scorer
+
+log = logging.getLogger(__name__)
+
+
+def train(dataset: Dataset, config: Config, request: Request, final: bool = False) -> list[Fit]:
+    current = current_models(dataset) if final else {}
+    kinds = {name: model.fit.kind for name, model in current.items()}
+    choices = select(config, request, dataset.keeps_repeats, kinds)
+    fits = [
+        _final_fit(choice, config, current.get(choice.name))
+        if final
+        else untuned_fit(choice, config)
+        for choice in choices
+    ]
+    with open_workers(config.tune) as workers:
+        fit_and_save(Runner(dataset, workers, request.force), fits, final)
+    return fits
+
+
+def untuned_fit(choice: Choice, config: Config) -> Fit:
+    return settle(choice, choice.params().model_dump(), config)
+
+
+def settle(choice: Choice, params: dict[str, object], config: Config) -> Fit:
+    """A fit over the config's seeds, or over one if the model has no randomness."""
+    fit = Fit(choice.name, choice.kind, params, list(config.training_seeds))
+    return fit if is_random(fit) else replace(fit, seeds=fit.seeds[:1])
+
+
+def _final_fit(choice: Choice, config: Config, current: SavedModel | None) -> Fit:
+    if current is None:
+        if choice.keys:
+            log.info("%s has no current fit, so its parameters are not tuned.", choice.name)
+        return replace(untuned_fit(choice, config), seeds=[config.seed])
+    fit = current.fit
+    chosen = make_params(fit.kind, fit.params, fit.name).model_dump(exclude_defaults=True)
+    params = make_params(fit.kind, {**chosen, **choice.assigned}, fit.name).model_dump()
+    seed = config.seed if "seed" in config.model_fields_set else fit.seeds[0]
+    if params != fit.params:
+        return Fit(fit.name, fit.kind, params, [seed])
+    return replace(fit, seeds=[seed])
+
+
+def trials_of(fit: Fit, seed: int, basis: Basis) -> list[Trial]:
+    """One trial, or one for each part of a blend."""
+    params = make_params(fit.kind, fit.params, fit.name)
+    if not isinstance(params, BlendParams):
+        return [Trial(fit.kind, params, seed, basis)]
+    if not params.parts:
+        raise ToccfError(
+            f"{fit.name} learns its weights on `valid`; run `toccf tune -m {fit.name}`."
+        )
+    return [
+        Trial(part.kind, make_params(part.kind, part.params, fit.name), seed, basis)
+        for part in params.parts
+    ]
+
+
+def is_random(fit: Fit) -> bool:
+    return any(trial.iterative for trial in trials_of(fit, 0, "train"))
+
+
+def fit_scorers(
+    runner: Runner, fits: Sequence[Fit], bases: Sequence[Basis]
+) -> list[dict[tuple[Basis, int], Scorer]]:
+    """Each fit's scorers by basis and seed, all fitted side by side."""
+    plans = [
+        {(basis, seed): trials_of(fit, seed, basis) for basis in bases for seed in fit.seeds}
+        for fit in fits
+    ]
+    fitted = runner.fit([trial for plan in plans for trials in plan.values() for trial in trials])
+
+    def scorer_of(fit: Fit, trials: list[Trial]) -> Scorer:
+        if fit.kind == "blend":
+            return assemble(BlendParams(**fit.params), [fitted[trial] for trial in trials])
+        return fitted[trials[0]]
+
+    return [
+        {key: scorer_of(fit, trials) for key, trials in plan.items()}
+        for fit, plan in zip(fits, plans, strict=True)
+    ]
+
+
+def fit_and_save(runner: Runner, fits: Sequence[Fit], final: bool = False) -> None:
+    dataset = runner.dataset
+    bases: list[Basis] = ["everything"] if final else ["train"]
+    if not final and dataset.manifest.refits:
+        bases.append("refit")
+    for fit, scorers in zip(fits, fit_scorers(runner, fits, bases), strict=True):
+        save_model(dataset, fit, scorers)

@@ -1,0 +1,135 @@
+"""Choose parameters on `valid`, and keep the winning models."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from toccf_cli.errors import ToccfError, needs_extra
+from toccf_cli.experiment import results
+from toccf_cli.experiment.blending import blend_components, learn_blend
+from toccf_cli.experiment.config import Config
+from toccf_cli.experiment.grids import axis_names, grid_of, warn_on_edges
+from toccf_cli.experiment.runner import Runner
+from toccf_cli.experiment.saved import Fit
+from toccf_cli.experiment.search import Search, search_grids
+from toccf_cli.experiment.selection import Choice, Request, select
+from toccf_cli.experiment.train import fit_and_save, settle, untuned_fit
+from toccf_cli.experiment.workdir import Dataset
+from toccf_cli.experiment.workers import open_workers
+
+log = logging.getLogger(__name__)
+
+
+def tune(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
+    choices = _with_axes(select(config, request, dataset.keeps_repeats), config, request)
+    blends = [choice for choice in choices if choice.kind == "blend"]
+    singles = [choice for choice in choices if choice.kind != "blend"]
+    train = dataset.task("valid").train
+    searches = {
+        choice.name: Search(choice, grid_of(choice, config, request, train), config.tune.metric)
+        for choice in singles
+    }
+    components = {blend.name: blend_components(blend, config, dataset) for blend in blends}
+    hidden = {
+        choice.name: Search(choice, grid_of(choice, config, Request(), train), config.tune.metric)
+        for parts in components.values()
+        for choice in parts
+        if choice.name not in searches
+    }
+    with open_workers(config.tune) as workers:
+        runner = Runner(dataset, workers, request.force)
+        _run_searches(runner, [*searches.values(), *hidden.values()], config)
+        if runner.reused:
+            log.info("Reused %d finished trials, and ran %d.", runner.reused, runner.computed)
+        fits = [_winning_fit(search, config) for search in searches.values() if search.winner]
+        rows = {name: _tuning_rows(search, config) for name, search in searches.items()}
+        for blend in blends:
+            parts = [(searches | hidden)[choice.name] for choice in components[blend.name]]
+            fits.append(learn_blend(runner, blend, parts, config))
+            rows[blend.name] = [_row(fits[-1].params, fits[-1].valid_score, "ok", True, config)]
+        fit_and_save(runner, fits)
+    kinds = {choice.name: choice.kind for choice in choices}
+    results.store_tuning(dataset, rows, kinds, config.evaluate.raw)
+    _report_findings(searches.values(), config)
+    return fits
+
+
+def quick_fit(runner: Runner, choice: Choice, config: Config) -> Fit:
+    """The parameters for a baseline that has no saved fit."""
+    config = config.model_copy(update={"tune": config.tune.model_copy(update={"search": "grid"})})
+    if not axis_names(choice, config, Request()):
+        return untuned_fit(choice, config)
+    if not runner.dataset.manifest.has_valid:
+        log.info("There is no `valid` part, so %s is not tuned.", choice.name)
+        return untuned_fit(choice, config)
+    train = runner.dataset.task("valid").train
+    search = Search(choice, grid_of(choice, config, Request(), train), config.tune.metric)
+    search_grids(runner, [search], config)
+    return _winning_fit(search, config)
+
+
+def _with_axes(choices: list[Choice], config: Config, request: Request) -> list[Choice]:
+    """Once axes are named, leave out the models that have none of them."""
+    named = {*request.grid, *request.values}
+    for axis in named & request.assigned.keys():
+        log.info("--set fixes %s, so it is not searched.", axis)
+    kept = [choice for choice in choices if not named or named & set(choice.keys)]
+    skipped = [choice.name for choice in choices if choice not in kept]
+    if skipped:
+        log.info("Not tuned, having none of these axes: %s.", ", ".join(skipped))
+    return kept
+
+
+def _run_searches(runner: Runner, searches: Sequence[Search], config: Config) -> None:
+    sampled = [search for search in searches if config.tune.search == "tpe" and search.grid]
+    if sampled:
+        with needs_extra("optuna", "--search tpe"):
+            from toccf_cli.experiment.tpe import search_tpe
+    search_grids(runner, [search for search in searches if search not in sampled], config)
+    for search in sampled:
+        search_tpe(runner, search, config)
+
+
+def _winning_fit(search: Search, config: Config) -> Fit:
+    assert search.winner is not None
+    fit = settle(search.choice, search.winner.trial.params.model_dump(), config)
+    method = {"method": config.tune.search, "metric": config.tune.metric}
+    return replace(fit, grid=search.grid, search=method, valid_score=search.winner.value)
+
+
+def _tuning_rows(search: Search, config: Config) -> list[dict[str, Any]]:
+    winner = search.winner
+    return [
+        _row(point.trial.params.model_dump(), point.value, point.status, point is winner, config)
+        for point in search.points
+    ]
+
+
+def _row(
+    params: dict[str, Any], value: float | None, status: str, best: bool, config: Config
+) -> dict[str, Any]:
+    metric, k = config.tune.objective
+    return {
+        "params": params,
+        "metric": metric,
+        "k": k,
+        "value": value,
+        "status": status,
+        "best": best,
+    }
+
+
+def _report_findings(searches: Iterable[Search], config: Config) -> None:
+    failed = []
+    for search in searches:
+        name, points = search.choice.name, search.points
+        diverged = sum(point.status == "diverged" for point in points)
+        if search.winner is None:
+            failed.append(name)
+        elif diverged:
+            log.warning("%s diverged in %d of %d trials.", name, diverged, len(points))
+        if search.winner and config.tune.search == "grid":
+            warn_on_edges(name, search.grid, search.winner.trial.params.model_dump())
+    if failed:
+        raise ToccfError(f"Every trial of {', '.join(failed)} diverged; lower gamma with --set.")

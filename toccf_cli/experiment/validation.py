@@ -1,0 +1,37 @@
+"""Turns pydantic's findings into one sentence."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from toccf_cli.errors import UsageError, nearest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validated(schema: type[M], given: Any, where: str) -> M:
+    """`where` names the origin of the values, such as a file or a model."""
+    try:
+        return schema.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    path = problem["loc"]
+    key = ".".join(map(str, path))
+    if problem["type"] == "extra_forbidden":
+        suggestion = nearest(str(path[-1]), _keys_at(schema, path[:-1]))
+        raise UsageError(f"{where}: unknown key {key!r}; did you mean {suggestion!r}?")
+    rule = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if problem["type"] in ("model_type", "dict_type"):
+        rule = "Input should be `key: value` pairs"
+    if rule.startswith("Input "):
+        found = f"{problem['input']!r:.60}"
+        raise UsageError(f"{where}: {key or 'it'} is {found}, but {rule.replace('Input', 'it')}.")
+    raise UsageError(f"{where}: {key}: {rule}." if key else f"{where}: {rule}.")
+
+
+def _keys_at(schema: Any, path: Sequence[int | str]) -> list[str]:
+    for step in path:
+        fields = getattr(schema, "model_fields", None)
+        schema = fields[step].annotation if fields else get_args(schema)[-1]
+    return [field.alias or name for name, field in schema.model_fields.items()]
