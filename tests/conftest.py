@@ -2,6 +2,17 @@ import os
 from pathlib import Path
 
 import pytest
+from commands import Toccf
+
+
+@pytest.fixture
+def toccf(tmp_path, monkeypatch):
+    """The command, run in this process with `tmp_path` as the current folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TOCCF_CACHE", str(tmp_path / "cache"))
+    for variable in ("TOCCF_WORKDIR", "TOCCF_DEBUG"):
+        monkeypatch.delenv(variable, raising=False)
+    return Toccf(tmp_path / "toccf-work")
 
 
 @pytest.fixture(scope="session")
