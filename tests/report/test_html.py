@@ -1,0 +1,156 @@
+import html
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from builders import interactions, task
+from matplotlib import style
+from report.samples import HOSTILE, compare, folds, held_out, hostile, ranked, standard, trial
+
+from toccf_cli.evaluation.results import Ranked
+from toccf_cli.report import drawing, figures
+from toccf_cli.report.backtest import write_backtest_figure
+from toccf_cli.report.breakdowns import differences_table
+from toccf_cli.report.charts import Lines, Series
+from toccf_cli.report.html import Section, write_report
+from toccf_cli.report.tuning import tuning_grids
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+BROWSER = next(filter(None, map(shutil.which, BROWSERS)), None)
+FIGURES = ("ndcg-by-k", "timeline", "warm-cold", "tuning", "days-since-cut", "backtest")
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Everything that a report can hold, with hostile text wherever a user's can be."""
+    comparison = hostile()
+    trials = [trial(HOSTILE[3], 0.1, **{HOSTILE[3]: value}) for value in HOSTILE]
+    path = tmp_path_factory.mktemp("work") / "results" / "report.html"
+    write_report(path, [Section(comparison, trials, HOSTILE, folds(comparison, comparison))])
+    return path
+
+
+def test_figures_are_saved_beside_the_page_whatever_the_data_sets_name(report):
+    files = [path for path in report.parents[1].rglob("*.p*") if path.is_file()]
+    assert {path.parent for path in files} == {report.parent / "figures"}
+    for name in FIGURES:
+        for suffix, magic in (("pdf", b"%PDF"), ("png", b"\x89PNG")):
+            (file,) = (path for path in files if path.name.endswith(f"-{name}.{suffix}"))
+            assert file.read_bytes().startswith(magic)
+
+
+def test_the_page_refers_to_nothing_outside_itself(report):
+    page = report.read_text("utf-8")
+    links = re.findall(r'(?:src|href)="([^"]*)', page)
+    assert sum(link.startswith("data:image/svg") for link in links) == len(FIGURES)
+    assert all(link.startswith("data:") or f'id="{link[1:]}"' in page for link in links)
+    assert "<script" not in page
+    assert "<b>" not in page
+
+
+@pytest.mark.skipif(BROWSER is None, reason="needs Chromium or Chrome on PATH")
+def test_a_browser_shows_the_figures_and_hostile_names_as_text(report, tmp_path):
+    # The page forbids scripts, so the probe goes into a copy without that rule.
+    probe = """<script>onload = () => document.body.dataset.shown =
+        [...document.images].filter(image => image.naturalWidth).length</script>"""
+    page = re.sub(r"<meta http-equiv[^>]*>", "", report.read_text("utf-8"))
+    (tmp_path / "page.html").write_text(page.replace("</head>", probe + "</head>"), "utf-8")
+    command = [
+        *(BROWSER, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"),
+        *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+        f"--user-data-dir={tmp_path / 'profile'}",
+        *["--no-sandbox"] * (os.name == "posix" and os.geteuid() == 0),
+        *("--dump-dom", (tmp_path / "page.html").as_uri()),
+    ]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
+    assert f'data-shown="{len(FIGURES)}"' in dom
+    assert "toccf report</title>" in dom
+    names = map(html.unescape, re.findall(r'<th scope="row">([^<]*)</th>', dom))
+    assert list(names)[: len(HOSTILE)] == HOSTILE
+
+
+def test_equal_runs_give_equal_files_even_with_next_to_nothing_to_show(tmp_path):
+    def files(folder):
+        user = held_out(warm=0, cold=1)
+        timeline = {"edges": ["2022-01-01T00:00:00Z"] * 2, "counts": {"train": [1], "test": [1]}}
+        nothing = Ranked("als", "lists", np.full((1, 1, 1), -1, np.int32))
+        comparison = compare([nothing], user, "v1.0", timeline=timeline)
+        write_report(folder / "report.html", [Section(comparison, [], [])])
+        return {path.name: path.read_bytes() for path in folder.rglob("*.*")}
+
+    first = files(tmp_path / "a")
+    assert {"report.html", "v1.0-ndcg-by-k.pdf", "v1.0-warm-cold.png"} < first.keys()
+    with style.context("dark_background"):  # as a user's own Matplotlib settings would
+        assert files(tmp_path / "b") == first
+
+
+def test_the_backtest_figure_keeps_a_dotted_name(tmp_path):
+    write_backtest_figure(tmp_path / "v1.0", folds(standard()), "map", 10)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["v1.0.pdf", "v1.0.png"]
+
+
+def test_fifteen_level_lines_get_labels_that_stay_text_and_apart():
+    names = ["_hidden", "$x$", *(f"model {n}" for n in range(13))]
+    chart = Lines("t", "K", "y", [1, 2], ["1", "2"], [Series(name, [0.1, 0.1]) for name in names])
+    with style.context(["default", drawing.STYLE]):
+        figure = drawing.draw(chart)
+        figure.draw_without_rendering()
+    labels = [text for text in figure.axes[0].texts if text.get_text()]
+    assert [label.get_text() for label in labels] == names
+    assert not any(label.get_parse_math() for label in labels)
+    boxes = [label.get_window_extent() for label in labels]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def test_the_curve_passes_through_the_tables_values():
+    comparison = standard(3)
+    chart = figures.ndcg_by_k(comparison)
+    assert chart.x == list(range(1, 16))
+    for series, model in zip(chart.series, comparison.models, strict=True):
+        assert series.values[9] == pytest.approx(model.row("all", "ndcg", 10).value)
+
+
+def test_ageing_follows_each_pairs_own_date():
+    train = interactions([[0, 1]])
+    users = task(train, [[0, 1]] * 200, [-1] * 200, days=[[2, 30]] * 200)
+    users.truth.times[:2] += 1  # so that the median is not the earliest time
+    users.truth.times[0] = users.truth.times[3]
+    first_only = Ranked("m", "pop", np.zeros((1, 200, 1), np.int32))
+    chart = figures.hits_since_cut(compare([first_only], users), 5)
+    assert chart.ticks == ["2\N{EN DASH}30", "30\N{EN DASH}30"]
+    assert chart.series[0].values == [1, 1 / 201]
+
+
+def test_ageing_is_left_out_where_the_parts_overlap_in_time():
+    users = held_out()
+    late = replace(users, train=replace(users.train, times=users.train.times * 2))
+    assert figures.hits_since_cut(compare([ranked("pop", late, 0)], late), 5) is None
+
+
+def test_warm_and_cold_shares_add_up_to_each_difference():
+    for row in differences_table(standard(), "ndcg", 5).blocks[0].rows:
+        whole, warm, cold = (float(row.cells[index].text) for index in (1, -2, -1))
+        assert warm + cold == pytest.approx(whole, abs=1.6e-4)
+
+
+def test_a_tuning_grid_shows_scores_failures_and_the_choice():
+    trials = [
+        trial("tsl", 0.2, alpha=0.1, T=100, d=20, best=True),
+        trial("tsl", 0.1, alpha=0.01, T=100, d=20),
+        trial("tsl", None, "diverged", alpha=0.01, T=500, d=20),
+        trial("pop", 0.1, best=True),
+    ]
+    (grid,) = tuning_grids("shop", trials).panels
+    assert grid[1:5] == ("alpha", ["0.01", "0.1"], "T", ["100", "500"])
+    assert (grid.cells, grid.chosen) == ({(1, 0): 0.2, (0, 0): 0.1, (0, 1): "diverged"}, (1, 0))
+
+
+def test_a_continuous_search_is_binned_and_shows_each_bins_best():
+    (grid,) = tuning_grids("shop", [trial("tsl", n / 100, alpha=n / 10) for n in range(50)]).panels
+    assert grid.rows == ["≥0", "≥1", "≥2", "≥3", "≥4"]
+    assert [grid.cells[row, 0] for row in range(5)] == [0.09, 0.19, 0.29, 0.39, 0.49]

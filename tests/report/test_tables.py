@@ -1,0 +1,257 @@
+import csv
+import html
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from report.samples import (
+    HOSTILE,
+    by_skill,
+    compare,
+    folds,
+    held_out,
+    hostile,
+    manifest,
+    ranked,
+    standard,
+)
+
+from toccf_cli.errors import UsageError
+from toccf_cli.evaluation.statistics import holm
+from toccf_cli.report.backtest import backtest_table
+from toccf_cli.report.comparison import difference_rows
+from toccf_cli.report.datasets import datasets_table
+from toccf_cli.report.findings import finding
+from toccf_cli.report.layout import plain_table
+from toccf_cli.report.tables import results_table
+
+
+def line(text, start):
+    return next(line for line in text.splitlines() if line.strip().startswith(start))
+
+
+def prose(*comparisons, **options):
+    return " ".join(results_table(comparisons, "table", **options).split())
+
+
+def test_the_default_is_the_papers_table_2():
+    comparison = standard()
+    text = results_table([comparison], "table")
+    assert re.split(r"\s{2,}", line(text, "model")) == [
+        *("model", "alpha", "T", "other"),
+        *("Precision@5", "Recall@5", "F1@5", "NDCG@5", "1-call@5", "NDCG@5 95% CI"),
+    ]
+    tsl = comparison.models[3].row("all", "ndcg", 5)
+    cells = line(text, "tsl").split()
+    assert cells[:3] == ["tsl", "0.1", "100"]
+    assert cells[6] == f"{tsl.value:.4f}*+"
+    assert cells[8:] == [f"[{tsl.low:.4f},", f"{tsl.high:.4f}]"]
+    assert "half_life=27" in line(text, "trending")
+    assert line(text, "pop").split()[4].endswith("-")
+    assert not set("*+-") & set(line(text, "bpr"))
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_it_fits_a_terminal(seeds):
+    assert max(map(len, results_table([standard(seeds)], "table").splitlines())) <= 110
+
+
+def test_the_notes_say_who_fails_and_what_cannot_be_trusted():
+    text = prose(standard())
+    assert "Only tsl beats trending significantly in NDCG@5" in text
+    assert "bpr is not significantly different; pop is significantly worse" in text
+    assert "40 warm and 260 cold (87%" in text
+    assert "Too few to trust (under 100 users): the 40 warm users." in text
+    assert "One training seed for bpr and tsl" in text
+    for absent in ("±", "synthetic", "leak", "published", "flatter", "Not tuned"):
+        assert absent not in text
+
+
+def test_several_seeds_give_a_spread_in_place_of_the_warning():
+    comparison = standard(3)
+    assert f"±{comparison.models[3].row('all', 'ndcg', 5).spread:.4f}" in prose(comparison)
+    assert "One training seed" not in prose(comparison)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"synthetic": True}, "shop (synthetic): test"),
+        ({"options": {"split": "last-out"}}, "lets the future leak"),
+        ({"split": "valid"}, "flatter the tuned models"),
+    ],
+)
+def test_limits_of_the_protocol_are_stated(options, words):
+    assert words in prose(standard(**options))
+
+
+def test_published_figures_appear_only_beside_what_they_measured():
+    paper = standard(paper="ml10m")
+    assert "published 0.01 500 0.1391 0.0533 0.0633 0.1442 0.4552 " in prose(paper)
+    assert "published 0.001 500 0.0518 " in prose(standard(paper="netflix"))
+    assert "published" not in prose(paper, ks=[10]) + prose(paper, groups=["warm"])
+    assert "published" not in prose(standard(paper="ml10m", split="valid"))
+
+
+def test_another_baseline_moves_the_marks_but_trending_is_still_reported_on():
+    text = results_table([standard(baseline="tsl")], "table")
+    assert line(text, "trending").split()[5].endswith("-")
+    assert "Only tsl beats trending" in text
+
+
+def test_without_a_baseline_nothing_is_marked_significant():
+    comparison = by_skill({"pop": 0, "tsl": 0.5})
+    assert "No differences are tested" in prose(comparison)
+    assert "+" not in prose(comparison)
+    assert difference_rows(comparison) == []
+
+
+def test_several_data_sets_groups_and_ks_share_one_header():
+    text = prose(standard(), standard(dataset="films"), groups=["history"], ks=[5, 10])
+    assert text.count("Precision@K") == 1
+    assert "films: test, 260 users with 0 training items, K = 10" in text
+    assert "MAP@5 MAP@10 Coverage@5" in prose(standard(), metrics=["map", "coverage"], ks=[5, 10])
+
+
+def test_a_single_user_is_shown_without_statistics():
+    user = held_out(warm=1, cold=0)
+    comparison = compare([ranked("trending", user, 0), ranked("tsl", user, 1, seeds=2)], user)
+    assert "Too few to trust (under 100 users): the 1 user." in prose(comparison)
+    assert {row["p_holm"] for row in difference_rows(comparison)} == {None}
+    with pytest.raises(UsageError, match="no users in cold"):
+        prose(comparison, groups=["cold"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metrics": ["ndgc"]}, "mean 'ndcg'"),
+        ({"groups": ["worm"]}, "mean 'warm'"),
+        ({"ks": [7]}, "K = 7"),
+    ],
+)
+def test_bad_choices_name_the_remedy(options, message):
+    with pytest.raises(UsageError, match=message):
+        prose(standard(), **options)
+
+
+def test_an_unknown_baseline_names_the_nearest_model():
+    with pytest.raises(UsageError, match="such as 'tsl'"):
+        standard(baseline="tls")
+
+
+def test_differences_are_model_less_baseline_with_holm_over_the_models():
+    comparison = standard()
+    cell = ("warm", "ndcg", 5)
+    rows = [r for r in difference_rows(comparison) if (r["group"], r["metric"], r["k"]) == cell]
+    pop, trending, bpr, tsl = (model.row(*cell).value for model in comparison.models)
+    assert [(r["model"], r["baseline"]) for r in rows] == [
+        (m, "trending") for m in ("pop", "bpr", "tsl")
+    ]
+    assert [r["difference"] + trending for r in rows] == pytest.approx([pop, bpr, tsl])
+    assert [r["p_holm"] for r in rows] == holm([r["p"] for r in rows])
+
+
+@pytest.mark.parametrize(
+    ("skills", "pattern"),
+    [
+        ({"trending": 0.2, "tsl": 0.5}, r"^tsl .* above trending .* gain is significant"),
+        ({"trending": 0.5, "tsl": 0.2}, r"^No model beats trending .* tsl .* is significant"),
+        ({"trending": 0.2, "tsl": 0.201}, r"is not significant \(p = "),
+        ({"tsl": 0.2, "trending": 0.2}, r"^trending .* and tsl .* tie"),
+        ({"pop": 0, "tsl": 0.5}, r"^tsl .* highest .* pop .* is significant"),
+        ({"tsl": 0.5}, "the only model"),
+    ],
+)
+def test_the_finding(skills, pattern):
+    assert re.search(pattern, finding(by_skill(skills), "ndcg", 5))
+
+
+@pytest.mark.parametrize(
+    ("tsl_skills", "words"),
+    [
+        ((0.5, 0.6), r"The win holds: tsl .* ahead of trending in 2 of 2"),
+        ((0.9, 0.0), r"does not hold throughout: tsl .* 1 of 2 .* ahead in 1, .* behind in 1"),
+        ((0.0, 0.01), r"The win holds: trending .* ahead of tsl in 2 of 2"),
+    ],
+)
+def test_a_backtest_says_whether_the_win_holds(tsl_skills, words):
+    periods = folds(*(by_skill({"trending": 0.2, "tsl": skill}) for skill in tsl_skills))
+    text = backtest_table(periods, "table")
+    assert line(text, "model").split() == ["model", "2022-01-01", "2022-02-01", "mean"]
+    assert re.search(words, " ".join(text.split()))
+
+
+def test_a_model_missing_from_a_period_has_no_mean():
+    periods = folds(by_skill({"trending": 0.2, "tsl": 0.9}), by_skill({"trending": 0.2}))
+    assert len(line(backtest_table(periods, "table"), "tsl").split()) == 2
+
+
+def test_table_3_in_every_kind_of_format():
+    manifests = {"=shop": manifest(), "demo": manifest(synthetic=True)}
+    row = line(datasets_table(manifests, "table"), "demo")
+    assert row.split() == ["demo", "(synthetic)", "paper", "1,500", "30", "3,600", "1,200", "1,201"]
+    rows = list(csv.reader(datasets_table(manifests, "csv").splitlines()))
+    assert rows[1] == ["'=shop", "paper", "1500", "30", "3600", "1200", "1201", "false"]
+    records = json.loads(datasets_table(manifests, "json"))
+    assert [(r["dataset"], r["synthetic"]) for r in records] == [("=shop", False), ("demo", True)]
+
+
+def test_plain_tables_align_numbers_and_wide_text_and_spell_out_controls():
+    assert plain_table([["name", "n"], ["模型", "1,000"], ["\x1b\n", "7"]]).splitlines() == [
+        "name        n",
+        "------  -----",
+        "模型    1,000",
+        "\\x1b\\n      7",
+    ]
+
+
+def test_plain_tables_import_nothing_heavy():
+    code = "import sys, toccf_cli.report.datasets; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    wanted = {"toccf_cli.report.layout"}
+    assert set(loaded.split()) & {*wanted, "scipy", "numba", "matplotlib"} == wanted
+
+
+def test_hostile_names_stay_text_in_markdown():
+    text = results_table([hostile()], "markdown")
+    rows = [re.split(r"(?<!\\)\|", row)[1:-1] for row in text.splitlines() if row.startswith("|")]
+    assert len({len(row) for row in rows}) == 1
+    names = [row[0].strip() for row in rows[2:]]
+    assert [html.unescape(re.sub(r"\\(.)", r"\1", name)) for name in names] == HOSTILE
+    assert not set("$*[_") & set(re.sub(r"\\.", "", "".join(names)))
+    assert "<" not in text
+
+
+@pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex, pdftotext"
+)
+def test_latex_compiles_and_prints_hostile_names(tmp_path):
+    characters = "".join(map(chr, range(0x250)))
+    tables = [
+        results_table([hostile()], "latex"),
+        results_table([standard(3, paper="ml10m"), standard(dataset="b")], "latex"),
+        backtest_table(folds(standard(), standard()), "latex"),
+        datasets_table({name: manifest() for name in HOSTILE}, "latex"),
+        plain_table([["x"], *([characters[i : i + 16]] for i in range(0, 0x250, 16))], "latex"),
+    ]
+    document = [r"\documentclass{article}\usepackage{booktabs}\begin{document}", *tables]
+    (tmp_path / "t.tex").write_text("\n".join([*document, r"\end{document}"]), encoding="utf-8")
+    options = {"cwd": tmp_path, "capture_output": True, "text": True, "errors": "replace"}
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "t.tex"], **options)
+    assert done.returncode == 0, done.stdout[-2000:]
+    printed = subprocess.run(["pdftotext", "t.pdf", "-"], **options).stdout
+    for text in (
+        "<script>",
+        "& 50%",
+        "=1+1",
+        "a|b",
+        "[x]*y*",
+        r"\end{table*}",
+        "[U+6A21]",
+        "0.1442",
+    ):
+        assert text in printed
