@@ -2,15 +2,29 @@
 
 import os
 import shutil
+import socket
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
+ABANDONED_SECONDS = 24 * 3600  # for scratch files whose writer cannot be looked up from here
+
 
 def scratch_beside(path: Path) -> Path:
-    """A hidden, unique name on the same file system, with the same suffix."""
-    return path.with_name(f".tmp-{uuid4().hex[:12]}{path.suffix}")
+    """A hidden, unique name on the same file system, with the same suffix. It names its writer."""
+    return path.with_name(f".tmp-{_process_space()}-{os.getpid()}-{uuid4().hex[:12]}{path.suffix}")
+
+
+@cache
+def _process_space() -> str:
+    """Equal for two processes only if a process ID means the same to both."""
+    namespace = Path("/proc/self/ns/pid")
+    container = namespace.stat().st_ino if namespace.exists() else 0
+    return f"{zlib.crc32(f'{socket.gethostname()} {container}'.encode()):08x}"
 
 
 def flush(path: Path) -> None:
@@ -60,8 +74,37 @@ def swap_in(scratch: Path, folder: Path) -> None:
 
 
 def recover(parent: Path) -> None:
-    """Put back any folder in `parent` that an interrupted `swap_in` had moved aside."""
+    """Finish or undo any `swap_in` in `parent`. None may be under way."""
     for previous in parent.glob(".previous-*"):
         folder = parent / previous.name.removeprefix(".previous-")
-        if not folder.exists():
+        if folder.exists():
+            shutil.rmtree(previous, ignore_errors=True)
+        else:
             previous.rename(folder)
+
+
+def delete(path: Path) -> None:
+    """Delete a file, or a folder so that no half of it stays under its name."""
+    if path.is_dir():
+        shutil.rmtree(path.rename(scratch_beside(path)), ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def sweep(folder: Path) -> None:
+    """Delete the scratch files that killed processes left anywhere below `folder`."""
+    for parent, folders, files in os.walk(folder):
+        for path in [Path(parent, name) for name in folders + files if name.startswith(".tmp-")]:
+            with suppress(OSError):  # its writer, or another sweep, was quicker
+                if _abandoned(path):
+                    delete(path)
+        folders[:] = [name for name in folders if not name.startswith(".")]
+
+
+def _abandoned(scratch: Path) -> bool:
+    import psutil  # here, since `toccf --help` imports this module
+
+    writer = scratch.name.split("-")[1:3]
+    if writer[0] == _process_space() and not psutil.pid_exists(int(writer[1])):
+        return True
+    return scratch.stat().st_mtime < time.time() - ABANDONED_SECONDS

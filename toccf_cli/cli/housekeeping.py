@@ -42,15 +42,17 @@ def status(**given: Any) -> None:
         labels += ["prepared last"] * (dataset.name == latest_name(workdir))
         parts = ", ".join(f"{name} {part.pairs:,}" for name, part in manifest.parts.items())
         click.echo(f"{dataset.name} ({', '.join(labels)}): {parts} pairs")
+        with dataset.unchanged():
+            statuses, stale = status.model_statuses(dataset), status.stale_paths(dataset)
         rows = [
             [m.name, m.fit, m.final, str(m.finished), str(m.missing), m.results, _bytes(m.size)]
-            for m in status.model_statuses(dataset)
+            for m in statuses
         ]
         header = ["model", "fit", "final", "finished trials", "missing trials", "scored on", "size"]
         click.echo(plain_table([header, *rows]).rstrip() if rows else "No models yet.")
         total, cache = (status.size_of([dataset.folder / part]) for part in ("", "checkpoints"))
         click.echo(f"On disk: {_bytes(total)}, of which checkpoints {_bytes(cache)}.")
-        if stale := status.stale_paths(dataset):
+        if stale:
             size = _bytes(status.size_of(stale))
             click.echo(
                 f"Stale: {len(stale)} models, trials and results, {size}; --prune deletes them."

@@ -1,12 +1,13 @@
 """Segments on Dask distributed. Workers need toccf, but no shared file system."""
 
 import logging
+import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from threading import Event
 from typing import Any
-from uuid import uuid4
 
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 from threadpoolctl import threadpool_limits
@@ -15,10 +16,13 @@ from toccf_cli import version
 from toccf_cli.data.interactions import Interactions, Task
 from toccf_cli.errors import ToccfError
 from toccf_cli.experiment.segments import Progress, Segment, advance
+from toccf_cli.experiment.stored import canonical
 
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 5
+DELIVERY_SECONDS = 600
+PREFIX = "toccf-data"  # a plugin is named PREFIX/client/number
 
 
 class _Data(WorkerPlugin):
@@ -30,16 +34,38 @@ class _Data(WorkerPlugin):
 
 def _advance_on_worker(segment: Segment, plugin: str, client_version: str) -> list[Progress]:
     worker = get_worker()
-    _check_version(worker.address, version.__version__, client_version)
+    _check_version(f"Worker {worker.address}", version.__version__, client_version)
+    # If another worker died as the data went out, the client did not wait for this one to get it.
+    deadline = time.monotonic() + DELIVERY_SECONDS
+    while plugin not in worker.plugins:
+        if time.monotonic() > deadline:
+            raise ToccfError(f"Worker {worker.address} never got the data; run the command again.")
+        time.sleep(0.1)
     holder: Any = worker.plugins[plugin]
-    with threadpool_limits(1):
-        return advance(segment, holder.data, Event())
+    data = holder.data.train if isinstance(holder.data, Task) and not segment.ks else holder.data
+    threadpool_limits(1)  # for good: lifting it would change the rounding in other threads' fits
+    return advance(segment, data, Event())
 
 
-def _check_version(address: str, theirs: str | None, ours: str) -> None:
+def _check_version(who: str, theirs: str | None, ours: str) -> None:
     if theirs != ours:
         has = f"toccf version {theirs}" if theirs else "no toccf"
-        raise ToccfError(f"Worker {address} has {has}; install version {ours} on every worker.")
+        raise ToccfError(
+            f"{who} has {has}; install version {ours} on the scheduler and on every worker."
+        )
+
+
+def _probe() -> Any:
+    """A function that travels as code, being nested, so that it runs where toccf is missing."""
+
+    def installed() -> dict[str, Any]:
+        try:
+            from toccf_cli.experiment.machine import describe
+        except ImportError:
+            return {"versions": {}}
+        return describe()
+
+    return installed
 
 
 class Cluster:
@@ -47,49 +73,76 @@ class Cluster:
         self.client = client
         self.executor = client.get_executor(pure=False)
         self.sent: dict[Interactions | Task, str] = {}
-        self.checked: set[str] = set()
+        self.machines: dict[str, dict[str, Any]] = {}  # by address
+        self.staffed = True
 
     def slots(self, trial_bytes: int) -> int:
-        with self._connected():
+        with self.connected():
             threads: dict[str, int] = self.client.nthreads()
-            self._check_versions([address for address in threads if address not in self.checked])
+            self._admit([address for address in threads if address not in self.machines])
+        if self.staffed and not threads:
+            log.warning("The scheduler has no workers; waiting for a `dask worker` to join.")
+        self.staffed = bool(threads)
         return max(1, sum(threads.values()))
 
     def threads(self) -> int:
         return 1
 
     def submit(self, segment: Segment, data: Interactions | Task) -> Future[list[Progress]]:
-        with self._connected():
-            if data not in self.sent:
-                self.sent[data] = f"toccf-{uuid4().hex}"
-                # A worker that dies meanwhile is no reason to stop.
-                with suppress(OSError):
-                    self.client.register_plugin(_Data(data), name=self.sent[data])
+        with self.connected(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # it is the fit's state
             future: Future[list[Progress]] = self.executor.submit(
-                _advance_on_worker, segment, self.sent[data], version.__version__
+                _advance_on_worker, segment, self._plugin(data), version.__version__
             )
         return future
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]:
-        with self._connected():
+        with self.connected():
             return future.result()
 
-    def _check_versions(self, addresses: list[str]) -> None:
-        def installed() -> str | None:  # nested, so that it travels as code to any worker
-            try:
-                from toccf_cli.version import __version__
-            except ImportError:
-                return None
-            return __version__
+    def remote_machines(self) -> list[dict[str, Any]]:
+        distinct = {canonical(machine): machine for machine in self.machines.values()}
+        return [distinct[key] for key in sorted(distinct)]
 
+    def _plugin(self, data: Interactions | Task) -> str:
+        if data not in self.sent:
+            name = self.sent[data] = f"{PREFIX}/{self.client.id}/{len(self.sent)}"
+            if isinstance(data, Task):
+                self.sent.setdefault(data.train, name)
+            with suppress(OSError):  # a worker that dies meanwhile is no reason to stop
+                self.client.register_plugin(_Data(data), name=name)
+        return self.sent[data]
+
+    def _admit(self, addresses: list[str]) -> None:
         if addresses:
-            found = self.client.run(installed, workers=addresses, on_error="ignore")
-            for address, theirs in found.items():
-                _check_version(address, theirs, version.__version__)
-            self.checked.update(found)
+            found = self.client.run(_probe(), workers=addresses, on_error="ignore")
+            for address, machine in found.items():
+                theirs = machine["versions"].get("toccf")
+                _check_version(f"Worker {address}", theirs, version.__version__)
+            self.machines |= found
+            if found and len({machine["cpu"] for machine in self.machines.values()}) > 1:
+                log.warning("The workers' CPUs differ, so results may not repeat to the last bit.")
+
+    def check_scheduler(self) -> None:
+        """It needs toccf too, since it unpacks each task."""
+        theirs = self.client.run_on_scheduler(_probe())["versions"].get("toccf")
+        _check_version("The scheduler", theirs, version.__version__)
+
+    def drop_data(self, own: bool) -> None:
+        """Free the workers of the data that killed commands left, and of this one's if `own`."""
+        plugins, clients = self.client.run_on_scheduler(
+            lambda dask_scheduler: [
+                *map(list, (dask_scheduler.worker_plugins, dask_scheduler.clients))
+            ]
+        )
+        present = set(clients) - ({self.client.id} if own else set())
+        for name in plugins:
+            if name.startswith(f"{PREFIX}/") and name.split("/")[1] not in present:
+                with suppress(OSError, KeyError, ValueError):  # another command was quicker
+                    self.client.unregister_worker_plugin(name)
 
     @contextmanager
-    def _connected(self) -> Iterator[None]:
+    def connected(self) -> Iterator[None]:
         try:
             if self.client.status != "running":
                 raise CancelledError
@@ -98,7 +151,9 @@ class Cluster:
             raise ToccfError(
                 "One trial ended several workers in turn; give them more memory and run again."
             ) from None
-        except (CancelledError, OSError):
+        except Exception as error:
+            if self.client.status == "running" and not isinstance(error, CancelledError | OSError):
+                raise
             raise ToccfError(
                 "The Dask scheduler went away; restart it, and the same command carries on."
             ) from None
@@ -106,22 +161,24 @@ class Cluster:
 
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
+    # Dask logs a traceback for each lost connection, which the errors here say in a sentence.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError):
+    except (OSError, ValueError, RuntimeError):
         raise ToccfError(
             f"No Dask scheduler answers at {address}; start `dask scheduler` and give "
             "--scheduler the address that it prints."
         ) from None
     cluster = Cluster(client)
     try:
+        with cluster.connected():
+            cluster.check_scheduler()
+            cluster.drop_data(own=False)
         cluster.slots(0)
-        if not cluster.checked:
-            log.warning("The scheduler has no workers yet; waiting for `dask worker %s`.", address)
         yield cluster
     finally:
-        for plugin in cluster.sent.values():
-            if client.status == "running":
-                with suppress(OSError, ValueError):
-                    client.unregister_worker_plugin(plugin)
-        client.close(timeout=CONNECT_SECONDS)
+        with suppress(ToccfError), cluster.connected():
+            cluster.drop_data(own=True)
+        with suppress(OSError):
+            client.close(timeout=CONNECT_SECONDS)

@@ -3,13 +3,14 @@
 import logging
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
 from toccf_cli.data.interactions import Interactions
 from toccf_cli.errors import UsageError
 from toccf_cli.experiment.config import Config
-from toccf_cli.experiment.selection import KINDS, Choice, Request
+from toccf_cli.experiment.selection import KINDS, Choice, Request, make_params
 from toccf_cli.models.base import Grid, Params
 
 log = logging.getLogger(__name__)
@@ -32,12 +33,13 @@ def axis_names(choice: Choice, config: Config, request: Request) -> list[str]:
 
 def grid_of(choice: Choice, config: Config, request: Request, train: Interactions) -> Grid:
     """An axis that TPE searches over a configured range has no values."""
-    ranges = {**config.tune.ranges, **choice.entry.ranges} if config.tune.search == "tpe" else {}
+    ranged = config.tune.search == "tpe"
     values = {
         **KINDS[choice.kind].axis_values(train),
         **config.tune.grid,
+        **{axis: [] for axis in config.tune.ranges if ranged},
         **(choice.entry.grid or {}),
-        **{axis: [] for axis in ranges},
+        **{axis: [] for axis in choice.entry.ranges if ranged},
         **request.values,
     }
     axes = axis_names(choice, config, request)
@@ -57,7 +59,32 @@ def points_of(choice: Choice, grid: Grid) -> list[Params]:
             f"{MAX_POINTS:,}; narrow it, or use --search tpe."
         )
     points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    return list(dict.fromkeys(choice.params(point) for point in points))
+    return list(dict.fromkeys(params_at(choice, point) for point in points))
+
+
+def params_at(choice: Choice, point: Mapping[str, Any]) -> Params:
+    """A bad value is an error. Values that are bad only together are let through, for `clash`."""
+    with suppress(UsageError):
+        return choice.params(point)
+    agreeing: dict[str, Any] = {}
+    clashing = {}
+    for key, value in {**choice.fixed, **point}.items():
+        alone = make_params(choice.kind, {key: value}, choice.name)
+        try:
+            make_params(choice.kind, agreeing | {key: value}, choice.name)
+            agreeing[key] = value
+        except UsageError:
+            clashing[key] = getattr(alone, key)
+    return make_params(choice.kind, agreeing, choice.name).model_copy(update=clashing)
+
+
+def clash(choice: Choice, params: Params) -> UsageError | None:
+    """Why the model refuses these values together, if it does."""
+    try:
+        make_params(choice.kind, params.model_dump(), choice.name)
+    except UsageError as error:
+        return error
+    return None
 
 
 def warn_on_edges(name: str, grid: Grid, winner: Mapping[str, Any]) -> None:
@@ -66,7 +93,7 @@ def warn_on_edges(name: str, grid: Grid, winner: Mapping[str, Any]) -> None:
         numbers = {value for value in values if type(value) in (int, float)}
         # Where "none" is on the axis too, it stands for a scale without end.
         unbounded = None in values or "none" in values
-        if len(numbers) > 1 and winner[axis] == min(numbers):
+        if len(numbers) > 1 and winner[axis] == min(numbers) != 0:  # nothing goes below 0
             edges.append(f"{axis}={winner[axis]:g} is the lowest")
         elif len(numbers) > 1 and winner[axis] == max(numbers) and not unbounded:
             edges.append(f"{axis}={winner[axis]:g} is the highest")

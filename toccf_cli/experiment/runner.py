@@ -13,7 +13,7 @@ from toccf_cli.data.interactions import Interactions, Task
 from toccf_cli.errors import ToccfError
 from toccf_cli.experiment.segments import Progress, Segment
 from toccf_cli.experiment.stored import canonical
-from toccf_cli.experiment.trials import Outcome, Trial, TrialStore
+from toccf_cli.experiment.trials import CHECKPOINT_BYTES, Outcome, Trial, TrialStore
 from toccf_cli.experiment.workdir import Dataset
 from toccf_cli.experiment.workers import Workers
 from toccf_cli.models.registry import MODELS
@@ -21,7 +21,7 @@ from toccf_cli.models.scorers import Scorer
 
 SEGMENT_SECONDS = 5.0  # also the most work that a kill can cost each worker
 STANDARD_KS = (5, 10, 15)  # always scored, so that another objective reuses the trials
-OPEN_RUNS_PER_SLOT = 12  # each open run holds its model in memory
+OPEN_RUNS_PER_SLOT = 12  # at most; each open run holds its model in memory and in a checkpoint
 
 Finished = Callable[[Trial, Progress], None]
 
@@ -31,8 +31,10 @@ class Run:
     """Trials that differ only in T, in order, and how far their one fit has come."""
 
     waiting: list[Trial]
-    epoch: int = -1  # until its checkpoint is looked up
+    memory: int = 0  # bytes, while it is being fitted
+    epoch: int = 0
     scorer: Scorer | None = None
+    looked_up: bool = False  # whether a checkpoint on the way to its next trial has been sought
     pace: float = math.inf  # seconds per epoch
 
     @property
@@ -52,6 +54,7 @@ class Runner:
         self.force = force
         self.forgotten: set[str] = set()
         self.reused = self.computed = 0
+        self._next_check = 0.0
 
     def score(
         self,
@@ -86,8 +89,8 @@ class Runner:
         self._forget_if_forced(trials)
         scorers = {}
         for trial in dict.fromkeys(trials):
-            epoch, scorer = self.store.latest_checkpoint(trial)
-            if scorer and epoch == trial.epochs:
+            _, scorer = self.store.latest_checkpoint(trial, after=trial.epochs - 1)
+            if scorer:
                 scorers[trial] = scorer
 
         def finished(trial: Trial, progress: Progress) -> None:
@@ -121,19 +124,21 @@ class Runner:
         if not trials:
             return
         runs = _gather_runs(trials, self.store)
-        trial_bytes = max(self._bytes(run.next, ks) for run in runs)
+        for run in runs:
+            data = self._data(run.next, ks)
+            train = data.train if isinstance(data, Task) else data
+            run.memory = MODELS[run.next.kind].memory(train, run.next.params)
         busy: dict[Future[list[Progress]], tuple[list[Run], float]] = {}
         total = sum(run.waiting[-1].epochs for run in runs)
         label = "tuning" if ks else "fitting"
         with tqdm(total=total, desc=label, unit="epoch", disable=None, leave=False) as bar:
             while runs:
-                slots = self.workers.slots(trial_bytes)
+                self._check_data()
+                slots, opened = self._capacity(runs)
                 taken = {run for group, _ in busy.values() for run in group}
-                ready = [run for run in runs[: OPEN_RUNS_PER_SLOT * slots] if run not in taken]
+                ready = [run for run in opened if run not in taken]
                 for run in ready:
-                    if run.epoch < 0:
-                        run.epoch, run.scorer = self.store.latest_checkpoint(run.next)
-                        bar.update(run.epoch)
+                    bar.update(self._catch_up(run))
                 threads = max(1, self.workers.threads() // min(slots, len(runs)))
                 for group in next_groups(ready, slots - len(busy)):
                     segment = _segment(group, ks, threads)
@@ -147,21 +152,42 @@ class Runner:
                         self._note_progress(run, progress, seconds, finished)
                 runs = [run for run in runs if run.waiting]
 
-    def _bytes(self, trial: Trial, ks: tuple[int, ...]) -> int:
-        model, data = MODELS[trial.kind], self._data(trial, ks)
-        train = data.train if isinstance(data, Task) else data
-        return model.memory(train, trial.params) * model.max_lanes
+    def _check_data(self) -> None:
+        """Stop soon if a `prepare` has replaced the data, not hours later on saving."""
+        if time.monotonic() > self._next_check:
+            with self.dataset.unchanged():
+                self._next_check = time.monotonic() + SEGMENT_SECONDS
+
+    def _capacity(self, runs: Sequence[Run]) -> tuple[int, Sequence[Run]]:
+        """How many segments may run at once, and the runs that take turns in them."""
+        near = runs[: OPEN_RUNS_PER_SLOT * self.workers.slots(0)]
+        slots = self.workers.slots(
+            max(run.memory * MODELS[run.next.kind].max_lanes for run in near)
+        )
+        lanes = max(MODELS[run.next.kind].max_lanes for run in near)
+        affordable = CHECKPOINT_BYTES // max(1, *(run.memory for run in near))
+        return slots, near[: max(slots * lanes, min(OPEN_RUNS_PER_SLOT * slots, affordable))]
+
+    def _catch_up(self, run: Run) -> int:
+        """Skip to a checkpoint that an earlier command left, and return the epochs saved."""
+        before = run.epoch
+        if not run.looked_up:
+            run.looked_up = True
+            epoch, scorer = self.store.latest_checkpoint(run.next, after=run.epoch)
+            if scorer:
+                run.epoch, run.scorer = epoch, scorer
+        return run.epoch - before
 
     def _note_progress(
         self, run: Run, progress: Progress, seconds: float, finished: Finished
     ) -> None:
-        trial = run.next
-        # Outcomes are stored first: a checkpoint past a missing one would mean starting again.
+        # The checkpoint comes first: an outcome that a kill then loses costs no epochs.
+        if progress.scorer and run.next.iterative and progress.epoch > run.epoch:
+            self.store.move_checkpoint(run.next, run.epoch, progress.epoch, progress.scorer)
+            run.pace = seconds / (progress.epoch - run.epoch)
         while run.waiting and (progress.scorer is None or run.next.epochs == progress.epoch):
             finished(run.waiting.pop(0), progress)
-        if progress.scorer and trial.iterative and progress.epoch > run.epoch:
-            self.store.move_checkpoint(trial, run.epoch, progress.epoch, progress.scorer)
-            run.pace = seconds / (progress.epoch - run.epoch)
+            run.looked_up = False
         run.epoch, run.scorer = progress.epoch, progress.scorer if run.waiting else None
 
 

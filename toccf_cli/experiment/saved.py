@@ -1,8 +1,8 @@
 """Saved models: self-contained folders of arrays, with a record of how they were made."""
 
-import platform
+import glob
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ import yaml
 
 from toccf_cli import atomic
 from toccf_cli.data.interactions import Interactions
-from toccf_cli.experiment import stored
+from toccf_cli.experiment import machine, stored
 from toccf_cli.experiment.scorer_files import read_scorer, write_scorer
 from toccf_cli.experiment.selection import as_text
 from toccf_cli.experiment.workdir import Basis, Dataset, visible
 from toccf_cli.models.blend import BlendParams
+from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer
 
 MANIFEST = "manifest.json"
@@ -61,10 +62,11 @@ class SavedModel:
         return cls(folder, fit, record)
 
     def is_current(self, dataset: Dataset) -> bool:
-        # A final fit also holds events that the split dropped, which no fingerprint covers.
-        same_events = self.record["source_hash"] == dataset.manifest.source_hash
-        final = self.record["basis"] == "everything"
-        return self.record["fingerprint"] == dataset.fingerprint and (same_events or not final)
+        fingerprint, events = dataset.version(self.record["basis"])
+        return self.record["fingerprint"] == fingerprint and events in (
+            "",
+            self.record["source_hash"],
+        )
 
     def scorer(self, seed: int, basis: Basis | None = None) -> Scorer:
         """By default, the scorer that goes with `history`."""
@@ -97,7 +99,12 @@ def current_models(dataset: Dataset, final: bool = False) -> dict[str, SavedMode
     return {name: model for name, model in saved.items() if model.is_current(dataset)}
 
 
-def save_model(dataset: Dataset, fit: Fit, scorers: dict[tuple[Basis, int], Scorer]) -> None:
+def save_model(
+    dataset: Dataset,
+    fit: Fit,
+    scorers: dict[tuple[Basis, int], Scorer],
+    remote_machines: Sequence[dict[str, Any]] = (),
+) -> None:
     """Where the split refits, the scorers fitted on `train` alone are kept too, for `valid`."""
     final = ("everything", fit.seeds[0]) in scorers
     basis: Basis = "everything" if final else dataset.basis_for("test")
@@ -114,13 +121,14 @@ def save_model(dataset: Dataset, fit: Fit, scorers: dict[tuple[Basis, int], Scor
             "source_hash": dataset.manifest.source_hash,
             "basis": basis,
             "data": options,
-            "versions": library_versions(),
-            "cpu": cpu_name(),
+            "algorithm_version": MODELS[fit.kind].version if fit.kind in MODELS else None,
+            **machine.describe(),
+            "remote_machines": list(remote_machines),
             "files": {path.name: stored.file_digest(path) for path in visible(scratch)},
         }
         stored.write_json(scratch / MANIFEST, asdict(fit) | record)
-        atomic.write_text(scratch / "config.yaml", _resolved_config(fit, options))
-        with dataset.unchanged():
+        atomic.write_text(scratch / "config.yaml", _resolved_config(fit, options, final))
+        with dataset.unchanged(basis):
             atomic.swap_in(scratch, folder)
 
 
@@ -128,9 +136,9 @@ def _scorer_name(seed: int, spare: bool) -> str:
     return f"{'valid-' if spare else ''}seed-{seed}.npz"
 
 
-def _resolved_config(fit: Fit, options: dict[str, Any]) -> str:
+def _resolved_config(fit: Fit, options: dict[str, Any], final: bool) -> str:
     config = {
-        "data": options,
+        "data": options | _sources(options),
         "seed": fit.seeds[0],
         "seeds": len(fit.seeds),
         "models": {fit.name: {"kind": fit.kind, **fit.params}},
@@ -139,22 +147,22 @@ def _resolved_config(fit: Fit, options: dict[str, Any]) -> str:
     dumper = type("QuotingDumper", (yaml.SafeDumper,), {})
     yaml.add_representer(str, _represent_text, dumper)
     text = yaml.dump(config, Dumper=dumper, sort_keys=False, allow_unicode=True)
-    return f"# Repeat this fit with `toccf train -c` and this file.\n{text}"
+    command = "toccf train --final -c" if final else "toccf train -c"
+    return f"# Repeat this fit with `{command}` and this file.\n{text}"
+
+
+def _sources(options: dict[str, Any]) -> dict[str, Any]:
+    """The source paths in full, since a config's relative paths start from its own folder."""
+
+    def in_full(path: str) -> str:
+        found = Path(path).exists() or glob.glob(path, recursive=True)  # noqa: PTH207
+        return str(Path(path).absolute()) if found else path
+
+    parts = {part: in_full(options[part]) for part in ("train", "valid", "test") if part in options}
+    return parts | ({"from": list(map(in_full, options["from"]))} if "from" in options else {})
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     return dumper.represent_scalar(
         "tag:yaml.org,2002:str", text, None if text[:1].isalpha() else "'"
     )
-
-
-def library_versions() -> dict[str, str]:
-    libraries = ("toccf", "numpy", "numba", "scipy", "duckdb")
-    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
-
-
-def cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.processor() or platform.machine()

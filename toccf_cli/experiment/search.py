@@ -1,24 +1,27 @@
 """Searches on `valid`. Nothing here is handed `test`."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from toccf_cli.experiment.config import Config
-from toccf_cli.experiment.grids import points_of
+from toccf_cli.experiment.grids import clash, points_of
 from toccf_cli.experiment.runner import Runner
 from toccf_cli.experiment.selection import Choice
 from toccf_cli.experiment.stored import write_json
 from toccf_cli.experiment.trials import Outcome, Trial, TrialStore
 from toccf_cli.models.base import Grid
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Point:
     trial: Trial
     value: float | None
-    status: Literal["ok", "diverged", "pruned"]
+    status: Literal["ok", "diverged", "pruned", "invalid"]
 
 
 @dataclass
@@ -30,14 +33,16 @@ class Search:
     metric: str
     points: list[Point] = field(default_factory=list)
     _order: dict[Trial, int] = field(default_factory=dict)
+    _keys: list[str] = field(default_factory=list)
     _leader: tuple[float, int, Trial] | None = None
 
     def plan(self, trials: Sequence[Trial], store: TrialStore) -> None:
         """Enter trials in the order that settles ties, and leave word of them for `status`."""
         for trial in trials:
-            self._order.setdefault(trial, len(self._order))
-        keys = [store.key(trial) for trial in self._order]
-        plan = {"fingerprint": store.dataset.fingerprint, "trials": keys}
+            if trial not in self._order:
+                self._order[trial] = len(self._order)
+                self._keys.append(store.key(trial))
+        plan = {"fingerprint": store.dataset.fingerprint, "trials": self._keys}
         write_json(store.dataset.folder / "searches" / f"{self.choice.name}.json", plan)
 
     def leads(self, trial: Trial, outcome: Outcome, store: TrialStore) -> bool:
@@ -45,6 +50,7 @@ class Search:
             return False
         standing = (outcome.metrics[self.metric], -self._order[trial])
         if self._leader and standing < self._leader[:2]:
+            store.hold(self._leader[2])
             return False
         if self._leader and self._leader[2] != trial:
             store.release(self._leader[2])
@@ -56,10 +62,19 @@ class Search:
             return Point(trial, None, "diverged")
         return Point(trial, outcome.metrics[self.metric], "ok")
 
+    def report_invalid(self) -> None:
+        """Some points that the model refuses are a warning; nothing but those, an error."""
+        invalid = [point.trial.params for point in self.points if point.status == "invalid"]
+        if invalid and (error := clash(self.choice, invalid[0])):
+            if len(invalid) == len(self.points):
+                raise error
+            count = f"{len(invalid)} of {len(self.points)}"
+            log.warning("%s points are invalid and were not run. %s", count, error)
+
     @property
     def winner(self) -> Point | None:
         """The first of the best points."""
-        scored = [point for point in self.points if point.value is not None]
+        scored = [point for point in self.points if point.status == "ok"]
         return max(scored, key=lambda p: -math.inf if p.value is None else p.value, default=None)
 
 
@@ -79,8 +94,17 @@ def search_grids(runner: Runner, searches: Sequence[Search], config: Config) -> 
         [Trial(s.choice.kind, params, config.seed) for params in points_of(s.choice, s.grid)]
         for s in searches
     ]
+    runnable: list[Trial] = []
     for search, trials in zip(searches, plans, strict=True):
-        search.plan(trials, runner.store)
-    outcomes = score(runner, searches, [trial for plan in plans for trial in plan], config)
+        valid = [trial for trial in trials if not clash(search.choice, trial.params)]
+        search.plan(valid, runner.store)
+        runnable += valid
+    outcomes = score(runner, searches, runnable, config)
     for search, trials in zip(searches, plans, strict=True):
-        search.points = [search.point(trial, outcomes[trial]) for trial in trials]
+        search.points = [
+            search.point(trial, outcomes[trial])
+            if trial in outcomes
+            else Point(trial, None, "invalid")
+            for trial in trials
+        ]
+        search.report_invalid()

@@ -1,18 +1,28 @@
 """What a work directory holds, and what in it is stale."""
 
-import shutil
-import time
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from toccf_cli import atomic
 from toccf_cli.experiment import results
 from toccf_cli.experiment.saved import SavedModel, saved_models
 from toccf_cli.experiment.selection import table_order
-from toccf_cli.experiment.stored import read_json
+from toccf_cli.experiment.stored import read_arrays, read_json
+from toccf_cli.experiment.trials import size_and_time
 from toccf_cli.experiment.workdir import Dataset, visible
 
-ABANDONED_SECONDS = 24 * 3600  # a younger scratch file may belong to a running command
+# What is written along with each stored table, below the data set's folder.
+COMPANIONS = {
+    "metrics": [
+        "results/metrics.csv",
+        "results/significance*.csv",
+        "results/users*",
+    ],
+    "tuning": ["results/tuning.csv"],
+    "backtest": ["results/backtest.csv", "backtest"],
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ def model_statuses(dataset: Dataset) -> list[ModelStatus]:
         n: set(p["trials"]) for n, p in plans.items() if p["fingerprint"] == dataset.fingerprint
     }
     blocks = results.read_blocks(dataset, "metrics")
-    kinds = {b["model"]: b["kind"] for b in blocks} | {
+    kinds: dict[str, str] = {b["model"]: b["kind"] for b in blocks} | {
         n: m.fit.kind for n, m in (finals | saved).items()
     }
     statuses = []
@@ -74,19 +84,19 @@ def _plan_files(dataset: Dataset) -> list[Path]:
 
 
 def stale_paths(dataset: Dataset) -> list[Path]:
-    """What belongs to another version of the data, and what killed commands left long ago."""
+    """What belongs to another version of the data."""
     folder, version = dataset.folder, dataset.fingerprint
     models = [*saved_models(dataset).values(), *saved_models(dataset, final=True).values()]
     stale = [model.folder for model in models if not model.is_current(dataset)]
     for cache in ("trials", "checkpoints", "searches/tpe"):
         stale += [path for path in visible(folder / cache) if not path.name.startswith(version[:8])]
     stale += [path for path in _plan_files(dataset) if read_json(path)["fingerprint"] != version]
-    for table, beside in (("metrics", []), ("tuning", []), ("backtest", [folder / "backtest"])):
+    for table, patterns in COMPANIONS.items():
         path = results.store_path(dataset, table)
         if path.exists() and read_json(path)["fingerprint"] != version:
-            stale += [path, dataset.results / f"{table}.csv", *beside]
-    abandoned = time.time() - ABANDONED_SECONDS
-    return stale + [path for path in folder.rglob(".tmp-*") if _stat(path)[1] < abandoned]
+            stale += [*(found for pattern in patterns for found in folder.glob(pattern)), path]
+    outside = [path for part in dataset.results.glob("stored/lists-*") for path in visible(part)]
+    return stale + [path for path in outside if str(read_arrays(path)["fingerprint"]) != version]
 
 
 def prune(dataset: Dataset) -> int:
@@ -95,22 +105,14 @@ def prune(dataset: Dataset) -> int:
         paths = stale_paths(dataset)
         size = size_of(paths)
         for path in paths:
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+            atomic.delete(path)
     return size
 
 
 def size_of(paths: Iterable[Path]) -> int:
-    files = (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]))
-    return sum(_stat(file)[0] for file in files if file.is_file())
-
-
-def _stat(path: Path) -> tuple[int, float]:
-    """Size and time of a file that a running command may delete at any moment."""
-    try:
-        stat = path.stat()
-    except FileNotFoundError:
-        return 0, time.time()
-    return stat.st_size, stat.st_mtime
+    size = 0
+    for path in paths:
+        # Unlike a glob, a walk passes over folders that a running command deletes meanwhile.
+        below = [Path(parent, name) for parent, _, names in os.walk(path) for name in names]
+        size += sum(size_and_time(file)[0] for file in (below if path.is_dir() else [path]))
+    return size

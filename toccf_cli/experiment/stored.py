@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zipfile
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -58,9 +57,12 @@ def read_arrays(path: Path) -> dict[str, Array]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)
-        _check_version(path, int(arrays.pop("format_version")))
-    except (FileNotFoundError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        version = int(arrays.pop("format_version"))
+    except (MemoryError, PermissionError):
+        raise
+    except Exception:  # zipfile and NumPy's header parser fail in many ways
         raise Damaged(path) from None
+    _check_version(path, version)
     return arrays
 
 

@@ -1,8 +1,9 @@
-"""Search by Optuna's TPE, in batches as wide as the workers, pruning at the values of T."""
+"""Search by Optuna's TPE, in batches as wide as the workers, pruning as the epochs go by."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
 import optuna
 from optuna.distributions import (
@@ -15,6 +16,7 @@ from optuna.trial import TrialState
 
 from toccf_cli.errors import UsageError
 from toccf_cli.experiment.config import Config, Range
+from toccf_cli.experiment.grids import clash, params_at
 from toccf_cli.experiment.runner import Runner
 from toccf_cli.experiment.search import Point, Search, score
 from toccf_cli.experiment.selection import KINDS
@@ -22,13 +24,14 @@ from toccf_cli.experiment.stored import Damaged, digest, read_json, write_json
 from toccf_cli.experiment.trials import Trial
 
 RANDOM_TRIALS = 5  # before TPE and the pruner have anything to go on
+PROBES = (4, 2)  # with one value of T, the pruner looks after a quarter and a half of it
 
 
 def search_tpe(runner: Runner, search: Search, config: Config) -> None:
     """Resumes by asking again for the points in its journal, whose trials are stored."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space = _space(search, {**config.tune.ranges, **search.choice.entry.ranges})
-    stops = search.grid.get("T") or [None]
+    stops, probes = _stops(search)
     identity = (search.choice.kind, search.choice.fixed, repr(space), stops, search.metric)
     name = f"{runner.dataset.fingerprint[:8]}-{digest(identity, config.seed)}.json"
     journal_path = runner.dataset.folder / "searches" / "tpe" / name
@@ -43,62 +46,70 @@ def search_tpe(runner: Runner, search: Search, config: Config) -> None:
         seed = (config.seed * 10_007 + len(search.points)) % 2**32
         study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         known = next(replay, [])[:left]
-        for point in known:
-            study.enqueue_trial(point)
+        for params in known:
+            study.enqueue_trial(params)
         width = len(known) or min(left, runner.workers.slots(0))
         batch = [study.ask(space) for _ in range(width)]
         if not known:
             journal.append([asked.params for asked in batch])
             write_json(journal_path, {"batches": journal})
-        _run_batch(runner, search, config, study, batch, stops)
+        runs = {
+            asked: [
+                Trial(
+                    search.choice.kind, params_at(search.choice, asked.params | stop), config.seed
+                )
+                for stop in stops
+            ]
+            for asked in batch
+        }
+        for asked, point in _run_batch(runner, search, config, runs, probes).items():
+            search.points.append(point)
+            if point.status == "pruned":
+                study.tell(asked, state=TrialState.PRUNED)
+            else:  # a point without a score counts as the worst, so that TPE steers away from it
+                study.tell(asked, point.value or 0.0)
+    search.report_invalid()
+
+
+def _stops(search: Search) -> tuple[list[dict[str, int]], int]:
+    """Where each fit is scored, and how many of those stops are only probes, which cannot win."""
+    if "T" not in search.choice.keys or search.grid.get("T") == []:
+        return [{}], 0
+    points = [{"T": value} for value in search.grid.get("T", [])] or [{}]
+    epochs = sorted({params_at(search.choice, point).model_dump()["T"] for point in points})
+    probes = sorted({epochs[0] // part for part in PROBES} - {0}) if len(epochs) == 1 else []
+    return [{"T": stop} for stop in probes + epochs], len(probes)
 
 
 def _run_batch(
     runner: Runner,
     search: Search,
     config: Config,
-    study: optuna.Study,
-    batch: list[optuna.Trial],
-    stops: list[Any],
-) -> None:
-    """Adds one point for each of Optuna's trials: its best stop."""
-    choice = search.choice
-    runs = {
-        asked.number: sorted(
-            (
-                Trial(choice.kind, choice.params(asked.params | stop), config.seed)
-                for stop in ({} if epochs is None else {"T": epochs} for epochs in stops)
-            ),
-            key=lambda trial: trial.epochs,
-        )
-        for asked in batch
-    }
-    best: dict[int, Point] = {}
-    alive = list(batch)
-    for step in range(len(stops)):
-        trials = [runs[asked.number][step] for asked in alive]
-        search.plan(trials, runner.store)
-        outcomes = score(runner, [search], trials, config)
-        for asked, trial in zip(list(alive), trials, strict=True):
-            point = search.point(trial, outcomes[trial])
-            leader = best.setdefault(asked.number, point)
-            if point.value is None:
-                alive.remove(asked)
-                continue
-            if leader.value is not None and point.value > leader.value:
-                leader = best[asked.number] = point
-            asked.report(point.value, trial.epochs)
-            if step < len(stops) - 1 and asked.should_prune():
-                best[asked.number] = Point(leader.trial, leader.value, "pruned")
-                runner.store.drop_checkpoints(trial)
-                alive.remove(asked)
-    for asked in batch:
-        point = best[asked.number]
-        search.points.append(point)
-        if point.status == "pruned":
-            study.tell(asked, state=TrialState.PRUNED)
-        else:  # a diverged trial counts as the worst, so that TPE steers away from it
-            study.tell(asked, point.value or 0.0)
+    runs: Mapping[optuna.Trial, list[Trial]],
+    probes: int,
+) -> dict[optuna.Trial, Point]:
+    """One point for each of Optuna's trials: its best stop."""
+    best = {asked: Point(stops[-1], None, "invalid") for asked, stops in runs.items()}
+    alive = [asked for asked, stops in runs.items() if not clash(search.choice, stops[-1].params)]
+    step = 0
+    while alive:
+        trials = {asked: runs[asked][step] for asked in alive}
+        if step >= probes:
+            search.plan(list(trials.values()), runner.store)
+        outcomes = score(runner, [search], list(trials.values()), config)
+        alive = []
+        for asked, trial in trials.items():
+            point, earlier = search.point(trial, outcomes[trial]), best[asked].value
+            if step <= probes or (point.value or 0) > (earlier or 0):
+                best[asked] = point
+            if point.value is not None:
+                asked.report(point.value, trial.epochs)
+                if trial != runs[asked][-1] and asked.should_prune():
+                    best[asked] = replace(best[asked], status="pruned")
+                elif trial != runs[asked][-1]:
+                    alive.append(asked)
+        step += 1
+    return best
 
 
 def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
@@ -114,8 +125,8 @@ def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistrib
         low, high = (min(values), max(values)) if values else (ranges[axis].low, ranges[axis].high)
         log = 0 < 10 * low <= high if values else ranges[axis].log
         for end in (low, high):
-            search.choice.params({axis: end})
-        if fields[axis].annotation is int:
+            params_at(search.choice, {axis: end})
+        if int in (fields[axis].annotation, *get_args(fields[axis].annotation)):
             space[axis] = IntDistribution(int(low), int(high), log=log)
         else:
             space[axis] = FloatDistribution(low, high, log=log)

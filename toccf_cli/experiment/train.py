@@ -103,4 +103,4 @@ def fit_and_save(runner: Runner, fits: Sequence[Fit], final: bool = False) -> No
     if not final and dataset.manifest.refits:
         bases.append("refit")
     for fit, scorers in zip(fits, fit_scorers(runner, fits, bases), strict=True):
-        save_model(dataset, fit, scorers)
+        save_model(dataset, fit, scorers, runner.workers.remote_machines())

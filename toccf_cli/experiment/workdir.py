@@ -56,10 +56,12 @@ def visible(folder: Path) -> list[Path]:
 
 
 def dataset_names(workdir: Path) -> list[str]:
+    # A `prepare` moves `data` aside and puts the new one in, perhaps between two of these looks.
+    places = ("data", ".previous-data", "data")
     return [
         folder.name
         for folder in visible(workdir)
-        if (folder / "data").is_dir() or (folder / ".previous-data").is_dir()
+        if any((folder / place).is_dir() for place in places)
     ]
 
 
@@ -75,6 +77,7 @@ class Dataset:
 
     @classmethod
     def open(cls, name: str, folder: Path) -> "Dataset":
+        atomic.sweep(folder)
         with locked(folder):
             return cls(name, folder, read_manifest(folder / "data"))
 
@@ -91,15 +94,18 @@ class Dataset:
         return self.manifest.options.repeats == "keep"
 
     @contextmanager
-    def unchanged(self) -> Iterator[None]:
+    def unchanged(self, basis: Basis = "train") -> Iterator[None]:
         """Lock the data set, which must still be the version that this process opened."""
         with locked(self.folder):
-            if read_manifest(self.folder / "data").fingerprint != self.fingerprint:
+            if _version(read_manifest(self.folder / "data"), basis) != self.version(basis):
                 raise ToccfError(
                     f"{self.name!r} was prepared again with other data while this command ran; "
                     "run the command again."
                 )
             yield
+
+    def version(self, basis: Basis) -> tuple[str, str]:
+        return _version(self.manifest, basis)
 
     def basis_for(self, on: str) -> Basis:
         return "refit" if on == "test" and self.manifest.refits else "train"
@@ -118,7 +124,7 @@ class Dataset:
 
     def events(self, basis: Basis) -> Interactions:
         if basis not in self._bases:
-            with self.unchanged():
+            with self.unchanged(basis):
                 data = self.folder / "data"
                 self._bases[basis] = (
                     load_everything(data)
@@ -126,6 +132,11 @@ class Dataset:
                     else load_train(data, refit=basis == "refit")
                 )
         return self._bases[basis]
+
+
+def _version(manifest: Manifest, basis: Basis) -> tuple[str, str]:
+    # Events that the split dropped are part of `everything`, and no fingerprint covers them.
+    return manifest.fingerprint, manifest.source_hash if basis == "everything" else ""
 
 
 def open_dataset(config: Config, name: str | None = None) -> Dataset:

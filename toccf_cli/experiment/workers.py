@@ -1,17 +1,16 @@
 """Where segments run: threads of this process, or a Dask cluster."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
-from typing import Protocol
+from typing import Any, Protocol
 
-import psutil
 from threadpoolctl import threadpool_limits
 
 from toccf_cli.data.interactions import Interactions, Task
 from toccf_cli.errors import needs_extra
+from toccf_cli.experiment import machine
 from toccf_cli.experiment.config import TuneOptions
 from toccf_cli.experiment.segments import Progress, Segment, advance
 
@@ -27,11 +26,12 @@ class Workers(Protocol):
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]: ...
 
+    def remote_machines(self) -> list[dict[str, Any]]:
+        """The CPU and library versions of each kind of worker outside this process."""
+
 
 def core_count(options: TuneOptions | None = None) -> int:
-    if options and options.workers:
-        return options.workers
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return options.workers if options and options.workers else machine.usable_cores()
 
 
 class Threads:
@@ -39,7 +39,7 @@ class Threads:
 
     def __init__(self, options: TuneOptions) -> None:
         self.count = core_count(options)
-        self.memory = None if options.workers else psutil.virtual_memory().available
+        self.memory = None if options.workers else machine.usable_memory()
         self.pool = ThreadPoolExecutor(self.count)
         self.stop = Event()
 
@@ -56,6 +56,9 @@ class Threads:
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]:
         return future.result()
+
+    def remote_machines(self) -> list[dict[str, Any]]:
+        return []
 
 
 @contextmanager
