@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,8 @@ from toccf_cli.cli.flags import Decorator, option
 
 if TYPE_CHECKING:
     from toccf_cli.experiment.workdir import Dataset
+
+log = logging.getLogger(__name__)
 
 
 def _data(name: str, metavar: Any, text: str, **more: Any) -> Decorator:
@@ -34,9 +37,7 @@ data_flags = flags.together(
     _data("encoding", "NAME", "The text encoding, if it is not UTF-8."),
     _data("separator", "TEXT", "The column separator, if it is not found."),
     _data("time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M', day-first or month-first."),
-    _data(
-        "time-unit", "UNIT", "What numeric times count: s, ms, us, ns, minutes, hours, days, weeks."
-    ),
+    _data("time-unit", "UNIT", "For numbers: s, ms, us, ns, minutes, hours, days, weeks, excel."),
     _data("skip-bad-rows", None, "Drop and count malformed rows."),
     _data("split", ["paper", "chronological", "last-out"], "How to split (default: paper)."),
     _data("shares", "60/20/20", "Percent of the events in train, valid and test."),
@@ -78,6 +79,10 @@ def print_audit(dataset: Dataset, err: bool = False) -> None:
     from toccf_cli.data.manifest import audit_sections
     from toccf_cli.report.layout import plain_table
 
+    for note in dataset.manifest.inferred:
+        log.info("%s", note)
     click.echo(f"Prepared {dataset.name} in {dataset.folder}\n", err=err)
     for title, rows in audit_sections(dataset.manifest):
         click.echo(f"{title}\n{plain_table(rows).rstrip()}\n", err=err)
+    for warning in dataset.manifest.warnings:
+        log.warning("%s", warning)

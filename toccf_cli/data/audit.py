@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from toccf_cli.data.columns import spelling
 from toccf_cli.data.events import PARTS, TRAIN, VALID, Events, Pairs, run_starts, used_codes
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import Manifest, Part, Timeline, iso
@@ -114,19 +115,28 @@ def _odd_ids(role: str, codes: Array, ids: Array) -> list[str]:
             f"The {role} {ids[busiest]!r} has {counts[busiest]:,} events and may stand for a "
             "missing value; if so, leave those cells empty."
         )
-    dotted = sorted(text for text in ids if "." in text)
-    known = set(ids) if dotted else set()
-    if twin := next((t for t in dotted if t.endswith(".0") and t[:-2] in known), None):
+    if twins := _twins(ids):
+        others = f" (and so do {len(twins) - 1:,} more pairs)" * (len(twins) > 1)
         found.append(
-            f"{twin[:-2]!r} and {twin!r} count as different {role}s; if they are one, write the "
-            "IDs in one way."
+            "{!a} and {!a}".format(*min(twins)) + f" count as different {role}s{others}; "
+            "if they are one, write the IDs in one way."
         )
-    if rounded := next((t for t in dotted if re.fullmatch(r"\d\.\d+E\+\d+", t)), None):
+    dotted = sorted(text for text in ids if "." in text)
+    if rounded := next((t for t in dotted if re.fullmatch(r"\d\.\d+[eE]\+\d+", t)), None):
         found.append(
-            f"The {role} {rounded!r} looks like a long ID that a spreadsheet rounded, which merges "
-            f"different {role}s; export the column as text."
+            f"The {role} {rounded!r} looks like a long ID that was rounded as a number, which "
+            f"merges different {role}s; export the column as text."
         )
     return found
+
+
+def _twins(ids: Array) -> list[tuple[str, str]]:
+    """Pairs of IDs that differ only in spelling."""
+    if all(map(str.isdigit, ids)):
+        return []
+    firsts: dict[str, str] = {}
+    pairs = ((firsts.setdefault(spelling(text), text), text) for text in sorted(ids))
+    return [(first, text) for first, text in pairs if first != text]
 
 
 def _split_warnings(manifest: Manifest, events: int) -> list[str]:

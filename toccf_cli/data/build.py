@@ -117,7 +117,7 @@ def _split_and_write(log: Log, folder: Path) -> Manifest:
         warnings=[],
         timeline=audit.timeline(events, parts, names),
     )
-    manifest.warnings = audit.warnings(events, parts, manifest)
+    manifest.warnings = log.warnings + audit.warnings(events, parts, manifest)
     save_arrays(folder, events, pairs)
     with session(folder) as (db, _):
         for name, own in pairs.items():

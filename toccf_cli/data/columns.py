@@ -1,6 +1,7 @@
 """Which column is the user, the item, the time and the rating."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from toccf_cli.data.options import COLUMN_FIELDS, DataOptions
@@ -54,6 +55,12 @@ HEADERLESS = {
 def plain(name: str) -> str:
     """A name without case, spacing or RecBole's `:type`."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold().strip())
+
+
+def spelling(value: str) -> str:
+    """What is left of a value without case, Unicode form, padding, or a final `.` or `.0`."""
+    folded = unicodedata.normalize("NFKC", value).casefold().strip()
+    return folded.removesuffix(".0").removesuffix(".")
 
 
 def listed(names: Sequence[str]) -> str:
@@ -143,7 +150,7 @@ def find_roles(
         remedy = (
             "give it the header user,item,time"
             if lenient
-            else f"pass {' and '.join(f'--{role}' for role in missing)} with a name or a position"
+            else f"pass {', '.join(f'--{role}' for role in missing)} with a name or a position"
         )
         raise ToccfError(
             f"{label} has {has}, and none is clearly the {' or the '.join(missing)}; {remedy}."

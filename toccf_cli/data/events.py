@@ -110,11 +110,27 @@ def _in_hash_order(codes: Array, ids: Array, seed: int, role: bytes) -> tuple[Ar
     return positions(order, len(ids))[codes], ids[order]
 
 
+def _by_pair(users: Array, items: Array) -> Array:
+    """The order that sorts by user and item."""
+    row_bits, item_bits = len(users).bit_length(), int(items.max()).bit_length()
+    if int(users.max()).bit_length() + item_bits + row_bits > 63:
+        return np.argsort(pair_keys(users, items))
+    # Sorting values that carry their row is several times faster than `argsort`.
+    keys: Array = users.astype(np.int64)
+    keys <<= item_bits
+    keys |= items
+    keys <<= row_bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    keys &= (1 << row_bits) - 1
+    return keys
+
+
 def in_order(events: Events, seed: int) -> Events:
     """IDs in seeded-hash order with none unused, and events by user, item and time."""
     users, user_ids = _in_hash_order(events.users, events.user_ids, seed, b"user")
     items, item_ids = _in_hash_order(events.items, events.item_ids, seed, b"item")
-    order = np.argsort(pair_keys(users, items))
+    order = _by_pair(users, items)
     users, items = users[order], items[order]
     # Only the events of repeated pairs need the slow sort on several keys.
     lengths = np.diff(run_starts(users, items), append=len(users))

@@ -1,15 +1,16 @@
 """From the options to a log's positive events, whatever their source."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
 
 from toccf_cli.data import demo
 from toccf_cli.data.archives import ARCHIVES, download
-from toccf_cli.data.columns import listed, plain
-from toccf_cli.data.database import Database, fetch, first_line
+from toccf_cli.data.columns import listed, plain, spelling
+from toccf_cli.data.database import Database, first_line
 from toccf_cli.data.events import PARTS, Events
 from toccf_cli.data.manifest import Step
 from toccf_cli.data.options import COLUMN_FIELDS, DataOptions, refuse
@@ -27,6 +28,7 @@ class Log:
     source_hash: str
     steps: list[Step]
     inferred: list[str]
+    warnings: list[str] = field(default_factory=list)
 
 
 def generated_log(options: DataOptions) -> Log:
@@ -74,7 +76,7 @@ def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | 
         inferred.append(f"Left out {listed(search.left_out)}.")
     if reader.date_order:  # so that a later, shorter file is not ambiguous
         options = options.model_copy(update={"time_format": reader.date_order})
-    return Log(events, options, source_hash.result(), steps, inferred)
+    return Log(events, options, source_hash.result(), steps, inferred, _where_warnings(reader))
 
 
 def named(options: DataOptions) -> list[str]:
@@ -90,8 +92,9 @@ def _sources(options: DataOptions) -> dict[int, list[str]]:
     if options.from_:
         return {0: options.from_}
     if name not in ARCHIVES:
+        known = nearest(name, [*ARCHIVES, "demo"])
         raise UsageError(
-            f"{name!r} is not a known data set (the nearest is {nearest(name, [*ARCHIVES, 'demo'])}); "
+            f"{name!r} is not a known data set (the nearest is {known}); "
             "for your own log, add --from FILE."
         )
     if ARCHIVES[name].file is None:
@@ -141,6 +144,31 @@ def _check_alike(tables: list[Table], known: bool) -> None:
             )
 
 
+def _tested_columns(reader: Reader) -> dict[str, tuple[list[str], Counter[str]]]:
+    """For each column of --where: the values wanted, and those found in all files together."""
+    tested: dict[str, tuple[list[str], Counter[str]]] = {}
+    for plan in reader.plans:
+        for column, found in plan.values.items():
+            name = plan.table.names[column] if plan.table.names else f"column {column + 1}"
+            tested.setdefault(name, (plan.conditions[column], Counter()))[1].update(found)
+    return tested
+
+
+def _where_warnings(reader: Reader) -> list[str]:
+    """--where compares exactly, so say when that may not have been what was meant."""
+    warnings = []
+    for name, (wanted, found) in _tested_columns(reader).items():
+        spellings = set(map(spelling, wanted))
+        if alike := sorted(v for v in found if v not in wanted and spelling(v) in spellings):
+            warnings.append(
+                f"--where dropped {sum(found[value] for value in alike):,} of the rows because "
+                f"their {name} is spelt {listed(alike)}; to keep them, add a --where for each."
+            )
+        if absent := [value for value in wanted if value not in found]:
+            warnings.append(f"No row has the {name} {listed(absent)}; check --where.")
+    return warnings
+
+
 def _nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
     plan = reader.plans[0]
     if steps[0].left == 0:
@@ -149,12 +177,10 @@ def _nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
     if reader.verdicts[LOW_RATING]:
         remedy = "lower --rating-above"
     elif reader.verdicts[OTHER_VALUE]:
-        cell = plan.table.cells[next(iter(plan.conditions))]
-        (values,) = fetch(
-            reader.db,
-            f"""SELECT coalesce({cell}, '') AS v FROM {plan.table.rows}
-                GROUP BY v ORDER BY count(*) DESC, v LIMIT 8""",
+        examples = (
+            f"{name} holds {listed(sorted(found, key=lambda v: (-found[v], v))[:8])}"
+            for name, (_, found) in _tested_columns(reader).items()
         )
-        remedy = f"check --where, whose first column holds values such as {listed(list(values))}"
+        remedy = f"check --where, since {' and '.join(examples)}"
     causes = ", ".join(f"{step.reason}: {step.dropped:,}" for step in steps if step.dropped)
     return ToccfError(f"None of the {steps[0].left:,} rows is left ({causes}); {remedy}.")

@@ -47,7 +47,7 @@ def find_layout(lines: list[str], label: str, separator: str | None, named: list
     starts_quoted = any(line.startswith('"') for line in lines)
     layouts: list[tuple[tuple[int, int], Layout]] = []
     for candidate in [_given(separator)] if separator is not None else SEPARATORS:
-        # Times and titles hold spaces too, so they count only where nothing else divides most lines.
+        # Times and titles hold spaces too, so they count only if nothing else divides most lines.
         if candidate == " " and any(score[1] > sum(map(bool, lines)) for score, _ in layouts):
             break
         quoted = starts_quoted or not (recbole or candidate == "::")
@@ -94,7 +94,7 @@ def _fit(
         start = next(n for n in tabular if len(rows[n]) == usual_width or rows[n][0][:1].isdigit())
         # Every event has a time, and so digits; pandas numbers columns that have no names.
         has_header = not any(re.search(r"^\d|\d\d", cell) for cell in rows[start])
-        has_header &= usual_width > 2
+        has_header &= usual_width > 2 or recognised[start] > 0
         has_header |= rows[start] == [str(n) for n in range(max(usual_width, 3))]
     if has_header:
         width = _used_width(rows[start])

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from toccf_cli.errors import UsageError
 
 Split = Literal["paper", "chronological", "last-out"]
-TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks"]
+TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "excel"]
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DATE_FIELDS = ("valid_from", "test_from", "test_until")
@@ -83,7 +83,7 @@ class DataOptions(BaseModel):
         description="How times are written, such as %d/%m/%Y %H:%M; or day-first, month-first.",
     )
     time_unit: TimeUnit | None = Field(
-        default=None, description="What numeric times count since 1970."
+        default=None, description="What numeric times count since 1970; excel is a serial date."
     )
     skip_bad_rows: bool = Field(
         default=False, description="Drop and count malformed rows; do not stop."

@@ -20,6 +20,7 @@ SAMPLE_ROWS = 2_000
 # What becomes of a row; the first that applies counts.
 KEPT, UNPARSED, NO_ID, OTHER_VALUE, BAD_TIME, BAD_RATING, NO_RATING, LOW_RATING = range(8)
 MALFORMED = (UNPARSED, BAD_TIME, BAD_RATING)
+NOT_RATED = r"('na', 'n/a', '#n/a', 'null', 'none', '\n')"  # as R, Excel and databases write it
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Plan:
     roles: dict[str, int]
     conditions: dict[int, list[str]]  # the values to keep, by column
     moment: str = "0"  # SQL for the time
+    values: dict[int, Counter[str]] = field(default_factory=dict)  # found in those columns
 
     def cell(self, role: str) -> str:
         return self.table.cells[self.roles[role]] if role in self.roles else "NULL::VARCHAR"
@@ -38,7 +40,7 @@ class Plan:
 
 @dataclass
 class Reader:
-    """A `lenient` reader uses the options only where a file has what they name, and needs no time."""
+    """A `lenient` reader needs no time, and uses an option only where a file has what it names."""
 
     db: Database
     options: DataOptions
@@ -51,9 +53,7 @@ class Reader:
     def read(self, tables: list[tuple[Table, int]]) -> Events:
         """The events of (table, part) pairs."""
         self.plans = [self._plan(table, part) for table, part in tables]
-        self.db.execute(
-            "CREATE TABLE kept (verdict UTINYINT, n BIGINT, u VARCHAR, i VARCHAR, t BIGINT, part TINYINT)"
-        )
+        self.db.execute("CREATE TABLE kept (u VARCHAR, i VARCHAR, t BIGINT, part TINYINT)")
         for plan in self.plans:
             try:
                 if "time" in plan.roles:
@@ -128,7 +128,8 @@ class Reader:
                     f"to {table.label}, which stores real times",
                 )
             return stored
-        texts = f"(SELECT {plan.cell('time')} AS t FROM {table.rows} WHERE t NOTNULL LIMIT {SAMPLE_ROWS})"
+        texts = f"""(SELECT {plan.cell("time")} AS t FROM {table.rows}
+            WHERE t NOTNULL LIMIT {SAMPLE_ROWS})"""
         sample = list(fetch(self.db, f"FROM {texts}")[0])
         if not sample:
             return "NULL::BIGINT"
@@ -173,42 +174,51 @@ class Reader:
         """SQL for every row with its verdict."""
         table = plan.table
         wanted = " AND ".join(
-            f"coalesce({table.cells[column]}, '') IN ({', '.join(map(literal, values))})"
+            f"w{column} IN ({', '.join(map(literal, values))})"
             for column, values in plan.conditions.items()
         )
+        tested = "".join(f"coalesce({table.cells[n]}, '') AS w{n}, " for n in plan.conditions)
         by_rating = f"""WHEN r ISNULL THEN {NO_RATING}
-            WHEN stars ISNULL THEN {BAD_RATING}
-            WHEN isnan(stars) THEN {NO_RATING}
+            WHEN stars ISNULL THEN if(lower(r) IN {NOT_RATED}, {NO_RATING}, {BAD_RATING})
+            WHEN NOT isfinite(stars) THEN if(isnan(stars), {NO_RATING}, {BAD_RATING})
             WHEN stars <= '{self.options.rating_above!r}'::DOUBLE THEN {LOW_RATING}"""
-        cells = f"""SELECT *, {plan.cell("user")} AS u, {plan.cell("item")} AS i,
-            {plan.cell("time")} AS t, {plan.cell("rating")} AS r FROM {rows}"""
-        return f"""SELECT u, i, t, r, moment, (CASE
-                WHEN {table.unparsed} THEN {UNPARSED}
+        cells = f"""SELECT {tested} {plan.cell("user")} AS u, {plan.cell("item")} AS i,
+            {plan.cell("time")} AS t, {plan.cell("rating")} AS r, {table.unparsed} AS unparsed
+            FROM {rows}"""
+        return f"""SELECT *, (CASE
+                WHEN unparsed THEN {UNPARSED}
                 WHEN u ISNULL OR i ISNULL THEN {NO_ID}
                 WHEN NOT ({wanted or "true"}) THEN {OTHER_VALUE}
-                WHEN moment ISNULL OR moment < {times.EARLIEST} OR moment > {times.LATEST} THEN {BAD_TIME}
+                WHEN moment ISNULL OR moment NOT BETWEEN {times.EARLIEST} AND {times.LATEST}
+                    THEN {BAD_TIME}
                 {by_rating if "rating" in plan.roles else ""}
                 ELSE {KEPT} END)::UTINYINT AS verdict
-            FROM (SELECT *, {plan.moment} AS moment, {number(table, "r")} AS stars FROM ({cells}))"""
+            FROM (SELECT *, {plan.moment} AS moment, {number(table, "r")} AS stars
+                FROM ({cells}))"""
 
     def _scan(self, plan: Plan) -> None:
         # One pass stores the kept rows and only counts the others, which may be most of the file.
-        self.db.execute(f"""INSERT INTO kept
-            WITH judged AS MATERIALIZED ({self._judged(plan, plan.table.checked_rows)})
-            SELECT NULL, NULL, u, i, moment, {plan.part} FROM judged WHERE verdict = {KEPT}
-            UNION ALL
-            SELECT verdict, count(*), NULL, NULL, NULL, NULL FROM judged GROUP BY verdict""")
-        totals = self.db.execute("DELETE FROM kept WHERE n NOTNULL RETURNING verdict, n").fetchall()
-        self.verdicts.update(dict(totals))
+        tested = "".join(f", w{column}" for column in plan.conditions)
+        # In this form DuckDB streams `judged` to both uses; a UNION would hold every row.
+        totals = self.db.execute(f"""
+            WITH judged AS MATERIALIZED ({self._judged(plan, plan.table.checked_rows)}),
+            stored AS (INSERT INTO kept
+                SELECT u, i, moment, {plan.part} FROM judged WHERE verdict = {KEPT})
+            SELECT verdict, count(*) {tested} FROM judged GROUP BY ALL""").fetchall()
+        for verdict, count, *values in totals:
+            self.verdicts[verdict] += count
+            for column, value in zip(plan.conditions, values, strict=True):
+                plan.values.setdefault(column, Counter())[value] += count
         skip = self.options.skip_bad_rows
         remedy = "mend it" if self.lenient else SKIP_REMEDY
         self.verdicts[UNPARSED] += count_ragged_rows(self.db, plan.table, skip, remedy)
-        if not skip and any(verdict in MALFORMED for verdict, _ in totals):
+        if not skip and any(verdict in MALFORMED for verdict, *_ in totals):
             raise self._first_malformed(plan, remedy)
 
     def _first_malformed(self, plan: Plan, remedy: str) -> ToccfError:
+        judged = self._judged(plan, plan.table.rows)
         row, verdict, time, rating = self.db.execute(f"""
-            FROM (SELECT row_number() OVER (), verdict, t, r FROM ({self._judged(plan, plan.table.rows)}))
+            FROM (SELECT row_number() OVER (), verdict, t, r FROM ({judged}))
             WHERE verdict IN {MALFORMED} LIMIT 1""").fetchall()[0]
         if verdict == UNPARSED:
             cause = "is not a JSON object"
@@ -223,9 +233,7 @@ class Reader:
 
     def _ids(self, column: str, role: str) -> Array:
         """The distinct IDs; each one's `rowid` in `<column>_ids` is its code."""
-        self.db.execute(
-            f"CREATE TABLE {column}_ids AS SELECT DISTINCT {column} FROM kept WHERE {column} NOTNULL"
-        )
+        self.db.execute(f"CREATE TABLE {column}_ids AS SELECT DISTINCT {column} FROM kept")
         long = self.db.execute(
             f"SELECT left({column}, 30) FROM {column}_ids WHERE length({column}) > {MAX_ID}"
         ).fetchone()

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -28,11 +29,13 @@ from toccf_cli.data.tables import (
     unreadable,
 )
 from toccf_cli.errors import ToccfError
+from toccf_cli.spreadsheet import unguard
 
 __all__ = ["read_events", "read_ids", "read_lists", "read_titles", "write_parquet"]
 
 log = logging.getLogger(__name__)
 
+ITEM_NAMES = set.union(*columns.USUAL_NAMES["item"])
 TREC_LINE = re.compile(r"\s*(\S+)\s+Q?0\s+(\S+)\s+(\d+)\s+([-+.\deE]+|-?inf)\s+(\S+)\s*")
 
 
@@ -87,9 +90,8 @@ def _find(table: Table, role: str) -> int | None:
 def _select(db: Database, table: Table, **cells: str) -> None:
     """Read the named SQL expressions into the table `cells`, in file order."""
     select = ", ".join(f"{sql} AS {name}" for name, sql in cells.items())
-    db.execute(
-        f"CREATE TABLE cells AS SELECT {select}, {table.unparsed} AS unparsed FROM {table.checked_rows}"
-    )
+    db.execute(f"""CREATE TABLE cells AS
+        SELECT {select}, {table.unparsed} AS unparsed FROM {table.checked_rows}""")
     count_ragged_rows(db, table, skip=False, remedy="mend it")
     _refuse_rows(db, table, "unparsed", "is not a JSON object")
 
@@ -149,7 +151,8 @@ def _read_trec_run(file: Staged) -> tuple[Array, Array]:
                     raise ValueError
             except ValueError:
                 raise ToccfError(
-                    f"{file.label}, line {line_number} is not `user Q0 item rank score tag`; mend it."
+                    f"{file.label}, line {line_number} is not `user Q0 item rank score tag`; "
+                    "mend it."
                 ) from None
             encoded = tag.endswith("-pct")
             users.append(unquote(user) if encoded else user)
@@ -172,32 +175,48 @@ def read_titles(path: str | Path, encoding: str | None = None) -> dict[str, str]
                 "item and title."
             )
         _select(db, table, i=table.cells[item], title=table.cells[title])
-        return dict(
-            db.execute("""SELECT i, title FROM cells WHERE i NOTNULL AND title NOTNULL
-                GROUP BY i, title ORDER BY count(*), title DESC""").fetchall()
-        )
+        titles = db.execute("""SELECT i, title FROM cells WHERE i NOTNULL AND title NOTNULL
+            GROUP BY i, title ORDER BY count(*), title DESC""").fetchall()
+    if not titles:
+        raise ToccfError(f"{path} has no row with an item and a title; name a file that has.")
+    return dict(titles)
 
 
 def read_ids(path: str | Path, encoding: str | None = None) -> list[str]:
     """The distinct IDs of a file with one on each line, or of a table's item column."""
-    item_names = set.union(*columns.USUAL_NAMES["item"])
-    names: list[str] = []
     with _one_file(path, encoding) as (db, file):
-        if file.kind == "text":
-            first = next(filter(str.strip, head(file)), "")
-            rows = [split_line(first, separator, True) for separator in SEPARATORS[:-1]]
-            headers = (r for r in rows if len(r) > 1 and item_names & set(map(columns.plain, r)))
-            names = next(headers, [])
-            if not names and not first.startswith('{"'):
-                lines = file.path.read_text(encoding="utf-8").split("\n")
-                ids = [_unquoted(line.strip()) for line in lines if line.strip()]
-                return list(dict.fromkeys(ids[columns.plain(first) in item_names :]))
-        table = open_table(db, file, None, names)
-        item = 0 if len(table.cells) == 1 else _find(table, "item")
-        if item is None:
-            raise ToccfError(f"{table.label} has no item column; call one of its columns item.")
-        _select(db, table, i=table.cells[item])
-        return list(dict.fromkeys(fetch(db, "SELECT i FROM cells WHERE i NOTNULL")[0]))
+        names = _header_with_items(head(file, 10)) if file.kind == "text" else []
+        if names is None:
+            ids = _one_on_each_line(file)
+        else:
+            table = open_table(db, file, None, names)
+            item = 0 if len(table.cells) == 1 else _find(table, "item")
+            if item is None:
+                raise ToccfError(f"{table.label} has no item column; call one of its columns item.")
+            _select(db, table, i=table.cells[item])
+            ids = list(fetch(db, "SELECT i FROM cells WHERE i NOTNULL")[0])
+    # A list that toccf wrote as CSV may come back as the items to deny.
+    return list(dict.fromkeys(map(unguard, ids) if file.kind == "text" else ids))
+
+
+def _header_with_items(lines: list[str]) -> list[str] | None:
+    """The column names if these lines start a table (none for JSON), and None for a bare list."""
+    if "".join(lines).lstrip().startswith('{"'):
+        return []
+    for line, separator in product(lines, SEPARATORS[:-1]):
+        names = list(filter(None, split_line(line, separator, True)))
+        if len(names) > 1 and ITEM_NAMES & set(map(columns.plain, names)):
+            return names
+    return None
+
+
+def _one_on_each_line(file: Staged) -> list[str]:
+    lines = list(filter(None, map(str.strip, file.path.read_text(encoding="utf-8").split("\n"))))
+    if lines and columns.plain(lines[0]) in ITEM_NAMES:
+        # A spreadsheet may end the header, and so every line, with separators.
+        ending = lines[0][len(lines[0].rstrip(",;|")) :]
+        lines = [line.removesuffix(ending) for line in lines[1:]]
+    return list(filter(None, map(_unquoted, lines)))
 
 
 def _unquoted(text: str) -> str:

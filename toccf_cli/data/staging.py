@@ -25,6 +25,7 @@ class Staged:
     kind: Literal["text", "parquet", "netflix"]
     label: str
     container: str | None = None
+    spaced: bool = False  # whether any cell could be padded; trimming is a fifth of a scan's time
     # Netflix's thousands of files share one copy; this lists where each starts in it.
     pieces: list[tuple[int, str]] = field(default_factory=list)
 
@@ -65,8 +66,10 @@ def stage(names: list[str], search: Search, encoding: str | None) -> list[Staged
                 blocks = _with_movie_column(blocks, movies, stream.label)
             else:
                 staged.append(Staged(path, "text", stream.label, stream.container))
+            file = netflix if netflix and path == netflix.path else staged[-1]
             with path.open("ab") as copy:
                 for block in blocks:
+                    file.spaced = file.spaced or b" " in block or not block.isascii()
                     bar.update(copy.write(block))
     return staged
 
@@ -79,16 +82,15 @@ def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
         raise UsageError(
             f"--encoding {encoding!r} is unknown; try cp1252, latin-1 or utf-16."
         ) from None
-    not_text = ToccfError(
-        f"{stream.label} is not {encoding or 'UTF-8'} text; name its encoding with --encoding "
-        "(Excel writes cp1252 or utf-16), or save it as UTF-8."
-    )
     try:
         block = text.read(MAX_LINE).removeprefix("\ufeff")
         while block:
             block += text.readline(MAX_LINE + 1)
             if "\0" in block:
-                raise not_text
+                raise ToccfError(
+                    f"{stream.label} has NUL characters, so it is not plain text; remove them, "
+                    "or if it is UTF-16, pass --encoding utf-16-le."
+                )
             # Only a block's last line can be longer than one read.
             if len(block) - block.rfind("\n", 0, -1) - 2 > MAX_LINE:
                 raise ToccfError(
@@ -98,7 +100,10 @@ def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
             yield (block if block.endswith("\n") else block + "\n").encode()
             block = text.read(MAX_LINE)
     except UnicodeError:
-        raise not_text from None
+        raise ToccfError(
+            f"{stream.label} is not {encoding or 'UTF-8'} text; name its encoding with --encoding "
+            "(Excel writes cp1252 or utf-16), or save it as UTF-8."
+        ) from None
 
 
 def _with_movie_column(blocks: Iterator[bytes], seen: set[bytes], label: str) -> Iterator[bytes]:
@@ -128,10 +133,10 @@ def _end_rows(rows: bytes, ending: bytes) -> bytes:
 
 
 def content_hash(staged: list[Staged]) -> str:
-    """For one plain file with Unix line ends, this is what `b2sum -l 256` prints."""
-    digest = hashlib.blake2b(digest_size=32)
+    """For one plain file with Unix line ends, this is what `sha256sum` prints."""
+    digest = hashlib.sha256()
     for copy in staged:
         with copy.path.open("rb") as file:
             while block := file.read(1 << 22):
                 digest.update(block)
-    return f"blake2b:{digest.hexdigest()}"
+    return f"sha256:{digest.hexdigest()}"

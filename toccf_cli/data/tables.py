@@ -53,7 +53,8 @@ def open_table(db: Database, file: Staged, separator: str | None, named: list[st
         return _delimited(file, NETFLIX_LAYOUT)
     lines = head(file)
     start = "".join("".join(lines[:20]).split())[:3]
-    if start.startswith('{"'):
+    objects = sum(line.startswith('{"') and line.endswith("}") for line in lines)
+    if start.startswith('{"') or 2 * objects > len(lines):
         return _json_lines(file)
     if start == '[{"':
         raise ToccfError(
@@ -68,8 +69,8 @@ def _delimited(file: Staged, layout: Layout) -> Table:
     rows = f"""read_csv({file_literal(file.path)}, auto_detect = false, header = false,
         delim = {literal(layout.separator)}, quote = {quote}, escape = {quote}, new_line = '\\n',
         skip = {layout.skip}, columns = {{{columns}}}, max_line_size = {4 * MAX_LINE},
-        compression = 'none', hive_partitioning = false, {_IGNORE}"""
-    cells = [f"nullif(trim(c{n}), '')" for n in range(layout.width)]
+        buffer_size = {8 * MAX_LINE}, compression = 'none', hive_partitioning = false, {_IGNORE}"""
+    cells = [f"nullif(trim(c{n}), '')" if file.spaced else f"c{n}" for n in range(layout.width)]
     return Table(file, layout.names, cells, rows, layout)
 
 
@@ -102,13 +103,21 @@ def _parquet(db: Database, file: Staged) -> Table:
         raise unreadable(file, error) from None
     cells, moments = [], {}
     for n, (_, kind) in enumerate(schema):
-        text = f"try(decode(c{n}))" if kind == "BLOB" else f"c{n}::VARCHAR"
-        missing = "'nan'" if kind in ("FLOAT", "DOUBLE") else "''"
-        cells.append(f"nullif({text}, {missing})")
+        cells.append(_as_text(f"c{n}", kind))
         if kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]"):
             moments[n] = f"epoch_us(c{n})"
     rows = f"{source} AS parquet({', '.join(f'c{n}' for n in range(len(schema)))})"
     return Table(file, [name for name, _ in schema], cells, rows, moments=moments)
+
+
+def _as_text(column: str, kind: str) -> str:
+    if kind in ("FLOAT", "DOUBLE"):
+        # One missing value turns a pandas column of whole IDs into floats; 17850 must stay 17850.
+        return f"""CASE WHEN isnan({column}) THEN NULL
+            WHEN {column} = trunc({column}) AND abs({column}) <= {2**53}
+            THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"""
+    text = f"try(decode({column}))" if kind == "BLOB" else f"{column}::VARCHAR"
+    return f"nullif({text}, '')"
 
 
 def unreadable(file: Staged, error: Exception) -> ToccfError:
@@ -122,10 +131,10 @@ def count_ragged_rows(db: Database, table: Table, skip: bool, remedy: str = SKIP
         return 0
     # A quote that is never closed swallows the rows after it, so those cannot be counted.
     db.execute(f"""CREATE OR REPLACE TEMP TABLE ragged AS
-        SELECT line_byte_position AS position, bool_or(error_type::VARCHAR LIKE '%COLUMNS') AS fields,
-            bool_or(error_type::VARCHAR NOT LIKE '%COLUMNS' AND contains(trim(csv_line, chr(10)), chr(10))) AS swallows,
-            bool_or(error_type::VARCHAR LIKE 'MISSING%') AS short
-        FROM reject_errors
+        SELECT line_byte_position AS position, bool_or(fault LIKE '%COLUMNS') AS fields,
+            bool_or(fault NOT LIKE '%COLUMNS' AND chr(10) IN trim(csv_line, chr(10))) AS swallows,
+            bool_or(fault LIKE 'MISSING%') AS short
+        FROM (SELECT *, error_type::VARCHAR AS fault FROM reject_errors)
         WHERE trim(csv_line, {literal(table.layout.separator + " " + chr(9) + chr(10))}) <> ''
         GROUP BY ALL;
         DROP TABLE reject_errors; DROP TABLE reject_scans""")

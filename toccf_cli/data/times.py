@@ -45,6 +45,9 @@ class Clock:
 
 def by_unit(unit: str) -> Clock:
     number = "coalesce(try_cast(t AS DOUBLE), try_cast(replace(t, ',', '.') AS DOUBLE))"
+    if unit == "excel":  # days since 30 December 1899, whose decimals blur below a millisecond
+        sql = f"try(round(({number} - 25569) * {DAY // 1000})::BIGINT * 1000)"
+        return Clock(sql, "spreadsheet serial dates")
     if unit == "ns":  # too many digits for a double
         sql = "try_cast(t AS BIGINT) // 1000"
     else:
@@ -98,7 +101,8 @@ def _numeric(numbers: list[str], label: str) -> Clock:
     size = "too small to be dates" if typical < MAGNITUDES["s"] else "not dates in any usual unit"
     raise ToccfError(
         f"The times in {label}, such as {numbers[0][:40]}, are {size}; say what they count with "
-        "--time-unit (such as s, days or weeks), give a --time-format, or pick another --time."
+        "--time-unit (such as days, weeks, or excel for a spreadsheet's serial dates), "
+        "give a --time-format, or pick another --time."
     )
 
 
