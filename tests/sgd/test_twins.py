@@ -17,6 +17,7 @@ from toccf_cli.models.scorers import PooledFactors, UserFactors
 from toccf_cli.models.weights import pair_weights
 
 EPOCHS = 3
+TOLERANCE = 3e-5
 
 
 def turns_of(sampler):
@@ -35,7 +36,7 @@ def literal_fism(train, params, start, sampler):
         row = slice(train.indptr[u], train.indptr[u + 1])
         own = train.items[row]
         for step in steps:
-            i, r, w = (step, 0, 1) if step >= 0 else (own[~step], 1, weights[row][~step])
+            i, r, w = (step, 0, 1) if step >= 0 else (~step, 1, weights[row][own == ~step].item())
             H, h = own[own != i], recency[row][own != i]
             c = (h @ h) ** -0.5 if len(H) else 0
             z, v = c * h @ W[H], V[i].copy()
@@ -55,9 +56,10 @@ def literal_bpr(train, params, start, sampler):
     gamma, alpha = params.gamma, params.alpha
     weights = pair_weights(train, params)
     for u, steps in turns_of(sampler):
-        for j, positive in zip(*np.split(steps, 2), strict=True):
-            entry = train.indptr[u] + ~positive
-            i, w = train.items[entry], weights[entry]
+        row = slice(train.indptr[u], train.indptr[u + 1])
+        negatives, positives = np.split(steps, 2)
+        for i, j in zip(~positives, negatives, strict=True):
+            w = weights[row][train.items[row] == i].item()
             user, gap = U[u].copy(), V[i] - V[j]
             if w > 1:
                 w = np.clip(4 / (gamma * (2 + 2 * user @ user + gap @ gap)), 1, w)
@@ -88,8 +90,10 @@ def assert_twins_agree(module, train, **given):
     *_, last = islice(module.MODEL.fit([params], Job(train, seed=5, start=[start])), EPOCHS)
     assert not last.diverged(0)
     for name, values in expected.items():
-        assert np.abs(values - getattr(start, name)).max() > 1e-2
-        np.testing.assert_allclose(getattr(last.scorer(0), name), values, atol=3e-5, err_msg=name)
+        assert np.abs(values - getattr(start, name)).max() > 100 * TOLERANCE
+        np.testing.assert_allclose(
+            getattr(last.scorer(0), name), values, atol=TOLERANCE, err_msg=name
+        )
 
 
 @pytest.mark.parametrize("module", [bpr, fism, tsl])

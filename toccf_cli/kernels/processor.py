@@ -5,8 +5,9 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numpy.typing import NDArray
 
-from toccf_cli.kernels.compiling import intrinsic
+from toccf_cli.kernels.compiling import inlined, intrinsic
 
 CACHE_LINE = 64  # bytes
 
@@ -37,6 +38,13 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         emit_prefetch(builder, builder.gep(data, [args[1]]))
 
     return types.void(array, types.intp), emit
+
+
+@inlined
+def prefetch_run(array: NDArray[Any], index: int) -> None:
+    """Start to fetch 64 four-byte values from `array[index]` on; the processor sees to any more."""
+    for line in range(4):
+        prefetch(array, index + line * (CACHE_LINE // 4))
 
 
 @intrinsic

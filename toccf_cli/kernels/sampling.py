@@ -10,18 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toccf_cli.kernels.compiling import inlined, kernel
-from toccf_cli.kernels.processor import prefetch
+from toccf_cli.kernels.processor import prefetch, prefetch_run
+
+Ints = NDArray[np.int32]
 
 LOOKAHEAD = 8  # kernels prefetch this many steps ahead, so `steps` is that much longer
 
+_TURNS_AHEAD = 3  # enough for even short turns to outlast a read from main memory
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_ONE, _HALF, _LOW_HALF = np.uint64(1), np.uint64(32), np.uint64(2**32 - 1)
 
 
 class Log(NamedTuple):
     """The training pairs as compressed sparse rows. An entry is a position in `items`."""
 
     indptr: NDArray[np.int64]
-    items: NDArray[np.int32]
+    items: Ints
     n_items: int
 
 
@@ -30,8 +34,7 @@ class Turns(NamedTuple):
 
     users: NDArray[np.int64]
     bounds: NDArray[np.int64]
-    # A negative is its item; a positive is ~place, where place counts along the user's row.
-    steps: NDArray[np.int32]
+    steps: Ints  # a negative is its item, and a positive is ~item
 
 
 @inlined
@@ -43,76 +46,97 @@ def _mix(state: np.uint64) -> np.uint64:
 
 
 @inlined
-def _below(state: np.uint64, limit: int) -> np.uint64:
-    """Uniform on 0 to limit - 1, with chances equal to within 2^-32."""
-    return (_mix(state) >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32)
+def _below(bits: np.uint64, limit: int | np.uint64) -> np.uint64:
+    """From the low 32 bits: uniform on 0 to limit - 1, with chances equal to within 2^-32."""
+    return (bits & _LOW_HALF) * np.uint64(limit) >> _HALF
 
 
 @inlined
-def _draw_negatives(
-    own: NDArray[np.int32], scratch: NDArray[np.int32], state: np.uint64, out: NDArray[np.int32]
-) -> np.uint64:
-    """Fill `out` with items outside `own`. `scratch` has a zero per item, before and after."""
-    n_items = len(scratch)
-    for item in own:
-        scratch[np.uint32(item)] = 1
-    if 2 * len(own) <= n_items:
-        filled = np.uint64(0)
-        while filled < np.uint64(len(out)):
-            state += _STRIDE
-            drawn = _below(state, n_items)
-            if not scratch[drawn]:
-                out[filled] = drawn
-                filled += np.uint64(1)
-        for item in own:
-            scratch[np.uint32(item)] = 0
-        return state
-    # Rejection would crawl, so list the free items and draw from the list.
-    free = 0
-    for candidate in range(n_items):
-        if not scratch[candidate]:
-            scratch[free] = candidate
-            free += 1
-    for step in range(len(out)):
-        state += _STRIDE
-        out[step] = scratch[_below(state, free)]
-    for candidate in range(n_items):
-        scratch[candidate] = 0
-    return state
+def entries_of(log: Log, user: int) -> tuple[np.uint64, np.uint64]:
+    """Unsigned, so that Numba does not check each index for counting from the end."""
+    return np.uint64(log.indptr[user]), np.uint64(log.indptr[user + 1])
 
 
 @inlined
-def _shuffle_in_positives(steps: NDArray[np.int32], positives: int, state: np.uint64) -> None:
-    """Inside-out Fisher-Yates. The negatives at the front are independent, so as if shuffled."""
-    for place in range(positives):
-        state += _STRIDE
-        filled = len(steps) - positives + place
-        spot = _below(state, filled + 1)
-        steps[np.uint64(filled)] = steps[spot]
-        steps[spot] = ~place
+def item_of(step: np.int32) -> np.uint32:
+    return np.uint32(step ^ (step >> 31))
 
 
 @inlined
-def prefetch_next_rows(log: Log, users: NDArray[np.int64], turn: int) -> int:
-    """Users come in random order, so their rows are never in cache. Gives the next first entry."""
-    prefetch(log.indptr, users[min(turn + 2, len(users) - 1)])
-    first: int = log.indptr[users[min(turn + 1, len(users) - 1)]]
-    prefetch(log.items, first)
-    prefetch(log.items, first + 16)
+def coming_user(turns: Turns, turn: int) -> int:
+    """Whose data to prefetch now. Users come in random order, so theirs is never in cache."""
+    user: int = turns.users[min(turn + _TURNS_AHEAD, len(turns.users) - 1)]
+    return user
+
+
+@inlined
+def prefetch_coming_row(log: Log, turns: Turns, turn: int) -> int:
+    """Gives that row's first entry."""
+    prefetch(log.indptr, coming_user(turns, turn + _TURNS_AHEAD))
+    first: int = log.indptr[coming_user(turns, turn)]
+    prefetch_run(log.items, first)
     return first
 
 
 @inlined
-def _draw(log: Log, turns: Turns, key: np.uint64, paired: bool, scratch: NDArray[np.int32]) -> None:
+def _draw_by_rejection(owners: Ints, user: int, state: np.uint64, out: Ints) -> np.uint64:
+    """Fill `out` with items of other owners, two to a random number. May write one place past."""
+    filled = np.uint64(0)
+    while filled < np.uint64(len(out)):
+        state += _STRIDE
+        bits = _mix(state)
+        low, high = _below(bits, len(owners)), _below(bits >> _HALF, len(owners))
+        out[filled] = low
+        filled += np.uint64(owners[low] != user)
+        out[filled] = high
+        filled += np.uint64(owners[high] != user)
+    return state
+
+
+@inlined
+def _draw_from_list(owners: Ints, user: int, state: np.uint64, out: Ints, free: Ints) -> np.uint64:
+    """For a user with most of the items, for whom rejection would crawl."""
+    count = 0
+    for item in range(len(owners)):
+        free[count] = item
+        count += owners[item] != user
+    for step in range(len(out)):
+        state += _STRIDE
+        out[step] = free[_below(_mix(state), count)]
+    return state
+
+
+@inlined
+def _shuffle_in_positives(log: Log, user: int, state: np.uint64, steps: Ints) -> None:
+    """Inside-out Fisher-Yates. The negatives at the front are independent, so as if shuffled."""
+    first, end = entries_of(log, user)
+    filled = np.uint64(len(steps)) - (end - first)
+    for entry in range(first, end):
+        state += _STRIDE
+        spot = _below(_mix(state), filled + _ONE)
+        steps[filled] = steps[spot]
+        steps[spot] = ~log.items[entry]
+        filled += _ONE
+
+
+@inlined
+def _draw(log: Log, turns: Turns, key: np.uint64, paired: bool, owners: Ints, free: Ints) -> None:
     for turn, user in enumerate(turns.users):
-        prefetch_next_rows(log, turns.users, turn)
-        own = log.items[log.indptr[user] : log.indptr[user + 1]]
+        prefetch_coming_row(log, turns, turn)
         steps = turns.steps[turns.bounds[turn] : turns.bounds[turn + 1]]
-        if len(steps):
-            negatives = len(steps) - len(own)
-            state = _mix(key + np.uint64(user) * _STRIDE)
-            state = _draw_negatives(own, scratch, state, steps[:negatives])
-            _shuffle_in_positives(steps[negatives:] if paired else steps, len(own), state)
+        if not len(steps):
+            continue
+        first, end = entries_of(log, user)
+        for entry in range(first, end):
+            owners[np.uint32(log.items[entry])] = user
+        positives = np.int64(end - first)
+        negatives = len(steps) - positives
+        state = _mix(key + np.uint64(user) * _STRIDE)
+        if 2 * positives <= log.n_items:
+            state = _draw_by_rejection(owners, user, state, steps[:negatives])
+        else:
+            state = _draw_from_list(owners, user, state, steps[:negatives], free)
+        _shuffle_in_positives(log, user, state, steps[negatives:] if paired else steps)
 
 
 @kernel
@@ -121,4 +145,5 @@ def draw_steps(log: Log, turns: Turns, key: np.uint64, paired: bool) -> None:
 
     They are shuffled together, or if `paired` the negatives come first, then the positives.
     """
-    _draw(log, turns, key, paired, np.zeros(log.n_items, np.int32))
+    owners = np.full(log.n_items, -1, np.int32)  # each item's latest user
+    _draw(log, turns, key, paired, owners, np.empty(log.n_items, np.int32))

@@ -53,7 +53,10 @@ def as_table(matrix: NDArray[Any]) -> Table:
 class _RowType(types.Type):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
         self.width = width
-        sizes = [min(_PIECE, width - first) for first in range(0, width, _PIECE)]
+        # Rows of 24 start mid-line, where a piece of 16 costs more than the instruction it saves.
+        piece = _BLOCK if width == _PIECE + _BLOCK else _PIECE
+        self.offsets = range(0, width, piece)
+        sizes = [min(piece, width - offset) for offset in self.offsets]
         self.pieces = [ir.VectorType(_FLOAT, size) for size in sizes]
         super().__init__(f"Row{width}")
 
@@ -72,13 +75,13 @@ def _split(builder: Any, row: Any) -> list[Any]:
     return [builder.extract_value(row, index) for index in range(len(row.type.elements))]
 
 
-def _pointers(context: Any, builder: Any, signature: Any, args: Any, stride: int) -> list[Any]:
-    """Addresses `stride` floats apart along the row that the arguments (table, index) name."""
+def _pointers(context: Any, builder: Any, signature: Any, args: Any, offsets: range) -> list[Any]:
+    """Addresses at `offsets` floats along the row that the arguments (table, index) name."""
     table, width = signature.args[0], _row_of(signature.args[0]).width
     data = context.make_array(table[0])(context, builder, builder.extract_value(args[0], 0)).data
     index = context.cast(builder, args[1], signature.args[1], types.intp)
     start = builder.gep(data, [builder.mul(index, index.type(width))])
-    return [builder.gep(start, [_INT(offset)]) for offset in range(0, width, stride)]
+    return [builder.gep(start, [_INT(offset)]) for offset in offsets]
 
 
 @intrinsic
@@ -86,7 +89,7 @@ def load(_: Any, table: Any, index: Any) -> Any:
     row = _row_of(table)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointers = _pointers(context, builder, signature, args, _PIECE)
+        pointers = _pointers(context, builder, signature, args, row.offsets)
         pieces = [
             builder.load(builder.bitcast(pointer, piece.as_pointer()), align=4)
             for pointer, piece in zip(pointers, row.pieces, strict=True)
@@ -99,7 +102,7 @@ def load(_: Any, table: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, table: Any, index: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointers = _pointers(context, builder, signature, args, _PIECE)
+        pointers = _pointers(context, builder, signature, args, _row_of(table).offsets)
         for pointer, piece in zip(pointers, _split(builder, args[2]), strict=True):
             builder.store(piece, builder.bitcast(pointer, piece.type.as_pointer()), align=4)
 
@@ -109,7 +112,8 @@ def store(_: Any, table: Any, index: Any, row: Any) -> Any:
 @intrinsic
 def prefetch_row(_: Any, table: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for pointer in _pointers(context, builder, signature, args, CACHE_LINE // 4):
+        lines = range(0, _row_of(table).width, CACHE_LINE // 4)
+        for pointer in _pointers(context, builder, signature, args, lines):
             emit_prefetch(builder, pointer)
 
     return types.void(table, index), emit
@@ -121,30 +125,58 @@ def zero_row(_: Any, table: Any) -> Any:
     return row(table), lambda context, *_: context.get_constant_null(row)
 
 
-def _shuffle(builder: Any, vector: Any, places: list[int]) -> Any:
+def _shuffle(builder: Any, vector: Any, places: list[int], second: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(_INT, len(places)), places)
-    return builder.shuffle_vector(vector, vector, mask)
+    return builder.shuffle_vector(vector, second or vector, mask)
+
+
+def _add_halves(builder: Any, vector: Any) -> Any:
+    places = list(range(vector.type.count))
+    half = len(places) // 2
+    low, high = _shuffle(builder, vector, places[:half]), _shuffle(builder, vector, places[half:])
+    return builder.fadd(low, high)
+
+
+def _partial_sums(builder: Any, left: Any, right: Any) -> Any:
+    """One block of floats that add up to the dot product, summed as a tree to shorten the wait."""
+    pairs = zip(_split(builder, left), _split(builder, right), strict=True)
+    terms = [builder.fmul(x, y, flags=_FUSABLE) for x, y in pairs]
+    while len(terms) > 1 or terms[0].type.count > _BLOCK:
+        first = terms.pop(0)
+        if terms and terms[0].type == first.type:
+            terms.append(builder.fadd(first, terms.pop(0), flags=_FUSABLE))
+        else:
+            terms.append(_add_halves(builder, first))
+        terms.sort(key=lambda term: -term.type.count)
+    return terms[0]
 
 
 @intrinsic
 def dot(_: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(_split(builder, args[0]), _split(builder, args[1]), strict=True)
-        terms = [builder.fmul(x, y, flags=_FUSABLE) for x, y in pairs]
-        # Add up as a tree, the widest terms first: the next step waits on this sum.
-        while len(terms) > 1 or terms[0].type.count > 1:
-            first = terms.pop(0)
-            size = first.type.count
-            if terms and terms[0].type.count == size:
-                terms.append(builder.fadd(first, terms.pop(0), flags=_FUSABLE))
-            else:
-                low = _shuffle(builder, first, list(range(size // 2)))
-                high = _shuffle(builder, first, list(range(size // 2, size)))
-                terms.append(builder.fadd(low, high))
-            terms.sort(key=lambda term: -term.type.count)
-        return builder.extract_element(terms[0], _INT(0))
+        sums = _partial_sums(builder, *args)
+        while sums.type.count > 1:
+            sums = _add_halves(builder, sums)
+        return builder.extract_element(sums, _INT(0))
 
     return types.float32(left, left), emit
+
+
+@intrinsic
+def two_dots(_: Any, row: Any, first: Any, second: Any) -> Any:
+    """`dot(row, first), dot(row, second)`, which share the instructions that add them up."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        one, other = (_partial_sums(builder, args[0], arg) for arg in args[1:])
+        sums = builder.fadd(
+            _shuffle(builder, one, [0, 8, 1, 9, 4, 12, 5, 13], other),
+            _shuffle(builder, one, [2, 10, 3, 11, 6, 14, 7, 15], other),
+        )
+        sums = _add_halves(builder, _add_halves(builder, sums))
+        both = [builder.extract_element(sums, _INT(place)) for place in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, both)
+
+    return types.UniTuple(types.float32, 2)(row, row, row), emit
 
 
 def _define(operation: Callable[..., Any], instruction: str, left_type: Any) -> None:
