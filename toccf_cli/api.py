@@ -3,26 +3,38 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
+
+import numpy as np
 
 from toccf_cli.experiment import evaluate as evaluating
 from toccf_cli.experiment import prepare as preparing
-from toccf_cli.experiment import recommend as recommending
 from toccf_cli.experiment import train as training
 from toccf_cli.experiment import tune as tuning
 from toccf_cli.experiment.config import Config, load_config
-from toccf_cli.experiment.recommender import Columns, Recommender
+from toccf_cli.experiment.list_files import Columns, output_format, write_blocks
+from toccf_cli.experiment.recommend import (
+    File,
+    Frame,
+    History,
+    Id,
+    Ids,
+    Titles,
+    as_texts,
+    make_query,
+    open_recommender,
+)
+from toccf_cli.experiment.recommender import Recommender
 from toccf_cli.experiment.selection import Request
 from toccf_cli.experiment.workdir import open_dataset
 
-File = str | PathLike[str]
 Names = str | Sequence[str]
 Rows = list[dict[str, Any]]
 
 
 def prepare(
     name: str | None = None,
-    source: object = None,
+    source: File | Sequence[File] | Frame | None = None,
     *,
     workdir: File | None = None,
     config: File | None = None,
@@ -35,11 +47,9 @@ def prepare(
     """
     sources = [source] if isinstance(source, str | PathLike) else source
     frame = None if isinstance(sources, list | tuple) else sources
-    data = {
-        key.rstrip("_"): fspath(v) if isinstance(v, PathLike) else v for key, v in options.items()
-    }
+    data = {key.rstrip("_"): value for key, value in options.items()}
     if isinstance(sources, list | tuple):
-        data["from"] = [fspath(path) for path in sources]
+        data["from"] = sources
     dataset = preparing.prepare(_config(config, workdir, data={"name": name, **data}), frame)
     return dataset.manifest.model_dump(by_alias=True)
 
@@ -59,7 +69,7 @@ def train(
 ) -> dict[str, dict[str, Any]]:
     """Fit and save models, and return each one's parameters. `params` is `--set`."""
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
-    request = Request(_names(models), params or {}, force=force)
+    request = Request(as_texts(models), _plain(params or {}), force=force)
     fits = training.train(open_dataset(settings, dataset), settings, request, final)
     return {fit.name: fit.params for fit in fits}
 
@@ -86,8 +96,8 @@ def tune(
     how = {"metric": metric, "search": search, "trials": trials}
     where = {"workers": workers, "scheduler": scheduler}
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune=how | where)
-    axes = {axis: list(own) for axis, own in (values or {}).items()}
-    request = Request(_names(models), params or {}, _names(grid), axes, force)
+    axes = {axis: _plain(list(own)) for axis, own in (values or {}).items()}
+    request = Request(as_texts(models), _plain(params or {}), as_texts(grid), axes, force)
     fits = tuning.tune(open_dataset(settings, dataset), settings, request)
     return {fit.name: fit.params for fit in fits}
 
@@ -106,14 +116,26 @@ def evaluate(
 ) -> Rows:
     """Score the fitted models, and return their rows of metrics.csv."""
     options = {
-        "k": list(k) if isinstance(k, Sequence) else k,
+        "k": k,
         "on": on,
         "baseline": baseline,
-        "lists": lists and {name: fspath(path) for name, path in lists.items()},
+        "lists": lists,
         "save_lists": save_lists,
     }
     settings = _config(config, workdir, evaluate=options)
-    return evaluating.evaluate(open_dataset(settings, dataset), settings, _names(models))[1]
+    return evaluating.evaluate(open_dataset(settings, dataset), settings, as_texts(models))[1]
+
+
+class ItemOptions(TypedDict, total=False):
+    allow: File | Iterable[Id] | None
+    deny: File | Iterable[Id] | None
+    titles: Titles | None
+
+
+class ListOptions(ItemOptions, total=False):
+    history: History | None  # a file, a data frame, or each user's items
+    cold: bool
+    explain: bool
 
 
 class Model:
@@ -121,63 +143,65 @@ class Model:
 
     def __init__(self, recommender: Recommender) -> None:
         self._recommender = recommender
-        self.name = recommender.name
+        self.name: str = recommender.fit.name
+        self.params: dict[str, Any] = dict(recommender.fit.params)
+        self.final: bool = recommender.final
+
+    def __repr__(self) -> str:
+        train = self._recommender.train
+        basis = "final" if self.final else "evaluated"
+        return f"<Model {self.name} ({basis}): {train.n_users:,} users, {train.n_items:,} items>"
 
     def recommend(
-        self,
-        users: Names | None = None,
-        k: int = 10,
-        *,
-        history: File | Mapping[str, Iterable[str]] | None = None,
-        cold: bool = False,
-        allow: File | Iterable[str] | None = None,
-        deny: File | Iterable[str] | None = None,
-        titles: File | Mapping[str, str] | None = None,
-        explain: bool = False,
+        self, users: Ids | None = None, k: int = 10, **options: Unpack[ListOptions]
     ) -> Rows:
-        """Rows of user, rank, item and score. `history` is a file, or each user's items."""
-        query = recommending.make_query(
-            self._recommender,
-            k=k,
-            users=None if users is None else _names(users),
-            history=history,
-            cold=cold,
-            allow=allow,
-            deny=deny,
-            titles=titles,
-            explain=explain,
-        )
+        """Rows of user, rank, item and score."""
+        query = make_query(self._recommender, k, users, **options)
         return _rows(self._recommender.recommend(query))
 
-    def similar(
-        self, item: str, k: int = 10, *, titles: File | Mapping[str, str] | None = None
-    ) -> Rows:
+    def recommend_to_file(
+        self,
+        out: File,
+        users: Ids | None = None,
+        k: int = 10,
+        *,
+        raw: bool = False,
+        **options: Unpack[ListOptions],
+    ) -> int:
+        """Stream the rows to a .csv, .jsonl or .parquet file, and return how many there were."""
+        form = output_format(Path(out), None)
+        query = make_query(self._recommender, k, users, **options)
+        return write_blocks(Path(out), self._recommender.recommend(query), form, raw)
+
+    def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
         """Rows of item, rank, similar and score."""
-        query = recommending.make_query(self._recommender, k=k, titles=titles)
+        query = make_query(self._recommender, k, **options)
         return _rows([self._recommender.similar(str(item), query)])
 
 
 def load_model(
     model: File | None = None,
     *,
+    workers: int | None = None,
     dataset: str | None = None,
     workdir: File | None = None,
     config: File | None = None,
 ) -> Model:
     """Load a model by its name in the work directory, or from a saved model's folder."""
     name = str(Path(model).absolute()) if isinstance(model, PathLike) else model
-    return Model(recommending.open_recommender(_config(config, workdir), dataset, name))
+    settings = _config(config, workdir, tune={"workers": workers})
+    return Model(open_recommender(settings, dataset, name))
 
 
 def recommend(
     model: File | None = None,
-    users: Names | None = None,
+    users: Ids | None = None,
     k: int = 10,
     *,
     dataset: str | None = None,
     workdir: File | None = None,
     config: File | None = None,
-    **options: Any,
+    **options: Unpack[ListOptions],
 ) -> Rows:
     """`load_model(...).recommend(...)` in one call."""
     loaded = load_model(model, dataset=dataset, workdir=workdir, config=config)
@@ -185,18 +209,23 @@ def recommend(
 
 
 def _config(path: File | None, workdir: File | None, **flags: Any) -> Config:
-    return load_config(
-        Path(path) if path else None, {"workdir": workdir and fspath(workdir), **flags}
-    )
+    return load_config(Path(path) if path else None, _plain({"workdir": workdir, **flags}))
 
 
-def _names(names: Names) -> list[str]:
-    return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
+def _plain(value: Any) -> Any:
+    """The config is strict about types, and notebooks are full of paths and NumPy numbers."""
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(each) for each in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def _rows(blocks: Iterable[Columns]) -> Rows:
     return [
         dict(zip(block, row, strict=True))
         for block in blocks
-        for row in recommending.rows_of(block)
+        for row in zip(*(column.tolist() for column in block.values()), strict=True)
     ]

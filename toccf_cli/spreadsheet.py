@@ -1,17 +1,20 @@
 """CSV whose text stays text when a spreadsheet opens it, and reads back to the same text."""
 
-import csv
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import TextIO
+from itertools import chain, islice
+from typing import Any, TextIO
 
 log = logging.getLogger(__name__)
 
 # Leading apostrophes count too, so that `'=x` and a guarded `=x` stay distinct.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+# Python 3.11's csv module would leave a lone \r unquoted, which starts a new row for its readers.
+_NEEDS_QUOTES = re.compile(r'[",\n\r]')
+
+BATCH_ROWS = 20_000
 
 
 def guard(text: str) -> str:
@@ -25,27 +28,32 @@ def unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and guard(text[1:]) == text else text
 
 
-def note_guarded() -> None:
-    log.info(
-        "Cells that a spreadsheet would run as formulas got a leading apostrophe; "
-        "--raw turns that off."
-    )
+class CsvCells:
+    """Turns text into CSV cells, guarded unless `raw`, and notes the first that needs a guard."""
+
+    def __init__(self, raw: bool) -> None:
+        self._raw = raw
+        self._noted = False
+
+    def __call__(self, text: str) -> str:
+        safe = text if self._raw else guard(text)
+        if safe != text and not self._noted:
+            self._noted = True
+            log.info(
+                "Cells that a spreadsheet would run as formulas got a leading apostrophe; "
+                "--raw turns that off."
+            )
+        return '"' + safe.replace('"', '""') + '"' if _NEEDS_QUOTES.search(safe) else safe
 
 
 def write_csv(
     out: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]], raw: bool = False
 ) -> None:
-    """Write floats at full precision, and guard text cells unless `raw`."""
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(header)
-    guarded, rows = False, iter(rows)
-    while batch := list(islice(rows, 20_000)):
+    """Write floats at full precision and None as an empty cell."""
+    cell_of = CsvCells(raw)
+    lines: Iterable[Sequence[object]] = chain([header], rows)
+    while batch := list(islice(lines, BATCH_ROWS)):
         # IDs repeat, so each distinct text is looked at once.
-        texts = () if raw else {cell for row in batch for cell in row if type(cell) is str}
-        risky: dict[object, str] = {text: guard(text) for text in texts if _FORMULA.match(text)}
-        guarded = guarded or any(text != safe for text, safe in risky.items())
-        writer.writerows(
-            [[risky.get(cell, cell) for cell in row] for row in batch] if risky else batch
-        )
-    if guarded:
-        note_guarded()
+        texts = {cell for row in batch for cell in row if isinstance(cell, str)}
+        cells: dict[Any, str] = {None: ""} | {text: cell_of(text) for text in texts}
+        out.writelines(",".join(map(str, map(cells.get, row, row))) + "\n" for row in batch)

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from toccf_cli.cli import flags
 from toccf_cli.cli.flags import option
+from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
-    from toccf_cli.experiment.config import Config
-    from toccf_cli.experiment.recommender import Columns
+    from collections.abc import Callable, Iterable
 
+    from toccf_cli.experiment.list_files import Columns
+    from toccf_cli.experiment.recommender import Recommender
+
+_MODEL_HELP = "A name, or a saved model's folder (default: the best on valid)."
 model_flags = flags.together(
     flags.dataset,
-    option(
-        "-m --model", "model", "MODEL", "A name, or a saved model's folder (default: the best)."
-    ),
+    option("-m --model", "models", "MODEL", _MODEL_HELP, multiple=True),
     option("-k", "k", click.IntRange(min=1), "How many items (default: 10).", default=10),
 )
 listing_flags = flags.together(
     option("--allow", "allow", flags.FILE, "Offer only the items in this file."),
     option("--deny", "deny", flags.FILE, "Never offer the items in this file."),
-    option("--titles --items", "titles", flags.FILE, "Join titles from an items file."),
+    option("--titles", "titles", flags.FILE, "Join titles from an items file."),
     option("--out", "out", flags.FILE, "Write a .csv, .jsonl or .parquet file (default: stdout)."),
     option("--format", "format", ["csv", "jsonl", "parquet"], "Default: by the ending, else csv."),
     flags.raw,
@@ -50,19 +51,15 @@ def recommend(**given: Any) -> None:
       toccf recommend --history new-customers.csv
       toccf recommend -k 20 --deny sold-out.txt --out lists.parquet
     """
-    from toccf_cli.experiment.recommend import make_query, open_recommender, output_format
+    from toccf_cli.experiment.recommend import make_query
 
-    form = output_format(given["out"], given["format"])
-    config = flags.config_of(given)
-    recommender = open_recommender(config, given["dataset"], given["model"])
-    query = make_query(
-        recommender,
-        users=given["users"] or None,
-        cold=bool(given["cold"]),
-        explain=bool(given["explain"]),
-        **{key: given[key] for key in ("k", "history", "allow", "deny", "titles")},
-    )
-    _write(recommender.recommend(query), form, given, config)
+    def lists(recommender: Recommender) -> Iterable[Columns]:
+        files = {key: given[key] for key in ("history", "allow", "deny", "titles")}
+        switches: flags.Flags = {key: bool(given[key]) for key in ("cold", "explain")}
+        query = make_query(recommender, given["k"], given["users"] or None, **files, **switches)
+        return recommender.recommend(query)
+
+    _serve(given, lists)
 
 
 @click.command()
@@ -76,19 +73,23 @@ def similar(item: str, **given: Any) -> None:
     Examples:
       toccf similar 260 -m tsl --titles movies.csv
     """
-    from toccf_cli.experiment.recommend import make_query, open_recommender, output_format
+    from toccf_cli.experiment.recommend import make_query
 
-    form = output_format(given["out"], given["format"])
-    config = flags.config_of(given)
-    recommender = open_recommender(config, given["dataset"], given["model"])
-    query = make_query(recommender, **{key: given[key] for key in ("k", "allow", "deny", "titles")})
-    _write([recommender.similar(item, query)], form, given, config)
+    def lists(recommender: Recommender) -> Iterable[Columns]:
+        files = {key: given[key] for key in ("allow", "deny", "titles")}
+        return [recommender.similar(item, make_query(recommender, given["k"], **files))]
+
+    _serve(given, lists)
 
 
-def _write(blocks: Iterable[Columns], form: str, given: flags.Flags, config: Config) -> None:
-    from toccf_cli.experiment.recommend import write_file, write_stream
+def _serve(given: flags.Flags, lists: Callable[[Recommender], Iterable[Columns]]) -> None:
+    from toccf_cli.experiment.list_files import output_format, write_blocks
+    from toccf_cli.experiment.recommend import open_recommender
 
-    if given["out"]:
-        write_file(given["out"], blocks, form, config.evaluate.raw)
-    else:
-        write_stream(sys.stdout, blocks, form, config.evaluate.raw)
+    model, *others = given["models"] or [None]
+    if others:
+        raise UsageError("Lists come from one model; give -m once.")
+    out = None if given["out"] == Path("-") else given["out"]
+    form, config = output_format(out, given["format"]), flags.config_of(given)
+    recommender = open_recommender(config, given["dataset"], model)
+    write_blocks(out, lists(recommender), form, config.evaluate.raw)

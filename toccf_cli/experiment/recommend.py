@@ -1,32 +1,44 @@
-"""Find the model to recommend with, and write its lists."""
+"""Find the model to recommend with, and read what is asked of it."""
 
-import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TextIO
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
 
 import numpy as np
 
-from toccf_cli import atomic
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.side_files import read_events, read_ids, read_titles, write_parquet
+from toccf_cli.data.side_files import read_events, read_ids, read_titles
 from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.experiment.audience import Events
 from toccf_cli.experiment.config import Config
-from toccf_cli.experiment.recommender import Columns, Events, Query, Recommender
-from toccf_cli.experiment.saved import MANIFEST, SavedModel, current_models, saved_models
+from toccf_cli.experiment.recommender import Query, Recommender
+from toccf_cli.experiment.saved import MANIFEST, REMEDY, SavedModel, saved_models
 from toccf_cli.experiment.selection import choose
+from toccf_cli.experiment.stored import Damaged
 from toccf_cli.experiment.workdir import Dataset, open_dataset
 from toccf_cli.experiment.workers import core_count
-from toccf_cli.spreadsheet import write_csv
 
 log = logging.getLogger(__name__)
 
-File = str | PathLike[str]
 
-FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+class Frame(Protocol):
+    """A pandas or Polars DataFrame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+File = str | PathLike[str]
+Id = str | int | float  # a number stands for its text
+Ids = Id | Iterable[Id]
+History = File | Frame | Mapping[Any, Ids]
+Titles = File | Mapping[Any, str]
+
 FITTED_ON = {
     "everything": "the final model, fitted on every event",
     "refit": "the evaluated model, fitted on train and valid; `train --final` adds the rest",
@@ -40,27 +52,41 @@ def open_recommender(config: Config, dataset_name: str | None, model: str | None
         if not (Path(model) / MANIFEST).exists():
             raise ToccfError(f"{model} has no {MANIFEST}; give the folder of a saved model.")
         return _load(SavedModel.open(Path(model)), config)
-    dataset = open_dataset(config, dataset_name)
+    try:
+        return _from_workdir(open_dataset(config, dataset_name), config, model)
+    except ToccfError as error:
+        if model and (Path(model) / MANIFEST).exists():
+            raise UsageError(f"{error} For the folder {model}, write ./{model}.") from None
+        raise
+
+
+def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recommender:
     with dataset.unchanged():
-        evaluated, finals = current_models(dataset), current_models(dataset, final=True)
-        name = model or _best_name(finals or evaluated)
-        if (
-            name in finals
-            and name in evaluated
-            and finals[name].fit.params != evaluated[name].fit.params
-        ):
-            log.warning("The final %s has other parameters than its latest fit.", name)
-        if saved := finals.get(name) or evaluated.get(name):
-            return _load(saved, config)
-    return _baseline(dataset, config, name)
+        saved = [saved_models(dataset), saved_models(dataset, final=True)]
+        evaluated, finals = (
+            {name: each for name, each in own.items() if each.is_current(dataset)} for own in saved
+        )
+        if model is None and not (finals or evaluated):
+            state = "Every model was fitted on other data" if any(saved) else "No model is fitted"
+            raise ToccfError(f"{state}; run `toccf tune` or `toccf train` first.")
+        name = _best_name(finals or evaluated) if model is None else model
+        if name in finals.keys() & evaluated.keys():
+            if finals[name].fit.params != evaluated[name].fit.params:
+                log.warning(
+                    f"The final {name} has other parameters than its latest fit; "
+                    f"`toccf train --final -m {name}` renews it."
+                )
+        elif name in saved[1] and name not in finals:
+            log.warning(f"The final {name} was fitted on other data, so it is not used.")
+        if chosen := finals.get(name) or evaluated.get(name):
+            return _load(chosen, config)
+    return _baseline(dataset, config, name, saved[0] | saved[1])
 
 
 def _best_name(models: dict[str, SavedModel]) -> str:
-    if not models:
-        raise ToccfError("No model is fitted yet; run `toccf tune` or `toccf train` first.")
-    tuned = [model.fit for model in models.values() if model.fit.valid_score is not None]
     if len(models) == 1:
         return next(iter(models))
+    tuned = [model.fit for model in models.values() if model.fit.valid_score is not None]
     if len({fit.search["metric"] for fit in tuned}) != 1:
         raise UsageError(f"There are several fitted models ({', '.join(models)}); choose with -m.")
     best = max(tuned, key=lambda fit: fit.valid_score or 0)
@@ -70,99 +96,103 @@ def _best_name(models: dict[str, SavedModel]) -> str:
 
 def _load(saved: SavedModel, config: Config) -> Recommender:
     fit, record = saved.fit, saved.record
-    scorer, history = saved.scorer(fit.seeds[0]).for_serving(), saved.history()
+    try:
+        seed, fitted_on = fit.seeds[0], FITTED_ON[record["basis"]]
+        options = DataOptions.model_validate(record["data"])
+        scorer, history = saved.scorer(seed).for_serving(), saved.history()
+    except (AttributeError, LookupError, TypeError, ValueError):
+        # The arrays have checksums, so the fault is in the manifest.
+        raise Damaged(saved.folder / MANIFEST, REMEDY) from None
     synthetic = " (synthetic data)" if record.get("synthetic") else ""
-    log.info("Using %s%s: %s.", fit.name, synthetic, FITTED_ON[record["basis"]])
-    keep_seen = record["data"].get("repeats") == "keep"
-    return Recommender(
-        fit.name, scorer, history, keep_seen, record["data"], core_count(config.tune)
-    )
+    log.info("Using %s%s: %s.", fit.name, synthetic, fitted_on)
+    final = record["basis"] == "everything"
+    return Recommender(fit, final, scorer, history, options, core_count(config.tune))
 
 
-def _baseline(dataset: Dataset, config: Config, name: str) -> Recommender:
+def _baseline(
+    dataset: Dataset, config: Config, name: str, saved: dict[str, SavedModel]
+) -> Recommender:
     from toccf_cli.experiment.scoring import fit_baselines  # seldom needed, and slow to import
 
-    saved = saved_models(dataset) | saved_models(dataset, final=True)
     choice = choose(name, config, {known: model.fit.kind for known, model in saved.items()})
     if not choice.quick:
-        why = "fitted on another version of the data" if name in saved else "not fitted yet"
-        raise ToccfError(f"{name} was {why}; run `toccf tune -m {name}` or `toccf train` first.")
-    ((_, (scorer,)),) = fit_baselines(dataset, config, [choice], "everything")
+        why = "was fitted on another version of the data" if name in saved else "is not fitted yet"
+        raise ToccfError(f"{name} {why}; run `toccf tune -m {name}` or `toccf train` first.")
+    ((fit, (scorer,)),) = fit_baselines(dataset, config, [choice], "everything")
     log.info("Using %s: fitted just now on every event.", name)
-    options = dataset.manifest.options.model_dump(by_alias=True, exclude_defaults=True)
-    events, threads = dataset.events("everything"), core_count(config.tune)
-    return Recommender(name, scorer.for_serving(), events, dataset.keeps_repeats, options, threads)
+    events, options = dataset.events("everything"), dataset.manifest.options
+    return Recommender(fit, True, scorer.for_serving(), events, options, core_count(config.tune))
 
 
 def make_query(
     recommender: Recommender,
-    *,
     k: int,
-    users: Sequence[str] | None = None,
-    history: File | Mapping[str, Iterable[str]] | None = None,
+    users: Ids | None = None,
+    *,
+    history: History | None = None,
     cold: bool = False,
-    allow: File | Iterable[str] | None = None,
-    deny: File | Iterable[str] | None = None,
-    titles: File | Mapping[str, str] | None = None,
+    allow: File | Iterable[Id] | None = None,
+    deny: File | Iterable[Id] | None = None,
+    titles: Titles | None = None,
     explain: bool = False,
 ) -> Query:
     """Reads whichever arguments are files."""
-    if k < 1:
-        raise UsageError(f"k is {k}; ask for at least one item.")
+    if not isinstance(k, Integral) or k < 1:
+        raise UsageError(f"k is {k!r}; ask for a whole number of items, at least one.")
     if cold and (users is not None or history is not None):
         raise UsageError("--cold is for a user with no history; leave out --user and --history.")
     return Query(
-        k=k,
-        users=users,
-        history=None if history is None else _events(history, recommender),
+        k=int(k),
+        users=None if users is None else as_texts(users),
+        history=None if history is None else _events(history, recommender.data_options),
         cold=cold,
-        allow=None if allow is None else _ids(allow),
-        deny=() if deny is None else _ids(deny),
-        titles=read_titles(fspath(titles)) if isinstance(titles, str | PathLike) else titles,
+        allow=None if allow is None else _items(allow),
+        deny=() if deny is None else _items(deny),
+        titles=None if titles is None else _titles(titles),
         explain=explain,
     )
 
 
-def _events(history: File | Mapping[str, Iterable[str]], recommender: Recommender) -> Events:
+def as_texts(ids: Ids) -> list[str]:
+    if isinstance(ids, str) or not isinstance(ids, Iterable):
+        return [str(ids)]
+    return [str(each) for each in ids]
+
+
+def _events(history: History, like: DataOptions) -> Events:
+    if isinstance(history, Mapping):
+        pairs = [(str(user), item) for user, own in history.items() for item in as_texts(own)]
+        users, items = np.array(pairs, object).reshape(-1, 2).T
+        return Events(users, items, None, as_texts(history))
+    with _as_file(history) as path:
+        users, items, times = read_events([path], like)
+    return Events(users, items, times, list(dict.fromkeys(users)))
+
+
+@contextmanager
+def _as_file(history: File | Frame) -> Iterator[str]:
     if isinstance(history, str | PathLike):
-        like = DataOptions.model_validate(recommender.data_options)
-        return Events(*read_events([fspath(history)], like))
-    pairs = [(str(user), str(item)) for user, items in history.items() for item in items]
-    users, items = np.array(pairs, object).reshape(-1, 2).T
-    return Events(users, items, None)
-
-
-def _ids(items: File | Iterable[str]) -> list[str]:
-    return read_ids(fspath(items)) if isinstance(items, str | PathLike) else [*map(str, items)]
-
-
-def output_format(out: Path | None, asked: str | None) -> str:
-    if out is None and asked == "parquet":
-        raise UsageError("Parquet cannot go to standard output; give --out FILE.")
-    if out is not None and asked is None and out.suffix.lower() not in FORMATS:
-        raise UsageError(f"--out {out} should end in {', '.join(FORMATS)}; or give --format.")
-    return asked or (FORMATS[out.suffix.lower()] if out else "csv")
-
-
-def write_file(path: Path, blocks: Iterable[Columns], form: str, raw: bool) -> None:
-    with atomic.replacing(path) as scratch:
-        if form == "parquet":
-            write_parquet(scratch, blocks)
+        yield fspath(history)
+        return
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "history.csv")
+        if hasattr(history, "write_csv"):
+            history.write_csv(path)
+        elif hasattr(history, "to_csv"):
+            history.to_csv(path, index=False)
         else:
-            with scratch.open("w", encoding="utf-8", newline="") as file:
-                write_stream(file, blocks, form, raw)
+            raise UsageError(
+                f"A {type(history).__name__} is not a history; pass a file, a pandas or Polars "
+                "DataFrame, or a dict of each user's items."
+            )
+        yield fspath(path)
 
 
-def write_stream(out: TextIO, blocks: Iterable[Columns], form: str, raw: bool) -> None:
-    blocks = iter(blocks)
-    first = next(blocks)
-    rows = chain.from_iterable(map(rows_of, chain([first], blocks)))
-    if form == "csv":
-        write_csv(out, list(first), rows, raw)
-    else:
-        for row in rows:
-            out.write(json.dumps(dict(zip(first, row, strict=True)), ensure_ascii=False) + "\n")
+def _items(items: File | Iterable[Id]) -> list[str]:
+    return read_ids(fspath(items)) if isinstance(items, str | PathLike) else as_texts(items)
 
 
-def rows_of(block: Columns) -> Iterator[tuple[Any, ...]]:
-    return zip(*(column.tolist() for column in block.values()), strict=True)
+def _titles(titles: Titles) -> dict[str, str]:
+    if isinstance(titles, str | PathLike):
+        return read_titles(fspath(titles))
+    return {str(item): str(title) for item, title in dict(titles).items()}

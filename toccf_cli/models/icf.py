@@ -35,7 +35,8 @@ def solve(params: IcfParams, job: Job, *, jaccard: bool) -> SparseItemMatrix:
     if not jaccard:
         nearest.data /= np.repeat(sizes, np.diff(nearest.indptr))
     scorer = SparseItemMatrix.of(nearest.T.tocsr(), popularity, params.history_half_life)
-    return replace(scorer, falls_back=False)  # as in the paper, a cold user's scores are all zero
+    # As in the paper, a cold user's scores are all zero.
+    return replace(scorer, falls_back=False, symmetric=True)
 
 
 def memory(train: Interactions, params: IcfParams) -> int:

@@ -41,7 +41,7 @@ class ItemMatrix(Scorer):
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         parts = self._entries(user.items, items).T * history_weights(user, self.history_half_life)
-        fell_back = self.falls_back and not self._sums(user).any()
+        fell_back = self.falls_back and not parts.any() and not self._sums(user).any()
         return parts, self.popularity[items] * fell_back
 
     def similarities(self, item: int) -> Array:
@@ -58,6 +58,7 @@ class SparseItemMatrix(ItemMatrix):
     starts: Array  # int64
     targets: Array  # int32
     values: Array  # float32
+    symmetric: bool = False  # whether the matrix was so before it was cut down to neighbours
 
     @classmethod
     def of(cls, matrix: csr_array, popularity: Array, history_half_life: float | None) -> Self:
@@ -69,16 +70,27 @@ class SparseItemMatrix(ItemMatrix):
             history_half_life=history_half_life,
         )
 
-    @cached_property
-    def _matrix(self) -> csr_array:
-        return csr_array((self.values, self.targets, self.starts), (len(self.popularity),) * 2)
+    def similarities(self, item: int) -> Array:
+        row = super().similarities(item)
+        if self.symmetric:  # the item's own neighbours are in its column
+            links = np.flatnonzero(self.targets == item)
+            row[np.searchsorted(self.starts, links, "right") - 1] = self.values[links]
+        return row
 
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
         add_sparse_rows(indptr, items, weights, self.starts, self.targets, self.values, out)
 
     def _entries(self, sources: Array, targets: Array) -> Array:
-        entries: Array = self._matrix[sources][:, targets].toarray()
-        return entries
+        # SciPy's indexing would take several times as long for one user's few rows.
+        lengths = self.starts[sources + 1] - self.starts[sources]
+        offsets = self.starts[sources] - (np.cumsum(lengths) - lengths)
+        links = np.repeat(offsets, lengths) + np.arange(lengths.sum())
+        places = np.full(len(self.popularity), -1, np.int32)
+        places[targets] = np.arange(len(targets))
+        entries = np.zeros((len(sources), len(targets) + 1), np.float32)  # the last is for -1
+        rows = np.repeat(np.arange(len(sources)), lengths)
+        entries[rows, places[self.targets[links]]] = self.values[links]
+        return entries[:, places[targets]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
