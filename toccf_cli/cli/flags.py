@@ -44,7 +44,7 @@ def words(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list
 
 
 def integers(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[int]:
-    return [click.INT.convert(word, parameter, ctx) for word in words(ctx, parameter, texts)]
+    return [click.INT(word, parameter, ctx) for word in words(ctx, parameter, texts)]
 
 
 def pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:

@@ -21,6 +21,12 @@ class Histories:
     times: Array  # int64; the pair's latest event
     counts: Array  # int32; the pair's number of events
 
+    @staticmethod
+    def empty() -> "Histories":
+        """One user with no history."""
+        nothing = np.zeros(0, np.int32)
+        return Histories(np.zeros(2, np.int64), nothing, nothing.astype(np.int64), nothing)
+
     @property
     def n_users(self) -> int:
         return len(self.indptr) - 1

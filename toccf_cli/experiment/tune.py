@@ -30,7 +30,7 @@ def tune(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
         choice.name: Search(choice, grid_of(choice, config, request, train), config.tune.metric)
         for choice in singles
     }
-    components = {blend.name: blend_components(blend, config, dataset) for blend in blends}
+    components = {b.name: blend_components(b, config, dataset.keeps_repeats) for b in blends}
     hidden = {
         choice.name: Search(choice, grid_of(choice, config, Request(), train), config.tune.metric)
         for parts in components.values()

@@ -1,37 +1,52 @@
-"""A weighted sum of other models' standardised scores, with weights for cold and warm users."""
+"""`blend`: a weighted sum of other models' scores, with one weight for cold users and one for warm.
+
+A count enters as its logarithm, so that two half-lives with opposite signs make an item's
+momentum. Any other score enters as a z-score over the user's items, with its tails drawn in.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.models.base import Params
-from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.scorers import Popularity, Scorer
+
+COUNT_PRIOR = 3.0  # added to each count, so that the ratio of two tiny ones means little
+NAMED_PARTS = 4  # per group, in a summary
+
+Names = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 
 
 class Part(Params):
     name: str
     kind: str
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field(default_factory=dict)
     cold: float
     warm: float
 
 
 class BlendParams(Params):
-    components: list[str] = Field(
-        ["tsl", "ease", "rp3beta"], description="the models to tune and combine, beside the trends"
+    components: Names = Field(
+        default=["tsl", "ease", "ials", "rp3beta"],
+        description="the models to tune and combine with the popularity counts",
     )
-    parts: list[Part] = Field([], description="what `tune` chose: each part and its two weights")
+    parts: list[Part] = Field(default=[], description="what `tune` chose: parts and their weights")
 
     def summary(self) -> str:
-        return "; ".join(f"{group}: {self._shares(group)}" for group in ("warm", "cold"))
+        return "; ".join(f"{group}: {self._heaviest(group)}" for group in ("warm", "cold"))
 
-    def _shares(self, group: str) -> str:
-        weights = sorted(((getattr(part, group), part.name) for part in self.parts), reverse=True)
-        return ", ".join(f"{name} {weight:.2f}" for weight, name in weights if weight)
+    def _heaviest(self, group: str) -> str:
+        used = [(getattr(part, group), part.name) for part in self.parts if getattr(part, group)]
+        used.sort(key=lambda entry: -abs(entry[0]))
+        if len(used) == 1:
+            return f"{used[0][1]} alone"
+        named = ", ".join(f"{name} {weight:+.2f}" for weight, name in used[:NAMED_PARTS])
+        return named + (f" and {len(used) - NAMED_PARTS} more" if len(used) > NAMED_PARTS else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,17 +55,69 @@ class Blend(Scorer):
     cold_weights: Array
     warm_weights: Array
 
+    @property
+    def serves_histories(self) -> bool:  # type: ignore[override]
+        return all(part.serves_histories for _, part in self._personal)
+
+    @cached_property
+    def _personal(self) -> list[tuple[np.float32, Scorer]]:
+        weighted = zip(self.warm_weights.astype(np.float32), self.parts, strict=True)
+        return [(w, part) for w, part in weighted if w and not isinstance(part, Popularity)]
+
+    @cached_property
+    def _shared(self) -> Array:
+        """A cold user's scores, and the share of a warm user's that is the same for all."""
+        terms = np.array([term(part, Histories.empty(), np.array([-1]))[0] for part in self.parts])
+        counts = [isinstance(part, Popularity) for part in self.parts]
+        weights = np.array([self.cold_weights, self.warm_weights * counts])
+        shared: Array = (weights[:, :, None] * terms).sum(axis=1).astype(np.float32)
+        return shared
+
     def scores(self, users: Histories, rows: Array) -> Array:
-        weights = np.where(users.lengths[:, None] > 0, self.warm_weights, self.cold_weights)
-        return sum(
-            weights[:, [n]] * standardised(part.scores(users, rows))
-            for n, part in enumerate(self.parts)
-        )
+        scores = np.tile(self._shared[1], (users.n_users, 1))
+        for weight, part in self._personal:
+            scores += weight * term(part, users, rows)
+        scores[users.lengths == 0] = self._shared[0]
+        return scores
+
+    def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        """Each part's contributions, scaled as its score was; the bias is all the rest."""
+        rows, shares = np.array([row]), np.zeros((len(items), len(user.items)))
+        for weight, part in self._personal:
+            if explained := part.contributions(user, row, items):
+                _, slopes = _centre(part.scores(user, rows))
+                shares += weight * slopes[0, items, None] * explained[0]
+        return shares, self.scores(user, rows)[0, items] - shares.sum(axis=1)
+
+    def similarities(self, item: int) -> Array | None:
+        """Those of the heaviest personal part."""
+        if not self._personal:
+            return None
+        return max(self._personal, key=lambda entry: entry[0])[1].similarities(item)
+
+    def is_finite(self) -> bool:
+        return all(part.is_finite() for part in self.parts)
 
 
-def standardised(scores: Array) -> Array:
-    spread = scores.std(axis=1, keepdims=True)
-    return (scores - scores.mean(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1)
+def term(part: Scorer, users: Histories, rows: Array) -> Array:
+    """What a part's weight multiplies: users x items, in the part's own order of preference."""
+    if isinstance(part, Popularity):
+        logs = np.log1p(part.bias / COUNT_PRIOR).astype(np.float32)
+        return np.broadcast_to(logs, (users.n_users, len(logs)))
+    centred, slopes = _centre(part.scores(users, rows))
+    centred *= slopes
+    return centred
+
+
+def _centre(scores: Array) -> tuple[Array, Array]:
+    """Scores less their mean, and the factors that turn those into z / sqrt(1 + |z|)."""
+    centred = (scores - scores.mean(axis=1, keepdims=True)).astype(np.float32, copy=False)
+    spread = np.sqrt(np.square(centred).mean(axis=1, keepdims=True))
+    spread[spread == 0] = 1
+    slopes = np.abs(centred)
+    slopes += spread
+    np.sqrt(slopes, out=slopes)
+    return centred, np.divide(1 / np.sqrt(spread), slopes, out=slopes)
 
 
 def assemble(params: BlendParams, scorers: Sequence[Scorer]) -> Blend:

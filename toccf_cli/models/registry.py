@@ -2,7 +2,19 @@
 
 from typing import Any
 
-from toccf_cli.models import bpr, buy_again, ease, fism, ials, icf, pop, rp3beta, trending, tsl
+from toccf_cli.models import (
+    bpr,
+    buy_again,
+    crowd,
+    ease,
+    fism,
+    ials,
+    icf,
+    pop,
+    rp3beta,
+    trending,
+    tsl,
+)
 from toccf_cli.models.base import Model
 from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
 from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Scorer, UserFactors
@@ -11,6 +23,7 @@ from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Score
 MODELS: dict[str, Model[Any]] = {
     "pop": pop.MODEL,
     "trending": trending.MODEL,
+    "crowd": crowd.MODEL,
     "buy-again": buy_again.MODEL,
     "icf-jaccard": icf.JACCARD,
     "icf-cosine": icf.COSINE,

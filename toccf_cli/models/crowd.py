@@ -1,0 +1,68 @@
+"""`crowd`: three other ways than `trending` to count an item's recent users."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from toccf_cli.data.interactions import DAY, Array, Interactions
+from toccf_cli.models.base import Grid, Job, Model, Params, closed_form
+from toccf_cli.models.scorers import Popularity
+from toccf_cli.models.weights import TimeWeighted, pair_weights, recent_popularity, time_scales
+
+EXPOSURE_PRIOR = 0.1  # keeps an item's first few hours from deciding its uptake
+
+
+class CrowdParams(Params):
+    count: Literal["newcomers", "visits", "uptake"] = Field(
+        default="visits",
+        description="first visits only; bursts damped; or that, per time on offer",
+    )
+    half_life: float | None = Field(
+        default=None, gt=0, description="days in which a pair's weight halves"
+    )
+
+    default_axes: ClassVar[tuple[str, ...]] = ("count", "half_life")
+
+    @classmethod
+    def axis_values(cls, train: Interactions) -> Grid:
+        return {
+            "count": ["newcomers", "visits", "uptake"],
+            "half_life": [*time_scales(train), None],
+        }
+
+
+def solve(params: CrowdParams, job: Job) -> Popularity:
+    train = job.train
+    weights = pair_weights(train, TimeWeighted(scale=params.half_life))
+    users, visits = train.entry_rows(), _visit_numbers(train)
+    if params.count == "newcomers":
+        return Popularity(recent_popularity(train, weights * (visits == 0)))
+    _, visit, sizes = np.unique(
+        visits * train.n_users + users, return_inverse=True, return_counts=True
+    )
+    votes = recent_popularity(train, weights / np.sqrt(sizes[visit]))
+    if params.count == "uptake":
+        votes /= _exposure(train, weights) + EXPOSURE_PRIOR
+    return Popularity(votes)
+
+
+def _visit_numbers(train: Interactions) -> Array:
+    """Whole visit lengths since the user's first pair. A visit is a day, or less in a short log."""
+    length = max(1, min(DAY, (train.last_time - int(train.times.min())) // 30))
+    joined = np.minimum.reduceat(train.times, train.indptr[:-1])
+    numbers: Array = (train.times - np.repeat(joined, train.lengths)) // length
+    return numbers
+
+
+def _exposure(train: Interactions, weights: Array) -> Array:
+    """For each item, the share of all pairs' weight that came since its first pair."""
+    appeared = np.full(train.n_items, train.last_time)
+    np.minimum.at(appeared, train.items, train.times)
+    order = np.argsort(train.times, kind="stable")
+    since = np.cumsum(weights[order][::-1])[::-1]
+    shares: Array = since[np.searchsorted(train.times[order], appeared)] / since[0]
+    return shares
+
+
+MODEL = Model(CrowdParams, closed_form(solve), quick=True)
