@@ -7,7 +7,7 @@ from builders import interactions, task
 
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.metrics import mean_metrics
-from toccf_cli.evaluation.outside import from_outside
+from toccf_cli.evaluation.outside import cut_to, from_outside
 
 TRAIN = interactions([[0, 1], [2, 3, 4]])
 TASK = task(TRAIN, [[2, 5], [0], [1]], [0, 1, -1])
@@ -26,12 +26,21 @@ def test_seen_unknown_and_repeated_items_are_removed_and_counted(caplog):
     assert ranked.lists.tolist() == [[[3, 2], [-1, -1], [1, -1]]]
     assert ranked.remark == "1 user without a list; items removed: 1 seen, 2 unknown, 1 repeated"
     assert ranked.remark in caplog.text
-    assert "shorter than 2: 1;" in caplog.text
+    assert cut_to(ranked, 2, 2).remark.endswith("; lists shorter than 2: 1")
+    assert cut_to(ranked, 2, 1).remark == ranked.remark
     assert "held out: 1." in caplog.text
 
 
 def test_a_missing_user_counts_as_zero():
     assert mean_metrics(read({"u1": ["i0"]}).lists[0], TASK, [1])["ndcg@1"] == 1 / 3
+
+
+def test_lists_for_warm_users_only_get_a_hint(caplog):
+    caplog.set_level(logging.INFO)
+    read({"u0": ["i2"], "u2": ["i0"]})
+    assert "--group warm" not in caplog.text
+    read({"u0": ["i2"], "u1": ["i0"]})
+    assert "--group warm" in caplog.text
 
 
 def test_seen_items_stay_when_repeats_count():

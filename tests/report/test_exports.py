@@ -33,7 +33,7 @@ def sample(ids):
 @pytest.mark.parametrize("k", [1, 5, 15])
 def test_trec_eval_gives_the_same_metrics_from_the_files(tmp_path, ids, k):
     model, task = sample(ids)
-    write_trec_run(tmp_path / "run", model, task)
+    write_trec_run(tmp_path / "run", model.name, model.lists[0], task)
     write_qrels(tmp_path / "qrels", task)
     qrels = pytrec_eval.parse_qrel((tmp_path / "qrels").read_text("utf-8").splitlines())
     lines = (tmp_path / "run").read_text("utf-8").splitlines()
@@ -65,7 +65,7 @@ def test_trec_eval_gives_the_same_metrics_from_the_files(tmp_path, ids, k):
 )
 def test_the_runs_tag_says_whether_ids_are_encoded(tmp_path, ids, name, tag, decode):
     model, task = sample(ids)
-    write_trec_run(tmp_path / "run", replace(model, name=name), task)
+    write_trec_run(tmp_path / "run", name, model.lists[0], task)
     rows = [line.split() for line in (tmp_path / "run").read_text("utf-8").splitlines()]
     assert {row[5] for row in rows} == {tag}
     assert {decode(row[2]) for row in rows} == set(task.train.item_ids)
@@ -74,7 +74,7 @@ def test_the_runs_tag_says_whether_ids_are_encoded(tmp_path, ids, name, tag, dec
 @pytest.mark.parametrize("raw", [False, True])
 def test_written_lists_read_back_the_same(tmp_path, raw):
     model, task = sample(SPACED_IDS)
-    write_lists(tmp_path / "lists.csv", model, task, raw)
+    write_lists(tmp_path / "lists.csv", model.lists[0], task, raw)
     with (tmp_path / "lists.csv").open(newline="", encoding="utf-8") as file:
         header, *rows = csv.reader(file)
     users, ranks, items = np.array(rows, object).T

@@ -115,6 +115,23 @@ def test_the_curve_passes_through_the_tables_values():
         assert series.values[9] == pytest.approx(model.row("all", "ndcg", 10).value)
 
 
+def test_a_curve_ends_where_another_tools_lists_do():
+    users = held_out()
+    own = ranked("pop", users, 0)
+    short = Ranked("als", "lists", own.lists[:, :, :10])
+    whole, cut = figures.ndcg_by_k(compare([own, short], users)).series
+    assert cut.values == [*whole.values[:10], *[None] * 5]
+
+
+def test_a_model_looks_the_same_in_a_figure_that_lacks_others():
+    def look(names):
+        chart = Lines("t", "K", "y", [1], ["1"], [Series(name, [0.1]) for name in names])
+        line = drawing.draw(chart, ["pop", "bpr", "tsl"]).axes[0].lines[names.index("tsl")]
+        return line.get_color(), line.get_marker()
+
+    assert look(["tsl"]) == look(["pop", "bpr", "tsl"])
+
+
 def test_ageing_follows_each_pairs_own_date():
     train = interactions([[0, 1]])
     users = task(train, [[0, 1]] * 200, [-1] * 200, days=[[2, 30]] * 200)

@@ -61,8 +61,10 @@ def test_it_fits_a_terminal(seeds):
 
 def test_the_notes_say_who_fails_and_what_cannot_be_trusted():
     text = prose(standard())
-    assert "Only tsl beats trending significantly in NDCG@5" in text
-    assert "bpr is not significantly different; pop is significantly worse" in text
+    assert (
+        "tsl beats trending significantly in NDCG@5. "
+        "bpr does not differ from it significantly; pop is significantly worse."
+    ) in text
     assert "40 warm and 260 cold (87%" in text
     assert "Too few to trust (under 100 users): the 40 warm users." in text
     assert "One training seed for bpr and tsl" in text
@@ -99,7 +101,7 @@ def test_published_figures_appear_only_beside_what_they_measured():
 def test_another_baseline_moves_the_marks_but_trending_is_still_reported_on():
     text = results_table([standard(baseline="tsl")], "table")
     assert line(text, "trending").split()[5].endswith("-")
-    assert "Only tsl beats trending" in text
+    assert "tsl beats trending" in text
 
 
 def test_without_a_baseline_nothing_is_marked_significant():
@@ -114,6 +116,26 @@ def test_several_data_sets_groups_and_ks_share_one_header():
     assert text.count("Precision@K") == 1
     assert "films: test, 260 users with 0 training items, K = 10" in text
     assert "MAP@5 MAP@10 Coverage@5" in prose(standard(), metrics=["map", "coverage"], ks=[5, 10])
+
+
+def test_a_note_names_its_data_set_unless_it_holds_for_all():
+    text = prose(standard(1), standard(3, dataset="films"))
+    assert "On shop: One training seed for bpr and tsl" in text
+    assert "On films: Values with ±" in text
+    assert text.count("Users: 40 warm") == 1
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "latex"])
+def test_a_long_remark_is_given_once_and_widens_no_row(form):
+    users = held_out()
+    remark = "; ".join(f"part{n} 0.{n}" for n in range(20))
+    comparison = compare(
+        [ranked("pop", users, 0), ranked("blend", users, 0.5, remark=remark)], users
+    )
+    text = results_table([comparison], form, groups=["warm", "cold"])
+    assert " ".join(text.split()).count(f"blend: {remark}.") == 1
+    assert not any("part0" in row for row in text.splitlines() if "see below" in row)
+    assert text.count("see below") == 2
 
 
 def test_a_single_user_is_shown_without_statistics():
@@ -173,9 +195,10 @@ def test_the_finding(skills, pattern):
 @pytest.mark.parametrize(
     ("tsl_skills", "words"),
     [
-        ((0.5, 0.6), r"The win holds: tsl .* ahead of trending in 2 of 2"),
-        ((0.9, 0.0), r"does not hold throughout: tsl .* 1 of 2 .* ahead in 1, .* behind in 1"),
-        ((0.0, 0.01), r"The win holds: trending .* ahead of tsl in 2 of 2"),
+        ((0.5, 0.6), r"tsl has the best .* win holds: it beats trending"),
+        ((0.9, 0.0), r"tsl .* does not hold .* 1 of 2 periods \(1 significantly\) .* behind in 1"),
+        ((0.0, 0.01), r"trending has the best .* win holds: it beats tsl"),
+        ((0.5, 0.24), r"leads trending in all 2 periods, but the lead is significant in only 1"),
     ],
 )
 def test_a_backtest_says_whether_the_win_holds(tsl_skills, words):

@@ -10,6 +10,7 @@ import click
 
 from toccf_cli.cli import flags
 from toccf_cli.cli.flags import listed, option
+from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
     from toccf_cli.experiment.config import Config
@@ -51,7 +52,7 @@ def evaluate(**given: Any) -> None:
 
     config = flags.config_of(given)
     scored = [evaluate(dataset, config, given["models"]) for dataset in _datasets(config, given)]
-    rows = [row for _, own in scored for row in own]
+    rows = _chosen_rows([row for _, own in scored for row in own], given)
     print_results([comparison for comparison, _ in scored], rows, config)
 
 
@@ -94,10 +95,13 @@ def backtest(**given: Any) -> None:
       toccf backtest -m trending -m tsl
       toccf backtest --cuts 2011-06-01,2011-08-01,2011-10-01
     """
-    from toccf_cli.experiment.backtest import COLUMNS, backtest, headline
+    from toccf_cli.experiment.backtest import COLUMNS, backtest, shown_metric
+    from toccf_cli.experiment.evaluate import shown_ks
     from toccf_cli.experiment.workdir import open_dataset
     from toccf_cli.report.backtest import backtest_table
 
+    if given["backtest__folds"] and given["backtest__cuts"]:
+        raise UsageError("--folds and --cuts both choose the cuts; keep one.")
     config = flags.config_of(given)
     dataset = open_dataset(config, given["dataset"])
     folds, rows = backtest(dataset, config, flags.request_of(given))
@@ -105,17 +109,35 @@ def backtest(**given: Any) -> None:
     if form == "csv" or form == "json":
         _print_rows(COLUMNS, rows, config)
     else:
-        click.echo(backtest_table(folds, form, *headline(config)).rstrip())
+        click.echo(backtest_table(folds, form, shown_metric(config), shown_ks(config.evaluate)))
     click.echo(f"Plot: {dataset.results / 'figures' / 'backtest.png'}", err=True)
 
 
 def _datasets(config: Config, given: flags.Flags) -> list[Dataset]:
     from toccf_cli.experiment.workdir import open_dataset
 
-    return [open_dataset(config, name) for name in dict.fromkeys(given["datasets"] or [None])]
+    names = dict.fromkeys(given["datasets"] or [None])
+    if len(names) > 1 and config.evaluate.lists:
+        raise UsageError(
+            "--lists belong to one data set. Score them with a single -d; "
+            "later tables of several data sets will include them."
+        )
+    return [open_dataset(config, name) for name in names]
+
+
+def _chosen_rows(rows: list[Row], given: flags.Flags) -> list[Row]:
+    """Only typed flags narrow CSV and JSON, so that a config cannot hide rows from a script."""
+    groups, metrics = given["evaluate__group"], given["evaluate__metric"]
+    return [
+        row
+        for row in rows
+        if (not groups or row["group"].partition("-")[0] in groups)
+        and (not metrics or row["metric"] in metrics)
+    ]
 
 
 def print_results(comparisons: list[Comparison], rows: list[Row], config: Config) -> None:
+    from toccf_cli.experiment.evaluate import shown_ks
     from toccf_cli.experiment.results import METRIC_COLUMNS
     from toccf_cli.report.tables import results_table
 
@@ -123,13 +145,12 @@ def print_results(comparisons: list[Comparison], rows: list[Row], config: Config
     if options.format == "csv" or options.format == "json":
         _print_rows(METRIC_COLUMNS, rows, config)
         return
-    # The paper's five metrics fill the width at one K; fewer leave room for every K.
     table = results_table(
         comparisons,
         options.format,
         groups=options.group,
         metrics=options.metric or None,
-        ks=comparisons[0].ks if options.metric else None,
+        ks=shown_ks(options),
     )
     click.echo(table.rstrip())
 

@@ -61,6 +61,9 @@ class Measured:
 
     def _measure_group(self, group: str) -> dict[str, MetricRow]:
         users = self.groups[group]
+        for other, known in self._rows.items():  # as `cold` and `history-0` always are
+            if np.array_equal(users, self.groups[other]):
+                return {key: row._replace(group=group) for key, row in known.items()}
         keys = [(metric, k) for metric in (*METRICS, "novelty") for k in self.ks]
         cells = [self.values(group, metric, k) for metric, k in keys]
         rows = [

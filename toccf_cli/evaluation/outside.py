@@ -1,6 +1,7 @@
 """Lists made by another tool, brought under the same protocol."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,8 +53,28 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
         int((lengths == 0).sum()),
         {"seen": int(seen.sum()), "unknown": int(unknown.sum()), "repeated": int(repeated.sum())},
     )
-    _note(name, remark, lengths, k, ignored_users)
+    if remark:
+        log.info("%s: %s. A missing list scores zero; later items move up.", name, remark)
+    cold = task.train_rows < 0
+    if cold.any() and not lengths[cold].any():
+        log.info("%s has no list for any cold user; --group warm leaves them out.", name)
+    if ignored_users:
+        log.info(
+            "%s: users ignored because nothing of theirs is held out: %s.",
+            name,
+            f"{ignored_users:,}",
+        )
     return Ranked(name, "lists", lists, remark=remark)
+
+
+def cut_to(ranked: Ranked, depth: int, scored_k: int) -> Ranked:
+    """Outside lists up to `depth`, with a remark on those that cannot fill `scored_k` places."""
+    lengths = (ranked.lists[0] >= 0).sum(axis=1)
+    short = int(((lengths > 0) & (lengths < scored_k)).sum())
+    remarks = [ranked.remark, f"lists shorter than {scored_k}: {short:,}" if short else ""]
+    return replace(
+        ranked, lists=ranked.lists[:, :, :depth], remark="; ".join(filter(None, remarks))
+    )
 
 
 def _indices(given: Array, known: Array) -> Array:
@@ -88,15 +109,3 @@ def _remark(missing: int, removed: dict[str, int]) -> str:
     if counts := [f"{count:,} {why}" for why, count in removed.items() if count]:
         parts.append(f"items removed: {', '.join(counts)}")
     return "; ".join(parts)
-
-
-def _note(name: str, remark: str, lengths: Array, k: int, ignored_users: int) -> None:
-    notes = []
-    if remark:
-        notes.append(f"{remark}. A missing list scores zero; later items replace removed ones.")
-    if short := int(((lengths > 0) & (lengths < k)).sum()):
-        notes.append(f"Lists shorter than {k}: {short:,}; their empty places are misses.")
-    if ignored_users:
-        notes.append(f"Users ignored because nothing of theirs is held out: {ignored_users:,}.")
-    if notes:
-        log.info("%s: %s", name, " ".join(notes))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -9,20 +10,16 @@ from toccf_cli import atomic
 from toccf_cli.data.side_files import write_parquet
 from toccf_cli.errors import ToccfError, UsageError, nearest
 from toccf_cli.evaluation.measures import Measured, measure
+from toccf_cli.evaluation.outside import cut_to
 from toccf_cli.evaluation.results import Ranked
 from toccf_cli.experiment import results, scoring
-from toccf_cli.experiment.config import Config
+from toccf_cli.experiment.config import Config, EvaluateOptions
 from toccf_cli.experiment.selection import table_order
 from toccf_cli.experiment.workdir import Dataset
-from toccf_cli.report.comparison import Comparison, difference_rows
+from toccf_cli.report.comparison import DIFFERENCE_COLUMNS, Comparison, difference_rows
 from toccf_cli.report.exports import write_lists, write_qrels, write_trec_run
 
 log = logging.getLogger(__name__)
-
-DIFFERENCE_COLUMNS = (
-    *("dataset", "split", "model", "baseline", "group", "metric", "k"),
-    *("difference", "low", "high", "p", "p_holm"),
-)
 
 
 def evaluate(
@@ -31,17 +28,16 @@ def evaluate(
     """The comparison, and its rows of metrics.csv. `depth` asks for longer lists, for a report."""
     options = config.evaluate
     k = max(*options.k, depth)
-    given = [
-        scoring.read_outside(dataset, name, path, options.on, max(k, scoring.OUTSIDE_DEPTH))
-        for name, path in options.lists.items()
+    given = [scoring.read_outside(dataset, config, name, k) for name in options.lists]
+    outside = {r.name: r for r in [*scoring.stored_outside(dataset, config), *given]}
+    named = dict.fromkeys([*models, *options.lists]) if models else outside
+    ranked = [
+        cut_to(lists, k, max(options.k))
+        for name, lists in outside.items()
+        if name in named or name == options.baseline
     ]
-    outside = {ranked.name: ranked for ranked in scoring.stored_outside(dataset, options.on)}
-    outside |= {ranked.name: ranked for ranked in given}
-    shown = {*models, *options.lists, options.baseline} if models else outside
-    ranked = [lists for name, lists in outside.items() if name in shown]
-    own = [name for name in models if name not in outside]
-    if own or not models:
-        ranked += scoring.rank_models(dataset, config, own, options.on, k)
+    own = [name for name in models if name not in outside] if models else None
+    ranked += scoring.rank_models(dataset, config, own, k)
     comparison = compare(dataset, config, ranked)
     blocks = [_block(measured, options.on) for measured in comparison.models]
     with dataset.unchanged():
@@ -52,6 +48,12 @@ def evaluate(
     return comparison, results.flat_rows(dataset, blocks)
 
 
+def shown_ks(options: EvaluateOptions) -> list[int]:
+    """The cut-offs of a table: those that the user chose, else the paper's K = 5 alone."""
+    chosen = "k" in options.model_fields_set or options.metric
+    return sorted(set(options.k)) if chosen else [min(options.k)]
+
+
 def compare(dataset: Dataset, config: Config, ranked: Sequence[Ranked]) -> Comparison:
     options = config.evaluate
     names = [lists.name for lists in ranked]
@@ -59,8 +61,8 @@ def compare(dataset: Dataset, config: Config, ranked: Sequence[Ranked]) -> Compa
         raise ToccfError("No model is fitted yet; run `toccf tune` or `toccf train` first.")
     if options.baseline is not None and options.baseline not in names:
         raise UsageError(
-            f"--baseline {options.baseline!r} is not among the scored models; "
-            f"fit it first, or did you mean {nearest(options.baseline, names)!r}?"
+            f"--baseline {options.baseline!r} is not among the models scored on {dataset.name}; "
+            f"fit it first, or name another, such as {nearest(options.baseline, names)!r}."
         )
     task, ks = dataset.task(options.on), tuple(sorted(set(options.k)))
     in_order = sorted(ranked, key=lambda lists: table_order(lists.name, lists.kind))
@@ -84,23 +86,34 @@ def _write_details(dataset: Dataset, config: Config, comparison: Comparison) -> 
     suffix = "" if options.on == "test" else "-valid"
     context = {"dataset": dataset.name, "split": options.on}
     differences = [context | row for row in difference_rows(comparison)]
-    text = results.csv_text(DIFFERENCE_COLUMNS, differences, options.raw)
+    text = results.csv_text((*context, *DIFFERENCE_COLUMNS), differences, options.raw)
     atomic.write_text(folder / f"significance{suffix}.csv", text)
     for measured in comparison.models:
         ranked = measured.ranked
         with atomic.replacing(folder / f"users{suffix}" / f"{ranked.name}.parquet") as scratch:
             write_parquet(scratch, _per_user_columns(measured, comparison))
-        if options.save_lists or options.trec:
-            cut = Ranked(ranked.name, ranked.kind, ranked.lists[:, :, : max(comparison.ks)])
+        lists = ranked.lists[:, :, : max(comparison.ks)]
         if options.save_lists:
-            write_lists(folder / f"lists{suffix}" / f"{ranked.name}.csv", cut, task, options.raw)
+            paths = _seed_paths(folder / f"lists{suffix}", f"{ranked.name}.csv", ranked.seeds)
+            for path, layer in zip(paths, lists, strict=True):
+                write_lists(path, layer, task, options.raw)
         if options.trec:
-            write_trec_run(folder / f"trec{suffix}" / f"{ranked.name}.run", cut, task)
+            paths = _seed_paths(folder / f"trec{suffix}", f"{ranked.name}.run", ranked.seeds)
+            for path, layer in zip(paths, lists, strict=True):
+                write_trec_run(path, ranked.name, layer, task)
     if options.save_lists:
         log.info("Lists: %s", folder / f"lists{suffix}")
     if options.trec:
         write_qrels(folder / f"trec{suffix}" / "qrels.txt", task)
         log.info("TREC runs and qrels: %s", folder / f"trec{suffix}")
+
+
+def _seed_paths(folder: Path, name: str, seeds: Sequence[int]) -> list[Path]:
+    """A file for each seed, the first in `folder` itself. Those of earlier fits' seeds go."""
+    paths = [folder / name, *(folder / f"seed-{seed}" / name for seed in seeds[1:])]
+    for earlier in {other / name for other in folder.glob("seed-*/")} - set(paths):
+        earlier.unlink(missing_ok=True)
+    return paths
 
 
 def _per_user_columns(measured: Measured, comparison: Comparison) -> list[dict[str, np.ndarray]]:

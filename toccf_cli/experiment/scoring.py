@@ -1,6 +1,7 @@
 """Every selected model's ranked lists for a held-out part."""
 
 import logging
+import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
@@ -31,22 +32,30 @@ OUTSIDE_DEPTH = 100  # outside lists are stored this deep, so that later command
 
 
 def rank_models(
-    dataset: Dataset, config: Config, names: Sequence[str], on: Part, k: int
+    dataset: Dataset, config: Config, names: Sequence[str] | None, k: int
 ) -> list[Ranked]:
-    """Without `names`: the experiment's models, and any other that has a saved fit."""
+    """The named models and the baseline; for None, the experiment's and any other saved fit."""
+    on = config.evaluate.on
     task, basis = dataset.task(on), dataset.basis_for(on)
     saved = saved_models(dataset)
     current = {name: model for name, model in saved.items() if model.is_current(dataset)}
     kinds = {name: model.fit.kind for name, model in saved.items()}
-    wanted = names or [*experiment_models(config, dataset.keeps_repeats), *saved]
-    baseline = [config.evaluate.baseline] if config.evaluate.baseline in {*KINDS, *saved} else []
-    choices = [choose(name, config, kinds) for name in dict.fromkeys([*wanted, *baseline]) if name]
+    defined = {*KINDS, *config.models}
+    wanted = (
+        [*experiment_models(config, dataset.keeps_repeats), *saved] if names is None else [*names]
+    )
+    if config.evaluate.baseline in {*defined, *saved}:
+        wanted.append(config.evaluate.baseline)
+    choices = [choose(name, config, kinds) for name in dict.fromkeys(wanted)]
     unfitted = [choice for choice in choices if choice.name not in current]
-    _explain_unfitted([c.name for c in unfitted if not c.quick], saved, required=bool(names))
+    # Without its config, a stale variant would be refitted with its kind's defaults.
+    quick = [choice for choice in unfitted if choice.quick and choice.name in defined]
+    missing = [choice.name for choice in unfitted if choice not in quick]
+    _explain_unfitted(missing, saved, required=names is not None)
 
     threads, k = core_count(config.tune), min(k, task.train.n_items)
     ranked = []
-    for fit, scorers in fit_baselines(dataset, config, [c for c in unfitted if c.quick], basis):
+    for fit, scorers in fit_baselines(dataset, config, quick, basis):
         ranked.append(_ranked(fit, scorers, task, k, threads))
     for choice in choices:
         if choice.name in current:
@@ -75,8 +84,9 @@ def _explain_unfitted(names: list[str], saved: Iterable[str], required: bool) ->
         ([name for name in names if name not in stale], "not fitted yet"),
     ):
         if group and required:
+            flag = f"-m {shlex.quote(group[0])}"
             raise ToccfError(
-                f"{group[0]} was {why}; run `toccf tune -m {group[0]}` or `toccf train` first."
+                f"{group[0]} is {why}; run `toccf tune {flag}` or `toccf train {flag}` first."
             )
         if group:
             log.info("Left out, %s: %s. Run `toccf tune` or `toccf train`.", why, ", ".join(group))
@@ -94,11 +104,16 @@ def _ranked(fit: Fit, scorers: list[Scorer], task: Task, k: int, threads: int) -
     )
 
 
-def read_outside(dataset: Dataset, name: str, path: str, on: Part, k: int) -> Ranked:
-    if check_name(name, "list") in {*KINDS, *saved_models(dataset)}:
+def _own_names(dataset: Dataset, config: Config) -> set[str]:
+    return {*KINDS, *config.models, *saved_models(dataset)}
+
+
+def read_outside(dataset: Dataset, config: Config, name: str, k: int) -> Ranked:
+    if check_name(name, "list") in _own_names(dataset, config):
         raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
-    users, items = read_lists(path)
-    return from_outside(name, users, items, dataset.task(on), k)
+    task = dataset.task(config.evaluate.on)
+    users, items = read_lists(config.evaluate.lists[name])
+    return from_outside(name, users, items, task, max(k, OUTSIDE_DEPTH))
 
 
 def _outside_folder(dataset: Dataset, on: Part) -> Path:
@@ -110,9 +125,11 @@ def store_outside(dataset: Dataset, ranked: Ranked, on: Part) -> None:
     stored.write_arrays(_outside_folder(dataset, on) / f"{ranked.name}.npz", arrays)
 
 
-def stored_outside(dataset: Dataset, on: Part) -> list[Ranked]:
-    """The outside lists that were scored on this version of the data."""
-    files = {path.stem: stored.read_arrays(path) for path in visible(_outside_folder(dataset, on))}
+def stored_outside(dataset: Dataset, config: Config) -> list[Ranked]:
+    """Those scored on this version of the data, unless a model has since taken the name."""
+    hidden = {*_own_names(dataset, config), *config.evaluate.lists}
+    paths = visible(_outside_folder(dataset, config.evaluate.on))
+    files = {path.stem: stored.read_arrays(path) for path in paths if path.stem not in hidden}
     return [
         Ranked(name, "lists", arrays["lists"], remark=str(arrays["remark"]))
         for name, arrays in files.items()

@@ -14,7 +14,7 @@ from toccf_cli.report.comparison import Comparison
 from toccf_cli.report.drawing import save
 from toccf_cli.report.layout import Block, Cell, Row, Table, render
 from toccf_cli.report.tables import marks_note, metric_cells, require_ks
-from toccf_cli.report.wording import counted, listing, metric_label, metric_value
+from toccf_cli.report.wording import listing, metric_label, metric_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,32 +24,28 @@ class Fold:
     comparison: Comparison
 
 
-def backtest_table(folds: Sequence[Fold], format: str, metric: str = "ndcg", k: int = 5) -> str:
+def backtest_table(
+    folds: Sequence[Fold], format: str, metric: str = "ndcg", ks: Sequence[int] = (5,)
+) -> str:
     """A column for each test period, and the conclusion in words. No final newline."""
-    return render(build_backtest_table(folds, format, metric, k), format)
+    return render(build_backtest_table(folds, format, metric, ks), format)
 
 
 def write_backtest_figure(stem: Path, folds: Sequence[Fold], metric: str, k: int) -> None:
     save(backtest_chart(folds, metric, k), stem)
 
 
-def build_backtest_table(folds: Sequence[Fold], format: str, metric: str, k: int) -> Table:
-    means = _means(folds, metric, k)
+def build_backtest_table(
+    folds: Sequence[Fold], format: str, metric: str, ks: Sequence[int]
+) -> Table:
+    blocks = [_block(folds, metric, k) for k in ks]
     comparisons = [fold.comparison for fold in folds]
     labels = _labels(folds)
-    columns = [metric_cells(comparison, "all", metric, k) for comparison in comparisons]
-    texts = {name: metric_value(metric, mean) for name, mean in means.items()}
-    best = max(texts.values(), key=float) if len(set(texts.values())) > 1 else None
-    columns.append({name: Cell(text, text == best) for name, text in texts.items()})
-    rows = [
-        Row([Cell(name), *(column.get(name, Cell("")) for column in columns)])
-        for name in _names(folds)
+    notes = [
+        f"Each period runs from its date to the next; the last ends on {folds[-1].until:%Y-%m-%d}.",
+        marks_note(comparisons, format),
+        *dict.fromkeys(conclusion(folds, metric, k) for k in ks),
     ]
-    for group, label in (("all", "users"), ("warm", "warm users")):
-        counts = [Cell(f"{comparison.users.get(group, 0):,}") for comparison in comparisons]
-        rows.append(Row([Cell(label), *counts, Cell("")], minor=True))
-
-    notes = [marks_note(comparisons, format), conclusion(folds, metric, k)]
     small = [
         label
         for label, comparison in zip(labels, comparisons, strict=True)
@@ -59,11 +55,23 @@ def build_backtest_table(folds: Sequence[Fold], format: str, metric: str, k: int
         notes.append(f"Too few to trust (under {FEWEST_TRUSTED_USERS} users): {listing(small)}.")
     notes += findings.protocol_notes(comparisons[0])
     notes += findings.seed_notes([model for c in comparisons for model in c.models])
-    title = (
-        f"{comparisons[0].label}: {metric_label(metric, k)} in the period from each cut to the "
-        f"next, ending {folds[-1].until:%Y-%m-%d}"
-    )
-    return Table(["model", *labels, "mean"], [Block(title, rows)], notes)
+    return Table(["model", *labels, "mean"], blocks, notes)
+
+
+def _block(folds: Sequence[Fold], metric: str, k: int) -> Block:
+    texts = {name: metric_value(metric, mean) for name, mean in _means(folds, metric, k).items()}
+    best = max(texts.values(), key=float) if len(set(texts.values())) > 1 else None
+    comparisons = [fold.comparison for fold in folds]
+    columns = [metric_cells(comparison, "all", metric, k) for comparison in comparisons]
+    columns.append({name: Cell(text, text == best) for name, text in texts.items()})
+    rows = [
+        Row([Cell(name), *(column.get(name, Cell("")) for column in columns)])
+        for name in _names(folds)
+    ]
+    for group, label in (("all", "users"), ("warm", "warm users")):
+        counts = [Cell(f"{comparison.users.get(group, 0):,}") for comparison in comparisons]
+        rows.append(Row([Cell(label), *counts, Cell("")], minor=True))
+    return Block(f"{comparisons[0].label}: {metric_label(metric, k)} by test period", rows)
 
 
 def conclusion(folds: Sequence[Fold], metric: str, k: int) -> str:
@@ -73,7 +81,7 @@ def conclusion(folds: Sequence[Fold], metric: str, k: int) -> str:
     """
     means = _means(folds, metric, k)
     if len(means) < 2 or len(folds) < 2 or metric == "coverage":
-        return "Whether a win holds takes two models, two periods and a per-user metric to tell."
+        return "It takes two models, two periods and a per-user metric to tell whether a win holds."
     leader, rival, *_ = sorted(means, key=lambda name: -means[name])
     baseline = folds[0].comparison.reference
     if baseline is not None and baseline.name != leader and baseline.name in means:
@@ -88,16 +96,16 @@ def conclusion(folds: Sequence[Fold], metric: str, k: int) -> str:
         ahead += sign * found.difference > 0
         above += sign * found.verdict > 0
         below += sign * found.verdict < 0
+    opening = f"{leader} has the best mean {metric_label(metric, k)}"
     if above == len(folds):
-        verdict = "The win holds"
-    elif ahead == len(folds):
-        verdict = "The lead is consistent, but not significant in every period"
-    else:
-        verdict = "The win does not hold throughout"
+        return f"{opening}, and its win holds: it beats {rival} significantly in every period."
+    if ahead == len(folds):
+        how_often = f"significant in only {above}" if above else "never significant"
+        return f"{opening} and leads {rival} in all {ahead} periods, but the lead is {how_often}."
     return (
-        f"{verdict}: {leader} has the best mean {metric_label(metric, k)} and is ahead of {rival} "
-        f"in {ahead} of {counted(len(folds), 'period')} (significantly ahead in {above}, "
-        f"significantly behind in {below})."
+        f"{opening}, but its win does not hold throughout: it leads {rival} in {ahead} of "
+        f"{len(folds)} periods ({above or 'none'} significantly)"
+        + (f" and is significantly behind in {below}." if below else ".")
     )
 
 
@@ -105,7 +113,7 @@ def backtest_chart(folds: Sequence[Fold], metric: str, k: int) -> Lines:
     values = _values(folds, metric, k)
     series = [Series(name, [fold.get(name) for fold in values]) for name in _names(folds)]
     return Lines(
-        title=folds[0].comparison.label,
+        title=f"{folds[0].comparison.label}: backtest, each period tuned on its own past",
         x_label="Start of the test period",
         y_label=metric_label(metric, k),
         x=range(len(folds)),

@@ -23,10 +23,11 @@ def differences_table(comparison: Comparison, metric: str, k: int) -> Table | No
             own = comparison.differences(group, metric, k)[name].difference
             cells.append(Cell(f"{own * users[group] / users['all']:+.4f}"))
         rows.append(Row(cells))
-    header = ["model", "difference", "95% CI", "p", "p (Holm)"]
+    header = ["model", "gain", "95% CI", "p", "p (Holm)"]
     header += [f"from {group} users" for group in groups]
-    notes = ["The last two columns add up to the difference."] if groups else []
-    title = f"{metric_label(metric, k)} less that of {comparison.reference.name}, user by user"
+    notes = ["Each interval stands alone; the arrows follow p after Holm's correction."]
+    notes += ["The last two columns add up to the gain."] * bool(groups)
+    title = f"Gain over {comparison.reference.name} in {metric_label(metric, k)}"
     return Table(header, [Block(title, rows)], notes)
 
 
@@ -44,7 +45,7 @@ def history_table(comparison: Comparison, metric: str, k: int) -> Table:
         (names.get(group) or history_span(group)) + " †" * (count < FEWEST_TRUSTED_USERS)
         for group, count in zip(groups, counts, strict=True)
     ]
-    notes = ["Weighted by their users, the groups add up to the last column."]
+    notes = ["The last column is the mean of the others, weighted by their users."]
     if min(counts) < FEWEST_TRUSTED_USERS:
         notes.append(f"† Too few to trust (under {FEWEST_TRUSTED_USERS} users).")
     title = f"{metric_label(metric, k)} by the user's number of training items"

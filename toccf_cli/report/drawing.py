@@ -41,10 +41,13 @@ STYLE = {
 }
 
 
-def save(chart: Chart, stem: Path) -> bytes:
-    """Write `stem`.pdf and `stem`.png, and return the figure as SVG."""
+def save(chart: Chart, stem: Path, models: Sequence[str] = ()) -> bytes:
+    """Write `stem`.pdf and `stem`.png, and return the figure as SVG.
+
+    Figures that are given the same `models` draw each of them alike.
+    """
     with matplotlib.style.context(["default", STYLE]):
-        figure = draw(chart)
+        figure = draw(chart, models)
         for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             with replacing(stem.with_name(f"{stem.name}.{suffix}")) as scratch:
                 figure.savefig(scratch, dpi=200, metadata=metadata)
@@ -54,12 +57,12 @@ def save(chart: Chart, stem: Path) -> bytes:
     return svg.getvalue()
 
 
-def draw(chart: Chart) -> Figure:
+def draw(chart: Chart, models: Sequence[str] = ()) -> Figure:
     match chart:
         case Lines():
-            figure = _lines(chart)
+            figure = _lines(chart, _styles([line.name for line in chart.series], models))
         case Intervals():
-            figure = _intervals(chart)
+            figure = _intervals(chart, _styles(chart.names, models))
         case Histogram():
             figure = _histogram(chart)
         case Grids():
@@ -82,19 +85,24 @@ def _text(text: str, longest: int = LONGEST_NAME) -> str:
     return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
 
 
+def _styles(names: Sequence[str], models: Sequence[str]) -> list[int]:
+    order = list(dict.fromkeys([*models, *names]))
+    return [order.index(name) for name in names]
+
+
 def _look(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
-def _lines(chart: Lines) -> Figure:
+def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
     height = max(3.6, 1.2 + 0.22 * len(chart.series))
     figure = _figure(height)
     axes = figure.subplots()
     ends = []
     for index, series in enumerate(chart.series):
         values = [math.nan if value is None else value for value in series.values]
-        dashes = DASHES[index // len(COLOURS) % len(DASHES)]
-        axes.plot(chart.x, values, dashes, lw=1.3, ms=4, clip_on=False, **_look(index))
+        dashes = DASHES[styles[index] // len(COLOURS) % len(DASHES)]
+        axes.plot(chart.x, values, dashes, lw=1.3, ms=4, clip_on=False, **_look(styles[index]))
         x, y = [point for point in zip(chart.x, values, strict=True) if point[1] >= 0][-1]
         ends.append((y, x, index))
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
@@ -108,7 +116,7 @@ def _lines(chart: Lines) -> Figure:
     ends.sort()
     places = _spread([y / axes.get_ylim()[1] for y, _, _ in ends], 0.17 / (height - 1))
     for (y, x, index), place in zip(ends, places, strict=True):
-        look = _look(index)
+        look = _look(styles[index])
         link = {"arrowstyle": "-", "color": look["color"], "lw": 0.5, "ls": ":", "shrinkA": 3}
         axes.annotate("", (x, y), (1.03, place), textcoords=axes.transAxes, arrowprops=link)
         axes.plot(1.03, place, ms=5, transform=axes.transAxes, clip_on=False, **look)
@@ -125,12 +133,12 @@ def _spread(wanted: Sequence[float], gap: float) -> list[float]:
     return [min(place, 1 - gap * (len(places) - 1 - index)) for index, place in enumerate(places)]
 
 
-def _intervals(chart: Intervals) -> Figure:
+def _intervals(chart: Intervals, styles: Sequence[int]) -> Figure:
     figure = _figure(1.1 + 0.25 * len(chart.names))
     panels = figure.subplots(1, len(chart.panels), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (title, estimates) in zip(panels, chart.panels.items(), strict=True):
         for index, (name, estimate) in enumerate(zip(chart.names, estimates, strict=True)):
-            look = _look(index)
+            look = _look(styles[index])
             if estimate.low is not None:
                 axes.plot([estimate.low, estimate.high], [index] * 2, lw=1.3, c=look["color"])
             axes.plot(estimate.value, index, ms=5, clip_on=False, **look)

@@ -6,32 +6,31 @@ from pathlib import Path
 from urllib.parse import quote
 
 from toccf_cli.atomic import replacing
-from toccf_cli.data.interactions import Task
-from toccf_cli.evaluation.results import Ranked
+from toccf_cli.data.interactions import Array, Task
 from toccf_cli.spreadsheet import write_csv
 
 log = logging.getLogger(__name__)
 
 
-def write_lists(path: Path, ranked: Ranked, task: Task, raw: bool) -> None:
-    """The first seed's lists as CSV: user, rank (from 1), item."""
-    rows = _entries(ranked, task.truth.user_ids.tolist(), task.truth.item_ids.tolist())
+def write_lists(path: Path, lists: Array, task: Task, raw: bool) -> None:
+    """Users x K lists as CSV: user, rank (from 1), item."""
+    rows = _entries(lists, task.truth.user_ids.tolist(), task.truth.item_ids.tolist())
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
         write_csv(out, ("user", "rank", "item"), rows, raw)
 
 
-def write_trec_run(path: Path, ranked: Ranked, task: Task) -> None:
-    """The first seed's lists. Evaluators sort by score, so the score counts down with the rank."""
+def write_trec_run(path: Path, name: str, lists: Array, task: Task) -> None:
+    """Evaluators sort by score, so the score counts down with the rank."""
     users, items, encoded = _trec_ids(task)
-    tag = quote(ranked.name, safe="")
+    tag = quote(name, safe="")
     if tag.endswith("-pct"):  # that ending must mean only that the IDs are encoded
         tag = tag.removesuffix("-pct") + "%2Dpct"
     tag += "-pct" * encoded
-    top = ranked.lists.shape[2] + 1
+    top = lists.shape[1] + 1
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
         out.writelines(
             f"{user} Q0 {item} {rank} {top - rank} {tag}\n"
-            for user, rank, item in _entries(ranked, users, items)
+            for user, rank, item in _entries(lists, users, items)
         )
 
 
@@ -45,9 +44,9 @@ def write_qrels(path: Path, task: Task) -> None:
 
 
 def _entries(
-    ranked: Ranked, users: Sequence[str], items: Sequence[str]
+    lists: Array, users: Sequence[str], items: Sequence[str]
 ) -> Iterator[tuple[str, int, str]]:
-    for user, row in zip(users, ranked.lists[0], strict=True):
+    for user, row in zip(users, lists, strict=True):
         for rank, item in enumerate(row.tolist(), 1):
             if item >= 0:
                 yield user, rank, items[item]

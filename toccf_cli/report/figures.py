@@ -28,7 +28,10 @@ def ndcg_by_k(comparison: Comparison) -> Lines:
     for model in comparison.models:
         layers = (per_user(lists, comparison.task, ks) for lists in model.ranked.lists)
         by_seed = [[layer[f"ndcg@{k}"].mean() for k in ks] for layer in layers]
-        series.append(Series(model.name, np.mean(by_seed, axis=0).tolist()))
+        # Another tool's lists may be shorter; past their end a line would show only that.
+        depth = model.ranked.lists.shape[2]
+        means = zip(ks, np.mean(by_seed, axis=0).tolist(), strict=True)
+        series.append(Series(model.name, [mean if k <= depth else None for k, mean in means]))
     return Lines(_title(comparison), "K", "NDCG@K", ks, [str(k) for k in ks], series)
 
 

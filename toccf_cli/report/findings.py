@@ -8,6 +8,8 @@ from toccf_cli.report.comparison import Comparison, Difference
 from toccf_cli.report.datasets import split_name
 from toccf_cli.report.wording import group_label, listing, metric_label, metric_value, p_value
 
+ENOUGH_SEEDS = 5  # with fewer, most of an interval's width can be doubt about the noise itself
+
 
 def finding(comparison: Comparison, metric: str, k: int) -> str:
     """Which model leads, and whether the lead is real."""
@@ -49,13 +51,17 @@ def caveats(comparison: Comparison) -> list[str]:
         "The data is synthetic.": comparison.manifest.synthetic,
         "These are scores on valid, not test.": comparison.split == "valid",
         "The last-out split lets the future leak.": split_name(comparison.manifest) == "last-out",
-        "There are too few users to trust it.": users["all"] < FEWEST_TRUSTED_USERS,
+        "There are too few users to trust this.": users["all"] < FEWEST_TRUSTED_USERS,
         f"{cold:.0%} of the {users['all']:,} users scored have no training events.": cold >= 0.25,
-        "With one training seed, the test does not cover training noise.": any(
-            len(model.ranked.seeds) == 1 for model in comparison.models
-        ),
     }
-    return [caveat for caveat, applies in applying.items() if applies]
+    found = [caveat for caveat, applies in applying.items() if applies]
+    if single := _with_one_seed(comparison.models):
+        found.append(f"Tests of {listing(single)} rest on one seed, and leave out training noise.")
+    return found
+
+
+def _with_one_seed(models: Sequence[Measured]) -> list[str]:
+    return list(dict.fromkeys(model.name for model in models if len(model.ranked.seeds) == 1))
 
 
 def _significance(difference: Difference) -> str:
@@ -80,17 +86,23 @@ def against_trending(comparison: Comparison, group: str, metric: str, k: int) ->
         where += f" for the {group_label(group, comparison.users[group])}"
     if not level and not worse:
         return f"Every other model beats {trending.name} significantly {where}."
-    failures = [
-        f"{listing(names)} {'is' if len(names) == 1 else 'are'} {how}"
-        for names, how in ((level, "not significantly different"), (worse, "significantly worse"))
+    winners = _subject(better, "beats", "beat") if better else "No model beats"
+    others = [
+        _subject(names, *verbs)
+        for names, verbs in (
+            (
+                level,
+                ("does not differ from it significantly", "do not differ from it significantly"),
+            ),
+            (worse, ("is significantly worse", "are significantly worse")),
+        )
         if names
     ]
-    if not better:
-        return f"No model beats {trending.name} significantly {where}: {'; '.join(failures)}."
-    return (
-        f"Only {listing(better)} {'beats' if len(better) == 1 else 'beat'} {trending.name} "
-        f"significantly {where}: {'; '.join(failures)}."
-    )
+    return f"{winners} {trending.name} significantly {where}. {'; '.join(others)}."
+
+
+def _subject(names: Sequence[str], singular: str, plural: str) -> str:
+    return f"{listing(names)} {singular if len(names) == 1 else plural}"
 
 
 def user_notes(comparison: Comparison, groups: Sequence[str]) -> list[str]:
@@ -98,8 +110,8 @@ def user_notes(comparison: Comparison, groups: Sequence[str]) -> list[str]:
     users = comparison.users
     warm, cold = users.get("warm", 0), users.get("cold", 0)
     notes = [
-        f"Users: {warm:,} warm and {cold:,} cold ({cold / users['all']:.0%}; they have no "
-        "training events, so a model gives them all one list)."
+        f"Users: {warm:,} warm and {cold:,} cold ({cold / users['all']:.0%}). A cold user has no "
+        "training events."
         if cold
         else f"Users: {warm:,} warm and none cold."
     ]
@@ -115,17 +127,17 @@ def user_notes(comparison: Comparison, groups: Sequence[str]) -> list[str]:
 def seed_notes(models: Sequence[Measured]) -> list[str]:
     """Whether training noise is covered."""
     repeated = sorted({len(model.ranked.lists) for model in models} - {1})
-    single = dict.fromkeys(model.name for model in models if len(model.ranked.seeds) == 1)
     notes = []
     if repeated:
         notes.append(
             f"Values with ± are the mean and standard deviation over {listing(map(str, repeated))} "
-            "training seeds; their intervals and tests cover training noise too."
+            "training seeds. Their intervals and tests cover training noise too"
+            + (", and more seeds would narrow them." if repeated[0] < ENOUGH_SEEDS else ".")
         )
-    if single:
+    if single := _with_one_seed(models):
         notes.append(
             f"One training seed for {listing(single)}: intervals and tests do not cover training "
-            "noise, which can be large. Tune with --seeds 5 to cover it."
+            f"noise, which can be large. Fit with --seeds {ENOUGH_SEEDS} to cover it."
         )
     return notes
 

@@ -1,13 +1,16 @@
 """The report: one HTML file that needs nothing else, and its figures as PDF and PNG."""
 
+import re
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import jinja2
+from jinja2.filters import do_mark_safe
 
 from toccf_cli.atomic import write_text
 from toccf_cli.data.manifest import audit_sections
@@ -34,6 +37,7 @@ class Section:
     tuning: list[Trial]  # the rows of tuning.csv, with `params` as a dict
     commands: list[str]  # those that reproduce it
     backtest: list[Fold] = field(default_factory=list)
+    ks: Sequence[int] = ()  # those of the first table; by default the smallest
 
 
 def write_report(path: Path, sections: Sequence[Section]) -> None:
@@ -45,15 +49,28 @@ def write_report(path: Path, sections: Sequence[Section]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["flags"] = _mark_flags
+    comparisons = [
+        comparison
+        for section in sections
+        for comparison in (section.comparison, *(fold.comparison for fold in section.backtest))
+    ]
+    models = [model.name for comparison in comparisons for model in comparison.models]
     page = environment.get_template("report.html").render(
-        sections=[_contents(section, path.parent / "figures") for section in sections],
+        sections=[_contents(section, path.parent / "figures", models) for section in sections],
         arrows=ARROWS,
         version=__version__,
     )
     write_text(path, page)
 
 
-def _contents(section: Section, folder: Path) -> dict[str, Any]:
+def _mark_flags(text: str) -> str:
+    """Escape the text, and keep a browser from breaking the line inside a --flag."""
+    flag = r"(?<!\S)--?[a-z][a-z-]*"
+    return do_mark_safe(re.sub(flag, r'<code class="flag">\g<0></code>', escape(text)))
+
+
+def _contents(section: Section, folder: Path, models: Sequence[str]) -> dict[str, Any]:
     comparison, folds = section.comparison, section.backtest
     manifest = comparison.manifest
     k = min(comparison.ks)
@@ -75,7 +92,7 @@ def _contents(section: Section, folder: Path) -> dict[str, Any]:
         "k": k,
         "finding": findings.finding(comparison, METRIC, k),
         "caveats": findings.caveats(comparison),
-        "results": build_table([comparison], "html"),
+        "results": build_table([comparison], "html", ks=section.ks),
         "differences": breakdowns.differences_table(comparison, METRIC, k),
         "measures": breakdowns.measures_table(comparison, k),
         "history": breakdowns.history_table(comparison, METRIC, k),
@@ -84,10 +101,10 @@ def _contents(section: Section, folder: Path) -> dict[str, Any]:
             if "warm" in comparison.users
             else None
         ),
-        "backtest": build_backtest_table(folds, "html", METRIC, fold_k) if folds else None,
+        "backtest": build_backtest_table(folds, "html", METRIC, [fold_k]) if folds else None,
         "backtest_finding": conclusion(folds, METRIC, fold_k) if folds else None,
         "figures": {
-            name: _figure(chart, folder / f"{prefix}-{name}")
+            name: _figure(chart, folder / f"{prefix}-{name}", models)
             for name, chart in charts.items()
             if chart is not None
         },
@@ -96,5 +113,5 @@ def _contents(section: Section, folder: Path) -> dict[str, Any]:
     }
 
 
-def _figure(chart: Chart, stem: Path) -> dict[str, str]:
-    return {"svg": b64encode(save(chart, stem)).decode(), "file": f"figures/{stem.name}"}
+def _figure(chart: Chart, stem: Path, models: Sequence[str]) -> dict[str, str]:
+    return {"svg": b64encode(save(chart, stem, models)).decode(), "file": f"figures/{stem.name}"}

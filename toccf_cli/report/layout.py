@@ -24,7 +24,6 @@ class Cell(NamedTuple):
 
 class Row(NamedTuple):
     cells: Sequence[Cell]
-    detail: str = ""  # too long for a cell, so it goes under the row
     minor: bool = False  # an annotation of the row above
 
 
@@ -112,7 +111,6 @@ def _text(table: Table) -> list[str]:
             body.append(["  " * row.minor + first, *others])
             if any(cell.spread for cell in row.cells):  # side by side they would not fit
                 body.append(texts([Cell(cell.spread and f"±{cell.spread}") for cell in row.cells]))
-            body += _wrap(row.detail, "  ")
     header = [escaping.printable(text) for text in table.header]
     grid = [header, *(line for line in body if isinstance(line, list))]
     widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
@@ -121,10 +119,10 @@ def _text(table: Table) -> list[str]:
     def aligned(cells: list[str]) -> str:
         return "  ".join(map(_pad, cells, widths, numeric)).rstrip()
 
-    lines = _wrap(table.blocks[0].title, "") if len(table.blocks) == 1 else []
+    lines = _wrap(table.blocks[0].title) if len(table.blocks) == 1 else []
     lines += [aligned(header), aligned(["-" * width for width in widths])]
     lines += [line if isinstance(line, str) else aligned(line) for line in body]
-    notes = [line for note in table.notes for line in _wrap(note, "")]
+    notes = [line for note in table.notes for line in _wrap(note)]
     return [*lines, "", *notes] if notes else lines
 
 
@@ -132,12 +130,11 @@ def _text_marks(cell: Cell) -> str:
     return ("*" * cell.best + {1: "+", 0: "", -1: "-"}[cell.verdict]).ljust(2)
 
 
-def _wrap(text: str, indent: str) -> list[str]:
+def _wrap(text: str) -> list[str]:
     return textwrap.wrap(
         escaping.printable(text),
         LINE_WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
+        subsequent_indent="  ",
         break_on_hyphens=False,
         break_long_words=False,
     )
@@ -157,23 +154,22 @@ def _pad(text: str, width: int, right: bool) -> str:
 
 
 def _markdown(table: Table) -> list[str]:
-    # Markdown has no cell that spans columns, so titles and details get columns of their own.
+    # Markdown has no cell that spans columns, so titles get a column of their own.
     titled = len(table.blocks) > 1
-    detailed = any(row.detail for block in table.blocks for row in block.rows)
 
-    def line(title: str, cells: Sequence[str], detail: str) -> str:
-        return "| " + " | ".join([*[title] * titled, *cells, *[detail] * detailed]) + " |"
+    def line(title: str, cells: Sequence[str]) -> str:
+        return "| " + " | ".join([*[title] * titled, *cells]) + " |"
 
     lines = []
     if not titled and table.blocks[0].title:
         lines += [escaping.markdown(table.blocks[0].title), ""]
-    lines.append(line("data", [escaping.markdown(text) for text in table.header], "details"))
-    lines.append(line("---", ["---:" if right else "---" for right in table.numeric], "---"))
+    lines.append(line("data", [escaping.markdown(text) for text in table.header]))
+    lines.append(line("---", ["---:" if right else "---" for right in table.numeric]))
     for block in table.blocks:
         for place, row in enumerate(block.rows):
             title = "" if place else escaping.markdown(block.title)
             cells = [_markdown_cell(cell, row.minor) for cell in row.cells]
-            lines.append(line(title, cells, escaping.markdown(row.detail)))
+            lines.append(line(title, cells))
     notes = [f"- {escaping.markdown(note)}" for note in table.notes]
     return [*lines, "", *notes] if notes else lines
 
@@ -212,12 +208,11 @@ def _latex(table: Table) -> list[str]:
                 cells = [_latex_cell(*pair, False) for pair in zip(spreads, marked, strict=True)]
                 lines.append(" & ".join(cell and rf"{{\scriptsize {cell}}}" for cell in cells))
                 lines[-1] += r" \\"
-            if row.detail:
-                lines.append(spanning(r"\quad " + escaping.latex(row.detail)))
     lines += [r"\bottomrule", r"\end{tabular}"]
     if table.notes:
-        notes = map(escaping.latex, table.notes)
-        lines += [r"\par\smallskip\begin{minipage}{\linewidth}", *notes, r"\end{minipage}"]
+        notes = [escaping.latex(note) + r"\par" for note in table.notes]
+        lines += [r"\par\smallskip\begin{minipage}{\linewidth}\raggedright", *notes]
+        lines.append(r"\end{minipage}")
     return [*lines, r"\end{table*}"]
 
 

@@ -20,7 +20,7 @@ from toccf_cli.report.wording import (
 )
 
 MOST_SIDE_BY_SIDE = 6  # past this many metric columns, each K gets a block of rows instead
-LONGEST_OTHER = 16  # characters; longer parameter lists go under their row
+LONGEST_OTHER = 16  # characters; longer parameter lists go into a note
 
 
 class Columns(NamedTuple):
@@ -74,7 +74,7 @@ def build_table(
         raise UsageError(f"There are no users in {listing(groups)}; choose another --group.")
     notes = _notes(comparisons, format, groups, layouts[0].interval)
     if any(row.minor for block in blocks for row in block.rows):
-        notes.append("Published rows are from Table 2 of Chen, Pan and Ming (2016), not this run.")
+        notes.insert(1, "Published rows are Table 2 of Chen, Pan and Ming (2016), not this run.")
     return Table(_header(layouts[0], stacked), blocks, notes)
 
 
@@ -129,7 +129,7 @@ def _columns(comparisons: Sequence[Comparison], metrics: list[str], ks: list[int
     lead = "ndcg" if "ndcg" in metrics else next(iter(with_interval), None)
     return Columns(
         parameters=[key for key in ("alpha", "T") if any(key in m.ranked.params for m in models)],
-        other=any(0 < len(_other_choices(model)) <= LONGEST_OTHER for model in models),
+        other=any(map(_other_choices, models)),
         metrics=[(metric, k) for metric in metrics for k in ks],
         interval=(lead, ks[0]) if lead else None,
     )
@@ -150,13 +150,13 @@ def _rows(comparison: Comparison, group: str, columns: Columns) -> list[Row]:
     rows = []
     for model in comparison.models:
         params, other = model.ranked.params, _other_choices(model)
-        short, long = (other, "") if len(other) <= LONGEST_OTHER else ("", other)
+        short = other if len(other) <= LONGEST_OTHER else "see below"
         cells = [Cell(model.name)]
         cells += [Cell(parameter_value(params.get(key, ""))) for key in columns.parameters]
         cells += [Cell(short)] * columns.other + [column[model.name] for column in by_column]
         if columns.interval:
             cells.append(Cell(_interval(model, group, *columns.interval)))
-        rows.append(Row(cells, long))
+        rows.append(Row(cells))
         if model.name == model.ranked.kind:  # a named variant is not the paper's model
             rows += _published_row(published(paper, model.name), columns)
     return rows
@@ -195,15 +195,33 @@ def _notes(
     groups: Sequence[str],
     lead: tuple[str, int] | None,
 ) -> list[str]:
-    notes = [marks_note(comparisons, format)]
-    for comparison in comparisons:
-        own: list[str | None] = []
-        if lead and lead[0] in METRICS:
-            shown = [g for g in groups if g in comparison.users and g not in HISTORY_GROUPS]
-            own += [findings.against_trending(comparison, group, *lead) for group in shown]
-        own += findings.user_notes(comparison, groups) + findings.protocol_notes(comparison)
-        if comparison.reference is None and len(comparison.models) > 1:
-            own.append("No differences are tested; add -m trending, or name a --baseline.")
-        prefix = f"{comparison.dataset}: " if len(comparisons) > 1 else ""
-        notes += [prefix + note for note in own if note]
-    return notes + findings.seed_notes([m for c in comparisons for m in c.models])
+    by_dataset = {c.dataset: _own_notes(c, groups, lead) for c in comparisons}
+    shared = [
+        n
+        for n in by_dataset[comparisons[0].dataset]
+        if all(n in own for own in by_dataset.values())
+    ]
+    particular = [
+        f"On {dataset}: {note}"
+        for dataset, own in by_dataset.items()
+        for note in own
+        if note not in shared
+    ]
+    return [marks_note(comparisons, format), *particular, *shared]
+
+
+def _own_notes(
+    comparison: Comparison, groups: Sequence[str], lead: tuple[str, int] | None
+) -> list[str]:
+    notes: list[str | None] = [
+        f"{model.name}: {choices}."
+        for model in comparison.models
+        if len(choices := _other_choices(model)) > LONGEST_OTHER
+    ]
+    if lead and lead[0] in METRICS:
+        shown = [g for g in groups if g in comparison.users and g not in HISTORY_GROUPS]
+        notes += [findings.against_trending(comparison, group, *lead) for group in shown]
+    notes += findings.user_notes(comparison, groups) + findings.protocol_notes(comparison)
+    if comparison.reference is None and len(comparison.models) > 1:
+        notes.append("No differences are tested; add -m trending, or name a --baseline.")
+    return [note for note in (*notes, *findings.seed_notes(comparison.models)) if note]

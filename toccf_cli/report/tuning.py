@@ -27,7 +27,7 @@ def tuning_grids(label: str, trials: Sequence[Trial]) -> Grids | None:
     if not panels:
         return None
     objective = next(iter(objectives.values())) if shared else "scores"
-    return Grids(f"{label}: {objective} on valid", sorted(panels, key=lambda p: -len(p.columns)))
+    return Grids(f"{label}: {objective} on valid", sorted(panels, key=lambda p: len(p.rows)))
 
 
 def _axes(trials: Sequence[Trial]) -> list[str]:

@@ -27,6 +27,9 @@ def history_span(group: str) -> str:
 
 
 def parameter_value(value: object) -> str:
+    """As `--set` takes it, with floats rounded for reading."""
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
