@@ -43,6 +43,7 @@ ARCHIVES = {
 def download(name: str) -> Path:
     """The archive in the user's cache folder, fetched first if it is not there."""
     import zipfile
+    import zlib
 
     import pooch
 
@@ -56,8 +57,9 @@ def download(name: str) -> Path:
         log.info("Downloading %s to %s; GroupLens's terms of use apply.", url, cache)
         pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)(url, target, owner)
         # Raising here keeps a broken file out of the cache even when there is no checksum.
-        if not zipfile.is_zipfile(target):
-            raise ValueError
+        with zipfile.ZipFile(target) as fetched:
+            if archive.md5 is None and fetched.testzip():
+                raise ValueError
 
     try:
         checksum = archive.md5 and f"md5:{archive.md5}"
@@ -65,7 +67,7 @@ def download(name: str) -> Path:
     except OSError as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP {status}" if status else error.strerror or type(error).__name__
-    except ValueError:
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         cause = "the file is truncated or fails its checksum"
     raise ToccfError(
         f"Downloading {url} to {cache} failed ({cause}); fetch it yourself and run "

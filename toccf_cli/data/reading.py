@@ -182,7 +182,7 @@ class Reader:
             WHEN stars ISNULL THEN if(lower(r) IN {NOT_RATED}, {NO_RATING}, {BAD_RATING})
             WHEN NOT isfinite(stars) THEN if(isnan(stars), {NO_RATING}, {BAD_RATING})
             WHEN stars <= '{self.options.rating_above!r}'::DOUBLE THEN {LOW_RATING}"""
-        cells = f"""SELECT {tested} {plan.cell("user")} AS u, {plan.cell("item")} AS i,
+        cells = f"""SELECT *, {tested} {plan.cell("user")} AS u, {plan.cell("item")} AS i,
             {plan.cell("time")} AS t, {plan.cell("rating")} AS r, {table.unparsed} AS unparsed
             FROM {rows}"""
         return f"""SELECT *, (CASE

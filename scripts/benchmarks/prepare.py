@@ -1,0 +1,69 @@
+"""The whole `toccf prepare` process, beside pandas' C parser merely reading the same file."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+from timing import Row, alternate
+from workloads import ml1m_ratings, ml10m_ratings
+
+# A child's peak memory starts from its parent's, so a small process stands in between.
+LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(peak if sys.platform == "darwin" else peak * 1024)"""
+
+
+@dataclass
+class Prepare:
+    """Each call is one `toccf prepare` into an empty work directory."""
+
+    words: list[str | Path]
+    scratch: Path
+    peaks: list[int] = field(default_factory=list)
+
+    def __call__(self) -> None:
+        workdir = tempfile.mkdtemp(dir=self.scratch)
+        command = [sys.executable, "-m", "toccf_cli", "prepare", *self.words, "--workdir", workdir]
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", LAUNCHER, *command], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        self.peaks.append(int(done.stdout))
+
+    @property
+    def peak(self) -> str:
+        return f"{max(self.peaks) / 1e6:,.0f} MB"
+
+
+def read_ratings(path: Path) -> pd.DataFrame:
+    # The C parser takes only one-character separators, so `::` gives empty columns to skip.
+    return pd.read_csv(path, sep=":", header=None, usecols=[0, 2, 4, 6], engine="c")
+
+
+def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
+    large_file, small_file = ml10m_ratings(folder), ml1m_ratings(folder)
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        large = Prepare(["ml10m", "--from", large_file], Path(name))
+        small = Prepare(["ml10m", "--from", small_file], Path(name))
+        ours, tenth, peer = alternate(repeats, large, small, lambda: read_ratings(large_file))
+        found = [
+            Row("prepare, ML10M's shape (synthetic)", ours, peer, "pandas.read_csv alone"),
+            Row(
+                "prepare, 10 million rows (synthetic)",
+                ours,
+                tenth,
+                "prepare, 1 million rows",
+                f"peak memory {large.peak} against {small.peak}",
+            ),
+        ]
+        if retail_csv is not None:
+            flags = ["--rating", "Quantity", "--rating-above", "0"]
+            retail = Prepare(["retail", "--from", retail_csv, *flags], Path(name))
+            ours, peer = alternate(repeats, retail, lambda: pd.read_csv(retail_csv, engine="c"))
+            found.append(Row("prepare, Online Retail", ours, peer, "pandas.read_csv alone"))
+    return found
