@@ -162,7 +162,8 @@ class Cluster:
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     # Dask logs a traceback for each lost connection, which the errors here say in a sentence.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError):
