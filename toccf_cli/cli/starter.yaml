@@ -26,7 +26,7 @@ models:                   # `toccf models` lists them all, with their parameters
   # blend: {}
 
 tune:
-  grid: {alpha: [0.001, 0.01, 0.1], T: [100, 500, 1000]}
+  # grid: {alpha: [0.001, 0.01, 0.1], T: [100, 500, 1000]}   # default: each model's own
   metric: ndcg@5          # always on valid
 
 evaluate:

@@ -17,7 +17,7 @@ from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models.blend import Blend, term
 from toccf_cli.models.scorers import Popularity, Scorer
 
-SLATE_DEPTHS = (1, 8)  # in multiples of K: the very top, and enough items to steady the fit
+SLATE_DEPTHS = (1, 3)  # in multiples of K: the very top, and enough items to steady the fit
 MAX_DEPTH = 100
 RIDGE = 2.0
 ROUNDS = 3

@@ -16,6 +16,15 @@ MEASURES = ("precision", "recall", "f1", "ndcg", "1-call", "map", "mrr", "covera
 
 _as_list = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Values = Annotated[list[Any], _as_list, Field(min_length=1)]
+AUTO = ["auto"]  # as an axis's values: the model's own, which may depend on the log
+
+
+def _named_axes(given: Any) -> Any:
+    names = isinstance(given, list) and all(isinstance(name, str) for name in given)
+    return dict.fromkeys(given, AUTO) if names else given
+
+
+Axes = Annotated[dict[str, Values], BeforeValidator(_named_axes)]
 Words = Annotated[list[str], _as_list]
 Cutoff = Annotated[int, Field(ge=1, le=MAX_K)]
 
@@ -47,12 +56,12 @@ class ModelEntry(Section):
     model_config = ConfigDict(extra="allow")
 
     kind: str | None = None
-    grid: dict[str, Values] | None = None
+    grid: Axes | None = None
     ranges: dict[str, Range] = {}
 
 
 class TuneOptions(Section):
-    grid: dict[str, Values] = {}
+    grid: Axes = {}
     metric: str = "ndcg@5"
     search: Literal["grid", "tpe"] = "grid"
     trials: int = Field(30, ge=1, le=10_000)

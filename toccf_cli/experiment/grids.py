@@ -9,7 +9,7 @@ from typing import Any
 
 from toccf_cli.data.interactions import Interactions
 from toccf_cli.errors import UsageError
-from toccf_cli.experiment.config import Config
+from toccf_cli.experiment.config import AUTO, Config
 from toccf_cli.experiment.selection import KINDS, Choice, Request, make_params
 from toccf_cli.models.base import Grid, Params
 
@@ -34,14 +34,15 @@ def axis_names(choice: Choice, config: Config, request: Request) -> list[str]:
 def grid_of(choice: Choice, config: Config, request: Request, train: Interactions) -> Grid:
     """An axis that TPE searches over a configured range has no values."""
     ranged = config.tune.search == "tpe"
+    own = KINDS[choice.kind].axis_values(train)
     values = {
-        **KINDS[choice.kind].axis_values(train),
         **config.tune.grid,
         **{axis: [] for axis in config.tune.ranges if ranged},
         **(choice.entry.grid or {}),
         **{axis: [] for axis in choice.entry.ranges if ranged},
         **request.values,
     }
+    values = own | {axis: given for axis, given in values.items() if given != AUTO}
     axes = axis_names(choice, config, request)
     for axis in axes:
         if axis not in values:
