@@ -53,7 +53,7 @@ def test_the_folds_tile_the_later_half_and_each_parts_times_follow_the_last(tocc
         train, valid, test = (
             duckdb.read_parquet(str(folder / "data" / f"{part}.parquet"))
             .aggregate(spans)
-            .fetchone()
+            .fetchall()[0]
             for part in ("train", "valid", "test")
         )
         assert train[1] < valid[0] <= valid[1] < START + 3600 * cut <= test[0]

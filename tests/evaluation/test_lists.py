@@ -63,10 +63,10 @@ def test_an_export_leaves_no_files_of_seeds_that_the_fit_no_longer_has(toccf):
 
 
 def test_saved_lists_score_the_same_from_every_format(toccf):
-    late = [(user, f"new{n}", START + 10**7) for user in ODD_IDS for n in range(10)]  # some in test
-    results = prepare_shop(toccf, rows=events(odd_ids=ODD_IDS) + late)
+    late = [(user, "new", START + 10**7) for user in ODD_IDS]  # so that each is a test user
+    results = prepare_shop(toccf, "--split chronological", events(odd_ids=ODD_IDS) + late)
     saved = results / "lists" / "icf-cosine.csv"
-    toccf("evaluate -m icf-cosine -k 10 --save-lists --raw")
+    toccf("evaluate -m icf-cosine -k 5,60 --save-lists --raw")
     saved.rename("raw.csv")
     written = csv_rows(Path("raw.csv").read_text("utf-8"))
     assert {row["user"] for row in written} & {row["item"] for row in written} == set(ODD_IDS)
@@ -74,12 +74,12 @@ def test_saved_lists_score_the_same_from_every_format(toccf):
     duckdb.read_csv("raw.csv", all_varchar=True).select("user, item, -rank::int AS score").order(
         "item"
     ).write_parquet("scores.parquet")
-    toccf("evaluate -m icf-cosine -k 10 --save-lists --trec")
+    toccf("evaluate -m icf-cosine -k 5,60 --save-lists --trec")
     assert "'=1+1" in {row["item"] for row in csv_rows(saved.read_text("utf-8"))}
 
     files = [saved, "raw.csv", "scores.parquet", results / "trec" / "icf-cosine.run"]
     flags = [f"--lists=copy{n}={file}" for n, file in enumerate(files)]
-    rows = toccf.rows("evaluate -m icf-cosine -k 10 --format csv", *flags)
+    rows = toccf.rows("evaluate -m icf-cosine -k 5,60 --format csv", *flags)
     for n in range(len(files)):
         assert figures(rows, f"copy{n}") == figures(rows, "icf-cosine")
 

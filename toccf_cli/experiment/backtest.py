@@ -165,16 +165,20 @@ def _cuts(times: Array, config: Config) -> list[int]:
                 f"Too many events share one time for {len(cuts)} folds; lower --folds."
             )
         return cuts
-    try:
-        cuts = [
-            DataOptions.model_validate({"test_from": t}).moment("test_from") for t in options.cuts
-        ]
-    except UsageError as error:
-        raise UsageError(str(error).replace("--test-from", "--cuts")) from None
+    cuts = [_parse_cut(text) for text in options.cuts]
     if not all(times[0] < cut <= times[-1] for cut in cuts):
         span = f"{_moment(int(times[0])):%F} to {_moment(int(times[-1])):%F}"
         raise UsageError(f"--cuts must lie within the log, which runs from {span}.")
     return sorted(set(cuts))
+
+
+def _parse_cut(text: str) -> int:
+    try:
+        moment = DataOptions.model_validate({"test_from": text}).moment("test_from")
+    except UsageError as error:
+        raise UsageError(str(error).replace("--test-from", "--cuts")) from None
+    assert moment is not None
+    return moment
 
 
 def _prepare_fold(dataset: Dataset, times: Array, cut: int, until: int) -> Dataset:
