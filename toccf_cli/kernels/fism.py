@@ -36,6 +36,7 @@ Floats = NDArray[np.float32]
 Entries = NDArray[np.uint32]  # for each item of the current user, its entry in the log
 
 _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
+_STEP = np.uint64(1)
 _SMALLEST_SCALE = 1e-9
 # When the rest of a history has less of its mass than this, subtracting the target's part from
 # the pool would leave mostly rounding error.
@@ -116,7 +117,9 @@ def _weight(lane: FismLane, entry: np.uint32, z: Row, v: Row) -> np.float32:
 
 
 @inlined
-def _stretch(lane: FismLane, log: Log, user: int, steps: Ints, entries: Entries) -> int:
+def _stretch(
+    lane: FismLane, log: Log, user: int, next_user: int, steps: Ints, entries: Entries
+) -> int:
     """Take steps between one pooling and one write-back, up to any literal one; count them."""
     gamma, shrink = lane.gamma, lane.shrink
     growth = shrink / (_ONE - shrink)
@@ -125,6 +128,7 @@ def _stretch(lane: FismLane, log: Log, user: int, steps: Ints, entries: Entries)
     scale, user_bias = _ONE, lane.user_bias[user]
     drift = last = zero_row(lane.history_factors)
     to_pool = to_drift = _ZERO  # the multiples of `last` that each is still owed
+    next_entry, next_end = entries_of(log, next_user)
     at = np.uint64(0)
     while at < np.uint64(len(steps)):
         step = steps[at]
@@ -137,12 +141,15 @@ def _stretch(lane: FismLane, log: Log, user: int, steps: Ints, entries: Entries)
         if step >= 0:
             drift = to_drift * last + drift
             reach = c_whole * scale
-            push = -gamma * reach * product - gamma * (bias + user_bias)
+            push = (-gamma * bias - gamma * user_bias) - gamma * reach * product
             store(lane.item_factors, item, push * reach * pool + (v - shrink * v))
             scale -= shrink * scale
             pull = c_whole / scale
             to_pool, to_drift = push * (mass * pull), push * pull
         else:
+            # Fetched one by one here, the next pool's rows cost less than all at once there.
+            prefetch_row(lane.history_factors, np.uint32(log.items[next_entry]))
+            next_entry = min(next_entry + _STEP, next_end - _STEP)
             entry = entries[item]
             h = _h(lane.recency, entry)
             rest = mass - h * h
@@ -167,7 +174,7 @@ def _stretch(lane: FismLane, log: Log, user: int, steps: Ints, entries: Entries)
         lane.bias[item] = bias - shrink * bias + push
         user_bias = user_bias - shrink * user_bias + push
         last = v
-        at += np.uint64(1)
+        at += _STEP
     lane.user_bias[user] = user_bias
     _write_back(lane, log, user, scale, scale * (to_drift * last + drift))
     return int(np.int64(at))
@@ -190,10 +197,11 @@ def _take_turns(lane: FismLane, log: Log, turns: Turns, entries: Entries) -> Non
     for turn, user in enumerate(turns.users):
         prefetch_run(lane.weights, prefetch_coming_row(log, turns, turn))
         prefetch(lane.user_bias, coming_user(turns, turn))
+        next_user = turns.users[min(turn + 1, len(turns.users) - 1)]
         at, end = turns.bounds[turn], turns.bounds[turn + 1]
         while at < end:
             stop = min(end, at + longest)
-            at += _stretch(lane, log, user, turns.steps[at:stop], entries)
+            at += _stretch(lane, log, user, next_user, turns.steps[at:stop], entries)
             if at < stop:
                 item = item_of(turns.steps[at])
                 _literal_step(lane, log, user, item, entries[item])

@@ -55,6 +55,8 @@ def flush_subnormals(_: Any) -> Any:
         if not _IS_X86:
             return _INT(0)
         slot = cgutils.alloca_once(builder, _INT)
+        # This aligns the whole stack frame, where rows too wide for the registers are kept.
+        slot.align = CACHE_LINE
         _call(builder, "llvm.x86.sse.stmxcsr", slot)
         mode = builder.load(slot)
         builder.store(builder.or_(mode, _INT(_SUBNORMALS_ARE_ZERO)), slot)
