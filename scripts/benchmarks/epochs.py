@@ -190,16 +190,17 @@ def late_row(model: str, train: Interactions, repeats: int) -> Row:
 
 
 def size_rows(model: str, train: Interactions, repeats: int) -> list[Row]:
-    """Each size beside what the one before would take if time grew in proportion to d."""
+    """Each size beside what a smaller one would take if time grew in proportion to d."""
     times = epoch_seconds(repeats, *(start_fit(model, train, d=d) for d in SIZES))
+    seconds = dict(zip(SIZES, times, strict=True))
     return [
         Row(
             f"{model.upper()} epoch at d = {d}, {ML10M}",
-            seconds,
-            smaller_seconds * d / smaller,
+            seconds[d],
+            seconds[smaller] * d / smaller,
             f"{d}/{smaller} of its epoch at d = {smaller}",
         )
-        for (smaller, smaller_seconds), (d, seconds) in pairwise(zip(SIZES, times, strict=True))
+        for smaller, d in (*pairwise(SIZES), (SIZES[0], SIZES[-1]))
     ]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from builders import interactions, random_interactions
 
-from toccf_cli.models import bpr, fism, tsl
+from toccf_cli.models import bpr, fism, sgd, tsl
 from toccf_cli.models.ages import history_weights
 from toccf_cli.models.base import Job
 from toccf_cli.models.scorers import PooledFactors, UserFactors
@@ -111,6 +111,12 @@ def test_other_sizes(module, d):
 @pytest.mark.parametrize("module", [bpr, fism])
 def test_users_with_one_item_nearly_all_and_all(module):
     assert_twins_agree(module, interactions([[3], range(10), range(9), [0], [1, 2]]))
+
+
+def test_tsl_gives_the_kernel_the_papers_weights():
+    train = interactions([[0, 1], [0, 2]], days=[[0.9, 8.1], [9.0, 9.9]])
+    (weights,) = sgd.lane_weights(train, [tsl.TslParams()])
+    np.testing.assert_allclose(weights, [1 / 10, 1 / 2, 1, 1], rtol=1e-6)
 
 
 def test_per_user_negatives():
