@@ -147,13 +147,24 @@ def test_a_worker_with_another_toccf_or_none_is_refused(demo, site):
     assert not list(demo.workdir.glob("demo/trials/*"))
 
 
-def test_an_unreachable_scheduler_is_an_error(demo, monkeypatch):
+@pytest.mark.parametrize(("protocol", "listens"), [("tcp", False), ("tcp", True), ("tls", False)])
+def test_an_unreachable_scheduler_is_an_error(demo, monkeypatch, protocol, listens):
     monkeypatch.setattr("toccf_cli.experiment.cluster.CONNECT_SECONDS", 0.5)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        if listens:
+            silent.listen()
+        address = f"{protocol}://127.0.0.1:{silent.getsockname()[1]}"
         notes = demo(f"{SEARCH} --scheduler {address}", code=1).stderr
     assert f"No Dask scheduler answers at {address}" in notes
+
+
+@pytest.mark.parametrize("form", ["htp://127.0.0.1:{}", "127.0.0.1:{}x"])
+def test_a_malformed_address_is_bad_usage(demo, form):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = form.format(silent.getsockname()[1])
+        assert "tcp://HOST:PORT" in demo(f"{SEARCH} --scheduler {address}", code=2).stderr
 
 
 def test_a_missing_extra_is_named(demo, monkeypatch):

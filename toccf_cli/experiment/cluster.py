@@ -1,20 +1,22 @@
 """Segments on Dask distributed. Workers need toccf, but no shared file system."""
 
+import asyncio
 import logging
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from threading import Event
 from typing import Any
 
-from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+from distributed import Client, KilledWorker, Security, WorkerPlugin, get_worker, rpc
+from distributed.comm.addressing import get_address_host_port
 from threadpoolctl import threadpool_limits
 
 from toccf_cli import version
 from toccf_cli.data.interactions import Interactions, Task
-from toccf_cli.errors import ToccfError
+from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.experiment.segments import Progress, Segment, advance
 from toccf_cli.experiment.stored import canonical
 
@@ -159,14 +161,29 @@ class Cluster:
             ) from None
 
 
+async def _greet(address: str) -> None:
+    """A Client would wait for ever on a port that is open but silent, such as the dashboard's."""
+    security = Security().get_connection_args("client")
+    async with rpc(address, connection_args=security) as scheduler:
+        await asyncio.wait_for(scheduler.identity(), CONNECT_SECONDS)
+
+
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     # Dask logs a traceback for each lost connection, which the errors here say in a sentence.
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
+        get_address_host_port(address)
+    except ValueError:
+        raise UsageError(
+            f"--scheduler {address!r} is not an address; write it as tcp://HOST:PORT."
+        ) from None
+    try:
+        with ThreadPoolExecutor(1) as pool:  # the caller, if a notebook, has an event loop running
+            pool.submit(asyncio.run, _greet(address)).result()
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError):
+    except Exception:  # each protocol, and each kind of stranger on the port, fails its own way
         raise ToccfError(
             f"No Dask scheduler answers at {address}; start `dask scheduler` and give "
             "--scheduler the address that it prints."

@@ -48,7 +48,7 @@ def model_statuses(dataset: Dataset) -> list[ModelStatus]:
         n: m.fit.kind for n, m in (finals | saved).items()
     }
     statuses = []
-    for name in sorted({*kinds, *planned}, key=lambda n: table_order(n, kinds.get(n, n))):
+    for name in sorted({*kinds, *planned}, key=lambda n: table_order(n, kinds.get(n) or n)):
         model, final, trials = saved.get(name), finals.get(name), planned.get(name, set())
         scored = [_scored(block, model, dataset) for block in blocks if block["model"] == name]
         statuses.append(
