@@ -5,7 +5,9 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from report.samples import (
     HOSTILE,
@@ -24,7 +26,7 @@ from toccf_cli.evaluation.statistics import holm
 from toccf_cli.report.backtest import backtest_table
 from toccf_cli.report.comparison import difference_rows
 from toccf_cli.report.datasets import datasets_table
-from toccf_cli.report.findings import finding
+from toccf_cli.report.findings import caveats, finding
 from toccf_cli.report.layout import plain_table
 from toccf_cli.report.tables import results_table
 
@@ -120,8 +122,8 @@ def test_several_data_sets_groups_and_ks_share_one_header():
 
 def test_a_note_names_its_data_set_unless_it_holds_for_all():
     text = prose(standard(1), standard(3, dataset="films"))
-    assert "On shop: One training seed for bpr and tsl" in text
-    assert "On films: Values with ±" in text
+    assert "[shop] One training seed for bpr and tsl" in text
+    assert "[films] Values with ±" in text
     assert text.count("Users: 40 warm") == 1
 
 
@@ -133,7 +135,7 @@ def test_a_long_remark_is_given_once_and_widens_no_row(form):
         [ranked("pop", users, 0), ranked("blend", users, 0.5, remark=remark)], users
     )
     text = results_table([comparison], form, groups=["warm", "cold"])
-    assert " ".join(text.split()).count(f"blend: {remark}.") == 1
+    assert " ".join(text.split()).count(f"Other: blend ({remark}).") == 1
     assert not any("part0" in row for row in text.splitlines() if "see below" in row)
     assert text.count("see below") == 2
 
@@ -182,7 +184,7 @@ def test_differences_are_model_less_baseline_with_holm_over_the_models():
     [
         ({"trending": 0.2, "tsl": 0.5}, r"^tsl .* above trending .* gain is significant"),
         ({"trending": 0.5, "tsl": 0.2}, r"^No model beats trending .* tsl .* is significant"),
-        ({"trending": 0.2, "tsl": 0.201}, r"is not significant \(p = "),
+        ({"trending": 0.2, "tsl": 0.201}, r"is not significant \(p\s=\s"),
         ({"tsl": 0.2, "trending": 0.2}, r"^trending .* and tsl .* tie"),
         ({"pop": 0, "tsl": 0.5}, r"^tsl .* highest .* pop .* is significant"),
         ({"tsl": 0.5}, "the only model"),
@@ -190,6 +192,16 @@ def test_differences_are_model_less_baseline_with_holm_over_the_models():
 )
 def test_the_finding(skills, pattern):
     assert re.search(pattern, finding(by_skill(skills), "ndcg", 5))
+
+
+def test_the_finding_is_qualified_when_another_model_leads_at_a_larger_k():
+    users = held_out()
+    good = ranked("late", users, 1)
+    late = replace(good, lists=np.roll(good.lists, 5, axis=2))  # its hits start at rank 6
+    comparison = compare([ranked("pop", users, 0), late], users)
+    assert finding(comparison, "ndcg", 5).startswith("pop ")
+    assert "late has the highest NDCG@10" in " ".join(caveats(comparison, "ndcg", 5))
+    assert "depends on K" not in " ".join(caveats(standard(), "ndcg", 5))
 
 
 @pytest.mark.parametrize(

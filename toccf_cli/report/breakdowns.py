@@ -25,7 +25,7 @@ def differences_table(comparison: Comparison, metric: str, k: int) -> Table | No
         rows.append(Row(cells))
     header = ["model", "gain", "95% CI", "p", "p (Holm)"]
     header += [f"from {group} users" for group in groups]
-    notes = ["Each interval stands alone; the arrows follow p after Holm's correction."]
+    notes = ["The arrows and p (Holm) allow for the number of models; the intervals do not."]
     notes += ["The last two columns add up to the gain."] * bool(groups)
     title = f"Gain over {comparison.reference.name} in {metric_label(metric, k)}"
     return Table(header, [Block(title, rows)], notes)

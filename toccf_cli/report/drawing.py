@@ -186,7 +186,11 @@ def _grids(chart: Grids) -> Figure:
     figure = _figure(0.3 + sum(0.75 + 0.26 * cells for cells in cells_down))
     places = figure.add_gridspec(len(rows), max(across, 2), height_ratios=cells_down)
     for index, panel in enumerate(chart.panels):
-        _grid(figure.add_subplot(places[index // across, index % across]), panel)
+        place = places[index // across, index % across]
+        # Beside a tall grid, a short one leaves room below it and keeps its cells' height.
+        if spare := cells_down[index // across] - len(panel.rows):
+            place = place.subgridspec(2, 1, height_ratios=[len(panel.rows), spare], hspace=0)[0]
+        _grid(figure.add_subplot(place), panel)
     return figure
 
 

@@ -43,7 +43,7 @@ def finding(comparison: Comparison, metric: str, k: int) -> str:
     return f"{opening} Its lead over the next, {scored(others[0])}, is {_significance(difference)}."
 
 
-def caveats(comparison: Comparison) -> list[str]:
+def caveats(comparison: Comparison, metric: str, k: int) -> list[str]:
     """What a reader who stops at the finding must still know."""
     users = comparison.users
     cold = users.get("cold", 0) / users["all"]
@@ -55,6 +55,12 @@ def caveats(comparison: Comparison) -> list[str]:
         f"{cold:.0%} of the {users['all']:,} users scored have no training events.": cold >= 0.25,
     }
     found = [caveat for caveat, applies in applying.items() if applies]
+    deepest = max(comparison.ks)
+    leader, later = (comparison.ranking("all", metric, at)[0] for at in (k, deepest))
+    if later is not leader:
+        found.append(
+            f"The order depends on K: {later.name} has the highest {metric_label(metric, deepest)}."
+        )
     if single := _with_one_seed(comparison.models):
         found.append(f"Tests of {listing(single)} rest on one seed, and leave out training noise.")
     return found

@@ -91,7 +91,7 @@ def _contents(section: Section, folder: Path, models: Sequence[str]) -> dict[str
         "metric": metric_label(METRIC, k),
         "k": k,
         "finding": findings.finding(comparison, METRIC, k),
-        "caveats": findings.caveats(comparison),
+        "caveats": findings.caveats(comparison, METRIC, k),
         "results": build_table([comparison], "html", ks=section.ks),
         "differences": breakdowns.differences_table(comparison, METRIC, k),
         "measures": breakdowns.measures_table(comparison, k),

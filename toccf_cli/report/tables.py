@@ -202,7 +202,7 @@ def _notes(
         if all(n in own for own in by_dataset.values())
     ]
     particular = [
-        f"On {dataset}: {note}"
+        f"[{dataset}] {note}"
         for dataset, own in by_dataset.items()
         for note in own
         if note not in shared
@@ -213,11 +213,12 @@ def _notes(
 def _own_notes(
     comparison: Comparison, groups: Sequence[str], lead: tuple[str, int] | None
 ) -> list[str]:
-    notes: list[str | None] = [
-        f"{model.name}: {choices}."
+    long_choices = [
+        f"{model.name} ({choices})"
         for model in comparison.models
         if len(choices := _other_choices(model)) > LONGEST_OTHER
     ]
+    notes: list[str | None] = [f"Other: {listing(long_choices)}."] if long_choices else []
     if lead and lead[0] in METRICS:
         shown = [g for g in groups if g in comparison.users and g not in HISTORY_GROUPS]
         notes += [findings.against_trending(comparison, group, *lead) for group in shown]

@@ -34,7 +34,8 @@ def parameter_value(value: object) -> str:
 
 
 def p_value(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    """With spaces at which a line does not break."""
+    return ("p < 0.001" if p < 0.001 else f"p = {p:.3f}").replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def counted(count: int, noun: str) -> str:
