@@ -1,9 +1,18 @@
 """Side-by-side timing: contenders take turns, so that noise falls on all of them alike."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+
+COMMAND = [sys.executable, "-m", "toccf_cli"]
+# A child's peak memory starts from its parent's, so a small process stands in between.
+LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(peak if sys.platform == "darwin" else peak * 1024)"""
 
 
 @dataclass(frozen=True)
@@ -24,3 +33,12 @@ def alternate(repeats: int, *contenders: Callable[[], object]) -> list[float]:
             contender()
             own.append(time.perf_counter() - start)
     return [statistics.median(own) for own in times]
+
+
+def run_command(*words: object) -> int:
+    """Run toccf in a process of its own, and return its peak memory in bytes."""
+    launch = [sys.executable, "-S", "-c", LAUNCHER, *COMMAND, *map(str, words)]
+    done = subprocess.run(launch, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return int(done.stdout)
