@@ -9,7 +9,7 @@ from toccf_cli.kernels.selection import select_best
 from toccf_cli.models.parallel import even_slices, run_pieces
 from toccf_cli.models.scorers import Scorer
 
-BLOCK_SCORES = 1 << 18
+BLOCK_SCORES = 1 << 19
 MIN_BLOCK_USERS = 12  # fewer would read a large catalogue's factors for too little work
 
 

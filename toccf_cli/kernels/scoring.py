@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toccf_cli.kernels.compiling import inlined, kernel
-from toccf_cli.kernels.vectors import Row, Table, as_table, load, store
+from toccf_cli.kernels.vectors import Row, Table, as_table, dot, load, prefetch_row, store, zero_row
 
 Array = NDArray[Any]
 
@@ -27,16 +27,20 @@ def pack_panels(item_factors: Array, bias: Array) -> Table:
 
 @kernel
 def multiply_panels(vectors: Array, panels: Table, out: Array) -> None:
-    """out = vectors x item factors + bias, six users at a time: as many as fit AVX2 registers."""
+    """out = vectors x item factors + bias, six users at a time: as many as fit AVX2 registers.
+
+    The vectors may be padded beyond the number of factors.
+    """
     n_users, n_items = out.shape
-    d = vectors.shape[1]
+    n_panels = -(-n_items // PANEL)
+    d = len(panels.values) // n_panels - 1
     last = n_users - 1
     spare = Table(np.empty(PANEL, np.float32), panels.blocks)
     for u0 in range(0, n_users, 6):
         # A short last group repeats its last user.
         u1, u2, u3 = min(u0 + 1, last), min(u0 + 2, last), min(u0 + 3, last)
         u4, u5 = min(u0 + 4, last), min(u0 + 5, last)
-        for panel in range(-(-n_items // PANEL)):
+        for panel in range(n_panels):
             s0 = s1 = s2 = s3 = s4 = s5 = load(panels, panel * (d + 1))
             for f in range(d):
                 factors = load(panels, panel * (d + 1) + 1 + f)
@@ -70,37 +74,41 @@ def pool_histories(
     indptr: Array,
     items: Array,
     weights: Array,
-    history_factors: Array,
-    item_factors: Array,
+    history_factors: Table,
+    item_factors: Table,
     pools: Array,
     own: Array,
 ) -> None:
-    """Fill each user's pool, and each entry's product with the pool that leaves that entry out."""
-    d = pools.shape[1]
-    sums = np.empty(d)
-    later_squares = np.empty(len(items))
+    """Fill each user's pool, and each entry's product with the pool that leaves that entry out.
+
+    That pool adds up the entries on either side. Subtracting the entry from the whole would leave
+    only rounding errors when its weight dwarfs the rest.
+    """
+    longest = 1
     for user in range(len(pools)):
-        sums[:] = 0
-        squares = 0.0
-        for entry in range(indptr[user + 1] - 1, indptr[user] - 1, -1):
-            item, weight = items[entry], float(weights[entry])
-            later_squares[entry] = squares
+        longest = max(longest, indptr[user + 1] - indptr[user])
+    later = Table(np.empty((longest, pools.shape[1]), np.float32), item_factors.blocks)
+    later_squares = np.empty(longest, np.float32)
+    for user in range(len(pools)):
+        first, length = indptr[user], indptr[user + 1] - indptr[user]
+        total, squares = zero_row(later), np.float32(0)
+        for place in range(length - 1, -1, -1):
+            item, weight = items[first + place], weights[first + place]
+            prefetch_row(item_factors, item)
+            store(later, place, total)
+            later_squares[place] = squares
+            total = total + weight * load(history_factors, item)
             squares += weight * weight
-            for f in range(d):
-                sums[f] += weight * history_factors[item, f]
-        scale = 1 / np.sqrt(squares) if squares else 0.0
-        for f in range(d):
-            pools[user, f] = scale * sums[f]
-        # Adding the squares on either side avoids cancelling when one weight dwarfs the rest.
-        earlier_squares = 0.0
-        for entry in range(indptr[user], indptr[user + 1]):
-            item, weight = items[entry], float(weights[entry])
-            product = 0.0
-            for f in range(d):
-                product += (sums[f] - weight * history_factors[item, f]) * item_factors[item, f]
-            others = earlier_squares + later_squares[entry]
-            own[entry] = product / np.sqrt(others) if others else 0.0
-            earlier_squares += weight * weight
+        scale = np.float32(1 / np.sqrt(squares) if squares else 0)
+        store(Table(pools, later.blocks), user, scale * total)
+        total, squares = zero_row(later), np.float32(0)
+        for place in range(length):
+            item, weight = items[first + place], weights[first + place]
+            product = dot(total + load(later, place), load(item_factors, item))
+            others = squares + later_squares[place]
+            own[first + place] = product / np.sqrt(others) if others else 0
+            total = total + weight * load(history_factors, item)
+            squares += weight * weight
 
 
 @kernel

@@ -63,9 +63,13 @@ def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
         if maxima[group] >= floor:
             for item in range(group, len(row), GROUPS):
                 score = row[np.uint64(item)]
-                if score >= floor and beats(score, item, scores[0], items[0]):
+                if not score >= floor:
+                    continue
+                if beats(score, item, scores[0], items[0]):
                     replace_worst(items, scores, k, item, score)
                     floor = max(floor, scores[0])
+                elif not beats(maxima[group], item, scores[0], items[0]):
+                    break  # the rest of the group can only tie, and lose on its index
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import multiply_panels, pack_panels, pool_histories
-from toccf_cli.kernels.vectors import Table
+from toccf_cli.kernels.vectors import Table, as_table
 from toccf_cli.models.ages import history_weights
 
 
@@ -109,13 +109,15 @@ class PooledFactors(Scorer):
     def _panels(self) -> Table:
         return pack_panels(self.item_factors, self.bias)
 
+    @cached_property
+    def _tables(self) -> tuple[Table, Table]:
+        return as_table(self.history_factors), as_table(self.item_factors)
+
     def scores(self, users: Histories, rows: Array) -> Array:
         weights = history_weights(users, self.history_half_life)
-        pools = np.empty((users.n_users, self.item_factors.shape[1]), np.float32)
+        pools = np.empty((users.n_users, self._tables[0].values.shape[1]), np.float32)
         own = np.empty(len(users.items), np.float32)
-        pool_histories(
-            users.indptr, users.items, weights, self.history_factors, self.item_factors, pools, own
-        )
+        pool_histories(users.indptr, users.items, weights, *self._tables, pools, own)
         scores = factor_scores(pools, self._panels, len(self.bias))
         scores[users.entry_rows(), users.items] = own + self.bias[users.items]
         return scores
