@@ -25,6 +25,7 @@ from toccf_cli.experiment.recommend import (
     open_recommender,
 )
 from toccf_cli.experiment.recommender import Recommender
+from toccf_cli.experiment.results import METRIC_COLUMNS
 from toccf_cli.experiment.selection import Request
 from toccf_cli.experiment.workdir import open_dataset
 
@@ -46,10 +47,10 @@ def prepare(
     `data` keys, with `as_` for `as`.
     """
     sources = [source] if isinstance(source, str | PathLike) else source
-    frame = None if isinstance(sources, list | tuple) else sources
     data = {key.rstrip("_"): value for key, value in options.items()}
-    if isinstance(sources, list | tuple):
-        data["from"] = sources
+    frame = sources
+    if isinstance(sources, list | tuple) and all(isinstance(s, str | PathLike) for s in sources):
+        data["from"], frame = sources, None
     dataset = preparing.prepare(_config(config, workdir, data={"name": name, **data}), frame)
     return dataset.manifest.model_dump(by_alias=True)
 
@@ -123,7 +124,8 @@ def evaluate(
         "save_lists": save_lists,
     }
     settings = _config(config, workdir, evaluate=options)
-    return evaluating.evaluate(open_dataset(settings, dataset), settings, as_texts(models))[1]
+    _, rows = evaluating.evaluate(open_dataset(settings, dataset), settings, as_texts(models))
+    return [{column: row[column] for column in METRIC_COLUMNS} for row in rows]
 
 
 class ItemOptions(TypedDict, total=False):

@@ -3,7 +3,8 @@
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 Columns = dict[str, Array]  # of equal length; an object array holds text
 
 FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+REMEMBERED_TEXTS = 100_000  # IDs and titles repeat, so each is escaped about once
 
 
 def output_format(out: Path | None, asked: str | None) -> str:
@@ -64,7 +66,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _csv_lines(blocks: Iterable[Columns], raw: bool) -> Iterator[str]:
-    cell_of = CsvCells(raw)
+    cell_of = lru_cache(REMEMBERED_TEXTS)(CsvCells(raw))
     for number, block in enumerate(blocks):
         if number == 0:
             yield ",".join(block) + "\n"
@@ -72,7 +74,7 @@ def _csv_lines(blocks: Iterable[Columns], raw: bool) -> Iterator[str]:
 
 
 def _json_lines(blocks: Iterable[Columns]) -> Iterator[str]:
-    encode = json.JSONEncoder(ensure_ascii=False).encode
+    encode = lru_cache(REMEMBERED_TEXTS)(json.JSONEncoder(ensure_ascii=False).encode)
     for block in blocks:
         members = (f'"{name}": {_placeholder(column)}' for name, column in block.items())
         yield _fill("{{" + ", ".join(members) + "}}\n", block, encode)
@@ -89,10 +91,5 @@ def _fill(line: str, block: Columns, escape: Callable[[str], str]) -> str:
     cells: list[Any] = [None] * (count * width)
     for place, column in enumerate(block.values()):
         values = column.tolist()
-        cells[place::width] = _escaped(values, escape) if column.dtype == object else values
+        cells[place::width] = map(escape, values) if column.dtype == object else values
     return (line * count).format(*cells)
-
-
-def _escaped(texts: Sequence[str], escape: Callable[[str], str]) -> Iterable[str]:
-    distinct = {text: escape(text) for text in set(texts)}
-    return map(distinct.__getitem__, texts)
