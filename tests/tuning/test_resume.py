@@ -23,22 +23,23 @@ def test_killed_at_seeded_points_it_ends_with_the_files_of_an_unbroken_run(
 ):
     twin(f"{SEARCH} --workers 1")
     twin("evaluate -m icf-cosine -m bpr -m tsl")
-    unbroken = list(work)
+    unbroken = epochs(work)
+    work.clear()
     log, points, kills = tmp_path / "log", random.Random(5), 0
-    while True:
-        process = start(f"{SEARCH} --workers 1", log, fatal_rename=points.randint(8, 24))
-        if finish(process)[0] == 0:
-            break
-        assert process.returncode == -signal.SIGKILL
+    # The kills fall in the search, in the further seeds, and lastly among the saved models.
+    while not list(demo.workdir.glob("demo/models/[!.]*")):
+        process = start(f"{SEARCH} --workers 1", log, fatal_rename=points.randint(12, 21))
+        assert finish(process)[0] == -signal.SIGKILL
         kills += 1
-        assert kills < 20
+        assert kills < 12
+    demo(SEARCH)
     demo("evaluate -m icf-cosine -m bpr -m tsl")
 
     assert kills >= 4
     assert products(demo) == products(twin)
     assert not scratch_files(demo)
     # A kill may cost the segment under way: one epoch of two settings.
-    assert epochs(unbroken) <= epochs(logged(log)) <= epochs(unbroken) + 2 * kills
+    assert unbroken <= epochs(logged(log) + work) <= unbroken + 2 * kills
 
 
 @pytest.mark.parametrize("fatal_rename", [6, 7])  # the two renames of the swap
