@@ -8,11 +8,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
 import numpy as np
 from filelock import FileLock
 
 from toccf_cli import atomic
+from toccf_cli.data.database import session
 from toccf_cli.data.options import DataOptions
 
 CLUSTERS = 16
@@ -80,7 +80,7 @@ def ratings(shape: Shape) -> dict[str, np.ndarray]:
 
 
 def write_lines(path: Path, columns: dict[str, np.ndarray], line: str) -> None:
-    with duckdb.connect() as db, atomic.replacing(path) as scratch:
+    with session() as (db, _), atomic.replacing(path) as scratch:
         db.register("log", columns)
         db.sql(f"SELECT {line} FROM log").write_csv(
             os.fspath(scratch), header=False, sep="\t", quotechar=""

@@ -32,6 +32,7 @@ FORMS = {
     "recbole": text(LOG, "\t", RECBOLE),
     "json lines": json_lines(LOG),
     "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
+    "joined files with a bom each": "".join(["\ufeff", *LINES[:9], "\ufeff", *LINES[9:]]),
     "old mac line ends": CSV.replace("\n", "\r"),
     "mixed line ends": CSV.replace("\n", "\r\n", 40),
     "no last line end": CSV.rstrip(),
@@ -185,6 +186,7 @@ BAD_ROWS = {
     f"1,7,good,{START}": "the rating 'good'",
     f"1,7,inf,{START}": "the rating 'inf'",
     f'1,7,"1,234",{START}': "the rating '1,234'",
+    f'1,"Heroes" live,5,{START}': "a quote that is not closed",
     "1,7,5,": "no time",
     "1,7,5,soon": "the time 'soon'",
     f"1,7,5,{START}000": f"the time '{START}000'",
@@ -218,6 +220,7 @@ REFUSED = {
     json_lines(LOG)[:-9]: "line 150 is not a JSON object",
     pd.DataFrame(LOG).to_json(orient="records"): "is a JSON array",
     inserted(9, "1,7\0,5,1"): "NUL characters",
+    text(LOG, header=("user", "item", "time")): "line 1 names 3 columns, but the rows below it",
     text(LOG[:2]): "only 2 events",
 }
 
@@ -228,6 +231,28 @@ def test_the_message_names_the_cause(prepare, content):
         prepare(content)
 
 
-def test_an_open_quote_cannot_be_skipped_as_it_swallows_other_rows(prepare):
+@pytest.mark.parametrize("more_rows", [0, 600_000])  # within one read buffer, and past it
+def test_an_open_quote_cannot_be_skipped_as_it_swallows_other_rows(prepare, more_rows):
     with pytest.raises(ToccfError, match="line 9 has a quote"):
-        prepare(inserted(9, f'1,"7,5,{START}'), skip_bad_rows=True)
+        prepare(inserted(9, f'1,"7,5,{START}') + LINES[1] * more_rows, skip_bad_rows=True)
+
+
+def test_rows_between_two_stray_quotes_are_not_lost_in_silence(prepare):
+    lines = [line.rstrip() + ",note\n" for line in LINES]
+    lines[10], lines[30] = lines[10].replace("note", '"note'), lines[30].replace("note", 'note"')
+    notes = prepare("".join(lines) + "\n\n").manifest.inferred
+    assert any(note.startswith("20 of the lines") and "stray quote" in note for note in notes)
+    assert "stray" not in str(prepare(FORMS["padding outside quotes"] + "\n\n").manifest.inferred)
+
+
+def test_numbered_columns_go_by_name_alone(prepare, clean):
+    frame = pd.DataFrame(map(tuple, LOG))
+    chosen = {"user": "0", "item": "1", "rating": "2", "time": "3"}
+    assert prepare(frame=frame, rating_above=4.0, **chosen).fingerprint == clean
+    with pytest.raises(ToccfError, match="no column '4' for --time; its columns are '0'"):
+        prepare(frame=frame, user="1", item="2", time="4")
+
+
+def test_true_and_false_are_ratings(prepare, clean):
+    frame = pd.DataFrame(LOG).assign(rating=lambda f: f.rating > 4)
+    assert prepare(frame=frame, rating_above=0.0).fingerprint == clean

@@ -64,6 +64,7 @@ SPOILERS = {
     "may stand for a missing value": also("NULL", times=200),
     "'001' and '001.0' count as different users": also("001.0"),
     r"'Mu\u0308ller' and 'M\xfcller' count as different items": also("1", "Mu\u0308ller"),
+    "looks like a list": also("1", '"[20, 21]"'),
     "was rounded": also("1", "9.78031E+12"),
     "share their time with a cut": sample(step=DAY, steps=3),
     "have no training events": sample(users=2000),

@@ -33,6 +33,8 @@ CLOCKS = {
     "iso minutes in utc": (as_("%Y-%m-%dT%H:%MZ"), "year first"),
     "a zone after a space": (as_("%Y-%m-%d %H:%M:%S %z", zone=INDIA), "year first"),
     "a named zone": (as_("%Y-%m-%d %H:%M:%S UTC"), "year first"),
+    "a decimal comma": (as_('"%Y-%m-%dT%H:%M:%S,000"'), "year first"),
+    "no space before pm": (as_("%Y-%m-%d %I:%M%p"), "year first"),
     "slashes": (as_("%Y/%m/%d %H:%M"), "year first"),
     "compact": (as_("%Y%m%d%H%M%S"), "%Y%m%d%H%M%S"),
     "dots": (as_("%d.%m.%Y %H:%M"), "day-first"),
@@ -89,7 +91,7 @@ def test_one_late_row_settles_day_and_month(prepare):
 def test_mixed_orders_and_impossible_dates_are_refused(prepare):
     with pytest.raises(ToccfError, match="put day and month in different orders"):
         prepare(text(one_each(["13/02/2024", "02/13/2024"] * 3)))
-    for odd in ("2024-02-30", "2024-02-01 25:00:00", "2024-02-01 10:00:00 Mars", "1700000000"):
+    for odd in ("2024-02-30", "2024-02-01 25:00:00", "2024-06-01 10:00:00 BST", "1700000000"):
         with pytest.raises(ToccfError, match=f"line 7 has the time '{odd}'"):
             prepare(text(one_each(["2024-02-01"] * 5 + [odd])))
 

@@ -88,7 +88,11 @@ def warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]:
 
 
 def _stray_times(times: Array) -> list[str]:
-    low, high = np.quantile(times, 0.01, method="higher"), np.quantile(times, 0.99, method="lower")
+    spread = times[:: len(times) // 100_000 + 1]  # ample for percentiles, and quick
+    low, high = (
+        np.quantile(spread, 0.01, method="higher"),
+        np.quantile(spread, 0.99, method="lower"),
+    )
     reach = max(high - low, 30 * DAY)
     found = []
     if late := np.count_nonzero(times > high + reach):
@@ -120,6 +124,11 @@ def _odd_ids(role: str, codes: Array, ids: Array) -> list[str]:
         found.append(
             "{!a} and {!a}".format(*min(twins)) + f" count as different {role}s{others}; "
             "if they are one, write the IDs in one way."
+        )
+    if basket := min((t for t in ids if t[0] == "[" and t[-1] == "]" and "," in t), default=None):
+        found.append(
+            f"The {role} {basket[:40]!r} looks like a list, but counts as one {role}; "
+            f"give each {role} its own row."
         )
     dotted = sorted(text for text in ids if "." in text)
     if rounded := next((t for t in dotted if re.fullmatch(r"\d\.\d+[eE]\+\d+", t)), None):

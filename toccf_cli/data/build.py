@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -96,6 +99,22 @@ def _split_and_write(log: Log, folder: Path) -> Manifest:
     pairs = {name: events.pairs(parts == PARTS.index(name)) for name in names}
     count("merged with the same pair in its part", steps[-1].left - sum(map(len, pairs.values())))
 
+    with _writing_parts(folder, pairs, events):
+        manifest = _describe(log, parts, pairs, repeats, refits, tied)
+        save_arrays(folder, events, pairs)
+    write_manifest(folder, manifest)
+    return manifest
+
+
+def _describe(
+    log: Log,
+    parts: Array,
+    pairs: dict[str, Pairs],
+    repeats: dict[str, float],
+    refits: bool,
+    tied: int,
+) -> Manifest:
+    events, options = log.events, log.options
     described = audit.describe_parts(events, parts, pairs, repeats, refits)
     train, kept = described["train"], parts != DROPPED
     manifest = Manifest(
@@ -104,25 +123,20 @@ def _split_and_write(log: Log, folder: Path) -> Manifest:
         options=options,
         synthetic=options.name == "demo",
         fingerprint=_fingerprint(events, pairs, [options.repeats, refits]),
-        has_valid=has_valid,
+        has_valid="valid" in pairs,
         refits=refits,
         paper=paper_matched(options, {name: len(own) for name, own in pairs.items()}),
         users=int(np.count_nonzero(np.bincount(events.users[kept]))),
         items=int(np.count_nonzero(np.bincount(events.items[kept]))),
         parts=described,
-        steps=steps,
+        steps=log.steps,
         density=train.pairs / (train.users * train.items),
         tied_at_cut=tied,
         inferred=log.inferred,
         warnings=[],
-        timeline=audit.timeline(events, parts, names),
+        timeline=audit.timeline(events, parts, list(pairs)),
     )
     manifest.warnings = log.warnings + audit.warnings(events, parts, manifest)
-    save_arrays(folder, events, pairs)
-    with session(folder) as (db, _):
-        for name, own in pairs.items():
-            _write_part(db, folder / f"{name}.parquet", own, events)
-    write_manifest(folder, manifest)
     return manifest
 
 
@@ -169,8 +183,26 @@ def _fingerprint(events: Events, pairs: dict[str, Pairs], protocol: list[object]
     return digest.hexdigest()
 
 
+@contextmanager
+def _writing_parts(folder: Path, pairs: dict[str, Pairs], events: Events) -> Iterator[None]:
+    """Writes the Parquet files on other cores while the block runs."""
+    with session(folder) as (db, _), ThreadPoolExecutor(1) as pool:
+        writes = [
+            pool.submit(_write_part, db, folder / f"{name}.parquet", own, events)
+            for name, own in pairs.items()
+        ]
+        try:
+            yield
+            for write in writes:
+                write.result()
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            db.interrupt()
+            raise
+
+
 def _write_part(db: Database, path: Path, pairs: Pairs, events: Events) -> None:
-    users, items = events.user_ids[pairs.users], events.item_ids[pairs.items]
+    users, items = events.user_ids.take(pairs.users), events.item_ids.take(pairs.items)
     db.register("part", {"u": users, "i": items, "t": pairs.times, "n": pairs.counts})
     query = """SELECT u::VARCHAR AS user, i::VARCHAR AS item, make_timestamptz(t) AS time,
         n AS count FROM part"""

@@ -89,13 +89,18 @@ def by_name(wanted: str, names: list[str], label: str) -> int | None:
     return _only(matches, names, label, repr(wanted), "give its position instead")
 
 
-def by_position(wanted: str, width: int) -> int | None:
+def by_position(wanted: str, names: list[str], width: int) -> int | None:
     fits = re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= width
-    return int(wanted) - 1 if fits else None
+    return int(wanted) - 1 if fits and not _numbered(names) else None
+
+
+def _numbered(names: list[str]) -> bool:
+    """pandas numbers columns from 0; mixing such names with positions would shift some by one."""
+    return bool(names) and all(map(str.isdigit, names))
 
 
 def no_such_column(flag: str, wanted: str, names: list[str], width: int, label: str) -> ToccfError:
-    if not names or wanted.isdigit():
+    if not names or (wanted.isdigit() and not _numbered(names)):
         cause = f"{width} columns" + ("" if names else " and no header")
         return ToccfError(
             f"{label} has {cause}, so {flag} {wanted!r} is not among them; "
@@ -122,7 +127,7 @@ def find_roles(
         if column is None and lenient and role != "rating":
             column = by_usual_name(role, names, label, "keep only one of them")
         if column is None:
-            column = by_position(wanted, width)
+            column = by_position(wanted, names, width)
         if column is not None:
             roles[role] = column
         elif not lenient:

@@ -84,6 +84,20 @@ def pair_keys(users: Array, items: Array) -> Array:
     return keys
 
 
+def sort_order(*columns: Array) -> Array:
+    """The stable order by the first column of whole numbers, then the second, and so on.
+
+    NumPy sorts 16-bit keys in linear time, and Ctrl-C is heard between the passes.
+    """
+    order = np.arange(len(columns[0]))
+    for column in reversed(columns) if len(order) else ():
+        keys = column - column.min()
+        for shift in range(0, int(keys.max()).bit_length(), 16):
+            digits = (keys >> shift).astype(np.uint16)
+            order = order.take(np.argsort(digits.take(order), kind="stable"))
+    return order
+
+
 def id_hashes(ids: Array, seed: int, role: bytes) -> Array:
     """64 bits for each ID, the same on every machine and in every version."""
     prefix = seed.to_bytes(8, "little") + role
@@ -110,35 +124,20 @@ def _in_hash_order(codes: Array, ids: Array, seed: int, role: bytes) -> tuple[Ar
     return positions(order, len(ids))[codes], ids[order]
 
 
-def _by_pair(users: Array, items: Array) -> Array:
-    """The order that sorts by user and item."""
-    row_bits, item_bits = len(users).bit_length(), int(items.max()).bit_length()
-    if int(users.max()).bit_length() + item_bits + row_bits > 63:
-        return np.argsort(pair_keys(users, items))
-    # Sorting values that carry their row is several times faster than `argsort`.
-    keys: Array = users.astype(np.int64)
-    keys <<= item_bits
-    keys |= items
-    keys <<= row_bits
-    keys |= np.arange(len(keys))
-    keys.sort()
-    keys &= (1 << row_bits) - 1
-    return keys
-
-
 def in_order(events: Events, seed: int) -> Events:
     """IDs in seeded-hash order with none unused, and events by user, item and time."""
     users, user_ids = _in_hash_order(events.users, events.user_ids, seed, b"user")
     items, item_ids = _in_hash_order(events.items, events.item_ids, seed, b"item")
-    order = _by_pair(users, items)
-    users, items = users[order], items[order]
+    order = sort_order(users.astype(np.int64) * len(item_ids) + items)
+    users, items = users.take(order), items.take(order)
     # Only the events of repeated pairs need the slow sort on several keys.
     lengths = np.diff(run_starts(users, items), append=len(users))
     repeated = np.flatnonzero(np.repeat(lengths > 1, lengths))
     rows = order[repeated]
-    keys = (events.parts[rows], events.times[rows], pair_keys(users[repeated], items[repeated]))
-    order[repeated] = rows[np.lexsort(keys)]
-    return Events(users, items, events.times[order], events.parts[order], user_ids, item_ids)
+    runs = np.repeat(np.arange(np.count_nonzero(lengths > 1)), lengths[lengths > 1])
+    order[repeated] = rows[sort_order(runs, events.times.take(rows), events.parts.take(rows))]
+    times, parts = events.times.take(order), events.parts.take(order)
+    return Events(users, items, times, parts, user_ids, item_ids)
 
 
 def interactions(

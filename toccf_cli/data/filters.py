@@ -5,7 +5,7 @@ None lets a held-out event decide anything about `train`.
 
 import numpy as np
 
-from toccf_cli.data.events import TRAIN, Events, run_starts
+from toccf_cli.data.events import TRAIN, Events, run_starts, sort_order
 from toccf_cli.data.interactions import DAY, Array
 
 
@@ -43,7 +43,7 @@ def _core(users: Array, items: Array, k: int) -> Array:
     ends = np.concatenate((users, items))
     degrees = np.bincount(ends)
     sizes, firsts = degrees.copy(), np.cumsum(degrees) - degrees
-    edges_by_node = np.argsort(ends)
+    edges_by_node = sort_order(ends)
     edges_by_node %= len(users)
     alive = np.ones(len(users), bool)
     weak = np.flatnonzero((degrees > 0) & (degrees < k))

@@ -63,6 +63,7 @@ def find_layout(lines: list[str], label: str, separator: str | None, named: list
         raise ToccfError(f"{label} has over {MAX_COLUMNS:,} columns; keep only those needed.")
     if layout.names:
         _check_nothing_above(lines, layout, label)
+        _check_header_fits(lines, layout, label)
     return layout
 
 
@@ -108,6 +109,19 @@ def _fit(
 def _used_width(row: Row) -> int:
     """A separator at the end of a line adds no column."""
     return max(n for n, cell in enumerate(row, 1) if cell)
+
+
+def _check_header_fits(lines: list[str], layout: Layout, label: str) -> None:
+    """Said at once, since DuckDB takes minutes to reject millions of rows one by one."""
+    below = lines[layout.skip :]
+    if any(line.count('"') % 2 for line in below):
+        return  # a row may span lines
+    rows = [row for line in below if any(row := split_line(line, layout.separator, layout.quoted))]
+    if len(rows) >= 100 and not any(_used_width(row) <= layout.width <= len(row) for row in rows):
+        raise ToccfError(
+            f"{label}, line {layout.skip} names {layout.width} columns, but the rows below it have "
+            f"{len(rows[0])}; mend the header."
+        )
 
 
 def _check_nothing_above(lines: list[str], layout: Layout, label: str) -> None:

@@ -10,8 +10,9 @@ from toccf_cli.data import columns, times
 from toccf_cli.data.database import Database, fetch, first_line, literal
 from toccf_cli.data.events import Events
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.lines import count_ragged_rows, joined_lines, place_of_row
 from toccf_cli.data.options import DataOptions, refuse
-from toccf_cli.data.tables import SKIP_REMEDY, Table, count_ragged_rows, place_of_row, unreadable
+from toccf_cli.data.tables import Table, blaming
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_ID = 1_000  # characters
@@ -55,12 +56,10 @@ class Reader:
         self.plans = [self._plan(table, part) for table, part in tables]
         self.db.execute("CREATE TABLE kept (u VARCHAR, i VARCHAR, t BIGINT, part TINYINT)")
         for plan in self.plans:
-            try:
+            with blaming(plan.table.file):
                 if "time" in plan.roles:
                     plan.moment = self._moment(plan)
                 self._scan(plan)
-            except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
-                raise unreadable(plan.table.file, error) from None
         if self.options.time_format in times.ORDERS and not (self.date_order or self.lenient):
             raise UsageError(
                 f"--time-format {self.options.time_format} is for dates such as 01/02/2024, which "
@@ -110,7 +109,7 @@ class Reader:
         for name, value in options.conditions():
             column = columns.by_name(name, table.names, table.label)
             if column is None and not (self.lenient and table.names):
-                column = columns.by_position(name, len(table.cells))
+                column = columns.by_position(name, table.names, len(table.cells))
             if column is not None:
                 conditions.setdefault(column, []).append(value)
             elif not self.lenient:
@@ -205,15 +204,22 @@ class Reader:
             stored AS (INSERT INTO kept
                 SELECT u, i, moment, {plan.part} FROM judged WHERE verdict = {KEPT})
             SELECT verdict, count(*) {tested} FROM judged GROUP BY ALL""").fetchall()
+        earlier = self.verdicts.total()
         for verdict, count, *values in totals:
             self.verdicts[verdict] += count
             for column, value in zip(plan.conditions, values, strict=True):
                 plan.values.setdefault(column, Counter())[value] += count
         skip = self.options.skip_bad_rows
-        remedy = "mend it" if self.lenient else SKIP_REMEDY
+        remedy = "mend it" if self.lenient else "mend it, or pass --skip-bad-rows"
         self.verdicts[UNPARSED] += count_ragged_rows(self.db, plan.table, skip, remedy)
         if not skip and any(verdict in MALFORMED for verdict, *_ in totals):
             raise self._first_malformed(plan, remedy)
+        if joined := joined_lines(plan.table, self.verdicts.total() - earlier):
+            note = (
+                f"{joined:,} of the lines in {plan.table.label} continue a quoted cell; if no cell "
+                "should have a line break, look for a stray quote."
+            )
+            self.inferred[note] = None
 
     def _first_malformed(self, plan: Plan, remedy: str) -> ToccfError:
         judged = self._judged(plan, plan.table.rows)
@@ -246,8 +252,9 @@ class Reader:
 
 
 def number(table: Table, cell: str) -> str:
-    """SQL for a number that may have a decimal comma. `1,234` is one only among semicolons."""
+    """SQL for a number, or true or false. `1,234` has a decimal comma only among semicolons."""
     semicolons = table.layout is not None and table.layout.separator == ";"
     ambiguous = "false" if semicolons else rf"regexp_full_match({cell}, '[+-]?[1-9]\d?\d?,\d\d\d')"
     return f"""coalesce(try_cast({cell} AS DOUBLE),
-        CASE WHEN NOT {ambiguous} THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END)"""
+        CASE WHEN NOT {ambiguous} THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END,
+        CASE lower({cell}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"""

@@ -8,7 +8,6 @@ from itertools import product
 from pathlib import Path
 from urllib.parse import unquote
 
-import duckdb
 import numpy as np
 
 from toccf_cli.data import columns
@@ -16,18 +15,12 @@ from toccf_cli.data.database import Database, fetch, session, write_parquet
 from toccf_cli.data.intake import named
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.layout import SEPARATORS, split_line
+from toccf_cli.data.lines import count_ragged_rows, place_of_row
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.reading import Reader, number
 from toccf_cli.data.sources import Search
 from toccf_cli.data.staging import Staged, stage
-from toccf_cli.data.tables import (
-    Table,
-    count_ragged_rows,
-    head,
-    open_table,
-    place_of_row,
-    unreadable,
-)
+from toccf_cli.data.tables import Table, blaming, head, open_table
 from toccf_cli.errors import ToccfError
 from toccf_cli.spreadsheet import unguard
 
@@ -77,10 +70,8 @@ def _one_file(path: str | Path, encoding: str | None) -> Iterator[tuple[Database
         files = stage([str(path)], Search(None, scratch), encoding)
         if len(files) > 1:
             raise ToccfError(f"{path} holds {len(files)} files; name just one.")
-        try:
+        with blaming(files[0]):
             yield db, files[0]
-        except duckdb.InvalidInputException as error:
-            raise unreadable(files[0], error) from None
 
 
 def _find(table: Table, role: str) -> int | None:

@@ -26,6 +26,7 @@ class Staged:
     label: str
     container: str | None = None
     spaced: bool = False  # whether any cell could be padded; trimming is a fifth of a scan's time
+    has_quotes: bool = False
     # Netflix's thousands of files share one copy; this lists where each starts in it.
     pieces: list[tuple[int, str]] = field(default_factory=list)
 
@@ -70,6 +71,7 @@ def stage(names: list[str], search: Search, encoding: str | None) -> list[Staged
             with path.open("ab") as copy:
                 for block in blocks:
                     file.spaced = file.spaced or b" " in block or not block.isascii()
+                    file.has_quotes = file.has_quotes or b'"' in block
                     bar.update(copy.write(block))
     return staged
 
@@ -83,13 +85,14 @@ def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
             f"--encoding {encoding!r} is unknown; try cp1252, latin-1 or utf-16."
         ) from None
     try:
-        block = text.read(MAX_LINE).removeprefix("\ufeff")
-        while block:
+        while block := text.read(MAX_LINE):
             block += text.readline(MAX_LINE + 1)
+            if "\ufeff" in block:  # files joined with `cat` have a byte-order mark each
+                block = block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
             if "\0" in block:
                 raise ToccfError(
                     f"{stream.label} has NUL characters, so it is not plain text; remove them, "
-                    "or if it is UTF-16, pass --encoding utf-16-le."
+                    "or if it is UTF-16, give `prepare` --encoding utf-16-le."
                 )
             # Only a block's last line can be longer than one read.
             if len(block) - block.rfind("\n", 0, -1) - 2 > MAX_LINE:
@@ -98,11 +101,10 @@ def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
                     "a log must hold one event on each line."
                 )
             yield (block if block.endswith("\n") else block + "\n").encode()
-            block = text.read(MAX_LINE)
     except UnicodeError:
         raise ToccfError(
-            f"{stream.label} is not {encoding or 'UTF-8'} text; name its encoding with --encoding "
-            "(Excel writes cp1252 or utf-16), or save it as UTF-8."
+            f"{stream.label} is not {encoding or 'UTF-8'} text; save it as UTF-8, or give "
+            "`prepare` its --encoding (Excel writes cp1252 or utf-16)."
         ) from None
 
 

@@ -1,8 +1,8 @@
-"""A staged file of any format as a table of text cells, and its rows' places in the file."""
+"""A staged file of any format as a table of text cells."""
 
-import csv
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -14,7 +14,6 @@ from toccf_cli.data.staging import MAX_LINE, Staged
 from toccf_cli.errors import ToccfError
 
 NETFLIX_LAYOUT = Layout(",", False, 4, ["user", "rating", "date", "movie"])
-SKIP_REMEDY = "mend it, or pass --skip-bad-rows"
 
 
 @dataclass(frozen=True)
@@ -95,12 +94,8 @@ def _json_lines(file: Staged) -> Table:
 
 def _parquet(db: Database, file: Staged) -> Table:
     source = f"read_parquet({file_literal(file.path)}, hive_partitioning = false)"
-    try:
-        schema = [
-            (name, kind) for name, kind, *_ in db.execute(f"DESCRIBE FROM {source}").fetchall()
-        ]
-    except duckdb.Error as error:
-        raise unreadable(file, error) from None
+    with blaming(file):
+        schema = [row[:2] for row in db.execute(f"DESCRIBE FROM {source}").fetchall()]
     cells, moments = [], {}
     for n, (_, kind) in enumerate(schema):
         cells.append(_as_text(f"c{n}", kind))
@@ -120,78 +115,19 @@ def _as_text(column: str, kind: str) -> str:
     return f"nullif({text}, '')"
 
 
-def unreadable(file: Staged, error: Exception) -> ToccfError:
-    cause = first_line(error).replace(str(file.path), file.label)
-    return ToccfError(f"{file.label} is truncated or damaged ({cause}); get a fresh copy.")
-
-
-def count_ragged_rows(db: Database, table: Table, skip: bool, remedy: str = SKIP_REMEDY) -> int:
-    """After a scan of `checked_rows`: how many rows it left out; an error unless `skip`."""
-    if table.layout is None:
-        return 0
-    # A quote that is never closed swallows the rows after it, so those cannot be counted.
-    db.execute(f"""CREATE OR REPLACE TEMP TABLE ragged AS
-        SELECT line_byte_position AS position, bool_or(fault LIKE '%COLUMNS') AS fields,
-            bool_or(fault NOT LIKE '%COLUMNS' AND chr(10) IN trim(csv_line, chr(10))) AS swallows,
-            bool_or(fault LIKE 'MISSING%') AS short
-        FROM (SELECT *, error_type::VARCHAR AS fault FROM reject_errors)
-        WHERE trim(csv_line, {literal(table.layout.separator + " " + chr(9) + chr(10))}) <> ''
-        GROUP BY ALL;
-        DROP TABLE reject_errors; DROP TABLE reject_scans""")
-    fatal = db.execute(
-        f"FROM ragged WHERE swallows OR {not skip} ORDER BY position LIMIT 1"
-    ).fetchone()
-    if fatal:
-        position, fields, swallows, short = fatal
-        place = table.file.place(_line_start(table, position))
-        if swallows or not fields:
-            raise ToccfError(f"{place} has a quote that is not closed properly; mend it.")
-        width = table.layout.width - (table.file.kind == "netflix")
-        count = "fewer" if short else "more"
-        raise ToccfError(f"{place} has {count} than the {width} fields expected; {remedy}.")
-    return int(db.execute("SELECT count(*) FROM ragged").fetchall()[0][0])
-
-
-def _line_start(table: Table, position: int) -> int:
-    """DuckDB's position of a row may lie on the line ends before it."""
-    with table.file.path.open("rb") as file:
-        file.seek(position)
-        ahead = file.read(MAX_LINE)
-    return position + len(ahead) - len(ahead.lstrip(b"\n"))
-
-
-def place_of_row(table: Table, row: int) -> str:
-    """Where the row with this number (from 1) among `rows` is in the user's file."""
-    if table.file.kind == "parquet":
-        return f"{table.label}, row {row}"
-    offset = next(islice(_row_offsets(table), row - 1, None), None)
-    return f"{table.label}, row {row}" if offset is None else table.file.place(offset)
-
-
-def _row_offsets(table: Table) -> Iterator[int]:
-    layout = table.layout
-    with table.file.path.open("rb") as file:
-        offset = sum(map(len, islice(file, layout.skip if layout else 0)))
-        for line in file:
-            start, offset = offset, offset + len(line)
-            if layout is None:
-                if line.strip():
-                    yield start
-                continue
-            while layout.quoted and b'"' in line and _is_open(line, layout.separator):
-                if not (more := file.readline()):
-                    break
-                line, offset = line + more, offset + len(more)
-            if line.count(layout.separator.encode()) >= layout.width - 1:
-                yield start
-
-
-def _is_open(line: bytes, separator: str) -> bool:
-    """Whether the line ends inside a quoted cell."""
-    text = line.decode().replace(separator, "\x1f").splitlines(keepends=True)
-    reader = csv.reader([*text, ""], delimiter="\x1f", skipinitialspace=True)
+@contextmanager
+def blaming(file: Staged) -> Iterator[None]:
+    """Names the file in the failures that its content can cause."""
     try:
-        next(reader)
-    except csv.Error:
-        return False
-    return reader.line_num > len(text)
+        yield
+    except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+        raise
+    except duckdb.Error as error:
+        # Damaged Parquet fails with errors of any class.
+        bad_text = isinstance(error, duckdb.InvalidInputException | duckdb.ConversionException)
+        if not (bad_text or file.kind == "parquet"):
+            raise
+        cause = first_line(error).replace(str(file.path), file.label)
+        raise ToccfError(
+            f"{file.label} is truncated or damaged ({cause}); get a fresh copy."
+        ) from None

@@ -22,6 +22,7 @@ UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": 
 MAGNITUDES = {"s": 1e8, "ms": 1e11, "us": 1e14, "ns": 1e17}
 COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 ORDERS = ("day-first", "month-first")
+AMBIGUOUS_ZONES = (" AST", " BST", " CST", " IST", " SST")  # DuckDB's BST is in Bangladesh
 
 NUMBER = r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?"
 YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
@@ -117,10 +118,14 @@ def _year_first(text: str) -> str:
     # A plain timestamp cast is fast but ignores whatever follows, such as a zone or PM.
     tidy = rf"regexp_replace({text}, '^(\d+)[-/.](\d+)[-/.](\d+),?', '\1-\2-\3')"
     tidy = rf"regexp_replace({tidy}, ' ([+-]\d\d:?\d\d)$', '\1')"
-    twelve_hours = "['%Y-%m-%d %I:%M %p', '%Y-%m-%d %I:%M:%S %p', '%Y-%m-%d %I:%M:%S.%f %p']"
+    tidy = rf"regexp_replace({tidy}, '(:\d\d),(\d)', '\1.\2')"
+    twelve_hours = [
+        f"%Y-%m-%d %I:%M{rest}{gap}%p" for gap in (" ", "") for rest in ("", ":%S", ":%S.%f")
+    ]
     return rf"""CASE
         WHEN t LIKE '____-__-__' THEN epoch_us(try_cast(t AS DATE))
         WHEN t LIKE '____-__-_____:__:__' THEN epoch_us(try_cast(t AS TIMESTAMP))
+        WHEN right(t, 4) IN {AMBIGUOUS_ZONES} THEN NULL
         WHEN regexp_matches({text}, '^{YEAR_FIRST}') THEN coalesce(
             epoch_us(try_cast({text} AS TIMESTAMPTZ)),
             epoch_us(try_cast({tidy} AS TIMESTAMPTZ)),
