@@ -33,7 +33,7 @@ class Given(Scorer):
 def test_top_k_equals_a_sort(seed, monkeypatch):
     monkeypatch.setattr(ranking, "BLOCK_SCORES", 1)
     rng = np.random.default_rng(seed)
-    n_items, k = int(rng.choice([1, 5, 63, 64, 65, 700])), int(rng.choice([1, 3, 10, 64, 100]))
+    n_items, k = [1, 5, 127, 128, 129, 512, 700, 1200][seed // 5], [1, 3, 10, 128, 150][seed % 5]
     train = random_interactions(seed, users=20, items=n_items)
     levels = rng.choice([1, 3, 10**6])  # few levels make many ties
     table = rng.integers(-levels, levels, (21, n_items)).astype(rng.choice(["f4", "f8"]))
@@ -46,8 +46,9 @@ def test_top_k_equals_a_sort(seed, monkeypatch):
         Given(table), users, rows, k, keep_seen=keep_seen, allowed=allowed, threads=2
     )
 
+    seen = [] if keep_seen else list(twins.entries(users))
     for user, row in enumerate(rows):
-        barred = {item for who, item, _ in twins.entries(users) if who == user and not keep_seen}
+        barred = {item for who, item, _ in seen if who == user}
         barred |= set() if allowed is None else set(np.flatnonzero(~allowed))
         best = twins.top_k(table[row], barred, k)
         assert lists[user].tolist() == best + [-1] * (k - len(best))

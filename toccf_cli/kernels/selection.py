@@ -13,7 +13,8 @@ from toccf_cli.kernels.compiling import inlined, kernel
 
 Array = NDArray[Any]
 
-GROUPS = 64
+GROUPS = 128
+TURNS = 4  # scores of a group that are compared before its maximum is stored again
 
 
 @inlined
@@ -46,7 +47,15 @@ def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
     k = len(items)
     for group in range(GROUPS):
         maxima[group] = -np.inf
-    for first in range(0, len(row), GROUPS):
+    whole = len(row) - len(row) % (TURNS * GROUPS)
+    for first in range(0, whole, TURNS * GROUPS):
+        for group in range(GROUPS):
+            best = maxima[group]
+            for turn in range(TURNS):
+                score = row[np.uint64(first + turn * GROUPS + group)]
+                best = score if score > best else best
+            maxima[group] = best
+    for first in range(whole, len(row), GROUPS):
         for group in range(min(GROUPS, len(row) - first)):
             score, best = row[np.uint64(first + group)], maxima[group]
             maxima[group] = score if score > best else best
@@ -54,9 +63,9 @@ def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
     for group in range(GROUPS):
         best = maxima[group]
         if best > floor:
-            reaching = 0
+            reaching = np.int32(0)  # twice as many fit a vector as of the default int64
             for other in range(GROUPS):
-                reaching += maxima[other] >= best
+                reaching = np.int32(reaching + (maxima[other] >= best))
             if reaching >= k:
                 floor = best
     for group in range(GROUPS):
