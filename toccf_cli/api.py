@@ -128,15 +128,12 @@ def evaluate(
     return [{column: row[column] for column in METRIC_COLUMNS} for row in rows]
 
 
-class ItemOptions(TypedDict, total=False):
+class ListOptions(TypedDict, total=False):
+    history: History | None  # a file, a data frame, or each user's items
+    cold: bool
     allow: File | Iterable[Id] | None
     deny: File | Iterable[Id] | None
     titles: Titles | None
-
-
-class ListOptions(ItemOptions, total=False):
-    history: History | None  # a file, a data frame, or each user's items
-    cold: bool
     explain: bool
 
 
@@ -175,9 +172,17 @@ class Model:
         query = make_query(self._recommender, k, users, **options)
         return write_blocks(Path(out), self._recommender.recommend(query), form, raw)
 
-    def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
+    def similar(
+        self,
+        item: Id,
+        k: int = 10,
+        *,
+        allow: File | Iterable[Id] | None = None,
+        deny: File | Iterable[Id] | None = None,
+        titles: Titles | None = None,
+    ) -> Rows:
         """Rows of item, rank, similar and score."""
-        query = make_query(self._recommender, k, **options)
+        query = make_query(self._recommender, k, allow=allow, deny=deny, titles=titles)
         return _rows([self._recommender.similar(str(item), query)])
 
 
