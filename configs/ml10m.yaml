@@ -16,6 +16,3 @@ models:
 tune:
   grid: {alpha: [0.001, 0.01, 0.1], T: [100, 500, 1000]}
   metric: ndcg@5
-
-evaluate:
-  k: [5, 10, 15]

@@ -14,7 +14,7 @@ import ranking
 import scaling
 from timing import Row
 
-from toccf_cli.experiment.saved import cpu_name
+from toccf_cli.experiment.machine import describe
 
 SUITES = {  # each with its repeats
     "epochs": (epochs.rows, 5),
@@ -63,7 +63,7 @@ def main() -> None:
         parser.error(f"there is no suite {unknown.pop()!r}; choose from {', '.join(NAMES)}")
     given.folder.mkdir(parents=True, exist_ok=True)
     libraries = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
-    print(f"{cpu_name()}, {os.cpu_count()} cores; {libraries}")
+    print(f"{describe()['cpu']}, {os.cpu_count()} cores; {libraries}")
     for name in given.suites or NAMES:
         print(f"\n## {name}\n")
         if name == "memory":

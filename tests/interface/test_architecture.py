@@ -14,7 +14,6 @@ HOMES = {
     "duckdb": "data/",
     "matplotlib": "report/",
     "distributed": "experiment/cluster.py",
-    "pickle": "experiment/cluster.py",  # for the wire; no stored file holds any
     "optuna": "experiment/tpe.py",
 }
 IMPORTS = {
@@ -53,4 +52,4 @@ def test_help_loads_no_heavy_library(words):
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.split("|")[-1].strip() for line in log.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"numpy", "scipy", "pydantic", "yaml", *(HOMES.keys() - {"click", "pickle"})}
+    assert not loaded & {"numpy", "scipy", "pydantic", "yaml", *(HOMES.keys() - {"click"})}

@@ -22,6 +22,14 @@ def test_a_flag_beats_the_config_which_beats_the_default(toccf):
     assert fitted(toccf, "tsl")["seeds"] == [0]
 
 
+def test_data_options_that_were_never_applied_are_pointed_out(toccf):
+    Path("c.yaml").write_text("data: {name: demo, split: paper, k_core: 2}")
+    toccf(SMALL_DEMO)
+    assert "this data.k_core;" in toccf("train -m pop -c c.yaml").stderr
+    toccf("prepare -c c.yaml")
+    assert "Warning" not in toccf("train -m pop -c c.yaml").stderr
+
+
 def test_paths_are_relative_to_the_file(toccf):
     Path("study").mkdir()
     rows = "".join(f"u{n % 7},i{n % 11},{1700000000 + n}\n" for n in range(60))

@@ -30,4 +30,5 @@ tune:
   metric: ndcg@5          # always on valid
 
 evaluate:
-  k: [5, 10, 15]
+  # k: [5, 10, 15]        # by default these are measured, and the table shows 5
+  format: table           # or csv, json, markdown, latex

@@ -41,14 +41,14 @@ def already_prepared(config: Config, name: str | None) -> Dataset | None:
     if name is not None or not options.model_fields_set:
         return open_dataset(config, name)
     stored_as = options.as_ or options.name
-    if options.from_ or options.given_parts or stored_as not in dataset_names(workdir_of(config)):
+    if options.from_ or options.given_parts or stored_as is None:
         return None
-    dataset = open_dataset(config)
-    asked = options.model_fields_set - {"name", "as_"}
-    same = all(getattr(options, key) == getattr(dataset.manifest.options, key) for key in asked)
-    if same:
-        atomic.write_text(workdir_of(config) / LATEST, dataset.name)
-    return dataset if same else None
+    if stored_as not in dataset_names(workdir_of(config)):
+        return None
+    if Dataset.open(stored_as, workdir_of(config) / stored_as).differing_options(options):
+        return None
+    atomic.write_text(workdir_of(config) / LATEST, stored_as)
+    return open_dataset(config)
 
 
 def install(name: str, folder: Path, fill: Callable[[Path], Manifest]) -> Dataset:

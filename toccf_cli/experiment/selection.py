@@ -135,7 +135,8 @@ def check_config(config: Config, where: str) -> None:
         choices = select(config, Request())
         for choice in choices:
             choice.params()
-            require_keys([choice], [*(choice.entry.grid or {}), *choice.entry.ranges], "its grid")
+            axes = [*(choice.entry.grid or {}), *choice.entry.ranges]
+            require_keys([choice], axes, f"models.{choice.name}")
         # Against every kind, since -m may name a model that the file does not list.
         anything = [choose(kind, config) for kind in KINDS]
         require_keys(anything, [*config.tune.grid, *config.tune.ranges], "tune")

@@ -14,6 +14,7 @@ from toccf_cli import atomic
 from toccf_cli.data.interactions import Interactions, Task
 from toccf_cli.data.load import load_everything, load_task, load_train
 from toccf_cli.data.manifest import Manifest, read_manifest
+from toccf_cli.data.options import DataOptions
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.experiment.config import Config
 
@@ -107,6 +108,12 @@ class Dataset:
     def version(self, basis: Basis) -> tuple[str, str]:
         return _version(self.manifest, basis)
 
+    def differing_options(self, options: DataOptions) -> list[str]:
+        """Those given with other values than at `prepare`. Paths vary too much to compare."""
+        given = options.model_fields_set - {"name", "as_", "from_", "train", "valid", "test"}
+        used = self.manifest.options
+        return sorted(key for key in given if getattr(options, key) != getattr(used, key))
+
     def basis_for(self, on: str) -> Basis:
         return "refit" if on == "test" and self.manifest.refits else "train"
 
@@ -154,6 +161,13 @@ def open_dataset(config: Config, name: str | None = None) -> Dataset:
         )
     dataset = Dataset.open(name, workdir / name)
     log.info("Data set: %s%s", name, " (synthetic)" if dataset.manifest.synthetic else "")
+    meant = (config.data.as_ or config.data.name) in (name, None)
+    if meant and (keys := dataset.differing_options(config.data)):
+        log.warning(
+            "%r was not prepared with this %s; `toccf prepare -c` applies the config's.",
+            name,
+            ", ".join(f"data.{key}" for key in keys),
+        )
     return dataset
 
 
