@@ -14,7 +14,7 @@ import ranking
 import scaling
 from timing import Row
 
-from toccf_cli.experiment.machine import describe
+from toccf_cli.machine import describe
 
 SUITES = {  # each with its repeats
     "epochs": (epochs.rows, 5),

@@ -11,8 +11,8 @@ from commands import SMALL_DEMO
 from threadpoolctl import threadpool_info, threadpool_limits
 from tuning.observing import finish, products, scratch_files, wait_for
 
-from toccf_cli import atomic
-from toccf_cli.experiment import machine, workers
+from toccf_cli import atomic, machine
+from toccf_cli.experiment import workers
 from toccf_cli.experiment.config import TuneOptions
 
 GRID = "--values alpha=0.01,0.1 --values T=5,20"

@@ -30,7 +30,7 @@ def top_k(
     filled up with item -1 and score -inf. Ctrl-C reaches only the main thread, so a caller on
     another one passes a `check_stop` that raises.
     """
-    nobody = _no_history()
+    nobody = Histories.empty()
     cold_scores = scorer.scores(nobody, np.array([-1], np.int32))
     dtype = cold_scores.dtype
     barrier = None if allowed is None else np.where(allowed, 0, -np.inf).astype(dtype)
@@ -77,11 +77,6 @@ def rank_task(
         threads=threads,
         check_stop=check_stop,
     )[0]
-
-
-def _no_history() -> Histories:
-    empty = np.zeros(0, np.int32)
-    return Histories(np.zeros(2, np.int64), empty, empty.astype(np.int64), empty)
 
 
 def _run_of(users: Histories, chosen: Array) -> Histories:

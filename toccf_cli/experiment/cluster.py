@@ -62,7 +62,7 @@ def _probe() -> Any:
 
     def installed() -> dict[str, Any]:
         try:
-            from toccf_cli.experiment.machine import describe
+            from toccf_cli.machine import describe
         except ImportError:
             return {"versions": {}}
         return describe()

@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from toccf_cli import atomic
+from toccf_cli import atomic, machine
 from toccf_cli.data.interactions import Interactions
-from toccf_cli.experiment import machine, stored
+from toccf_cli.experiment import stored
 from toccf_cli.experiment.scorer_files import read_scorer, write_scorer
 from toccf_cli.experiment.selection import as_text
 from toccf_cli.experiment.workdir import Basis, Dataset, visible

@@ -47,6 +47,6 @@ def _rebuild(arrays: dict[str, Array], prefix: str, path: Path) -> Scorer:
             parts.append(_rebuild(arrays, f"{key}.{len(parts)}.", path))
         if key in arrays:
             values[field.name] = arrays[key] if arrays[key].ndim else arrays[key].item()
-        else:
-            values[field.name] = tuple(parts) or None
+        elif parts:  # any other absent field keeps its default, so that new ones can be added
+            values[field.name] = tuple(parts)
     return _CLASSES[name](**values)

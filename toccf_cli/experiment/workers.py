@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 from threadpoolctl import threadpool_limits
 
+from toccf_cli import machine
 from toccf_cli.data.interactions import Interactions, Task
 from toccf_cli.errors import needs_extra
-from toccf_cli.experiment import machine
 from toccf_cli.experiment.config import TuneOptions
 from toccf_cli.experiment.segments import Progress, Segment, advance
 

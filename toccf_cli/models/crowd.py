@@ -65,4 +65,6 @@ def _exposure(train: Interactions, weights: Array) -> Array:
     return shares
 
 
-MODEL = Model(CrowdParams, closed_form(solve), quick=True)
+MODEL = Model(
+    CrowdParams, closed_form(solve), quick=True, memory=lambda train, _: 128 * len(train.items)
+)

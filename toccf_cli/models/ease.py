@@ -8,11 +8,11 @@ import logging
 from typing import ClassVar
 
 import numpy as np
-import psutil
 from pydantic import Field
 
 from toccf_cli.data.interactions import Array, Interactions
 from toccf_cli.errors import ToccfError
+from toccf_cli.machine import usable_memory
 from toccf_cli.models.base import Grid, Job, Model, closed_form
 from toccf_cli.models.inversion import invert
 from toccf_cli.models.item_matrices import DenseItemMatrix
@@ -82,7 +82,7 @@ def _most_active(popularity: Array, limit: int) -> Array:
 
 
 def _check_memory(n_items: int) -> None:
-    needed, free = _matrix_bytes(n_items), psutil.virtual_memory().available
+    needed, free = _matrix_bytes(n_items), max(usable_memory(), 0)
     if needed > free:
         raise ToccfError(
             f"EASE needs {needed / 1e9:.1f} GB for {n_items:,} items, and {free / 1e9:.1f} GB is "
