@@ -47,7 +47,7 @@ class BprLane(NamedTuple):
     user_factors: Table
     item_factors: Table
     bias: Floats
-    weights: Floats  # of each entry's gradient; empty for all ones, which saves reading the log
+    weights: Floats  # of each entry's gradient; empty for all ones
     gamma: np.float32
     shrink: np.float32  # gamma * alpha; float32 would round most of it away from 1 - gamma * alpha
 

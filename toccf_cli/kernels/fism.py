@@ -50,7 +50,7 @@ class FismLane(NamedTuple):
     item_factors: Table
     bias: Floats
     user_bias: Floats
-    weights: Floats  # of each entry's error
+    weights: Floats  # of each entry's error; empty for all ones
     recency: Floats | None  # each entry's h; None, for all ones, compiles to less work
     gamma: np.float32
     shrink: np.float32  # gamma * alpha; float32 would round most of it away from 1 - gamma * alpha
@@ -110,7 +110,7 @@ def _literal_step(lane: FismLane, log: Log, user: int, item: np.uint32, entry: n
 
 @inlined
 def _weight(lane: FismLane, entry: np.uint32, z: Row, v: Row) -> np.float32:
-    weight: np.float32 = lane.weights[entry]
+    weight: np.float32 = lane.weights[entry] if len(lane.weights) else _ONE
     if weight <= 1:
         return weight
     return stable_weight(weight, lane.gamma, _TWO + dot(z, z) + dot(v, v))
@@ -195,7 +195,9 @@ def _take_turns(lane: FismLane, log: Log, turns: Turns, entries: Entries) -> Non
     # The most steps before `scale` gets too small to divide by.
     longest = 1 + int(math.log(_SMALLEST_SCALE) / min(math.log(1.0 - lane.shrink), -1e-9))
     for turn, user in enumerate(turns.users):
-        prefetch_run(lane.weights, prefetch_coming_row(log, turns, turn))
+        coming_entry = prefetch_coming_row(log, turns, turn)
+        if len(lane.weights):
+            prefetch_run(lane.weights, coming_entry)
         prefetch(lane.user_bias, coming_user(turns, turn))
         next_user = turns.users[min(turn + 1, len(turns.users) - 1)]
         at, end = turns.bounds[turn], turns.bounds[turn + 1]

@@ -40,7 +40,7 @@ def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
             as_table(state.user_factors),
             as_table(state.item_factors),
             np.array(state.bias, np.float32),
-            weights if params.decay != "none" else weights[:0],
+            weights,
             *sgd.rates(params),
         )
         for params, state, weights in zip(

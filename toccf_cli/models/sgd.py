@@ -78,11 +78,16 @@ def rates(params: SgdParams) -> tuple[np.float32, np.float32]:
     return np.float32(params.gamma), np.float32(min(params.gamma * params.alpha, 1 - 2**-24))
 
 
+def _kernel_weights(train: Interactions, params: SgdParams) -> Array:
+    """An empty array stands for ones, which spares the kernel a read from main memory per user."""
+    return np.array([] if params.decay == "none" else pair_weights(train, params), np.float32)
+
+
 def lane_weights(train: Interactions, settings: Sequence[SgdParams]) -> list[Array]:
     """Each setting's float32 pair weights; equal ones are one array."""
     keys = [tuple(getattr(each, name) for name in TimeWeighted.model_fields) for each in settings]
     distinct = dict(zip(keys, settings, strict=True))
-    weights = {key: pair_weights(train, each).astype(np.float32) for key, each in distinct.items()}
+    weights = {key: _kernel_weights(train, each) for key, each in distinct.items()}
     return [weights[key] for key in keys]
 
 
