@@ -89,7 +89,8 @@ def test_threads_do_not_multiply(demo, monkeypatch, count):
         with lock:
             running.append(segment.threads)
             totals.append(sum(running))
-            pools.update(pool["num_threads"] for pool in threadpool_info())
+            # Other tests load peers, whose OpenMP pools toccf never enters.
+            pools.update(p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas")
         try:
             return advance(segment, data, stop)
         finally:
