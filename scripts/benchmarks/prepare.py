@@ -1,5 +1,6 @@
 """The whole `toccf prepare` process, beside pandas' C parser merely reading the same file."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 from timing import Row, alternate
 from workloads import ml1m_ratings, ml10m_ratings
+
+import toccf_cli
 
 # A child's peak memory starts from its parent's, so a small process stands in between.
 LAUNCHER = """import resource, subprocess, sys
@@ -46,6 +49,7 @@ def read_ratings(path: Path) -> pd.DataFrame:
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
+    compileall.compile_dir(toccf_cli.__path__[0], quiet=1)  # as an ordinary install does
     large_file, small_file = ml10m_ratings(folder), ml1m_ratings(folder)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         large = Prepare(["ml10m", "--from", large_file], Path(name))

@@ -61,6 +61,14 @@ def test_a_resaved_log_gives_the_same_split(prepare, clean, form):
     assert prepare(FORMS[form], rating_above=4.0).fingerprint == clean
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", ""])
+def test_a_file_of_several_blocks_is_read_whole_and_left_as_it_was(prepare, ending):
+    content = (CSV + "".join(LINES[1:]) * 700).removesuffix("\n") + ending
+    prepared = prepare(content, repeats="keep")
+    assert prepared.manifest.steps[0].left == 701 * len(LOG)
+    assert (prepared.folder / "log.csv").read_bytes() == content.encode()
+
+
 def test_the_clean_file_gives_its_own_events(prepare):
     prepared = prepare(CSV, rating_above=4.0)
     assert set(prepared.everything()) == {event[:2] for event in LOG if event.rating > 4}

@@ -1,6 +1,7 @@
 """The command: what it says, what it keeps, and its limits."""
 
 import gzip
+import hashlib
 import json
 from pathlib import Path
 
@@ -22,6 +23,8 @@ def test_the_audit_is_printed_and_the_notes_go_to_stderr(toccf):
     Path("log.csv").write_text("Orders\n" + text(LOG), "utf-8")
     result = toccf("prepare shop --from log.csv")
     manifest = json.loads((toccf.workdir / "shop/data/manifest.json").read_bytes())
+    digest = hashlib.sha256(Path("log.csv").read_bytes()).hexdigest()
+    assert manifest["source_hash"] == f"sha256:{digest}"
     assert "Times are seconds since 1970." in manifest["inferred"]
     assert "Skipped 1 title line in log.csv." in manifest["inferred"]
     warnings = [f"Warning: {warning}" for warning in manifest["warnings"]]

@@ -17,6 +17,8 @@ PLACEHOLDERS |= {"unknown", "guest", "anonymous", "undefined", "(not set)"}
 
 def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float]:
     """Of the pairs in each held-out period, the share that the periods learnt from have too."""
+    if len(events.pair_starts) == len(events):
+        return {"valid": 0.0, "test": 0.0}
     train, valid, test = (
         np.logical_or.reduceat(parts == part, events.pair_starts) for part in range(len(PARTS))
     )

@@ -36,6 +36,7 @@ class Events:
     parts: Array  # int8; meaningful only in a split that the user supplied
     user_ids: Array
     item_ids: Array
+    hashes: tuple[Array, Array] | None = None  # of each user and item ID, once `in_order`
 
     def __len__(self) -> int:
         return len(self.users)
@@ -118,26 +119,27 @@ def positions(chosen: Array, size: int) -> Array:
     return result
 
 
-def _in_hash_order(codes: Array, ids: Array, seed: int, role: bytes) -> tuple[Array, Array]:
+def _in_hash_order(codes: Array, ids: Array, seed: int, role: bytes) -> tuple[Array, Array, Array]:
+    """New codes, their IDs and their hashes."""
     used = used_codes(codes, len(ids))
-    order = used[np.argsort(id_hashes(ids[used], seed, role))]
-    return positions(order, len(ids))[codes], ids[order]
+    hashes = id_hashes(ids[used], seed, role)
+    order = np.argsort(hashes)
+    return positions(used[order], len(ids)).take(codes), ids[used[order]], hashes[order]
 
 
 def in_order(events: Events, seed: int) -> Events:
     """IDs in seeded-hash order with none unused, and events by user, item and time."""
-    users, user_ids = _in_hash_order(events.users, events.user_ids, seed, b"user")
-    items, item_ids = _in_hash_order(events.items, events.item_ids, seed, b"item")
+    users, user_ids, user_hashes = _in_hash_order(events.users, events.user_ids, seed, b"user")
+    items, item_ids, item_hashes = _in_hash_order(events.items, events.item_ids, seed, b"item")
     order = sort_order(users.astype(np.int64) * len(item_ids) + items)
     users, items = users.take(order), items.take(order)
     # Only the events of repeated pairs need the slow sort on several keys.
-    lengths = np.diff(run_starts(users, items), append=len(users))
-    repeated = np.flatnonzero(np.repeat(lengths > 1, lengths))
-    rows = order[repeated]
-    runs = np.repeat(np.arange(np.count_nonzero(lengths > 1)), lengths[lengths > 1])
+    again = np.append(False, (users[1:] == users[:-1]) & (items[1:] == items[:-1]))
+    repeated = np.flatnonzero(again | np.roll(again, -1))
+    rows, runs = order[repeated], np.cumsum(~again[repeated])
     order[repeated] = rows[sort_order(runs, events.times.take(rows), events.parts.take(rows))]
     times, parts = events.times.take(order), events.parts.take(order)
-    return Events(users, items, times, parts, user_ids, item_ids)
+    return Events(users, items, times, parts, user_ids, item_ids, (user_hashes, item_hashes))
 
 
 def interactions(

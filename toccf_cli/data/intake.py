@@ -1,7 +1,7 @@
 """From the options to a log's positive events, whatever their source."""
 
+import hashlib
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from toccf_cli.data.manifest import Step
 from toccf_cli.data.options import COLUMN_FIELDS, DataOptions, refuse
 from toccf_cli.data.reading import LOW_RATING, OTHER_VALUE, Reader
 from toccf_cli.data.sources import Search
-from toccf_cli.data.staging import Staged, content_hash, stage
+from toccf_cli.data.staging import Staged, stage
 from toccf_cli.data.tables import Table, open_table
 from toccf_cli.errors import ToccfError, UsageError, nearest
 
@@ -42,13 +42,16 @@ def generated_log(options: DataOptions) -> Log:
 def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | None) -> Log:
     archive = ARCHIVES.get(options.name or "")
     search = Search(archive.members if archive else None, scratch)
+    digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
     if frame is not None:
         files = [(_stage_frame(db, frame, scratch), 0)]
+        with files[0][0].path.open("rb") as copy:
+            digest = hashlib.file_digest(copy, "sha256")
     else:
         files = [
             (file, part)
             for part, names in _sources(options).items()
-            for file in stage(names, search, options.encoding)
+            for file in stage(names, search, options.encoding, digest.update)
         ]
     tables = [
         (open_table(db, file, options.separator, named(options)), part) for file, part in files
@@ -58,16 +61,12 @@ def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | 
         refuse(options.flags_among("encoding", "separator"), "to Parquet or a data frame")
 
     reader = Reader(db, options)
-    with ThreadPoolExecutor(1) as pool:
-        source_hash = pool.submit(content_hash, [file for file, _ in files])
-        events = reader.read(tables)
+    events = reader.read(tables)
     steps = [Step(reason="read", dropped=0, left=reader.verdicts.total())]
     for reason, count in reader.dropped():
         steps.append(Step(reason=reason, dropped=count, left=steps[-1].left - count))
     if len(events) == 0:
         raise _nothing_left(reader, steps)
-    for file, _ in files:
-        file.path.unlink()
 
     inferred = list(reader.inferred)
     if len(files) > 1 and not options.given_parts:
@@ -76,7 +75,8 @@ def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | 
         inferred.append(f"Left out {listed(search.left_out)}.")
     if reader.date_order:  # so that a later, shorter file is not ambiguous
         options = options.model_copy(update={"time_format": reader.date_order})
-    return Log(events, options, source_hash.result(), steps, inferred, _where_warnings(reader))
+    source_hash = f"sha256:{digest.hexdigest()}"
+    return Log(events, options, source_hash, steps, inferred, _where_warnings(reader))
 
 
 def named(options: DataOptions) -> list[str]:

@@ -257,4 +257,4 @@ def number(table: Table, cell: str) -> str:
     ambiguous = "false" if semicolons else rf"regexp_full_match({cell}, '[+-]?[1-9]\d?\d?,\d\d\d')"
     return f"""coalesce(try_cast({cell} AS DOUBLE),
         CASE WHEN NOT {ambiguous} THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END,
-        CASE lower({cell}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"""
+        CASE WHEN {cell} ILIKE 'true' THEN 1 WHEN {cell} ILIKE 'false' THEN 0 END)"""

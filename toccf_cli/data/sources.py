@@ -45,6 +45,7 @@ class Stream:
     label: str  # how messages name it
     file: "io.BufferedReader[Any]"
     container: str | None  # the folder or archive in which it was found
+    path: Path | None = None  # the file that holds just these bytes, if there is one
 
 
 @dataclass
@@ -143,11 +144,14 @@ def _named(name: str, search: Search, seen: set[Path]) -> Iterator[Stream]:
                     f"Cannot open {path} ({error.strerror}); check the path and its permissions."
                 ) from None
             with file:
+                stream = Stream(str(path), file, container)
                 if file.seekable():
                     search.allowance += MAX_EXPANSION * path.stat().st_size
+                    # /dev/stdin and the like cannot be opened again from their start.
+                    stream.path = None if path.is_relative_to("/dev") else path.resolve()
                 else:
-                    file = io.BufferedReader(Metered(file, str(path), search, MAX_EXPANSION))
-                yield from _unpack(Stream(str(path), file, container), search, 0)
+                    stream.file = io.BufferedReader(Metered(file, str(path), search, MAX_EXPANSION))
+                yield from _unpack(stream, search, 0)
 
 
 def _in_folder(folder: Path, search: Search) -> list[Path]:

@@ -5,7 +5,7 @@ from math import floor
 
 import numpy as np
 
-from toccf_cli.data.events import TEST, TRAIN, VALID, Events, id_hashes, run_starts
+from toccf_cli.data.events import TEST, TRAIN, VALID, Events, run_starts
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions
 
@@ -37,7 +37,7 @@ def assign(events: Events, options: DataOptions) -> Array:
         if (valid_from := options.moment("valid_from")) is not None:
             parts[(events.times >= valid_from) & (parts == TRAIN)] = VALID
         return parts
-    lots = _lots(events, options.seed)
+    lots = _lots(events)
     if options.split == "last-out":
         return _last_out(events, lots)
     train, valid, _ = part_sizes(len(events), options)
@@ -61,9 +61,9 @@ def _mix(x: Array) -> Array:
     return mixed
 
 
-def _lots(events: Events, seed: int) -> Lots:
-    users = id_hashes(events.user_ids, seed, b"user")
-    items = id_hashes(events.item_ids, seed, b"item")
+def _lots(events: Events) -> Lots:
+    assert events.hashes is not None
+    users, items = events.hashes
 
     def lots(rows: Array) -> Array:
         pair = _mix(users[events.users[rows]] ^ items[events.items[rows]])

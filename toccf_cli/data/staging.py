@@ -1,12 +1,13 @@
-"""Copy each stream into the scratch folder as Parquet, or as UTF-8 text with plain line ends."""
+"""Put each stream in the scratch folder as Parquet, or as UTF-8 text with plain line ends."""
 
-import hashlib
 import io
 import re
-import shutil
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -42,18 +43,36 @@ class Staged:
         return f"{label}, line {line}"
 
 
-def stage(names: list[str], search: Search, encoding: str | None) -> list[Staged]:
+def stage(
+    names: list[str],
+    search: Search,
+    encoding: str | None,
+    digest: Callable[[bytes], None] = lambda _: None,
+) -> list[Staged]:
+    """`digest` is given every block in order, on a second core."""
     staged: list[Staged] = []
     netflix: Staged | None = None
     movies: set[bytes] = set()
-    with tqdm(desc="Reading", unit="B", unit_scale=True, disable=None, leave=False, delay=1) as bar:
+    bar = tqdm(desc="Reading", unit="B", unit_scale=True, disable=None, leave=False, delay=1)
+
+    def surveyed(blocks: Iterator[bytes], file: Staged) -> Iterator[bytes]:
+        digesting = None
+        for block in blocks:
+            if digesting:
+                digesting.result()  # so that blocks cannot pile up
+            digesting = pool.submit(digest, block)
+            file.spaced = file.spaced or b" " in block or not block.isascii()
+            file.has_quotes = file.has_quotes or b'"' in block
+            bar.update(len(block))
+            yield block
+
+    with bar, ThreadPoolExecutor(1) as pool:
         for stream in streams(names, search):
             search.copies += 1
             path = search.scratch / f"source-{search.copies}"
             if stream.file.peek(5).startswith((b"PAR1\x15", b"PAR1\0")):
-                with path.open("wb") as copy:
-                    shutil.copyfileobj(stream.file, copy)
                 staged.append(Staged(path, "parquet", stream.label, stream.container))
+                _append(surveyed(iter(partial(stream.file.read, 1 << 20), b""), staged[-1]), path)
                 continue
             blocks = _whole_lines(stream, encoding)
             first = next(blocks, b"")
@@ -62,18 +81,41 @@ def stage(names: list[str], search: Search, encoding: str | None) -> list[Staged
                 if netflix is None:
                     netflix = Staged(path, "netflix", stream.container or stream.label)
                     staged.append(netflix)
-                path = netflix.path
-                netflix.pieces.append((path.stat().st_size if netflix.pieces else 0, stream.label))
+                start = netflix.path.stat().st_size if netflix.pieces else 0
+                netflix.pieces.append((start, stream.label))
                 blocks = _with_movie_column(blocks, movies, stream.label)
+                _append(surveyed(blocks, netflix), netflix.path)
             else:
                 staged.append(Staged(path, "text", stream.label, stream.container))
-            file = netflix if netflix and path == netflix.path else staged[-1]
-            with path.open("ab") as copy:
-                for block in blocks:
-                    file.spaced = file.spaced or b" " in block or not block.isascii()
-                    file.has_quotes = file.has_quotes or b'"' in block
-                    bar.update(copy.write(block))
+                blocks = surveyed(blocks, staged[-1])
+                if stream.path:
+                    _link_or_copy(blocks, stream.path, path)
+                else:
+                    _append(blocks, path)
     return staged
+
+
+def _append(blocks: Iterable[bytes], path: Path) -> None:
+    with path.open("ab") as copy:
+        for block in blocks:
+            copy.write(block)
+
+
+def _link_or_copy(blocks: Iterator[bytes], original: Path, path: Path) -> None:
+    """Most large logs need no change, and copying one takes a tenth of `prepare`'s time."""
+    with original.open("rb") as file:
+        alike, changed = [], b""
+        for block in blocks:
+            if file.read(len(block)) != block:
+                changed = block
+                break
+            alike.append(len(block))
+        if not changed and not file.read(1):
+            with suppress(OSError):  # not every file system has links
+                path.symlink_to(original)
+                return
+        file.seek(0)
+        _append(chain(map(file.read, alike), [changed], blocks), path)
 
 
 def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
@@ -132,13 +174,3 @@ def _end_rows(rows: bytes, ending: bytes) -> bytes:
     if rows.startswith(b"\n") or b"\n\n" in rows:
         return re.sub(rb"(?<=[^\n])\n", ending, rows)
     return rows.replace(b"\n", ending)
-
-
-def content_hash(staged: list[Staged]) -> str:
-    """For one plain file with Unix line ends, this is what `sha256sum` prints."""
-    digest = hashlib.sha256()
-    for copy in staged:
-        with copy.path.open("rb") as file:
-            while block := file.read(1 << 22):
-                digest.update(block)
-    return f"sha256:{digest.hexdigest()}"
