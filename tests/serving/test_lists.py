@@ -133,6 +133,14 @@ def test_titles_are_joined_to_items_and_to_reasons(shop, tmp_path):
     assert "names none of the model's items" in shop("similar 7 -m ease --titles", others).stderr
 
 
+def test_titles_in_another_encoding_take_the_flag_that_the_error_names(shop, tmp_path):
+    movies = tmp_path / "movies.csv"
+    movies.write_text("item,title\n7,Amélie\n", encoding="cp1252")
+    assert "--encoding" in shop("recommend -m ease --titles", movies, code=1).stderr
+    rows = shop.rows("recommend -m ease --encoding cp1252 --titles", movies)
+    assert {row["title"] for row in rows if row["item"] == "7"} == {"Amélie"}
+
+
 @pytest.mark.parametrize("name", ["tsl", "fism", "ease", "ials", "rp3beta", "icf-jaccard"])
 def test_explanations_name_history_items_and_add_up(shop, name):
     rows = shop.rows(f"recommend -m {name} -k 3 --raw --explain")

@@ -27,6 +27,7 @@ listing_flags = flags.together(
     option("--allow", "allow", flags.FILE, "Offer only the items in this file."),
     option("--deny", "deny", flags.FILE, "Never offer the items in this file."),
     option("--titles", "titles", flags.FILE, "Join titles from an items file."),
+    option("--encoding", "encoding", "NAME", "That of the files read, if it is not UTF-8."),
     option("--out", "out", flags.FILE, "Write a .csv, .jsonl or .parquet file (default: stdout)."),
     option("--format", "format", ["csv", "jsonl", "parquet"], "Default: by the ending, else csv."),
     flags.raw,
@@ -54,7 +55,7 @@ def recommend(**given: Any) -> None:
     from toccf_cli.experiment.recommend import make_query
 
     def lists(recommender: Recommender) -> Iterable[Columns]:
-        files = {key: given[key] for key in ("history", "allow", "deny", "titles")}
+        files = {key: given[key] for key in ("history", "allow", "deny", "titles", "encoding")}
         switches: flags.Flags = {key: bool(given[key]) for key in ("cold", "explain")}
         query = make_query(recommender, given["k"], given["users"] or None, **files, **switches)
         return recommender.recommend(query)
@@ -76,7 +77,7 @@ def similar(item: str, **given: Any) -> None:
     from toccf_cli.experiment.recommend import make_query
 
     def lists(recommender: Recommender) -> Iterable[Columns]:
-        files = {key: given[key] for key in ("allow", "deny", "titles")}
+        files = {key: given[key] for key in ("allow", "deny", "titles", "encoding")}
         return [recommender.similar(item, make_query(recommender, given["k"], **files))]
 
     _serve(given, lists)

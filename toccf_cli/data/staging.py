@@ -134,7 +134,7 @@ def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
             if "\0" in block:
                 raise ToccfError(
                     f"{stream.label} has NUL characters, so it is not plain text; remove them, "
-                    "or if it is UTF-16, give `prepare` --encoding utf-16-le."
+                    "or if it is UTF-16, give --encoding utf-16-le."
                 )
             # Only a block's last line can be longer than one read.
             if len(block) - block.rfind("\n", 0, -1) - 2 > MAX_LINE:
@@ -146,7 +146,7 @@ def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
     except UnicodeError:
         raise ToccfError(
             f"{stream.label} is not {encoding or 'UTF-8'} text; save it as UTF-8, or give "
-            "`prepare` its --encoding (Excel writes cp1252 or utf-16)."
+            "its --encoding to `prepare` or `recommend` (Excel writes cp1252 or utf-16)."
         ) from None
 
 

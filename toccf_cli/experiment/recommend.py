@@ -135,20 +135,24 @@ def make_query(
     deny: File | Iterable[Id] | None = None,
     titles: Titles | None = None,
     explain: bool = False,
+    encoding: str | None = None,
 ) -> Query:
     """Reads whichever arguments are files."""
     if not isinstance(k, Integral) or k < 1:
         raise UsageError(f"k is {k!r}; ask for a whole number of items, at least one.")
     if cold and (users is not None or history is not None):
         raise UsageError("--cold is for a user with no history; leave out --user and --history.")
+    like = recommender.data_options
+    if encoding:
+        like = like.model_copy(update={"encoding": encoding})
     return Query(
         k=int(k),
         users=None if users is None else as_texts(users),
-        history=None if history is None else _events(history, recommender.data_options),
+        history=None if history is None else _events(history, like),
         cold=cold,
-        allow=None if allow is None else _items(allow),
-        deny=() if deny is None else _items(deny),
-        titles=None if titles is None else _titles(titles),
+        allow=None if allow is None else _items(allow, encoding),
+        deny=() if deny is None else _items(deny, encoding),
+        titles=None if titles is None else _titles(titles, encoding),
         explain=explain,
     )
 
@@ -188,11 +192,13 @@ def _as_file(history: File | Frame) -> Iterator[str]:
         yield fspath(path)
 
 
-def _items(items: File | Iterable[Id]) -> list[str]:
-    return read_ids(fspath(items)) if isinstance(items, str | PathLike) else as_texts(items)
+def _items(items: File | Iterable[Id], encoding: str | None) -> list[str]:
+    if isinstance(items, str | PathLike):
+        return read_ids(fspath(items), encoding)
+    return as_texts(items)
 
 
-def _titles(titles: Titles) -> dict[str, str]:
+def _titles(titles: Titles, encoding: str | None) -> dict[str, str]:
     if isinstance(titles, str | PathLike):
-        return read_titles(fspath(titles))
+        return read_titles(fspath(titles), encoding)
     return {str(item): str(title) for item, title in dict(titles).items()}
