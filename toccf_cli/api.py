@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
+from toccf_cli.errors import UsageError
 from toccf_cli.experiment import evaluate as evaluating
 from toccf_cli.experiment import prepare as preparing
 from toccf_cli.experiment import train as training
@@ -26,6 +27,7 @@ from toccf_cli.experiment.recommend import (
 )
 from toccf_cli.experiment.recommender import Recommender
 from toccf_cli.experiment.results import METRIC_COLUMNS
+from toccf_cli.experiment.saved import Fit
 from toccf_cli.experiment.selection import Request
 from toccf_cli.experiment.workdir import open_dataset
 
@@ -68,18 +70,18 @@ def train(
     workdir: File | None = None,
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Fit and save models, and return each one's parameters. `params` is `--set`."""
+    """Fit and save models, and describe each by name. `params` is `--set`."""
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
     request = Request(as_texts(models), _plain(params or {}), force=force)
     fits = training.train(open_dataset(settings, dataset), settings, request, final)
-    return {fit.name: fit.params for fit in fits}
+    return _described(fits)
 
 
 def tune(
     models: Names = (),
     *,
     grid: Names = (),
-    values: Mapping[str, Iterable[Any]] | None = None,
+    values: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
     metric: str | None = None,
     search: Literal["grid", "tpe"] | None = None,
@@ -93,14 +95,19 @@ def tune(
     workdir: File | None = None,
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Choose parameters on `valid`, save the winners, and return each one's parameters."""
+    """Choose parameters on `valid`, save the winners, and describe each by name."""
     how = {"metric": metric, "search": search, "trials": trials}
     where = {"workers": workers, "scheduler": scheduler}
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune=how | where)
-    axes = {axis: _plain(list(own)) for axis, own in (values or {}).items()}
+    if trials and settings.tune.search != "tpe":
+        raise UsageError('trials applies only to search="tpe"; add that, or leave it out.')
+    axes = {
+        axis: _plain(list(own) if isinstance(own, Iterable) and type(own) is not str else [own])
+        for axis, own in (values or {}).items()
+    }
     request = Request(as_texts(models), _plain(params or {}), as_texts(grid), axes, force)
     fits = tuning.tune(open_dataset(settings, dataset), settings, request)
-    return {fit.name: fit.params for fit in fits}
+    return _described(fits)
 
 
 def evaluate(
@@ -213,6 +220,13 @@ def recommend(
     """`load_model(...).recommend(...)` in one call."""
     loaded = load_model(model, dataset=dataset, workdir=workdir, config=config)
     return loaded.recommend(users, k, **options)
+
+
+def _described(fits: list[Fit]) -> dict[str, dict[str, Any]]:
+    return {
+        fit.name: {"params": fit.params, "seeds": fit.seeds, "valid_score": fit.valid_score}
+        for fit in fits
+    }
 
 
 def _config(path: File | None, workdir: File | None, **flags: Any) -> Config:

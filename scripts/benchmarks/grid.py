@@ -2,13 +2,11 @@
 
 import csv
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from epochs import ML10M, implicit_fit, ndcg
-from timing import Row, alternate
+from timing import Row, alternate, run_command
 from workloads import ml10m_ratings
 
 from toccf_cli.data.load import load_task
@@ -19,10 +17,7 @@ EPOCHS = 1000
 
 
 def toccf(workdir: Path, *words: object) -> None:
-    command = [sys.executable, "-m", "toccf_cli", *map(str, words), "--workdir", str(workdir)]
-    run = subprocess.run(command, capture_output=True, text=True)
-    if run.returncode:
-        raise RuntimeError(run.stderr)
+    run_command(*words, "--workdir", workdir)
 
 
 def grid_row(ratings: Path, label: str, repeats: int) -> Row:

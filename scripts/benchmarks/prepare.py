@@ -1,23 +1,15 @@
 """The whole `toccf prepare` process, beside pandas' C parser merely reading the same file."""
 
 import compileall
-import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
-from timing import Row, alternate
+from timing import Row, alternate, run_command
 from workloads import ml1m_ratings, ml10m_ratings
 
 import toccf_cli
-
-# A child's peak memory starts from its parent's, so a small process stands in between.
-LAUNCHER = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(peak if sys.platform == "darwin" else peak * 1024)"""
 
 
 @dataclass
@@ -30,13 +22,7 @@ class Prepare:
 
     def __call__(self) -> None:
         workdir = tempfile.mkdtemp(dir=self.scratch)
-        command = [sys.executable, "-m", "toccf_cli", "prepare", *self.words, "--workdir", workdir]
-        done = subprocess.run(
-            [sys.executable, "-S", "-c", LAUNCHER, *command], capture_output=True, text=True
-        )
-        if done.returncode:
-            raise RuntimeError(done.stderr)
-        self.peaks.append(int(done.stdout))
+        self.peaks.append(run_command("prepare", *self.words, "--workdir", workdir))
 
     @property
     def peak(self) -> str:

@@ -1,12 +1,10 @@
 """Two workers against one on eight equal, independent trials, timing the whole command."""
 
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from timing import Row, alternate
+from timing import Row, alternate, run_command
 from workloads import prepared
 
 ALPHAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
@@ -18,14 +16,11 @@ def tune(data: Path, scratch: Path, epochs: int, workers: int, tables: set[str])
     workdir = Path(tempfile.mkdtemp(dir=scratch))
     (workdir / "ml10m").mkdir()
     (workdir / "ml10m" / "data").symlink_to(data.absolute())
-    command = [
-        *(sys.executable, "-m", "toccf_cli", "tune", "-m", "tsl", f"--workdir={workdir}"),
+    run_command(
+        *("tune", "-m", "tsl", f"--workdir={workdir}"),
         *(f"--values=alpha={','.join(map(str, ALPHAS))}", f"--set=T={epochs}"),
         f"--workers={workers}",
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
+    )
     tables.add((workdir / "ml10m" / "results" / "tuning.csv").read_text())
 
 

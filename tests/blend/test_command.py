@@ -75,3 +75,22 @@ def test_the_final_blend_serves_a_known_history_under_a_new_id(toccf):
 def test_a_bad_component_is_refused(toccf, components, words):
     toccf(SMALL_DEMO)
     assert words in toccf(f"tune -m blend --set components={components}", code=2).stderr
+
+
+def test_a_diverging_component_is_named_and_a_grid_for_others_leaves_ials_alone(toccf):
+    Path("c.yaml").write_text(
+        "models: {blend: {components: [tsl, ials]}, tsl: {gamma: 50}}\n"
+        "tune: {grid: {alpha: [0.001], T: [7]}}"
+    )
+    toccf(SMALL_DEMO)
+    assert "blend leaves out tsl" in toccf("tune -m blend -c c.yaml").stderr
+    trials = [json.loads(path.read_text()) for path in (toccf.workdir / "demo/trials").iterdir()]
+    assert {trial["params"]["T"] for trial in trials if trial["kind"] == "ials"} == {15}
+    assert "flatter" in toccf("evaluate -m blend --on valid").stdout
+
+
+def test_without_valid_an_experiment_goes_on_without_its_blend(toccf):
+    Path("c.yaml").write_text("models: {ease: {}, blend: {}}")
+    toccf(SMALL_DEMO, "--shares", "80/20")
+    assert "Left out" in toccf("train -c c.yaml").stderr
+    assert "Not tuned: ease" in toccf("evaluate -c c.yaml").stdout

@@ -98,6 +98,7 @@ def test_a_command_before_prepare_says_what_to_run(toccf, line):
         ("tune --grid aplha", 2, ["aplha", "alpha"]),
         ("tune -m tsl --values d=0,4", 2, ["d is 0"]),
         ("tune --workers 0", 2, ["workers"]),
+        ("tune -m blend --values components=tsl", 2, ["no axis"]),
         ("evaluate -m bpr", 1, ["toccf tune -m bpr"]),
         ("evaluate -k 0", 2, ["k"]),
         ("prepare demo --as ../out", 2, ["slash"]),
@@ -156,3 +157,48 @@ def test_the_experiment_runs_on_a_real_log(toccf, real_data, source, flags, trai
     assert len({row["users"] for row in overall}) == 1
     ndcg = {row["model"]: float(row["value"]) for row in overall}
     assert ndcg["trending"] > ndcg["pop"] > 0.02
+
+
+def test_a_bare_final_covers_every_fit_so_the_winner_is_served(toccf):
+    toccf(SMALL_DEMO)
+    toccf("tune -m ease -m pop")
+    toccf("train --final -m pop")
+    assert "ease is better on valid" in toccf("recommend --cold").stderr
+    toccf("train --final --set T=2")
+    notes = toccf("recommend --cold").stderr
+    assert "Using ease (synthetic data): the final model" in notes
+    assert "Warning" not in notes
+
+
+def test_a_stale_variant_is_not_served_with_its_kinds_defaults(toccf):
+    Path("c.yaml").write_text("models: {fast: {kind: trending, half_life: 0.5}}")
+    toccf(SMALL_DEMO)
+    toccf("train -c c.yaml")
+    toccf(SMALL_DEMO, "--seed", 1)
+    assert "another version" in toccf("recommend -m fast --cold", code=1).stderr
+
+
+def test_a_backtest_owes_nothing_to_an_earlier_one(toccf):
+    toccf(SMALL_DEMO)
+    line = "backtest --folds 2 -m trending -m rp3beta --values beta=0.3 --format csv"
+    first = toccf.rows(line)
+    toccf("backtest --folds 2 -m trending --set half_life=1000")
+    assert toccf.rows(line) == first
+
+
+@pytest.mark.parametrize(
+    ("entry", "flags", "expected"),
+    [
+        ("decay: none, power: 0.5", "scale=9", ("exponential", 9, 0.5)),
+        ("decay: window, scale: 9", "scale=3", ("window", 3, 0.5)),
+        ("decay: exponential, scale: 9", "scale=none", ("none", None, 0.5)),
+        ("decay: exponential, scale: 9", "power=2", ("power", 9, 2)),
+        ("decay: power, power: 2", "decay=window", ("window", 30, 0.5)),
+    ],
+)
+def test_a_flag_on_time_weights_always_takes_effect(toccf, entry, flags, expected):
+    Path("c.yaml").write_text(f"models: {{ease: {{{entry}}}}}")
+    toccf(SMALL_DEMO)
+    toccf(f"train -c c.yaml --set {flags}")
+    manifest = json.loads((toccf.workdir / "demo/models/ease/manifest.json").read_text())
+    assert tuple(manifest["params"][key] for key in ("decay", "scale", "power")) == expected

@@ -67,6 +67,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("tune: {grid: {aplha: [0.1]}}", ["aplha", "alpha"]),
         ("tune: {metric: ndgc@5}", ["ndgc@5", "ndcg"]),
         ("data: {spilt: paper}", ["spilt", "split"]),
+        ("data: {from_: log.csv}", ["from_", "from"]),
         ("evalute: {k: 5}", ["evalute", "evaluate"]),
         ("evaluate: {k: [0]}", ["evaluate.k"]),
         ("seed: 1\nseed: 2", ["seed", "twice", "line 2"]),

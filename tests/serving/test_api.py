@@ -56,8 +56,10 @@ def test_an_experiment_gives_the_commands_figures(toccf, tmp_path):
     tuned = toccf_cli.tune("ease", values=values, workdir="api")
     trained = toccf_cli.train(["tsl"], params={"T": np.int64(2)}, seed=3, workdir="api")
     rows = toccf_cli.evaluate(["ease", "tsl"], k=(3, 5), workdir="api")
-    assert tuned["ease"]["regularization"] in (1, 100)
-    assert trained["tsl"]["T"] == 2
+    assert tuned["ease"]["params"]["regularization"] in (1, 100)
+    assert 0 < tuned["ease"]["valid_score"] <= 1
+    assert (trained["tsl"]["params"]["T"], trained["tsl"]["seeds"]) == (2, [3])
+    assert toccf_cli.tune("crowd", values={"count": "uptake"}, workdir="api").keys() == {"crowd"}
 
     toccf("prepare shop --from log.csv")
     toccf("tune -m ease --values regularization=1,100")

@@ -16,5 +16,6 @@ class Ranked:
     lists: Array
     params: dict[str, Any] = field(default_factory=dict)
     tuned: tuple[str, ...] = ()  # the parameters that were chosen on `valid`
+    tunable: bool = False  # whether a bare `tune` would have searched any
     seeds: tuple[int, ...] = ()  # one per layer of `lists`; empty if training has no randomness
     remark: str = ""  # for its table row, such as the weights that a blend chose

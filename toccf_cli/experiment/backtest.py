@@ -1,7 +1,7 @@
 """The same experiment over successive cut dates, each fold tuned on its own past."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from fractions import Fraction
 from functools import partial
@@ -23,7 +23,7 @@ from toccf_cli.experiment.prepare import install
 from toccf_cli.experiment.scoring import rank_models
 from toccf_cli.experiment.selection import Request, experiment_models, select
 from toccf_cli.experiment.stored import Damaged, canonical, read_json, write_json
-from toccf_cli.experiment.tune import tune
+from toccf_cli.experiment.tune import save_baselines, tune
 from toccf_cli.experiment.workdir import Dataset
 from toccf_cli.report.backtest import Fold, write_backtest_figure
 from toccf_cli.report.comparison import Comparison
@@ -57,7 +57,9 @@ def backtest(
         log.info("Fold %d of %d: cut at %s", len(folds) + 1, len(cuts), f"{_moment(cut):%F %H:%M}")
         part = _prepare_fold(dataset, times, cut, until)
         tuned = {fit.name for fit in tune(part, config, request)}
-        # By name, so that what an earlier backtest left in the folder stays out of this one.
+        # Saved anew and scored by name, so that no fit of an earlier backtest takes part.
+        baselines = [choice for choice in choices if choice.quick and choice.name not in tuned]
+        save_baselines(part, config, baselines)
         names = [choice.name for choice in choices if choice.name in tuned or choice.quick]
         comparison, fold_rows = evaluate(part, config, names)
         folds.append(Fold(_moment(cut), _moment(until), comparison))
@@ -69,7 +71,12 @@ def backtest(
             "fingerprint": dataset.fingerprint,
             "source_hash": dataset.manifest.source_hash,
             "config": _recorded(config),
-            "request": asdict(replace(request, force=False)),
+            "request": {
+                "models": request.models,
+                "set": request.assigned,
+                "grid": request.grid,
+                "values": request.values,
+            },
             "folds": record,
         }
         write_json(results.store_path(dataset, "backtest"), content)
@@ -102,7 +109,9 @@ def latest_backtest(dataset: Dataset, config: Config) -> Stored | None:
     except ToccfError:
         log.warning("The backtest is left out: its fits have changed. Run `toccf backtest` again.")
         return None
-    return Stored(folds, settings, Request(**content["request"]))
+    asked = content["request"]
+    request = Request(asked["models"], asked["set"], asked["grid"], asked["values"])
+    return Stored(folds, settings, request)
 
 
 def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fold:

@@ -1,5 +1,6 @@
 """Tune a blend: choose its parts, fit them on `train`, and weigh them on `valid`."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,15 +10,19 @@ from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.experiment.blend_weights import learn_weights
 from toccf_cli.experiment.config import Config
+from toccf_cli.experiment.grids import grid_of
 from toccf_cli.experiment.runner import Runner
 from toccf_cli.experiment.saved import Fit
 from toccf_cli.experiment.search import Search
-from toccf_cli.experiment.selection import Choice, choose, make_params
+from toccf_cli.experiment.selection import KINDS, Choice, Request, choose, make_params
 from toccf_cli.experiment.train import settle
 from toccf_cli.experiment.trials import Trial
 from toccf_cli.experiment.workers import core_count
+from toccf_cli.models.base import Grid
 from toccf_cli.models.blend import BlendParams, Part, assemble
 from toccf_cli.models.weights import time_scales
+
+log = logging.getLogger(__name__)
 
 
 def blend_components(blend: Choice, config: Config, keeps_repeats: bool) -> list[Choice]:
@@ -30,10 +35,19 @@ def blend_components(blend: Choice, config: Config, keeps_repeats: bool) -> list
     return components
 
 
+def component_grid(component: Choice, config: Config, train: Interactions) -> Grid:
+    """A `tune.grid` written for other models must not displace a component's own axes."""
+    if not config.tune.grid.keys() & KINDS[component.kind].default_axes:
+        config = config.model_copy(update={"tune": config.tune.model_copy(update={"grid": {}})})
+    return grid_of(component, config, Request(), train)
+
+
 def learn_blend(runner: Runner, blend: Choice, searches: Sequence[Search], config: Config) -> Fit:
     task, threads = runner.dataset.task("valid"), core_count(config.tune)
     metric, k = config.tune.objective
     named = {search.choice.name: search.winner.trial for search in searches if search.winner}
+    for name in (search.choice.name for search in searches if not search.winner):
+        log.warning("%s leaves out %s, whose every trial diverged.", blend.name, name)
     named = _counts(task.train) | named
     fitted = runner.fit(list(named.values()))
     scorers = [fitted[trial] for trial in named.values()]

@@ -8,7 +8,6 @@ import numpy as np
 
 from toccf_cli import atomic
 from toccf_cli.data.side_files import write_parquet
-from toccf_cli.errors import ToccfError, UsageError, nearest
 from toccf_cli.evaluation.measures import Measured, measure
 from toccf_cli.evaluation.outside import cut_to
 from toccf_cli.evaluation.results import Ranked
@@ -56,14 +55,6 @@ def shown_ks(options: EvaluateOptions) -> list[int]:
 
 def compare(dataset: Dataset, config: Config, ranked: Sequence[Ranked]) -> Comparison:
     options = config.evaluate
-    names = [lists.name for lists in ranked]
-    if not names:
-        raise ToccfError("No model is fitted yet; run `toccf tune` or `toccf train` first.")
-    if options.baseline is not None and options.baseline not in names:
-        raise UsageError(
-            f"--baseline {options.baseline!r} is not among the models scored on {dataset.name}; "
-            f"fit it first, or name another, such as {nearest(options.baseline, names)!r}."
-        )
     task, ks = dataset.task(options.on), tuple(sorted(set(options.k)))
     in_order = sorted(ranked, key=lambda lists: table_order(lists.name, lists.kind))
     models = [measure(lists, task, ks) for lists in in_order]

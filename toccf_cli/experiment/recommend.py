@@ -17,8 +17,8 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.experiment.audience import Events
 from toccf_cli.experiment.config import Config
 from toccf_cli.experiment.recommender import Query, Recommender
-from toccf_cli.experiment.saved import MANIFEST, REMEDY, SavedModel, saved_models
-from toccf_cli.experiment.selection import choose
+from toccf_cli.experiment.saved import MANIFEST, REMEDY, Fit, SavedModel, saved_models
+from toccf_cli.experiment.selection import choose, is_defined
 from toccf_cli.experiment.stored import Damaged
 from toccf_cli.experiment.workdir import Dataset, open_dataset
 from toccf_cli.experiment.workers import core_count
@@ -70,6 +70,8 @@ def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recomm
             state = "Every model was fitted on other data" if any(saved) else "No model is fitted"
             raise ToccfError(f"{state}; run `toccf tune` or `toccf train` first.")
         name = _best_name(finals or evaluated) if model is None else model
+        if model is None and name in finals:
+            _note_better(finals[name].fit, [saved.fit for saved in evaluated.values()])
         if name in finals.keys() & evaluated.keys():
             if finals[name].fit.params != evaluated[name].fit.params:
                 log.warning(
@@ -90,8 +92,19 @@ def _best_name(models: dict[str, SavedModel]) -> str:
     if len({fit.search["metric"] for fit in tuned}) != 1:
         raise UsageError(f"There are several fitted models ({', '.join(models)}); choose with -m.")
     best = max(tuned, key=lambda fit: fit.valid_score or 0)
-    log.info("Of the tuned models, %s has the best %s on valid.", best.name, best.search["metric"])
+    among = ", ".join(fit.name for fit in tuned)
+    log.info("Of %s, %s has the best %s on valid.", among, best.name, best.search["metric"])
     return best.name
+
+
+def _note_better(final: Fit, evaluated: list[Fit]) -> None:
+    rivals = [fit for fit in evaluated if fit.search.get("metric") == final.search.get("metric")]
+    best = max([final, *rivals], key=lambda fit: fit.valid_score or 0)
+    if best.name != final.name:
+        log.warning(
+            f"{best.name} is better on valid than the final {final.name}; "
+            f"`toccf train --final -m {best.name}` puts it to use."
+        )
 
 
 def _load(saved: SavedModel, config: Config) -> Recommender:
@@ -115,7 +128,7 @@ def _baseline(
     from toccf_cli.experiment.scoring import fit_baselines  # seldom needed, and slow to import
 
     choice = choose(name, config, {known: model.fit.kind for known, model in saved.items()})
-    if not choice.quick:
+    if not (choice.quick and is_defined(name, config)):
         why = "was fitted on another version of the data" if name in saved else "is not fitted yet"
         raise ToccfError(f"{name} {why}; run `toccf tune -m {name}` or `toccf train` first.")
     ((fit, (scorer,)),) = fit_baselines(dataset, config, [choice], "everything")

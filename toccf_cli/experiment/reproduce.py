@@ -59,7 +59,9 @@ def _fit(fit: Fit, dataset: list[str]) -> list[str]:
     searched = bool(fit.grid) and fit.kind != "blend" and fit.search["method"] == "grid"
     grid = fit.grid if searched else {}
     changed = KINDS[fit.kind](**fit.params).model_dump(exclude_defaults=True)
-    fixed = {k: v for k, v in changed.items() if k not in grid and not _implied(fit, k)}
+    fixed = {
+        k: v for k, v in changed.items() if k not in grid and not _implied(fit.kind, changed, k)
+    }
     words = ["tune" if searched else "train", *dataset, "-m", fit.name]
     words += _value_flags(grid)
     if searched and fit.search["metric"] != "ndcg@5":
@@ -71,10 +73,10 @@ def _fit(fit: Fit, dataset: list[str]) -> list[str]:
     return [_line(words + _set_flags(fixed))]
 
 
-def _implied(fit: Fit, key: str) -> bool:
+def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
     """Whether the other parameters give this one its value, as a decay gives a scale."""
-    others = {name: value for name, value in fit.params.items() if name != key}
-    return bool(KINDS[fit.kind](**others).model_dump()[key] == fit.params[key])
+    others = {name: value for name, value in changed.items() if name != key}
+    return bool(KINDS[kind](**others).model_dump()[key] == changed[key])
 
 
 def _backtest(backtest: Stored, dataset: list[str]) -> list[str]:

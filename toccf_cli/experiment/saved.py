@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ import yaml
 
 from toccf_cli import atomic, machine
 from toccf_cli.data.interactions import Interactions
+from toccf_cli.errors import UsageError
 from toccf_cli.experiment import stored
 from toccf_cli.experiment.scorer_files import read_scorer, write_scorer
-from toccf_cli.experiment.selection import as_text
+from toccf_cli.experiment.selection import as_text, make_params
 from toccf_cli.experiment.workdir import Basis, Dataset, visible
 from toccf_cli.models.blend import BlendParams
 from toccf_cli.models.registry import MODELS
@@ -52,14 +53,15 @@ class SavedModel:
     @classmethod
     def open(cls, folder: Path) -> "SavedModel":
         record = stored.read_json(folder / MANIFEST)
-        try:
-            fit = Fit(**{name: record.pop(name) for name in Fit.__dataclass_fields__})
-            missing = {"fingerprint", "source_hash", "basis", "data", "files"} - record.keys()
-        except KeyError as error:
-            missing = {str(error)}
-        if missing:
+        if not record.keys() >= {"fingerprint", "source_hash", "basis", "data", "files"}:
             raise stored.Damaged(folder / MANIFEST, REMEDY)
-        return cls(folder, fit, record)
+        try:
+            # Fields and parameters that were added since the model was saved take their defaults.
+            fit = Fit(**{key: record.pop(key) for key in Fit.__dataclass_fields__ if key in record})
+            params = make_params(fit.kind, fit.params, fit.name).model_dump()
+        except (AttributeError, TypeError, UsageError):
+            raise stored.Damaged(folder / MANIFEST, REMEDY) from None
+        return cls(folder, replace(fit, params=params), record)
 
     def is_current(self, dataset: Dataset) -> bool:
         fingerprint, events = dataset.version(self.record["basis"])

@@ -18,7 +18,7 @@ from toccf_cli.experiment import stored
 from toccf_cli.experiment.config import Config
 from toccf_cli.experiment.runner import Runner
 from toccf_cli.experiment.saved import Fit, SavedModel, saved_models
-from toccf_cli.experiment.selection import KINDS, Choice, choose, experiment_models
+from toccf_cli.experiment.selection import KINDS, Choice, choose, experiment_models, is_defined
 from toccf_cli.experiment.train import fit_scorers, is_random
 from toccf_cli.experiment.tune import quick_fit
 from toccf_cli.experiment.workdir import Basis, Dataset, check_name, visible
@@ -40,16 +40,14 @@ def rank_models(
     saved = saved_models(dataset)
     current = {name: model for name, model in saved.items() if model.is_current(dataset)}
     kinds = {name: model.fit.kind for name, model in saved.items()}
-    defined = {*KINDS, *config.models}
     wanted = (
         [*experiment_models(config, dataset.keeps_repeats), *saved] if names is None else [*names]
     )
-    if config.evaluate.baseline in {*defined, *saved}:
+    if config.evaluate.baseline in {*KINDS, *config.models, *saved}:
         wanted.append(config.evaluate.baseline)
     choices = [choose(name, config, kinds) for name in dict.fromkeys(wanted)]
     unfitted = [choice for choice in choices if choice.name not in current]
-    # Without its config, a stale variant would be refitted with its kind's defaults.
-    quick = [choice for choice in unfitted if choice.quick and choice.name in defined]
+    quick = [choice for choice in unfitted if choice.quick and is_defined(choice.name, config)]
     missing = [choice.name for choice in unfitted if choice not in quick]
     _explain_unfitted(missing, saved, required=names is not None)
 
@@ -98,7 +96,8 @@ def _ranked(fit: Fit, scorers: list[Scorer], task: Task, k: int, threads: int) -
         kind=fit.kind,
         lists=np.stack([rank_task(scorer, task, k, threads) for scorer in scorers]),
         params=fit.params,
-        tuned=tuple(fit.grid),
+        tuned=("parts",) if fit.kind == "blend" else tuple(fit.grid),
+        tunable=bool(KINDS[fit.kind].default_axes),
         seeds=tuple(fit.seeds) if is_random(fit) else (),
         remark=fit.summary() if fit.kind == "blend" else "",
     )

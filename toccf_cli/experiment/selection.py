@@ -46,17 +46,21 @@ class Choice:
 
     @property
     def fixed(self) -> dict[str, Any]:
-        return {**(self.entry.model_extra or {}), **self.assigned}
+        return KINDS[self.kind].overridden(self.entry.model_extra or {}, self.assigned)
 
     @property
     def quick(self) -> bool:
         return self.kind in MODELS and MODELS[self.kind].quick
 
     def params(self, point: Mapping[str, Any] | None = None) -> Params:
-        return make_params(self.kind, {**self.fixed, **(point or {})}, self.name)
+        changes = {**self.assigned, **(point or {})}
+        given = KINDS[self.kind].overridden(self.entry.model_extra or {}, changes)
+        return make_params(self.kind, given, self.name)
 
 
 def make_params(kind: str, given: Mapping[str, Any], where: str) -> Params:
+    if kind not in KINDS:
+        raise UsageError(f"{where}: {kind!r} is no model; did you mean {nearest(kind, KINDS)!r}?")
     fields = KINDS[kind].model_fields
     if given and not fields:
         raise UsageError(f"{where}: {kind} has no parameters; remove {next(iter(given))!r}.")
@@ -89,6 +93,11 @@ def choose(name: str, config: Config, saved_kinds: Mapping[str, str] | None = No
     if name in KINDS and kind != name:
         raise UsageError(f"{name!r} is a built-in model; give this {kind} variant another name.")
     return Choice(check_name(name, "model"), kind, entry)
+
+
+def is_defined(name: str, config: Config) -> bool:
+    """Without its config, a stale variant would be refitted with its kind's defaults."""
+    return name in KINDS or name in config.models
 
 
 def experiment_models(config: Config, keeps_repeats: bool) -> list[str]:

@@ -30,9 +30,11 @@ PROBES = (4, 2)  # with one value of T, the pruner looks after a quarter and a h
 def search_tpe(runner: Runner, search: Search, config: Config) -> None:
     """Resumes by asking again for the points in its journal, whose trials are stored."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    space = _space(search, {**config.tune.ranges, **search.choice.entry.ranges})
+    ranges = {**config.tune.ranges, **search.choice.entry.ranges}
+    space = _space(search, ranges)
     stops, probes = _stops(search)
-    identity = (search.choice.kind, search.choice.fixed, repr(space), stops, search.metric)
+    axes = {axis: values or dict(ranges[axis]) for axis, values in search.grid.items()}
+    identity = (search.choice.kind, search.choice.fixed, axes, stops, search.metric)
     name = f"{runner.dataset.fingerprint[:8]}-{digest(identity, config.seed)}.json"
     journal_path = runner.dataset.folder / "searches" / "tpe" / name
     journal: list[list[dict[str, Any]]] = []

@@ -8,7 +8,14 @@ from toccf_cli.errors import ToccfError
 from toccf_cli.experiment.config import Config
 from toccf_cli.experiment.runner import Runner
 from toccf_cli.experiment.saved import Fit, SavedModel, current_models, save_model
-from toccf_cli.experiment.selection import Choice, Request, make_params, select
+from toccf_cli.experiment.selection import (
+    KINDS,
+    Choice,
+    Request,
+    experiment_models,
+    make_params,
+    select,
+)
 from toccf_cli.experiment.trials import Trial
 from toccf_cli.experiment.workdir import Basis, Dataset
 from toccf_cli.experiment.workers import open_workers
@@ -21,7 +28,16 @@ log = logging.getLogger(__name__)
 def train(dataset: Dataset, config: Config, request: Request, final: bool = False) -> list[Fit]:
     current = current_models(dataset) if final else {}
     kinds = {name: model.fit.kind for name, model in current.items()}
-    choices = select(config, request, dataset.keeps_repeats, kinds)
+    names = request.models or [*experiment_models(config, dataset.keeps_repeats), *current]
+    choices = select(config, replace(request, models=names), saved_kinds=kinds)
+    unweighted = [
+        choice.name
+        for choice in choices
+        if choice.kind == "blend" and "parts" not in choice.fixed and choice.name not in current
+    ]
+    if not request.models and 0 < len(unweighted) < len(choices):
+        log.info("Left out, needing `toccf tune` and a `valid` part: %s.", ", ".join(unweighted))
+        choices = [choice for choice in choices if choice.name not in unweighted]
     fits = [
         _final_fit(choice, config, current.get(choice.name))
         if final
@@ -49,8 +65,8 @@ def _final_fit(choice: Choice, config: Config, current: SavedModel | None) -> Fi
             log.info("%s has no current fit, so its parameters are not tuned.", choice.name)
         return replace(untuned_fit(choice, config), seeds=[config.seed])
     fit = current.fit
-    chosen = make_params(fit.kind, fit.params, fit.name).model_dump(exclude_defaults=True)
-    params = make_params(fit.kind, {**chosen, **choice.assigned}, fit.name).model_dump()
+    given = KINDS[fit.kind].overridden(fit.params, choice.assigned)
+    params = make_params(fit.kind, given, fit.name).model_dump()
     seed = config.seed if "seed" in config.model_fields_set else fit.seeds[0]
     if params != fit.params:
         return Fit(fit.name, fit.kind, params, [seed])

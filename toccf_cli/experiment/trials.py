@@ -56,7 +56,9 @@ class TrialStore:
         """Shared by trials that differ only in T, which are stops along one run."""
         data = (*self.dataset.version(trial.basis), trial.basis, PROTOCOL_VERSION)
         algorithm = (trial.kind, MODELS[trial.kind].version)
-        key = digest(data, algorithm, trial.params.model_dump(exclude={"T"}), trial.seed)
+        # Defaults never change and are left out, so that a new parameter orphans no stored trial.
+        params = trial.params.model_dump(exclude={"T"}, exclude_defaults=True)
+        key = digest(data, algorithm, params, trial.seed)
         return f"{self.dataset.fingerprint[:8]}-{key}"
 
     def key(self, trial: Trial) -> str:

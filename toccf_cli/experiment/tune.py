@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from toccf_cli.errors import ToccfError, needs_extra
+from toccf_cli.errors import ToccfError, UsageError, needs_extra
 from toccf_cli.experiment import results
-from toccf_cli.experiment.blending import blend_components, learn_blend
+from toccf_cli.experiment.blending import blend_components, component_grid, learn_blend
 from toccf_cli.experiment.config import Config
 from toccf_cli.experiment.grids import axis_names, grid_of, warn_on_edges
 from toccf_cli.experiment.runner import Runner
@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 def tune(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
     choices = _with_axes(select(config, request, dataset.keeps_repeats), config, request)
     blends = [choice for choice in choices if choice.kind == "blend"]
+    for blend in blends:
+        if axes := axis_names(blend, config, request):
+            raise UsageError(f"A blend has no axis {axes[0]!r}; define a variant for each value.")
     singles = [choice for choice in choices if choice.kind != "blend"]
     train = dataset.task("valid").train
     searches = {
@@ -32,7 +35,7 @@ def tune(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
     }
     components = {b.name: blend_components(b, config, dataset.keeps_repeats) for b in blends}
     hidden = {
-        choice.name: Search(choice, grid_of(choice, config, Request(), train), config.tune.metric)
+        choice.name: Search(choice, component_grid(choice, config, train), config.tune.metric)
         for parts in components.values()
         for choice in parts
         if choice.name not in searches
@@ -53,6 +56,12 @@ def tune(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
     results.store_tuning(dataset, rows, kinds, config.evaluate.raw)
     _report_findings(searches.values(), config)
     return fits
+
+
+def save_baselines(dataset: Dataset, config: Config, choices: Sequence[Choice]) -> None:
+    with open_workers(config.tune.model_copy(update={"scheduler": None})) as workers:
+        runner = Runner(dataset, workers)
+        fit_and_save(runner, [quick_fit(runner, choice, config) for choice in choices])
 
 
 def quick_fit(runner: Runner, choice: Choice, config: Config) -> Fit:

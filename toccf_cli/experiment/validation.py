@@ -13,7 +13,7 @@ M = TypeVar("M", bound=BaseModel)
 def validated(schema: type[M], given: Any, where: str) -> M:
     """`where` names the origin of the values, such as a file or a model."""
     try:
-        return schema.model_validate(given)
+        return schema.model_validate(given, by_alias=True, by_name=False)
     except ValidationError as error:
         problem = error.errors()[0]
     path = problem["loc"]

@@ -1,6 +1,6 @@
 """What a model is: a strict parameter class and a `fit` that yields after each epoch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from threading import Event
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -24,6 +24,11 @@ class Params(BaseModel):
     def axis_values(cls, train: Interactions) -> Grid:
         """The values to try on each axis that the user names without giving any."""
         return {}
+
+    @classmethod
+    def overridden(cls, given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        """`given` with `changes` on top, less whatever would make a change count for nothing."""
+        return {**given, **changes}
 
 
 P = TypeVar("P", bound=Params)

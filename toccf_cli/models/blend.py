@@ -16,6 +16,7 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.models.base import Params
 from toccf_cli.models.scorers import Popularity, Scorer
 
+# Saved weights mean what they do only with this prior and `_centre`; a change needs a new scorer.
 COUNT_PRIOR = 3.0  # added to each count, so that the ratio of two tiny ones means little
 NAMED_PARTS = 4  # per group, in a summary
 

@@ -1,14 +1,14 @@
 """The family of time weights that the models share."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from toccf_cli.data.interactions import DAY, Array, Interactions
-from toccf_cli.models.ages import ages as ages
-from toccf_cli.models.ages import history_weights as history_weights
+from toccf_cli.models.ages import ages
 from toccf_cli.models.base import Grid, Params
 
 Decay = Literal["none", "inverse", "power", "exponential", "window"]
@@ -27,14 +27,27 @@ class TimeWeighted(Params):
     @model_validator(mode="before")
     @classmethod
     def _pair_decay_with_scale(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Either of the two implies the other, so neither is ever ignored for lack of it."""
-        decay = given.get("decay", cls.model_fields["decay"].default)
+        """Each implies the others, and one that the decay does not use returns to its default."""
+        implied = "power" if "power" in given else cls.model_fields["decay"].default
+        decay = given.get("decay", implied)
+        if decay != "power" and type(given.get("power")) in (int, float):
+            given = {key: value for key, value in given.items() if key != "power"}
         scale = given.get("scale")
         if decay == "none" and "decay" not in given and scale is not None:
             decay = "exponential"
         if decay == "none" or scale is None:
             scale = DEFAULT_SCALES.get(str(decay))
         return {**given, "decay": decay, "scale": scale}
+
+    @classmethod
+    def overridden(cls, given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        kept = dict(given)
+        if "decay" not in changes:
+            switches = changes.get("scale", 1) in (None, "none") or kept.get("decay") == "none"
+            if "power" in changes or ("scale" in changes and switches):
+                kept.pop("decay", None)
+                kept.pop("power", None)
+        return {**kept, **changes}
 
     @classmethod
     def axis_values(cls, train: Interactions) -> Grid:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from toccf_cli.data.interactions import Task
 from toccf_cli.data.manifest import Manifest
-from toccf_cli.errors import UsageError, nearest
+from toccf_cli.errors import ToccfError, UsageError, nearest
 from toccf_cli.evaluation.groups import user_groups
 from toccf_cli.evaluation.measures import Measured
 from toccf_cli.evaluation.metrics import METRICS
@@ -47,13 +47,13 @@ class Comparison:
     def __post_init__(self) -> None:
         names = [model.name for model in self.models]
         if not names:
-            raise UsageError(f"No model is ready on {self.dataset}; run `toccf tune` first.")
+            raise ToccfError("No model is fitted yet; run `toccf tune` or `toccf train` first.")
         if repeated := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"Two models are named {repeated[0]!r}; give each its own name.")
         if self.baseline is not None and self.baseline not in names:
             raise UsageError(
-                f"The baseline {self.baseline!r} is not among the models scored on {self.dataset}; "
-                f"add it with -m, or name another, such as {nearest(self.baseline, names)!r}."
+                f"--baseline {self.baseline!r} is not among the models scored on {self.dataset}; "
+                f"fit it first, or name another, such as {nearest(self.baseline, names)!r}."
             )
 
     @property

@@ -161,6 +161,6 @@ def protocol_notes(comparison: Comparison) -> list[str]:
     ranked = [model.ranked for model in comparison.models]
     if comparison.split == "valid" and any(model.tuned for model in ranked):
         notes.append("Parameters were chosen on valid, so these figures flatter the tuned models.")
-    if untuned := [model.name for model in ranked if "alpha" in model.params and not model.tuned]:
+    if untuned := [model.name for model in ranked if model.tunable and not model.tuned]:
         notes.append(f"Not tuned: {listing(untuned)}.")
     return notes
