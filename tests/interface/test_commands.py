@@ -101,6 +101,8 @@ def test_a_command_before_prepare_says_what_to_run(toccf, line):
         ("tune -m blend --values components=tsl", 2, ["no axis"]),
         ("evaluate -m bpr", 1, ["toccf tune -m bpr"]),
         ("evaluate -k 0", 2, ["k"]),
+        ("run -d demo --from nothing.csv", 2, ["-d", "as it is"]),
+        ("tune -m blend --set T=2", 2, ["components", "config"]),
         ("prepare demo --as ../out", 2, ["slash"]),
         ("prepare shop --from nothing.csv --as demo", 1, ["nothing.csv"]),
     ],
@@ -202,3 +204,29 @@ def test_a_flag_on_time_weights_always_takes_effect(toccf, entry, flags, expecte
     toccf(f"train -c c.yaml --set {flags}")
     manifest = json.loads((toccf.workdir / "demo/models/ease/manifest.json").read_text())
     assert tuple(manifest["params"][key] for key in ("decay", "scale", "power")) == expected
+
+
+def test_run_scores_a_model_that_lacks_the_named_axis_and_tsl_can_lose_its_decay(toccf):
+    toccf(SMALL_DEMO)
+    rows = toccf.rows("run demo -m tsl -m ease --values T=2,3 --set scale=none --format csv")
+    assert {(row["model"], json.loads(row["params"])["decay"]) for row in rows} == {
+        ("tsl", "none"),
+        ("ease", "none"),
+    }
+
+
+def test_a_history_with_its_own_header_is_not_read_by_the_logs_positions(toccf):
+    rows = "".join(f"{1700000000 + n},i{n % 11},{1 + n % 5},u{n % 7}\n" for n in range(70))
+    Path("log.csv").write_text(rows)
+    toccf("prepare shop --from log.csv --time 1 --item 2 --rating 3 --user 4 --rating-above 2")
+    toccf("train -m ease --final")
+    lists = []
+    for text in (
+        "user,item\nnew,i1\nnew,i2\n",
+        "user,item,quantity\nnew,i1,1\nnew,i2,3\n",
+        "item,user,rating\ni1,new,5\ni2,new,5\ni3,new,1\n",
+    ):
+        Path("basket.csv").write_text(text)
+        lists.append(toccf.rows("recommend --history basket.csv"))
+    assert lists[0] == lists[1] == lists[2]
+    assert len(lists[0]) == 9

@@ -39,7 +39,7 @@ def run(target: str | None, **given: Any) -> None:
     from toccf_cli.experiment.prepare import already_prepared, prepare
     from toccf_cli.experiment.reporting import report
     from toccf_cli.experiment.train import train
-    from toccf_cli.experiment.tune import tune
+    from toccf_cli.experiment.tune import tune_all
 
     if target and (target.lower().endswith((".yaml", ".yml")) or Path(target).name != target):
         if given["config"]:
@@ -47,6 +47,11 @@ def run(target: str | None, **given: Any) -> None:
         given["config"] = Path(target)
     else:
         given["data__name"] = target
+    if given["dataset"] and any(v not in (None, ()) for k, v in given.items() if "data__" in k):
+        raise UsageError(
+            "-d takes a prepared data set as it is; to prepare one, give its name as the "
+            "argument, and any config with -c."
+        )
     config = flags.config_of(given)
     request = flags.request_of(given)
     dataset = already_prepared(config, given["dataset"])
@@ -54,7 +59,7 @@ def run(target: str | None, **given: Any) -> None:
         dataset = prepare(config)
         print_audit(dataset, err=True)
     if dataset.manifest.has_valid:
-        print_fits(tune(dataset, config, request), err=True)
+        print_fits(tune_all(dataset, config, request), err=True)
     else:
         click.echo("There is no `valid` part, so the models are trained without tuning.", err=True)
         print_fits(train(dataset, config, request), err=True)

@@ -172,9 +172,9 @@ def _split_warnings(manifest: Manifest, events: int) -> list[str]:
     if cold_share > 0.5:
         found.append(
             f"{cold_share:.0%} of test users have no training events, so the overall figures "
-            "mostly measure popularity; read the warm group too."
+            f"mostly measure popularity{'; read the warm group too' * bool(test.warm_users)}."
         )
-    if (test.warm_users or 0) < FEW_USERS:
+    if 0 < (test.warm_users or 0) < FEW_USERS:
         found.append(
             f"Only {test.warm_users} test users have training events, too few to tell "
             "personalised models apart."

@@ -120,13 +120,20 @@ def find_roles(
     if not lenient:
         needed += ["time"] if options.rating_above is None else ["time", "rating"]
     roles: dict[str, int] = {}
+    remedy = "keep only one of them"
+    # The log's positions say nothing about a side file whose own header names its columns.
+    speaks = lenient and all(
+        by_name(getattr(options, role) or role, names, label) is not None
+        or by_usual_name(role, names, label, remedy) is not None
+        for role in needed
+    )
     for role in COLUMN_FIELDS:
         if (wanted := getattr(options, role)) is None:
             continue
         column = by_name(wanted, names, label)
-        if column is None and lenient and role != "rating":
-            column = by_usual_name(role, names, label, "keep only one of them")
-        if column is None:
+        if column is None and lenient and (role != "rating" or (speaks and wanted.isdigit())):
+            column = by_usual_name(role, names, label, remedy)
+        if column is None and not speaks:
             column = by_position(wanted, names, width)
         if column is not None:
             roles[role] = column
@@ -146,8 +153,9 @@ def find_roles(
         elif role == "rating" and options.rating_above is None:
             column = next((n for n, name in enumerate(free) if plain(name) == role), None)
         else:
-            remedy = "keep only one of them" if lenient else f"choose with --{role}"
-            column = by_usual_name(role, free, label, remedy)
+            column = by_usual_name(
+                role, free, label, remedy if lenient else f"choose with --{role}"
+            )
         if column is not None and column not in roles.values():
             roles[role] = column
     if missing := [role for role in needed if role not in roles]:

@@ -95,7 +95,7 @@ def _sources(options: DataOptions) -> dict[int, list[str]]:
         known = nearest(name, [*ARCHIVES, "demo"])
         raise UsageError(
             f"{name!r} is not a known data set (the nearest is {known}); "
-            "for your own log, add --from FILE."
+            "to prepare your own log, or to split it anew, add --from FILE."
         )
     if ARCHIVES[name].file is None:
         raise UsageError(

@@ -165,6 +165,6 @@ def find_order(dates: list[str], label: str) -> str:
         examples = (min(possible - readings[order]) for order in ORDERS)
         cause = f"{' and '.join(examples)} put day and month in different orders"
     raise ToccfError(
-        f"In {label}, {cause}; pass --time-format day-first, month-first or a pattern such as "
-        "'%d/%m/%Y %H:%M'."
+        f"In {label}, {cause}; write dates as 2024-01-31, or give `prepare` --time-format "
+        "day-first, month-first or a pattern such as '%d/%m/%Y %H:%M'."
     )

@@ -171,6 +171,8 @@ def make_query(
 
 
 def as_texts(ids: Ids) -> list[str]:
+    if hasattr(ids, "columns"):  # iterating would give the names of the columns
+        raise UsageError("A DataFrame is no list of IDs; pass one of its columns.")
     if isinstance(ids, str) or not isinstance(ids, Iterable):
         return [str(ids)]
     return [str(each) for each in ids]

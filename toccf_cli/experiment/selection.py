@@ -130,6 +130,8 @@ def require_keys(choices: Sequence[Choice], keys: Iterable[str], where: str) -> 
         if key not in known:
             names = ", ".join(choice.name for choice in choices)
             remedy = f"did you mean {nearest(key, known)!r}?" if known else "leave it out."
+            if all(choice.kind == "blend" for choice in choices):
+                remedy = "set its components' parameters in a config, or choose `components`."
             raise UsageError(f"{where}: {key!r} is no parameter of {names}; {remedy}")
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from toccf_cli.errors import ToccfError
+from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.experiment.config import Config
 from toccf_cli.experiment.runner import Runner
 from toccf_cli.experiment.saved import Fit, SavedModel, current_models, save_model
@@ -38,6 +38,8 @@ def train(dataset: Dataset, config: Config, request: Request, final: bool = Fals
     if not request.models and 0 < len(unweighted) < len(choices):
         log.info("Left out, needing `toccf tune` and a `valid` part: %s.", ", ".join(unweighted))
         choices = [choice for choice in choices if choice.name not in unweighted]
+    if final and config.seeds > 1:
+        log.info("A final model is fitted with one seed only.")
     fits = [
         _final_fit(choice, config, current.get(choice.name))
         if final
@@ -65,6 +67,8 @@ def _final_fit(choice: Choice, config: Config, current: SavedModel | None) -> Fi
             log.info("%s has no current fit, so its parameters are not tuned.", choice.name)
         return replace(untuned_fit(choice, config), seeds=[config.seed])
     fit = current.fit
+    if fit.kind == "blend" and "components" in choice.assigned:
+        raise UsageError(f"New components need new weights; run `toccf tune -m {fit.name}` first.")
     given = KINDS[fit.kind].overridden(fit.params, choice.assigned)
     params = make_params(fit.kind, given, fit.name).model_dump()
     seed = config.seed if "seed" in config.model_fields_set else fit.seeds[0]

@@ -58,6 +58,16 @@ def tune(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
     return fits
 
 
+def tune_all(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
+    """As `tune`, and then a model that has none of the named axes gets its own grid."""
+    fits = tune(dataset, config, request)
+    for choice in select(config, request, dataset.keeps_repeats):
+        if not choice.quick and choice.name not in {fit.name for fit in fits}:
+            own = Request([choice.name], choice.assigned, force=request.force)
+            fits += tune(dataset, config, own)
+    return fits
+
+
 def save_baselines(dataset: Dataset, config: Config, choices: Sequence[Choice]) -> None:
     with open_workers(config.tune.model_copy(update={"scheduler": None})) as workers:
         runner = Runner(dataset, workers)
@@ -86,7 +96,7 @@ def _with_axes(choices: list[Choice], config: Config, request: Request) -> list[
     kept = [choice for choice in choices if not named or named & set(choice.keys)]
     skipped = [choice.name for choice in choices if choice not in kept]
     if skipped:
-        log.info("Not tuned, having none of these axes: %s.", ", ".join(skipped))
+        log.info("Left out of this search, having none of its axes: %s.", ", ".join(skipped))
     return kept
 
 

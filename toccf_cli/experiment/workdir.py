@@ -121,7 +121,7 @@ class Dataset:
         if on == "valid" and not self.manifest.has_valid:
             raise ToccfError(
                 f"{self.name!r} has no `valid` part to choose or score on; prepare it with "
-                "--valid, or use `toccf train` and score on `test`."
+                "--valid, --valid-from or three --shares, or use `toccf train` and score on `test`."
             )
         if on not in self._tasks:
             with self.unchanged():

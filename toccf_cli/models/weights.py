@@ -29,7 +29,7 @@ class TimeWeighted(Params):
     def _pair_decay_with_scale(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Each implies the others, and one that the decay does not use returns to its default."""
         implied = "power" if "power" in given else cls.model_fields["decay"].default
-        decay = given.get("decay", implied)
+        decay = given.get("decay", "none" if given.get("scale", 1) is None else implied)
         if decay != "power" and type(given.get("power")) in (int, float):
             given = {key: value for key, value in given.items() if key != "power"}
         scale = given.get("scale")
