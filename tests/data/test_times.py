@@ -76,7 +76,7 @@ def test_neighbouring_seconds_keep_their_order(prepare):
 def test_dates_that_could_be_swapped_are_refused(prepare):
     march = [1_709_251_200 + n * DAY for n in range(12)]
     content = text(one_each(march), time=as_("%d/%m/%Y"))
-    with pytest.raises(ToccfError, match="day-first or month-first; .* --time-format"):
+    with pytest.raises(ToccfError, match=r"day-first or month-first; .* --time-format"):
         prepare(content)
     for told in ("day-first", "%d/%m/%Y"):
         assert times_of(prepare(content, time_format=told)) == march

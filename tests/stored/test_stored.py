@@ -1,0 +1,60 @@
+"""What a release stored opens whole. Each folder here was made by `make`, and never changes."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from commands import csv_rows
+
+FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def stored(request, toccf):
+    shutil.copytree(request.param, Path.cwd(), dirs_exist_ok=True)
+    return request.param
+
+
+def assert_same(rows, earlier, number):
+    """Columns and parameters may have been added since, and another CPU may round otherwise."""
+    assert earlier
+    for row, old in zip(rows, earlier, strict=True):
+        assert float(row[number]) == pytest.approx(float(old[number]), abs=1e-5)
+        assert (
+            json.loads(row.get("params", "{}")).items()
+            >= json.loads(old.get("params", "{}")).items()
+        )
+        exact = old.keys() - {number, "params", "spread", "low", "high"}
+        assert {key: row[key] for key in exact} == {key: old[key] for key in exact}
+
+
+def test_the_first_format_is_among_them():
+    assert FOLDERS[0].name == "format-1"
+
+
+def test_its_models_and_lists_score_as_they_did(toccf, stored):
+    earlier = toccf.results("metrics.csv")
+    assert_same(toccf.rows("evaluate -k 5 --format csv"), earlier, "value")
+    assert toccf.rows("evaluate --on valid --format csv")
+
+
+@pytest.mark.parametrize("model", ["tsl", "blend", "bpr"])
+def test_its_models_recommend_as_they_did(toccf, stored, model):
+    earlier = csv_rows((stored / f"recommend-{model}.csv").read_text())
+    assert_same(toccf.rows(f"recommend -m {model} -k 2"), earlier, "score")
+
+
+def test_nothing_is_stale_and_its_trials_are_reused(toccf, stored):
+    assert "stale" not in toccf("status").stdout.lower()
+    earlier = toccf.results("tuning.csv")
+    assert "and ran 0" in toccf("tune -c config.yaml -m bpr -m tsl -m ials").stderr
+    tpe = "tune -m fism --search tpe --trials 2 --grid alpha --set d=4 --set T=4 --workers 1"
+    assert "and ran 0" in toccf(tpe).stderr
+    assert_same(toccf.results("tuning.csv"), earlier, "value")
+
+
+def test_its_data_trains_and_its_backtest_is_reported(toccf, stored):
+    toccf("train -m rp3beta --final")
+    toccf("report -m trending")
+    assert (toccf.workdir / "demo" / "results" / "figures" / "demo-backtest.png").exists()
