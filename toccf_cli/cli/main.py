@@ -3,7 +3,9 @@
 Commands import what they need when they run, so that `--help` loads nothing but Click.
 """
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import signal
@@ -116,4 +118,5 @@ def main() -> None:
         os.environ[variable] = "1"
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _on_interrupt)
+    atexit.register(gc.freeze)  # spares each command a tenth of a second of needless collecting
     toccf(prog_name="toccf")

@@ -90,13 +90,15 @@ def sort_order(*columns: Array) -> Array:
 
     NumPy sorts 16-bit keys in linear time, and Ctrl-C is heard between the passes.
     """
-    order = np.arange(len(columns[0]))
-    for column in reversed(columns) if len(order) else ():
-        keys = column - column.min()
-        for shift in range(0, int(keys.max()).bit_length(), 16):
-            digits = (keys >> shift).astype(np.uint16)
-            order = order.take(np.argsort(digits.take(order), kind="stable"))
-    return order
+    order = None
+    for column in reversed(columns) if len(columns[0]) else ():
+        keys = np.subtract(column, column.min(), dtype="<i8")
+        for digits in keys.view("<u2").reshape(-1, 4).T[: -(-int(keys.max()).bit_length() // 16)]:
+            if order is None:
+                order = np.argsort(digits, kind="stable")
+            else:
+                order = order.take(np.argsort(digits.take(order), kind="stable"))
+    return np.arange(len(columns[0])) if order is None else order
 
 
 def id_hashes(ids: Array, seed: int, role: bytes) -> Array:
