@@ -93,7 +93,7 @@ def _best_name(models: dict[str, SavedModel]) -> str:
         raise UsageError(f"There are several fitted models ({', '.join(models)}); choose with -m.")
     best = max(tuned, key=lambda fit: fit.valid_score or 0)
     among = ", ".join(fit.name for fit in tuned)
-    log.info("Of %s, %s has the best %s on valid.", among, best.name, best.search["metric"])
+    log.info("%s has the best %s on valid, among %s.", best.name, best.search["metric"], among)
     return best.name
 
 
