@@ -24,6 +24,7 @@ def test_best_runs_on_any_prepared_log_and_the_blend_says_what_it_chose(toccf):
     toccf(SMALL_DEMO, "--split", "chronological", "--repeats", "keep")
     table = toccf("run --set T=3", ROOT / "configs" / "best.yaml").stdout
     assert all(words in table for words in ("tsl-scaled", "buy-again", "warm: ", "cold: "))
+    assert "parts" not in table  # a summary, and not the whole list
     assert len(toccf.rows("recommend -m blend --cold -k 4")) == 4
 
 

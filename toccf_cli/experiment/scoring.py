@@ -96,7 +96,7 @@ def _ranked(fit: Fit, scorers: list[Scorer], task: Task, k: int, threads: int) -
         kind=fit.kind,
         lists=np.stack([rank_task(scorer, task, k, threads) for scorer in scorers]),
         params=fit.params,
-        tuned=("parts",) if fit.kind == "blend" else tuple(fit.grid),
+        tuned=tuple(fit.grid),
         tunable=bool(KINDS[fit.kind].default_axes),
         seeds=tuple(fit.seeds) if is_random(fit) else (),
         remark=fit.summary() if fit.kind == "blend" else "",

@@ -159,7 +159,7 @@ def protocol_notes(comparison: Comparison) -> list[str]:
             "that are later than the ones they are scored on."
         )
     ranked = [model.ranked for model in comparison.models]
-    if comparison.split == "valid" and any(model.tuned for model in ranked):
+    if comparison.split == "valid" and any(m.tuned or m.kind == "blend" for m in ranked):
         notes.append("Parameters were chosen on valid, so these figures flatter the tuned models.")
     if untuned := [model.name for model in ranked if model.tunable and not model.tuned]:
         notes.append(f"Not tuned: {listing(untuned)}.")
