@@ -3,12 +3,13 @@
 import json
 import re
 import statistics
+from dataclasses import replace
 
 import pytest
 from commands import SMALL_DEMO
 from tuning.observing import manifest, products, tried
 
-from toccf_cli.experiment import runner
+from toccf_cli.experiment import runner, workers
 from toccf_cli.experiment.config import MEASURES
 
 EVERY_FAMILY = "-m trending -m icf-cosine -m bpr -m tsl -m ease -m ials -m rp3beta"
@@ -21,9 +22,9 @@ def test_any_number_of_workers_gives_the_same_files(demo, twin, tmp_path, monkey
     twin(f"tune -c c.yaml {EVERY_FAMILY} --seeds 2 --workers 1")
     twin("evaluate --workers 1")
     monkeypatch.setattr(runner, "SEGMENT_SECONDS", 0)  # other groups of lanes, too
-    for workers in (2, 5):
-        demo(f"tune -c c.yaml {EVERY_FAMILY} --seeds 2 --workers {workers} --force")
-        demo(f"evaluate --workers {workers}")
+    for count in (2, 5):
+        demo(f"tune -c c.yaml {EVERY_FAMILY} --seeds 2 --workers {count} --force")
+        demo(f"evaluate --workers {count}")
         assert products(demo) == products(twin)
 
 
@@ -131,6 +132,35 @@ def test_a_model_that_always_diverges_fails_but_the_others_are_kept(demo, tmp_pa
     assert [path.name for path in demo.workdir.glob("demo/models/*")] == ["bpr"]
 
 
+def test_train_keeps_the_models_that_do_not_diverge(demo, tmp_path):
+    (tmp_path / "c.yaml").write_text("models: {tsl: {gamma: 50, T: 30}, bpr: {T: 2}}")
+    assert "tsl diverged in epoch" in demo("train -c c.yaml", code=1).stderr
+    assert [path.name for path in demo.workdir.glob("demo/models/*")] == ["bpr"]
+
+
+@pytest.mark.parametrize(
+    ("split", "seeds", "named"),
+    [("paper", 2, "tsl (seed 1)"), ("chronological", 1, "tsl (refitted on train + valid)")],
+)
+def test_a_winner_that_diverges_later_costs_no_other_result(
+    toccf, monkeypatch, split, seeds, named
+):
+    advance = workers.advance
+
+    def too_steep_after_the_search(segment, data, stop):
+        if segment.kind == "tsl" and not segment.ks:
+            steep = tuple(each.model_copy(update={"gamma": 50}) for each in segment.settings)
+            segment = replace(segment, settings=steep)
+        return advance(segment, data, stop)
+
+    monkeypatch.setattr(workers, "advance", too_steep_after_the_search)
+    toccf(f"{SMALL_DEMO} --split {split}")
+    error = toccf(f"tune -m tsl -m bpr --values T=30,40 --seeds {seeds}", code=1).stderr
+    assert f"{named} diverged in epoch" in error
+    assert [row["model"] for row in toccf.results("tuning.csv")] == ["bpr", "bpr", "tsl", "tsl"]
+    assert [path.name for path in toccf.workdir.glob("demo/models/*")] == ["bpr"]
+
+
 @pytest.mark.parametrize("values", ["alpha=0.01,-1", "alpha=0.01,high", "alpha=1,2 --set gamma=2"])
 def test_a_bad_value_or_a_grid_with_no_valid_point_is_bad_usage(demo, work, values):
     assert "alpha" in demo(f"tune -m bpr --values {values}", code=2).stderr
@@ -139,10 +169,10 @@ def test_a_bad_value_or_a_grid_with_no_valid_point_is_bad_usage(demo, work, valu
 
 def test_thirty_equal_scores_all_run_and_the_first_wins(demo, work):
     sizes = range(1029, 999, -1)  # all beyond the catalogue
-    for workers in (1, 3):
+    for count in (1, 3):
         work.clear()
         values = ",".join(map(str, sizes))
-        demo(f"tune -m icf-cosine --values neighbors={values} --workers {workers} --force")
+        demo(f"tune -m icf-cosine --values neighbors={values} --workers {count} --force")
         rows = demo.results("tuning.csv")
         assert sorted(e["params"]["neighbors"] for e in work if e["scored"]) == sorted(sizes)
         assert len({row["value"] for row in rows}) == 1

@@ -86,8 +86,15 @@ class Runner:
 
     def fit(self, trials: Sequence[Trial]) -> dict[Trial, Scorer]:
         """Each trial's scorer; divergence is an error."""
+        scorers, diverged = self.attempt(trials)
+        for trial, epoch in diverged.items():
+            raise ToccfError(divergence(trial.kind, trial, epoch))
+        return scorers
+
+    def attempt(self, trials: Sequence[Trial]) -> tuple[dict[Trial, Scorer], dict[Trial, int]]:
+        """The scorers of the trials that ended well, and the epoch in which each other diverged."""
         self._forget_if_forced(trials)
-        scorers = {}
+        scorers, diverged = {}, {}
         for trial in dict.fromkeys(trials):
             _, scorer = self.store.latest_checkpoint(trial, after=trial.epochs - 1)
             if scorer:
@@ -95,16 +102,14 @@ class Runner:
 
         def finished(trial: Trial, progress: Progress) -> None:
             if progress.scorer is None:
-                remedy = "lower gamma" if hasattr(trial.params, "gamma") else "regularise it more"
-                raise ToccfError(
-                    f"{trial.kind} diverged in epoch {progress.epoch}; {remedy} with --set."
-                )
+                diverged[trial] = progress.epoch
+                return
             scorers[trial] = progress.scorer
             if not trial.iterative and not MODELS[trial.kind].quick:
                 self.store.keep(trial, progress.scorer)
 
         self._run([trial for trial in trials if trial not in scorers], (), finished)
-        return scorers
+        return scorers, diverged
 
     def _forget_if_forced(self, trials: Sequence[Trial]) -> None:
         if self.force:
@@ -189,6 +194,11 @@ class Runner:
             finished(run.waiting.pop(0), progress)
             run.looked_up = False
         run.epoch, run.scorer = progress.epoch, progress.scorer if run.waiting else None
+
+
+def divergence(name: str, trial: Trial, epoch: int) -> str:
+    remedy = "lower gamma" if hasattr(trial.params, "gamma") else "regularise it more"
+    return f"{name} diverged in epoch {epoch}; {remedy} with --set."
 
 
 def _gather_runs(trials: Iterable[Trial], store: TrialStore) -> list[Run]:

@@ -1,12 +1,12 @@
 """Fit models with settled parameters, and save them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.experiment.config import Config
-from toccf_cli.experiment.runner import Runner
+from toccf_cli.experiment.runner import Runner, divergence
 from toccf_cli.experiment.saved import Fit, SavedModel, current_models, save_model
 from toccf_cli.experiment.selection import (
     KINDS,
@@ -23,6 +23,10 @@ from toccf_cli.models.blend import BlendParams, assemble
 from toccf_cli.models.scorers import Scorer
 
 log = logging.getLogger(__name__)
+
+# Both by basis and seed.
+Plan = dict[tuple[Basis, int], list[Trial]]
+Scorers = dict[tuple[Basis, int], Scorer]
 
 
 def train(dataset: Dataset, config: Config, request: Request, final: bool = False) -> list[Fit]:
@@ -47,7 +51,7 @@ def train(dataset: Dataset, config: Config, request: Request, final: bool = Fals
         for choice in choices
     ]
     with open_workers(config.tune) as workers:
-        fit_and_save(Runner(dataset, workers, request.force), fits, final)
+        raise_failures(fit_and_save(Runner(dataset, workers, request.force), fits, final))
     return fits
 
 
@@ -96,31 +100,57 @@ def is_random(fit: Fit) -> bool:
     return any(trial.iterative for trial in trials_of(fit, 0, "train"))
 
 
-def fit_scorers(
-    runner: Runner, fits: Sequence[Fit], bases: Sequence[Basis]
-) -> list[dict[tuple[Basis, int], Scorer]]:
-    """Each fit's scorers by basis and seed, all fitted side by side."""
-    plans = [
-        {(basis, seed): trials_of(fit, seed, basis) for basis in bases for seed in fit.seeds}
-        for fit in fits
-    ]
-    fitted = runner.fit([trial for plan in plans for trials in plan.values() for trial in trials])
+def _plan(fit: Fit, bases: Sequence[Basis]) -> Plan:
+    return {(basis, seed): trials_of(fit, seed, basis) for basis in bases for seed in fit.seeds}
 
-    def scorer_of(fit: Fit, trials: list[Trial]) -> Scorer:
+
+def _trials_in(*plans: Plan) -> list[Trial]:
+    return [trial for plan in plans for trials in plan.values() for trial in trials]
+
+
+def _scorers(fit: Fit, plan: Plan, fitted: Mapping[Trial, Scorer]) -> Scorers:
+    def scorer_of(trials: list[Trial]) -> Scorer:
         if fit.kind == "blend":
             return assemble(BlendParams(**fit.params), [fitted[trial] for trial in trials])
         return fitted[trials[0]]
 
-    return [
-        {key: scorer_of(fit, trials) for key, trials in plan.items()}
-        for fit, plan in zip(fits, plans, strict=True)
-    ]
+    return {key: scorer_of(trials) for key, trials in plan.items()}
 
 
-def fit_and_save(runner: Runner, fits: Sequence[Fit], final: bool = False) -> None:
+def fit_scorers(runner: Runner, fits: Sequence[Fit], bases: Sequence[Basis]) -> list[Scorers]:
+    """Each fit's scorers, all fitted side by side."""
+    plans = [_plan(fit, bases) for fit in fits]
+    fitted = runner.fit(_trials_in(*plans))
+    return [_scorers(fit, plan, fitted) for fit, plan in zip(fits, plans, strict=True)]
+
+
+def fit_and_save(runner: Runner, fits: Sequence[Fit], final: bool = False) -> list[str]:
+    """Save every fit that ends well, and return a sentence on each that diverged."""
     dataset = runner.dataset
     bases: list[Basis] = ["everything"] if final else ["train"]
     if not final and dataset.manifest.refits:
         bases.append("refit")
-    for fit, scorers in zip(fits, fit_scorers(runner, fits, bases), strict=True):
-        save_model(dataset, fit, scorers, runner.workers.remote_machines())
+    plans = [_plan(fit, bases) for fit in fits]
+    fitted, diverged = runner.attempt(_trials_in(*plans))
+    failures = []
+    for fit, plan in zip(fits, plans, strict=True):
+        if trial := next((trial for trial in _trials_in(plan) if trial in diverged), None):
+            failures.append(divergence(_name_fit(fit, trial), trial, diverged[trial]))
+        else:
+            save_model(dataset, fit, _scorers(fit, plan, fitted), runner.workers.remote_machines())
+    return failures
+
+
+def _name_fit(fit: Fit, trial: Trial) -> str:
+    """Which of a model's fits a trial is, where it has several."""
+    details = [f"its {trial.kind} part"] if fit.kind == "blend" else []
+    if len(fit.seeds) > 1:
+        details.append(f"seed {trial.seed}")
+    if trial.basis == "refit":
+        details.append("refitted on train + valid")
+    return f"{fit.name} ({', '.join(details)})" if details else fit.name
+
+
+def raise_failures(failures: Sequence[str]) -> None:
+    if failures:
+        raise ToccfError(" ".join(failures))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from toccf_cli.errors import ToccfError, UsageError, needs_extra
+from toccf_cli.errors import UsageError, needs_extra
 from toccf_cli.experiment import results
 from toccf_cli.experiment.blending import blend_components, component_grid, learn_blend
 from toccf_cli.experiment.config import Config
@@ -14,7 +14,7 @@ from toccf_cli.experiment.runner import Runner
 from toccf_cli.experiment.saved import Fit
 from toccf_cli.experiment.search import Search, search_grids
 from toccf_cli.experiment.selection import Choice, Request, select
-from toccf_cli.experiment.train import fit_and_save, settle, untuned_fit
+from toccf_cli.experiment.train import fit_and_save, raise_failures, settle, untuned_fit
 from toccf_cli.experiment.workdir import Dataset
 from toccf_cli.experiment.workers import open_workers
 
@@ -51,10 +51,10 @@ def tune(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
             parts = [(searches | hidden)[choice.name] for choice in components[blend.name]]
             fits.append(learn_blend(runner, blend, parts, config))
             rows[blend.name] = [_row(fits[-1].params, fits[-1].valid_score, "ok", True, config)]
-        fit_and_save(runner, fits)
+        failures = fit_and_save(runner, fits)
     kinds = {choice.name: choice.kind for choice in choices}
     results.store_tuning(dataset, rows, kinds, config.evaluate.raw)
-    _report_findings(searches.values(), config)
+    raise_failures([*_report_findings(searches.values(), config), *failures])
     return fits
 
 
@@ -71,7 +71,8 @@ def tune_all(dataset: Dataset, config: Config, request: Request) -> list[Fit]:
 def save_baselines(dataset: Dataset, config: Config, choices: Sequence[Choice]) -> None:
     with open_workers(config.tune.model_copy(update={"scheduler": None})) as workers:
         runner = Runner(dataset, workers)
-        fit_and_save(runner, [quick_fit(runner, choice, config) for choice in choices])
+        fits = [quick_fit(runner, choice, config) for choice in choices]
+        raise_failures(fit_and_save(runner, fits))
 
 
 def quick_fit(runner: Runner, choice: Choice, config: Config) -> Fit:
@@ -139,16 +140,16 @@ def _row(
     }
 
 
-def _report_findings(searches: Iterable[Search], config: Config) -> None:
-    failed = []
+def _report_findings(searches: Iterable[Search], config: Config) -> list[str]:
+    """Give the warnings, and return a sentence on each search that has no winner."""
+    failures = []
     for search in searches:
         name, points = search.choice.name, search.points
         diverged = sum(point.status == "diverged" for point in points)
         if search.winner is None:
-            failed.append(name)
+            failures.append(f"Every trial of {name} diverged; lower gamma with --set.")
         elif diverged:
             log.warning("%s diverged in %d of %d trials.", name, diverged, len(points))
         if search.winner and config.tune.search == "grid":
             warn_on_edges(name, search.grid, search.winner.trial.params.model_dump())
-    if failed:
-        raise ToccfError(f"Every trial of {', '.join(failed)} diverged; lower gamma with --set.")
+    return failures
