@@ -19,7 +19,7 @@ from toccf_cli.experiment.config import Config
 from toccf_cli.experiment.runner import Runner
 from toccf_cli.experiment.saved import Fit, SavedModel, saved_models
 from toccf_cli.experiment.selection import KINDS, Choice, choose, experiment_models, is_defined
-from toccf_cli.experiment.train import fit_scorers, is_random
+from toccf_cli.experiment.train import fit_scorers, is_random, raise_failures
 from toccf_cli.experiment.tune import quick_fit
 from toccf_cli.experiment.workdir import Basis, Dataset, check_name, visible
 from toccf_cli.experiment.workers import core_count, open_workers
@@ -71,8 +71,9 @@ def fit_baselines(
     with open_workers(config.tune.model_copy(update={"scheduler": None})) as workers:
         runner = Runner(dataset, workers)
         fits = [quick_fit(runner, choice, config) for choice in choices]
-        scorers = fit_scorers(runner, fits, [basis])
-    return [(fit, list(own.values())) for fit, own in zip(fits, scorers, strict=True)]
+        finished, failures = fit_scorers(runner, fits, [basis])
+    raise_failures(failures)
+    return [(fit, list(scorers.values())) for fit, scorers in finished]
 
 
 def _explain_unfitted(names: list[str], saved: Iterable[str], required: bool) -> None:

@@ -1,7 +1,7 @@
 """Fit models with settled parameters, and save them."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from toccf_cli.errors import ToccfError, UsageError
@@ -24,9 +24,7 @@ from toccf_cli.models.scorers import Scorer
 
 log = logging.getLogger(__name__)
 
-# Both by basis and seed.
-Plan = dict[tuple[Basis, int], list[Trial]]
-Scorers = dict[tuple[Basis, int], Scorer]
+Scorers = dict[tuple[Basis, int], Scorer]  # by basis and seed
 
 
 def train(dataset: Dataset, config: Config, request: Request, final: bool = False) -> list[Fit]:
@@ -100,28 +98,31 @@ def is_random(fit: Fit) -> bool:
     return any(trial.iterative for trial in trials_of(fit, 0, "train"))
 
 
-def _plan(fit: Fit, bases: Sequence[Basis]) -> Plan:
-    return {(basis, seed): trials_of(fit, seed, basis) for basis in bases for seed in fit.seeds}
+def fit_scorers(
+    runner: Runner, fits: Sequence[Fit], bases: Sequence[Basis]
+) -> tuple[list[tuple[Fit, Scorers]], list[str]]:
+    """Fit side by side: the fits that end well, and a sentence on each that diverged."""
+    plans = [
+        {(basis, seed): trials_of(fit, seed, basis) for basis in bases for seed in fit.seeds}
+        for fit in fits
+    ]
+    fitted, diverged = runner.attempt(
+        [trial for plan in plans for trials in plan.values() for trial in trials]
+    )
 
-
-def _trials_in(*plans: Plan) -> list[Trial]:
-    return [trial for plan in plans for trials in plan.values() for trial in trials]
-
-
-def _scorers(fit: Fit, plan: Plan, fitted: Mapping[Trial, Scorer]) -> Scorers:
-    def scorer_of(trials: list[Trial]) -> Scorer:
+    def scorer_of(fit: Fit, trials: list[Trial]) -> Scorer:
         if fit.kind == "blend":
             return assemble(BlendParams(**fit.params), [fitted[trial] for trial in trials])
         return fitted[trials[0]]
 
-    return {key: scorer_of(trials) for key, trials in plan.items()}
-
-
-def fit_scorers(runner: Runner, fits: Sequence[Fit], bases: Sequence[Basis]) -> list[Scorers]:
-    """Each fit's scorers, all fitted side by side."""
-    plans = [_plan(fit, bases) for fit in fits]
-    fitted = runner.fit(_trials_in(*plans))
-    return [_scorers(fit, plan, fitted) for fit, plan in zip(fits, plans, strict=True)]
+    finished, failures = [], []
+    for fit, plan in zip(fits, plans, strict=True):
+        failed = [trial for trials in plan.values() for trial in trials if trial in diverged]
+        if failed:
+            failures.append(divergence(_name_fit(fit, failed[0]), failed[0], diverged[failed[0]]))
+        else:
+            finished.append((fit, {key: scorer_of(fit, trials) for key, trials in plan.items()}))
+    return finished, failures
 
 
 def fit_and_save(runner: Runner, fits: Sequence[Fit], final: bool = False) -> list[str]:
@@ -130,14 +131,9 @@ def fit_and_save(runner: Runner, fits: Sequence[Fit], final: bool = False) -> li
     bases: list[Basis] = ["everything"] if final else ["train"]
     if not final and dataset.manifest.refits:
         bases.append("refit")
-    plans = [_plan(fit, bases) for fit in fits]
-    fitted, diverged = runner.attempt(_trials_in(*plans))
-    failures = []
-    for fit, plan in zip(fits, plans, strict=True):
-        if trial := next((trial for trial in _trials_in(plan) if trial in diverged), None):
-            failures.append(divergence(_name_fit(fit, trial), trial, diverged[trial]))
-        else:
-            save_model(dataset, fit, _scorers(fit, plan, fitted), runner.workers.remote_machines())
+    finished, failures = fit_scorers(runner, fits, bases)
+    for fit, scorers in finished:
+        save_model(dataset, fit, scorers, runner.workers.remote_machines())
     return failures
 
 
