@@ -7,14 +7,19 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
+from toccf_cli.config.choices import Request
+from toccf_cli.config.schema import Config, load_config
 from toccf_cli.errors import UsageError
-from toccf_cli.experiment import evaluate as evaluating
-from toccf_cli.experiment import prepare as preparing
-from toccf_cli.experiment import train as training
-from toccf_cli.experiment import tune as tuning
-from toccf_cli.experiment.config import Config, load_config
-from toccf_cli.experiment.list_files import Columns, output_format, write_blocks
-from toccf_cli.experiment.recommend import (
+from toccf_cli.serving.list_files import Columns, output_format, write_blocks
+from toccf_cli.serving.recommender import Recommender
+from toccf_cli.store.result_store import METRIC_COLUMNS
+from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.workdir import open_dataset
+from toccf_cli.workflows import evaluate as evaluating
+from toccf_cli.workflows import prepare as preparing
+from toccf_cli.workflows import train as training
+from toccf_cli.workflows import tune as tuning
+from toccf_cli.workflows.recommend import (
     File,
     Frame,
     History,
@@ -25,11 +30,6 @@ from toccf_cli.experiment.recommend import (
     make_query,
     open_recommender,
 )
-from toccf_cli.experiment.recommender import Recommender
-from toccf_cli.experiment.results import METRIC_COLUMNS
-from toccf_cli.experiment.saved import Fit
-from toccf_cli.experiment.selection import Request
-from toccf_cli.experiment.workdir import open_dataset
 
 Names = str | Sequence[str]
 Rows = list[dict[str, Any]]

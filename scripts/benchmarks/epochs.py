@@ -17,7 +17,6 @@ from timing import Row, alternate
 from workloads import prepared
 
 from toccf_cli.data.interactions import Interactions, Task
-from toccf_cli.data.load import load_task, load_train
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models import fism
@@ -27,6 +26,7 @@ from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import PooledFactors, Scorer, UserFactors
 from toccf_cli.models.tsl import TslParams
 from toccf_cli.models.weights import pair_weights
+from toccf_cli.store.prepared_data import load_task, load_train
 
 FIT_EPOCHS = 20  # enough that setting up a fit is a small part of anyone's time
 TIMED_EPOCHS = 5

@@ -9,7 +9,7 @@ from epochs import ML10M, implicit_fit, ndcg
 from timing import Row, alternate, run_command
 from workloads import ml10m_ratings
 
-from toccf_cli.data.load import load_task
+from toccf_cli.store.prepared_data import load_task
 
 CORES = 2
 POINTS = 27  # BPR, FISM and TSL, by three values of alpha, by three of T

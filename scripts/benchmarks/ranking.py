@@ -16,12 +16,12 @@ from timing import Row, alternate
 from workloads import prepared
 
 from toccf_cli.data.interactions import Histories, Task
-from toccf_cli.data.load import load_task
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task, top_k
 from toccf_cli.models import ials
 from toccf_cli.models.base import Job
 from toccf_cli.models.scorers import UserFactors
+from toccf_cli.store.prepared_data import load_task
 
 D = 20
 K = 10

@@ -12,8 +12,8 @@ import numpy as np
 from filelock import FileLock
 
 from toccf_cli import atomic
-from toccf_cli.data.database import session
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.database import session
 
 CLUSTERS = 16
 PERIODS = 50
@@ -133,7 +133,7 @@ def netflix_ratings(folder: Path) -> Path:
 
 def prepared(name: str, folder: Path, retail_csv: Path | None = None) -> Path:
     """The prepared data folder of `ml10m`, `netflix` or `retail`, under the paper's split."""
-    from toccf_cli.data.build import build
+    from toccf_cli.workflows.build_data import build
 
     target = folder / f"prepared-{name}"
     folder.mkdir(parents=True, exist_ok=True)

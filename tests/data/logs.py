@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import duckdb
 
-from toccf_cli.data.build import build
 from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
+from toccf_cli.workflows.build_data import build
 
 START = 1_700_006_400  # 15 November 2023, 00:00 UTC
 DAY = 86_400

@@ -9,8 +9,8 @@ import pytest
 from commands import SMALL_DEMO
 from data.logs import DAY, START, Event, sample, text
 
-from toccf_cli.data.load import load_train
 from toccf_cli.errors import ToccfError
+from toccf_cli.store.prepared_data import load_train
 
 LOG = sample()
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from data.logs import DAY, START, Event, sample, text, written
 
-from toccf_cli.data.archives import TABLE_3
-from toccf_cli.data.build import paper_matched, resplit
-from toccf_cli.data.load import load_events, load_task, load_train
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.archives import TABLE_3
 from toccf_cli.data.splits import part_sizes
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.experiment.saved import SavedModel
+from toccf_cli.store.prepared_data import load_events, load_task, load_train
+from toccf_cli.store.saved_models import SavedModel
+from toccf_cli.workflows.build_data import paper_matched, resplit
 
 VALID_FROM, TEST_FROM = START + 20 * DAY, START + 25 * DAY
 BY_DATES = {

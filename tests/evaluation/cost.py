@@ -6,9 +6,9 @@ import numpy as np
 from builders import random_interactions, task
 from report.samples import manifest
 
+from toccf_cli.evaluation.comparison import Comparison, difference_rows
 from toccf_cli.evaluation.measures import measure
-from toccf_cli.evaluation.results import Ranked
-from toccf_cli.report.comparison import Comparison, difference_rows
+from toccf_cli.evaluation.ranked import Ranked
 
 USERS, ITEMS, KS = 70_000, 500, (5, 10, 15)
 

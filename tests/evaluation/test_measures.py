@@ -5,7 +5,7 @@ from builders import interactions, task
 from toccf_cli.evaluation.groups import HISTORY_GROUPS
 from toccf_cli.evaluation.measures import measure
 from toccf_cli.evaluation.metrics import ALL_METRICS, METRICS, mean_metrics
-from toccf_cli.evaluation.results import Ranked
+from toccf_cli.evaluation.ranked import Ranked
 
 LENGTHS = [1, 4, 5, 19, 20, 99, 100, 120]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from commands import ROOT, SMALL_DEMO
 
-from toccf_cli.experiment.config import load_config
+from toccf_cli.config.schema import load_config
 
 
 def fitted(toccf, model):

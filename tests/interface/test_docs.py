@@ -9,9 +9,9 @@ from commands import ROOT
 
 import toccf_cli
 from toccf_cli.cli.main import toccf as group
+from toccf_cli.config import schema as config
+from toccf_cli.config.choices import KINDS
 from toccf_cli.data.options import DataOptions
-from toccf_cli.experiment import config
-from toccf_cli.experiment.selection import KINDS
 from toccf_cli.models.base import Job
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

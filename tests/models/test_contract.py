@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pydantic import ValidationError
 
 from toccf_cli.evaluation import ranking
-from toccf_cli.experiment.scorer_files import read_scorer, write_scorer
 from toccf_cli.models import ials, inversion, pairs
 from toccf_cli.models.base import Cancelled, Job
 from toccf_cli.models.registry import MODELS, SCORERS
+from toccf_cli.store.scorer_files import read_scorer, write_scorer
 
 TRAIN = random_interactions(4, users=70, items=45)
 ROWS = np.arange(TRAIN.n_users, dtype=np.int32)

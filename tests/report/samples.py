@@ -8,10 +8,10 @@ import numpy as np
 from builders import random_interactions, task
 
 from toccf_cli.data.manifest import Manifest
+from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.measures import measure
-from toccf_cli.evaluation.results import Ranked
-from toccf_cli.report.backtest import Fold
-from toccf_cli.report.comparison import Comparison
+from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.report.fold_tables import Fold
 
 HOSTILE = [
     "<script>document.title='run'</script>",

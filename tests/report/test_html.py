@@ -11,13 +11,13 @@ from builders import interactions, task
 from matplotlib import style
 from report.samples import HOSTILE, compare, folds, held_out, hostile, ranked, standard, trial
 
-from toccf_cli.evaluation.results import Ranked
+from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report import drawing, figures
-from toccf_cli.report.backtest import write_backtest_figure
 from toccf_cli.report.breakdowns import differences_table
 from toccf_cli.report.charts import Lines, Series
+from toccf_cli.report.fold_tables import write_backtest_figure
+from toccf_cli.report.heatmaps import tuning_grids
 from toccf_cli.report.html import Section, write_report
-from toccf_cli.report.tuning import tuning_grids
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 BROWSER = next(filter(None, map(shutil.which, BROWSERS)), None)

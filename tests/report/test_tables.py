@@ -22,13 +22,13 @@ from report.samples import (
 )
 
 from toccf_cli.errors import UsageError
+from toccf_cli.evaluation.comparison import difference_rows
 from toccf_cli.evaluation.statistics import holm
-from toccf_cli.report.backtest import backtest_table
-from toccf_cli.report.comparison import difference_rows
-from toccf_cli.report.datasets import datasets_table
+from toccf_cli.report.dataset_table import datasets_table
 from toccf_cli.report.findings import caveats, finding
-from toccf_cli.report.layout import plain_table
-from toccf_cli.report.tables import results_table
+from toccf_cli.report.fold_tables import backtest_table
+from toccf_cli.report.result_tables import results_table
+from toccf_cli.report.table_formats import plain_table
 
 
 def line(text, start):
@@ -245,9 +245,9 @@ def test_plain_tables_align_numbers_and_wide_text_and_spell_out_controls():
 
 
 def test_plain_tables_import_nothing_heavy():
-    code = "import sys, toccf_cli.report.datasets; print(*sys.modules)"
+    code = "import sys, toccf_cli.report.dataset_table; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    wanted = {"toccf_cli.report.layout"}
+    wanted = {"toccf_cli.report.table_formats"}
     assert set(loaded.split()) & {*wanted, "scipy", "numba", "matplotlib"} == wanted
 
 

@@ -15,11 +15,11 @@ from serving.shop import ITEMS, USERS, column
 
 from toccf_cli.data.interactions import Interactions
 from toccf_cli.data.options import DataOptions
-from toccf_cli.experiment import recommender
-from toccf_cli.experiment.list_files import write_blocks
-from toccf_cli.experiment.saved import Fit
 from toccf_cli.models.scorers import Popularity
+from toccf_cli.serving import recommender
+from toccf_cli.serving.list_files import write_blocks
 from toccf_cli.spreadsheet import guard, unguard, write_csv
+from toccf_cli.store.saved_models import Fit
 
 READERS = {
     "csv": lambda path: csv_rows(path.read_text(encoding="utf-8")),

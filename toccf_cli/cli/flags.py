@@ -11,8 +11,8 @@ import click
 from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
-    from toccf_cli.experiment.config import Config
-    from toccf_cli.experiment.selection import Request
+    from toccf_cli.config.choices import Request
+    from toccf_cli.config.schema import Config
 
 Decorator = Callable[[Any], Any]
 Flags = dict[str, Any]
@@ -106,7 +106,7 @@ baseline = option(
 
 
 def config_of(flags: Flags) -> Config:
-    from toccf_cli.experiment.config import load_config
+    from toccf_cli.config.schema import load_config
 
     nested: Flags = {key: flags.get(key) for key in ("workdir", "seed", "seeds")}
     for name, value in flags.items():
@@ -120,8 +120,8 @@ def config_of(flags: Flags) -> Config:
 
 
 def request_of(flags: Flags) -> Request:
-    from toccf_cli.experiment.selection import Request
-    from toccf_cli.experiment.yaml_text import parse_value
+    from toccf_cli.config.choices import Request
+    from toccf_cli.config.yaml_text import parse_value
 
     return Request(
         models=flags["models"],

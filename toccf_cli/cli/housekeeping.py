@@ -26,9 +26,9 @@ def status(**given: Any) -> None:
       toccf status
       toccf status -d shop --prune
     """
-    from toccf_cli.experiment import status
-    from toccf_cli.experiment.workdir import latest_name, open_datasets, workdir_of
-    from toccf_cli.report.layout import plain_table
+    from toccf_cli.report.table_formats import plain_table
+    from toccf_cli.store.workdir import latest_name, open_datasets, workdir_of
+    from toccf_cli.workflows import status
 
     config = flags.config_of(given)
     datasets, workdir = open_datasets(config, given["datasets"]), workdir_of(config)
@@ -75,8 +75,8 @@ def datasets(**given: Any) -> None:
     Examples:
       toccf datasets -d ml10m -d netflix --format latex
     """
-    from toccf_cli.experiment.workdir import open_dataset, open_datasets
-    from toccf_cli.report.datasets import datasets_table
+    from toccf_cli.report.dataset_table import datasets_table
+    from toccf_cli.store.workdir import open_dataset, open_datasets
 
     config = flags.config_of(given)
     opened = open_datasets(config, given["datasets"]) or [open_dataset(config)]
@@ -94,8 +94,8 @@ def models(names: tuple[str, ...], **given: Any) -> None:
     Examples:
       toccf models tsl ease
     """
-    from toccf_cli.experiment.selection import KINDS, as_text, choose
-    from toccf_cli.report.layout import plain_table
+    from toccf_cli.config.choices import KINDS, as_text, choose
+    from toccf_cli.report.table_formats import plain_table
 
     config = flags.config_of(given)
     for choice in [choose(name, config) for name in names or {**KINDS, **config.models}]:

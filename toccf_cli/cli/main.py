@@ -15,7 +15,14 @@ from typing import Any, NoReturn
 
 import click
 
-from toccf_cli.cli import comparing, fitting, housekeeping, preparing, running, serving
+from toccf_cli.cli import (
+    compare_commands,
+    fit_commands,
+    housekeeping,
+    list_commands,
+    prepare_command,
+    run_command,
+)
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.version import __version__
 
@@ -105,8 +112,14 @@ def toccf() -> None:
 
 
 for _command in (
-    *(running.run, preparing.prepare, fitting.train, fitting.tune),
-    *(comparing.evaluate, comparing.report, comparing.backtest, serving.recommend, serving.similar),
+    *(run_command.run, prepare_command.prepare, fit_commands.train, fit_commands.tune),
+    *(
+        compare_commands.evaluate,
+        compare_commands.report,
+        compare_commands.backtest,
+        list_commands.recommend,
+        list_commands.similar,
+    ),
     *(housekeeping.status, housekeeping.datasets, housekeeping.models, housekeeping.init),
 ):
     toccf.add_command(_command)

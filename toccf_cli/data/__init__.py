@@ -1,1 +1,1 @@
-"""Sources, readers, splits and the Interactions type."""
+"""Events, the view before a moment, splits and the audit."""

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from toccf_cli.data.columns import spelling
 from toccf_cli.data.events import PARTS, TRAIN, VALID, Events, Pairs, run_starts, used_codes
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import Manifest, Part, Timeline, iso
+from toccf_cli.data.read.columns import spelling
 
 BINS = 60
 FEW_USERS = 100

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from toccf_cli.data.archives import TABLE_3
 from toccf_cli.data.options import EPOCH, DataOptions
+from toccf_cli.data.read.archives import TABLE_3
 from toccf_cli.errors import ToccfError
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ import numpy as np
 from toccf_cli.data.interactions import Array, Task
 from toccf_cli.evaluation.groups import user_groups
 from toccf_cli.evaluation.metrics import ALL_METRICS, METRICS, coverage, per_user
-from toccf_cli.evaluation.results import Ranked
+from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.statistics import intervals
 
 

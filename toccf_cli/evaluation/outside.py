@@ -7,7 +7,7 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array, Task
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation.results import Ranked
+from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.spreadsheet import guard
 
 log = logging.getLogger(__name__)

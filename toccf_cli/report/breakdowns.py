@@ -1,9 +1,9 @@
 """The report's smaller tables: how large each gain is, and which users it comes from."""
 
+from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
-from toccf_cli.report.comparison import Comparison
-from toccf_cli.report.layout import Block, Cell, Row, Table
-from toccf_cli.report.tables import metric_cells
+from toccf_cli.report.result_tables import metric_cells
+from toccf_cli.report.table_formats import Block, Cell, Row, Table
 from toccf_cli.report.wording import history_span, metric_label
 
 

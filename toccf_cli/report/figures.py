@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from toccf_cli.data.interactions import DAY
+from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
 from toccf_cli.evaluation.metrics import found_pairs, per_user
 from toccf_cli.report.charts import Estimate, Histogram, Intervals, Lines, Series
-from toccf_cli.report.comparison import Comparison
 from toccf_cli.report.wording import counted, group_label, metric_label
 
 MOST_POINTS = 15

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from toccf_cli.evaluation.comparison import Comparison, Difference
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
 from toccf_cli.evaluation.measures import Measured
-from toccf_cli.report.comparison import Comparison, Difference
-from toccf_cli.report.datasets import split_name
+from toccf_cli.report.dataset_table import split_name
 from toccf_cli.report.wording import group_label, listing, metric_label, metric_value, p_value
 
 ENOUGH_SEEDS = 5  # with fewer, most of an interval's width can be doubt about the noise itself

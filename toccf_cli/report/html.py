@@ -14,15 +14,15 @@ from jinja2.filters import do_mark_safe
 
 from toccf_cli.atomic import write_text
 from toccf_cli.data.manifest import audit_sections
+from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.report import breakdowns, figures, findings
-from toccf_cli.report.backtest import Fold, backtest_chart, build_backtest_table, conclusion
 from toccf_cli.report.charts import Chart
-from toccf_cli.report.comparison import Comparison
-from toccf_cli.report.datasets import split_name
+from toccf_cli.report.dataset_table import split_name
 from toccf_cli.report.drawing import save
-from toccf_cli.report.layout import ARROWS, from_rows
-from toccf_cli.report.tables import build_table
-from toccf_cli.report.tuning import Trial, tuning_grids
+from toccf_cli.report.fold_tables import Fold, backtest_chart, build_backtest_table, conclusion
+from toccf_cli.report.heatmaps import Trial, tuning_grids
+from toccf_cli.report.result_tables import build_table
+from toccf_cli.report.table_formats import ARROWS, from_rows
 from toccf_cli.report.wording import metric_label
 from toccf_cli.version import __version__
 

@@ -1,0 +1,70 @@
+"""`toccf train` and `toccf tune`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toccf_cli.cli import flags
+
+if TYPE_CHECKING:
+    from toccf_cli.store.saved_models import Fit
+
+
+@click.command()
+@flags.dataset
+@flags.models
+@flags.option("--final", "final", None, "Fit the current parameters on every event, to recommend.")
+@flags.fitting
+@flags.common
+def train(**given: Any) -> None:
+    """Fit models with fixed parameters.
+
+    \b
+    Examples:
+      toccf train -m tsl --set alpha=0.001 --set T=500
+      toccf train -m tsl --final
+    """
+    from toccf_cli.store.workdir import open_dataset
+    from toccf_cli.workflows.train import train
+
+    config = flags.config_of(given)
+    dataset = open_dataset(config, given["dataset"])
+    print_fits(train(dataset, config, flags.request_of(given), bool(given["final"])))
+
+
+@click.command()
+@flags.dataset
+@flags.models
+@flags.searching
+@flags.fitting
+@flags.raw
+@flags.common
+def tune(**given: Any) -> None:
+    """Choose parameters on valid, and keep the winners.
+
+    Finished trials are never run twice, so the same command resumes after any interruption.
+
+    \b
+    Examples:
+      toccf tune --grid alpha,T
+      toccf tune -m tsl --values alpha=0.01,0.1 --values d=20,64 --seeds 3
+      toccf tune -m blend
+    """
+    from toccf_cli.store.workdir import open_dataset
+    from toccf_cli.workflows.tune import tune
+
+    config = flags.config_of(given)
+    print_fits(tune(open_dataset(config, given["dataset"]), config, flags.request_of(given)))
+
+
+def print_fits(fits: list[Fit], err: bool = False) -> None:
+    from toccf_cli.report.table_formats import plain_table
+
+    metrics = [fit.search["metric"] for fit in fits if fit.search]
+    rows = [["model", f"{metrics[0]} on valid", "chosen"] if metrics else ["model", "parameters"]]
+    for fit in fits:
+        score = "" if fit.valid_score is None else f"{fit.valid_score:.4f}"
+        rows.append([fit.name, *([score] if metrics else []), fit.summary()])
+    click.echo(plain_table(rows).rstrip(), err=err)

@@ -1,0 +1,96 @@
+"""`toccf recommend` and `toccf similar`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toccf_cli.cli import flags
+from toccf_cli.cli.flags import option
+from toccf_cli.errors import UsageError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from toccf_cli.serving.list_files import Columns
+    from toccf_cli.serving.recommender import Recommender
+
+_MODEL_HELP = "A name, or a saved model's folder (default: the best on valid)."
+model_flags = flags.together(
+    flags.dataset,
+    option("-m --model", "models", "MODEL", _MODEL_HELP, multiple=True),
+    option("-k", "k", click.IntRange(min=1), "How many items (default: 10).", default=10),
+)
+listing_flags = flags.together(
+    option("--allow", "allow", flags.FILE, "Offer only the items in this file."),
+    option("--deny", "deny", flags.FILE, "Never offer the items in this file."),
+    option("--titles", "titles", flags.FILE, "Join titles from an items file."),
+    option("--encoding", "encoding", "NAME", "That of the files read, if it is not UTF-8."),
+    option("--out", "out", flags.FILE, "Write a .csv, .jsonl or .parquet file (default: stdout)."),
+    option("--format", "format", ["csv", "jsonl", "parquet"], "Default: by the ending, else csv."),
+    flags.raw,
+    flags.workers,
+    flags.common,
+)
+
+
+@click.command()
+@model_flags
+@option("--user", "users", "ID", "A user; repeats (default: everyone).", multiple=True)
+@option("--history", "history", "FILE", "Events of new users, or fresh ones of known users.")
+@option("--cold", "cold", None, "The list for a user with no history.")
+@option("--explain", "explain", None, "Name the history items that contributed most.")
+@listing_flags
+def recommend(**given: Any) -> None:
+    """List the top items for some users or for everyone.
+
+    \b
+    Examples:
+      toccf recommend -m tsl --user 42 --titles movies.csv --explain
+      toccf recommend --history new-customers.csv
+      toccf recommend -k 20 --deny sold-out.txt --out lists.parquet
+    """
+    from toccf_cli.workflows.recommend import make_query
+
+    def lists(recommender: Recommender) -> Iterable[Columns]:
+        files = {key: given[key] for key in ("history", "allow", "deny", "titles", "encoding")}
+        switches: flags.Flags = {key: bool(given[key]) for key in ("cold", "explain")}
+        query = make_query(recommender, given["k"], given["users"] or None, **files, **switches)
+        return recommender.recommend(query)
+
+    _serve(given, lists)
+
+
+@click.command()
+@click.argument("item")
+@model_flags
+@listing_flags
+def similar(item: str, **given: Any) -> None:
+    """List the items most like ITEM, by the model's own similarity.
+
+    \b
+    Examples:
+      toccf similar 260 -m tsl --titles movies.csv
+    """
+    from toccf_cli.workflows.recommend import make_query
+
+    def lists(recommender: Recommender) -> Iterable[Columns]:
+        files = {key: given[key] for key in ("allow", "deny", "titles", "encoding")}
+        return [recommender.similar(item, make_query(recommender, given["k"], **files))]
+
+    _serve(given, lists)
+
+
+def _serve(given: flags.Flags, lists: Callable[[Recommender], Iterable[Columns]]) -> None:
+    from toccf_cli.serving.list_files import output_format, write_blocks
+    from toccf_cli.workflows.recommend import open_recommender
+
+    model, *others = given["models"] or [None]
+    if others:
+        raise UsageError("Lists come from one model; give -m once.")
+    out = None if given["out"] == Path("-") else given["out"]
+    form, config = output_format(out, given["format"]), flags.config_of(given)
+    recommender = open_recommender(config, given["dataset"], model)
+    write_blocks(out, lists(recommender), form, config.evaluate.raw)

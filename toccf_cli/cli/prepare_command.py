@@ -1,0 +1,88 @@
+"""`toccf prepare`."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toccf_cli.cli import flags
+from toccf_cli.cli.flags import Decorator, option
+
+if TYPE_CHECKING:
+    from toccf_cli.store.workdir import Dataset
+
+log = logging.getLogger(__name__)
+
+
+def _data(name: str, metavar: Any, text: str, **more: Any) -> Decorator:
+    return option(f"--{name}", f"data__{name.replace('-', '_')}", metavar, text, **more)
+
+
+data_flags = flags.together(
+    _data(
+        "from", "PATH", "A file, archive, folder or glob, or - for stdin; repeats.", multiple=True
+    ),
+    _data("train", "FILE", "The training part of a split that you already have."),
+    _data("valid", "FILE", "Its validation part, if it has one."),
+    _data("test", "FILE", "Its test part."),
+    _data("as", "OTHER", "Store it under this name, to keep several splits of one log."),
+    _data("user", "COLUMN", "The user column, by name or by position from 1."),
+    _data("item", "COLUMN", "The item column."),
+    _data("time", "COLUMN", "The time column."),
+    _data("rating", "COLUMN", "The column that --rating-above tests."),
+    _data("rating-above", "X", "Keep ratings above X (4 for known data sets).", type=float),
+    _data("where", "COLUMN=VALUE", "Keep only such rows; repeats.", multiple=True),
+    _data("encoding", "NAME", "The text encoding, if it is not UTF-8."),
+    _data("separator", "TEXT", "The column separator, if it is not found."),
+    _data("time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M', day-first or month-first."),
+    _data("time-unit", "UNIT", "For numbers: s, ms, us, ns, minutes, hours, days, weeks, excel."),
+    _data("skip-bad-rows", None, "Drop and count malformed rows."),
+    _data("split", ["paper", "chronological", "last-out"], "How to split (default: paper)."),
+    _data("shares", "60/20/20", "Percent of the events in train, valid and test."),
+    _data("valid-from", "DATE", "Chronological split: when valid starts."),
+    _data("test-from", "DATE", "Chronological split: when test starts."),
+    _data("test-until", "DATE", "Drop the events from this date on."),
+    _data("k-core", "K", "Train only on users and items with K pairs or more.", type=int),
+    _data("window", "DAYS", "Train only on the last DAYS of the training period.", type=float),
+    _data("repeats", ["drop", "keep"], "Whether choosing an item again counts (default: drop)."),
+    _data("events", "N", "Events in the demo log.", type=int),
+    _data("users", "N", "Users in the demo log.", type=int),
+    _data("items", "N", "Items in the demo log.", type=int),
+)
+
+
+@click.command()
+@click.argument("data__name", metavar="NAME", required=False)
+@data_flags
+@_data("seed", "N", "The seed of the split and of the demo log (default: 0).", type=int)
+@flags.common
+def prepare(**given: Any) -> None:
+    """Read a log, split it and audit the split.
+
+    NAME is a known data set (ml100k, ml1m, ml10m, ml20m, ml25m, ml32m, ml-small, netflix),
+    demo (synthetic), or your name for your own log.
+
+    \b
+    Examples:
+      toccf prepare ml10m
+      toccf prepare shop --from orders.csv --split chronological --repeats keep
+      toccf prepare ml100k --train u1.base --test u1.test --rating-above 3
+    """
+    from toccf_cli.workflows.prepare import prepare
+
+    print_audit(prepare(flags.config_of(given)))
+
+
+def print_audit(dataset: Dataset, err: bool = False) -> None:
+    from toccf_cli.data.manifest import audit_sections
+    from toccf_cli.report.table_formats import plain_table
+
+    for note in dataset.manifest.inferred:
+        log.info("%s", note)
+    click.echo(f"Prepared {dataset.name} in {dataset.folder}\n", err=err)
+    for title, rows in audit_sections(dataset.manifest):
+        click.echo(f"{title}\n{plain_table(rows).rstrip()}\n", err=err)
+    for warning in dataset.manifest.warnings:
+        log.warning("%s", warning)

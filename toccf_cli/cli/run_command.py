@@ -1,0 +1,68 @@
+"""`toccf run`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from toccf_cli.cli import flags
+from toccf_cli.cli.compare_commands import print_results
+from toccf_cli.cli.fit_commands import print_fits
+from toccf_cli.cli.prepare_command import data_flags, print_audit
+from toccf_cli.errors import UsageError
+
+
+@click.command()
+@click.argument("target", metavar="NAME_OR_CONFIG", required=False)
+@flags.dataset
+@data_flags
+@flags.models
+@flags.searching
+@flags.fitting
+@flags.cutoffs
+@flags.baseline
+@flags.table_format
+@flags.raw
+@flags.common
+def run(target: str | None, **given: Any) -> None:
+    """Prepare, tune, evaluate and report in one go.
+
+    A data set that is already prepared is used as it is, unless a source or other options
+    are given. --seed is the training seed; the config's data.seed governs the split.
+
+    \b
+    Examples:
+      toccf run demo
+      toccf run shop --from orders.csv --split chronological
+      toccf run configs/best.yaml -d shop
+    """
+    from toccf_cli.workflows.prepare import already_prepared, prepare
+    from toccf_cli.workflows.report import report
+    from toccf_cli.workflows.train import train
+    from toccf_cli.workflows.tune import tune_all
+
+    if target and (target.lower().endswith((".yaml", ".yml")) or Path(target).name != target):
+        if given["config"]:
+            raise UsageError("Give the config once: as the argument or with -c.")
+        given["config"] = Path(target)
+    else:
+        given["data__name"] = target
+    if given["dataset"] and any(v not in (None, ()) for k, v in given.items() if "data__" in k):
+        raise UsageError(
+            "-d takes a prepared data set as it is; to prepare one, give its name as the "
+            "argument, and any config with -c."
+        )
+    config = flags.config_of(given)
+    request = flags.request_of(given)
+    dataset = already_prepared(config, given["dataset"])
+    if dataset is None:
+        dataset = prepare(config)
+        print_audit(dataset, err=True)
+    if dataset.manifest.has_valid:
+        print_fits(tune_all(dataset, config, request), err=True)
+    else:
+        click.echo("There is no `valid` part, so the models are trained without tuning.", err=True)
+        print_fits(train(dataset, config, request), err=True)
+    path, comparisons, rows = report([dataset], config, request.models)
+    click.echo(f"Report: {path}\n", err=True)
+    print_results(comparisons, rows, config)

@@ -1,0 +1,1 @@
+"""The config's schema, YAML, and which models a command covers."""

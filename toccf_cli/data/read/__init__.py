@@ -1,0 +1,1 @@
+"""From users' bytes to events and tables."""

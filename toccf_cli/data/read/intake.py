@@ -1,0 +1,186 @@
+"""From the options to a log's positive events, whatever their source."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import duckdb
+
+from toccf_cli.data import demo
+from toccf_cli.data.events import PARTS, Events
+from toccf_cli.data.manifest import Step
+from toccf_cli.data.options import COLUMN_FIELDS, DataOptions, refuse
+from toccf_cli.data.read.archives import ARCHIVES, download
+from toccf_cli.data.read.columns import listed, plain, spelling
+from toccf_cli.data.read.database import Database, first_line
+from toccf_cli.data.read.rows import LOW_RATING, OTHER_VALUE, Reader
+from toccf_cli.data.read.sources import Search
+from toccf_cli.data.read.staging import Staged, stage
+from toccf_cli.data.read.tables import Table, open_table
+from toccf_cli.errors import ToccfError, UsageError, nearest
+
+
+@dataclass
+class Log:
+    events: Events
+    options: DataOptions  # with what was inferred filled in
+    source_hash: str
+    steps: list[Step]
+    inferred: list[str]
+    warnings: list[str] = field(default_factory=list)
+
+
+def generated_log(options: DataOptions) -> Log:
+    options = demo.sized(options)
+    assert options.events and options.users and options.items
+    recipe = (options.events, options.users, options.items, options.seed)
+    steps = [Step(reason="generated (synthetic)", dropped=0, left=options.events)]
+    return Log(demo.generate(*recipe), options, "demo:{}/{}/{}/{}".format(*recipe), steps, [])
+
+
+def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | None) -> Log:
+    archive = ARCHIVES.get(options.name or "")
+    search = Search(archive.members if archive else None, scratch)
+    digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
+    if frame is not None:
+        files = [(_stage_frame(db, frame, scratch), 0)]
+        with files[0][0].path.open("rb") as copy:
+            digest = hashlib.file_digest(copy, "sha256")
+    else:
+        files = [
+            (file, part)
+            for part, names in _sources(options).items()
+            for file in stage(names, search, options.encoding, digest.update)
+        ]
+    tables = [
+        (open_table(db, file, options.separator, named(options)), part) for file, part in files
+    ]
+    _check_alike([table for table, _ in tables], known=archive is not None)
+    if all(file.kind == "parquet" for file, _ in files):
+        refuse(options.flags_among("encoding", "separator"), "to Parquet or a data frame")
+
+    reader = Reader(db, options)
+    events = reader.read(tables)
+    steps = [Step(reason="read", dropped=0, left=reader.verdicts.total())]
+    for reason, count in reader.dropped():
+        steps.append(Step(reason=reason, dropped=count, left=steps[-1].left - count))
+    if len(events) == 0:
+        raise _nothing_left(reader, steps)
+
+    inferred = list(reader.inferred)
+    if len(files) > 1 and not options.given_parts:
+        inferred.insert(0, f"Read {len(files):,} files as one log.")
+    if search.left_out:
+        inferred.append(f"Left out {listed(search.left_out)}.")
+    if reader.date_order:  # so that a later, shorter file is not ambiguous
+        options = options.model_copy(update={"time_format": reader.date_order})
+    source_hash = f"sha256:{digest.hexdigest()}"
+    return Log(events, options, source_hash, steps, inferred, _where_warnings(reader))
+
+
+def named(options: DataOptions) -> list[str]:
+    """The column names that the options mention."""
+    given = [getattr(options, role) for role in COLUMN_FIELDS]
+    return [name for name in given if name] + [name for name, _ in options.conditions()]
+
+
+def _sources(options: DataOptions) -> dict[int, list[str]]:
+    name = options.name or ""
+    if options.given_parts:
+        return {PARTS.index(part): [path] for part, path in options.given_parts.items()}
+    if options.from_:
+        return {0: options.from_}
+    if name not in ARCHIVES:
+        known = nearest(name, [*ARCHIVES, "demo"])
+        raise UsageError(
+            f"{name!r} is not a known data set (the nearest is {known}); "
+            "to prepare your own log, or to split it anew, add --from FILE."
+        )
+    if ARCHIVES[name].file is None:
+        raise UsageError(
+            f"{name} may not be redistributed, so toccf cannot download it; pass your copy "
+            "with --from (nf_prize_dataset.tar.gz, its training_set, or Kaggle's files)."
+        )
+    return {0: [str(download(name))]}
+
+
+def _stage_frame(db: Database, frame: object, scratch: Path) -> Staged:
+    path = scratch / "frame.parquet"
+    library = {
+        cls.__module__.partition(".")[0]
+        for cls in type(frame).__mro__
+        if cls.__name__ == "DataFrame"
+    }
+    try:
+        if "polars" in library:  # DuckDB would need PyArrow to read it directly
+            frame.write_parquet(path)  # type: ignore[attr-defined]
+        elif "pandas" in library:
+            db.from_df(frame).write_parquet(str(path))
+        else:
+            raise UsageError(
+                f"A {type(frame).__name__} is not a log; pass a pandas or Polars DataFrame."
+            )
+    except duckdb.Error as error:
+        raise ToccfError(
+            f"The data frame cannot be read ({first_line(error)}); pass only the columns needed."
+        ) from None
+    return Staged(path, "parquet", "the data frame")
+
+
+def _check_alike(tables: list[Table], known: bool) -> None:
+    """A folder or archive may hold other tables, which must not be mixed into the log."""
+    firsts: dict[str, Table] = {}
+    for table in tables:
+        if table.file.container is None:
+            continue
+        first = firsts.setdefault(table.file.container, table)
+        columns = [sorted(map(plain, t.names)) or len(t.cells) for t in (first, table)]
+        if first is not table and (known or columns[0] != columns[1]):
+            cause = "could both be the ratings" if known else "have different columns"
+            raise ToccfError(
+                f"{first.label} and {table.label} {cause}; name only the files with the events "
+                "(unpack an archive first)."
+            )
+
+
+def _tested_columns(reader: Reader) -> dict[str, tuple[list[str], Counter[str]]]:
+    """For each column of --where: the values wanted, and those found in all files together."""
+    tested: dict[str, tuple[list[str], Counter[str]]] = {}
+    for plan in reader.plans:
+        for column, found in plan.values.items():
+            name = plan.table.names[column] if plan.table.names else f"column {column + 1}"
+            tested.setdefault(name, (plan.conditions[column], Counter()))[1].update(found)
+    return tested
+
+
+def _where_warnings(reader: Reader) -> list[str]:
+    """--where compares exactly, so say when that may not have been what was meant."""
+    warnings = []
+    for name, (wanted, found) in _tested_columns(reader).items():
+        spellings = set(map(spelling, wanted))
+        if alike := sorted(v for v in found if v not in wanted and spelling(v) in spellings):
+            warnings.append(
+                f"--where dropped {sum(found[value] for value in alike):,} of the rows because "
+                f"their {name} is spelt {listed(alike)}; to keep them, add a --where for each."
+            )
+        if absent := [value for value in wanted if value not in found]:
+            warnings.append(f"No row has the {name} {listed(absent)}; check --where.")
+    return warnings
+
+
+def _nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
+    plan = reader.plans[0]
+    if steps[0].left == 0:
+        return ToccfError(f"{plan.table.label} has no rows; name a file with events in it.")
+    remedy = "check the columns with --user, --item and --time"
+    if reader.verdicts[LOW_RATING]:
+        remedy = "lower --rating-above"
+    elif reader.verdicts[OTHER_VALUE]:
+        examples = (
+            f"{name} holds {listed(sorted(found, key=lambda v: (-found[v], v))[:8])}"
+            for name, (_, found) in _tested_columns(reader).items()
+        )
+        remedy = f"check --where, since {' and '.join(examples)}"
+    causes = ", ".join(f"{step.reason}: {step.dropped:,}" for step in steps if step.dropped)
+    return ToccfError(f"None of the {steps[0].left:,} rows is left ({causes}); {remedy}.")

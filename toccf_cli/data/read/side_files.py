@@ -1,0 +1,215 @@
+"""The other files that commands take: fresh events, ranked lists, titles and lists of IDs."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read import columns
+from toccf_cli.data.read.database import Database, fetch, session, write_parquet
+from toccf_cli.data.read.dialect import SEPARATORS, split_line
+from toccf_cli.data.read.intake import named
+from toccf_cli.data.read.lines import count_ragged_rows, place_of_row
+from toccf_cli.data.read.rows import Reader, number
+from toccf_cli.data.read.sources import Search
+from toccf_cli.data.read.staging import Staged, stage
+from toccf_cli.data.read.tables import Table, blaming, head, open_table
+from toccf_cli.errors import ToccfError
+from toccf_cli.spreadsheet import unguard
+
+__all__ = ["read_events", "read_ids", "read_lists", "read_titles", "write_parquet"]
+
+log = logging.getLogger(__name__)
+
+ITEM_NAMES = set.union(*columns.USUAL_NAMES["item"])
+TREC_LINE = re.compile(r"\s*(\S+)\s+Q?0\s+(\S+)\s+(\d+)\s+([-+.\deE]+|-?inf)\s+(\S+)\s*")
+
+
+def read_events(paths: list[str], like: DataOptions) -> tuple[Array, Array, Array | None]:
+    """Users, items and times (None without a time column), read as the data set was."""
+    with session() as (db, scratch):
+        tables = []
+        for file in stage(paths, Search(None, scratch), like.encoding):
+            fits = file.kind == "text" and like.separator and like.separator in "".join(head(file))
+            tables.append((open_table(db, file, like.separator if fits else None, named(like)), 0))
+        reader = Reader(db, like, lenient=True)
+        events = reader.read(tables)
+    timed = {"time" in plan.roles: plan.table.label for plan in reader.plans}
+    if len(timed) > 1:
+        raise ToccfError(
+            f"{timed[True]} has times but {timed[False]} has none; give both or neither."
+        )
+    for reason, count in reader.dropped():
+        if count:
+            log.info("Dropped %s of the rows in %s: %s.", f"{count:,}", ", ".join(paths), reason)
+    if len(events) == 0:
+        raise ToccfError(
+            f"No event is left in {', '.join(paths)}; add rows with a user and an item."
+        )
+    users, items = events.user_ids[events.users], events.item_ids[events.items]
+    order = np.lexsort((events.times, _ranks(items), _ranks(users)))
+    return users[order], items[order], events.times[order] if True in timed else None
+
+
+def _ranks(ids: Array) -> Array:
+    """Each ID's place among the sorted distinct ones."""
+    places = {text: place for place, text in enumerate(sorted(set(ids)))}
+    return np.fromiter(map(places.__getitem__, ids), np.int64, len(ids))
+
+
+@contextmanager
+def _one_file(path: str | Path, encoding: str | None) -> Iterator[tuple[Database, Staged]]:
+    with session() as (db, scratch):
+        files = stage([str(path)], Search(None, scratch), encoding)
+        if len(files) > 1:
+            raise ToccfError(f"{path} holds {len(files)} files; name just one.")
+        with blaming(files[0]):
+            yield db, files[0]
+
+
+def _find(table: Table, role: str) -> int | None:
+    return columns.by_usual_name(role, table.names, table.label, "keep only one of them")
+
+
+def _select(db: Database, table: Table, **cells: str) -> None:
+    """Read the named SQL expressions into the table `cells`, in file order."""
+    select = ", ".join(f"{sql} AS {name}" for name, sql in cells.items())
+    db.execute(f"""CREATE TABLE cells AS
+        SELECT {select}, {table.unparsed} AS unparsed FROM {table.checked_rows}""")
+    count_ragged_rows(db, table, skip=False, remedy="mend it")
+    _refuse_rows(db, table, "unparsed", "is not a JSON object")
+
+
+def _refuse_rows(db: Database, table: Table, condition: str, cause: str) -> None:
+    if row := db.execute(f"SELECT min(rowid) + 1 FROM cells WHERE {condition}").fetchall()[0][0]:
+        raise ToccfError(f"{place_of_row(table, row)} {cause}; mend it.")
+
+
+def read_lists(path: str | Path, encoding: str | None = None) -> tuple[Array, Array]:
+    """Users and items, by user and then best first: by rank, else score, else file order."""
+    with _one_file(path, encoding) as (db, file):
+        if file.kind == "text" and TREC_LINE.fullmatch(next(filter(str.strip, head(file)), "")):
+            return _read_trec_run(file)
+        table = open_table(db, file, None, [])
+        user, item = (
+            (0, 1)
+            if len(table.cells) == 2 and not table.names
+            else (_find(table, "user"), _find(table, "item"))
+        )
+        if user is None or item is None:
+            raise ToccfError(
+                f"{table.label} has no user and item columns; give it the header user,rank,item "
+                "or user,item,score, or pass a TREC run."
+            )
+        if (rank := _find(table, "rank")) is not None:
+            key = number(table, table.cells[rank])
+        elif (score := _find(table, "score")) is not None:
+            key = "-" + number(table, table.cells[score])
+        else:
+            key = "0.0"
+        _select(db, table, u=table.cells[user], i=table.cells[item], key=key)
+        _refuse_rows(db, table, "(u ISNULL) <> (i ISNULL)", "lacks a user or an item")
+        _refuse_rows(
+            db,
+            table,
+            "u NOTNULL AND (key ISNULL OR isnan(key))",
+            "has a rank or score that is not a number",
+        )
+        users, items = fetch(db, "SELECT u, i FROM cells WHERE u NOTNULL ORDER BY u, key, rowid")
+    if len(users) == 0:
+        raise ToccfError(f"{path} has no rows; name a file with ranked lists in it.")
+    return users, items
+
+
+def _read_trec_run(file: Staged) -> tuple[Array, Array]:
+    users, items, ranks, scores = [], [], [], []
+    with file.path.open(encoding="utf-8", newline="\n") as lines:
+        for line_number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                user, _, item, rank, score, tag = line.split()
+                ranks.append(float(rank))
+                scores.append(float(score))
+                if scores[-1] != scores[-1]:
+                    raise ValueError
+            except ValueError:
+                raise ToccfError(
+                    f"{file.label}, line {line_number} is not `user Q0 item rank score tag`; "
+                    "mend it."
+                ) from None
+            encoded = tag.endswith("-pct")
+            users.append(unquote(user) if encoded else user)
+            items.append(unquote(item) if encoded else item)
+    user_ids, item_ids = np.array(users, object), np.array(items, object)
+    order = np.lexsort((np.array(ranks), np.negative(scores), _ranks(user_ids)))
+    return user_ids[order], item_ids[order]
+
+
+def read_titles(path: str | Path, encoding: str | None = None) -> dict[str, str]:
+    """Each item's title; the most frequent one where the file has several."""
+    with _one_file(path, encoding) as (db, file):
+        table = open_table(db, file, None, ["id"])
+        item, title = (_find(table, "item"), _find(table, "title")) if table.names else (0, 1)
+        if item is None or item == title:
+            item = columns.by_name("id", table.names, table.label)
+        if item is None or title is None:
+            raise ToccfError(
+                f"{table.label} has the columns {columns.listed(table.names)}; call two of them "
+                "item and title."
+            )
+        _select(db, table, i=table.cells[item], title=table.cells[title])
+        titles = db.execute("""SELECT i, title FROM cells WHERE i NOTNULL AND title NOTNULL
+            GROUP BY i, title ORDER BY count(*), title DESC""").fetchall()
+    if not titles:
+        raise ToccfError(f"{path} has no row with an item and a title; name a file that has.")
+    return dict(titles)
+
+
+def read_ids(path: str | Path, encoding: str | None = None) -> list[str]:
+    """The distinct IDs of a file with one on each line, or of a table's item column."""
+    with _one_file(path, encoding) as (db, file):
+        names = _header_with_items(head(file, 10)) if file.kind == "text" else []
+        if names is None:
+            ids = _one_on_each_line(file)
+        else:
+            table = open_table(db, file, None, names)
+            item = 0 if len(table.cells) == 1 else _find(table, "item")
+            if item is None:
+                raise ToccfError(f"{table.label} has no item column; call one of its columns item.")
+            _select(db, table, i=table.cells[item])
+            ids = list(fetch(db, "SELECT i FROM cells WHERE i NOTNULL")[0])
+    # A list that toccf wrote as CSV may come back as the items to deny.
+    return list(dict.fromkeys(map(unguard, ids) if file.kind == "text" else ids))
+
+
+def _header_with_items(lines: list[str]) -> list[str] | None:
+    """The column names if these lines start a table (none for JSON), and None for a bare list."""
+    if "".join(lines).lstrip().startswith('{"'):
+        return []
+    for line, separator in product(lines, SEPARATORS[:-1]):
+        names = list(filter(None, split_line(line, separator, True)))
+        if len(names) > 1 and ITEM_NAMES & set(map(columns.plain, names)):
+            return names
+    return None
+
+
+def _one_on_each_line(file: Staged) -> list[str]:
+    lines = list(filter(None, map(str.strip, file.path.read_text(encoding="utf-8").split("\n"))))
+    if lines and columns.plain(lines[0]) in ITEM_NAMES:
+        # A spreadsheet may end the header, and so every line, with separators.
+        ending = lines[0][len(lines[0].rstrip(",;|")) :]
+        lines = [line.removesuffix(ending) for line in lines[1:]]
+    return list(filter(None, map(_unquoted, lines)))
+
+
+def _unquoted(text: str) -> str:
+    quoted = len(text) > 1 and text[0] == text[-1] == '"'
+    return text[1:-1].replace('""', '"') if quoted else text

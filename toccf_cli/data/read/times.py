@@ -1,0 +1,170 @@
+"""How a column writes its times, and the SQL that turns them into microseconds since 1970.
+
+A sample decides the kind, then every row is held to it: a row of another kind gives NULL.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime
+from statistics import median
+
+from toccf_cli.data.interactions import DAY
+from toccf_cli.data.read.database import literal
+from toccf_cli.errors import ToccfError
+
+EARLIEST, LATEST = -135_140 * DAY, 193_579 * DAY  # the years 1600 and 2500
+
+UNITS = {"us": 1, "ms": 1_000, "s": 1_000_000, "minutes": DAY // 1440, "hours": DAY // 24}
+UNITS |= {"days": DAY, "weeks": 7 * DAY}
+UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+# Each range covers 1973 to 2286, and no two overlap.
+MAGNITUDES = {"s": 1e8, "ms": 1e11, "us": 1e14, "ns": 1e17}
+COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+ORDERS = ("day-first", "month-first")
+AMBIGUOUS_ZONES = (" AST", " BST", " CST", " IST", " SST")  # DuckDB's BST is in Bangladesh
+
+NUMBER = r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?"
+YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
+YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
+CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z"]
+NAMED_MONTHS = [
+    day.replace("%b", month) + clock
+    for day in ("%d %b %Y", "%b %d %Y", "%d-%b-%Y", "%a %d %b %Y", "%A %b %d %Y")
+    for month in ("%b", "%B")
+    for clock in [*CLOCKS, " %H:%M:%S GMT", " %H:%M:%S UTC"]
+] + ["%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y", "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """SQL over the text column `t`, and its description."""
+
+    sql: str
+    description: str
+
+
+def by_unit(unit: str) -> Clock:
+    number = "coalesce(try_cast(t AS DOUBLE), try_cast(replace(t, ',', '.') AS DOUBLE))"
+    if unit == "excel":  # days since 30 December 1899, whose decimals blur below a millisecond
+        sql = f"try(round(({number} - 25569) * {DAY // 1000})::BIGINT * 1000)"
+        return Clock(sql, "spreadsheet serial dates")
+    if unit == "ns":  # too many digits for a double
+        sql = "try_cast(t AS BIGINT) // 1000"
+    else:
+        sql = f"try_cast({number} * {UNITS[unit]} AS BIGINT)"
+    return Clock(sql, f"{UNIT_NAMES.get(unit, unit)} since 1970")
+
+
+def by_format(pattern: str) -> Clock:
+    return Clock(f"epoch_us(try_strptime(t, {literal(pattern)}))", f"written as {pattern}")
+
+
+def infer_clock(sample: list[str], label: str, order: Callable[[], str]) -> Clock:
+    """`order` looks through every row to tell day from month, so it is called only if needed."""
+
+    def most(pattern: str) -> list[str]:
+        matches = [text for text in sample if re.fullmatch(pattern, text, re.ASCII)]
+        return matches if 2 * len(matches) >= len(sample) else []
+
+    if numbers := most(NUMBER):
+        return _numeric(numbers, label)
+    if most(YEAR_FIRST + ".*"):
+        return Clock(_year_first("t"), "dates with the year first, in UTC unless they name a zone")
+    if most(YEAR_LAST + ".*"):
+        found = order()
+        return Clock(
+            _year_first(_reordered(found)), f"{found} dates, in UTC unless they name a zone"
+        )
+    if most(r"(.*[A-Za-z]{3}.*\b\d{4}\b.*|\d{8}T\d{6}Z?)"):
+        parsed = f"try_strptime(replace(t, ',', ''), [{', '.join(map(literal, NAMED_MONTHS))}])"
+        return Clock(f"epoch_us({parsed})", "dates in words, in UTC unless they name a zone")
+    raise ToccfError(
+        f"The times in {label}, such as {sample[0][:40]!r}, are in no form that toccf knows; "
+        "describe them with --time-format (such as '%d %b %y %H:%M'), or pick another --time."
+    )
+
+
+def _numeric(numbers: list[str], label: str) -> Clock:
+    for length, pattern in COMPACT.items():
+        if sum(len(n) == length and _is_compact(n, pattern) for n in numbers) > 0.9 * len(numbers):
+            clock = by_format(pattern)
+            return Clock(f"CASE WHEN length(t) = {length} THEN {clock.sql} END", clock.description)
+    if all(re.fullmatch(r"\d([.,]\d{1,5})?E\+\d+", number) for number in numbers):
+        raise ToccfError(
+            f"The times in {label}, such as {numbers[0]}, were rounded by a spreadsheet; export "
+            "them with all their digits, or accept the loss with --time-unit."
+        )
+    typical = median(float(number.replace(",", ".")) for number in numbers)
+    for unit, smallest in MAGNITUDES.items():
+        if smallest <= typical < 100 * smallest:
+            return by_unit(unit)
+    size = "too small to be dates" if typical < MAGNITUDES["s"] else "not dates in any usual unit"
+    raise ToccfError(
+        f"The times in {label}, such as {numbers[0][:40]}, are {size}; say what they count with "
+        "--time-unit (such as days, weeks, or excel for a spreadsheet's serial dates), "
+        "give a --time-format, or pick another --time."
+    )
+
+
+def _is_compact(text: str, pattern: str) -> bool:
+    try:
+        return 1900 <= datetime.strptime(text, pattern).year < 2100
+    except ValueError:
+        return False
+
+
+def _year_first(text: str) -> str:
+    # A plain timestamp cast is fast but ignores whatever follows, such as a zone or PM.
+    tidy = rf"regexp_replace({text}, '^(\d+)[-/.](\d+)[-/.](\d+),?', '\1-\2-\3')"
+    tidy = rf"regexp_replace({tidy}, ' ([+-]\d\d:?\d\d)$', '\1')"
+    tidy = rf"regexp_replace({tidy}, '(:\d\d),(\d)', '\1.\2')"
+    twelve_hours = [
+        f"%Y-%m-%d %I:%M{rest}{gap}%p" for gap in (" ", "") for rest in ("", ":%S", ":%S.%f")
+    ]
+    return rf"""CASE
+        WHEN t LIKE '____-__-__' THEN epoch_us(try_cast(t AS DATE))
+        WHEN t LIKE '____-__-_____:__:__' THEN epoch_us(try_cast(t AS TIMESTAMP))
+        WHEN right(t, 4) IN {AMBIGUOUS_ZONES} THEN NULL
+        WHEN regexp_matches({text}, '^{YEAR_FIRST}') THEN coalesce(
+            epoch_us(try_cast({text} AS TIMESTAMPTZ)),
+            epoch_us(try_cast({tidy} AS TIMESTAMPTZ)),
+            epoch_us(try_strptime({tidy}, {twelve_hours})))
+        END"""
+
+
+def _reordered(order: str) -> str:
+    month_day = r"\2-\1" if order == "day-first" else r"\1-\2"
+    date_ = r"^(\d\d?)[-/.](\d\d?)[-/.]"
+    text = "t"
+    # Two-digit years follow POSIX: 69 to 99 are in the 1900s.
+    for year, century in ((r"(\d{4})\b", ""), (r"(69|[7-9]\d)\b", "19"), (r"(\d\d)\b", "20")):
+        text = rf"regexp_replace({text}, '{date_}{year}', '{century}\3-{month_day}')"
+    return text
+
+
+def find_order(dates: list[str], label: str) -> str:
+    """The one reading under which all of these dates exist; anything else is refused."""
+    readings: dict[str, set[str]] = {"day-first": set(), "month-first": set(), "year-first": set()}
+    for text in dates:
+        a, b, c = re.split("[-/.]", text)
+        for reading, parts in zip(readings, ((c, b, a), (c, a, b), (a, b, c)), strict=True):
+            year, month, day = map(int, parts)
+            try:
+                date(year + 2000 * (year < 100), month, day)
+            except ValueError:
+                continue
+            readings[reading].add(text)
+    possible = set().union(*readings.values())
+    fitting = [reading for reading, found in readings.items() if found == possible]
+    if len(fitting) == 1 and fitting[0] in ORDERS:
+        return fitting[0]
+    if fitting:
+        cause = f"{min(possible or dates)} could be read {' or '.join(fitting)}"
+    else:
+        examples = (min(possible - readings[order]) for order in ORDERS)
+        cause = f"{' and '.join(examples)} put day and month in different orders"
+    raise ToccfError(
+        f"In {label}, {cause}; write dates as 2024-01-31, or give `prepare` --time-format "
+        "day-first, month-first or a pattern such as '%d/%m/%Y %H:%M'."
+    )

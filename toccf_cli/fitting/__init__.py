@@ -1,0 +1,1 @@
+"""From trials to fits, on threads or on Dask."""

@@ -1,0 +1,202 @@
+"""Segments on Dask distributed. Workers need toccf, but no shared file system."""
+
+import asyncio
+import logging
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from threading import Event
+from typing import Any
+
+from distributed import Client, KilledWorker, Security, WorkerPlugin, get_worker, rpc
+from distributed.comm.addressing import get_address_host_port
+from threadpoolctl import threadpool_limits
+
+from toccf_cli import version
+from toccf_cli.data.interactions import Interactions, Task
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.fitting.segments import Progress, Segment, advance
+from toccf_cli.store.encoding import canonical
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 5
+DELIVERY_SECONDS = 600
+PREFIX = "toccf-data"  # a plugin is named PREFIX/client/number
+
+
+class _Data(WorkerPlugin):
+    """Unlike scattered data, a plugin reaches late workers too and outlives lost ones."""
+
+    def __init__(self, data: Interactions | Task) -> None:
+        self.data = data
+
+
+def _advance_on_worker(segment: Segment, plugin: str, client_version: str) -> list[Progress]:
+    worker = get_worker()
+    _check_version(f"Worker {worker.address}", version.__version__, client_version)
+    # If another worker died as the data went out, the client did not wait for this one to get it.
+    deadline = time.monotonic() + DELIVERY_SECONDS
+    while plugin not in worker.plugins:
+        if time.monotonic() > deadline:
+            raise ToccfError(f"Worker {worker.address} never got the data; run the command again.")
+        time.sleep(0.1)
+    holder: Any = worker.plugins[plugin]
+    data = holder.data.train if isinstance(holder.data, Task) and not segment.ks else holder.data
+    threadpool_limits(1)  # for good: lifting it would change the rounding in other threads' fits
+    return advance(segment, data, Event())
+
+
+def _check_version(who: str, theirs: str | None, ours: str) -> None:
+    if theirs != ours:
+        has = f"toccf version {theirs}" if theirs else "no toccf"
+        raise ToccfError(
+            f"{who} has {has}; install version {ours} on the scheduler and on every worker."
+        )
+
+
+def _probe() -> Any:
+    """A function that travels as code, being nested, so that it runs where toccf is missing."""
+
+    def installed() -> dict[str, Any]:
+        try:
+            from toccf_cli.machine import describe
+        except ImportError:
+            return {"versions": {}}
+        return describe()
+
+    return installed
+
+
+class Cluster:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.executor = client.get_executor(pure=False)
+        self.sent: dict[Interactions | Task, str] = {}
+        self.machines: dict[str, dict[str, Any]] = {}  # by address
+        self.staffed = True
+
+    def slots(self, trial_bytes: int) -> int:
+        with self.connected():
+            threads: dict[str, int] = self.client.nthreads()
+            self._admit([address for address in threads if address not in self.machines])
+        if self.staffed and not threads:
+            log.warning("The scheduler has no workers; waiting for a `dask worker` to join.")
+        self.staffed = bool(threads)
+        return max(1, sum(threads.values()))
+
+    def threads(self) -> int:
+        return 1
+
+    def submit(self, segment: Segment, data: Interactions | Task) -> Future[list[Progress]]:
+        with self.connected(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # it is the fit's state
+            future: Future[list[Progress]] = self.executor.submit(
+                _advance_on_worker, segment, self._plugin(data), version.__version__
+            )
+        return future
+
+    def result(self, future: Future[list[Progress]]) -> list[Progress]:
+        with self.connected():
+            return future.result()
+
+    def remote_machines(self) -> list[dict[str, Any]]:
+        distinct = {canonical(machine): machine for machine in self.machines.values()}
+        return [distinct[key] for key in sorted(distinct)]
+
+    def _plugin(self, data: Interactions | Task) -> str:
+        if data not in self.sent:
+            name = self.sent[data] = f"{PREFIX}/{self.client.id}/{len(self.sent)}"
+            if isinstance(data, Task):
+                self.sent.setdefault(data.train, name)
+            with suppress(OSError):  # a worker that dies meanwhile is no reason to stop
+                self.client.register_plugin(_Data(data), name=name)
+        return self.sent[data]
+
+    def _admit(self, addresses: list[str]) -> None:
+        if addresses:
+            found = self.client.run(_probe(), workers=addresses, on_error="ignore")
+            for address, machine in found.items():
+                theirs = machine["versions"].get("toccf")
+                _check_version(f"Worker {address}", theirs, version.__version__)
+            self.machines |= found
+            if found and len({machine["cpu"] for machine in self.machines.values()}) > 1:
+                log.warning("The workers' CPUs differ, so results may not repeat to the last bit.")
+
+    def check_scheduler(self) -> None:
+        """It needs toccf too, since it unpacks each task."""
+        theirs = self.client.run_on_scheduler(_probe())["versions"].get("toccf")
+        _check_version("The scheduler", theirs, version.__version__)
+
+    def drop_data(self, own: bool) -> None:
+        """Free the workers of the data that killed commands left, and of this one's if `own`."""
+        plugins, clients = self.client.run_on_scheduler(
+            lambda dask_scheduler: [
+                *map(list, (dask_scheduler.worker_plugins, dask_scheduler.clients))
+            ]
+        )
+        present = set(clients) - ({self.client.id} if own else set())
+        for name in plugins:
+            if name.startswith(f"{PREFIX}/") and name.split("/")[1] not in present:
+                with suppress(OSError, KeyError, ValueError):  # another command was quicker
+                    self.client.unregister_worker_plugin(name)
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        try:
+            if self.client.status != "running":
+                raise CancelledError
+            yield
+        except KilledWorker:
+            raise ToccfError(
+                "One trial ended several workers in turn; give them more memory and run again."
+            ) from None
+        except Exception as error:
+            if self.client.status == "running" and not isinstance(error, CancelledError | OSError):
+                raise
+            raise ToccfError(
+                "The Dask scheduler went away; restart it, and the same command carries on."
+            ) from None
+
+
+async def _greet(address: str) -> None:
+    """A Client would wait for ever on a port that is open but silent, such as the dashboard's."""
+    security = Security().get_connection_args("client")
+    async with rpc(address, connection_args=security) as scheduler:
+        await asyncio.wait_for(scheduler.identity(), CONNECT_SECONDS)
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    # Dask logs a traceback for each lost connection, which the errors here say in a sentence.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        get_address_host_port(address)
+    except ValueError:
+        raise UsageError(
+            f"--scheduler {address!r} is not an address; write it as tcp://HOST:PORT."
+        ) from None
+    try:
+        with ThreadPoolExecutor(1) as pool:  # the caller, if a notebook, has an event loop running
+            pool.submit(asyncio.run, _greet(address)).result()
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except Exception:  # each protocol, and each kind of stranger on the port, fails its own way
+        raise ToccfError(
+            f"No Dask scheduler answers at {address}; start `dask scheduler` and give "
+            "--scheduler the address that it prints."
+        ) from None
+    cluster = Cluster(client)
+    try:
+        with cluster.connected():
+            cluster.check_scheduler()
+            cluster.drop_data(own=False)
+        cluster.slots(0)
+        yield cluster
+    finally:
+        with suppress(ToccfError), cluster.connected():
+            cluster.drop_data(own=True)
+        with suppress(OSError):
+            client.close(timeout=CONNECT_SECONDS)

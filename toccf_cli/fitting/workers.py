@@ -1,0 +1,78 @@
+"""Where segments run: threads of this process, or a Dask cluster."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Event
+from typing import Any, Protocol
+
+from threadpoolctl import threadpool_limits
+
+from toccf_cli import machine
+from toccf_cli.config.schema import TuneOptions
+from toccf_cli.data.interactions import Interactions, Task
+from toccf_cli.errors import needs_extra
+from toccf_cli.fitting.segments import Progress, Segment, advance
+
+
+class Workers(Protocol):
+    def slots(self, trial_bytes: int) -> int:
+        """How many segments may run at once now."""
+
+    def threads(self) -> int:
+        """How many threads one segment may use if it runs alone."""
+
+    def submit(self, segment: Segment, data: Interactions | Task) -> Future[list[Progress]]: ...
+
+    def result(self, future: Future[list[Progress]]) -> list[Progress]: ...
+
+    def remote_machines(self) -> list[dict[str, Any]]:
+        """The CPU and library versions of each kind of worker outside this process."""
+
+
+def core_count(options: TuneOptions | None = None) -> int:
+    return options.workers if options and options.workers else machine.usable_cores()
+
+
+class Threads:
+    """The kernels release the GIL, so threads run in parallel on one copy of the data."""
+
+    def __init__(self, options: TuneOptions) -> None:
+        self.count = core_count(options)
+        self.memory = None if options.workers else machine.usable_memory()
+        self.pool = ThreadPoolExecutor(self.count)
+        self.stop = Event()
+
+    def slots(self, trial_bytes: int) -> int:
+        if self.memory is None:
+            return self.count
+        return max(1, min(self.count, self.memory // max(trial_bytes, 1)))
+
+    def threads(self) -> int:
+        return self.count
+
+    def submit(self, segment: Segment, data: Interactions | Task) -> Future[list[Progress]]:
+        return self.pool.submit(advance, segment, data, self.stop)
+
+    def result(self, future: Future[list[Progress]]) -> list[Progress]:
+        return future.result()
+
+    def remote_machines(self) -> list[dict[str, Any]]:
+        return []
+
+
+@contextmanager
+def open_workers(options: TuneOptions) -> Iterator[Workers]:
+    with threadpool_limits(1):
+        if options.scheduler:
+            with needs_extra("dask", "--scheduler"):
+                from toccf_cli.fitting.cluster import connect
+            with connect(options.scheduler) as cluster:
+                yield cluster
+        else:
+            threads = Threads(options)
+            try:
+                yield threads
+            finally:
+                threads.stop.set()
+                threads.pool.shutdown(wait=False, cancel_futures=True)

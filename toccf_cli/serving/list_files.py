@@ -1,0 +1,95 @@
+"""Blocks of columns as CSV, JSON Lines or Parquet, written as they are computed."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from toccf_cli import atomic
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.read.side_files import write_parquet
+from toccf_cli.errors import UsageError
+from toccf_cli.spreadsheet import CsvCells
+
+log = logging.getLogger(__name__)
+
+Columns = dict[str, Array]  # of equal length; an object array holds text
+
+FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+REMEMBERED_TEXTS = 100_000  # IDs and titles repeat, so each is escaped about once
+
+
+def output_format(out: Path | None, asked: str | None) -> str:
+    """`out` is None for standard output."""
+    if out is None or _is_stream(out):
+        if asked == "parquet" or (out and not asked and out.suffix.lower() == ".parquet"):
+            raise UsageError("Parquet cannot go to standard output or a pipe; give --out FILE.")
+        return asked or FORMATS.get(out.suffix.lower() if out else "", "csv")
+    if asked is None and out.suffix.lower() not in FORMATS:
+        raise UsageError(f"--out {out} should end in {', '.join(FORMATS)}; or give --format.")
+    return asked or FORMATS[out.suffix.lower()]
+
+
+def write_blocks(out: Path | None, blocks: Iterable[Columns], form: str, raw: bool) -> int:
+    """Returns the number of rows. A file appears only once it is complete."""
+    count = 0
+
+    def counted() -> Iterator[Columns]:
+        nonlocal count
+        for block in blocks:
+            count += len(block["rank"])
+            yield block
+
+    texts = _json_lines(counted()) if form == "jsonl" else _csv_lines(counted(), raw)
+    encoded = map(str.encode, texts)  # UTF-8 and bare line feeds, whatever the locale
+    if out is None:
+        sys.stdout.buffer.writelines(encoded)
+    elif _is_stream(out):
+        with out.open("wb") as stream:
+            stream.writelines(encoded)
+    else:
+        target = out.resolve()  # so that a link keeps pointing at the new file
+        if form == "parquet":
+            write_parquet(target, counted())
+        else:
+            with atomic.replacing(target) as scratch, scratch.open("wb") as file:
+                file.writelines(encoded)
+        log.info("Wrote %s rows to %s.", f"{count:,}", out)
+    return count
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_fifo() or path.is_char_device()
+
+
+def _csv_lines(blocks: Iterable[Columns], raw: bool) -> Iterator[str]:
+    cell_of = lru_cache(REMEMBERED_TEXTS)(CsvCells(raw))
+    for number, block in enumerate(blocks):
+        if number == 0:
+            yield ",".join(block) + "\n"
+        yield _fill(",".join(map(_placeholder, block.values())) + "\n", block, cell_of)
+
+
+def _json_lines(blocks: Iterable[Columns]) -> Iterator[str]:
+    encode = lru_cache(REMEMBERED_TEXTS)(json.JSONEncoder(ensure_ascii=False).encode)
+    for block in blocks:
+        members = (f'"{name}": {_placeholder(column)}' for name, column in block.items())
+        yield _fill("{{" + ", ".join(members) + "}}\n", block, encode)
+
+
+def _placeholder(column: Array) -> str:
+    # Nine digits pin a float32 down, and take a third of the time of Python's seventeen.
+    return "{:.9}" if column.dtype == "float32" else "{}"
+
+
+def _fill(line: str, block: Columns, escape: Callable[[str], str]) -> str:
+    """`line` for each row, in one call: several times faster than a writer that takes rows."""
+    count, width = len(block["rank"]), len(block)
+    cells: list[Any] = [None] * (count * width)
+    for place, column in enumerate(block.values()):
+        values = column.tolist()
+        cells[place::width] = map(escape, values) if column.dtype == object else values
+    return (line * count).format(*cells)

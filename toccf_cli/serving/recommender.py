@@ -1,0 +1,233 @@
+"""Recommendations from a fitted model, in blocks so that memory stays flat."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array, Histories, Interactions
+from toccf_cli.data.options import DataOptions
+from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.ranking import top_k
+from toccf_cli.models.scorers import Scorer
+from toccf_cli.serving.audience import (
+    Audience,
+    Events,
+    index_of,
+    look_up,
+    nearest_id,
+    with_events,
+)
+from toccf_cli.serving.explanations import explain
+from toccf_cli.serving.list_files import Columns
+from toccf_cli.store.saved_models import Fit
+
+log = logging.getLogger(__name__)
+
+BLOCK_ROWS = 50_000
+COLD_USER = "(cold)"
+NOBODY = np.array([-1], np.int32)
+
+
+@dataclass(frozen=True)
+class Query:
+    k: int = 10
+    users: Sequence[str] | None = None  # by default those of `history`, else everyone
+    history: Events | None = None
+    cold: bool = False
+    allow: Sequence[str] | None = None
+    deny: Sequence[str] = ()
+    titles: Mapping[str, str] | None = None
+    explain: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _ZerosOrdered(Scorer):
+    """Another scorer with each zero replaced by a number too small to pass any real score."""
+
+    scorer: Scorer
+    in_place_of_zero: Array
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        scores = self.scorer.scores(users, rows)
+        return np.where(scores == 0, self.in_place_of_zero, scores)
+
+
+@dataclass(frozen=True)
+class Recommender:
+    fit: Fit
+    final: bool  # whether it was fitted on every event
+    scorer: Scorer
+    train: Interactions
+    data_options: DataOptions
+    threads: int = 1
+
+    @cached_property
+    def _user_index(self) -> dict[str, int]:
+        return index_of(self.train.user_ids)
+
+    @cached_property
+    def _item_index(self) -> dict[str, int]:
+        return index_of(self.train.item_ids)
+
+    @cached_property
+    def _zeros_ordered(self) -> Scorer:
+        cold_scores = self.scorer.scores(self.train.take(NOBODY), NOBODY)[0]
+        places = np.unique(cold_scores, return_inverse=True)[1]
+        return _ZerosOrdered(self.scorer, (1 + places) * 1e-300)
+
+    def recommend(self, query: Query) -> Iterator[Columns]:
+        """Checks the query at once; the blocks are computed as they are taken."""
+        audience, allowed = self._audience(query), self._allowed(query)
+        labels = self._labels(query)
+        nobody, an_item = self.train.take(NOBODY), np.array([0])
+        if query.explain and self.scorer.contributions(nobody, -1, an_item) is None:
+            raise ToccfError(
+                f"{self.fit.name}'s scores are no sum over history items; leave out --explain, "
+                "or choose a model such as tsl or ease."
+            )
+        k = min(query.k, self.train.n_items)
+
+        def lists_for(block: slice) -> Columns:
+            users = audience.histories.take(audience.history_rows[block])
+            rows = audience.model_rows[block]
+            lists, scores = self._best(users, rows, k, allowed)
+            user, rank = np.nonzero(lists >= 0)
+            items = lists[user, rank]
+            columns = {
+                "user": audience.ids[block][user],
+                "rank": rank + 1,
+                "item": self.train.item_ids[items],
+                "score": scores[user, rank],
+            }
+            if query.titles is not None:
+                columns["title"] = labels["_title"][items]
+            if query.explain:
+                columns |= explain(self.scorer, users, rows, lists, labels)
+            return columns
+
+        step = max(1, BLOCK_ROWS // k)
+        return (lists_for(slice(at, at + step)) for at in range(0, len(audience.ids) or 1, step))
+
+    def similar(self, item: str, query: Query) -> Columns:
+        """Items of similarity 0, about which the model knows nothing, are left out."""
+        if item not in self._item_index:
+            raise ToccfError(
+                f"{self.fit.name} has no item {item!r}; the nearest ID is "
+                f"{nearest_id(item, self.train.item_ids)!r}."
+            )
+        scores = self.scorer.similarities(self._item_index[item])
+        if scores is None:
+            raise ToccfError(
+                f"{self.fit.name} has no item similarity; choose a model such as tsl or ease."
+            )
+        allowed = self._allowed(query)
+        candidates = scores != 0 if allowed is None else allowed & (scores != 0)
+        candidates[self._item_index[item]] = False
+        order = np.argsort(-scores, kind="stable")
+        best = order[candidates[order]][: query.k]
+        if not len(best):
+            log.warning("%s links %r to none of the items on offer.", self.fit.name, item)
+        columns = {
+            "item": np.full(len(best), item, object),
+            "rank": np.arange(1, len(best) + 1),
+            "similar": self.train.item_ids[best],
+            "score": scores[best].astype(np.float32),
+        }
+        if query.titles is not None:
+            columns["title"] = self._labels(query)["_title"][best]
+        return columns
+
+    def _best(
+        self, users: Histories, rows: Array, k: int, allowed: Array | None
+    ) -> tuple[Array, Array]:
+        def rank(scorer: Scorer, users: Histories, rows: Array) -> tuple[Array, Array]:
+            keep_seen = self.data_options.repeats == "keep"
+            return top_k(
+                scorer, users, rows, k, keep_seen=keep_seen, allowed=allowed, threads=self.threads
+            )
+
+        lists, scores = rank(self.scorer, users, rows)
+        # Where a user's neighbours run out, evaluation fills the list at random. A customer is
+        # better served by the cold list.
+        short = np.flatnonzero((scores == 0).any(axis=1))
+        if len(short):
+            lists[short] = rank(self._zeros_ordered, users.take(short), rows[short])[0]
+        return lists, scores
+
+    def _labels(self, query: Query) -> dict[str, Array]:
+        """Each item's ID and, if asked for, its title, by the ending of their columns' names."""
+        labels = {"": self.train.item_ids}
+        if query.titles is not None:
+            titles = [query.titles.get(item, "") for item in self.train.item_ids]
+            labels["_title"] = np.array(titles, object)
+            if not any(titles):
+                log.warning(
+                    "--titles names none of the model's items, whose IDs look like %r.",
+                    self.train.item_ids[0],
+                )
+        return labels
+
+    def _allowed(self, query: Query) -> Array | None:
+        if query.allow is None and not query.deny:
+            return None
+        allowed = np.full(self.train.n_items, query.allow is None)
+        allowed[self._known_items(query.allow or (), "items to allow")] = True
+        allowed[self._known_items(query.deny, "items to deny")] = False
+        if not allowed.any():
+            raise ToccfError(
+                "--allow and --deny leave no item that the model knows; check the IDs."
+            )
+        return allowed
+
+    def _known_items(self, ids: Sequence[str], what: str) -> Array:
+        items = look_up(ids, self._item_index)
+        self._warn_of_unknown([i for i in ids if i not in self._item_index], len(ids), what)
+        known: Array = items[items >= 0]
+        return known
+
+    def _warn_of_unknown(self, unknown: Sequence[str], total: int, what: str) -> None:
+        if unknown:
+            log.warning(
+                f"Ignoring {len(unknown):,} of {total:,} {what}, as {self.fit.name} never saw "
+                f"the item: such as {unknown[0]!r}, where the nearest ID is "
+                f"{nearest_id(unknown[0], self.train.item_ids)!r}."
+            )
+
+    def _audience(self, query: Query) -> Audience:
+        if query.cold:
+            return Audience(np.array([COLD_USER], object), self.train, NOBODY, NOBODY)
+        if query.users is None and query.history is None:
+            texts = self.train.user_ids.tolist()
+            rows = np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int32)
+            return Audience(self.train.user_ids[rows], self.train, rows, rows)
+        if query.history is not None and not self.scorer.serves_histories:
+            raise ToccfError(
+                f"{self.fit.name} learns a vector per user, so it cannot serve --history; "
+                "train it again on the new events, or choose a model such as tsl or ease."
+            )
+        fresh = query.history.audience if query.history else []
+        ids = np.array(list(dict.fromkeys(fresh if query.users is None else query.users)), object)
+        rows = look_up(ids, self._user_index)
+        if unknown := set(ids[rows < 0]).difference(fresh):
+            user = min(unknown)
+            later = "" if self.final else " One who joined after `train` needs `train --final`."
+            raise ToccfError(
+                f"{self.fit.name} has no user {user!r}; the nearest ID is "
+                f"{nearest_id(user, [*self.train.user_ids, *fresh])!r}. "
+                f"For a new user, give --history or --cold.{later}"
+            )
+        if query.history is None:
+            return Audience(ids, self.train, rows, rows)
+        histories = self._with_fresh_events(ids, rows, query.history)
+        return Audience(ids, histories, np.arange(len(ids)), np.full(len(ids), -1, np.int32))
+
+    def _with_fresh_events(self, ids: Array, rows: Array, fresh: Events) -> Histories:
+        users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self._item_index)
+        unknown = fresh.items[(users >= 0) & (items < 0)].tolist()
+        self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")
+        kept = (users >= 0) & (items >= 0)
+        times = np.full(len(kept), self.train.last_time) if fresh.times is None else fresh.times
+        return with_events(self.train.take(rows), users[kept], items[kept], times[kept])

@@ -1,0 +1,1 @@
+"""The work directory, and every stored format."""

@@ -1,0 +1,75 @@
+"""The result tables. Their rows are stored as JSON, and each CSV file is written from that."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from toccf_cli import atomic
+from toccf_cli.config.choices import table_order
+from toccf_cli.spreadsheet import write_csv
+from toccf_cli.store.encoding import canonical, read_json, write_json
+from toccf_cli.store.workdir import Dataset
+
+Row = dict[str, Any]
+
+METRIC_COLUMNS = (
+    *("dataset", "model", "split", "group", "users", "metric", "k", "value", "params"),
+    *("seeds", "spread", "low", "high"),
+)
+TUNING_COLUMNS = ("dataset", "model", "params", "metric", "k", "value", "status", "best")
+
+
+def csv_text(columns: Sequence[str], rows: Iterable[Row], raw: bool) -> str:
+    def cell(value: Any) -> Any:
+        return canonical(value) if isinstance(value, dict | bool) else value
+
+    text = io.StringIO()
+    write_csv(text, columns, ([cell(row[column]) for column in columns] for row in rows), raw)
+    return text.getvalue()
+
+
+def store_tuning(
+    dataset: Dataset, rows: Mapping[str, list[Row]], kinds: Mapping[str, str], raw: bool
+) -> None:
+    blocks = [
+        {"model": name, "kind": kinds[name], "split": "valid", "rows": own}
+        for name, own in rows.items()
+    ]
+    _store(dataset, "tuning", TUNING_COLUMNS, blocks, raw)
+
+
+def store_metrics(dataset: Dataset, blocks: list[Row], raw: bool) -> None:
+    """A block is a model, its kind, a split, a `fit` that identifies what was scored, and rows."""
+    _store(dataset, "metrics", METRIC_COLUMNS, blocks, raw)
+
+
+def store_path(dataset: Dataset, table: str) -> Path:
+    return dataset.results / "stored" / f"{table}.json"
+
+
+def read_blocks(dataset: Dataset, table: str) -> list[Row]:
+    """The table's blocks, unless they come from another version of the data."""
+    path = store_path(dataset, table)
+    content = read_json(path) if path.exists() else {}
+    return content["blocks"] if content.get("fingerprint") == dataset.fingerprint else []
+
+
+def flat_rows(dataset: Dataset, blocks: Iterable[Row]) -> list[Row]:
+    return [
+        {"dataset": dataset.name, "model": block["model"], "split": block["split"], **row}
+        for block in blocks
+        for row in block["rows"]
+    ]
+
+
+def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row], raw: bool) -> None:
+    with dataset.unchanged():
+        latest = {(b["model"], b["split"]): b for b in [*read_blocks(dataset, table), *new]}
+        blocks = sorted(
+            latest.values(), key=lambda b: (b["split"], *table_order(b["model"], b["kind"]))
+        )
+        content = {"fingerprint": dataset.fingerprint, "blocks": blocks}
+        write_json(store_path(dataset, table), content)
+        text = csv_text(columns, flat_rows(dataset, blocks), raw)
+        atomic.write_text(dataset.results / f"{table}.csv", text)

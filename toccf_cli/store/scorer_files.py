@@ -1,0 +1,52 @@
+"""Scorers as .npz files: one array per field, and a blend's parts under numbered prefixes."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.errors import ToccfError
+from toccf_cli.models.blend import Blend
+from toccf_cli.models.registry import SCORERS
+from toccf_cli.models.scorers import Scorer
+from toccf_cli.store.encoding import read_arrays, write_arrays
+
+_CLASSES: dict[str, type[Scorer]] = {**SCORERS, "blend": Blend}
+_NAMES = {scorer_class: name for name, scorer_class in _CLASSES.items()}
+
+
+def write_scorer(path: Path, scorer: Scorer) -> None:
+    write_arrays(path, _flatten(scorer, ""))
+
+
+def read_scorer(path: Path) -> Scorer:
+    return _rebuild(read_arrays(path), "", path)
+
+
+def _flatten(scorer: Scorer, prefix: str) -> dict[str, Any]:
+    arrays: dict[str, Any] = {f"{prefix}scorer": _NAMES[type(scorer)]}
+    for field in fields(scorer):
+        value = getattr(scorer, field.name)
+        if isinstance(value, tuple):
+            for number, part in enumerate(value):
+                arrays |= _flatten(part, f"{prefix}{field.name}.{number}.")
+        elif value is not None:
+            arrays[prefix + field.name] = value
+    return arrays
+
+
+def _rebuild(arrays: dict[str, Array], prefix: str, path: Path) -> Scorer:
+    name = str(arrays[f"{prefix}scorer"])
+    if name not in _CLASSES:
+        raise ToccfError(f"{path} holds a {name!r} scorer, which is newer; upgrade toccf.")
+    values: dict[str, Any] = {}
+    for field in fields(_CLASSES[name]):
+        key = prefix + field.name
+        parts: list[Scorer] = []
+        while f"{key}.{len(parts)}.scorer" in arrays:
+            parts.append(_rebuild(arrays, f"{key}.{len(parts)}.", path))
+        if key in arrays:
+            values[field.name] = arrays[key] if arrays[key].ndim else arrays[key].item()
+        elif parts:  # any other absent field keeps its default, so that new ones can be added
+            values[field.name] = tuple(parts)
+    return _CLASSES[name](**values)

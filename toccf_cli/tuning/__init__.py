@@ -1,0 +1,1 @@
+"""Grids, TPE, and choosing a winner on `valid`."""

@@ -1,0 +1,104 @@
+"""The axes that `tune` searches for a model, and their points."""
+
+import logging
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+from toccf_cli.config.choices import KINDS, Choice, Request, make_params
+from toccf_cli.config.schema import AUTO, Config
+from toccf_cli.data.interactions import Interactions
+from toccf_cli.errors import UsageError
+from toccf_cli.models.base import Grid, Params
+
+log = logging.getLogger(__name__)
+
+MAX_POINTS = 10_000
+
+
+def axis_names(choice: Choice, config: Config, request: Request) -> list[str]:
+    """The axes named by flags, else by the model's entry, else by `tune`, else the defaults."""
+    ranged = config.tune.search == "tpe"
+    named = [*request.grid, *request.values]
+    if not named and (choice.entry.grid is not None or (ranged and choice.entry.ranges)):
+        named = [*(choice.entry.grid or {}), *(choice.entry.ranges if ranged else ())]
+    elif not named:
+        shared = [*config.tune.grid, *(config.tune.ranges if ranged else ())]
+        defaults = [axis for axis in KINDS[choice.kind].default_axes if axis not in choice.fixed]
+        named = [axis for axis in shared if axis in choice.keys] or defaults
+    return [a for a in dict.fromkeys(named) if a in choice.keys and a not in choice.assigned]
+
+
+def grid_of(choice: Choice, config: Config, request: Request, train: Interactions) -> Grid:
+    """An axis that TPE searches over a configured range has no values."""
+    ranged = config.tune.search == "tpe"
+    own = KINDS[choice.kind].axis_values(train)
+    values = {
+        **config.tune.grid,
+        **{axis: [] for axis in config.tune.ranges if ranged},
+        **(choice.entry.grid or {}),
+        **{axis: [] for axis in choice.entry.ranges if ranged},
+        **request.values,
+    }
+    values = own | {axis: given for axis, given in values.items() if given != AUTO}
+    axes = axis_names(choice, config, request)
+    for axis in axes:
+        if axis not in values:
+            raise UsageError(
+                f"{choice.name} has no default values for {axis!r}; give --values {axis}=A,B."
+            )
+    return {axis: values[axis] for axis in axes}
+
+
+def points_of(choice: Choice, grid: Grid) -> list[Params]:
+    count = math.prod(map(len, grid.values()))
+    if count > MAX_POINTS:
+        raise UsageError(
+            f"The grid of {choice.name} has {count:,} points, over the limit of "
+            f"{MAX_POINTS:,}; narrow it, or use --search tpe."
+        )
+    points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+    return list(dict.fromkeys(params_at(choice, point) for point in points))
+
+
+def params_at(choice: Choice, point: Mapping[str, Any]) -> Params:
+    """A bad value is an error. Values that are bad only together are let through, for `clash`."""
+    with suppress(UsageError):
+        return choice.params(point)
+    agreeing: dict[str, Any] = {}
+    clashing = {}
+    for key, value in {**choice.fixed, **point}.items():
+        alone = make_params(choice.kind, {key: value}, choice.name)
+        try:
+            make_params(choice.kind, agreeing | {key: value}, choice.name)
+            agreeing[key] = value
+        except UsageError:
+            clashing[key] = getattr(alone, key)
+    return make_params(choice.kind, agreeing, choice.name).model_copy(update=clashing)
+
+
+def clash(choice: Choice, params: Params) -> UsageError | None:
+    """Why the model refuses these values together, if it does."""
+    try:
+        make_params(choice.kind, params.model_dump(), choice.name)
+    except UsageError as error:
+        return error
+    return None
+
+
+def warn_on_edges(name: str, grid: Grid, winner: Mapping[str, Any]) -> None:
+    edges = []
+    for axis, values in grid.items():
+        numbers = {value for value in values if type(value) in (int, float)}
+        # Where "none" is on the axis too, it stands for a scale without end.
+        unbounded = None in values or "none" in values
+        if len(numbers) > 1 and winner[axis] == min(numbers) != 0:  # nothing goes below 0
+            edges.append(f"{axis}={winner[axis]:g} is the lowest")
+        elif len(numbers) > 1 and winner[axis] == max(numbers) and not unbounded:
+            edges.append(f"{axis}={winner[axis]:g} is the highest")
+    if edges:
+        log.warning(
+            "%s won on the edge of its grid (%s); --values widens it.", name, ", ".join(edges)
+        )

@@ -1,0 +1,214 @@
+"""The same experiment over successive cut dates, each fold tuned on its own past."""
+
+import logging
+from dataclasses import replace
+from datetime import datetime, timedelta
+from fractions import Fraction
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toccf_cli import atomic
+from toccf_cli.config.choices import Request, experiment_models, select
+from toccf_cli.config.schema import Config, TuneOptions
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.options import EPOCH, DataOptions
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.report.fold_tables import Fold, write_backtest_figure
+from toccf_cli.store import result_store as results
+from toccf_cli.store.encoding import Damaged, canonical, read_json, write_json
+from toccf_cli.store.prepared_data import event_times
+from toccf_cli.store.workdir import Dataset
+from toccf_cli.workflows.build_data import resplit
+from toccf_cli.workflows.evaluate import compare, evaluate
+from toccf_cli.workflows.model_lists import rank_models
+from toccf_cli.workflows.prepare import install
+from toccf_cli.workflows.tune import save_baselines, tune
+
+log = logging.getLogger(__name__)
+
+TESTED_SHARE = Fraction(1, 2)  # the folds' test periods divide this last share of the events
+VALID_SHARE = Fraction(1, 5)  # of the events before a cut
+COLUMNS = ("dataset", "cut", "until", *results.METRIC_COLUMNS[1:])
+
+
+class Stored(NamedTuple):
+    """A finished backtest, and what it was asked."""
+
+    folds: list[Fold]
+    settings: dict[str, Any]  # nested as in a config file
+    request: Request
+
+
+def backtest(
+    dataset: Dataset, config: Config, request: Request
+) -> tuple[list[Fold], list[results.Row]]:
+    config, request = _for_folds(config), _with_baseline(request, config, dataset)
+    choices = select(config, request, dataset.keeps_repeats)
+    with dataset.unchanged():
+        times = event_times(dataset.folder / "data")
+    cuts = _cuts(times, config)
+    folds: list[Fold] = []
+    rows, record = [], []
+    for cut, until in pairwise([*cuts, int(times[-1]) + 1]):
+        log.info("Fold %d of %d: cut at %s", len(folds) + 1, len(cuts), f"{_moment(cut):%F %H:%M}")
+        part = _prepare_fold(dataset, times, cut, until)
+        tuned = {fit.name for fit in tune(part, config, request)}
+        # Saved anew and scored by name, so that no fit of an earlier backtest takes part.
+        baselines = [choice for choice in choices if choice.quick and choice.name not in tuned]
+        save_baselines(part, config, baselines)
+        names = [choice.name for choice in choices if choice.name in tuned or choice.quick]
+        comparison, fold_rows = evaluate(part, config, names)
+        folds.append(Fold(_moment(cut), _moment(until), comparison))
+        period = {"cut": _moment(cut).isoformat(), "until": _moment(until).isoformat()}
+        rows += [row | period for row in fold_rows]
+        record.append(period | {"folder": part.folder.name, "fits": _fits(comparison)})
+    with dataset.unchanged():
+        content = {
+            "fingerprint": dataset.fingerprint,
+            "source_hash": dataset.manifest.source_hash,
+            "config": _recorded(config),
+            "request": {
+                "models": request.models,
+                "set": request.assigned,
+                "grid": request.grid,
+                "values": request.values,
+            },
+            "folds": record,
+        }
+        write_json(results.store_path(dataset, "backtest"), content)
+        text = results.csv_text(COLUMNS, rows, config.evaluate.raw)
+        atomic.write_text(dataset.results / "backtest.csv", text)
+        stem = dataset.results / "figures" / "backtest"
+        write_backtest_figure(stem, folds, shown_metric(config), min(config.evaluate.k))
+    return folds, rows
+
+
+def shown_metric(config: Config) -> str:
+    return config.evaluate.metric[0] if config.evaluate.metric else "ndcg"
+
+
+def latest_backtest(dataset: Dataset, config: Config) -> Stored | None:
+    """The latest one of this version of the data, scored again at the config's K."""
+    path = results.store_path(dataset, "backtest")
+    content = read_json(path) if path.exists() else {}
+    version = content.get("fingerprint"), content.get("source_hash")
+    if version != (dataset.fingerprint, dataset.manifest.source_hash):
+        return None
+    settings = content["config"]
+    own = Config.model_validate(
+        settings
+        | {"evaluate": settings.get("evaluate", {}) | {"k": config.evaluate.k}}
+        | {"tune": settings.get("tune", {}) | {"workers": config.tune.workers}}
+    )
+    try:
+        folds = [_stored_fold(dataset, own, entry) for entry in content["folds"]]
+    except ToccfError:
+        log.warning("The backtest is left out: its fits have changed. Run `toccf backtest` again.")
+        return None
+    asked = content["request"]
+    request = Request(asked["models"], asked["set"], asked["grid"], asked["values"])
+    return Stored(folds, settings, request)
+
+
+def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fold:
+    folder = dataset.folder / "backtest" / entry["folder"]
+    if not folder.is_dir():
+        raise Damaged(folder)
+    part = Dataset.open(dataset.name, folder)
+    ranked = rank_models(part, config, list(entry["fits"]), max(config.evaluate.k))
+    comparison = compare(part, config, ranked)
+    if canonical(_fits(comparison)) != canonical(entry["fits"]):  # a later backtest was cut short
+        raise Damaged(folder)
+    cut, until = map(datetime.fromisoformat, (entry["cut"], entry["until"]))
+    return Fold(cut, until, comparison)
+
+
+def _fits(comparison: Comparison) -> dict[str, Any]:
+    return {m.name: {"params": m.ranked.params, "seeds": m.ranked.seeds} for m in comparison.models}
+
+
+def _recorded(config: Config) -> dict[str, Any]:
+    """The settings that can change a backtest's figures."""
+    tuning = set(TuneOptions.model_fields) - {"workers", "scheduler"}
+    keys: Any = {
+        "seed": True,
+        "seeds": True,
+        "models": True,
+        "tune": tuning,
+        "evaluate": {"baseline"},
+    }
+    settings = config.model_dump(include=keys, exclude_defaults=True)
+    return {key: value for key, value in settings.items() if value}
+
+
+def _for_folds(config: Config) -> Config:
+    """Outside lists were made for the main split, and folds are always scored on `test`."""
+    options = config.evaluate.model_copy(update={"lists": {}, "on": "test"})
+    return config.model_copy(update={"evaluate": options})
+
+
+def _with_baseline(request: Request, config: Config, dataset: Dataset) -> Request:
+    """The baseline needs tuning in every fold too."""
+    names = request.models or experiment_models(config, dataset.keeps_repeats)
+    baseline = config.evaluate.baseline
+    return (
+        request if baseline in (None, *names) else replace(request, models=[*names, str(baseline)])
+    )
+
+
+def _moment(time: int) -> datetime:
+    return EPOCH + timedelta(microseconds=time)
+
+
+def _cuts(times: Array, config: Config) -> list[int]:
+    options = config.backtest
+    if not options.cuts:
+        shares = (1 - TESTED_SHARE * left / options.folds for left in range(options.folds, 0, -1))
+        cuts = [int(times[int(share * len(times))]) for share in shares]
+        if len({int(times[0]), *cuts}) <= len(cuts):
+            raise ToccfError(
+                f"Too many events share one time for {len(cuts)} folds; lower --folds."
+            )
+        return cuts
+    cuts = [_parse_cut(text) for text in options.cuts]
+    if not all(times[0] < cut <= times[-1] for cut in cuts):
+        span = f"{_moment(int(times[0])):%F} to {_moment(int(times[-1])):%F}"
+        raise UsageError(f"--cuts must lie within the log, which runs from {span}.")
+    return sorted(set(cuts))
+
+
+def _parse_cut(text: str) -> int:
+    try:
+        moment = DataOptions.model_validate({"test_from": text}).moment("test_from")
+    except UsageError as error:
+        raise UsageError(str(error).replace("--test-from", "--cuts")) from None
+    assert moment is not None
+    return moment
+
+
+def _prepare_fold(dataset: Dataset, times: Array, cut: int, until: int) -> Dataset:
+    valid_from = int(times[int(int(np.searchsorted(times, cut)) * (1 - VALID_SHARE))])
+    dates = {"valid_from": valid_from, "test_from": cut, "test_until": until}
+    options = dataset.manifest.options.model_copy(
+        update={
+            "split": "chronological",
+            "shares": None,
+            "train": None,
+            "valid": None,
+            "test": None,
+        }
+        | {key: _moment(time).isoformat() for key, time in dates.items()}
+    )
+    stamps = (f"{_moment(time):%Y%m%dT%H%M%S.%f}".removesuffix(".000000") for time in (cut, until))
+    folder = dataset.folder / "backtest" / "-".join(stamps)
+    if valid_from == times[0]:
+        raise ToccfError(
+            f"Too few events lie before {_moment(cut):%F %H:%M} to train and tune on; "
+            "choose later --cuts."
+        )
+    with dataset.unchanged():
+        return install(dataset.name, folder, partial(resplit, dataset.folder / "data", options))

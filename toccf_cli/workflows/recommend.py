@@ -1,0 +1,219 @@
+"""Find the model to recommend with, and read what is asked of it."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral
+from os import PathLike, fspath
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+import numpy as np
+
+from toccf_cli.config.choices import choose, is_defined
+from toccf_cli.config.schema import Config
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.side_files import read_events, read_ids, read_titles
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.fitting.workers import core_count
+from toccf_cli.serving.audience import Events
+from toccf_cli.serving.recommender import Query, Recommender
+from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.saved_models import MANIFEST, REMEDY, Fit, SavedModel, saved_models
+from toccf_cli.store.workdir import Dataset, open_dataset
+
+log = logging.getLogger(__name__)
+
+
+class Frame(Protocol):
+    """A pandas or Polars DataFrame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+File = str | PathLike[str]
+Id = str | int | float  # a number stands for its text
+Ids = Id | Iterable[Id]
+History = File | Frame | Mapping[Any, Ids]
+Titles = File | Mapping[Any, str]
+
+FITTED_ON = {
+    "everything": "the final model, fitted on every event",
+    "refit": "the evaluated model, fitted on train and valid; `train --final` adds the rest",
+    "train": "the evaluated model, fitted on train only; `train --final` adds the rest",
+}
+
+
+def open_recommender(config: Config, dataset_name: str | None, model: str | None) -> Recommender:
+    """`model` is a name in the work directory or, with a slash in it, a saved model's folder."""
+    if model is not None and Path(model).name != model:
+        if not (Path(model) / MANIFEST).exists():
+            raise ToccfError(f"{model} has no {MANIFEST}; give the folder of a saved model.")
+        return _load(SavedModel.open(Path(model)), config)
+    try:
+        return _from_workdir(open_dataset(config, dataset_name), config, model)
+    except ToccfError as error:
+        if model and (Path(model) / MANIFEST).exists():
+            raise UsageError(f"{error} For the folder {model}, write ./{model}.") from None
+        raise
+
+
+def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recommender:
+    with dataset.unchanged():
+        saved = [saved_models(dataset), saved_models(dataset, final=True)]
+        evaluated, finals = (
+            {name: each for name, each in own.items() if each.is_current(dataset)} for own in saved
+        )
+        if model is None and not (finals or evaluated):
+            state = "Every model was fitted on other data" if any(saved) else "No model is fitted"
+            raise ToccfError(f"{state}; run `toccf tune` or `toccf train` first.")
+        name = _best_name(finals or evaluated) if model is None else model
+        if model is None and name in finals:
+            _note_better(finals[name].fit, [saved.fit for saved in evaluated.values()])
+        if name in finals.keys() & evaluated.keys():
+            if finals[name].fit.params != evaluated[name].fit.params:
+                log.warning(
+                    f"The final {name} has other parameters than its latest fit; "
+                    f"`toccf train --final -m {name}` renews it."
+                )
+        elif name in saved[1] and name not in finals:
+            log.warning(f"The final {name} was fitted on other data, so it is not used.")
+        if chosen := finals.get(name) or evaluated.get(name):
+            return _load(chosen, config)
+    return _baseline(dataset, config, name, saved[0] | saved[1])
+
+
+def _best_name(models: dict[str, SavedModel]) -> str:
+    if len(models) == 1:
+        return next(iter(models))
+    tuned = [model.fit for model in models.values() if model.fit.valid_score is not None]
+    if len({fit.search["metric"] for fit in tuned}) != 1:
+        raise UsageError(f"There are several fitted models ({', '.join(models)}); choose with -m.")
+    best = max(tuned, key=lambda fit: fit.valid_score or 0)
+    among = ", ".join(fit.name for fit in tuned)
+    log.info("%s has the best %s on valid, among %s.", best.name, best.search["metric"], among)
+    return best.name
+
+
+def _note_better(final: Fit, evaluated: list[Fit]) -> None:
+    rivals = [fit for fit in evaluated if fit.search.get("metric") == final.search.get("metric")]
+    best = max([final, *rivals], key=lambda fit: fit.valid_score or 0)
+    if best.name != final.name:
+        log.warning(
+            f"{best.name} is better on valid than the final {final.name}; "
+            f"`toccf train --final -m {best.name}` puts it to use."
+        )
+
+
+def _load(saved: SavedModel, config: Config) -> Recommender:
+    fit, record = saved.fit, saved.record
+    try:
+        seed, fitted_on = fit.seeds[0], FITTED_ON[record["basis"]]
+        options = DataOptions.model_validate(record["data"])
+        scorer, history = saved.scorer(seed).for_serving(), saved.history()
+    except (AttributeError, LookupError, TypeError, ValueError):
+        # The arrays have checksums, so the fault is in the manifest.
+        raise Damaged(saved.folder / MANIFEST, REMEDY) from None
+    synthetic = " (synthetic data)" if record.get("synthetic") else ""
+    log.info("Using %s%s: %s.", fit.name, synthetic, fitted_on)
+    final = record["basis"] == "everything"
+    return Recommender(fit, final, scorer, history, options, core_count(config.tune))
+
+
+def _baseline(
+    dataset: Dataset, config: Config, name: str, saved: dict[str, SavedModel]
+) -> Recommender:
+    from toccf_cli.workflows.model_lists import fit_baselines  # seldom needed, and slow to import
+
+    choice = choose(name, config, {known: model.fit.kind for known, model in saved.items()})
+    if not (choice.quick and is_defined(name, config)):
+        why = "was fitted on another version of the data" if name in saved else "is not fitted yet"
+        raise ToccfError(f"{name} {why}; run `toccf tune -m {name}` or `toccf train` first.")
+    ((fit, (scorer,)),) = fit_baselines(dataset, config, [choice], "everything")
+    log.info("Using %s: fitted just now on every event.", name)
+    events, options = dataset.events("everything"), dataset.manifest.options
+    return Recommender(fit, True, scorer.for_serving(), events, options, core_count(config.tune))
+
+
+def make_query(
+    recommender: Recommender,
+    k: int,
+    users: Ids | None = None,
+    *,
+    history: History | None = None,
+    cold: bool = False,
+    allow: File | Iterable[Id] | None = None,
+    deny: File | Iterable[Id] | None = None,
+    titles: Titles | None = None,
+    explain: bool = False,
+    encoding: str | None = None,
+) -> Query:
+    """Reads whichever arguments are files."""
+    if not isinstance(k, Integral) or k < 1:
+        raise UsageError(f"k is {k!r}; ask for a whole number of items, at least one.")
+    if cold and (users is not None or history is not None):
+        raise UsageError("--cold is for a user with no history; leave out --user and --history.")
+    like = recommender.data_options
+    if encoding:
+        like = like.model_copy(update={"encoding": encoding})
+    return Query(
+        k=int(k),
+        users=None if users is None else as_texts(users),
+        history=None if history is None else _events(history, like),
+        cold=cold,
+        allow=None if allow is None else _items(allow, encoding),
+        deny=() if deny is None else _items(deny, encoding),
+        titles=None if titles is None else _titles(titles, encoding),
+        explain=explain,
+    )
+
+
+def as_texts(ids: Ids) -> list[str]:
+    if hasattr(ids, "columns"):  # iterating would give the names of the columns
+        raise UsageError("A DataFrame is no list of IDs; pass one of its columns.")
+    if isinstance(ids, str) or not isinstance(ids, Iterable):
+        return [str(ids)]
+    return [str(each) for each in ids]
+
+
+def _events(history: History, like: DataOptions) -> Events:
+    if isinstance(history, Mapping):
+        pairs = [(str(user), item) for user, own in history.items() for item in as_texts(own)]
+        users, items = np.array(pairs, object).reshape(-1, 2).T
+        return Events(users, items, None, as_texts(history))
+    with _as_file(history) as path:
+        users, items, times = read_events([path], like)
+    return Events(users, items, times, list(dict.fromkeys(users)))
+
+
+@contextmanager
+def _as_file(history: File | Frame) -> Iterator[str]:
+    if isinstance(history, str | PathLike):
+        yield fspath(history)
+        return
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "history.csv")
+        if hasattr(history, "write_csv"):
+            history.write_csv(path)
+        elif hasattr(history, "to_csv"):
+            history.to_csv(path, index=False)
+        else:
+            raise UsageError(
+                f"A {type(history).__name__} is not a history; pass a file, a pandas or Polars "
+                "DataFrame, or a dict of each user's items."
+            )
+        yield fspath(path)
+
+
+def _items(items: File | Iterable[Id], encoding: str | None) -> list[str]:
+    if isinstance(items, str | PathLike):
+        return read_ids(fspath(items), encoding)
+    return as_texts(items)
+
+
+def _titles(titles: Titles, encoding: str | None) -> dict[str, str]:
+    if isinstance(titles, str | PathLike):
+        return read_titles(fspath(titles), encoding)
+    return {str(item): str(title) for item, title in dict(titles).items()}

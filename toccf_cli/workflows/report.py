@@ -1,0 +1,43 @@
+"""Gather a data set's results for the HTML report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from toccf_cli.config.schema import Config
+from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.report.html import Section, write_report
+from toccf_cli.store import result_store as results
+from toccf_cli.store.saved_models import current_models
+from toccf_cli.store.workdir import Dataset
+from toccf_cli.workflows.backtest import latest_backtest
+from toccf_cli.workflows.evaluate import evaluate, shown_ks
+from toccf_cli.workflows.reproduce import commands
+
+CURVE_DEPTH = 15
+
+
+def report(
+    datasets: Sequence[Dataset], config: Config, models: Sequence[str] = (), out: Path | None = None
+) -> tuple[Path, list[Comparison], list[results.Row]]:
+    """Scores the saved fits first, so that the report and metrics.csv always agree."""
+    sections, rows = [], []
+    for dataset in datasets:
+        comparison, own_rows = evaluate(dataset, config, models, CURVE_DEPTH)
+        rows += own_rows
+        names = {measured.name for measured in comparison.models}
+        fits = {name: m.fit for name, m in current_models(dataset).items() if name in names}
+        tuned = {name for name, fit in fits.items() if fit.search}
+        blocks = [b for b in results.read_blocks(dataset, "tuning") if b["model"] in tuned]
+        backtest = latest_backtest(dataset, config)
+        sections.append(
+            Section(
+                comparison,
+                tuning=results.flat_rows(dataset, blocks),
+                commands=commands(comparison, fits, config, backtest),
+                backtest=backtest.folds if backtest else [],
+                ks=shown_ks(config.evaluate),
+            )
+        )
+    path = out or datasets[0].results / "report.html"
+    write_report(path, sections)
+    return path, [section.comparison for section in sections], rows

@@ -1,0 +1,113 @@
+"""The shell commands that reproduce a report in an empty folder."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from toccf_cli.config.choices import DEFAULT_EXPERIMENT, KINDS, as_text, choose
+from toccf_cli.config.schema import Config
+from toccf_cli.data.options import flag
+from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.store.saved_models import Fit
+from toccf_cli.workflows.backtest import Stored
+
+CONFIG_FILE = "reproduce.yaml"  # for what flags cannot say
+
+
+def commands(
+    comparison: Comparison, saved: Mapping[str, Fit], config: Config, backtest: Stored | None
+) -> list[str]:
+    dataset = ["-d", comparison.dataset]
+    lines = [_line(_prepare(comparison))]
+    final = ["report", *dataset]
+    for ranked in (model.ranked for model in comparison.models):
+        name = ranked.name
+        if ranked.kind == "lists":
+            final += ["--lists", f"{name}={config.evaluate.lists.get(name, 'FILE')}"]
+        elif name in saved:
+            lines += _fit(saved[name], dataset)
+        elif name in config.models or config.tune.model_fields_set - {"workers", "scheduler"}:
+            # Fitted on the spot, but not as a report without the config would fit it.
+            lines += _fit(Fit(name, ranked.kind, ranked.params, [0]), dataset)
+    if backtest:
+        lines += _backtest(backtest, dataset)
+
+    own = [model.name for model in comparison.models if model.ranked.kind != "lists"]
+    unasked = {name for name in DEFAULT_EXPERIMENT if choose(name, config).quick}
+    unasked |= {"buy-again"} if comparison.task.keep_repeats else set()
+    if set(own) != {*unasked, *saved}:
+        final += _repeated("-m", [model.name for model in comparison.models])
+    options = config.evaluate
+    final += ["-k", ",".join(map(str, options.k))] if "k" in options.model_fields_set else []
+    final += ["--on", options.on] if options.on != "test" else []
+    final += ["--baseline", options.baseline] if options.baseline else []
+    return [*lines, _line(final)]
+
+
+def _prepare(comparison: Comparison) -> list[str]:
+    given = comparison.manifest.options.model_dump(exclude_defaults=True)
+    words = ["prepare", given.pop("name")]
+    for key, value in given.items():
+        for each in value if isinstance(value, list) else [value]:
+            words += [flag(key)] if each is True else [flag(key), str(each)]
+    return words
+
+
+def _fit(fit: Fit, dataset: list[str]) -> list[str]:
+    """A grid search is repeated; any other search is replaced by what it chose."""
+    searched = bool(fit.grid) and fit.kind != "blend" and fit.search["method"] == "grid"
+    grid = fit.grid if searched else {}
+    changed = KINDS[fit.kind](**fit.params).model_dump(exclude_defaults=True)
+    fixed = {
+        k: v for k, v in changed.items() if k not in grid and not _implied(fit.kind, changed, k)
+    }
+    words = ["tune" if searched else "train", *dataset, "-m", fit.name]
+    words += _value_flags(grid)
+    if searched and fit.search["metric"] != "ndcg@5":
+        words += ["--metric", fit.search["metric"]]
+    words += ["--seed", str(fit.seeds[0])] if fit.seeds[0] else []
+    words += ["--seeds", str(len(fit.seeds))] if len(fit.seeds) > 1 else []
+    if fit.name != fit.kind or fit.kind == "blend":
+        return _with_config(words, {"models": {fit.name: {"kind": fit.kind, **fixed}}})
+    return [_line(words + _set_flags(fixed))]
+
+
+def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
+    """Whether the other parameters give this one its value, as a decay gives a scale."""
+    others = {name: value for name, value in changed.items() if name != key}
+    return bool(KINDS[kind](**others).model_dump()[key] == changed[key])
+
+
+def _backtest(backtest: Stored, dataset: list[str]) -> list[str]:
+    request = backtest.request
+    cuts = ",".join(fold.cut.replace(tzinfo=None).isoformat() for fold in backtest.folds)
+    words = ["backtest", *dataset, "--cuts", cuts, *_repeated("-m", list(request.models))]
+    words += ["--grid", ",".join(request.grid)] if request.grid else []
+    words += _value_flags(request.values) + _set_flags(request.assigned)
+    settings = dict(backtest.settings)
+    for key in ("seed", "seeds"):
+        words += [flag(key), str(settings.pop(key))] if key in settings else []
+    return _with_config(words, settings) if settings else [_line(words)]
+
+
+def _value_flags(grid: Mapping[str, list[Any]]) -> list[str]:
+    axes = [f"{axis}={','.join(map(as_text, values))}" for axis, values in grid.items()]
+    return _repeated("--values", axes)
+
+
+def _set_flags(params: Mapping[str, Any]) -> list[str]:
+    return _repeated("--set", [f"{key}={as_text(value)}" for key, value in params.items()])
+
+
+def _repeated(name: str, values: list[str]) -> list[str]:
+    return [word for value in values for word in (name, value)]
+
+
+def _with_config(words: list[str], settings: Mapping[str, Any]) -> list[str]:
+    text = shlex.quote(json.dumps(settings, ensure_ascii=False))
+    return [f"printf %s {text} > {CONFIG_FILE}", _line([*words, "-c", CONFIG_FILE])]
+
+
+def _line(words: list[str]) -> str:
+    return shlex.join(["toccf", *words])
