@@ -29,7 +29,7 @@ Words = Annotated[list[str], _as_list]
 Cutoff = Annotated[int, Field(ge=1, le=MAX_K)]
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -38,7 +38,7 @@ class Section(BaseModel):
         return {} if given is None else given
 
 
-class Range(Section):
+class Range(ConfigSection):
     low: float
     high: float
     log: bool = False
@@ -50,7 +50,7 @@ class Range(Section):
         return self
 
 
-class ModelEntry(Section):
+class ModelEntry(ConfigSection):
     """Any other key is a parameter of the model."""
 
     model_config = ConfigDict(extra="allow")
@@ -60,7 +60,7 @@ class ModelEntry(Section):
     ranges: dict[str, Range] = {}
 
 
-class TuneOptions(Section):
+class TuneOptions(ConfigSection):
     grid: Axes = {}
     metric: str = "ndcg@5"
     search: Literal["grid", "tpe"] = "grid"
@@ -85,7 +85,7 @@ class TuneOptions(Section):
         return name, int(k)
 
 
-class EvaluateOptions(Section):
+class EvaluateOptions(ConfigSection):
     k: Annotated[list[Cutoff], _as_list, Field(min_length=1)] = [5, 10, 15]
     on: Literal["test", "valid"] = "test"
     format: Literal["table", "csv", "json", "markdown", "latex"] = "table"
@@ -105,12 +105,12 @@ class EvaluateOptions(Section):
         return metrics
 
 
-class BacktestOptions(Section):
+class BacktestOptions(ConfigSection):
     folds: int = Field(4, ge=2, le=50)
     cuts: Words = []
 
 
-class Config(Section):
+class Config(ConfigSection):
     workdir: str | None = None
     data: DataOptions = Field(default_factory=lambda: DataOptions.model_validate({}))
     seed: int = Field(0, ge=0, lt=2**32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from toccf_cli.data.events import PARTS, TRAIN, VALID, Events, Pairs, run_starts, used_codes
 from toccf_cli.data.interactions import DAY, Array
-from toccf_cli.data.manifest import Manifest, Part, Timeline, iso
+from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso
 from toccf_cli.data.read.columns import spelling
 
 BINS = 60
@@ -30,7 +30,7 @@ def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float
 
 def describe_parts(
     events: Events, parts: Array, pairs: dict[str, Pairs], repeats: dict[str, float], refits: bool
-) -> dict[str, Part]:
+) -> dict[str, PartSummary]:
     known_users = np.zeros(len(events.user_ids), bool)
     known_items = np.zeros(len(events.item_ids), bool)
     described = {}
@@ -39,7 +39,7 @@ def describe_parts(
         times = events.times[parts == code]
         users = own.users[run_starts(own.users)]
         items = used_codes(own.items, len(known_items))
-        part = described[name] = Part(
+        part = described[name] = PartSummary(
             pairs=len(own),
             events=len(times),
             users=len(users),
@@ -57,11 +57,11 @@ def describe_parts(
     return described
 
 
-def timeline(events: Events, parts: Array, names: list[str]) -> Timeline:
+def timeline(events: Events, parts: Array, names: list[str]) -> EventCounts:
     times = {name: events.times[parts == PARTS.index(name)] for name in names}
     first = min(int(own.min()) for own in times.values())
     step = (max(int(own.max()) for own in times.values()) - first) // BINS + 1
-    return Timeline(
+    return EventCounts(
         edges=[iso(first + step * n) for n in range(BINS + 1)],
         counts={
             name: np.bincount((own - first) // step, minlength=BINS).tolist()

@@ -14,7 +14,7 @@ from toccf_cli.errors import ToccfError
 FORMAT_VERSION = 1
 
 
-class Part(BaseModel):
+class PartSummary(BaseModel):
     pairs: int
     events: int
     users: int
@@ -36,7 +36,7 @@ class Step(BaseModel):
     left: int
 
 
-class Timeline(BaseModel):
+class EventCounts(BaseModel):
     edges: list[str]  # one more than there are bins
     counts: dict[str, list[int]]
 
@@ -53,13 +53,13 @@ class Manifest(BaseModel):
     paper: Literal["ml10m", "netflix"] | None
     users: int  # in any part
     items: int
-    parts: dict[str, Part]
+    parts: dict[str, PartSummary]
     steps: list[Step]
     density: float  # of train
     tied_at_cut: int
     inferred: list[str]
     warnings: list[str]
-    timeline: Timeline
+    timeline: EventCounts
 
 
 def iso(microseconds: int) -> str:

@@ -14,7 +14,7 @@ from toccf_cli.kernels.processor import flush_subnormals, prefetch_run, restore_
 from toccf_cli.kernels.sampling import (
     LOOKAHEAD,
     Ints,
-    Log,
+    PairRows,
     Turns,
     coming_user,
     entries_of,
@@ -88,7 +88,7 @@ def _take_turn(lane: BprLane, user: int, steps: Ints, weights: Floats) -> None:
 
 
 @inlined
-def _take_turns(lane: BprLane, log: Log, turns: Turns, weights: Floats) -> None:
+def _take_turns(lane: BprLane, log: PairRows, turns: Turns, weights: Floats) -> None:
     for turn, user in enumerate(turns.users):
         prefetch_row(lane.user_factors, coming_user(turns, turn))
         if len(lane.weights):
@@ -100,7 +100,7 @@ def _take_turns(lane: BprLane, log: Log, turns: Turns, weights: Floats) -> None:
 
 
 @kernel
-def train_bpr(lane: BprLane, log: Log, turns: Turns) -> None:
+def train_bpr(lane: BprLane, log: PairRows, turns: Turns) -> None:
     """Each turn is paired: its k-th negative goes with its k-th positive."""
     weights = np.ones(log.n_items, np.float32)  # of the current user's items
     mode = flush_subnormals()

@@ -22,7 +22,7 @@ from toccf_cli.kernels.processor import flush_subnormals, prefetch, prefetch_run
 from toccf_cli.kernels.sampling import (
     LOOKAHEAD,
     Ints,
-    Log,
+    PairRows,
     Turns,
     coming_user,
     entries_of,
@@ -67,7 +67,7 @@ def _normaliser(mass: np.float32) -> np.float32:
 
 
 @inlined
-def _pool(lane: FismLane, log: Log, user: int, entries: Entries) -> tuple[Row, np.float32]:
+def _pool(lane: FismLane, log: PairRows, user: int, entries: Entries) -> tuple[Row, np.float32]:
     """The sums of h_j W_j and of h_j squared (the mass). Notes each own item's entry."""
     pool, mass = zero_row(lane.history_factors), np.float64(0)
     first, end = entries_of(log, user)
@@ -80,7 +80,7 @@ def _pool(lane: FismLane, log: Log, user: int, entries: Entries) -> tuple[Row, n
 
 
 @inlined
-def _write_back(lane: FismLane, log: Log, user: int, scale: np.float32, shift: Row) -> None:
+def _write_back(lane: FismLane, log: PairRows, user: int, scale: np.float32, shift: Row) -> None:
     first, end = entries_of(log, user)
     for entry in range(first, end):
         item = np.uint32(log.items[entry])
@@ -89,7 +89,9 @@ def _write_back(lane: FismLane, log: Log, user: int, scale: np.float32, shift: R
 
 
 @inlined
-def _literal_step(lane: FismLane, log: Log, user: int, item: np.uint32, entry: np.uint32) -> None:
+def _literal_step(
+    lane: FismLane, log: PairRows, user: int, item: np.uint32, entry: np.uint32
+) -> None:
     """For the one positive, at most, that outweighs the rest of its user's history."""
     pool, mass = zero_row(lane.history_factors), _ZERO
     first, end = entries_of(log, user)
@@ -118,7 +120,7 @@ def _weight(lane: FismLane, entry: np.uint32, z: Row, v: Row) -> np.float32:
 
 @inlined
 def _stretch(
-    lane: FismLane, log: Log, user: int, next_user: int, steps: Ints, entries: Entries
+    lane: FismLane, log: PairRows, user: int, next_user: int, steps: Ints, entries: Entries
 ) -> int:
     """Take steps between one pooling and one write-back, up to any literal one; count them."""
     gamma, shrink = lane.gamma, lane.shrink
@@ -191,7 +193,7 @@ def _is_dominant(recency: Floats | None, rest: np.float32, mass: np.float32) -> 
 
 
 @inlined
-def _take_turns(lane: FismLane, log: Log, turns: Turns, entries: Entries) -> None:
+def _take_turns(lane: FismLane, log: PairRows, turns: Turns, entries: Entries) -> None:
     # The most steps before `scale` gets too small to divide by.
     longest = 1 + int(math.log(_SMALLEST_SCALE) / min(math.log(1.0 - lane.shrink), -1e-9))
     for turn, user in enumerate(turns.users):
@@ -211,7 +213,7 @@ def _take_turns(lane: FismLane, log: Log, turns: Turns, entries: Entries) -> Non
 
 
 @kernel
-def train_fism(lane: FismLane, log: Log, turns: Turns) -> None:
+def train_fism(lane: FismLane, log: PairRows, turns: Turns) -> None:
     entries = np.empty(log.n_items, np.uint32)
     mode = flush_subnormals()
     _take_turns(lane, log, turns, entries)

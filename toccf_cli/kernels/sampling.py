@@ -21,7 +21,7 @@ _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _ONE, _HALF, _LOW_HALF = np.uint64(1), np.uint64(32), np.uint64(2**32 - 1)
 
 
-class Log(NamedTuple):
+class PairRows(NamedTuple):
     """The training pairs as compressed sparse rows. An entry is a position in `items`."""
 
     indptr: NDArray[np.int64]
@@ -52,7 +52,7 @@ def _below(bits: np.uint64, limit: int | np.uint64) -> np.uint64:
 
 
 @inlined
-def entries_of(log: Log, user: int) -> tuple[np.uint64, np.uint64]:
+def entries_of(log: PairRows, user: int) -> tuple[np.uint64, np.uint64]:
     """Unsigned, so that Numba does not check each index for counting from the end."""
     return np.uint64(log.indptr[user]), np.uint64(log.indptr[user + 1])
 
@@ -70,7 +70,7 @@ def coming_user(turns: Turns, turn: int) -> int:
 
 
 @inlined
-def prefetch_coming_row(log: Log, turns: Turns, turn: int) -> int:
+def prefetch_coming_row(log: PairRows, turns: Turns, turn: int) -> int:
     """Gives that row's first entry."""
     prefetch(log.indptr, coming_user(turns, turn + _TURNS_AHEAD))
     first: int = log.indptr[coming_user(turns, turn)]
@@ -107,7 +107,7 @@ def _draw_from_list(owners: Ints, user: int, state: np.uint64, out: Ints, free: 
 
 
 @inlined
-def _shuffle_in_positives(log: Log, user: int, state: np.uint64, steps: Ints) -> None:
+def _shuffle_in_positives(log: PairRows, user: int, state: np.uint64, steps: Ints) -> None:
     """Inside-out Fisher-Yates. The negatives at the front are independent, so as if shuffled."""
     first, end = entries_of(log, user)
     filled = np.uint64(len(steps)) - (end - first)
@@ -120,7 +120,9 @@ def _shuffle_in_positives(log: Log, user: int, state: np.uint64, steps: Ints) ->
 
 
 @inlined
-def _draw(log: Log, turns: Turns, key: np.uint64, paired: bool, owners: Ints, free: Ints) -> None:
+def _draw(
+    log: PairRows, turns: Turns, key: np.uint64, paired: bool, owners: Ints, free: Ints
+) -> None:
     for turn, user in enumerate(turns.users):
         prefetch_coming_row(log, turns, turn)
         steps = turns.steps[turns.bounds[turn] : turns.bounds[turn + 1]]
@@ -140,7 +142,7 @@ def _draw(log: Log, turns: Turns, key: np.uint64, paired: bool, owners: Ints, fr
 
 
 @kernel
-def draw_steps(log: Log, turns: Turns, key: np.uint64, paired: bool) -> None:
+def draw_steps(log: PairRows, turns: Turns, key: np.uint64, paired: bool) -> None:
     """Fill each turn that is not empty with all its user's positives, and negatives for the rest.
 
     They are shuffled together, or if `paired` the negatives come first, then the positives.

@@ -66,7 +66,7 @@ class Epoch(Protocol):
 
 
 @dataclass(frozen=True)
-class Model(Generic[P]):
+class Algorithm(Generic[P]):
     params: type[P]
     # Advances the settings together. With a `T` it never ends: the caller decides when to stop.
     fit: Callable[[Sequence[P], Job], Iterator[Epoch]]

@@ -9,7 +9,7 @@ from toccf_cli.data.interactions import Array, Interactions
 from toccf_cli.kernels.bpr import BprLane, train_bpr
 from toccf_cli.kernels.vectors import as_table
 from toccf_cli.models import sgd
-from toccf_cli.models.base import Epoch, Job, Model
+from toccf_cli.models.base import Algorithm, Epoch, Job
 from toccf_cli.models.scorers import UserFactors
 
 
@@ -65,7 +65,7 @@ def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
     return sgd.Lanes(lanes, learnt, scorer).epochs(train_bpr, sampler(train, shared, job.seed), job)
 
 
-MODEL = Model(
+MODEL = Algorithm(
     BprParams,
     fit,
     lockstep=sgd.LOCKSTEP,

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from toccf_cli.data.interactions import DAY, Array, Interactions
-from toccf_cli.models.base import Grid, Job, Model, Params, closed_form
+from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
 from toccf_cli.models.scorers import Popularity
 from toccf_cli.models.weights import TimeWeighted, pair_weights, recent_popularity, time_scales
 
@@ -65,6 +65,6 @@ def _exposure(train: Interactions, weights: Array) -> Array:
     return shares
 
 
-MODEL = Model(
+MODEL = Algorithm(
     CrowdParams, closed_form(solve), quick=True, memory=lambda train, _: 128 * len(train.items)
 )

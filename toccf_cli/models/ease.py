@@ -13,7 +13,7 @@ from pydantic import Field
 from toccf_cli.data.interactions import Array, Interactions
 from toccf_cli.errors import ToccfError
 from toccf_cli.machine import usable_memory
-from toccf_cli.models.base import Grid, Job, Model, closed_form
+from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
 from toccf_cli.models.inversion import invert
 from toccf_cli.models.item_matrices import DenseItemMatrix
 from toccf_cli.models.pairs import column_sums, gram_matrix, pair_matrix
@@ -90,4 +90,4 @@ def _check_memory(n_items: int) -> None:
         )
 
 
-MODEL = Model(EaseParams, closed_form(solve), memory=memory)
+MODEL = Algorithm(EaseParams, closed_form(solve), memory=memory)

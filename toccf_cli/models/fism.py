@@ -11,7 +11,7 @@ from toccf_cli.kernels.fism import FismLane, train_fism
 from toccf_cli.kernels.vectors import as_table
 from toccf_cli.models import sgd
 from toccf_cli.models.ages import history_weights
-from toccf_cli.models.base import Epoch, Grid, Job, Model
+from toccf_cli.models.base import Algorithm, Epoch, Grid, Job
 from toccf_cli.models.scorers import PooledFactors
 from toccf_cli.models.weights import RecencyWeighted
 
@@ -103,7 +103,7 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
     )
 
 
-MODEL = Model(
+MODEL = Algorithm(
     FismParams,
     fit,
     lockstep=(*sgd.LOCKSTEP, "history_half_life"),

@@ -23,7 +23,7 @@ from toccf_cli.kernels.least_squares import solve_rows
 from toccf_cli.kernels.scoring import fill_blank_rows, pack_panels
 from toccf_cli.kernels.vectors import Table, as_table, padded_width
 from toccf_cli.models.ages import history_weights
-from toccf_cli.models.base import Grid, Job, Model, Solved
+from toccf_cli.models.base import Algorithm, Grid, Job, Solved
 from toccf_cli.models.pairs import column_sums, kernel_rows, pair_matrix
 from toccf_cli.models.parallel import even_slices, run_pieces, serial_blas, slices_by_cost
 from toccf_cli.models.scorers import Scorer, cosines, factor_scores
@@ -191,4 +191,4 @@ def memory(train: Interactions, params: IalsParams) -> int:
     return 80 * len(train.items) + 20 * rows * padded_width(params.d) + 48 * params.d**2
 
 
-MODEL = Model(IalsParams, fit, memory=memory)
+MODEL = Algorithm(IalsParams, fit, memory=memory)

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from toccf_cli.data.interactions import Interactions
-from toccf_cli.models.base import Grid, Job, Model, closed_form
+from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
 from toccf_cli.models.item_matrices import SparseItemMatrix
 from toccf_cli.models.pairs import column_sums, nearest_items, nearest_items_memory, pair_matrix
 from toccf_cli.models.weights import RecencyWeighted, pair_weights
@@ -43,5 +43,5 @@ def memory(train: Interactions, params: IcfParams) -> int:
     return nearest_items_memory(train, params.neighbors)
 
 
-JACCARD = Model(IcfParams, closed_form(partial(solve, jaccard=True)), quick=True, memory=memory)
-COSINE = Model(IcfParams, closed_form(partial(solve, jaccard=False)), quick=True, memory=memory)
+JACCARD = Algorithm(IcfParams, closed_form(partial(solve, jaccard=True)), quick=True, memory=memory)
+COSINE = Algorithm(IcfParams, closed_form(partial(solve, jaccard=False)), quick=True, memory=memory)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from toccf_cli.models.base import Job, Model, Params, closed_form
+from toccf_cli.models.base import Algorithm, Job, Params, closed_form
 from toccf_cli.models.scorers import Popularity
 
 
@@ -14,4 +14,4 @@ def solve(params: PopParams, job: Job) -> Popularity:
     return Popularity(job.train.item_users.astype(np.float64))
 
 
-MODEL = Model(PopParams, closed_form(solve), quick=True)
+MODEL = Algorithm(PopParams, closed_form(solve), quick=True)

@@ -15,12 +15,12 @@ from toccf_cli.models import (
     trending,
     tsl,
 )
-from toccf_cli.models.base import Model
+from toccf_cli.models.base import Algorithm
 from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
 from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Scorer, UserFactors
 
 # In the order of the tables.
-MODELS: dict[str, Model[Any]] = {
+MODELS: dict[str, Algorithm[Any]] = {
     "pop": pop.MODEL,
     "trending": trending.MODEL,
     "crowd": crowd.MODEL,

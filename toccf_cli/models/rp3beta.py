@@ -11,7 +11,7 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Interactions
-from toccf_cli.models.base import Grid, Job, Model, closed_form
+from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
 from toccf_cli.models.item_matrices import SparseItemMatrix
 from toccf_cli.models.pairs import column_sums, nearest_items, nearest_items_memory, pair_matrix
 from toccf_cli.models.weights import RecencyWeighted, pair_weights
@@ -57,4 +57,4 @@ def memory(train: Interactions, params: Rp3betaParams) -> int:
     return nearest_items_memory(train, params.neighbors)
 
 
-MODEL = Model(Rp3betaParams, closed_form(solve), memory=memory)
+MODEL = Algorithm(Rp3betaParams, closed_form(solve), memory=memory)

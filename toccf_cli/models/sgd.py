@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from toccf_cli.data.interactions import Array, Interactions
-from toccf_cli.kernels.sampling import LOOKAHEAD, Log, Turns, draw_steps
+from toccf_cli.kernels.sampling import LOOKAHEAD, PairRows, Turns, draw_steps
 from toccf_cli.kernels.stability import settle
 from toccf_cli.kernels.vectors import Table, padded_width
 from toccf_cli.models.base import Grid, Job
@@ -105,7 +105,7 @@ def sgd_memory(train: Interactions, d: int, rows: int) -> int:
 class Sampler:
     """Draws the steps of any epoch."""
 
-    log: Log
+    log: PairRows
     seed: int
     turn_lengths: Callable[[np.random.Generator], Array]  # each user's positives plus negatives
     paired: bool
@@ -129,9 +129,9 @@ class Sampler:
             first = last
 
 
-def as_log(train: Interactions) -> Log:
+def as_log(train: Interactions) -> PairRows:
     indptr = np.ascontiguousarray(train.indptr, np.int64)
-    return Log(indptr, np.ascontiguousarray(train.items, np.int32), train.n_items)
+    return PairRows(indptr, np.ascontiguousarray(train.items, np.int32), train.n_items)
 
 
 class Lanes(Generic[Lane]):
@@ -155,7 +155,7 @@ class Lanes(Generic[Lane]):
         return lane not in self._running
 
     def epochs(
-        self, train: Callable[[Lane, Log, Turns], None], sampler: Sampler, job: Job
+        self, train: Callable[[Lane, PairRows, Turns], None], sampler: Sampler, job: Job
     ) -> Iterator[Self]:
         """Endless. A lane that has diverged stays as it is."""
         for epoch in count(job.epoch + 1):

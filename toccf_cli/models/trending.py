@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from toccf_cli.data.interactions import Interactions
-from toccf_cli.models.base import Grid, Job, Model, Params, closed_form
+from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
 from toccf_cli.models.scorers import Popularity
 from toccf_cli.models.weights import TimeWeighted, pair_weights, recent_popularity, time_scales
 
@@ -25,4 +25,4 @@ def solve(params: TrendingParams, job: Job) -> Popularity:
     return Popularity(recent_popularity(job.train, weights))
 
 
-MODEL = Model(TrendingParams, closed_form(solve), quick=True)
+MODEL = Algorithm(TrendingParams, closed_form(solve), quick=True)

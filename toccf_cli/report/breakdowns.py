@@ -3,11 +3,11 @@
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
 from toccf_cli.report.result_tables import metric_cells
-from toccf_cli.report.table_formats import Block, Cell, Row, Table
+from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.wording import history_span, metric_label
 
 
-def differences_table(comparison: Comparison, metric: str, k: int) -> Table | None:
+def differences_table(comparison: Comparison, metric: str, k: int) -> TextTable | None:
     """None without a baseline and another model."""
     differences = comparison.differences("all", metric, k)
     if comparison.reference is None or not differences:
@@ -28,10 +28,10 @@ def differences_table(comparison: Comparison, metric: str, k: int) -> Table | No
     notes = ["The arrows and p (Holm) allow for the number of models; the intervals do not."]
     notes += ["The last two columns add up to the gain."] * bool(groups)
     title = f"Gain over {comparison.reference.name} in {metric_label(metric, k)}"
-    return Table(header, [Block(title, rows)], notes)
+    return TextTable(header, [Block(title, rows)], notes)
 
 
-def history_table(comparison: Comparison, metric: str, k: int) -> Table:
+def history_table(comparison: Comparison, metric: str, k: int) -> TextTable:
     groups = [group for group in (*HISTORY_GROUPS, "all") if group in comparison.users]
     columns = [metric_cells(comparison, group, metric, k) for group in groups]
     rows = [
@@ -49,10 +49,10 @@ def history_table(comparison: Comparison, metric: str, k: int) -> Table:
     if min(counts) < FEWEST_TRUSTED_USERS:
         notes.append(f"† Too few to trust (under {FEWEST_TRUSTED_USERS} users).")
     title = f"{metric_label(metric, k)} by the user's number of training items"
-    return Table(["model", *header], [Block(title, rows)], notes)
+    return TextTable(["model", *header], [Block(title, rows)], notes)
 
 
-def measures_table(comparison: Comparison, k: int) -> Table:
+def measures_table(comparison: Comparison, k: int) -> TextTable:
     """The measures that the paper lacks."""
     metrics = ("map", "mrr", "coverage", "novelty")
     columns = [metric_cells(comparison, "all", metric, k) for metric in metrics]
@@ -65,7 +65,7 @@ def measures_table(comparison: Comparison, k: int) -> Table:
         "how rare the recommended items are, in bits; one more bit means half as many users."
     )
     header = ["model", *(metric_label(metric, k) for metric in metrics)]
-    return Table(header, [Block("More measures, for all users", rows)], [note])
+    return TextTable(header, [Block("More measures, for all users", rows)], [note])
 
 
 def _p(p: float | None) -> str:

@@ -13,7 +13,7 @@ from toccf_cli.report import findings
 from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.drawing import save
 from toccf_cli.report.result_tables import marks_note, metric_cells, require_ks
-from toccf_cli.report.table_formats import Block, Cell, Row, Table, render
+from toccf_cli.report.table_formats import Block, Cell, Row, TextTable, render
 from toccf_cli.report.wording import listing, metric_label, metric_value
 
 
@@ -37,7 +37,7 @@ def write_backtest_figure(stem: Path, folds: Sequence[Fold], metric: str, k: int
 
 def build_backtest_table(
     folds: Sequence[Fold], format: str, metric: str, ks: Sequence[int]
-) -> Table:
+) -> TextTable:
     blocks = [_block(folds, metric, k) for k in ks]
     comparisons = [fold.comparison for fold in folds]
     labels = _labels(folds)
@@ -55,7 +55,7 @@ def build_backtest_table(
         notes.append(f"Too few to trust (under {FEWEST_TRUSTED_USERS} users): {listing(small)}.")
     notes += findings.protocol_notes(comparisons[0])
     notes += findings.seed_notes([model for c in comparisons for model in c.models])
-    return Table(["model", *labels, "mean"], blocks, notes)
+    return TextTable(["model", *labels, "mean"], blocks, notes)
 
 
 def _block(folds: Sequence[Fold], metric: str, k: int) -> Block:

@@ -10,7 +10,7 @@ from toccf_cli.evaluation.measures import Measured
 from toccf_cli.evaluation.metrics import ALL_METRICS, METRICS
 from toccf_cli.report import findings
 from toccf_cli.report.published import PAPER_METRICS, published
-from toccf_cli.report.table_formats import Block, Cell, Row, Table, legend, render
+from toccf_cli.report.table_formats import Block, Cell, Row, TextTable, legend, render
 from toccf_cli.report.wording import (
     group_label,
     listing,
@@ -48,7 +48,7 @@ def build_table(
     groups: Sequence[str] = ("all",),
     metrics: Sequence[str] | None = None,
     ks: Sequence[int] | None = None,
-) -> Table:
+) -> TextTable:
     groups = _expand(_known("group", groups or ["all"], [*GROUPS, "history"]))
     metrics = _known("metric", metrics or PAPER_METRICS, ALL_METRICS)
     ks = sorted(set(ks or [min(comparisons[0].ks)]))
@@ -75,7 +75,7 @@ def build_table(
     notes = _notes(comparisons, format, groups, layouts[0].interval)
     if any(row.minor for block in blocks for row in block.rows):
         notes.insert(1, "Published rows are Table 2 of Chen, Pan and Ming (2016), not this run.")
-    return Table(_header(layouts[0], stacked), blocks, notes)
+    return TextTable(_header(layouts[0], stacked), blocks, notes)
 
 
 def metric_cells(comparison: Comparison, group: str, metric: str, k: int) -> dict[str, Cell]:

@@ -33,7 +33,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     header: Sequence[str]
     blocks: Sequence[Block]
     notes: Sequence[str] = field(default_factory=list)
@@ -55,10 +55,10 @@ class Table:
         return [any(c.verdict for c in self.column(index)) for index in range(len(self.header))]
 
 
-def from_rows(rows: Sequence[Sequence[str]], title: str = "") -> Table:
+def from_rows(rows: Sequence[Sequence[str]], title: str = "") -> TextTable:
     """A table of plain text, from its header and rows."""
     header, *body = rows
-    return Table(header, [Block(title, [Row([Cell(text) for text in row]) for row in body])])
+    return TextTable(header, [Block(title, [Row([Cell(text) for text in row]) for row in body])])
 
 
 def plain_table(rows: Sequence[Sequence[str]], format: str = "table") -> str:
@@ -66,9 +66,9 @@ def plain_table(rows: Sequence[Sequence[str]], format: str = "table") -> str:
     return render(from_rows(rows), format)
 
 
-def render(table: Table, format: str) -> str:
+def render(table: TextTable, format: str) -> str:
     """The table and its notes, with no final newline."""
-    writers: dict[str, Callable[[Table], list[str]]] = {
+    writers: dict[str, Callable[[TextTable], list[str]]] = {
         "table": _text,
         "markdown": _markdown,
         "latex": _latex,
@@ -89,7 +89,7 @@ def legend(format: str, baseline: str | None) -> str:
     )
 
 
-def _text(table: Table) -> list[str]:
+def _text(table: TextTable) -> list[str]:
     marked = [
         any(cell.best or cell.verdict for cell in table.column(index))
         for index in range(len(table.header))
@@ -153,7 +153,7 @@ def _pad(text: str, width: int, right: bool) -> str:
     return gap + text if right else text + gap
 
 
-def _markdown(table: Table) -> list[str]:
+def _markdown(table: TextTable) -> list[str]:
     # Markdown has no cell that spans columns, so titles get a column of their own.
     titled = len(table.blocks) > 1
 
@@ -181,7 +181,7 @@ def _markdown_cell(cell: Cell, minor: bool) -> str:
     return " ".join(filter(None, [emphasis + text + emphasis, spread, ARROWS[cell.verdict]]))
 
 
-def _latex(table: Table) -> list[str]:
+def _latex(table: TextTable) -> list[str]:
     def spanning(text: str) -> str:
         # The box has no width, so that a long line cannot stretch the last column.
         box = rf"\makebox[0pt][l]{{\parbox[t]{{\linewidth}}{{\raggedright {text}\strut}}}}"

@@ -15,7 +15,7 @@ _PADDED_NUMBER = re.compile(r"0*(\d+)(\.0*)?")
 
 
 @dataclass(frozen=True)
-class Events:
+class FreshEvents:
     """Fresh events, by their original IDs."""
 
     users: Array

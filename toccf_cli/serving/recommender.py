@@ -14,7 +14,7 @@ from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.serving.audience import (
     Audience,
-    Events,
+    FreshEvents,
     index_of,
     look_up,
     nearest_id,
@@ -35,7 +35,7 @@ NOBODY = np.array([-1], np.int32)
 class Query:
     k: int = 10
     users: Sequence[str] | None = None  # by default those of `history`, else everyone
-    history: Events | None = None
+    history: FreshEvents | None = None
     cold: bool = False
     allow: Sequence[str] | None = None
     deny: Sequence[str] = ()
@@ -224,7 +224,7 @@ class Recommender:
         histories = self._with_fresh_events(ids, rows, query.history)
         return Audience(ids, histories, np.arange(len(ids)), np.full(len(ids), -1, np.int32))
 
-    def _with_fresh_events(self, ids: Array, rows: Array, fresh: Events) -> Histories:
+    def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Histories:
         users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self._item_index)
         unknown = fresh.items[(users >= 0) & (items < 0)].tolist()
         self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")

@@ -17,7 +17,7 @@ from toccf_cli.data.manifest import Manifest, Step, iso, read_manifest, write_ma
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
 from toccf_cli.data.read.archives import ARCHIVES, PAPER_RATING_ABOVE, TABLE_3
 from toccf_cli.data.read.database import Database, copy_to_parquet, session
-from toccf_cli.data.read.intake import Log, generated_log, read_log
+from toccf_cli.data.read.intake import Intake, generated_log, read_log
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.prepared_data import load_events, save_arrays
 
@@ -54,11 +54,11 @@ def resplit(source: Path, options: DataOptions, folder: Path) -> Manifest:
     check_split(options)
     events = load_events(source)
     steps = [Step(reason=f"events of {original.source}", dropped=0, left=len(events))]
-    log = Log(events, options, original.source_hash, steps, original.inferred)
+    log = Intake(events, options, original.source_hash, steps, original.inferred)
     return _split_and_write(log, folder)
 
 
-def _split_and_write(log: Log, folder: Path) -> Manifest:
+def _split_and_write(log: Intake, folder: Path) -> Manifest:
     options, steps = log.options, log.steps
 
     def count(reason: str, dropped: int) -> None:
@@ -107,7 +107,7 @@ def _split_and_write(log: Log, folder: Path) -> Manifest:
 
 
 def _describe(
-    log: Log,
+    log: Intake,
     parts: Array,
     pairs: dict[str, Pairs],
     repeats: dict[str, float],

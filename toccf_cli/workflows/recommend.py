@@ -17,7 +17,7 @@ from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.side_files import read_events, read_ids, read_titles
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
-from toccf_cli.serving.audience import Events
+from toccf_cli.serving.audience import FreshEvents
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.saved_models import MANIFEST, REMEDY, Fit, SavedModel, saved_models
@@ -178,14 +178,14 @@ def as_texts(ids: Ids) -> list[str]:
     return [str(each) for each in ids]
 
 
-def _events(history: History, like: DataOptions) -> Events:
+def _events(history: History, like: DataOptions) -> FreshEvents:
     if isinstance(history, Mapping):
         pairs = [(str(user), item) for user, own in history.items() for item in as_texts(own)]
         users, items = np.array(pairs, object).reshape(-1, 2).T
-        return Events(users, items, None, as_texts(history))
+        return FreshEvents(users, items, None, as_texts(history))
     with _as_file(history) as path:
         users, items, times = read_events([path], like)
-    return Events(users, items, times, list(dict.fromkeys(users)))
+    return FreshEvents(users, items, times, list(dict.fromkeys(users)))
 
 
 @contextmanager

@@ -15,14 +15,14 @@ from toccf_cli.data.read.archives import ARCHIVES, download
 from toccf_cli.data.read.columns import listed, plain, spelling
 from toccf_cli.data.read.database import Database, first_line
 from toccf_cli.data.read.rows import LOW_RATING, OTHER_VALUE, Reader
-from toccf_cli.data.read.sources import Search
+from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import Staged, stage
-from toccf_cli.data.read.tables import Table, open_table
+from toccf_cli.data.read.tables import RawTable, open_table
 from toccf_cli.errors import ToccfError, UsageError, nearest
 
 
 @dataclass
-class Log:
+class Intake:
     events: Events
     options: DataOptions  # with what was inferred filled in
     source_hash: str
@@ -31,17 +31,17 @@ class Log:
     warnings: list[str] = field(default_factory=list)
 
 
-def generated_log(options: DataOptions) -> Log:
+def generated_log(options: DataOptions) -> Intake:
     options = demo.sized(options)
     assert options.events and options.users and options.items
     recipe = (options.events, options.users, options.items, options.seed)
     steps = [Step(reason="generated (synthetic)", dropped=0, left=options.events)]
-    return Log(demo.generate(*recipe), options, "demo:{}/{}/{}/{}".format(*recipe), steps, [])
+    return Intake(demo.generate(*recipe), options, "demo:{}/{}/{}/{}".format(*recipe), steps, [])
 
 
-def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | None) -> Log:
+def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | None) -> Intake:
     archive = ARCHIVES.get(options.name or "")
-    search = Search(archive.members if archive else None, scratch)
+    search = Walk(archive.members if archive else None, scratch)
     digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
     if frame is not None:
         files = [(_stage_frame(db, frame, scratch), 0)]
@@ -76,7 +76,7 @@ def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | 
     if reader.date_order:  # so that a later, shorter file is not ambiguous
         options = options.model_copy(update={"time_format": reader.date_order})
     source_hash = f"sha256:{digest.hexdigest()}"
-    return Log(events, options, source_hash, steps, inferred, _where_warnings(reader))
+    return Intake(events, options, source_hash, steps, inferred, _where_warnings(reader))
 
 
 def named(options: DataOptions) -> list[str]:
@@ -128,9 +128,9 @@ def _stage_frame(db: Database, frame: object, scratch: Path) -> Staged:
     return Staged(path, "parquet", "the data frame")
 
 
-def _check_alike(tables: list[Table], known: bool) -> None:
+def _check_alike(tables: list[RawTable], known: bool) -> None:
     """A folder or archive may hold other tables, which must not be mixed into the log."""
-    firsts: dict[str, Table] = {}
+    firsts: dict[str, RawTable] = {}
     for table in tables:
         if table.file.container is None:
             continue

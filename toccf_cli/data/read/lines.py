@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from toccf_cli.data.read.database import Database, literal
-from toccf_cli.data.read.tables import Table
+from toccf_cli.data.read.tables import RawTable
 from toccf_cli.errors import ToccfError
 
 
-def count_ragged_rows(db: Database, table: Table, skip: bool, remedy: str) -> int:
+def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) -> int:
     """After a scan of `checked_rows`: how many rows it left out; an error unless `skip`."""
     if table.layout is None:
         return 0
@@ -42,7 +42,7 @@ def count_ragged_rows(db: Database, table: Table, skip: bool, remedy: str) -> in
     return int(db.execute("SELECT count(*) FROM ragged").fetchall()[0][0])
 
 
-def _lines_from(table: Table, position: int) -> Iterator[tuple[int, str]]:
+def _lines_from(table: RawTable, position: int) -> Iterator[tuple[int, str]]:
     """Offsets and lines. DuckDB's position of a row may lie on the line ends before it."""
     with table.file.path.open("rb") as file:
         file.seek(max(0, position - 1))
@@ -51,12 +51,12 @@ def _lines_from(table: Table, position: int) -> Iterator[tuple[int, str]]:
                 yield file.tell() - len(line), line.decode(errors="replace")
 
 
-def _misquoted_line(table: Table, separator: str, position: int) -> int:
+def _misquoted_line(table: RawTable, separator: str, position: int) -> int:
     nearby = islice(_lines_from(table, position), 10)
     return next((offset for offset, line in nearby if _misquoted(line, separator)), position)
 
 
-def joined_lines(table: Table, rows: int) -> int:
+def joined_lines(table: RawTable, rows: int) -> int:
     """How many lines were read as part of a quoted cell, given the number of rows read."""
     if not (table.layout and table.layout.quoted and table.file.has_quotes):
         return 0
@@ -69,7 +69,7 @@ def joined_lines(table: Table, rows: int) -> int:
     return max(0, filled - rows)
 
 
-def place_of_row(table: Table, row: int) -> str:
+def place_of_row(table: RawTable, row: int) -> str:
     """Where the row with this number (from 1) among `rows` is in the user's file."""
     if table.file.kind == "parquet":
         return f"{table.label}, row {row}"
@@ -77,7 +77,7 @@ def place_of_row(table: Table, row: int) -> str:
     return f"{table.label}, row {row}" if offset is None else table.file.place(offset)
 
 
-def _row_offsets(table: Table) -> Iterator[int]:
+def _row_offsets(table: RawTable) -> Iterator[int]:
     layout = table.layout
     with table.file.path.open("rb") as file:
         offset = sum(map(len, islice(file, layout.skip if layout else 0)))

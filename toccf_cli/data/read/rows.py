@@ -12,7 +12,7 @@ from toccf_cli.data.options import DataOptions, refuse
 from toccf_cli.data.read import columns, times
 from toccf_cli.data.read.database import Database, fetch, first_line, literal
 from toccf_cli.data.read.lines import count_ragged_rows, joined_lines, place_of_row
-from toccf_cli.data.read.tables import Table, blaming
+from toccf_cli.data.read.tables import RawTable, blaming
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_ID = 1_000  # characters
@@ -28,7 +28,7 @@ NOT_RATED = r"('na', 'n/a', '#n/a', 'null', 'none', '\n')"  # as R, Excel and da
 class Plan:
     """How one table becomes events."""
 
-    table: Table
+    table: RawTable
     part: int
     roles: dict[str, int]
     conditions: dict[int, list[str]]  # the values to keep, by column
@@ -51,7 +51,7 @@ class Reader:
     inferred: dict[str, None] = field(default_factory=dict)  # an ordered set
     date_order: str | None = None
 
-    def read(self, tables: list[tuple[Table, int]]) -> Events:
+    def read(self, tables: list[tuple[RawTable, int]]) -> Events:
         """The events of (table, part) pairs."""
         self.plans = [self._plan(table, part) for table, part in tables]
         self.db.execute("CREATE TABLE kept (u VARCHAR, i VARCHAR, t BIGINT, part TINYINT)")
@@ -88,7 +88,7 @@ class Reader:
             reasons.append((f"rating not above {options.rating_above:g}", count[LOW_RATING]))
         return reasons
 
-    def _plan(self, table: Table, part: int) -> Plan:
+    def _plan(self, table: RawTable, part: int) -> Plan:
         options = self.options
         roles = columns.find_roles(
             table.names, len(table.cells), table.label, options, self.lenient
@@ -251,7 +251,7 @@ class Reader:
         return np.asarray(fetch(self.db, f"FROM {column}_ids ORDER BY rowid")[0], object)
 
 
-def number(table: Table, cell: str) -> str:
+def number(table: RawTable, cell: str) -> str:
     """SQL for a number, or true or false. `1,234` has a decimal comma only among semicolons."""
     semicolons = table.layout is not None and table.layout.separator == ";"
     ambiguous = "false" if semicolons else rf"regexp_full_match({cell}, '[+-]?[1-9]\d?\d?,\d\d\d')"

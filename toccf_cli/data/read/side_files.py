@@ -18,9 +18,9 @@ from toccf_cli.data.read.dialect import SEPARATORS, split_line
 from toccf_cli.data.read.intake import named
 from toccf_cli.data.read.lines import count_ragged_rows, place_of_row
 from toccf_cli.data.read.rows import Reader, number
-from toccf_cli.data.read.sources import Search
+from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import Staged, stage
-from toccf_cli.data.read.tables import Table, blaming, head, open_table
+from toccf_cli.data.read.tables import RawTable, blaming, head, open_table
 from toccf_cli.errors import ToccfError
 from toccf_cli.spreadsheet import unguard
 
@@ -36,7 +36,7 @@ def read_events(paths: list[str], like: DataOptions) -> tuple[Array, Array, Arra
     """Users, items and times (None without a time column), read as the data set was."""
     with session() as (db, scratch):
         tables = []
-        for file in stage(paths, Search(None, scratch), like.encoding):
+        for file in stage(paths, Walk(None, scratch), like.encoding):
             fits = file.kind == "text" and like.separator and like.separator in "".join(head(file))
             tables.append((open_table(db, file, like.separator if fits else None, named(like)), 0))
         reader = Reader(db, like, lenient=True)
@@ -67,18 +67,18 @@ def _ranks(ids: Array) -> Array:
 @contextmanager
 def _one_file(path: str | Path, encoding: str | None) -> Iterator[tuple[Database, Staged]]:
     with session() as (db, scratch):
-        files = stage([str(path)], Search(None, scratch), encoding)
+        files = stage([str(path)], Walk(None, scratch), encoding)
         if len(files) > 1:
             raise ToccfError(f"{path} holds {len(files)} files; name just one.")
         with blaming(files[0]):
             yield db, files[0]
 
 
-def _find(table: Table, role: str) -> int | None:
+def _find(table: RawTable, role: str) -> int | None:
     return columns.by_usual_name(role, table.names, table.label, "keep only one of them")
 
 
-def _select(db: Database, table: Table, **cells: str) -> None:
+def _select(db: Database, table: RawTable, **cells: str) -> None:
     """Read the named SQL expressions into the table `cells`, in file order."""
     select = ", ".join(f"{sql} AS {name}" for name, sql in cells.items())
     db.execute(f"""CREATE TABLE cells AS
@@ -87,7 +87,7 @@ def _select(db: Database, table: Table, **cells: str) -> None:
     _refuse_rows(db, table, "unparsed", "is not a JSON object")
 
 
-def _refuse_rows(db: Database, table: Table, condition: str, cause: str) -> None:
+def _refuse_rows(db: Database, table: RawTable, condition: str, cause: str) -> None:
     if row := db.execute(f"SELECT min(rowid) + 1 FROM cells WHERE {condition}").fetchall()[0][0]:
         raise ToccfError(f"{place_of_row(table, row)} {cause}; mend it.")
 

@@ -49,7 +49,7 @@ class Stream:
 
 
 @dataclass
-class Search:
+class Walk:
     """One walk through what the user named."""
 
     patterns: tuple[str, ...] | None  # a known data set's file names
@@ -77,7 +77,7 @@ class Search:
 class Metered(io.RawIOBase):
     """Reads `file`, naming it in any failure, and charges what it unpacks to the allowance."""
 
-    def __init__(self, file: IO[bytes], label: str, search: Search, rate: int = -1) -> None:
+    def __init__(self, file: IO[bytes], label: str, search: Walk, rate: int = -1) -> None:
         self.file, self.label, self.search, self.rate = file, label, search, rate
 
     def readable(self) -> bool:
@@ -102,7 +102,7 @@ def broken(label: str, error: Exception) -> ToccfError:
     return ToccfError(f"{label} is truncated or damaged ({error}); get a fresh copy.")
 
 
-def streams(names: list[str], search: Search) -> Iterator[Stream]:
+def streams(names: list[str], search: Walk) -> Iterator[Stream]:
     """Each stream must be read before the next is asked for."""
     seen: set[Path] = set()
     for name in names:
@@ -115,7 +115,7 @@ def streams(names: list[str], search: Search) -> Iterator[Stream]:
             raise ToccfError(f"{name} holds no {wanted}; name the file with the events itself.")
 
 
-def _stdin(search: Search) -> Iterator[Stream]:
+def _stdin(search: Walk) -> Iterator[Stream]:
     if sys.stdin is None or sys.stdin.isatty():
         raise UsageError("- reads standard input, but nothing is piped in; name a file.")
     label = "standard input"
@@ -123,7 +123,7 @@ def _stdin(search: Search) -> Iterator[Stream]:
     yield from _unpack(Stream(label, file, None), search, 0)
 
 
-def _named(name: str, search: Search, seen: set[Path]) -> Iterator[Stream]:
+def _named(name: str, search: Walk, seen: set[Path]) -> Iterator[Stream]:
     given = os.path.expanduser(name)  # noqa: PTH111 (the Path method raises for an unknown user)
     pattern = glob.escape(given) if os.path.lexists(given) else given
     matches = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
@@ -154,7 +154,7 @@ def _named(name: str, search: Search, seen: set[Path]) -> Iterator[Stream]:
                 yield from _unpack(stream, search, 0)
 
 
-def _in_folder(folder: Path, search: Search) -> list[Path]:
+def _in_folder(folder: Path, search: Walk) -> list[Path]:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     wanted = [path for path in files if search.wants(path.relative_to(folder).as_posix())]
     unpacked = [path for path in wanted if not ARCHIVE_SUFFIXES & set(path.suffixes)]
@@ -165,7 +165,7 @@ def _in_folder(folder: Path, search: Search) -> list[Path]:
     return unpacked
 
 
-def _unpack(stream: Stream, search: Search, depth: int) -> Iterator[Stream]:
+def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
     label, head = stream.label, stream.file.peek(512)
     if depth > MAX_DEPTH:
         raise ToccfError(f"{label} is packed over {MAX_DEPTH} levels deep; unpack it yourself.")
@@ -198,7 +198,7 @@ def _unpack(stream: Stream, search: Search, depth: int) -> Iterator[Stream]:
         raise broken(label, error) from None
 
 
-def _check_member(name: str, label: str, search: Search) -> None:
+def _check_member(name: str, label: str, search: Walk) -> None:
     search.members += 1
     if search.members > MAX_MEMBERS:
         raise ToccfError(f"{label} holds over {MAX_MEMBERS:,} files; join them into fewer.")
@@ -208,7 +208,7 @@ def _check_member(name: str, label: str, search: Search) -> None:
         )
 
 
-def _zip_members(stream: Stream, search: Search) -> Iterator[tuple[str, IO[bytes]]]:
+def _zip_members(stream: Stream, search: Walk) -> Iterator[tuple[str, IO[bytes]]]:
     with tempfile.TemporaryFile(dir=search.scratch) as copy:
         seekable = stream.file.seekable()
         if not seekable:
@@ -225,7 +225,7 @@ def _zip_members(stream: Stream, search: Search) -> Iterator[tuple[str, IO[bytes
                         yield entry.filename, member
 
 
-def _tar_members(stream: Stream, search: Search) -> Iterator[tuple[str, IO[bytes]]]:
+def _tar_members(stream: Stream, search: Walk) -> Iterator[tuple[str, IO[bytes]]]:
     with tarfile.open(fileobj=stream.file, mode="r|") as archive:
         for entry in archive:
             _check_member(entry.name, stream.label, search)

@@ -14,7 +14,7 @@ from typing import Literal
 
 from tqdm import tqdm
 
-from toccf_cli.data.read.sources import Search, Stream, streams
+from toccf_cli.data.read.sources import Stream, Walk, streams
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_LINE = 1_000_000  # characters
@@ -45,7 +45,7 @@ class Staged:
 
 def stage(
     names: list[str],
-    search: Search,
+    search: Walk,
     encoding: str | None,
     digest: Callable[[bytes], None] = lambda _: None,
 ) -> list[Staged]:

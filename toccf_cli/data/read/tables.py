@@ -17,7 +17,7 @@ NETFLIX_LAYOUT = Layout(",", False, 4, ["user", "rating", "date", "movie"])
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     file: Staged
     names: list[str]  # empty without a header
     cells: list[str]  # SQL for each column as text, NULL where empty
@@ -45,7 +45,7 @@ def head(file: Staged, lines: int = SAMPLE_LINES) -> list[str]:
         return [line.rstrip("\n") for line in islice(text.readlines(2 * MAX_LINE), lines)]
 
 
-def open_table(db: Database, file: Staged, separator: str | None, named: list[str]) -> Table:
+def open_table(db: Database, file: Staged, separator: str | None, named: list[str]) -> RawTable:
     if file.kind == "parquet":
         return _parquet(db, file)
     if file.kind == "netflix":
@@ -62,7 +62,7 @@ def open_table(db: Database, file: Staged, separator: str | None, named: list[st
     return _delimited(file, find_layout(lines, file.label, separator, named))
 
 
-def _delimited(file: Staged, layout: Layout) -> Table:
+def _delimited(file: Staged, layout: Layout) -> RawTable:
     quote = literal('"' if layout.quoted else "")
     columns = ", ".join(f"c{n}: 'VARCHAR'" for n in range(layout.width))
     rows = f"""read_csv({file_literal(file.path)}, auto_detect = false, header = false,
@@ -70,10 +70,10 @@ def _delimited(file: Staged, layout: Layout) -> Table:
         skip = {layout.skip}, columns = {{{columns}}}, max_line_size = {4 * MAX_LINE},
         buffer_size = {8 * MAX_LINE}, compression = 'none', hive_partitioning = false, {_IGNORE}"""
     cells = [f"nullif(trim(c{n}), '')" if file.spaced else f"c{n}" for n in range(layout.width)]
-    return Table(file, layout.names, cells, rows, layout)
+    return RawTable(file, layout.names, cells, rows, layout)
 
 
-def _json_lines(file: Staged) -> Table:
+def _json_lines(file: Staged) -> RawTable:
     keys: dict[str, None] = {}
     for line in head(file, 2_000):
         try:
@@ -89,10 +89,10 @@ def _json_lines(file: Staged) -> Table:
     cells = [f"nullif(json_extract_string(json, {literal(p)}), '')" for p in pointers]
     rows = f"""read_ndjson_objects({file_literal(file.path)}, compression = 'uncompressed',
         hive_partitioning = false, ignore_errors = true)"""
-    return Table(file, list(keys), cells, rows, unparsed="NOT coalesce(json LIKE '{%', false)")
+    return RawTable(file, list(keys), cells, rows, unparsed="NOT coalesce(json LIKE '{%', false)")
 
 
-def _parquet(db: Database, file: Staged) -> Table:
+def _parquet(db: Database, file: Staged) -> RawTable:
     source = f"read_parquet({file_literal(file.path)}, hive_partitioning = false)"
     with blaming(file):
         schema = [row[:2] for row in db.execute(f"DESCRIBE FROM {source}").fetchall()]
@@ -102,7 +102,7 @@ def _parquet(db: Database, file: Staged) -> Table:
         if kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]"):
             moments[n] = f"epoch_us(c{n})"
     rows = f"{source} AS parquet({', '.join(f'c{n}' for n in range(len(schema)))})"
-    return Table(file, [name for name, _ in schema], cells, rows, moments=moments)
+    return RawTable(file, [name for name, _ in schema], cells, rows, moments=moments)
 
 
 def _as_text(column: str, kind: str) -> str:
