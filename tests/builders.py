@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from toccf_cli.data.interactions import DAY, Interactions, Task
+from toccf_cli.data.interactions import DAY
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
 
 
 def interactions(rows, n_items=None, days=None):
@@ -11,7 +13,7 @@ def interactions(rows, n_items=None, days=None):
     entries = [sorted(zip(row, when, strict=True)) for row, when in zip(rows, days, strict=True)]
     items = np.array([item for row in entries for item, _ in row], np.int32)
     times = np.array([round((19_000 + day) * DAY) for row in entries for _, day in row], np.int64)
-    return Interactions(
+    return View(
         indptr=np.cumsum([0, *map(len, rows)], dtype=np.int64),
         items=items,
         times=times,

@@ -16,7 +16,8 @@ from threadpoolctl import threadpool_limits
 from timing import Row, alternate
 from workloads import prepared
 
-from toccf_cli.data.interactions import Interactions, Task
+from toccf_cli.data.interactions import Interactions
+from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models import fism
@@ -26,7 +27,7 @@ from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import PooledFactors, Scorer, UserFactors
 from toccf_cli.models.tsl import TslParams
 from toccf_cli.models.weights import pair_weights
-from toccf_cli.store.prepared_data import load_task, load_train
+from toccf_cli.store.prepared_data import load_task, load_view
 
 FIT_EPOCHS = 20  # enough that setting up a fit is a small part of anyone's time
 TIMED_EPOCHS = 5
@@ -217,7 +218,7 @@ def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
 
 
 def netflix_rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
-    trains = [load_train(prepared(name, folder)) for name in ("netflix", "ml10m")]
+    trains = [load_view(prepared(name, folder)) for name in ("netflix", "ml10m")]
     found = []
     for model, steps_per_pair in (("bpr", 1), ("tsl", 1 + TslParams().rho)):
         times = epoch_seconds(repeats, *(start_fit(model, train) for train in trains))

@@ -22,7 +22,7 @@ from ranking import K, as_matrix, tasks, warm_task
 from threadpoolctl import threadpool_limits
 from timing import Row, alternate
 
-from toccf_cli.data.interactions import Task
+from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models.base import Job

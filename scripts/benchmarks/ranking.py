@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 from timing import Row, alternate
 from workloads import prepared
 
-from toccf_cli.data.interactions import Histories, Task
+from toccf_cli.data.interactions import Histories
+from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task, top_k
 from toccf_cli.models import ials

@@ -10,7 +10,7 @@ from commands import SMALL_DEMO
 from data.logs import DAY, START, Event, sample, text
 
 from toccf_cli.errors import ToccfError
-from toccf_cli.store.prepared_data import load_train
+from toccf_cli.store.prepared_data import load_view
 
 LOG = sample()
 
@@ -114,7 +114,7 @@ def test_preparing_again_keeps_everything_and_a_failure_changes_nothing(toccf):
 def test_as_keeps_splits_side_by_side(toccf):
     toccf(SMALL_DEMO)
     toccf(SMALL_DEMO, "--as", "by-user", "--split", "last-out")
-    sizes = [len(load_train(toccf.workdir / name / "data").items) for name in ("demo", "by-user")]
+    sizes = [len(load_view(toccf.workdir / name / "data").items) for name in ("demo", "by-user")]
     assert sizes[0] < sizes[1]
 
 
@@ -151,10 +151,10 @@ def test_a_line_at_the_limit_is_read(prepare, clean):
 
 def test_damaged_or_newer_data_is_named(prepare):
     folder = prepare(text(LOG)).folder
-    arrays, manifest = folder / "train.npz", folder / "manifest.json"
+    arrays, manifest = folder / "events.npz", folder / "manifest.json"
     arrays.write_bytes(arrays.read_bytes()[:-40])
-    with pytest.raises(ToccfError, match=r"train\.npz is missing or damaged"):
-        load_train(folder)
+    with pytest.raises(ToccfError, match=r"events\.npz is damaged or missing"):
+        load_view(folder)
     manifest.write_text(json.dumps(json.loads(manifest.read_bytes()) | {"format_version": 99}))
     with pytest.raises(ToccfError, match="format version 99"):
-        load_train(folder)
+        load_view(folder)

@@ -11,7 +11,7 @@ from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.archives import TABLE_3
 from toccf_cli.data.splits import part_sizes
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.store.prepared_data import load_events, load_task, load_train
+from toccf_cli.store.prepared_data import load_task, load_view, read_timeline
 from toccf_cli.store.saved_models import SavedModel
 from toccf_cli.workflows.build_data import paper_matched, resplit
 
@@ -158,7 +158,7 @@ def test_editing_the_future_leaves_the_trained_model_unchanged(toccf, tmp_path, 
     fits = {}
     for name, events in {"first": log, "edited": other_future + past, "less": log[40:]}.items():
         (tmp_path / "log.csv").write_text(text(events), "utf-8")
-        toccf(f"prepare {name} --from log.csv --split chronological {dates} --k-core 3 --window 15")
+        toccf(f"prepare {name} --from log.csv --split chronological {dates} --k-core 3 --window 35")
         toccf("train -m tsl --set T=3")
         fits[name] = trained_arrays(toccf.workdir / name)
     assert fits["first"] == fits["edited"]
@@ -170,7 +170,7 @@ def trained_arrays(folder):
     scorer = SavedModel.open(folder / "models" / "tsl").scorer(0, "train")
     arrays = [a.tobytes() for a in vars(scorer).values() if isinstance(a, np.ndarray)]
     assert arrays
-    return arrays, load_train(folder / "data").item_ids.tolist()
+    return arrays, load_view(folder / "data").item_ids.tolist()
 
 
 def pairs_of(part):
@@ -204,14 +204,14 @@ def test_given_parts_stay_as_given_and_train_owns_a_shared_pair(prepare, tmp_pat
     prepared = prepare(**{name: name for name in files})
     assert parts_of(prepared) == [merged(log[:20]), merged(log[20:25]), merged(log[25:])]
     assert any("future leak" in warning for warning in prepared.manifest.warnings)
-    with pytest.raises(ToccfError, match="no valid part"):
+    with pytest.raises(ToccfError, match="no `valid` part"):
         load_task(prepare(train="train", test="test").folder, "valid")
 
 
 def test_splitting_again_equals_preparing_afresh(prepare, tmp_path):
     content = text(crowded(0))
     source = prepare(content, k_core=2).folder
-    assert len(load_events(source)) == 300
+    assert len(read_timeline(source).events) == 300
     (tmp_path / "again").mkdir()
     again = resplit(source, DataOptions(seed=3, **BY_DATES), tmp_path / "again")
     assert again.fingerprint == prepare(content, seed=3, **BY_DATES).fingerprint

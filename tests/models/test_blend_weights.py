@@ -104,7 +104,7 @@ def test_crowd_equals_a_count_by_loops(count, half_life):
     pairs = list(zip(train.entry_rows(), train.items, train.times, strict=True))
     joined = {user: min(t for u, _, t in pairs if u == user) for user, _, _ in pairs}
     visits = [(user, (time - joined[user]) // DAY) for user, _, time in pairs]
-    ages = train.last_time // DAY - train.times // DAY
+    ages = train.now // DAY - train.times // DAY
     weights = 0.5 ** (ages / (half_life or np.inf))
     expected = np.zeros(train.n_items)
     for (_, item, _), visit, weight in zip(pairs, visits, weights, strict=True):

@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from toccf_cli.data.events import PARTS, TRAIN, VALID, Events, Pairs, run_starts, used_codes
+from toccf_cli.data.division import Division
+from toccf_cli.data.events import PARTS, TRAIN, VALID, Events, run_starts, used_codes
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso
 from toccf_cli.data.read.columns import spelling
@@ -28,9 +29,9 @@ def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float
     }
 
 
-def describe_parts(
-    events: Events, parts: Array, pairs: dict[str, Pairs], repeats: dict[str, float], refits: bool
-) -> dict[str, PartSummary]:
+def describe_parts(split: Division) -> dict[str, PartSummary]:
+    events, parts, pairs = split.timeline.events, split.kept_parts, split.pairs
+    repeats = repeat_shares(events, events.parts, split.refits)
     known_users = np.zeros(len(events.user_ids), bool)
     known_items = np.zeros(len(events.item_ids), bool)
     described = {}
@@ -52,8 +53,12 @@ def describe_parts(
             part.cold_users = len(users) - part.warm_users
             part.unseen_item_share = float(np.mean(~known_items[own.items]))
             part.repeat_share = repeats[name]
-        if code == TRAIN or (code == VALID and refits):
+        if code == TRAIN:
             known_users[users] = known_items[items] = True
+        elif code == VALID and split.refits:
+            learnt = split.timeline.learnt(events.parts <= VALID)[0]
+            known_users[:] = known_items[:] = False
+            known_users[events.users[learnt]] = known_items[events.items[learnt]] = True
     return described
 
 

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
 from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.lots import event_lots, id_hashes
 
 PARTS = ("train", "valid", "test")
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1
+UNSCORED = 3  # in no part, but known to a final fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,17 +35,49 @@ class Events:
     users: Array  # int32 codes into user_ids
     items: Array  # int32 codes into item_ids
     times: Array  # int64
-    parts: Array  # int8; meaningful only in a split that the user supplied
+    parts: Array  # int8; before the split, meaningful only if the user supplied one
     user_ids: Array
     item_ids: Array
-    hashes: tuple[Array, Array] | None = None  # of each user and item ID, once `in_order`
+    seed: int = 0  # that of the IDs' order, once `in_order`
+    places: Array | None = None  # int32; each event's place in the file, if that settles ties
 
     def __len__(self) -> int:
         return len(self.users)
 
+    def arrays(self) -> dict[str, Any]:
+        """Those that have an entry for each event."""
+        names = ("users", "items", "times", "parts", "places")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
     def select(self, which: Array) -> "Events":
-        arrays = ("users", "items", "times", "parts")
-        return replace(self, **{name: getattr(self, name)[which] for name in arrays})
+        return replace(self, **{name: array[which] for name, array in self.arrays().items()})
+
+    @cached_property
+    def _hashes(self) -> tuple[Array, Array]:
+        return (
+            id_hashes(self.user_ids, self.seed, b"user"),
+            id_hashes(self.item_ids, self.seed, b"item"),
+        )
+
+    def lots(self, rows: Array | slice) -> Array:
+        """A seeded random number for each of the given events."""
+        users, items = self._hashes
+        return event_lots(users[self.users[rows]], items[self.items[rows]], self.times[rows])
+
+    def tie_ranks(self, rows: Array | slice) -> Array:
+        """Of two events at one time, the one with the lower number is the earlier."""
+        return self.lots(rows) if self.places is None else self.places[rows]
+
+    def last_of_users(self, rows: Array) -> Array:
+        """Each user's last event among `rows`, once they are `in_order`."""
+        if not len(rows):
+            return rows
+        times, starts = self.times[rows], run_starts(self.users[rows])
+        latest = np.repeat(np.maximum.reduceat(times, starts), np.diff(starts, append=len(rows)))
+        rows = rows[times == latest]
+        rows = rows[np.lexsort((self.tie_ranks(rows), self.users[rows]))]
+        last: Array = rows[np.append(run_starts(self.users[rows])[1:], len(rows)) - 1]
+        return last
 
     @cached_property
     def pair_starts(self) -> Array:
@@ -101,13 +135,6 @@ def sort_order(*columns: Array) -> Array:
     return np.arange(len(columns[0])) if order is None else order
 
 
-def id_hashes(ids: Array, seed: int, role: bytes) -> Array:
-    """64 bits for each ID, the same on every machine and in every version."""
-    prefix = seed.to_bytes(8, "little") + role
-    digests = (blake2b(prefix + text.encode(), digest_size=8).digest() for text in ids)
-    return np.frombuffer(b"".join(digests), "<u8")
-
-
 def used_codes(codes: Array, size: int) -> Array:
     present = np.zeros(size, bool)
     present[codes] = True
@@ -121,18 +148,17 @@ def positions(chosen: Array, size: int) -> Array:
     return result
 
 
-def _in_hash_order(codes: Array, ids: Array, seed: int, role: bytes) -> tuple[Array, Array, Array]:
-    """New codes, their IDs and their hashes."""
+def _in_hash_order(codes: Array, ids: Array, seed: int, role: bytes) -> tuple[Array, Array]:
+    """New codes and their IDs."""
     used = used_codes(codes, len(ids))
-    hashes = id_hashes(ids[used], seed, role)
-    order = np.argsort(hashes)
-    return positions(used[order], len(ids)).take(codes), ids[used[order]], hashes[order]
+    order = np.argsort(id_hashes(ids[used], seed, role))
+    return positions(used[order], len(ids)).take(codes), ids[used[order]]
 
 
-def in_order(events: Events, seed: int) -> Events:
+def in_order(events: Events, seed: int, file_ties: bool = False) -> Events:
     """IDs in seeded-hash order with none unused, and events by user, item and time."""
-    users, user_ids, user_hashes = _in_hash_order(events.users, events.user_ids, seed, b"user")
-    items, item_ids, item_hashes = _in_hash_order(events.items, events.item_ids, seed, b"item")
+    users, user_ids = _in_hash_order(events.users, events.user_ids, seed, b"user")
+    items, item_ids = _in_hash_order(events.items, events.item_ids, seed, b"item")
     order = sort_order(users.astype(np.int64) * len(item_ids) + items)
     users, items = users.take(order), items.take(order)
     # Only the events of repeated pairs need the slow sort on several keys.
@@ -141,7 +167,8 @@ def in_order(events: Events, seed: int) -> Events:
     rows, runs = order[repeated], np.cumsum(~again[repeated])
     order[repeated] = rows[sort_order(runs, events.times.take(rows), events.parts.take(rows))]
     times, parts = events.times.take(order), events.parts.take(order)
-    return Events(users, items, times, parts, user_ids, item_ids, (user_hashes, item_hashes))
+    places = order.astype(np.int32) if file_ties else None
+    return Events(users, items, times, parts, user_ids, item_ids, seed, places)
 
 
 def interactions(
@@ -151,7 +178,7 @@ def interactions(
     starts = run_starts(pairs.users)
     chosen = used_codes(pairs.items, len(item_ids)) if item_order is None else item_order
     pairs = replace(pairs, items=positions(chosen, len(item_ids))[pairs.items])
-    if item_order is not None:
+    if (np.diff(chosen) < 0).any():
         pairs = pairs.select(np.argsort(pair_keys(pairs.users, pairs.items), kind="stable"))
     return Interactions(
         indptr=np.append(starts, len(pairs)).astype(np.int64),

@@ -1,31 +1,28 @@
-"""What is dropped after the split. Each function gives a mask of the events to drop.
-
-None lets a held-out event decide anything about `train`.
-"""
+"""What views and targets leave out. Each function gives a mask of the events to drop."""
 
 import numpy as np
 
-from toccf_cli.data.events import TRAIN, Events, run_starts, sort_order
+from toccf_cli.data.events import Events, run_starts, sort_order
 from toccf_cli.data.interactions import DAY, Array
 
 
 def repeats_elsewhere(events: Events, parts: Array, given: bool) -> Array:
     """A pair belongs to the part of its first event; among given parts, to the first part."""
     starts = events.pair_starts
+    if len(starts) == len(events):
+        return np.zeros(len(events), bool)
     owners = np.minimum.reduceat(parts, starts) if given else parts[starts]
     elsewhere: Array = parts != np.repeat(owners, np.diff(starts, append=len(events)))
     return elsewhere
 
 
-def before_window(events: Events, parts: Array, days: float) -> Array:
-    in_train = parts == TRAIN
-    start = events.times[in_train].max() - max(1, round(days * DAY))
-    early: Array = in_train & (events.times <= start)
+def before_window(events: Events, now: int, days: float) -> Array:
+    early: Array = events.times <= now - max(1, round(days * DAY))
     return early
 
 
-def outside_core(events: Events, parts: Array, k: int) -> Array:
-    rows = np.flatnonzero(parts == TRAIN)
+def outside_core(events: Events, known: Array, k: int) -> Array:
+    rows = np.flatnonzero(known)
     users, items = events.users[rows], events.items[rows]
     starts = run_starts(users, items)
     alive = _core(users[starts], items[starts] + len(events.user_ids), k)

@@ -13,19 +13,12 @@ DAY = 86_400_000_000  # times are microseconds since 1970, UTC
 
 
 @dataclass(frozen=True, eq=False)
-class Histories:
-    """One row per user and one entry per (user, item) pair, in item order within a row."""
+class UserRows:
+    """A row of entries for each user."""
 
     indptr: Array  # int64; row u is entries indptr[u] to indptr[u + 1]
     items: Array  # int32
-    times: Array  # int64; the pair's latest event
-    counts: Array  # int32; the pair's number of events
-
-    @staticmethod
-    def empty() -> "Histories":
-        """One user with no history."""
-        nothing = np.zeros(0, np.int32)
-        return Histories(np.zeros(2, np.int64), nothing, nothing.astype(np.int64), nothing)
+    times: Array  # int64
 
     @property
     def n_users(self) -> int:
@@ -39,12 +32,67 @@ class Histories:
         """The row of each entry."""
         return np.repeat(np.arange(self.n_users, dtype=np.int32), self.lengths)
 
+    def entries_of(self, rows: Array) -> tuple[Array, Array]:
+        """The `indptr` of those rows alone, and the places of their entries."""
+        lengths = self.indptr[rows + 1] - self.indptr[rows]
+        lengths[rows < 0] = 0
+        indptr = np.concatenate(([0], np.cumsum(lengths))).astype(np.int64)
+        return indptr, np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences(UserRows):
+    """An entry per event, repeats included, from each user's first to their last."""
+
+    def take(self, rows: Array) -> "Sequences":
+        indptr, entries = self.entries_of(rows)
+        return Sequences(indptr, self.items[entries], self.times[entries])
+
+
+@dataclass(frozen=True, eq=False)
+class Histories(UserRows):
+    """An entry per (user, item) pair, with its latest time, in item order within a row."""
+
+    counts: Array  # int32; the pair's number of events
+
+    @staticmethod
+    def empty() -> "Histories":
+        """One user with no history."""
+        nothing = np.zeros(0, np.int32)
+        return Histories(np.zeros(2, np.int64), nothing, nothing.astype(np.int64), nothing)
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        """The same users' events in order. Pairs alone tell only each one's latest."""
+        order = np.lexsort((self.times, self.entry_rows()))
+        return Sequences(self.indptr, self.items[order], self.times[order])
+
     def take(self, rows: Array) -> "Histories":
         """The given rows in the given order; row -1 is a user with no history."""
-        lengths = np.where(rows >= 0, self.lengths[rows], 0)
-        indptr = np.concatenate(([0], np.cumsum(lengths))).astype(np.int64)
-        entries = np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
-        return Histories(indptr, self.items[entries], self.times[entries], self.counts[entries])
+        return self._chosen(rows, *self.entries_of(rows))
+
+    def run(self, rows: Array) -> "Histories":
+        """`take` without the copies, for rising rows that have only empty rows between them."""
+        first, stop = self.indptr[rows[0]], self.indptr[rows[-1] + 1]
+        indptr = np.zeros(len(rows) + 1, np.int64)
+        indptr[1:] = self.indptr[rows + 1] - first
+        return self._chosen(rows, indptr, slice(first, stop))
+
+    def _chosen(self, rows: Array, indptr: Array, entries: Array | slice) -> "Histories":
+        arrays = self.items[entries], self.times[entries], self.counts[entries]
+        return _ChosenRows(indptr, *arrays, self, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _ChosenRows(Histories):
+    """Remembers its origin, so that only the models that read the order pay for it."""
+
+    origin: Histories
+    rows: Array
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        return self.origin.sequences.take(self.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,18 +110,3 @@ class Interactions(Histories):
     def item_users(self) -> Array:
         """How many users each item has."""
         return np.bincount(self.items, minlength=self.n_items)
-
-    @cached_property
-    def last_time(self) -> int:
-        return int(self.times.max())
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """What a model may learn from, and the held-out part that it is scored on."""
-
-    train: Interactions
-    # Its item_ids begin with those of `train`; a higher index is an item that training never saw.
-    truth: Interactions
-    train_rows: Array  # int32; each truth user's row in `train`, or -1 for a cold user
-    keep_repeats: bool  # whether a user's own items stay among the candidates

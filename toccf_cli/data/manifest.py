@@ -1,17 +1,12 @@
 """The record of a prepared data set: where it came from, what was dropped, and what is left."""
 
-import json
 from datetime import timedelta
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from toccf_cli.data.options import EPOCH, DataOptions
 from toccf_cli.data.read.archives import TABLE_3
-from toccf_cli.errors import ToccfError
-
-FORMAT_VERSION = 1
 
 
 class PartSummary(BaseModel):
@@ -42,7 +37,7 @@ class EventCounts(BaseModel):
 
 
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 0  # set when it is stored
     source: str
     source_hash: str
     options: DataOptions
@@ -64,29 +59,6 @@ class Manifest(BaseModel):
 
 def iso(microseconds: int) -> str:
     return (EPOCH + timedelta(microseconds=int(microseconds))).isoformat().replace("+00:00", "Z")
-
-
-def damaged(path: Path) -> ToccfError:
-    return ToccfError(f"{path} is missing or damaged; run `toccf prepare` again to rebuild it.")
-
-
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    text = manifest.model_dump_json(indent=1, by_alias=True)
-    (folder / "manifest.json").write_text(text + "\n", encoding="utf-8")
-
-
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / "manifest.json"
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise ToccfError(
-                f"{path} has format version {stored['format_version']}, but this toccf reads up "
-                f"to {FORMAT_VERSION}; upgrade toccf."
-            )
-        return Manifest.model_validate(stored)
-    except (OSError, ValueError, KeyError, TypeError):
-        raise damaged(path) from None
 
 
 def audit_sections(manifest: Manifest) -> list[tuple[str, list[list[str]]]]:

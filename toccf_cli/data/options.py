@@ -1,4 +1,4 @@
-"""What `prepare` can be told. Each field is a flag, a config key and a line of `--help`."""
+"""What `prepare` can be told. Each field is a config key, and a flag that describes it."""
 
 import re
 from datetime import UTC, date, datetime, timedelta
@@ -7,9 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from toccf_cli.data.periods import Horizon
+from toccf_cli.data.tasks import Goal
 from toccf_cli.errors import UsageError
 
-Split = Literal["paper", "chronological", "last-out"]
+Split = Literal["paper", "chronological", "last-out", "next-item"]
+ValidRole = Literal["refit", "history", "unused"]
 TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "excel"]
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -47,82 +50,51 @@ class DataOptions(BaseModel):
         allow_inf_nan=False,
     )
 
-    name: Text = Field(
-        default=None, description="A known data set, demo, or your name for your own log."
-    )
-    as_: Annotated[Text, Field(alias="as")] = Field(
-        default=None, description="Store under this name, to keep several splits of one log."
-    )
-    from_: Annotated[Texts, Field(alias="from")] = Field(
-        default=[], description="A file, archive, folder or glob; - is standard input."
-    )
-    train: str | None = Field(
-        default=None, description="The training file of a split you already have."
-    )
-    valid: str | None = Field(default=None, description="Its validation file, if it has one.")
-    test: str | None = Field(default=None, description="Its test file.")
+    name: Text = None
+    as_: Annotated[Text, Field(alias="as")] = None
+    from_: Annotated[Texts, Field(alias="from")] = []
+    train: str | None = None
+    valid: str | None = None
+    test: str | None = None
 
-    user: Text = Field(default=None, description="The user column, by name or position from 1.")
-    item: Text = Field(default=None, description="The item column, by name or position from 1.")
-    time: Text = Field(default=None, description="The time column, by name or position from 1.")
-    rating: Text = Field(default=None, description="The column that --rating-above tests.")
-    rating_above: float | None = Field(
-        default=None,
-        description="Keep ratings above this (4 for known data sets; your own log is kept whole).",
-    )
-    where: Texts = Field(
-        default=[],
-        description="Keep rows with COLUMN=VALUE; several values of a column are alternatives.",
-    )
-    encoding: str | None = Field(default=None, description="The text encoding, if it is not UTF-8.")
-    separator: str | None = Field(
-        default=None, description="The column separator, if it is not found (tab for a tab)."
-    )
-    time_format: str | None = Field(
-        default=None,
-        description="How times are written, such as %d/%m/%Y %H:%M; or day-first, month-first.",
-    )
-    time_unit: TimeUnit | None = Field(
-        default=None, description="What numeric times count since 1970; excel is a serial date."
-    )
-    skip_bad_rows: bool = Field(
-        default=False, description="Drop and count malformed rows; do not stop."
-    )
+    user: Text = None
+    item: Text = None
+    time: Text = None
+    rating: Text = None
+    rating_above: float | None = None
+    where: Texts = []
+    encoding: str | None = None
+    separator: str | None = None
+    time_format: str | None = None
+    time_unit: TimeUnit | None = None
+    skip_bad_rows: bool = False
 
-    split: Split | None = Field(
-        default=None, description="How to split the events (default: paper)."
-    )
-    shares: str | None = Field(
-        default=None, description="Percent of events in train/valid/test (default: 60/20/20)."
-    )
-    valid_from: Text = Field(
-        default=None, description="Chronological split: the date that valid starts."
-    )
-    test_from: Text = Field(
-        default=None, description="Chronological split: the date that test starts."
-    )
-    test_until: Text = Field(default=None, description="Drop the events from this date on.")
-    k_core: int = Field(
-        default=0, ge=0, description="Train only on users and items with at least this many pairs."
-    )
-    window: float | None = Field(
-        default=None,
-        gt=0,
-        le=1e6,
-        description="Train only on this many last days of the training period.",
-    )
-    repeats: Literal["drop", "keep"] = Field(
-        default="drop", description="Whether choosing an item again counts in valid and test."
-    )
-    seed: int = Field(
-        default=0, ge=0, lt=2**63, description="Seed of the split and of the demo log."
-    )
+    split: Split | None = None
+    shares: str | None = None
+    horizon: Text = None
+    valid_from: Text = None
+    test_from: Text = None
+    test_until: Text = None
+    valid_as: ValidRole | None = None
+    ties: Literal["hash", "file"] = "hash"
+    k_core: int = Field(default=0, ge=0)
+    window: float | None = Field(default=None, gt=0, le=1e6)
+    repeats: Literal["drop", "keep"] = "drop"
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
-    events: int | None = Field(
-        default=None, ge=100, le=10**8, description="Events in the demo log."
-    )
-    users: int | None = Field(default=None, ge=5, le=10**7, description="Users in the demo log.")
-    items: int | None = Field(default=None, ge=10, le=10**6, description="Items in the demo log.")
+    events: int | None = Field(default=None, ge=100, le=10**8)
+    users: int | None = Field(default=None, ge=5, le=10**7)
+    items: int | None = Field(default=None, ge=10, le=10**6)
+
+    @property
+    def valid_role(self) -> ValidRole:
+        """What `valid` is when `test` is scored."""
+        return self.valid_as or ("unused" if self.split in (None, "paper") else "refit")
+
+    @property
+    def goal(self) -> Goal:
+        horizon = None if self.horizon is None else Horizon.parse(self.horizon)
+        return Goal(self.split in ("last-out", "next-item"), horizon, self.repeats == "keep")
 
     @property
     def given_parts(self) -> dict[str, str]:
@@ -198,7 +170,7 @@ def check_source(options: DataOptions) -> None:
         raise UsageError("A split of your own needs both --train and --test.")
     if given:
         refuse(
-            options.flags_among("from_", "split", "shares", *DATE_FIELDS),
+            options.flags_among("from_", "split", "shares", "horizon", *DATE_FIELDS),
             "to a split given by --train and --test",
         )
     if [*options.from_, *given.values()].count("-") > 1:
@@ -211,8 +183,13 @@ def check_source(options: DataOptions) -> None:
 def check_split(options: DataOptions) -> None:
     """Refuse options that contradict each other on the split."""
     starts = options.flags_among("valid_from", "test_from")
-    if starts and options.split != "chronological":
-        raise UsageError(f"{starts[0]} needs --split chronological.")
+    if options.horizon is not None:
+        Horizon.parse(options.horizon)
+        refuse([*starts, *options.flags_among("shares")], "with --horizon, which places the cuts")
+        if options.split in ("paper", "last-out"):
+            raise UsageError(f"--horizon cuts by time, so leave out --split {options.split}.")
+    if starts and options.split not in ("chronological", "next-item"):
+        raise UsageError(f"{starts[0]} needs --split chronological or next-item.")
     if options.valid_from is not None and options.test_from is None:
         raise UsageError("--valid-from needs --test-from, the date on which valid ends.")
     if starts:

@@ -5,11 +5,15 @@ from math import floor
 
 import numpy as np
 
-from toccf_cli.data.events import TEST, TRAIN, VALID, Events, run_starts
+from toccf_cli.data.events import TEST, TRAIN, VALID, Events
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.lots import mix
+from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.periods import Horizon, last_periods
+from toccf_cli.errors import ToccfError
 
-Lots = Callable[[Array], Array]  # a seeded random number for each of the given events
+Lots = Callable[[Array], Array]  # a number for each of the given events, to settle ties
 
 
 def part_sizes(events: int, options: DataOptions) -> tuple[int, int, int]:
@@ -37,39 +41,20 @@ def assign(events: Events, options: DataOptions) -> Array:
         if (valid_from := options.moment("valid_from")) is not None:
             parts[(events.times >= valid_from) & (parts == TRAIN)] = VALID
         return parts
-    lots = _lots(events)
+    if options.horizon is not None:
+        return _by_horizon(events, options, Horizon.parse(options.horizon))
     if options.split == "last-out":
-        return _last_out(events, lots)
+        return _last_out(events)
     train, valid, _ = part_sizes(len(events), options)
-    in_train = _lowest(events.times, train, lots)
-    if options.split == "chronological":
-        parts[_lowest(events.times, train + valid, lots)] = VALID
+    in_train = _lowest(events.times, train, events.tie_ranks)
+    if options.split != "paper":
+        parts[_lowest(events.times, train + valid, events.tie_ranks)] = VALID
     else:
         later = np.flatnonzero(~in_train)
         # Mixed again, so that the draw is independent of the order among ties at the cut.
-        parts[later[_lowest(_mix(lots(later)), valid, np.zeros_like)]] = VALID
+        parts[later[_lowest(mix(events.lots(later)), valid, np.zeros_like)]] = VALID
     parts[in_train] = TRAIN
     return parts
-
-
-def _mix(x: Array) -> Array:
-    """The output function of SplitMix64."""
-    x = x + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    mixed: Array = x ^ (x >> np.uint64(31))
-    return mixed
-
-
-def _lots(events: Events) -> Lots:
-    assert events.hashes is not None
-    users, items = events.hashes
-
-    def lots(rows: Array) -> Array:
-        pair = _mix(users[events.users[rows]] ^ items[events.items[rows]])
-        return _mix(pair ^ events.times[rows].view(np.uint64))
-
-    return lots
 
 
 def _lowest(keys: Array, count: int, lots: Lots) -> Array:
@@ -83,25 +68,35 @@ def _lowest(keys: Array, count: int, lots: Lots) -> Array:
     return chosen
 
 
-def _last_out(events: Events, lots: Lots) -> Array:
+def _last_out(events: Events) -> Array:
     parts = np.full(len(events), TRAIN, np.int8)
     eligible = (np.bincount(events.users) >= 3)[events.users]
     for part in (TEST, VALID):
-        rows = np.flatnonzero(eligible & (parts == TRAIN))
-        if len(rows) == 0:
-            break
-        times, starts = events.times[rows], run_starts(events.users[rows])
-        latest = np.repeat(np.maximum.reduceat(times, starts), np.diff(starts, append=len(rows)))
-        rows = rows[times == latest]
-        rows = rows[np.lexsort((lots(rows), events.users[rows]))]
-        ends = np.append(run_starts(events.users[rows])[1:], len(rows))
-        parts[rows[ends - 1]] = part
+        parts[events.last_of_users(np.flatnonzero(eligible & (parts == TRAIN)))] = part
     return parts
+
+
+def _by_horizon(events: Events, options: DataOptions, horizon: Horizon) -> Array:
+    periods = last_periods(events.times, horizon, 2, options.moment("test_until"))
+    if len(periods) < 2:
+        raise ToccfError(
+            f"The log, from {iso(events.times.min())} to {iso(events.times.max())}, is too short "
+            f"for --horizon {options.horizon}: it needs two whole periods, and events before "
+            "them; choose a shorter horizon."
+        )
+    for name, (cut, until) in zip(("valid", "test"), periods, strict=True):
+        if not ((events.times >= cut) & (events.times < until)).any():
+            raise ToccfError(
+                f"The {name} period, from {iso(cut)} up to {iso(until)}, has no events; choose "
+                "a longer --horizon, or another end with --test-until."
+            )
+    edges = [periods[0].cut, *periods[1]]  # past the last, an event is UNSCORED
+    return np.searchsorted(edges, events.times, "right").astype(np.int8)
 
 
 def tied_at_cut(events: Events, parts: Array, options: DataOptions) -> int:
     """How many events share their time with one across a cut, so that the seed placed them."""
-    if options.given_parts:
+    if options.given_parts or options.horizon:
         return 0
     tied = np.zeros(len(events), bool)
     for last_part in (TRAIN,) if options.split == "paper" else (TRAIN, VALID):

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from toccf_cli.data.interactions import Task
 from toccf_cli.data.manifest import Manifest
+from toccf_cli.data.tasks import Task
 from toccf_cli.errors import ToccfError, UsageError, nearest
 from toccf_cli.evaluation.groups import user_groups
 from toccf_cli.evaluation.measures import Measured

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Task
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Task
 
 # Each group's shortest and longest training history. Every user is in exactly one.
 HISTORY_GROUPS = {
@@ -20,7 +21,7 @@ FEWEST_TRUSTED_USERS = 100
 
 def user_groups(task: Task) -> dict[str, Array]:
     """The truth rows of each group that has any."""
-    lengths = np.where(task.train_rows >= 0, task.train.lengths[task.train_rows], 0)
+    lengths = task.history_lengths
     members = {
         name: np.flatnonzero((lengths >= shortest) & (lengths <= longest))
         for name, (shortest, longest) in GROUPS.items()

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Task
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.groups import user_groups
 from toccf_cli.evaluation.metrics import ALL_METRICS, METRICS, coverage, per_user
 from toccf_cli.evaluation.ranked import Ranked

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Task
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Task
 from toccf_cli.kernels.hits import SCORES, score_lists
 
 METRICS = ("precision", "recall", "f1", "ndcg", "1-call", "map", "mrr")  # those of accuracy

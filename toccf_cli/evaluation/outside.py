@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Task
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Task
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.spreadsheet import guard
@@ -55,7 +56,7 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
     )
     if remark:
         log.info("%s: %s. A missing list scores zero; later items move up.", name, remark)
-    cold = task.train_rows < 0
+    cold = task.history_lengths == 0
     if cold.any() and not lengths[cold].any():
         log.info("%s has no list for any cold user; --group warm leaves them out.", name)
     if ignored_users:
@@ -91,7 +92,7 @@ def _indices(given: Array, known: Array) -> Array:
 
 
 def _own_pairs(task: Task) -> Array:
-    own = task.train.take(task.train_rows)
+    own = task.histories
     return own.entry_rows().astype(np.int64) * task.train.n_items + own.items
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Histories, Task
+from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.data.tasks import Task
 from toccf_cli.kernels.selection import select_best
 from toccf_cli.models.parallel import even_slices, run_pieces
 from toccf_cli.models.scorers import Scorer
@@ -50,7 +51,7 @@ def top_k(
 
     def rank_block(part: slice) -> None:
         chosen = warm[part]
-        block_users = _run_of(users, chosen)
+        block_users = users.run(chosen)
         block = scorer.scores(block_users, rows[chosen])
         items[chosen], scores[chosen] = best_of(block, block_users)
 
@@ -67,22 +68,12 @@ def rank_task(
     check_stop: Callable[[], None] = lambda: None,
 ) -> Array:
     """A list of k items for each user of the task's ground truth."""
-    rows = task.train_rows
     return top_k(
         scorer,
-        task.train.take(rows),
-        rows,
+        task.histories,
+        task.train_rows,
         k,
         keep_seen=task.keep_repeats,
         threads=threads,
         check_stop=check_stop,
     )[0]
-
-
-def _run_of(users: Histories, chosen: Array) -> Histories:
-    """`users.take(chosen)` without the copies, for rows that have only empty rows between them."""
-    first, stop = users.indptr[chosen[0]], users.indptr[chosen[-1] + 1]
-    indptr = np.zeros(len(chosen) + 1, np.int64)
-    indptr[1:] = users.indptr[chosen + 1] - first
-    entries = slice(first, stop)
-    return Histories(indptr, users.items[entries], users.times[entries], users.counts[entries])

@@ -15,7 +15,8 @@ from distributed.comm.addressing import get_address_host_port
 from threadpoolctl import threadpool_limits
 
 from toccf_cli import version
-from toccf_cli.data.interactions import Interactions, Task
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.segments import Progress, Segment, advance
 from toccf_cli.store.encoding import canonical
@@ -30,7 +31,7 @@ PREFIX = "toccf-data"  # a plugin is named PREFIX/client/number
 class _Data(WorkerPlugin):
     """Unlike scattered data, a plugin reaches late workers too and outlives lost ones."""
 
-    def __init__(self, data: Interactions | Task) -> None:
+    def __init__(self, data: View | Task) -> None:
         self.data = data
 
 
@@ -74,7 +75,7 @@ class Cluster:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.executor = client.get_executor(pure=False)
-        self.sent: dict[Interactions | Task, str] = {}
+        self.sent: dict[View | Task, str] = {}
         self.machines: dict[str, dict[str, Any]] = {}  # by address
         self.staffed = True
 
@@ -90,7 +91,7 @@ class Cluster:
     def threads(self) -> int:
         return 1
 
-    def submit(self, segment: Segment, data: Interactions | Task) -> Future[list[Progress]]:
+    def submit(self, segment: Segment, data: View | Task) -> Future[list[Progress]]:
         with self.connected(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # it is the fit's state
             future: Future[list[Progress]] = self.executor.submit(
@@ -106,7 +107,7 @@ class Cluster:
         distinct = {canonical(machine): machine for machine in self.machines.values()}
         return [distinct[key] for key in sorted(distinct)]
 
-    def _plugin(self, data: Interactions | Task) -> str:
+    def _plugin(self, data: View | Task) -> str:
         if data not in self.sent:
             name = self.sent[data] = f"{PREFIX}/{self.client.id}/{len(self.sent)}"
             if isinstance(data, Task):

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from tqdm import tqdm
 
-from toccf_cli.data.interactions import Interactions, Task
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.fitting.segments import Progress, Segment
 from toccf_cli.fitting.workers import Workers
@@ -122,7 +123,7 @@ class Runner:
                     self.store.drop_outcome(trial)
                 self.forgotten |= {run, key}
 
-    def _data(self, trial: Trial, ks: tuple[int, ...]) -> Interactions | Task:
+    def _data(self, trial: Trial, ks: tuple[int, ...]) -> View | Task:
         return self.dataset.task("valid") if ks else self.dataset.events(trial.basis)
 
     def _run(self, trials: Sequence[Trial], ks: tuple[int, ...], finished: Finished) -> None:

@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 from threading import Event
 
-from toccf_cli.data.interactions import Interactions, Task
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models.base import Job, Params
@@ -36,7 +37,7 @@ class Progress:
     metrics: dict[str, float]
 
 
-def advance(segment: Segment, data: Interactions | Task, stop: Event) -> list[Progress]:
+def advance(segment: Segment, data: View | Task, stop: Event) -> list[Progress]:
     train = data.train if isinstance(data, Task) else data
     job = Job(train, segment.seed, segment.threads, segment.epoch, segment.start, stop)
     lanes = _fit(segment, job)

@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from toccf_cli import machine
 from toccf_cli.config.schema import TuneOptions
-from toccf_cli.data.interactions import Interactions, Task
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
 from toccf_cli.errors import needs_extra
 from toccf_cli.fitting.segments import Progress, Segment, advance
 
@@ -22,7 +23,7 @@ class Workers(Protocol):
     def threads(self) -> int:
         """How many threads one segment may use if it runs alone."""
 
-    def submit(self, segment: Segment, data: Interactions | Task) -> Future[list[Progress]]: ...
+    def submit(self, segment: Segment, data: View | Task) -> Future[list[Progress]]: ...
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]: ...
 
@@ -51,7 +52,7 @@ class Threads:
     def threads(self) -> int:
         return self.count
 
-    def submit(self, segment: Segment, data: Interactions | Task) -> Future[list[Progress]]:
+    def submit(self, segment: Segment, data: View | Task) -> Future[list[Progress]]:
         return self.pool.submit(advance, segment, data, self.stop)
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]:

@@ -7,21 +7,25 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from toccf_cli.data.interactions import Interactions
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Goal, Task
+from toccf_cli.data.view import View
 from toccf_cli.models.scorers import Scorer
 
 Grid = dict[str, list[Any]]
 
 
 class Params(BaseModel):
-    """The only home of a model's defaults and grid. A field `T` counts epochs."""
+    """The only home of a model's defaults and grid."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     default_axes: ClassVar[tuple[str, ...]] = ()  # what a bare `tune` searches
+    headline: ClassVar[tuple[str, ...]] = ()  # those that get a column of their own in a table
+    against_divergence: ClassVar[str] = "regularise it more"
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         """The values to try on each axis that the user names without giving any."""
         return {}
 
@@ -29,6 +33,10 @@ class Params(BaseModel):
     def overridden(cls, given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
         """`given` with `changes` on top, less whatever would make a change count for nothing."""
         return {**given, **changes}
+
+    def summary(self) -> str:
+        """What was chosen, in words, if a list of the parameters would not tell a reader."""
+        return ""
 
 
 P = TypeVar("P", bound=Params)
@@ -38,16 +46,31 @@ class Cancelled(Exception):
     """The fit was told to stop."""
 
 
+class Memo:
+    """Arrays that one fit computed and another can use. This one remembers nothing."""
+
+    def recall(self, key: str) -> dict[str, Array] | None:
+        """`key` must tell of everything that shaped the arrays, such as a view's `key`."""
+        return None
+
+    def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
+        """They may be forgotten at any time."""
+
+
 @dataclass(frozen=True)
 class Job:
-    """Everything that a fit needs but its parameters. Only `train` and `seed` shape the result."""
+    """Everything that a fit needs but its parameters."""
 
-    train: Interactions
+    train: View
     seed: int = 0
     threads: int = 1
     epoch: int = 0  # epochs already done
     start: Sequence[Scorer] = ()  # each setting's scorer after `epoch`, to continue from
     stop: Event = field(default_factory=Event)
+    parts: Sequence[Scorer] = ()  # the fits on `train` that a composite's `needs` named
+    goal: Goal = field(default_factory=Goal)  # for a model that `follows_goal`
+    held_out: Task | None = None  # for one that `learns_from_valid`, where no refit is allowed
+    memo: Memo = field(default_factory=Memo)
 
     def check_stop(self) -> None:
         """Call between slices of work, at least a few times a second."""
@@ -68,12 +91,19 @@ class Epoch(Protocol):
 @dataclass(frozen=True)
 class Algorithm(Generic[P]):
     params: type[P]
-    # Advances the settings together. With a `T` it never ends: the caller decides when to stop.
+    # Advances the settings together. With `epochs` it never ends: the caller decides when to stop.
     fit: Callable[[Sequence[P], Job], Iterator[Epoch]]
+    random: bool = False  # whether the seed changes the fit
+    epochs: str | None = None  # the parameter that counts them
     lockstep: tuple[str, ...] = ()  # the parameters in which the settings of one fit may differ
     max_lanes: int = 1
     quick: bool = False  # takes seconds, so `evaluate` fits it on the spot
-    memory: Callable[[Interactions, P], int] = lambda train, _: 64 * len(train.items)  # bytes
+    kept: bool = True  # whether a finished fit, unless quick, is worth a checkpoint
+    for_repeats: bool = False  # joins every experiment whose data keeps repeats
+    yardstick: bool = False  # the others are tested against it, unless --baseline names another
+    follows_goal: bool = False  # whether it reads `Job.goal`
+    learns_from_valid: bool = False  # whether it reads `Job.held_out`
+    memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes
     version: int = 1  # raise it when results change, so that stored trials are not reused
 
 

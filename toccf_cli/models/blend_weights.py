@@ -11,7 +11,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
-from toccf_cli.data.interactions import Array, Interactions, Task
+from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.metrics import per_user
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models.blend import Blend, term

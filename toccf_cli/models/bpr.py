@@ -5,7 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.view import View
 from toccf_cli.kernels.bpr import BprLane, train_bpr
 from toccf_cli.kernels.vectors import as_table
 from toccf_cli.models import sgd
@@ -17,7 +18,7 @@ class BprParams(sgd.SgdParams):
     """A time weight scales the gradient of its positive's step."""
 
 
-def start(train: Interactions, params: BprParams, seed: int) -> UserFactors:
+def start(train: View, params: BprParams, seed: int) -> UserFactors:
     random = sgd.epoch_random(seed, 0)
     return UserFactors(
         user_factors=sgd.start_factors(random, train.n_users, params.d),
@@ -26,7 +27,7 @@ def start(train: Interactions, params: BprParams, seed: int) -> UserFactors:
     )
 
 
-def sampler(train: Interactions, params: BprParams, seed: int) -> sgd.Sampler:
+def sampler(train: View, params: BprParams, seed: int) -> sgd.Sampler:
     # A user with every item has no negative to compare with, so takes no steps.
     lengths = np.where(train.lengths < train.n_items, 2 * train.lengths, 0)
     return sgd.Sampler(sgd.as_log(train), seed, lambda _: lengths, paired=True, d=params.d)
@@ -68,6 +69,8 @@ def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
 MODEL = Algorithm(
     BprParams,
     fit,
+    random=True,
+    epochs="T",
     lockstep=sgd.LOCKSTEP,
     max_lanes=sgd.MAX_LANES,
     memory=lambda train, params: sgd.sgd_memory(train, params.d, train.n_users + train.n_items),

@@ -12,4 +12,4 @@ def solve(params: BuyAgainParams, job: Job) -> OwnCounts:
     return OwnCounts(job.train.item_users / (job.train.n_users + 1))
 
 
-MODEL = Algorithm(BuyAgainParams, closed_form(solve), quick=True)
+MODEL = Algorithm(BuyAgainParams, closed_form(solve), quick=True, for_repeats=True)

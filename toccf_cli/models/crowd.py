@@ -5,7 +5,8 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from toccf_cli.data.interactions import DAY, Array, Interactions
+from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.view import View
 from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
 from toccf_cli.models.scorers import Popularity
 from toccf_cli.models.weights import TimeWeighted, pair_weights, recent_popularity, time_scales
@@ -25,7 +26,7 @@ class CrowdParams(Params):
     default_axes: ClassVar[tuple[str, ...]] = ("count", "half_life")
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return {
             "count": ["newcomers", "visits", "uptake"],
             "half_life": [*time_scales(train), None],
@@ -47,17 +48,17 @@ def solve(params: CrowdParams, job: Job) -> Popularity:
     return Popularity(votes)
 
 
-def _visit_numbers(train: Interactions) -> Array:
+def _visit_numbers(train: View) -> Array:
     """Whole visit lengths since the user's first pair. A visit is a day, or less in a short log."""
-    length = max(1, min(DAY, (train.last_time - int(train.times.min())) // 30))
+    length = max(1, min(DAY, (train.now - int(train.times.min())) // 30))
     joined = np.minimum.reduceat(train.times, train.indptr[:-1])
     numbers: Array = (train.times - np.repeat(joined, train.lengths)) // length
     return numbers
 
 
-def _exposure(train: Interactions, weights: Array) -> Array:
+def _exposure(train: View, weights: Array) -> Array:
     """For each item, the share of all pairs' weight that came since its first pair."""
-    appeared = np.full(train.n_items, train.last_time)
+    appeared = np.full(train.n_items, train.now)
     np.minimum.at(appeared, train.items, train.times)
     order = np.argsort(train.times, kind="stable")
     since = np.cumsum(weights[order][::-1])[::-1]

@@ -10,7 +10,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.machine import usable_memory
 from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
@@ -35,7 +36,7 @@ class EaseParams(RecencyWeighted):
     default_axes: ClassVar[tuple[str, ...]] = ("regularization", "scale")
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return {**super().axis_values(train), "regularization": [30.0, 300.0, 3000.0]}
 
 
@@ -63,7 +64,7 @@ def solve(params: EaseParams, job: Job) -> DenseItemMatrix:
     )
 
 
-def memory(train: Interactions, params: EaseParams) -> int:
+def memory(train: View, params: EaseParams) -> int:
     return 80 * len(train.items) + _matrix_bytes(min(train.n_items, params.max_items))
 
 

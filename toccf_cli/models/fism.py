@@ -6,7 +6,8 @@ from typing import Literal, cast
 import numpy as np
 from pydantic import Field
 
-from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.view import View
 from toccf_cli.kernels.fism import FismLane, train_fism
 from toccf_cli.kernels.vectors import as_table
 from toccf_cli.models import sgd
@@ -26,14 +27,14 @@ class FismParams(RecencyWeighted, sgd.SgdParams):
     )
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return super().axis_values(train) | {
             "rho": [1, 3, 5, 10],
             "negatives": ["uniform", "per-user"],
         }
 
 
-def start(train: Interactions, params: FismParams, seed: int) -> PooledFactors:
+def start(train: View, params: FismParams, seed: int) -> PooledFactors:
     random = sgd.epoch_random(seed, 0)
     return PooledFactors(
         history_factors=sgd.start_factors(random, train.n_items, params.d),
@@ -43,7 +44,7 @@ def start(train: Interactions, params: FismParams, seed: int) -> PooledFactors:
     )
 
 
-def sampler(train: Interactions, params: FismParams, seed: int) -> sgd.Sampler:
+def sampler(train: View, params: FismParams, seed: int) -> sgd.Sampler:
     unobserved = train.n_items - train.lengths
     # Users with every item are left out, so that not even rounding can give them a negative.
     takers = np.flatnonzero(unobserved)
@@ -106,6 +107,8 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
 MODEL = Algorithm(
     FismParams,
     fit,
+    random=True,
+    epochs="T",
     lockstep=(*sgd.LOCKSTEP, "history_half_life"),
     max_lanes=sgd.MAX_LANES,
     memory=lambda train, params: sgd.sgd_memory(train, params.d, 2 * train.n_items),

@@ -17,7 +17,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from toccf_cli.data.interactions import Array, Histories, Interactions
+from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.data.view import View
 from toccf_cli.kernels.cooccurrence import Rows
 from toccf_cli.kernels.least_squares import solve_rows
 from toccf_cli.kernels.scoring import fill_blank_rows, pack_panels
@@ -47,10 +48,11 @@ class IalsParams(RecencyWeighted):
     # On by default, so that one regularization suits every time scale.
     normalize: bool = Field(default=True, description="rescale the weights to mean 1")
 
+    headline: ClassVar[tuple[str, ...]] = ("T",)
     default_axes: ClassVar[tuple[str, ...]] = ("regularization", "scale")
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return {
             **super().axis_values(train),
             "d": [16, 32, 64, 128],
@@ -186,9 +188,9 @@ def _solve(pairs: Rows, basis: Table, confidence: float, steps: int, start: Arra
     return solutions.values[:, : start.shape[1]]
 
 
-def memory(train: Interactions, params: IalsParams) -> int:
+def memory(train: View, params: IalsParams) -> int:
     rows = train.n_users + train.n_items
     return 80 * len(train.items) + 20 * rows * padded_width(params.d) + 48 * params.d**2
 
 
-MODEL = Algorithm(IalsParams, fit, memory=memory)
+MODEL = Algorithm(IalsParams, fit, random=True, epochs="T", memory=memory)

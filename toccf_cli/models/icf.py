@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
-from toccf_cli.data.interactions import Interactions
+from toccf_cli.data.view import View
 from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
 from toccf_cli.models.item_matrices import SparseItemMatrix
 from toccf_cli.models.pairs import column_sums, nearest_items, nearest_items_memory, pair_matrix
@@ -22,7 +22,7 @@ class IcfParams(RecencyWeighted):
     neighbors: int = Field(default=20, ge=1, description="the most similar items kept per item")
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return {**super().axis_values(train), "neighbors": [10, 20, 50, 100, 200]}
 
 
@@ -39,7 +39,7 @@ def solve(params: IcfParams, job: Job, *, jaccard: bool) -> SparseItemMatrix:
     return replace(scorer, falls_back=False, symmetric=True)
 
 
-def memory(train: Interactions, params: IcfParams) -> int:
+def memory(train: View, params: IcfParams) -> int:
     return nearest_items_memory(train, params.neighbors)
 
 

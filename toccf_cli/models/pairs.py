@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.view import View
 from toccf_cli.kernels.cooccurrence import Rows, fill_product, keep_nearest
 from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import run_pieces, slices_by_cost
@@ -12,7 +13,7 @@ NEGLIGIBLE = 1e-6  # of the largest weight; products of smaller ones become slow
 TERMS_PER_PIECE = 5_000_000
 
 
-def pair_matrix(train: Interactions, weights: Array) -> csr_array:
+def pair_matrix(train: View, weights: Array) -> csr_array:
     """Users x items in float32, without the pairs of negligible weight."""
     values = np.where(weights < NEGLIGIBLE * weights.max(), 0, weights).astype(np.float32)
     shape = (train.n_users, train.n_items)
@@ -67,7 +68,7 @@ def nearest_items(
     return csr_array((values[found], neighbors[found], starts), (n_items, n_items))
 
 
-def nearest_items_memory(train: Interactions, count: int) -> int:
+def nearest_items_memory(train: View, count: int) -> int:
     return 80 * len(train.items) + 40 * train.n_items * min(count, train.n_items)
 
 

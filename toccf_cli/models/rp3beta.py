@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from toccf_cli.data.interactions import Interactions
+from toccf_cli.data.view import View
 from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
 from toccf_cli.models.item_matrices import SparseItemMatrix
 from toccf_cli.models.pairs import column_sums, nearest_items, nearest_items_memory, pair_matrix
@@ -29,7 +29,7 @@ class Rp3betaParams(RecencyWeighted):
     default_axes: ClassVar[tuple[str, ...]] = ("beta", "scale")
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return {
             **super().axis_values(train),
             "beta": [0.0, 0.3, 0.6],
@@ -53,7 +53,7 @@ def _steps(weights: csr_array, exponent: float) -> csr_array:
     return csr_array((chances**exponent, weights.indices, weights.indptr), weights.shape)
 
 
-def memory(train: Interactions, params: Rp3betaParams) -> int:
+def memory(train: View, params: Rp3betaParams) -> int:
     return nearest_items_memory(train, params.neighbors)
 
 

@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 from pydantic import Field, model_validator
 
-from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.view import View
 from toccf_cli.kernels.sampling import LOOKAHEAD, PairRows, Turns, draw_steps
 from toccf_cli.kernels.stability import settle
 from toccf_cli.kernels.vectors import Table, padded_width
@@ -38,6 +39,8 @@ class SgdParams(TimeWeighted):
     T: int = Field(default=100, ge=1, le=1_000_000, description="the number of epochs")
 
     default_axes: ClassVar[tuple[str, ...]] = ("alpha", "T")
+    headline: ClassVar[tuple[str, ...]] = ("alpha", "T")
+    against_divergence: ClassVar[str] = "lower gamma"
 
     @model_validator(mode="after")
     def _refuse_total_shrinkage(self) -> Self:
@@ -49,7 +52,7 @@ class SgdParams(TimeWeighted):
         return self
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return super().axis_values(train) | {
             "alpha": [0.001, 0.01, 0.1],
             "T": [100, 500, 1000],
@@ -78,12 +81,12 @@ def rates(params: SgdParams) -> tuple[np.float32, np.float32]:
     return np.float32(params.gamma), np.float32(min(params.gamma * params.alpha, 1 - 2**-24))
 
 
-def _kernel_weights(train: Interactions, params: SgdParams) -> Array:
+def _kernel_weights(train: View, params: SgdParams) -> Array:
     """An empty array stands for ones, which spares the kernel a read from main memory per user."""
     return np.array([] if params.decay == "none" else pair_weights(train, params), np.float32)
 
 
-def lane_weights(train: Interactions, settings: Sequence[SgdParams]) -> list[Array]:
+def lane_weights(train: View, settings: Sequence[SgdParams]) -> list[Array]:
     """Each setting's float32 pair weights; equal ones are one array."""
     keys = [tuple(getattr(each, name) for name in TimeWeighted.model_fields) for each in settings]
     distinct = dict(zip(keys, settings, strict=True))
@@ -95,7 +98,7 @@ def unpadded(table: Table, d: int) -> Array:
     return table.values[:, :d].copy()
 
 
-def sgd_memory(train: Interactions, d: int, rows: int) -> int:
+def sgd_memory(train: View, d: int, rows: int) -> int:
     """Bytes for one lane with that many rows of factors, two copies of it, and working space."""
     working = 40 * len(train.items) + 64 * train.n_users + 8 * SLICE_WORK // padded_width(d)
     return 3 * 4 * rows * padded_width(d) + working
@@ -129,7 +132,7 @@ class Sampler:
             first = last
 
 
-def as_log(train: Interactions) -> PairRows:
+def as_log(train: View) -> PairRows:
     indptr = np.ascontiguousarray(train.indptr, np.int64)
     return PairRows(indptr, np.ascontiguousarray(train.items, np.int32), train.n_items)
 

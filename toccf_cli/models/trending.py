@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from toccf_cli.data.interactions import Interactions
+from toccf_cli.data.view import View
 from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
 from toccf_cli.models.scorers import Popularity
 from toccf_cli.models.weights import TimeWeighted, pair_weights, recent_popularity, time_scales
@@ -16,7 +16,7 @@ class TrendingParams(Params):
     default_axes: ClassVar[tuple[str, ...]] = ("half_life",)
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return {"half_life": time_scales(train)}
 
 
@@ -25,4 +25,4 @@ def solve(params: TrendingParams, job: Job) -> Popularity:
     return Popularity(recent_popularity(job.train, weights))
 
 
-MODEL = Algorithm(TrendingParams, closed_form(solve), quick=True)
+MODEL = Algorithm(TrendingParams, closed_form(solve), quick=True, yardstick=True)

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from toccf_cli.data.interactions import DAY, Array, Interactions
+from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.view import View
 from toccf_cli.models.ages import ages
 from toccf_cli.models.base import Grid, Params
 
@@ -50,7 +51,7 @@ class TimeWeighted(Params):
         return {**kept, **changes}
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         scales: list[float | None] = [*time_scales(train)]
         return {
             "decay": ["none", "inverse", "power", "exponential", "window"],
@@ -68,22 +69,22 @@ class RecencyWeighted(TimeWeighted):
     )
 
     @classmethod
-    def axis_values(cls, train: Interactions) -> Grid:
+    def axis_values(cls, train: View) -> Grid:
         return {**super().axis_values(train), "history_half_life": [*time_scales(train), None]}
 
 
-def time_scales(train: Interactions) -> list[float]:
+def time_scales(train: View) -> list[float]:
     """Powers of three up to the log's span in days: from 1, or from lower for a short log."""
-    span = max(train.last_time - int(train.times.min()), 1_000_000) / DAY
+    span = max(train.now - int(train.times.min()), 1_000_000) / DAY
     top = math.floor(math.log(span, 3) + 1e-9)
     return [float(f"{3.0**power:.6g}") for power in range(0 if top >= 2 else top - 4, top + 1)]
 
 
-def pair_weights(train: Interactions, params: TimeWeighted) -> Array:
+def pair_weights(train: View, params: TimeWeighted) -> Array:
     """One float64 weight per training pair; the newest has 1 before any normalisation."""
     if params.scale is None:
         return np.ones(len(train.items))
-    age = ages(train.times, train.last_time, params.scale) / params.scale
+    age = ages(train.times, train.now, params.scale) / params.scale
     weights: Array
     if params.decay == "exponential":
         weights = np.exp2(-age)
@@ -94,6 +95,6 @@ def pair_weights(train: Interactions, params: TimeWeighted) -> Array:
     return weights / weights.mean() if params.normalize else weights
 
 
-def recent_popularity(train: Interactions, weights: Array) -> Array:
+def recent_popularity(train: View, weights: Array) -> Array:
     """Each item's sum of pair weights, in float64."""
     return np.bincount(train.items, weights, train.n_items)

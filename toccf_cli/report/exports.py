@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from toccf_cli.atomic import replacing
-from toccf_cli.data.interactions import Array, Task
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Task
 from toccf_cli.spreadsheet import write_csv
 
 log = logging.getLogger(__name__)

@@ -70,7 +70,7 @@ def hits_since_cut(comparison: Comparison, k: int) -> Lines | None:
     None if the held-out part does not follow the training part, or is too small to divide.
     """
     task = comparison.task
-    days = (task.truth.times - task.train.last_time) / DAY
+    days = (task.truth.times - task.train.now) / DAY
     periods = min(MOST_PERIODS, len(days) // FEWEST_PAIRS_PER_PERIOD)
     if days.min() < 0 or periods < 2:
         return None

@@ -23,7 +23,7 @@ def explain(
     reasons, shares = np.full((count, REASONS), -1), np.zeros((count, REASONS))
     rest, bias, done = np.zeros(count), np.zeros(count), 0
     for number, row in enumerate(rows.tolist()):
-        user, listed = _one_user(users, number), lists[number][lists[number] >= 0]
+        user, listed = users.run(np.array([number])), lists[number][lists[number] >= 0]
         explained = scorer.contributions(user, row, listed)
         assert explained is not None
         parts, own = explained[0], slice(done, done + len(listed))
@@ -40,10 +40,3 @@ def explain(
             columns[f"because_{place + 1}{ending}"] = np.where(items >= 0, texts[items], "")
         columns[f"contribution_{place + 1}"] = shares[:, place].astype(np.float32)
     return columns | {"rest": rest.astype(np.float32), "bias": bias.astype(np.float32)}
-
-
-def _one_user(users: Histories, number: int) -> Histories:
-    first, stop = users.indptr[number : number + 2]
-    own = slice(first, stop)
-    indptr = np.array([0, stop - first], np.int64)
-    return Histories(indptr, users.items[own], users.times[own], users.counts[own])

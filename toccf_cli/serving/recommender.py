@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Histories, Interactions
+from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models.scorers import Scorer
@@ -60,7 +61,7 @@ class Recommender:
     fit: Fit
     final: bool  # whether it was fitted on every event
     scorer: Scorer
-    train: Interactions
+    train: View
     data_options: DataOptions
     threads: int = 1
 
@@ -229,5 +230,5 @@ class Recommender:
         unknown = fresh.items[(users >= 0) & (items < 0)].tolist()
         self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")
         kept = (users >= 0) & (items >= 0)
-        times = np.full(len(kept), self.train.last_time) if fresh.times is None else fresh.times
+        times = np.full(len(kept), self.train.now) if fresh.times is None else fresh.times
         return with_events(self.train.take(rows), users[kept], items[kept], times[kept])

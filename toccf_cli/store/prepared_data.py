@@ -1,107 +1,81 @@
-"""The arrays of a prepared data folder. They are NumPy archives: no pickle, and a checksum each.
+"""The files of a prepared data folder.
 
-`ids.npz` lists the IDs; `train.npz`, `valid.npz`, `test.npz` and `events.npz` hold codes into it.
+toccf reads `events.npz`, whose codes are places in `ids.npz`. The parts' files are for other tools.
 """
 
-import json
-import zipfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from toccf_cli.data.events import (
-    Events,
-    Pairs,
-    interactions,
-    merge_runs,
-    pair_keys,
-    positions,
-    run_starts,
-    used_codes,
-)
-from toccf_cli.data.interactions import Array, Interactions, Task
-from toccf_cli.data.manifest import damaged, read_manifest
+from toccf_cli.data.events import Events, Pairs
+from toccf_cli.data.manifest import Manifest
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.timeline import HeldOut, Stage, Timeline
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
+from toccf_cli.store import format_1
+from toccf_cli.store.encoding import (
+    FORMAT_VERSION,
+    Damaged,
+    ids_as_array,
+    ids_from_array,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
 
-PAIR_ARRAYS = ("users", "items", "times", "counts")
+REMEDY = "run `toccf prepare` again to rebuild it"
 
 
-def save_arrays(folder: Path, events: Events, parts: dict[str, Pairs]) -> None:
-    users, items = (
-        np.frombuffer(json.dumps(ids.tolist()).encode(), np.uint8)
-        for ids in (events.user_ids, events.item_ids)
-    )
-    np.savez(folder / "ids.npz", users=users, items=items)
-    np.savez(folder / "events.npz", users=events.users, items=events.items, times=events.times)
-    for name, pairs in parts.items():
-        np.savez(folder / f"{name}.npz", **{array: getattr(pairs, array) for array in PAIR_ARRAYS})
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    manifest.format_version = FORMAT_VERSION
+    write_json(folder / "manifest.json", manifest.model_dump(mode="json", by_alias=True))
 
 
-def _read(folder: Path, name: str, *arrays: str) -> list[Array]:
-    path = folder / f"{name}.npz"
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / "manifest.json"
     try:
-        with zipfile.ZipFile(path) as archive:
-            return [np.lib.format.read_array(archive.open(f"{array}.npy")) for array in arrays]
-    except MemoryError:
-        raise
-    except Exception:  # zipfile and NumPy's header parser fail in many ways
-        raise damaged(path) from None
+        return Manifest.model_validate(read_json(path, REMEDY))
+    except ValueError:
+        raise Damaged(path, REMEDY) from None
 
 
-def _ids(folder: Path) -> tuple[Array, Array]:
-    users, items = _read(folder, "ids", "users", "items")
-    return np.array(json.loads(bytes(users)), object), np.array(json.loads(bytes(items)), object)
+def write_events(folder: Path, events: Events, parts: dict[str, Pairs]) -> None:
+    ids = {"users": ids_as_array(events.user_ids), "items": ids_as_array(events.item_ids)}
+    write_arrays(folder / "ids.npz", ids)
+    write_arrays(folder / "events.npz", events.arrays())
+    for name, pairs in parts.items():
+        write_arrays(folder / f"{name}.npz", vars(pairs))
 
 
-def _training_pairs(folder: Path, with_valid: bool) -> Pairs:
-    train = _read(folder, "train", *PAIR_ARRAYS)
-    if not with_valid:
-        return Pairs(*train)
-    valid = _read(folder, "valid", *PAIR_ARRAYS)
-    both = Pairs(*map(np.concatenate, zip(train, valid, strict=True)))
-    return merge_runs(both.select(np.argsort(pair_keys(both.users, both.items), kind="stable")))
-
-
-def load_train(folder: Path, refit: bool = False) -> Interactions:
-    """`train`; with `refit`, merged with `valid` where there is one."""
+def read_timeline(folder: Path) -> Timeline:
     manifest = read_manifest(folder)
-    return interactions(_training_pairs(folder, refit and manifest.has_valid), *_ids(folder))
+    ids, arrays = (read_arrays(folder / f"{name}.npz", REMEDY) for name in ("ids", "events"))
+    try:
+        users, items, times = (arrays[name] for name in ("users", "items", "times"))
+        parts = arrays["parts"] if manifest.format_version > 1 else np.zeros_like(users, np.int8)
+        user_ids, item_ids = ids_from_array(ids["users"]), ids_from_array(ids["items"])
+    except (KeyError, ValueError):
+        raise Damaged(folder / "events.npz", REMEDY) from None
+    seed, places = manifest.options.seed, arrays.get("places")
+    events = Events(users, items, times, parts, user_ids, item_ids, seed, places)
+    if manifest.format_version == 1:
+        events = replace(events, parts=format_1.parts_of(events, manifest, folder))
+    return Timeline(events, manifest.options)
 
 
-def load_task(folder: Path, on: Literal["valid", "test"]) -> Task:
+def load_view(folder: Path, stage: Stage = "train") -> View:
+    return read_timeline(folder).at(stage).view
+
+
+def load_task(folder: Path, on: HeldOut) -> Task:
     manifest = read_manifest(folder)
     if on not in manifest.parts:
         raise ToccfError(
-            f"{manifest.source} has no {on} part; prepare it again with --valid, --valid-from or "
-            "three --shares."
+            f"{manifest.options.as_ or manifest.source!r} has no `valid` part to choose or score "
+            "on; prepare it with --valid, --valid-from or three --shares, or use `toccf train` and "
+            "score on `test`."
         )
-    user_ids, item_ids = _ids(folder)
-    train = _training_pairs(folder, on == "test" and manifest.refits)
-    truth = Pairs(*_read(folder, on, *PAIR_ARRAYS))
-    seen = used_codes(train.items, len(item_ids))
-    unseen = np.setdiff1d(used_codes(truth.items, len(item_ids)), seen)
-    rows = positions(train.users[run_starts(train.users)], len(user_ids))
-    return Task(
-        train=interactions(train, user_ids, item_ids),
-        truth=interactions(truth, user_ids, item_ids, np.concatenate((seen, unseen))),
-        train_rows=rows[truth.users[run_starts(truth.users)]],
-        keep_repeats=manifest.options.repeats == "keep",
-    )
-
-
-def load_events(folder: Path) -> Events:
-    read_manifest(folder)
-    users, items, times = _read(folder, "events", "users", "items", "times")
-    return Events(users, items, times, np.zeros(len(users), np.int8), *_ids(folder))
-
-
-def load_everything(folder: Path) -> Interactions:
-    """Every positive event, including those that the split's filters dropped."""
-    events = load_events(folder)
-    return interactions(events.pairs(), events.user_ids, events.item_ids)
-
-
-def event_times(folder: Path) -> Array:
-    read_manifest(folder)
-    return np.sort(_read(folder, "events", "times")[0])
+    return read_timeline(folder).split_task(on)

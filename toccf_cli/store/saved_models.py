@@ -10,12 +10,12 @@ import yaml
 
 from toccf_cli import atomic, machine
 from toccf_cli.config.choices import as_text, make_params
-from toccf_cli.data.interactions import Interactions
+from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
 from toccf_cli.models.blend import BlendParams
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.store import encoding as stored
+from toccf_cli.store import encoding
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
 from toccf_cli.store.workdir import Basis, Dataset, visible
 
@@ -52,15 +52,15 @@ class SavedModel:
 
     @classmethod
     def open(cls, folder: Path) -> "SavedModel":
-        record = stored.read_json(folder / MANIFEST)
+        record = encoding.read_json(folder / MANIFEST)
         if not record.keys() >= {"fingerprint", "source_hash", "basis", "data", "files"}:
-            raise stored.Damaged(folder / MANIFEST, REMEDY)
+            raise encoding.Damaged(folder / MANIFEST, REMEDY)
         try:
             # Fields and parameters that were added since the model was saved take their defaults.
             fit = Fit(**{key: record.pop(key) for key in Fit.__dataclass_fields__ if key in record})
             params = make_params(fit.kind, fit.params, fit.name).model_dump()
         except (AttributeError, TypeError, UsageError):
-            raise stored.Damaged(folder / MANIFEST, REMEDY) from None
+            raise encoding.Damaged(folder / MANIFEST, REMEDY) from None
         return cls(folder, replace(fit, params=params), record)
 
     def is_current(self, dataset: Dataset) -> bool:
@@ -75,13 +75,13 @@ class SavedModel:
         spare = basis not in (None, self.record["basis"])
         return read_scorer(self._verified(_scorer_name(seed, spare)))
 
-    def history(self) -> Interactions:
-        return stored.read_interactions(self._verified(HISTORY))
+    def history(self) -> View:
+        return encoding.read_view(self._verified(HISTORY))
 
     def _verified(self, name: str) -> Path:
         path = self.folder / name
-        if not path.exists() or stored.file_digest(path) != self.record["files"].get(name):
-            raise stored.Damaged(path, REMEDY)
+        if not path.exists() or encoding.file_digest(path) != self.record["files"].get(name):
+            raise encoding.Damaged(path, REMEDY)
         return path
 
 
@@ -113,7 +113,7 @@ def save_model(
     folder = model_folder(dataset, fit.name, final)
     options = dataset.manifest.options.model_dump(by_alias=True, exclude_defaults=True)
     with atomic.scratch_folder(folder) as scratch:
-        stored.write_interactions(scratch / HISTORY, dataset.events(basis))
+        encoding.write_view(scratch / HISTORY, dataset.events(basis))
         for (fitted_on, seed), scorer in scorers.items():
             write_scorer(scratch / _scorer_name(seed, spare=fitted_on != basis), scorer)
         record = {
@@ -126,9 +126,9 @@ def save_model(
             "algorithm_version": MODELS[fit.kind].version if fit.kind in MODELS else None,
             **machine.describe(),
             "remote_machines": list(remote_machines),
-            "files": {path.name: stored.file_digest(path) for path in visible(scratch)},
+            "files": {path.name: encoding.file_digest(path) for path in visible(scratch)},
         }
-        stored.write_json(scratch / MANIFEST, asdict(fit) | record)
+        encoding.write_json(scratch / MANIFEST, asdict(fit) | record)
         atomic.write_text(scratch / "config.yaml", _resolved_config(fit, options, final))
         with dataset.unchanged(basis):
             atomic.swap_in(scratch, folder)

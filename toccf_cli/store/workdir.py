@@ -12,11 +12,12 @@ from filelock import FileLock
 
 from toccf_cli import atomic
 from toccf_cli.config.schema import Config
-from toccf_cli.data.interactions import Interactions, Task
-from toccf_cli.data.manifest import Manifest, read_manifest
+from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.store.prepared_data import load_everything, load_task, load_train
+from toccf_cli.store.prepared_data import load_task, load_view, read_manifest
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ class Dataset:
     folder: Path
     manifest: Manifest
     _tasks: dict[str, Task] = field(default_factory=dict)
-    _bases: dict[str, Interactions] = field(default_factory=dict)
+    _bases: dict[str, View] = field(default_factory=dict)
 
     @classmethod
     def open(cls, name: str, folder: Path) -> "Dataset":
@@ -118,26 +119,16 @@ class Dataset:
         return "refit" if on == "test" and self.manifest.refits else "train"
 
     def task(self, on: Literal["valid", "test"]) -> Task:
-        if on == "valid" and not self.manifest.has_valid:
-            raise ToccfError(
-                f"{self.name!r} has no `valid` part to choose or score on; prepare it with "
-                "--valid, --valid-from or three --shares, or use `toccf train` and score on `test`."
-            )
         if on not in self._tasks:
             with self.unchanged():
                 self._tasks[on] = load_task(self.folder / "data", on)
             self._bases.setdefault(self.basis_for(on), self._tasks[on].train)
         return self._tasks[on]
 
-    def events(self, basis: Basis) -> Interactions:
+    def events(self, basis: Basis) -> View:
         if basis not in self._bases:
             with self.unchanged(basis):
-                data = self.folder / "data"
-                self._bases[basis] = (
-                    load_everything(data)
-                    if basis == "everything"
-                    else load_train(data, refit=basis == "refit")
-                )
+                self._bases[basis] = load_view(self.folder / "data", basis)
         return self._bases[basis]
 
 

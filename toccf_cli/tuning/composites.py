@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from toccf_cli.config.choices import KINDS, Choice, Request, choose, make_params
 from toccf_cli.config.schema import Config
-from toccf_cli.data.interactions import Interactions
+from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task
@@ -35,7 +35,7 @@ def blend_components(blend: Choice, config: Config, keeps_repeats: bool) -> list
     return components
 
 
-def component_grid(component: Choice, config: Config, train: Interactions) -> Grid:
+def component_grid(component: Choice, config: Config, train: View) -> Grid:
     """A `tune.grid` written for other models must not displace a component's own axes."""
     if not config.tune.grid.keys() & KINDS[component.kind].default_axes:
         config = config.model_copy(update={"tune": config.tune.model_copy(update={"grid": {}})})
@@ -73,7 +73,7 @@ def _params(blend: Choice) -> BlendParams:
     return params
 
 
-def _counts(train: Interactions) -> dict[str, Trial]:
+def _counts(train: View) -> dict[str, Trial]:
     """The parts that are the same for every user, on time scales that follow the log's span."""
     scales = time_scales(train)
     short, long = scales[max(-4, -len(scales))], scales[-2]

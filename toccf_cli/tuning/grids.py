@@ -9,7 +9,7 @@ from typing import Any
 
 from toccf_cli.config.choices import KINDS, Choice, Request, make_params
 from toccf_cli.config.schema import AUTO, Config
-from toccf_cli.data.interactions import Interactions
+from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
 from toccf_cli.models.base import Grid, Params
 
@@ -31,7 +31,7 @@ def axis_names(choice: Choice, config: Config, request: Request) -> list[str]:
     return [a for a in dict.fromkeys(named) if a in choice.keys and a not in choice.assigned]
 
 
-def grid_of(choice: Choice, config: Config, request: Request, train: Interactions) -> Grid:
+def grid_of(choice: Choice, config: Config, request: Request, train: View) -> Grid:
     """An axis that TPE searches over a configured range has no values."""
     ranged = config.tune.search == "tpe"
     own = KINDS[choice.kind].axis_values(train)

@@ -20,7 +20,7 @@ from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.report.fold_tables import Fold, write_backtest_figure
 from toccf_cli.store import result_store as results
 from toccf_cli.store.encoding import Damaged, canonical, read_json, write_json
-from toccf_cli.store.prepared_data import event_times
+from toccf_cli.store.prepared_data import read_timeline
 from toccf_cli.store.workdir import Dataset
 from toccf_cli.workflows.build_data import resplit
 from toccf_cli.workflows.evaluate import compare, evaluate
@@ -49,7 +49,7 @@ def backtest(
     config, request = _for_folds(config), _with_baseline(request, config, dataset)
     choices = select(config, request, dataset.keeps_repeats)
     with dataset.unchanged():
-        times = event_times(dataset.folder / "data")
+        times = np.sort(read_timeline(dataset.folder / "data").events.times)
     cuts = _cuts(times, config)
     folds: list[Fold] = []
     rows, record = [], []
@@ -197,6 +197,7 @@ def _prepare_fold(dataset: Dataset, times: Array, cut: int, until: int) -> Datas
         update={
             "split": "chronological",
             "shares": None,
+            "horizon": None,
             "train": None,
             "valid": None,
             "test": None,

@@ -113,7 +113,7 @@ def _per_user_columns(measured: Measured, comparison: Comparison) -> list[dict[s
     return [
         {
             "user": task.truth.user_ids,
-            "group": np.where(task.train_rows >= 0, "warm", "cold").astype(object),
+            "group": np.where(task.history_lengths > 0, "warm", "cold").astype(object),
             "seed": np.full(task.truth.n_users, seed),
             **{name: values[layer] for name, values in measured.per_user.items()},
         }

@@ -10,8 +10,8 @@ import numpy as np
 
 from toccf_cli.config.choices import KINDS, Choice, choose, experiment_models, is_defined
 from toccf_cli.config.schema import Config
-from toccf_cli.data.interactions import Task
 from toccf_cli.data.read.side_files import read_lists
+from toccf_cli.data.tasks import Task
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.outside import from_outside
 from toccf_cli.evaluation.ranked import Ranked

@@ -68,8 +68,9 @@ class Reader:
         user_ids, item_ids = self._ids("u", "user"), self._ids("i", "item")
         users, items, moments, parts = fetch(
             self.db,
-            """SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, part
-               FROM kept JOIN u_ids USING (u) JOIN i_ids USING (i)""",
+            f"""SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, part
+               FROM kept JOIN u_ids USING (u) JOIN i_ids USING (i)
+               {"ORDER BY kept.rowid" if self.options.ties == "file" else ""}""",
         )
         self.db.execute("DROP TABLE kept")
         return Events(users, items, moments, parts, user_ids, item_ids)

@@ -1,0 +1,120 @@
+"""A log divided into parts, with a count of what each step drops from them."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from toccf_cli.data import filters, splits
+from toccf_cli.data.events import (
+    DROPPED,
+    PARTS,
+    TRAIN,
+    UNSCORED,
+    Events,
+    Pairs,
+    in_order,
+    interactions,
+)
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.manifest import Step, iso
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.timeline import Timeline, stage_for
+from toccf_cli.errors import ToccfError
+
+
+@dataclass(frozen=True)
+class Division:
+    timeline: Timeline
+    kept_parts: Array  # each event's part, or DROPPED
+    pairs: dict[str, Pairs]  # by part
+    steps: list[Step]
+    notes: list[str]
+
+    @property
+    def refits(self) -> bool:
+        return stage_for("test", self.timeline.options) == "refit"
+
+    def fingerprint(self) -> str:
+        """A hash of the parts' pairs and of how they are used, the order of the items included."""
+        events, options = self.timeline.events, self.timeline.options
+        protocol: list[object] = [options.repeats, self.refits]
+        # These are named only where they apply, so that a split keeps its fingerprint for good.
+        protocol += ["next-item"] * (options.split == "next-item")
+        protocol += ["history"] * (options.valid_role == "history")
+        protocol += [options.horizon] * bool(options.horizon)
+        digest = hashlib.blake2b(json.dumps(protocol).encode(), digest_size=16)
+        for name, own in self.pairs.items():
+            part = interactions(own, events.user_ids, events.item_ids)
+            ids = [name, part.user_ids.tolist(), part.item_ids.tolist()]
+            digest.update(json.dumps(ids).encode())
+            for array in (part.indptr, part.items, part.times, part.counts):
+                digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).data)
+        if events.places is not None:
+            digest.update(np.argsort(events.places[self.kept_parts != DROPPED]).astype("<i8").data)
+        return digest.hexdigest()
+
+
+def divide(events: Events, options: DataOptions, steps: list[Step]) -> Division:
+    """`steps` are those of the reading."""
+    steps, notes = list(steps), []
+
+    def count(reason: str, dropped: int) -> None:
+        steps.append(Step(reason=reason, dropped=dropped, left=steps[-1].left - dropped))
+
+    def drop(which: Array, reason: str, remedy: str) -> None:
+        count(reason, int(np.count_nonzero(which & (parts != DROPPED))))
+        parts[which] = DROPPED
+        _require_events(parts, names, f"after dropping what is {reason}; {remedy}")
+
+    if (until := options.moment("test_until")) is not None:
+        earlier = events.times < until
+        if not earlier.any():
+            raise ToccfError(
+                f"No event is left, since the log starts on {iso(events.times.min())}; "
+                "give a later --test-until."
+            )
+        count(f"on or after {options.test_until}", int((~earlier).sum()))
+        events = events.select(earlier)
+    events = in_order(events, options.seed, options.ties == "file")
+    names = [name for name in PARTS if name != "valid" or splits.wants_valid(options)]
+    events = replace(events, parts=splits.assign(events, options))
+    timeline, parts = Timeline(events, options), events.parts.copy()
+    _require_events(parts, names, _why_empty(events, options))
+    if (unscored := parts == UNSCORED).any():
+        drop(unscored, "after the last whole period", "choose another --horizon")
+        notes.append(
+            f"The {steps[-1].dropped:,} events from {iso(events.times[unscored].min())[:10]} on "
+            "follow the last whole period, so they are not scored; a final fit learns from them."
+        )
+    if options.repeats == "drop":
+        which = filters.repeats_elsewhere(events, events.parts, bool(options.given_parts))
+        drop(which, "a repeat of a pair in another part", "use --repeats keep")
+    if options.window is not None:
+        in_train = parts == TRAIN
+        windowed = Timeline(events, options.model_copy(update={"k_core": 0})).learnt(in_train)[0]
+        drop(in_train & ~windowed, f"before train's last {options.window:g} days", "widen --window")
+    if options.k_core > 1:
+        which = filters.outside_core(events, parts == TRAIN, options.k_core)
+        drop(which, f"outside train's {options.k_core}-core", "lower --k-core")
+    pairs = {name: events.pairs(parts == PARTS.index(name)) for name in names}
+    count("merged with the same pair in its part", steps[-1].left - sum(map(len, pairs.values())))
+    return Division(timeline, parts, pairs, steps, notes)
+
+
+def _require_events(parts: Array, names: list[str], why: str) -> None:
+    for name in names:
+        if not (parts == PARTS.index(name)).any():
+            raise ToccfError(f"The {name} part is empty {why}.")
+
+
+def _why_empty(events: Events, options: DataOptions) -> str:
+    if options.given_parts:
+        return "after reading its file; check that file, --rating-above and --where"
+    if options.split == "last-out":
+        return "because no user has three events; choose another --split"
+    if options.test_from is not None:
+        span = f"{iso(events.times.min())} to {iso(events.times.max())}"
+        return f"because of the dates; choose --valid-from and --test-from within {span}"
+    return f"because there are only {len(events)} events; use a larger log or other --shares"

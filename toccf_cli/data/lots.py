@@ -1,0 +1,28 @@
+"""Seeded random numbers that depend on IDs and times alone, so that no file's order matters."""
+
+from hashlib import blake2b
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+
+
+def id_hashes(ids: Array, seed: int, role: bytes) -> Array:
+    """64 bits for each ID, the same on every machine and in every version."""
+    prefix = seed.to_bytes(8, "little") + role
+    digests = (blake2b(prefix + text.encode(), digest_size=8).digest() for text in ids)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def mix(x: Array) -> Array:
+    """The output function of SplitMix64."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    mixed: Array = x ^ (x >> np.uint64(31))
+    return mixed
+
+
+def event_lots(user_hashes: Array, item_hashes: Array, times: Array) -> Array:
+    """A number for each event, from the hashes of its IDs."""
+    return mix(mix(user_hashes ^ item_hashes) ^ times.view(np.uint64))

@@ -1,0 +1,63 @@
+"""What a fit is given, and what it is scored on."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from toccf_cli.data.interactions import Array, Histories, Interactions
+from toccf_cli.data.periods import Horizon
+from toccf_cli.data.view import View, content_key
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the lists are for, for a model that makes its own labels from the past."""
+
+    next_event: bool = False  # a user's one next event, and not all those of a period
+    horizon: Horizon | None = None
+    keep_repeats: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A view, the users to list for with their histories, and their targets."""
+
+    train: View
+    # Its item_ids begin with those of `train`; a higher index is an item that training never saw.
+    # Its times are each pair's first, which is when a list could have met it.
+    truth: Interactions
+    train_rows: Array  # int32; each truth user's row in `train`, or -1
+    keep_repeats: bool  # whether a user's own items stay among the candidates
+    fresh: Histories | None = None  # a row per truth user, where more is known than the fit saw
+
+    @property
+    def histories(self) -> Histories:
+        """What each truth user's list is made from."""
+        return self.train.take(self.train_rows) if self.fresh is None else self.fresh
+
+    @cached_property
+    def history_lengths(self) -> Array:
+        """0 for a cold user."""
+        if self.fresh is not None:
+            return self.fresh.lengths
+        lengths: Array = self.train.lengths[self.train_rows] * (self.train_rows >= 0)
+        return lengths
+
+    def only(self, users: Array) -> "Task":
+        """The same task for some of the truth's rows."""
+        rows, truth = self.truth.take(users), self.truth
+        arrays = (rows.indptr, rows.items, rows.times, rows.counts, truth.user_ids[users])
+        return replace(
+            self,
+            truth=Interactions(*arrays, truth.item_ids),
+            train_rows=self.train_rows[users],
+            fresh=None if self.fresh is None else self.fresh.take(users),
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for two tasks just if every model scores the same on both."""
+        fresh = None if self.fresh is None else self.fresh.sequences
+        more = () if fresh is None else (fresh.indptr, fresh.items, fresh.times)
+        text = f"{self.train.key} {content_key(self.truth, *more)} {self.keep_repeats}"
+        return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,160 @@
+"""A data set's ordered events, and the one way in which views and tasks are made from them."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from toccf_cli.data import filters
+from toccf_cli.data.events import (
+    PARTS,
+    TEST,
+    TRAIN,
+    UNSCORED,
+    VALID,
+    Events,
+    interactions,
+    positions,
+    run_starts,
+    used_codes,
+)
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.periods import Horizon, Period, last_periods
+from toccf_cli.data.splits import wants_valid
+from toccf_cli.data.strays import plausible_span
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
+from toccf_cli.errors import ToccfError
+
+HeldOut = Literal["valid", "test"]
+# The moments of a split: when `train` is known, when `valid` is too, and the log's end.
+Stage = Literal["train", "refit", "everything"]
+LAST_PARTS = {"train": TRAIN, "refit": VALID, "everything": UNSCORED}
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """A view, and which of the timeline's events it holds."""
+
+    view: View
+    learnt: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    events: Events  # `in_order`, each with its part
+    options: DataOptions
+
+    def learnt(self, known: Array) -> tuple[Array, int]:
+        """Of the known events, those that the window and the core leave; and when it is now."""
+        now = plausible_span(self.events.times[known])[1]
+        if self.options.window is not None:
+            known = known & ~filters.before_window(self.events, now, self.options.window)
+        if self.options.k_core > 1:
+            known = known & ~filters.outside_core(self.events, known, self.options.k_core)
+        return known, now
+
+    def past(self, known: Array) -> Past:
+        """The view that a mask of known events gives. No other event has any say in it."""
+        learnt, now = self.learnt(known)
+        if not learnt.any():
+            raise ToccfError(
+                f"No event is left in the {self.options.k_core}-core at one of the cuts; prepare "
+                "the data with a lower --k-core, or choose later cuts."
+            )
+        events = self.events.select(learnt)
+        strays = int(np.count_nonzero(events.times > now))
+        np.minimum(events.times, now, out=events.times)
+        return Past(View.of(events, strays), learnt)
+
+    def before(self, moment: int) -> Past:
+        return self.past(self.events.times < moment)
+
+    def at(self, stage: Stage) -> Past:
+        return self.past(self.events.parts <= LAST_PARTS[stage])
+
+    def periods(self, horizon: Horizon, count: int) -> list[Period]:
+        return last_periods(self.events.times, horizon, count, self.options.moment("test_until"))
+
+    def split_task(self, on: HeldOut) -> Task:
+        past = self.at(stage_for(on, self.options))
+        parts, part = self.events.parts, PARTS.index(on)
+        as_history = part == TEST and self.options.valid_role == "history"
+        task = self._task(past, parts, part, parts == VALID if as_history else None)
+        assert task is not None  # `prepare` refuses an empty part
+        return task
+
+    def period_task(self, period: Period, past: Past, fresh_from: int | None = None) -> Task | None:
+        """None if the period has no target. Events from `fresh_from` to the cut join histories."""
+        times = self.events.times
+        parts = np.where(times < period.cut, np.int8(TRAIN), np.int8(TEST))
+        parts[times >= period.until] += 1
+        fresh = None if fresh_from is None else (times >= fresh_from) & (parts == TRAIN)
+        return self._task(past, parts, TEST, fresh, in_time=True)
+
+    def _task(
+        self, past: Past, parts: Array, part: int, fresh: Array | None, in_time: bool = False
+    ) -> Task | None:
+        events, options = self.events, self.options
+        targets = parts == part
+        if options.repeats == "drop":
+            given = bool(options.given_parts) and not in_time
+            targets &= ~filters.repeats_elsewhere(events, parts, given)
+        if options.split == "next-item":
+            targets, lead_up = self._last_events(targets, parts == part)
+            fresh = lead_up if fresh is None else fresh | lead_up
+        if not targets.any():
+            return None
+        held = events.select(targets)
+        truth = replace(held.pairs(), times=held.times[held.pair_starts])
+        users = truth.users[run_starts(truth.users)]
+        seen = used_codes(events.items[past.learnt], len(events.item_ids))
+        unseen = np.setdiff1d(used_codes(truth.items, len(events.item_ids)), seen)
+        task = Task(
+            train=past.view,
+            truth=interactions(truth, events.user_ids, events.item_ids, np.append(seen, unseen)),
+            train_rows=self._rows(past.learnt)[users],
+            keep_repeats=options.repeats == "keep",
+        )
+        if fresh is None:
+            return task
+        # A model can make nothing of an item that it never saw.
+        told = past.learnt | fresh
+        now = plausible_span(events.times[told])[1]
+        told &= np.isin(events.users, users) & np.isin(events.items, seen)
+        known = events.select(told)
+        np.minimum(known.times, now, out=known.times)
+        return replace(task, fresh=View.of(known, item_codes=seen).take(self._rows(told)[users]))
+
+    def _rows(self, which: Array) -> Array:
+        """Each user's row in a view of those events, or -1."""
+        size = len(self.events.user_ids)
+        return positions(used_codes(self.events.users[which], size), size)
+
+    def _last_events(self, eligible: Array, period: Array) -> tuple[Array, Array]:
+        """Masks of each user's last eligible event, and of the period's events before it."""
+        events = self.events
+        if self.options.repeats == "drop":
+            firsts = np.zeros(len(events), bool)
+            firsts[events.pair_starts] = True
+            eligible = eligible & firsts
+        last = events.last_of_users(np.flatnonzero(eligible))
+        target_of = np.full(len(events.user_ids), -1)
+        target_of[events.users[last]] = last
+        rows = np.flatnonzero(period & (target_of[events.users] >= 0))
+        own = target_of[events.users[rows]]
+        keys = (events.times[rows], events.tie_ranks(rows), rows)
+        limits = (events.times[own], events.tie_ranks(own), own)
+        earlier = np.zeros(len(rows), bool)
+        for key, limit in zip(reversed(keys), reversed(limits), strict=True):
+            earlier = (key < limit) | ((key == limit) & earlier)
+        targets, lead_up = np.zeros((2, len(events)), bool)
+        targets[last] = lead_up[rows[earlier]] = True
+        return targets, lead_up
+
+
+def stage_for(on: HeldOut, options: DataOptions) -> Stage:
+    """That of the fits which are scored on a part."""
+    refits = wants_valid(options) and options.valid_role == "refit"
+    return "refit" if on == "test" and refits else "train"
