@@ -4,7 +4,8 @@ from builders import interactions, task
 
 from toccf_cli.evaluation.groups import HISTORY_GROUPS
 from toccf_cli.evaluation.measures import measure
-from toccf_cli.evaluation.metrics import ALL_METRICS, METRICS, mean_metrics
+from toccf_cli.evaluation.metric_names import METRICS, STANDARD_METRICS
+from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranked import Ranked
 
 LENGTHS = [1, 4, 5, 19, 20, 99, 100, 120]
@@ -31,7 +32,7 @@ def test_groups_split_at_their_stated_lengths_and_add_up():
         "history-20-99": 6,
         "history-100+": 6,
     }
-    assert len(rows) == 8 * len(ALL_METRICS) * 2
+    assert len(rows) == 8 * len(STANDARD_METRICS) * 2
     for whole in (row for row in rows if row.group == "all" and row.metric != "coverage"):
         for family in (HISTORY_GROUPS, ("warm", "cold")):
             parts = [r for r in rows if r.group in family and r[2:4] == whole[2:4]]

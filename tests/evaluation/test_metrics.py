@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from builders import interactions, random_interactions, task
 
-from toccf_cli.evaluation.metrics import ALL_METRICS, METRICS, found_pairs, mean_metrics, per_user
+from toccf_cli.evaluation.metric_names import METRICS, STANDARD_METRICS
+from toccf_cli.evaluation.metrics import found_pairs, mean_metrics, per_user
 
 
 def one_user(listed, truth, k):
@@ -42,7 +43,7 @@ def test_a_perfect_list_shorter_than_the_truth_has_ndcg_one():
 
 @pytest.mark.parametrize("listed", [[], [-1, -1]])
 def test_an_empty_list_scores_zero(listed):
-    assert one_user(listed, [7], 2) == dict.fromkeys(ALL_METRICS, 0)
+    assert one_user(listed, [7], 2) == dict.fromkeys(STANDARD_METRICS, 0)
 
 
 def test_k_far_beyond_the_catalogue_costs_nothing():

@@ -57,6 +57,10 @@ class Manifest(BaseModel):
     timeline: EventCounts
 
 
+def dataset_label(name: str, manifest: Manifest) -> str:
+    return f"{name} (synthetic)" if manifest.synthetic else name
+
+
 def iso(microseconds: int) -> str:
     return (EPOCH + timedelta(microseconds=int(microseconds))).isoformat().replace("+00:00", "Z")
 

@@ -1,17 +1,22 @@
 """Models measured on one task, and how each differs from a baseline."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from toccf_cli.data.manifest import Manifest
+from toccf_cli.data.manifest import Manifest, dataset_label
 from toccf_cli.data.tasks import Task
 from toccf_cli.errors import ToccfError, UsageError, nearest
 from toccf_cli.evaluation.groups import user_groups
 from toccf_cli.evaluation.measures import Measured
-from toccf_cli.evaluation.metrics import METRICS
+from toccf_cli.evaluation.metric_names import (
+    OF_ALL_LISTS,
+    STANDARD_METRICS,
+    direction,
+    optional_among,
+)
 from toccf_cli.evaluation.statistics import LEVEL, holm, paired_test
-from toccf_cli.report.dataset_table import dataset_label
 
 
 class Difference(NamedTuple):
@@ -39,7 +44,7 @@ class Comparison:
     task: Task
     ks: tuple[int, ...]
     models: list[Measured]
-    baseline: str | None = None  # by default, `trending` if it is among the models
+    baseline: str | None = None  # by default, the `yardstick`
     _differences: dict[tuple[str, str, str, int], dict[str, Difference]] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -65,26 +70,32 @@ class Comparison:
         """The size of each group that has any."""
         return {group: len(rows) for group, rows in user_groups(self.task).items()}
 
+    def judged(self, group: str, metric: str) -> int:
+        """How many users of the group have a value of the metric."""
+        return len(self.models[0].members(group, metric)) if group in self.users else 0
+
     @property
-    def trending(self) -> Measured | None:
-        found = [model for model in self.models if model.ranked.kind == "trending"]
-        return min(found, key=lambda model: model.name != "trending", default=None)
+    def yardstick(self) -> Measured | None:
+        """The simple model that any other should beat; itself rather than a named variant."""
+        found = [m for m in self.models if m.ranked.algorithm and m.ranked.algorithm.yardstick]
+        return min(found, key=lambda model: model.name != model.ranked.kind, default=None)
 
     @property
     def reference(self) -> Measured | None:
         """The model that the others are tested against."""
-        return next((m for m in self.models if m.name == self.baseline), self.trending)
+        return next((m for m in self.models if m.name == self.baseline), self.yardstick)
 
     def ranking(self, group: str, metric: str, k: int) -> list[Measured]:
         """The models, best first."""
-        return sorted(self.models, key=lambda model: -model.row(group, metric, k).value)
+        sign = direction(metric) or 1
+        return sorted(self.models, key=lambda model: -sign * model.mean(group, metric, k))
 
     def differences(
         self, group: str, metric: str, k: int, against: Measured | None = None
     ) -> dict[str, Difference]:
-        """By the name of each other model; empty without a baseline, and for coverage."""
+        """By the name of each other model; empty without a baseline or values per user."""
         baseline = against or self.reference
-        if baseline is None or metric == "coverage":
+        if baseline is None or metric in OF_ALL_LISTS or not self.judged(group, metric):
             return {}
         key = (baseline.name, group, metric, k)
         if key not in self._differences:
@@ -105,16 +116,17 @@ class Comparison:
 DIFFERENCE_COLUMNS = ("model", "baseline", "group", "metric", "k", *Difference._fields)
 
 
-def difference_rows(comparison: Comparison) -> list[dict[str, Any]]:
-    """Every paired test, keyed by DIFFERENCE_COLUMNS; none if there is no baseline."""
+def difference_rows(comparison: Comparison, asked: Iterable[str] = ()) -> list[dict[str, Any]]:
+    """The paired tests of what `Measured.rows` gives, keyed by DIFFERENCE_COLUMNS."""
     baseline = comparison.reference
     if baseline is None:
         return []
     rows = [
         (model.name, baseline.name, group, metric, k, *found[model.name])
+        for metrics in (STANDARD_METRICS, optional_among(asked))
         for model in comparison.models
         for group in comparison.users
-        for metric in (*METRICS, "novelty")
+        for metric in metrics
         for k in comparison.ks
         if model.name in (found := comparison.differences(group, metric, k))
     ]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toccf_cli.data.interactions import Array
+from toccf_cli.models.base import Algorithm
+from toccf_cli.models.registry import MODELS
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,3 +21,8 @@ class Ranked:
     tunable: bool = False  # whether a bare `tune` would have searched any
     seeds: tuple[int, ...] = ()  # one per layer of `lists`; empty if training has no randomness
     remark: str = ""  # for its table row, such as the weights that a blend chose
+
+    @property
+    def algorithm(self) -> Algorithm[Any] | None:
+        """None for lists made by another tool."""
+        return MODELS.get(self.kind)

@@ -4,15 +4,11 @@ import io
 import json
 from collections.abc import Mapping
 
-from toccf_cli.data.manifest import Manifest
+from toccf_cli.data.manifest import Manifest, dataset_label
 from toccf_cli.report.table_formats import plain_table
 from toccf_cli.spreadsheet import write_csv
 
 PARTS = ("train", "valid", "test")
-
-
-def dataset_label(name: str, manifest: Manifest) -> str:
-    return f"{name} (synthetic)" if manifest.synthetic else name
 
 
 def split_name(manifest: Manifest) -> str:

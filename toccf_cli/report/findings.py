@@ -79,7 +79,7 @@ def _significance(difference: Difference) -> str:
 
 def against_trending(comparison: Comparison, group: str, metric: str, k: int) -> str | None:
     """Which models fail to beat the simplest time-aware baseline."""
-    trending = comparison.trending
+    trending = comparison.yardstick
     if trending is None or len(comparison.models) == 1:
         return None
     differences = comparison.differences(group, metric, k, trending)

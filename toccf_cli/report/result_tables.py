@@ -7,7 +7,7 @@ from toccf_cli.errors import UsageError, nearest
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.groups import GROUPS, HISTORY_GROUPS
 from toccf_cli.evaluation.measures import Measured
-from toccf_cli.evaluation.metrics import ALL_METRICS, METRICS
+from toccf_cli.evaluation.metric_names import METRICS, STANDARD_METRICS
 from toccf_cli.report import findings
 from toccf_cli.report.published import PAPER_METRICS, published
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable, legend, render
@@ -50,7 +50,7 @@ def build_table(
     ks: Sequence[int] | None = None,
 ) -> TextTable:
     groups = _expand(_known("group", groups or ["all"], [*GROUPS, "history"]))
-    metrics = _known("metric", metrics or PAPER_METRICS, ALL_METRICS)
+    metrics = _known("metric", metrics or PAPER_METRICS, STANDARD_METRICS)
     ks = sorted(set(ks or [min(comparisons[0].ks)]))
     for comparison in comparisons:
         require_ks(comparison, ks)
