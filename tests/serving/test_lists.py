@@ -141,7 +141,9 @@ def test_titles_in_another_encoding_take_the_flag_that_the_error_names(shop, tmp
     assert {row["title"] for row in rows if row["item"] == "7"} == {"Amélie"}
 
 
-@pytest.mark.parametrize("name", ["tsl", "fism", "ease", "ials", "rp3beta", "icf-jaccard"])
+@pytest.mark.parametrize(
+    "name", ["tsl", "fism", "ease", "ials", "rp3beta", "icf-jaccard", "markov"]
+)
 def test_explanations_name_history_items_and_add_up(shop, name):
     rows = shop.rows(f"recommend -m {name} -k 3 --raw --explain")
     assert any(column(rows, "because_3"))

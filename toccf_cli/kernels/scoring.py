@@ -125,6 +125,8 @@ def add_sparse_rows(
     for user in range(len(out)):
         for entry in range(indptr[user], indptr[user + 1]):
             item, weight = items[entry], weights[entry]
+            if weight == 0:
+                continue
             for link in range(np.uint64(starts[item]), np.uint64(starts[item + 1])):
                 out[user, np.uint32(targets[link])] += weight * values[link]
 
@@ -140,7 +142,7 @@ def add_dense_rows(
         sums[:] = 0
         for entry in range(indptr[user], indptr[user + 1]):
             slot, weight = slots[entry], weights[entry]
-            if slot >= 0:
+            if slot >= 0 and weight != 0:
                 for column in range(width):
                     sums[column] += weight * matrix[slot, column]
         for column in range(width):

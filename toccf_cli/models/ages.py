@@ -3,6 +3,7 @@
 import numpy as np
 
 from toccf_cli.data.interactions import DAY, Array, Histories
+from toccf_cli.kernels.transitions import weigh_places
 
 
 def ages(times: Array, last: int | Array, scale: float) -> Array:
@@ -20,4 +21,14 @@ def history_weights(users: Histories, half_life: float | None) -> Array:
     age = ages(users.times, np.repeat(latest, users.lengths[active]), half_life)
     # The floor keeps squares and products of weights clear of subnormal floats.
     weights: Array = np.maximum(np.exp2(-age / half_life), 1e-6).astype(np.float32)
+    return weights
+
+
+def place_weights(users: Histories, decay: float) -> Array:
+    """One float32 weight per entry: the sum over its events of decay ^ (the user's later events).
+
+    Events that would count less than a millionth count nothing.
+    """
+    weights, events = np.zeros(len(users.items), np.float32), users.sequences
+    weigh_places(users.indptr, users.items, events.indptr, events.items, float(decay), weights)
     return weights

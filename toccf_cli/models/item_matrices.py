@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import add_dense_rows, add_sparse_rows, fill_blank_rows
-from toccf_cli.models.ages import history_weights
+from toccf_cli.models.ages import history_weights, place_weights
 from toccf_cli.models.scorers import Scorer
 
 
@@ -20,6 +20,12 @@ class ItemMatrix(Scorer):
     popularity: Array  # float32
     falls_back: bool = True  # whether a user whose scores are all zero gets `popularity` instead
     history_half_life: float | None = None
+    history_decay: float | None = None  # if set, the history is weighted by place and not by age
+
+    def _weights(self, users: Histories) -> Array:
+        if self.history_decay is None:
+            return history_weights(users, self.history_half_life)
+        return place_weights(users, self.history_decay)
 
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
         raise NotImplementedError
@@ -29,8 +35,7 @@ class ItemMatrix(Scorer):
 
     def _sums(self, users: Histories) -> Array:
         sums = np.zeros((users.n_users, len(self.popularity)), np.float32)
-        weights = history_weights(users, self.history_half_life)
-        self._add_rows(users.indptr, users.items, weights, sums)
+        self._add_rows(users.indptr, users.items, self._weights(users), sums)
         return sums
 
     def scores(self, users: Histories, rows: Array) -> Array:
@@ -40,7 +45,7 @@ class ItemMatrix(Scorer):
         return scores
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
-        parts = self._entries(user.items, items).T * history_weights(user, self.history_half_life)
+        parts = self._entries(user.items, items).T * self._weights(user)
         fell_back = self.falls_back and not parts.any() and not self._sums(user).any()
         return parts, self.popularity[items] * fell_back
 

@@ -10,6 +10,7 @@ from toccf_cli.models import (
     fism,
     ials,
     icf,
+    markov,
     pop,
     rp3beta,
     trending,
@@ -33,6 +34,7 @@ MODELS: dict[str, Algorithm[Any]] = {
     "ease": ease.MODEL,
     "ials": ials.MODEL,
     "rp3beta": rp3beta.MODEL,
+    "markov": markov.MODEL,
 }
 
 SCORERS: dict[str, type[Scorer]] = {

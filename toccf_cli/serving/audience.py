@@ -4,10 +4,12 @@ import re
 from bisect import bisect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.data.interactions import Array, Histories, Sequences
+from toccf_cli.data.view import OrderedEvents
 from toccf_cli.errors import nearest
 
 COMPARED_IDS = 5000  # on either side of an unknown ID in sorted order; all would take seconds
@@ -32,8 +34,26 @@ class Audience:
     model_rows: Array  # each user's training row, or -1 if the history is not the trained one
 
 
+@dataclass(frozen=True, eq=False)
+class _Extended(Histories):
+    """Keeps every event for the models that read their order. Ties stay in the order given."""
+
+    known: Histories
+    added: OrderedEvents
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        old = self.known.sequences
+        both = zip((old.entry_rows(), old.items, old.times), self.added, strict=True)
+        rows, items, times = map(np.concatenate, both)
+        order = np.lexsort((times, rows))
+        indptr = np.searchsorted(rows[order], np.arange(self.n_users + 1))
+        return Sequences(indptr, items[order].astype(np.int32), times[order])
+
+
 def with_events(known: Histories, rows: Array, items: Array, times: Array) -> Histories:
     """`known` and the events together, with one entry per pair as in training."""
+    added = OrderedEvents(rows, items, times)
     rows = np.concatenate([known.entry_rows(), rows]).astype(np.int64)
     pairs, pair_of = np.unique(
         rows << 32 | np.concatenate([known.items, items]), return_inverse=True
@@ -42,7 +62,7 @@ def with_events(known: Histories, rows: Array, items: Array, times: Array) -> Hi
     np.maximum.at(latest, pair_of, np.concatenate([known.times, times]))
     counts = np.bincount(pair_of, np.concatenate([known.counts, np.ones(len(items))]))
     indptr = np.searchsorted(pairs >> 32, np.arange(known.n_users + 1))
-    return Histories(indptr, pairs.astype(np.int32), latest, counts.astype(np.int32))
+    return _Extended(indptr, pairs.astype(np.int32), latest, counts.astype(np.int32), known, added)
 
 
 def index_of(ids: Iterable[str]) -> dict[str, int]:
