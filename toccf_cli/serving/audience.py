@@ -4,12 +4,10 @@ import re
 from bisect import bisect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories, Sequences
-from toccf_cli.data.view import OrderedEvents
 from toccf_cli.errors import nearest
 
 COMPARED_IDS = 5000  # on either side of an unknown ID in sorted order; all would take seconds
@@ -18,7 +16,7 @@ _PADDED_NUMBER = re.compile(r"0*(\d+)(\.0*)?")
 
 @dataclass(frozen=True)
 class FreshEvents:
-    """Fresh events, by their original IDs."""
+    """Fresh events in the order given, by their original IDs."""
 
     users: Array
     items: Array
@@ -32,37 +30,13 @@ class Audience:
     histories: Histories
     history_rows: Array  # into `histories`; -1 for none
     model_rows: Array  # each user's training row, or -1 if the history is not the trained one
+    trimmed: Sequences | None = None  # more of their own events, which lists are not made from
+    trimmed_rows: Array | None = None
 
-
-@dataclass(frozen=True, eq=False)
-class _Extended(Histories):
-    """Keeps every event for the models that read their order. Ties stay in the order given."""
-
-    known: Histories
-    added: OrderedEvents
-
-    @cached_property
-    def sequences(self) -> Sequences:
-        old = self.known.sequences
-        both = zip((old.entry_rows(), old.items, old.times), self.added, strict=True)
-        rows, items, times = map(np.concatenate, both)
-        order = np.lexsort((times, rows))
-        indptr = np.searchsorted(rows[order], np.arange(self.n_users + 1))
-        return Sequences(indptr, items[order].astype(np.int32), times[order])
-
-
-def with_events(known: Histories, rows: Array, items: Array, times: Array) -> Histories:
-    """`known` and the events together, with one entry per pair as in training."""
-    added = OrderedEvents(rows, items, times)
-    rows = np.concatenate([known.entry_rows(), rows]).astype(np.int64)
-    pairs, pair_of = np.unique(
-        rows << 32 | np.concatenate([known.items, items]), return_inverse=True
-    )
-    latest = np.full(len(pairs), np.iinfo(np.int64).min)
-    np.maximum.at(latest, pair_of, np.concatenate([known.times, times]))
-    counts = np.bincount(pair_of, np.concatenate([known.counts, np.ones(len(items))]))
-    indptr = np.searchsorted(pairs >> 32, np.arange(known.n_users + 1))
-    return _Extended(indptr, pairs.astype(np.int32), latest, counts.astype(np.int32), known, added)
+    def trimmed_of(self, block: slice) -> Sequences | None:
+        if self.trimmed is None or self.trimmed_rows is None:
+            return None
+        return self.trimmed.take(self.trimmed_rows[block])
 
 
 def index_of(ids: Iterable[str]) -> dict[str, int]:

@@ -2,26 +2,22 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation.ranking import top_k
+from toccf_cli.evaluation.ruled_lists import own_marks, thinned, top_k_within
+from toccf_cli.evaluation.rules import ListRules, Quotas
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.serving.audience import (
-    Audience,
-    FreshEvents,
-    index_of,
-    look_up,
-    nearest_id,
-    with_events,
-)
+from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up, nearest_id
 from toccf_cli.serving.explanations import explain
+from toccf_cli.serving.fresh_events import Held, with_fresh_events
 from toccf_cli.serving.list_files import Columns
 from toccf_cli.store.saved_models import Fit
 
@@ -29,6 +25,7 @@ log = logging.getLogger(__name__)
 
 BLOCK_ROWS = 50_000
 COLD_USER = "(cold)"
+TINY = 1e-300
 NOBODY = np.array([-1], np.int32)
 
 
@@ -42,6 +39,8 @@ class Query:
     deny: Sequence[str] = ()
     titles: Mapping[str, str] | None = None
     explain: bool = False
+    rules: ListRules = field(default_factory=ListRules)
+    mark_repeats: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +63,18 @@ class Recommender:
     train: View
     data_options: DataOptions
     threads: int = 1
+    trimmed: Trimmed | None = None
+
+    @cached_property
+    def user_ids(self) -> Array:
+        """Those of `train`, then those whose every event was trimmed from it."""
+        if self.trimmed is None:
+            return self.train.user_ids
+        return np.append(self.train.user_ids, self.trimmed.more_users)
 
     @cached_property
     def _user_index(self) -> dict[str, int]:
-        return index_of(self.train.user_ids)
+        return index_of(self.user_ids)
 
     @cached_property
     def _item_index(self) -> dict[str, int]:
@@ -77,11 +84,11 @@ class Recommender:
     def _zeros_ordered(self) -> Scorer:
         cold_scores = self.scorer.scores(self.train.take(NOBODY), NOBODY)[0]
         places = np.unique(cold_scores, return_inverse=True)[1]
-        return _ZerosOrdered(self.scorer, (1 + places) * 1e-300)
+        return _ZerosOrdered(self.scorer, (1 + places) * TINY)
 
     def recommend(self, query: Query) -> Iterator[Columns]:
         """Checks the query at once; the blocks are computed as they are taken."""
-        audience, allowed = self._audience(query), self._allowed(query)
+        audience, quotas = self._audience(query), self._quotas(query)
         labels = self._labels(query)
         nobody, an_item = self.train.take(NOBODY), np.array([0])
         if query.explain and self.scorer.contributions(nobody, -1, an_item) is None:
@@ -89,12 +96,14 @@ class Recommender:
                 f"{self.fit.name}'s scores are no sum over history items; leave out --explain, "
                 "or choose a model such as tsl or ease."
             )
-        k = min(query.k, self.train.n_items)
+        k = min(query.k, quotas.longest)
+        if query.rules and k < query.k:
+            log.warning(f"The rules ({query.rules}) leave room for only {k:,} items in a list.")
 
         def lists_for(block: slice) -> Columns:
             users = audience.histories.take(audience.history_rows[block])
-            rows = audience.model_rows[block]
-            lists, scores = self._best(users, rows, k, allowed)
+            rows, trimmed = audience.model_rows[block], audience.trimmed_of(block)
+            lists, scores = self._best(quotas, users, rows, trimmed, k)
             user, rank = np.nonzero(lists >= 0)
             items = lists[user, rank]
             columns = {
@@ -105,6 +114,9 @@ class Recommender:
             }
             if query.titles is not None:
                 columns["title"] = labels["_title"][items]
+            if query.mark_repeats:
+                own = [users] if trimmed is None else [users, trimmed]
+                columns["repeat"] = own_marks(lists, own, quotas.n_items)[user, rank].astype(int)
             if query.explain:
                 columns |= explain(self.scorer, users, rows, lists, labels)
             return columns
@@ -124,11 +136,12 @@ class Recommender:
             raise ToccfError(
                 f"{self.fit.name} has no item similarity; choose a model such as tsl or ease."
             )
-        allowed = self._allowed(query)
-        candidates = scores != 0 if allowed is None else allowed & (scores != 0)
+        candidates = scores != 0
         candidates[self._item_index[item]] = False
         order = np.argsort(-scores, kind="stable")
-        best = order[candidates[order]][: query.k]
+        k = min(query.k, self.train.n_items)
+        best = thinned(self._quotas(query), order[candidates[order]][None], [], k)[0]
+        best = best[best >= 0]
         if not len(best):
             log.warning("%s links %r to none of the items on offer.", self.fit.name, item)
         columns = {
@@ -142,20 +155,20 @@ class Recommender:
         return columns
 
     def _best(
-        self, users: Histories, rows: Array, k: int, allowed: Array | None
+        self, quotas: Quotas, users: Histories, rows: Array, trimmed: Sequences | None, k: int
     ) -> tuple[Array, Array]:
-        def rank(scorer: Scorer, users: Histories, rows: Array) -> tuple[Array, Array]:
-            keep_seen = self.data_options.repeats == "keep"
-            return top_k(
-                scorer, users, rows, k, keep_seen=keep_seen, allowed=allowed, threads=self.threads
-            )
-
-        lists, scores = rank(self.scorer, users, rows)
+        keep_seen = self.data_options.repeats == "keep"
+        rank = partial(top_k_within, quotas, k=k, keep_seen=keep_seen, threads=self.threads)
+        lists, scores = rank(self.scorer, users, rows, trimmed=trimmed)
         # Where a user's neighbours run out, evaluation fills the list at random. A customer is
         # better served by the cold list.
         short = np.flatnonzero((scores == 0).any(axis=1))
         if len(short):
-            lists[short] = rank(self._zeros_ordered, users.take(short), rows[short])[0]
+            trimmed = None if trimmed is None else trimmed.take(short)
+            lists[short], ordered = rank(
+                self._zeros_ordered, users.take(short), rows[short], trimmed=trimmed
+            )
+            scores[short] = np.where(abs(ordered) <= TINY * quotas.n_items, 0, ordered)
         return lists, scores
 
     def _labels(self, query: Query) -> dict[str, Array]:
@@ -170,6 +183,15 @@ class Recommender:
                     self.train.item_ids[0],
                 )
         return labels
+
+    def _quotas(self, query: Query) -> Quotas:
+        quotas = query.rules.quotas(self.train.item_ids).within(self._allowed(query))
+        if not quotas.longest:
+            raise ToccfError(
+                f"No item is left by both the rules ({query.rules}) and --allow and --deny; "
+                "relax one of them."
+            )
+        return quotas
 
     def _allowed(self, query: Query) -> Array | None:
         if query.allow is None and not query.deny:
@@ -201,9 +223,9 @@ class Recommender:
         if query.cold:
             return Audience(np.array([COLD_USER], object), self.train, NOBODY, NOBODY)
         if query.users is None and query.history is None:
-            texts = self.train.user_ids.tolist()
+            texts = self.user_ids.tolist()
             rows = np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int32)
-            return Audience(self.train.user_ids[rows], self.train, rows, rows)
+            return self._as_fitted(self.user_ids[rows], rows)
         if query.history is not None and not self.scorer.serves_histories:
             raise ToccfError(
                 f"{self.fit.name} learns a vector per user, so it cannot serve --history; "
@@ -217,18 +239,24 @@ class Recommender:
             later = "" if self.final else " One who joined after `train` needs `train --final`."
             raise ToccfError(
                 f"{self.fit.name} has no user {user!r}; the nearest ID is "
-                f"{nearest_id(user, [*self.train.user_ids, *fresh])!r}. "
+                f"{nearest_id(user, [*self.user_ids, *fresh])!r}. "
                 f"For a new user, give --history or --cold.{later}"
             )
         if query.history is None:
-            return Audience(ids, self.train, rows, rows)
-        histories = self._with_fresh_events(ids, rows, query.history)
-        return Audience(ids, histories, np.arange(len(ids)), np.full(len(ids), -1, np.int32))
+            return self._as_fitted(ids, rows)
+        return self._with_fresh_events(ids, rows, query.history)
 
-    def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Histories:
+    def _as_fitted(self, ids: Array, rows: Array) -> Audience:
+        in_view = np.where(rows < self.train.n_users, rows, -1)
+        return Audience(ids, self.train, in_view, in_view, self.trimmed, rows)
+
+    def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Audience:
         users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self._item_index)
         unknown = fresh.items[(users >= 0) & (items < 0)].tolist()
         self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")
         kept = (users >= 0) & (items >= 0)
-        times = np.full(len(kept), self.train.now) if fresh.times is None else fresh.times
-        return with_events(self.train.take(rows), users[kept], items[kept], times[kept])
+        times = None if fresh.times is None else fresh.times[kept]
+        held = Held(self.train, self.trimmed, self.data_options.window)
+        histories, trimmed = with_fresh_events(held, ids, rows, users[kept], items[kept], times)
+        each = np.arange(len(ids))
+        return Audience(ids, histories, each, np.full(len(ids), -1, np.int32), trimmed, each)

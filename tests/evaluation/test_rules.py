@@ -1,0 +1,122 @@
+"""List rules, against a naive walk down each user's whole ranking."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from builders import random_interactions
+
+from toccf_cli.data.interactions import Sequences
+from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation import ruled_lists
+from toccf_cli.evaluation.ruled_lists import thinned, top_k_within
+from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.models.scorers import Scorer
+
+ITEMS = 150
+IDS = np.array([f"i{item}" for item in range(ITEMS)], object)
+
+
+@dataclass(frozen=True, eq=False)
+class Given(Scorer):
+    table: np.ndarray
+
+    def scores(self, users, rows):
+        return self.table[rows]
+
+
+def naive_list(rules, ranking, own, k):
+    chosen, counts = [], Counter()
+    for item in ranking:
+        cells = {column: values.get(f"i{item}") for column, values in rules.catalog.items()}
+        limits = {(column, cells[column] or ""): n for column, n in rules.caps.items()}
+        if item in own and rules.max_repeats is not None:
+            limits["own"] = rules.max_repeats
+        wanted = all(cells[column] in values for column, values in rules.only.items())
+        if wanted and len(chosen) < k and all(counts[key] < n for key, n in limits.items()):
+            chosen.append(item)
+            counts.update(limits.keys())
+    return chosen + [-1] * (k - len(chosen))
+
+
+def random_rules(rng):
+    listed = IDS[rng.random(ITEMS) < 0.9]
+    cells = {
+        "aisle": rng.geometric(0.6, len(listed)),
+        "brand": rng.integers(20, size=len(listed)),
+        "stock": rng.integers(3, size=len(listed)),
+    }
+    return ListRules(
+        [None, 0, 1, 3][rng.integers(4)],
+        {"stock": ["1", "2"]} if rng.random() < 0.5 else {},
+        {column: int(rng.integers(1, 4)) for column in ("aisle", "brand") if rng.random() < 0.6},
+        {column: dict(zip(listed, map(str, own), strict=True)) for column, own in cells.items()},
+    )
+
+
+def items_of(rows, user):
+    return set(rows.items[rows.indptr[user] : rows.indptr[user + 1]].tolist())
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_lists_are_those_of_a_walk_down_the_whole_ranking(seed, monkeypatch):
+    monkeypatch.setattr(ruled_lists, "BLOCK_ENTRIES", 300)
+    monkeypatch.setattr(ruled_lists, "DEEPENING", 2)
+    rng = np.random.default_rng(seed)
+    users, more = (random_interactions(seed + n, 25, ITEMS, 60) for n in (0, 100))
+    trimmed = Sequences(more.indptr, more.items, more.times) if seed % 2 else None
+    rules, k, keep = random_rules(rng), int(rng.integers(1, 12)), bool(seed % 3)
+    table = rng.integers(30, size=(25, ITEMS)).astype(np.float32)
+    table[users.entry_rows(), users.items] += 20
+    rows, quotas = np.arange(25, dtype=np.int32), rules.quotas(IDS)
+    lists, scores = top_k_within(
+        quotas, Given(table), users, rows, k, keep_seen=keep, trimmed=trimmed
+    )
+    rankings = np.argsort(-table, axis=1, kind="stable")
+    finished = thinned(quotas, rankings, [users], k)
+    for user, ranking in enumerate(rankings.tolist()):
+        own = items_of(users, user) | (items_of(more, user) if trimmed else set())
+        offered = [item for item in ranking if keep or item not in own]
+        assert lists[user].tolist() == naive_list(rules, offered, own, k)
+        assert scores[user].tolist() == [table[user, i] if i >= 0 else -np.inf for i in lists[user]]
+        assert finished[user].tolist() == naive_list(rules, ranking, items_of(users, user), k)
+
+
+def test_no_more_than_a_block_of_deep_rankings_is_held(monkeypatch):
+    sizes, top_k = [], ruled_lists.top_k
+
+    def watched(scorer, users, rows, k, **options):
+        sizes.append(len(rows) * k)
+        return top_k(scorer, users, rows, k, **options)
+
+    monkeypatch.setattr(ruled_lists, "top_k", watched)
+    monkeypatch.setattr(ruled_lists, "BLOCK_ENTRIES", 400)
+    aisles = dict.fromkeys(IDS[:-1], "common") | {IDS[-1]: "rare"}
+    quotas = ListRules(caps={"aisle": 1}, catalog={"aisle": aisles}).quotas(IDS)
+    scorer = Given(np.tile(-np.arange(ITEMS, dtype=np.float32), (200, 1)))
+    users, rows = random_interactions(0, 200, ITEMS), np.arange(200, dtype=np.int32)
+    lists, _ = top_k_within(quotas, scorer, users, rows, 3, keep_seen=True)
+    assert (lists == [0, ITEMS - 1, -1]).all()
+    assert max(sizes) <= 400
+
+
+def test_the_key_follows_the_cells_that_the_rules_read():
+    def key(stock, title="a"):
+        catalog = {"stock": {"i1": stock}, "title": {"i1": title}}
+        return ListRules(only={"stock": ["1"]}, catalog=catalog).key
+
+    assert key("1") == key("1", "b") != key("0")
+
+
+@pytest.mark.parametrize(
+    ("only", "cells", "words"),
+    [
+        ({"a": ["1"]}, {"x9": "1"}, "its IDs read like 'x9', and the log's like 'i0'"),
+        ({"a": ["Yes"]}, {"i1": "yes"}, "give --only one of 'yes'"),
+        ({"a": ["1"], "b": ["2"]}, {"i1": "1", "i2": "2"}, "leave no item"),
+    ],
+)
+def test_rules_that_leave_nothing_are_refused(only, cells, words):
+    with pytest.raises(ToccfError, match=words):
+        ListRules(only=only, catalog={"a": cells, "b": cells}).quotas(IDS)
