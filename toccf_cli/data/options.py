@@ -94,7 +94,8 @@ class DataOptions(BaseModel):
     @property
     def goal(self) -> Goal:
         horizon = None if self.horizon is None else Horizon.parse(self.horizon)
-        return Goal(self.split in ("last-out", "next-item"), horizon, self.repeats == "keep")
+        next_event = self.split in ("last-out", "next-item")
+        return Goal(next_event, horizon, self.repeats == "keep", self.split == "last-out")
 
     @property
     def given_parts(self) -> dict[str, str]:

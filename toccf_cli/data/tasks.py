@@ -16,6 +16,7 @@ class Goal:
     next_event: bool = False  # a user's one next event, and not all those of a period
     horizon: Horizon | None = None
     keep_repeats: bool = False
+    last_out: bool = False  # the next event follows each user's own last, and not a common cut
 
 
 @dataclass(frozen=True, eq=False)
