@@ -9,14 +9,14 @@ from pathlib import Path
 
 import duckdb
 
-from toccf_cli import atomic
+from toccf_cli import atomic, machine
 from toccf_cli.data.interactions import Array
 from toccf_cli.errors import ToccfError
 
 Database = duckdb.DuckDBPyConnection
 
-MEMORY_LIMIT = "1500MB"  # past this, DuckDB spills into the scratch folder
-MAX_THREADS = 8  # each holds read buffers, which count against that limit
+MAX_MEMORY = 1_500_000_000  # past its limit, DuckDB spills into the scratch folder
+THREAD_MEMORY = MAX_MEMORY // 8  # each holds read buffers, which count against that limit
 
 
 def literal(text: str) -> str:
@@ -40,16 +40,17 @@ def first_line(error: Exception) -> str:
 @contextmanager
 def session(parent: Path | None = None) -> Iterator[tuple[Database, Path]]:
     """A connection and a scratch folder (in `parent`), both gone at the end."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # The other half is for the arrays that the results become.
+    memory = min(MAX_MEMORY, max(THREAD_MEMORY, machine.usable_memory() // 2))
     with tempfile.TemporaryDirectory(prefix=".tmp-", dir=parent) as name:
         scratch = Path(name).absolute()
         config: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "memory_limit": MEMORY_LIMIT,
+            "memory_limit": f"{memory}B",
             "temp_directory": os.fspath(scratch / "spill"),
-            "threads": min(cores or 1, MAX_THREADS),
+            "threads": min(machine.usable_cores(), memory // THREAD_MEMORY),
         }
         try:
             with duckdb.connect(config=config) as db:
