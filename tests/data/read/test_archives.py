@@ -4,17 +4,21 @@ import gzip
 import hashlib
 import io
 import json
+import ssl
 import tarfile
 import zipfile
 from dataclasses import replace
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import groupby
 from pathlib import Path
 from threading import Thread
 
 import pytest
+import trustme
 from data.logs import DAY, ODD_IDS, sample, text, written
 
+from toccf_cli.data.read import archives
 from toccf_cli.data.read.archives import ARCHIVES, TABLE_3
 from toccf_cli.errors import ToccfError
 
@@ -70,15 +74,19 @@ def movielens(name):
 
 @pytest.fixture
 def mirror(monkeypatch):
-    """Files to serve by name; each is served once, so that a second download fails."""
+    """Files to serve by name; each is served once, so that a second download fails.
+
+    A list is served in turn, and a number in it is an HTTP status.
+    """
     files = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            body = files.pop(self.path.lstrip("/"), None)
-            self.send_response(404 if body is None else 200)
+            name = self.path.lstrip("/")
+            body = files[name].pop(0) if type(files.get(name)) is list else files.pop(name, None)
+            self.send_response(200 if isinstance(body, bytes) else body or 404)
             self.end_headers()
-            self.wfile.write(body or b"")
+            self.wfile.write(body if isinstance(body, bytes) else b"")
 
         def log_message(self, *_):
             pass
@@ -87,6 +95,7 @@ def mirror(monkeypatch):
         Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("TOCCF_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(archives, "RETRY_PAUSES", (0, 0))
         yield files
         server.shutdown()
 
@@ -133,6 +142,29 @@ def test_a_broken_download_is_refused_and_not_cached(
     assert list(Path("cache").iterdir()) == []
     mirror[ARCHIVES[name].file] = body
     toccf(f"prepare {name}")
+
+
+def test_a_busy_server_is_tried_again(toccf, mirror, monkeypatch):
+    body = publish(mirror, monkeypatch, "ml10m")
+    mirror["ml-10m.zip"] = [503, 503, 503, 502, body]
+    message = toccf("prepare ml10m", code=1).stderr
+    assert "failed (HTTP 503 Service Unavailable)" in message.splitlines()[-1]
+    assert "trying again" in toccf("prepare ml10m").stderr
+
+
+def test_an_expired_certificate_is_explained(toccf, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1", not_after=datetime(2020, 1, 1)).configure_cert(context)
+    authority.cert_pem.write_to_path("authority.pem")
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv("TOCCF_MIRROR", f"https://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", "authority.pem")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        message = toccf("prepare ml10m", code=1).stderr
+    for words in ("certificate has expired", "--from ml-10m.zip", "TOCCF_MIRROR"):
+        assert words in message
 
 
 def test_names_that_cannot_be_downloaded(toccf, mirror):

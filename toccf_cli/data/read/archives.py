@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ log = logging.getLogger(__name__)
 
 GROUPLENS = "https://files.grouplens.org/datasets/movielens"
 PAPER_RATING_ABOVE = 4.0
+RETRY_PAUSES = (1, 4)  # seconds
 
 # Pairs per part, as published by Chen, Pan and Ming (2016).
 TABLE_3 = {
@@ -61,15 +63,39 @@ def download(name: str) -> Path:
             if archive.md5 is None and fetched.testzip():
                 raise ValueError
 
-    try:
-        checksum = archive.md5 and f"md5:{archive.md5}"
-        return Path(pooch.retrieve(url, checksum, archive.file, cache, downloader=fetch))
-    except OSError as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        cause = f"HTTP {status}" if status else error.strerror or type(error).__name__
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        cause = "the file is truncated or fails its checksum"
+    checksum = archive.md5 and f"md5:{archive.md5}"
+    for pause in (*RETRY_PAUSES, None):
+        try:
+            return Path(pooch.retrieve(url, checksum, archive.file, cache, downloader=fetch))
+        except OSError as error:
+            cause, may_pass = _explained(error)
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+            cause, may_pass = "the file is truncated or fails its checksum", False
+        if pause is None or not may_pass:
+            break
+        log.info("The download failed (%s); trying again in %s s.", cause, pause)
+        time.sleep(pause)
     raise ToccfError(
         f"Downloading {url} to {cache} failed ({cause}); fetch it yourself and run "
-        f"`toccf prepare {name} --from {archive.file}`."
+        f"`toccf prepare {name} --from {archive.file}`, or set TOCCF_MIRROR to another base URL."
     )
+
+
+def _explained(error: OSError) -> tuple[str, bool]:
+    """The cause in words, and whether another try may succeed."""
+    import ssl
+
+    if (response := getattr(error, "response", None)) is not None:
+        status = response.status_code
+        return f"HTTP {status} {response.reason}".strip(), status >= 500 or status in (408, 429)
+    # The HTTP libraries wrap the system's error several times.
+    root: BaseException = error
+    while not isinstance(root, ssl.SSLError) and (inner := root.__cause__ or root.__context__):
+        root = inner
+    if isinstance(root, ssl.SSLCertVerificationError):
+        return f"the server's certificate is not trusted: {root.verify_message}", False
+    if isinstance(root, TimeoutError):
+        return "the server did not answer in time", True
+    is_local = error.filename is not None or error.errno is not None or root is error
+    words = getattr(root, "strerror", None) or (str(root) if is_local else "the connection broke")
+    return words, not is_local
