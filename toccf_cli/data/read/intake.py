@@ -5,18 +5,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import duckdb
-
 from toccf_cli.data import demo
 from toccf_cli.data.events import PARTS, Events
 from toccf_cli.data.manifest import Step
 from toccf_cli.data.options import COLUMN_FIELDS, DataOptions, refuse
 from toccf_cli.data.read.archives import ARCHIVES, download
 from toccf_cli.data.read.columns import listed, plain, spelling
-from toccf_cli.data.read.database import Database, first_line
+from toccf_cli.data.read.database import Database
+from toccf_cli.data.read.frames import stage_frame
 from toccf_cli.data.read.rows import LOW_RATING, OTHER_VALUE, Reader
 from toccf_cli.data.read.sources import Walk
-from toccf_cli.data.read.staging import Staged, stage
+from toccf_cli.data.read.staging import stage
 from toccf_cli.data.read.tables import RawTable, open_table
 from toccf_cli.errors import ToccfError, UsageError, nearest
 
@@ -44,7 +43,7 @@ def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | 
     search = Walk(archive.members if archive else None, scratch)
     digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
     if frame is not None:
-        files = [(_stage_frame(db, frame, scratch), 0)]
+        files = [(stage_frame(db, frame, scratch), 0)]
         with files[0][0].path.open("rb") as copy:
             digest = hashlib.file_digest(copy, "sha256")
     else:
@@ -103,29 +102,6 @@ def _sources(options: DataOptions) -> dict[int, list[str]]:
             "with --from (nf_prize_dataset.tar.gz, its training_set, or Kaggle's files)."
         )
     return {0: [str(download(name))]}
-
-
-def _stage_frame(db: Database, frame: object, scratch: Path) -> Staged:
-    path = scratch / "frame.parquet"
-    library = {
-        cls.__module__.partition(".")[0]
-        for cls in type(frame).__mro__
-        if cls.__name__ == "DataFrame"
-    }
-    try:
-        if "polars" in library:  # DuckDB would need PyArrow to read it directly
-            frame.write_parquet(path)  # type: ignore[attr-defined]
-        elif "pandas" in library:
-            db.from_df(frame).write_parquet(str(path))
-        else:
-            raise UsageError(
-                f"A {type(frame).__name__} is not a log; pass a pandas or Polars DataFrame."
-            )
-    except duckdb.Error as error:
-        raise ToccfError(
-            f"The data frame cannot be read ({first_line(error)}); pass only the columns needed."
-        ) from None
-    return Staged(path, "parquet", "the data frame")
 
 
 def _check_alike(tables: list[RawTable], known: bool) -> None:

@@ -2,9 +2,10 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
+from os import PathLike, fspath
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,6 +16,7 @@ from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read import columns
 from toccf_cli.data.read.database import Database, fetch, session, write_parquet
 from toccf_cli.data.read.dialect import SEPARATORS, split_line
+from toccf_cli.data.read.frames import Frame, stage_frame
 from toccf_cli.data.read.intake import named
 from toccf_cli.data.read.lines import count_ragged_rows, place_of_row
 from toccf_cli.data.read.rows import Reader, number
@@ -24,19 +26,25 @@ from toccf_cli.data.read.tables import RawTable, blaming, head, open_table
 from toccf_cli.errors import ToccfError
 from toccf_cli.spreadsheet import unguard
 
-__all__ = ["read_events", "read_ids", "read_lists", "read_titles", "write_parquet"]
+__all__ = ["read_columns", "read_events", "read_ids", "read_lists", "read_titles", "write_parquet"]
 
 log = logging.getLogger(__name__)
+
+Source = str | PathLike[str] | Frame
 
 ITEM_NAMES = set.union(*columns.USUAL_NAMES["item"])
 TREC_LINE = re.compile(r"\s*(\S+)\s+Q?0\s+(\S+)\s+(\d+)\s+([-+.\deE]+|-?inf)\s+(\S+)\s*")
 
 
-def read_events(paths: list[str], like: DataOptions) -> tuple[Array, Array, Array | None]:
+def read_events(source: list[str] | Frame, like: DataOptions) -> tuple[Array, Array, Array | None]:
     """Users, items and times (None without a time column), read as the data set was."""
     with session() as (db, scratch):
+        if isinstance(source, list):
+            files, label = stage(source, Walk(None, scratch), like.encoding), ", ".join(source)
+        else:
+            files, label = [stage_frame(db, source, scratch)], "the data frame"
         tables = []
-        for file in stage(paths, Walk(None, scratch), like.encoding):
+        for file in files:
             fits = file.kind == "text" and like.separator and like.separator in "".join(head(file))
             tables.append((open_table(db, file, like.separator if fits else None, named(like)), 0))
         reader = Reader(db, like, lenient=True)
@@ -48,11 +56,9 @@ def read_events(paths: list[str], like: DataOptions) -> tuple[Array, Array, Arra
         )
     for reason, count in reader.dropped():
         if count:
-            log.info("Dropped %s of the rows in %s: %s.", f"{count:,}", ", ".join(paths), reason)
+            log.info("Dropped %s of the rows in %s: %s.", f"{count:,}", label, reason)
     if len(events) == 0:
-        raise ToccfError(
-            f"No event is left in {', '.join(paths)}; add rows with a user and an item."
-        )
+        raise ToccfError(f"No event is left in {label}; add rows with a user and an item.")
     users, items = events.user_ids[events.users], events.item_ids[events.items]
     order = np.lexsort((events.times, _ranks(items), _ranks(users)))
     return users[order], items[order], events.times[order] if True in timed else None
@@ -65,11 +71,14 @@ def _ranks(ids: Array) -> Array:
 
 
 @contextmanager
-def _one_file(path: str | Path, encoding: str | None) -> Iterator[tuple[Database, Staged]]:
+def _one_file(source: Source, encoding: str | None) -> Iterator[tuple[Database, Staged]]:
     with session() as (db, scratch):
-        files = stage([str(path)], Walk(None, scratch), encoding)
+        if isinstance(source, str | PathLike):
+            files = stage([fspath(source)], Walk(None, scratch), encoding)
+        else:
+            files = [stage_frame(db, source, scratch)]
         if len(files) > 1:
-            raise ToccfError(f"{path} holds {len(files)} files; name just one.")
+            raise ToccfError(f"{source} holds {len(files)} files; name just one.")
         with blaming(files[0]):
             yield db, files[0]
 
@@ -153,9 +162,34 @@ def _read_trec_run(file: Staged) -> tuple[Array, Array]:
     return user_ids[order], item_ids[order]
 
 
-def read_titles(path: str | Path, encoding: str | None = None) -> dict[str, str]:
+def read_columns(
+    source: Source, names: Sequence[str], encoding: str | None = None
+) -> tuple[list[str], dict[str, list[str]]]:
+    """A catalogue's items in file order, and the named columns' cells for them; "" is empty."""
+    with _one_file(source, encoding) as (db, file):
+        table = open_table(db, file, None, ["id", *names])
+        item = _find(table, "item")
+        if item is None:
+            item = columns.by_name("id", table.names, table.label)
+        if item is None:
+            raise ToccfError(f"{table.label} has no item column; call one of its columns item.")
+        cells = {}
+        for n, name in enumerate(names):
+            if (column := columns.by_name(name, table.names, table.label)) is None:
+                raise columns.no_such_column(
+                    "the catalogue", name, table.names, len(table.cells), table.label
+                )
+            cells[f"cell{n}"] = f"coalesce({table.cells[column]}, '')"
+        _select(db, table, i=table.cells[item], **cells)
+        items, *found = fetch(db, "SELECT * EXCLUDE unparsed FROM cells WHERE i NOTNULL")
+    if len(items) == 0:
+        raise ToccfError(f"{file.label} has no row with an item; name a file that has.")
+    return items.tolist(), {name: own.tolist() for name, own in zip(names, found, strict=True)}
+
+
+def read_titles(source: Source, encoding: str | None = None) -> dict[str, str]:
     """Each item's title; the most frequent one where the file has several."""
-    with _one_file(path, encoding) as (db, file):
+    with _one_file(source, encoding) as (db, file):
         table = open_table(db, file, None, ["id"])
         item, title = (_find(table, "item"), _find(table, "title")) if table.names else (0, 1)
         if item is None or item == title:
@@ -169,13 +203,13 @@ def read_titles(path: str | Path, encoding: str | None = None) -> dict[str, str]
         titles = db.execute("""SELECT i, title FROM cells WHERE i NOTNULL AND title NOTNULL
             GROUP BY i, title ORDER BY count(*), title DESC""").fetchall()
     if not titles:
-        raise ToccfError(f"{path} has no row with an item and a title; name a file that has.")
+        raise ToccfError(f"{file.label} has no row with an item and a title; name a file that has.")
     return dict(titles)
 
 
-def read_ids(path: str | Path, encoding: str | None = None) -> list[str]:
+def read_ids(source: Source, encoding: str | None = None) -> list[str]:
     """The distinct IDs of a file with one on each line, or of a table's item column."""
-    with _one_file(path, encoding) as (db, file):
+    with _one_file(source, encoding) as (db, file):
         names = _header_with_items(head(file, 10)) if file.kind == "text" else []
         if names is None:
             ids = _one_on_each_line(file)

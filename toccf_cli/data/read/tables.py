@@ -10,6 +10,7 @@ import duckdb
 
 from toccf_cli.data.read.database import Database, file_literal, first_line, literal
 from toccf_cli.data.read.dialect import MAX_COLUMNS, SAMPLE_LINES, Layout, find_layout
+from toccf_cli.data.read.id_text import text_sql
 from toccf_cli.data.read.staging import MAX_LINE, Staged
 from toccf_cli.errors import ToccfError
 
@@ -98,21 +99,11 @@ def _parquet(db: Database, file: Staged) -> RawTable:
         schema = [row[:2] for row in db.execute(f"DESCRIBE FROM {source}").fetchall()]
     cells, moments = [], {}
     for n, (_, kind) in enumerate(schema):
-        cells.append(_as_text(f"c{n}", kind))
+        cells.append(text_sql(f"c{n}", kind))
         if kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]"):
             moments[n] = f"epoch_us(c{n})"
     rows = f"{source} AS parquet({', '.join(f'c{n}' for n in range(len(schema)))})"
     return RawTable(file, [name for name, _ in schema], cells, rows, moments=moments)
-
-
-def _as_text(column: str, kind: str) -> str:
-    if kind in ("FLOAT", "DOUBLE"):
-        # One missing value turns a pandas column of whole IDs into floats; 17850 must stay 17850.
-        return f"""CASE WHEN isnan({column}) THEN NULL
-            WHEN {column} = trunc({column}) AND abs({column}) <= {2**53}
-            THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"""
-    text = f"try(decode({column}))" if kind == "BLOB" else f"{column}::VARCHAR"
-    return f"nullif({text}, '')"
 
 
 @contextmanager

@@ -1,0 +1,54 @@
+"""A pandas or Polars frame as a staged Parquet file, so that it is read as a file would be."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Protocol
+
+import duckdb
+
+from toccf_cli.data.read.database import Database, first_line
+from toccf_cli.data.read.id_text import id_text
+from toccf_cli.data.read.staging import Staged
+from toccf_cli.errors import ToccfError, UsageError
+
+
+class Frame(Protocol):
+    """A pandas or Polars DataFrame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+def stage_frame(db: Database, frame: Any, scratch: Path) -> Staged:
+    path = scratch / "frame.parquet"
+    library = {
+        cls.__module__.partition(".")[0]
+        for cls in type(frame).__mro__
+        if cls.__name__ == "DataFrame"
+    }
+    try:
+        if "polars" in library:  # DuckDB would need PyArrow to read it directly
+            frame.write_parquet(path)
+        elif "pandas" in library:
+            db.from_df(_with_mixed_columns_as_text(frame)).write_parquet(str(path))
+        else:
+            raise UsageError(
+                f"A {type(frame).__name__} is not a table; pass a file, or a pandas or Polars "
+                "DataFrame."
+            )
+    except duckdb.Error as error:
+        raise ToccfError(
+            f"The data frame cannot be read ({first_line(error)}); pass only the columns needed."
+        ) from None
+    return Staged(path, "parquet", "the data frame")
+
+
+def _with_mixed_columns_as_text(frame: Any) -> Any:
+    """DuckDB would choose one type for a column of objects, and round or respell the others."""
+    frame = frame.copy(deep=False)
+    for n, dtype in enumerate(frame.dtypes):
+        if str(dtype) == "object":
+            kinds = set(map(type, frame.iloc[:, n].dropna()))
+            if len(kinds) > 1 or kinds & {Decimal, int}:
+                frame.isetitem(n, frame.iloc[:, n].map(id_text))
+    return frame
