@@ -11,13 +11,15 @@ from builders import interactions, task
 from matplotlib import style
 from report.samples import HOSTILE, compare, folds, held_out, hostile, ranked, standard, trial
 
+from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report import drawing, figures
 from toccf_cli.report.breakdowns import differences_table
 from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.fold_tables import write_backtest_figure
 from toccf_cli.report.heatmaps import tuning_grids
-from toccf_cli.report.html import Section, write_report
+from toccf_cli.report.html import Section, Wishes, figure_stem, write_report
+from toccf_cli.report.parameter_curves import parameter_curves
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 BROWSER = next(filter(None, map(shutil.which, BROWSERS)), None)
@@ -109,7 +111,7 @@ def test_fifteen_level_lines_get_labels_that_stay_text_and_apart():
 
 def test_the_curve_passes_through_the_tables_values():
     comparison = standard(3)
-    chart = figures.ndcg_by_k(comparison)
+    chart = figures.accuracy_by_k(comparison)
     assert chart.x == list(range(1, 16))
     for series, model in zip(chart.series, comparison.models, strict=True):
         assert series.values[9] == pytest.approx(model.row("all", "ndcg", 10).value)
@@ -119,7 +121,7 @@ def test_a_curve_ends_where_another_tools_lists_do():
     users = held_out()
     own = ranked("pop", users, 0)
     short = Ranked("als", "lists", own.lists[:, :, :10])
-    whole, cut = figures.ndcg_by_k(compare([own, short], users)).series
+    whole, cut = figures.accuracy_by_k(compare([own, short], users)).series
     assert cut.values == [*whole.values[:10], *[None] * 5]
 
 
@@ -162,12 +164,124 @@ def test_a_tuning_grid_shows_scores_failures_and_the_choice():
         trial("tsl", None, "diverged", alpha=0.01, T=500, d=20),
         trial("pop", 0.1, best=True),
     ]
-    (grid,) = tuning_grids("shop", trials).panels
+    (grid,) = tuning_grids(standard(), trials).panels
     assert grid[1:5] == ("alpha", ["0.01", "0.1"], "T", ["100", "500"])
     assert (grid.cells, grid.chosen) == ({(1, 0): 0.2, (0, 0): 0.1, (0, 1): "diverged"}, (1, 0))
 
 
 def test_a_continuous_search_is_binned_and_shows_each_bins_best():
-    (grid,) = tuning_grids("shop", [trial("tsl", n / 100, alpha=n / 10) for n in range(50)]).panels
+    (grid,) = tuning_grids(
+        standard(), [trial("tsl", n / 100, alpha=n / 10) for n in range(50)]
+    ).panels
     assert grid.rows == ["≥0", "≥1", "≥2", "≥3", "≥4"]
     assert [grid.cells[row, 0] for row in range(5)] == [0.09, 0.19, 0.29, 0.39, 0.49]
+
+
+def test_a_tuning_grid_has_the_searched_axes_and_not_those_that_follow_them():
+    users = held_out()
+    ease = compare([ranked("ease", users, 0.5, tuned=("regularization", "scale"))], users)
+    trials = [
+        trial("ease", 0.1, decay="exponential" if scale else "none", scale=scale, regularization=r)
+        for scale in (None, 27.0, 9.0)
+        for r in (10.0, 100.0)
+    ]
+    (grid,) = tuning_grids(ease, trials).panels
+    assert grid[1:5] == ("scale", ["9", "27", "none"], "regularization", ["10", "100"])
+
+
+def test_a_curve_holds_the_other_parameters_at_their_chosen_values():
+    scores = {(0.1, 100): 0.3, (0.01, 100): 0.1, (0.1, 500): 0.2, (0.01, 500): 0.25}
+    trials = [trial("tsl", v, best=v == 0.3, alpha=a, T=t) for (a, t), v in scores.items()]
+    trials.append(trial("tsl", None, "diverged", alpha=1.0, T=100))
+    chart = parameter_curves(standard(), trials, "alpha")
+    assert chart.ticks == ["0.01", "0.1"]
+    assert chart.curves == [("tsl", [(0, 0.1), (1, 0.3)], True, (1, 0.3))]
+    assert parameter_curves(standard(), trials, "d") is None
+
+
+def test_a_random_search_gives_points_that_no_line_joins():
+    trials = [trial("tsl", n / 100, alpha=2.0**-n, T=n) for n in range(20)]
+    chart = parameter_curves(standard(), trials, "alpha")
+    assert (chart.log, chart.ticks, chart.curves[0].joined) == (True, [], False)
+    (points,) = drawing.draw(chart).axes[0].lines
+    assert list(points.get_xdata()) == sorted(t["params"]["alpha"] for t in trials)
+
+
+def test_a_curve_that_was_not_searched_names_those_that_were(tmp_path):
+    section = Section(standard(), [trial("tsl", 0.1, alpha=a) for a in (0.1, 1.0)], [])
+    with pytest.raises(UsageError, match="choose from alpha"):
+        write_report(tmp_path / "report.html", [section], Wishes(curves=["d"]))
+
+
+@pytest.mark.parametrize("name", ["я" * 45, "я" * 60, "%" * 120, "模" * 40, "a b" * 40])
+def test_every_legal_name_gives_figures_a_legal_name(tmp_path, name):
+    for figure in ("days-since-cut", "tuning", "curve-" + "λ" * 200):
+        (tmp_path / f"{figure_stem(name, figure)}.png").touch()
+    assert len(list(tmp_path.iterdir())) == 3
+    assert figure_stem("a b", "tuning") == "a%20b-tuning"
+
+
+def page_text(tmp_path, monkeypatch, sections, **wishes):
+    """The report's words, and the charts that it would draw."""
+    charts = {}
+
+    def note(chart, stem, models, footnote):
+        charts[stem.name] = chart, footnote
+        return b""
+
+    monkeypatch.setattr("toccf_cli.report.html.save", note)
+    write_report(tmp_path / "report.html", sections, Wishes(**wishes))
+    body = (tmp_path / "report.html").read_text("utf-8").partition("<body>")[2]
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", body)).split()), charts
+
+
+def test_the_report_follows_the_metrics_and_the_baseline_asked_for(tmp_path, monkeypatch):
+    sections = [Section(standard(baseline="pop"), [], [])]
+    text, charts = page_text(tmp_path, monkeypatch, sections, metrics=["gini", "tail-recall"])
+    assert "has the highest Tail recall@5" in text
+    assert "Gini@5 Tail recall@5 Tail recall@5 95% CI" in text
+    assert "Precision" not in text
+    assert not re.search("beats? trending", text)
+    assert {"shop-ndcg-by-k", "shop-tail-recall-by-k"} < charts.keys()
+
+
+def test_a_report_of_several_data_sets_opens_with_one_table(tmp_path, monkeypatch):
+    sections = [Section(standard(dataset=name), [], []) for name in ("shop", "films")]
+    text, _ = page_text(tmp_path, monkeypatch, sections, metrics=["ndcg"], caption="Ours.")
+    assert re.match(r"Top-N .* films Ours\. shop ?films model NDCG@5 NDCG@5 pop ", text)
+    assert text.index(" gain +") < text.index("has the highest")
+
+
+def test_figures_without_titles_still_say_that_data_is_synthetic(tmp_path, monkeypatch):
+    sections = [Section(standard(synthetic=True), [], [])]
+    _, charts = page_text(tmp_path, monkeypatch, sections, titles=False)
+    assert {(chart.title, note) for chart, note in charts.values()} == {("", "Synthetic data")}
+    assert not drawing.draw(charts["shop-warm-cold"][0]).get_suptitle()
+
+
+@pytest.mark.parametrize(
+    ("options", "true", "false"),
+    [
+        ({"split": "chronological", "horizon": "7d"}, "periods of 7d", "separate files"),
+        ({"split": "next-item"}, "last event in the period", "Every list is made once"),
+        ({"split": "last-out", "valid_as": "history"}, "joins the users' histories", "refitted"),
+        ({"split": "last-out", "ties": "file"}, "in the file's order", "--ties hash"),
+        ({"split": "paper", "valid_as": "refit"}, "refit lets the future leak", "train alone"),
+        ({"split": "paper"}, "valid is in no user's history", "future leak"),
+    ],
+)
+def test_the_words_on_the_split_follow_its_options(tmp_path, monkeypatch, options, true, false):
+    text, _ = page_text(tmp_path, monkeypatch, [Section(standard(options=options), [], [])])
+    assert true in text
+    assert false not in text
+
+
+def test_repeat_and_new_are_shown_just_where_repeats_are_kept(tmp_path, monkeypatch):
+    train = interactions([[0, 1], [2, 3]])
+    users = task(train, [[0, 2], [0]], [0, 1], keep_repeats=True)
+    own = Ranked("own", "buy-again", np.array([[[0, 1], [2, 3]]], np.int32))
+    text, _ = page_text(tmp_path, monkeypatch, [Section(compare([own], users), [], [])])
+    assert "New recall@5 own 1.0000 1.0000 0.0000 users 2 1 2" in text
+    assert "100% of what own lists for a warm user is already in" in text
+    text, _ = page_text(tmp_path, monkeypatch, [Section(standard(), [], [])])
+    assert "Repeat" not in text

@@ -100,10 +100,11 @@ def test_published_figures_appear_only_beside_what_they_measured():
     assert "published" not in prose(standard(paper="ml10m", split="valid"))
 
 
-def test_another_baseline_moves_the_marks_but_trending_is_still_reported_on():
+def test_the_marks_and_the_notes_follow_the_baseline():
     text = results_table([standard(baseline="tsl")], "table")
     assert line(text, "trending").split()[5].endswith("-")
-    assert "tsl beats trending" in text
+    assert "No model beats tsl significantly in NDCG@5" in text
+    assert "beats trending" not in text
 
 
 def test_without_a_baseline_nothing_is_marked_significant():

@@ -1,8 +1,9 @@
 """Models measured on one task, and how each differs from a baseline."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
 from toccf_cli.data.manifest import Manifest, dataset_label
@@ -17,6 +18,8 @@ from toccf_cli.evaluation.metric_names import (
     optional_among,
 )
 from toccf_cli.evaluation.statistics import LEVEL, holm, paired_test
+
+BEST = "best"  # as a baseline: for each model, the strongest other one in the same column
 
 
 class Difference(NamedTuple):
@@ -35,6 +38,11 @@ class Difference(NamedTuple):
             return 0
         return 1 if self.difference > 0 else -1
 
+    def reversed(self) -> "Difference":
+        """The baseline's mean less the model's."""
+        low, high = (None if bound is None else 0.0 - bound for bound in (self.high, self.low))
+        return self._replace(difference=0.0 - self.difference, low=low, high=high)
+
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
@@ -44,8 +52,13 @@ class Comparison:
     task: Task
     ks: tuple[int, ...]
     models: list[Measured]
-    baseline: str | None = None  # by default, the `yardstick`
-    _differences: dict[tuple[str, str, str, int], dict[str, Difference]] = field(
+    baseline: str | None = None  # a model or BEST; by default, the `yardstick`
+    # What a reader sees in place of the name of a model, a data set, a metric or a parameter.
+    display_names: Mapping[str, str] = field(default_factory=dict)
+    _differences: dict[tuple[str | None, str, str, int], dict[str, Difference]] = field(
+        default_factory=dict, init=False, repr=False
+    )
+    _rankings: dict[tuple[str, str, int], list[Measured]] = field(
         default_factory=dict, init=False, repr=False
     )
 
@@ -53,17 +66,25 @@ class Comparison:
         names = [model.name for model in self.models]
         if not names:
             raise ToccfError("No model is fitted yet; run `toccf tune` or `toccf train` first.")
-        if repeated := [name for name in names if names.count(name) > 1]:
+        shown = [self.display(name) for name in names]
+        if repeated := [name for name in shown if shown.count(name) > 1]:
             raise UsageError(f"Two models are named {repeated[0]!r}; give each its own name.")
-        if self.baseline is not None and self.baseline not in names:
+        if self.baseline not in (None, BEST, *names):
+            near = nearest(str(self.baseline), [*names, BEST])
             raise UsageError(
                 f"--baseline {self.baseline!r} is not among the models scored on {self.dataset}; "
-                f"fit it first, or name another, such as {nearest(self.baseline, names)!r}."
+                f"fit it first, or name another, such as {near!r}."
             )
 
     @property
     def label(self) -> str:
-        return dataset_label(self.dataset, self.manifest)
+        return dataset_label(self.display(self.dataset), self.manifest)
+
+    def display(self, name: str) -> str:
+        return self.display_names.get(name, name)
+
+    def named(self, name: str | None) -> Measured | None:
+        return next((model for model in self.models if model.name == name), None)
 
     @cached_property
     def users(self) -> dict[str, int]:
@@ -81,36 +102,70 @@ class Comparison:
         return min(found, key=lambda model: model.name != model.ranked.kind, default=None)
 
     @property
+    def against_best(self) -> bool:
+        """A model that is itself named `best` keeps its name."""
+        return self.baseline == BEST and self.named(BEST) is None
+
+    @property
     def reference(self) -> Measured | None:
-        """The model that the others are tested against."""
-        return next((m for m in self.models if m.name == self.baseline), self.yardstick)
+        """The one model that all others are tested against, if there is one."""
+        return None if self.against_best else self.named(self.baseline) or self.yardstick
+
+    def rival(self, model: Measured, group: str, metric: str, k: int) -> Measured | None:
+        """What `differences` tests the model against."""
+        if not self.against_best:
+            return self.reference
+        return next((other for other in self.ranking(group, metric, k) if other is not model), None)
 
     def ranking(self, group: str, metric: str, k: int) -> list[Measured]:
         """The models, best first."""
         sign = direction(metric) or 1
-        return sorted(self.models, key=lambda model: -sign * model.mean(group, metric, k))
+        key = group, metric, k
+        if key not in self._rankings:
+            self._rankings[key] = sorted(self.models, key=lambda model: -sign * model.mean(*key))
+        return self._rankings[key]
 
     def differences(
         self, group: str, metric: str, k: int, against: Measured | None = None
     ) -> dict[str, Difference]:
         """By the name of each other model; empty without a baseline or values per user."""
         baseline = against or self.reference
-        if baseline is None or metric in OF_ALL_LISTS or not self.judged(group, metric):
+        if metric in OF_ALL_LISTS or not self.judged(group, metric):
             return {}
-        key = (baseline.name, group, metric, k)
-        if key not in self._differences:
-            base = baseline.values(group, metric, k)
-            tests = {
-                model.name: paired_test(model.values(group, metric, k), base)
-                for model in self.models
-                if model is not baseline
-            }
-            p_values = {name: test.p for name, test in tests.items() if test.p is not None}
-            adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
-            self._differences[key] = {
-                name: Difference(*test, adjusted.get(name)) for name, test in tests.items()
-            }
-        return self._differences[key]
+        key = (baseline.name if baseline else None, group, metric, k)
+        if key in self._differences:
+            return self._differences[key]
+        found = {}
+        if baseline is not None:
+            pairs = [(model, baseline) for model in self.models if model is not baseline]
+            found = {name: test for (name, _), test in _tested(pairs, group, metric, k).items()}
+        elif self.against_best and len(self.models) > 1:
+            found = self._against_best(group, metric, k)
+        self._differences[key] = found
+        return found
+
+    def _against_best(self, group: str, metric: str, k: int) -> dict[str, Difference]:
+        """The best is picked by the scores under test, so the correction must cover every pair."""
+        worst_first = self.ranking(group, metric, k)[::-1]
+        tests = _tested(list(combinations(worst_first, 2)), group, metric, k)
+        second, best = (model.name for model in worst_first[-2:])
+        return {
+            model.name: tests.get((model.name, best)) or tests[second, best].reversed()
+            for model in self.models
+        }
+
+
+def _tested(
+    pairs: list[tuple[Measured, Measured]], group: str, metric: str, k: int
+) -> dict[tuple[str, str], Difference]:
+    """One family of tests, by the names of each model and its baseline."""
+    tests = {
+        (model.name, base.name): paired_test(*(m.values(group, metric, k) for m in (model, base)))
+        for model, base in pairs
+    }
+    p_values = {names: test.p for names, test in tests.items() if test.p is not None}
+    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+    return {names: Difference(*test, adjusted.get(names)) for names, test in tests.items()}
 
 
 DIFFERENCE_COLUMNS = ("model", "baseline", "group", "metric", "k", *Difference._fields)
@@ -118,16 +173,14 @@ DIFFERENCE_COLUMNS = ("model", "baseline", "group", "metric", "k", *Difference._
 
 def difference_rows(comparison: Comparison, asked: Iterable[str] = ()) -> list[dict[str, Any]]:
     """The paired tests of what `Measured.rows` gives, keyed by DIFFERENCE_COLUMNS."""
-    baseline = comparison.reference
-    if baseline is None:
-        return []
     rows = [
-        (model.name, baseline.name, group, metric, k, *found[model.name])
+        (model.name, rival.name, group, metric, k, *found[model.name])
         for metrics in (STANDARD_METRICS, optional_among(asked))
         for model in comparison.models
         for group in comparison.users
         for metric in metrics
         for k in comparison.ks
         if model.name in (found := comparison.differences(group, metric, k))
+        and (rival := comparison.rival(model, group, metric, k))
     ]
     return [dict(zip(DIFFERENCE_COLUMNS, row, strict=True)) for row in rows]

@@ -5,6 +5,7 @@ from typing import Any
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.models.base import Algorithm
+from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.registry import MODELS
 
 
@@ -26,3 +27,12 @@ class Ranked:
     def algorithm(self) -> Algorithm[Any] | None:
         """None for lists made by another tool."""
         return MODELS.get(self.kind)
+
+    @property
+    def saw_valid(self) -> bool:
+        """Whether anything about the model was chosen or learnt on `valid`."""
+        algorithm = self.algorithm
+        return bool(self.tuned) or (
+            algorithm is not None
+            and (algorithm.learns_from_valid or issubclass(algorithm.params, CompositeParams))
+        )

@@ -21,6 +21,24 @@ class Lines(NamedTuple):
     series: Sequence[Series]
 
 
+class Curve(NamedTuple):
+    name: str
+    points: Sequence[tuple[float, float]]
+    joined: bool
+    chosen: tuple[float, float] | None
+
+
+class Curves(NamedTuple):
+    """Scores against a parameter, of which each model may have tried other values."""
+
+    title: str
+    x_label: str
+    y_label: str
+    ticks: Sequence[str]  # if there are any, x counts them from 0
+    log: bool
+    curves: Sequence[Curve]
+
+
 class Estimate(NamedTuple):
     value: float
     low: float | None
@@ -63,4 +81,4 @@ class Grids(NamedTuple):
     panels: Sequence[Grid]
 
 
-Chart = Lines | Intervals | Histogram | Grids
+Chart = Lines | Curves | Intervals | Histogram | Grids

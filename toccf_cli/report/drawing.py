@@ -14,11 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from toccf_cli.atomic import replacing
-from toccf_cli.report.charts import Chart, Grid, Grids, Histogram, Intervals, Lines
+from toccf_cli.report.charts import Chart, Curves, Grid, Grids, Histogram, Intervals, Lines
 from toccf_cli.report.escaping import printable
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
 LONGEST_NAME = 28
+MOST_TICKS = 12
 # Okabe and Ito's colour-blind-safe palette, with Tol's wine for its yellow, which fades in print.
 COLOURS = ("#E69F00", "#000000", "#56B4E9", "#CC79A7", "#009E73", "#0072B2", "#D55E00", "#882255")
 MARKERS = "os^vDPX<>*phd"
@@ -41,13 +42,15 @@ STYLE = {
 }
 
 
-def save(chart: Chart, stem: Path, models: Sequence[str] = ()) -> bytes:
+def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "") -> bytes:
     """Write `stem`.pdf and `stem`.png, and return the figure as SVG.
 
     Figures that are given the same `models` draw each of them alike.
     """
     with matplotlib.style.context(["default", STYLE]):
         figure = draw(chart, models)
+        if footnote:
+            figure.supxlabel(footnote, x=0.99, ha="right", size=7, color="#555555")
         for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             with replacing(stem.with_name(f"{stem.name}.{suffix}")) as scratch:
                 figure.savefig(scratch, dpi=200, metadata=metadata)
@@ -61,13 +64,16 @@ def draw(chart: Chart, models: Sequence[str] = ()) -> Figure:
     match chart:
         case Lines():
             figure = _lines(chart, _styles([line.name for line in chart.series], models))
+        case Curves():
+            figure = _curves(chart, _styles([curve.name for curve in chart.curves], models))
         case Intervals():
             figure = _intervals(chart, _styles(chart.names, models))
         case Histogram():
             figure = _histogram(chart)
         case Grids():
             figure = _grids(chart)
-    figure.suptitle(_text(chart.title, 80), x=0.01, ha="left")
+    if chart.title:
+        figure.suptitle(_text(chart.title, 80), x=0.01, ha="left")
     return figure
 
 
@@ -105,7 +111,7 @@ def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
         axes.plot(chart.x, values, dashes, lw=1.3, ms=4, clip_on=False, **_look(styles[index]))
         x, y = [point for point in zip(chart.x, values, strict=True) if point[1] >= 0][-1]
         ends.append((y, x, index))
-    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    axes.set(xlabel=chart.x_label, ylabel=_text(chart.y_label, 60))
     axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
     slanted = sum(len(tick) + 2 for tick in chart.ticks) > 75
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if slanted else {}
@@ -122,6 +128,33 @@ def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
         axes.plot(1.03, place, ms=5, transform=axes.transAxes, clip_on=False, **look)
         name = _text(chart.series[index].name)
         axes.text(1.048, place, name, va="center", transform=axes.transAxes)
+    return figure
+
+
+def _curves(chart: Curves, styles: Sequence[int]) -> Figure:
+    figure = _figure(3.0)
+    axes = figure.subplots()
+    lines = []
+    for curve, style in zip(chart.curves, styles, strict=True):
+        look = _look(style)
+        x, y = zip(*curve.points, strict=True)
+        lines += axes.plot(x, y, ls="-" if curve.joined else "none", lw=1.3, ms=4, **look)
+        if curve.chosen:
+            axes.plot(*curve.chosen, "o", ms=11, mfc="none", mec=look["color"])
+    axes.set(xlabel=_text(chart.x_label), ylabel=_text(chart.y_label, 60))
+    if chart.log:
+        axes.set_xscale("log")
+        # The default labels are mathematical text, which is switched off.
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+    if chart.ticks:
+        step = -(-len(chart.ticks) // MOST_TICKS)
+        places = range(len(chart.ticks) - 1, -1, -step)
+        axes.set_xticks(places, [_text(chart.ticks[place], 12) for place in places])
+    axes.margins(y=0.08)
+    axes.grid(axis="y")
+    names = [_text(curve.name) for curve in chart.curves]
+    axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
 

@@ -18,6 +18,17 @@ _LATEX = {
     "±": r"$\pm$",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
+    "†": r"\dag{}",
+    "\N{EN DASH}": r"\textendash{}",
+    "\N{EM DASH}": r"\textemdash{}",
+    "²": r"\textsuperscript{2}",
+    "³": r"\textsuperscript{3}",
+    # Models and parameters are often named by Greek letters. TeX has no command for omicron.
+    **{
+        char: f"$\\{unicodedata.name(char).split()[-1].lower().replace('lamda', 'lambda')}$"
+        for char in map(chr, range(0x3B1, 0x3CA))
+        if char not in "\N{GREEK SMALL LETTER OMICRON}\N{GREEK SMALL LETTER FINAL SIGMA}"
+    },
 }
 # Grave, acute, circumflex, tilde, diaeresis, ring, caron, cedilla: what every font encoding sets.
 _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"

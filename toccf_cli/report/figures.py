@@ -9,7 +9,7 @@ import numpy as np
 from toccf_cli.data.interactions import DAY
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
-from toccf_cli.evaluation.metrics import found_pairs, per_user
+from toccf_cli.evaluation.metrics import found_pairs, user_values
 from toccf_cli.report.charts import Estimate, Histogram, Intervals, Lines, Series
 from toccf_cli.report.wording import counted, group_label, metric_label
 
@@ -18,7 +18,7 @@ MOST_PERIODS = 8
 FEWEST_PAIRS_PER_PERIOD = 200
 
 
-def ndcg_by_k(comparison: Comparison) -> Lines:
+def accuracy_by_k(comparison: Comparison, metric: str = "ndcg") -> Lines:
     """The paper's Figure 2, for as deep as the models were ranked."""
     deepest = max(model.ranked.lists.shape[2] for model in comparison.models)
     step = -(-deepest // MOST_POINTS)
@@ -26,29 +26,31 @@ def ndcg_by_k(comparison: Comparison) -> Lines:
 
     series = []
     for model in comparison.models:
-        layers = (per_user(lists, comparison.task, ks) for lists in model.ranked.lists)
-        by_seed = [[layer[f"ndcg@{k}"].mean() for k in ks] for layer in layers]
+        users = model.members("all", metric)
+        layers = (user_values(lists, comparison.task, metric, ks) for lists in model.ranked.lists)
+        by_seed = [layer[:, users].mean(axis=1) for layer in layers]
         # Another tool's lists may be shorter; past their end a line would show only that.
         depth = model.ranked.lists.shape[2]
         means = zip(ks, np.mean(by_seed, axis=0).tolist(), strict=True)
-        series.append(Series(model.name, [mean if k <= depth else None for k, mean in means]))
-    return Lines(_title(comparison), "K", "NDCG@K", ks, [str(k) for k in ks], series)
+        values = [mean if k <= depth else None for k, mean in means]
+        series.append(Series(comparison.display(model.name), values))
+    label = metric_label(metric, "K", comparison.display_names)
+    return Lines(_title(comparison), "K", label, ks, [str(k) for k in ks], series)
 
 
 def warm_and_cold(comparison: Comparison, metric: str, k: int) -> Intervals:
-    users = comparison.users
-    groups = ["all", "warm", "cold"] if "warm" in users and "cold" in users else ["all"]
+    users = {group: comparison.judged(group, metric) for group in ("all", "warm", "cold")}
     panels: dict[str, Sequence[Estimate]] = {}
-    for group in groups:
+    for group in users if all(users.values()) else ["all"]:
         title = "all " * (group == "all") + group_label(group, users[group])
         title += " (too few)" * (users[group] < FEWEST_TRUSTED_USERS)
         rows = (model.row(group, metric, k) for model in comparison.models)
         panels[title] = [Estimate(row.value, row.low, row.high) for row in rows]
     return Intervals(
         title=f"{comparison.label}: {comparison.split}, with 95% intervals",
-        x_label=metric_label(metric, k),
-        names=[model.name for model in comparison.models],
-        baseline=comparison.reference.name if comparison.reference else None,
+        x_label=metric_label(metric, k, comparison.display_names),
+        names=[comparison.display(model.name) for model in comparison.models],
+        baseline=comparison.display(comparison.reference.name) if comparison.reference else None,
         panels=panels,
     )
 
@@ -83,7 +85,7 @@ def hits_since_cut(comparison: Comparison, k: int) -> Lines | None:
     for model in comparison.models:
         found = np.mean([found_pairs(lists, task, k) for lists in model.ranked.lists], axis=0)
         shares = np.bincount(period, found) / np.bincount(period)
-        series.append(Series(model.name, shares.tolist()))
+        series.append(Series(comparison.display(model.name), shares.tolist()))
     decimals = int(np.clip(np.ceil(-np.log10(np.diff(starts).min())), 0, 4))
     edges = [f"{edge:.{decimals}f}" for edge in (*starts, days.max())]
     return Lines(

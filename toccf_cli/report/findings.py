@@ -1,23 +1,33 @@
 """What a comparison shows, and what it does not, in sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from toccf_cli.evaluation.comparison import Comparison, Difference
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
 from toccf_cli.evaluation.measures import Measured
-from toccf_cli.report.dataset_table import split_name
-from toccf_cli.report.wording import group_label, listing, metric_label, metric_value, p_value
+from toccf_cli.evaluation.metric_names import ON_TARGETS
+from toccf_cli.report.split_words import leak, split_notes, ties_note
+from toccf_cli.report.wording import (
+    group_label,
+    known,
+    listing,
+    metric_label,
+    metric_value,
+    p_value,
+)
 
+MOSTLY_REPEATS = 0.5  # of a list; past it, accuracy says little about finding anything new
 ENOUGH_SEEDS = 5  # with fewer, most of an interval's width can be doubt about the noise itself
 
 
 def finding(comparison: Comparison, metric: str, k: int) -> str:
     """Which model leads, and whether the lead is real."""
-    label = metric_label(metric, k)
+    label = metric_label(metric, k, comparison.display_names)
     first, *others = comparison.ranking("all", metric, k)
 
     def scored(model: Measured) -> str:
-        return f"{model.name} ({metric_value(metric, model.row('all', metric, k).value)})"
+        value = metric_value(metric, model.mean("all", metric, k))
+        return f"{comparison.display(model.name)} ({value})"
 
     if not others:
         return f"{scored(first)} is the only model scored, so its {label} has nothing to beat."
@@ -25,14 +35,15 @@ def finding(comparison: Comparison, metric: str, k: int) -> str:
     if baseline is not None and baseline is not first:
         difference = comparison.differences("all", metric, k)[first.name]
         if difference.difference:
-            base = baseline.row("all", metric, k).value
+            base = baseline.mean("all", metric, k)
             gain = f"{difference.difference / base:.1%} above" if base else "above"
             return (
                 f"{scored(first)} has the highest {label}, {gain} {scored(baseline)}. "
                 f"That gain is {_significance(difference)}."
             )
         first, others = baseline, [model for model in (first, *others) if model is not baseline]
-    difference = comparison.differences("all", metric, k, first)[others[0].name]
+    against = None if comparison.against_best else first
+    difference = comparison.differences("all", metric, k, against)[others[0].name]
     if not difference.difference:
         return f"{scored(first)} and {scored(others[0])} tie for the highest {label}."
     opening = (
@@ -47,27 +58,41 @@ def caveats(comparison: Comparison, metric: str, k: int) -> list[str]:
     """What a reader who stops at the finding must still know."""
     users = comparison.users
     cold = users.get("cold", 0) / users["all"]
+    leaking = leak(comparison.manifest, comparison.split)
     applying = {
         "The data is synthetic.": comparison.manifest.synthetic,
         "These are scores on valid, not test.": comparison.split == "valid",
-        "The last-out split lets the future leak.": split_name(comparison.manifest) == "last-out",
+        f"{str(leaking).partition(':')[0]}.": leaking is not None,
         "There are too few users to trust this.": users["all"] < FEWEST_TRUSTED_USERS,
-        f"{cold:.0%} of the {users['all']:,} users scored have no training events.": cold >= 0.25,
     }
     found = [caveat for caveat, applies in applying.items() if applies]
+    if cold >= 0.25:
+        events = f"{known(comparison.task)} events"
+        found.append(f"{cold:.0%} of the {users['all']:,} users scored have no {events}.")
+    if ties := ties_note(comparison.manifest):
+        found.append(ties)
     deepest = max(comparison.ks)
     leader, later = (comparison.ranking("all", metric, at)[0] for at in (k, deepest))
     if later is not leader:
-        found.append(
-            f"The order depends on K: {later.name} has the highest {metric_label(metric, deepest)}."
+        name, label = (
+            comparison.display(later.name),
+            metric_label(metric, deepest, comparison.display_names),
         )
-    if single := _with_one_seed(comparison.models):
+        found.append(f"The order depends on K: {name} has the highest {label}.")
+    if comparison.task.keep_repeats and "warm" in users:
+        repeats = leader.mean("warm", "repeat-share", k)
+        if repeats >= MOSTLY_REPEATS:
+            found.append(
+                f"{repeats:.0%} of what {comparison.display(leader.name)} lists for a warm user is "
+                "already in that user's history."
+            )
+    if single := _with_one_seed(comparison.models, comparison.display):
         found.append(f"Tests of {listing(single)} rest on one seed, and leave out training noise.")
     return found
 
 
-def _with_one_seed(models: Sequence[Measured]) -> list[str]:
-    return list(dict.fromkeys(model.name for model in models if len(model.ranked.seeds) == 1))
+def _with_one_seed(models: Sequence[Measured], display: Callable[[str], str]) -> list[str]:
+    return list(dict.fromkeys(display(m.name) for m in models if len(m.ranked.seeds) == 1))
 
 
 def _significance(difference: Difference) -> str:
@@ -77,22 +102,30 @@ def _significance(difference: Difference) -> str:
     return f"{word} ({p_value(difference.p_holm)} after Holm's correction)"
 
 
-def against_trending(comparison: Comparison, group: str, metric: str, k: int) -> str | None:
-    """Which models fail to beat the simplest time-aware baseline."""
-    trending = comparison.yardstick
-    if trending is None or len(comparison.models) == 1:
+def against_baseline(comparison: Comparison, group: str, metric: str, k: int) -> str | None:
+    """Which models fail to beat the baseline: a table's arrows in words."""
+    differences = comparison.differences(group, metric, k)
+    if not differences:
         return None
-    differences = comparison.differences(group, metric, k, trending)
+    baseline = comparison.reference or comparison.ranking(group, metric, k)[0]
     better, level, worse = (
-        [name for name, found in differences.items() if found.verdict == verdict]
+        [
+            comparison.display(name)
+            for name, found in differences.items()
+            if found.verdict == verdict and name != baseline.name
+        ]
         for verdict in (1, 0, -1)
     )
-    where = f"in {metric_label(metric, k)}"
+    name = comparison.display(baseline.name)
+    where = f"in {metric_label(metric, k, comparison.display_names)}"
     if group != "all":
         where += f" for the {group_label(group, comparison.users[group])}"
     if not level and not worse:
-        return f"Every other model beats {trending.name} significantly {where}."
+        return f"Every other model beats {name} significantly {where}."
+    if comparison.against_best and not level:
+        return f"{name} beats every other model significantly {where}."
     winners = _subject(better, "beats", "beat") if better else "No model beats"
+    opening = f"{name} leads" if comparison.against_best else f"{winners} {name} significantly"
     others = [
         _subject(names, *verbs)
         for names, verbs in (
@@ -104,7 +137,7 @@ def against_trending(comparison: Comparison, group: str, metric: str, k: int) ->
         )
         if names
     ]
-    return f"{winners} {trending.name} significantly {where}. {'; '.join(others)}."
+    return f"{opening} {where}. {'; '.join(others)}."
 
 
 def _subject(names: Sequence[str], singular: str, plural: str) -> str:
@@ -117,7 +150,7 @@ def user_notes(comparison: Comparison, groups: Sequence[str]) -> list[str]:
     warm, cold = users.get("warm", 0), users.get("cold", 0)
     notes = [
         f"Users: {warm:,} warm and {cold:,} cold ({cold / users['all']:.0%}). A cold user has no "
-        "training events."
+        f"{known(comparison.task)} events."
         if cold
         else f"Users: {warm:,} warm and none cold."
     ]
@@ -125,12 +158,34 @@ def user_notes(comparison: Comparison, groups: Sequence[str]) -> list[str]:
     watched = ["all"] if users["all"] < FEWEST_TRUSTED_USERS else dict.fromkeys([*groups, "warm"])
     small = [group for group in watched if 0 < users.get(group, 0) < FEWEST_TRUSTED_USERS]
     if small:
-        labels = listing(f"the {group_label(group, users[group])}" for group in small)
+        adjective = known(comparison.task)
+        labels = listing(f"the {group_label(group, users[group], adjective)}" for group in small)
         notes.append(f"Too few to trust (under {FEWEST_TRUSTED_USERS} users): {labels}.")
     return notes
 
 
-def seed_notes(models: Sequence[Measured]) -> list[str]:
+def target_notes(
+    comparison: Comparison, groups: Sequence[str], metrics: Sequence[str]
+) -> list[str]:
+    """How many users a metric of one kind of target rests on."""
+    notes, adjective = [], known(comparison.task)
+    for kind, metric in {ON_TARGETS[m][0]: m for m in metrics if m in ON_TARGETS}.items():
+        counts = [
+            f"{comparison.judged(group, metric):,} of the {group_label(group, users, adjective)}"
+            + " (too few to trust)" * (0 < comparison.judged(group, metric) < FEWEST_TRUSTED_USERS)
+            for group in groups
+            if (users := comparison.users.get(group))
+        ]
+        if counts:
+            notes.append(
+                f"Accuracy on {kind} items is over those with such a target: {listing(counts)}."
+            )
+        if kind == "repeat" and not comparison.task.keep_repeats:
+            notes.append("Repeats are dropped from this data; `prepare --repeats keep` keeps them.")
+    return notes
+
+
+def seed_notes(models: Sequence[Measured], display: Callable[[str], str] = str) -> list[str]:
     """Whether training noise is covered."""
     repeated = sorted({len(model.ranked.lists) for model in models} - {1})
     notes = []
@@ -140,7 +195,7 @@ def seed_notes(models: Sequence[Measured]) -> list[str]:
             "training seeds. Their intervals and tests cover training noise too"
             + (", and more seeds would narrow them." if repeated[0] < ENOUGH_SEEDS else ".")
         )
-    if single := _with_one_seed(models):
+    if single := _with_one_seed(models, display):
         notes.append(
             f"One training seed for {listing(single)}: intervals and tests do not cover training "
             f"noise, which can be large. Fit with --seeds {ENOUGH_SEEDS} to cover it."
@@ -153,14 +208,10 @@ def protocol_notes(comparison: Comparison) -> list[str]:
     notes = []
     if comparison.manifest.synthetic:
         notes.append("The data is synthetic; these figures say nothing about real logs.")
-    if split_name(comparison.manifest) == "last-out":
-        notes.append(
-            "The last-out split lets the future leak: models learn from other users' events "
-            "that are later than the ones they are scored on."
-        )
+    notes += split_notes(comparison.manifest, comparison.split)
     ranked = [model.ranked for model in comparison.models]
-    if comparison.split == "valid" and any(m.tuned or m.kind == "blend" for m in ranked):
+    if comparison.split == "valid" and any(model.saw_valid for model in ranked):
         notes.append("Parameters were chosen on valid, so these figures flatter the tuned models.")
-    if untuned := [model.name for model in ranked if model.tunable and not model.tuned]:
+    if untuned := [comparison.display(m.name) for m in ranked if m.tunable and not m.tuned]:
         notes.append(f"Not tuned: {listing(untuned)}.")
     return notes

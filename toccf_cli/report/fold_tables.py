@@ -9,6 +9,7 @@ from statistics import fmean
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
+from toccf_cli.evaluation.metric_names import OF_ALL_LISTS, direction
 from toccf_cli.report import findings
 from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.drawing import save
@@ -54,24 +55,32 @@ def build_backtest_table(
     if small:
         notes.append(f"Too few to trust (under {FEWEST_TRUSTED_USERS} users): {listing(small)}.")
     notes += findings.protocol_notes(comparisons[0])
-    notes += findings.seed_notes([model for c in comparisons for model in c.models])
+    notes += findings.seed_notes(
+        [model for c in comparisons for model in c.models], comparisons[0].display
+    )
     return TextTable(["model", *labels, "mean"], blocks, notes)
 
 
 def _block(folds: Sequence[Fold], metric: str, k: int) -> Block:
     texts = {name: metric_value(metric, mean) for name, mean in _means(folds, metric, k).items()}
-    best = max(texts.values(), key=float) if len(set(texts.values())) > 1 else None
+    places = sorted(set(texts.values()), key=lambda text: -direction(metric) * float(text))
+    best = places[0] if len(places) > 1 and direction(metric) else None
     comparisons = [fold.comparison for fold in folds]
     columns = [metric_cells(comparison, "all", metric, k) for comparison in comparisons]
     columns.append({name: Cell(text, text == best) for name, text in texts.items()})
     rows = [
-        Row([Cell(name), *(column.get(name, Cell("")) for column in columns)])
+        Row(
+            [
+                Cell(comparisons[0].display(name)),
+                *(column.get(name, Cell("")) for column in columns),
+            ]
+        )
         for name in _names(folds)
     ]
     for group, label in (("all", "users"), ("warm", "warm users")):
         counts = [Cell(f"{comparison.users.get(group, 0):,}") for comparison in comparisons]
         rows.append(Row([Cell(label), *counts, Cell("")], minor=True))
-    return Block(f"{comparisons[0].label}: {metric_label(metric, k)} by test period", rows)
+    return Block(f"{comparisons[0].label}: {_label(folds, metric, k)} by test period", rows)
 
 
 def conclusion(folds: Sequence[Fold], metric: str, k: int) -> str:
@@ -80,7 +89,7 @@ def conclusion(folds: Sequence[Fold], metric: str, k: int) -> str:
     The rival is the baseline or, if that is the leader or there is none, the runner-up.
     """
     means = _means(folds, metric, k)
-    if len(means) < 2 or len(folds) < 2 or metric == "coverage":
+    if len(means) < 2 or len(folds) < 2 or metric in OF_ALL_LISTS or not direction(metric):
         return "It takes two models, two periods and a per-user metric to tell whether a win holds."
     leader, rival, *_ = sorted(means, key=lambda name: -means[name])
     baseline = folds[0].comparison.reference
@@ -91,12 +100,12 @@ def conclusion(folds: Sequence[Fold], metric: str, k: int) -> str:
         # Tested as in the table: against the baseline, if that is one of the two.
         flipped = baseline is not None and baseline.name == leader
         against, other, sign = (leader, rival, -1) if flipped else (rival, leader, 1)
-        model = next(model for model in comparison.models if model.name == against)
-        found = comparison.differences("all", metric, k, model)[other]
+        found = comparison.differences("all", metric, k, comparison.named(against))[other]
         ahead += sign * found.difference > 0
         above += sign * found.verdict > 0
         below += sign * found.verdict < 0
-    opening = f"{leader} has the best mean {metric_label(metric, k)}"
+    leader, rival = map(folds[0].comparison.display, (leader, rival))
+    opening = f"{leader} has the best mean {_label(folds, metric, k)}"
     if above == len(folds):
         return f"{opening}, and its win holds: it beats {rival} significantly in every period."
     if ahead == len(folds):
@@ -111,15 +120,23 @@ def conclusion(folds: Sequence[Fold], metric: str, k: int) -> str:
 
 def backtest_chart(folds: Sequence[Fold], metric: str, k: int) -> Lines:
     values = _values(folds, metric, k)
-    series = [Series(name, [fold.get(name) for fold in values]) for name in _names(folds)]
+    series = [
+        Series(folds[0].comparison.display(name), [fold.get(name) for fold in values])
+        for name in _names(folds)
+        if any(name in fold for fold in values)
+    ]
     return Lines(
         title=f"{folds[0].comparison.label}: backtest, each period tuned on its own past",
         x_label="Start of the test period",
-        y_label=metric_label(metric, k),
+        y_label=_label(folds, metric, k),
         x=range(len(folds)),
         ticks=_labels(folds),
         series=series,
     )
+
+
+def _label(folds: Sequence[Fold], metric: str, k: int) -> str:
+    return metric_label(metric, k, folds[0].comparison.display_names)
 
 
 def _names(folds: Sequence[Fold]) -> list[str]:
@@ -132,7 +149,9 @@ def _values(folds: Sequence[Fold], metric: str, k: int) -> list[dict[str, float]
     for fold in folds:
         require_ks(fold.comparison, [k])
     return [
-        {model.name: model.row("all", metric, k).value for model in fold.comparison.models}
+        {model.name: model.mean("all", metric, k) for model in fold.comparison.models}
+        if fold.comparison.judged("all", metric)
+        else {}
         for fold in folds
     ]
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report.charts import Grid, Grids
 from toccf_cli.report.wording import metric_label, parameter_value
 
@@ -12,36 +14,48 @@ MOST_ROWS = 10
 MOST_COLUMNS = 5
 
 
-def tuning_grids(label: str, trials: Sequence[Trial]) -> Grids | None:
+def tuning_grids(comparison: Comparison, trials: Sequence[Trial]) -> Grids | None:
     """None if no model had more than one setting to choose from."""
     by_model: dict[str, list[Trial]] = {}
     for trial in trials:
         by_model.setdefault(trial["model"], []).append(trial)
-    objectives = {name: metric_label(t[0]["metric"], t[0]["k"]) for name, t in by_model.items()}
+    objectives = {
+        name: metric_label(own[0]["metric"], own[0]["k"], comparison.display_names)
+        for name, own in by_model.items()
+    }
     shared = len(set(objectives.values())) == 1
     panels = [
-        _grid(name if shared else f"{name}, {objectives[name]}", own)
+        _grid(comparison.display(name) + ("" if shared else f", {objectives[name]}"), own, axes)
         for name, own in by_model.items()
-        if _axes(own)
+        if (model := comparison.named(name)) and (axes := searched_axes(model.ranked, own))
     ]
     if not panels:
         return None
     objective = next(iter(objectives.values())) if shared else "scores"
-    return Grids(f"{label}: {objective} on valid", sorted(panels, key=lambda p: len(p.rows)))
+    where = "on valid" if comparison.manifest.options.horizon is None else "in tuning"
+    title = f"{comparison.label}: {objective} {where}"
+    return Grids(title, sorted(panels, key=lambda panel: len(panel.rows)))
 
 
-def _axes(trials: Sequence[Trial]) -> list[str]:
-    """The parameters that vary, those with the most values first."""
-    keys = dict.fromkeys(key for trial in trials for key in trial["params"])
-    sizes = {key: len({repr(trial["params"].get(key)) for trial in trials}) for key in keys}
+def searched_axes(ranked: Ranked, trials: Sequence[Trial]) -> list[str]:
+    """Those with several values, the longest first. Others can vary too, by following these."""
+    sizes = {key: len({repr(t["params"].get(key)) for t in trials}) for key in ranked.tuned}
+    epochs = ranked.algorithm.epochs if ranked.algorithm else None
     return sorted(
-        (key for key in keys if sizes[key] > 1), key=lambda key: (-sizes[key], key == "T")
+        (key for key in sizes if sizes[key] > 1), key=lambda key: (-sizes[key], key == epochs)
     )
 
 
-def _grid(name: str, trials: Sequence[Trial]) -> Grid:
+def in_axis_order(values: Sequence[Any]) -> list[Any]:
+    """Each once: the numbers rising, and then any others, such as None, as they come."""
+    numbers = sorted({value for value in values if type(value) in (int, float)})
+    others = {repr(value): value for value in values if type(value) not in (int, float)}
+    return [*numbers, *others.values()]
+
+
+def _grid(name: str, trials: Sequence[Trial], axes: Sequence[str]) -> Grid:
     """A cell that several trials share shows the chosen one, or else the best."""
-    down, across, *_ = *_axes(trials), ""
+    down, across, *_ = *axes, ""
     rows, row_labels = _places([trial["params"].get(down) for trial in trials], MOST_ROWS)
     columns, labels = _places([trial["params"].get(across, "") for trial in trials], MOST_COLUMNS)
     cells: dict[tuple[int, int], float | str] = {}
@@ -61,7 +75,7 @@ def _places(values: Sequence[Any], most: int) -> tuple[list[int], list[str]]:
     """Each value's place on an axis, and the axis's labels. Too many numbers become ranges."""
     if not all(type(value) in (int, float) for value in values):
         texts = [parameter_value(value) for value in values]
-        labels = list(dict.fromkeys(texts))
+        labels = list(dict.fromkeys(map(parameter_value, in_axis_order(values))))
         return [labels.index(text) for text in texts], labels
     distinct = sorted(set(values))
     if len(distinct) <= most:

@@ -1,18 +1,26 @@
 """The paper's Table 2: a row for each model, for one data set or several."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.groups import GROUPS, HISTORY_GROUPS
 from toccf_cli.evaluation.measures import Measured
-from toccf_cli.evaluation.metric_names import METRICS, STANDARD_METRICS
+from toccf_cli.evaluation.metric_names import ALL_METRICS, OF_ALL_LISTS, direction, is_accuracy
 from toccf_cli.report import findings
+from toccf_cli.report.choices_made import (
+    LONGEST_OTHER,
+    headline,
+    headline_columns,
+    long_choices,
+    other_choices,
+)
 from toccf_cli.report.published import PAPER_METRICS, published
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable, legend, render
 from toccf_cli.report.wording import (
     group_label,
+    known,
     listing,
     metric_label,
     metric_value,
@@ -20,14 +28,44 @@ from toccf_cli.report.wording import (
 )
 
 MOST_SIDE_BY_SIDE = 6  # past this many metric columns, each K gets a block of rows instead
-LONGEST_OTHER = 16  # characters; longer parameter lists go into a note
+
+
+class Selection(NamedTuple):
+    """What a table shows."""
+
+    groups: list[str]
+    metrics: list[str]
+    ks: list[int]
+
+    @property
+    def lead(self) -> str | None:
+        """The metric that the interval and the notes are about."""
+        per_user = [metric for metric in self.metrics if metric not in OF_ALL_LISTS]
+        return "ndcg" if "ndcg" in per_user else next(iter(per_user), None)
 
 
 class Columns(NamedTuple):
-    parameters: list[str]  # of alpha and T, those that some model has
+    parameters: list[str]  # those that some model has as its headline
     other: bool  # whether a column holds the other tuned parameters
     metrics: list[tuple[str, int]]
     interval: tuple[str, int] | None
+
+
+def selection(
+    comparisons: Sequence[Comparison],
+    groups: Sequence[str] = ("all",),
+    metrics: Sequence[str] | None = None,
+    ks: Sequence[int] | None = None,
+) -> Selection:
+    """By default the paper's five metrics at the smallest K."""
+    groups = _expand(_known("group", groups or ["all"], [*GROUPS, "history"]))
+    metrics = _known("metric", metrics or PAPER_METRICS, ALL_METRICS)
+    ks = sorted(set(ks or [min(comparisons[0].ks)]))
+    for comparison in comparisons:
+        require_ks(comparison, ks)
+    if not any(group in comparison.users for comparison in comparisons for group in groups):
+        raise UsageError(f"There are no users in {listing(groups)}; choose another --group.")
+    return Selection(groups, metrics, ks)
 
 
 def results_table(
@@ -38,30 +76,22 @@ def results_table(
     metrics: Sequence[str] | None = None,
     ks: Sequence[int] | None = None,
 ) -> str:
-    """By default the paper's five metrics at the smallest K. No final newline."""
-    return render(build_table(comparisons, format, groups, metrics, ks), format)
+    """No final newline."""
+    return render(
+        long_table(comparisons, format, selection(comparisons, groups, metrics, ks)), format
+    )
 
 
-def build_table(
-    comparisons: Sequence[Comparison],
-    format: str,
-    groups: Sequence[str] = ("all",),
-    metrics: Sequence[str] | None = None,
-    ks: Sequence[int] | None = None,
-) -> TextTable:
-    groups = _expand(_known("group", groups or ["all"], [*GROUPS, "history"]))
-    metrics = _known("metric", metrics or PAPER_METRICS, STANDARD_METRICS)
-    ks = sorted(set(ks or [min(comparisons[0].ks)]))
-    for comparison in comparisons:
-        require_ks(comparison, ks)
+def long_table(comparisons: Sequence[Comparison], format: str, shown: Selection) -> TextTable:
+    groups, metrics, ks = shown
     stacked = len(ks) > 1 and len(metrics) * len(ks) > MOST_SIDE_BY_SIDE
     layouts = [
-        _columns(comparisons, metrics, part) for part in ([[k] for k in ks] if stacked else [ks])
+        _columns(comparisons, shown, part) for part in ([[k] for k in ks] if stacked else [ks])
     ]
     blocks = [
         Block(
             f"{comparison.label}: {comparison.split}, "
-            f"{group_label(group, comparison.users[group])}"
+            f"{group_label(group, comparison.users[group], known(comparison.task))}"
             + (f", K = {columns.metrics[0][1]}" if stacked else ""),
             _rows(comparison, group, columns),
         )
@@ -70,35 +100,42 @@ def build_table(
         for columns in layouts
         if group in comparison.users
     ]
-    if not blocks:
-        raise UsageError(f"There are no users in {listing(groups)}; choose another --group.")
-    notes = _notes(comparisons, format, groups, layouts[0].interval)
+    notes = [marks_note(comparisons, format), *table_notes(comparisons, shown, long_choices)]
     if any(row.minor for block in blocks for row in block.rows):
         notes.insert(1, "Published rows are Table 2 of Chen, Pan and Ming (2016), not this run.")
-    return TextTable(_header(layouts[0], stacked), blocks, notes)
+    return TextTable(_header(comparisons[0], layouts[0], stacked), blocks, notes)
 
 
-def metric_cells(comparison: Comparison, group: str, metric: str, k: int) -> dict[str, Cell]:
-    """One column of a table, by model."""
-    rows = {model.name: model.row(group, metric, k) for model in comparison.models}
-    texts = {name: metric_value(metric, row.value) for name, row in rows.items()}
+def metric_cells(
+    comparison: Comparison, group: str, metric: str, k: int, second: bool = False
+) -> dict[str, Cell]:
+    """One column of a table, by model. `second` marks the runner-up too."""
+    if not comparison.judged(group, metric):
+        return {model.name: Cell("-") for model in comparison.models}
+    by_seed = {model.name: model.by_seed(group, metric, k) for model in comparison.models}
+    texts = {name: metric_value(metric, values.mean()) for name, values in by_seed.items()}
     # Values that read the same are marked the same, and a column of equals has no best.
-    best = max(texts.values(), key=float) if len(set(texts.values())) > 1 else None
+    places = sorted(set(texts.values()), key=lambda text: -direction(metric) * float(text))
+    best, runner_up = places[:2] if len(places) > 1 and direction(metric) else (None, None)
+    second &= list(texts.values()).count(best or "") == 1
     differences = comparison.differences(group, metric, k)
     return {
         name: Cell(
             texts[name],
             best=texts[name] == best,
             verdict=differences[name].verdict if name in differences else 0,
-            spread="" if row.spread is None else metric_value(metric, row.spread),
+            spread=metric_value(metric, values.std(ddof=1)) if len(values) > 1 else "",
+            second=second and texts[name] == runner_up,
         )
-        for name, row in rows.items()
+        for name, values in by_seed.items()
     }
 
 
-def marks_note(comparisons: Iterable[Comparison], format: str) -> str:
-    baselines = dict.fromkeys(c.reference.name for c in comparisons if c.reference)
-    return legend(format, " or ".join(baselines) or None)
+def marks_note(comparisons: Sequence[Comparison], format: str, second: bool = False) -> str:
+    if any(c.against_best and len(c.models) > 1 for c in comparisons):
+        return legend(format, "the best other model in their column", second, "all pairs of models")
+    baselines = dict.fromkeys(c.display(c.reference.name) for c in comparisons if c.reference)
+    return legend(format, " or ".join(baselines) or None, second)
 
 
 def require_ks(comparison: Comparison, ks: Iterable[int]) -> None:
@@ -123,23 +160,21 @@ def _expand(groups: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(group for family in families for group in family))
 
 
-def _columns(comparisons: Sequence[Comparison], metrics: list[str], ks: list[int]) -> Columns:
-    models = [model for comparison in comparisons for model in comparison.models]
-    with_interval = [metric for metric in metrics if metric != "coverage"]
-    lead = "ndcg" if "ndcg" in metrics else next(iter(with_interval), None)
+def _columns(comparisons: Sequence[Comparison], shown: Selection, ks: list[int]) -> Columns:
+    models = [model.ranked for comparison in comparisons for model in comparison.models]
     return Columns(
-        parameters=[key for key in ("alpha", "T") if any(key in m.ranked.params for m in models)],
-        other=any(map(_other_choices, models)),
-        metrics=[(metric, k) for metric in metrics for k in ks],
-        interval=(lead, ks[0]) if lead else None,
+        parameters=headline_columns(models),
+        other=any(map(other_choices, models)),
+        metrics=[(metric, k) for metric in shown.metrics for k in ks],
+        interval=(shown.lead, ks[0]) if shown.lead else None,
     )
 
 
-def _header(columns: Columns, stacked: bool) -> list[str]:
+def _header(comparison: Comparison, columns: Columns, stacked: bool) -> list[str]:
     def label(metric: str, k: int) -> str:
-        return metric_label(metric, "K" if stacked else k)
+        return metric_label(metric, "K" if stacked else k, comparison.display_names)
 
-    header = ["model", *columns.parameters, *["other"] * columns.other]
+    header = ["model", *map(comparison.display, columns.parameters), *["other"] * columns.other]
     header += [label(*column) for column in columns.metrics]
     return [*header, f"{label(*columns.interval)} 95% CI"] if columns.interval else header
 
@@ -149,9 +184,10 @@ def _rows(comparison: Comparison, group: str, columns: Columns) -> list[Row]:
     paper = comparison.manifest.paper if (comparison.split, group) == ("test", "all") else None
     rows = []
     for model in comparison.models:
-        params, other = model.ranked.params, _other_choices(model)
+        params = {key: model.ranked.params[key] for key in headline(model.ranked)}
+        other = other_choices(model.ranked)
         short = other if len(other) <= LONGEST_OTHER else "see below"
-        cells = [Cell(model.name)]
+        cells = [Cell(comparison.display(model.name))]
         cells += [Cell(parameter_value(params.get(key, ""))) for key in columns.parameters]
         cells += [Cell(short)] * columns.other + [column[model.name] for column in by_column]
         if columns.interval:
@@ -172,57 +208,40 @@ def _published_row(figures: dict[str, float], columns: Columns) -> list[Row]:
     return [Row([Cell(text) for text in texts], minor=True)]
 
 
-def _other_choices(model: Measured) -> str:
-    ranked = model.ranked
-    chosen = [
-        f"{key}={parameter_value(ranked.params[key])}"
-        for key in ranked.tuned
-        if key not in ("alpha", "T") and key in ranked.params
-    ]
-    return "; ".join(filter(None, [", ".join(chosen), ranked.remark]))
-
-
 def _interval(model: Measured, group: str, metric: str, k: int) -> str:
+    if not len(model.members(group, metric)):
+        return ""
     row = model.row(group, metric, k)
     if row.low is None or row.high is None:
         return ""
     return f"[{metric_value(metric, row.low)}, {metric_value(metric, row.high)}]"
 
 
-def _notes(
+def table_notes(
     comparisons: Sequence[Comparison],
-    format: str,
-    groups: Sequence[str],
-    lead: tuple[str, int] | None,
+    shown: Selection,
+    choices: Callable[[Comparison], str | None],
 ) -> list[str]:
-    by_dataset = {c.dataset: _own_notes(c, groups, lead) for c in comparisons}
-    shared = [
-        n
-        for n in by_dataset[comparisons[0].dataset]
-        if all(n in own for own in by_dataset.values())
-    ]
+    """Each names its data set, unless it holds for all. `choices` gives the note on parameters."""
+    by_dataset = [list(filter(None, [choices(c), *_own_notes(c, shown)])) for c in comparisons]
+    shared = [note for note in by_dataset[0] if all(note in own for own in by_dataset)]
     particular = [
-        f"[{dataset}] {note}"
-        for dataset, own in by_dataset.items()
+        f"[{comparison.display(comparison.dataset)}] {note}"
+        for comparison, own in zip(comparisons, by_dataset, strict=True)
         for note in own
         if note not in shared
     ]
-    return [marks_note(comparisons, format), *particular, *shared]
+    return [*particular, *shared]
 
 
-def _own_notes(
-    comparison: Comparison, groups: Sequence[str], lead: tuple[str, int] | None
-) -> list[str]:
-    long_choices = [
-        f"{model.name} ({choices})"
-        for model in comparison.models
-        if len(choices := _other_choices(model)) > LONGEST_OTHER
-    ]
-    notes: list[str | None] = [f"Other: {listing(long_choices)}."] if long_choices else []
-    if lead and lead[0] in METRICS:
-        shown = [g for g in groups if g in comparison.users and g not in HISTORY_GROUPS]
-        notes += [findings.against_trending(comparison, group, *lead) for group in shown]
-    notes += findings.user_notes(comparison, groups) + findings.protocol_notes(comparison)
-    if comparison.reference is None and len(comparison.models) > 1:
+def _own_notes(comparison: Comparison, shown: Selection) -> list[str | None]:
+    notes: list[str | None] = []
+    if shown.lead and is_accuracy(shown.lead):
+        groups = [group for group in shown.groups if group not in HISTORY_GROUPS]
+        notes += [findings.against_baseline(comparison, g, shown.lead, shown.ks[0]) for g in groups]
+    notes += findings.user_notes(comparison, shown.groups)
+    notes += findings.target_notes(comparison, shown.groups, shown.metrics)
+    notes += findings.protocol_notes(comparison)
+    if not (comparison.reference or comparison.against_best) and len(comparison.models) > 1:
         notes.append("No differences are tested; add -m trending, or name a --baseline.")
-    return [note for note in (*notes, *findings.seed_notes(comparison.models)) if note]
+    return [*notes, *findings.seed_notes(comparison.models, comparison.display)]

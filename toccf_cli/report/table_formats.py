@@ -5,13 +5,16 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 from toccf_cli.errors import UsageError
 from toccf_cli.report import escaping
 
 LINE_WIDTH = 110
+MOST_IN_ONE_COLUMN = 5  # columns of a table that fits one column of a two-column paper
 ARROWS = {1: "↑", 0: "", -1: "↓"}
+RULE = "\0"  # stands for a column's width of dashes; no printable cell equals it
 _NUMBER = re.compile(r"[-+<]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B|s))?|-?")
 
 
@@ -20,11 +23,13 @@ class Cell(NamedTuple):
     best: bool = False
     verdict: int = 0  # 1 or -1 if significantly above or below the baseline
     spread: str = ""
+    second: bool = False
 
 
 class Row(NamedTuple):
     cells: Sequence[Cell]
     minor: bool = False  # an annotation of the row above
+    summary: bool = False  # of all rows above, from which a rule parts it
 
 
 class Block(NamedTuple):
@@ -32,11 +37,22 @@ class Block(NamedTuple):
     rows: Sequence[Row]
 
 
+class Span(NamedTuple):
+    """A heading over several columns."""
+
+    title: str
+    columns: int
+
+
 @dataclass(frozen=True)
 class TextTable:
     header: Sequence[str]
     blocks: Sequence[Block]
     notes: Sequence[str] = field(default_factory=list)
+    spans: Sequence[Span] = ()  # if any, they cover every column but the first
+    caption: str = ""
+    label: str = ""  # for LaTeX's \ref
+    for_paper: bool = False  # in LaTeX: the notes are comments, and the width is the page's at most
 
     def column(self, index: int) -> list[Cell]:
         return [row.cells[index] for block in self.blocks for row in block.rows]
@@ -78,20 +94,25 @@ def render(table: TextTable, format: str) -> str:
     return "\n".join(writers[format](table))
 
 
-def legend(format: str, baseline: str | None) -> str:
+def legend(
+    format: str, baseline: str | None, second: bool = False, family: str = "the models"
+) -> str:
     """What the marks of a format mean."""
     best, signs = ("* marks", "+ and -") if format == "table" else ("Bold marks", "↑ and ↓")
+    best += " the best value"
+    if second:
+        best += f" and {'_' if format == 'table' else 'underlining'} the second"
     if baseline is None:
-        return f"{best} the best value."
+        return f"{best}."
     return (
-        f"{best} the best value; {signs} mark values significantly above and below {baseline} "
-        "(paired test, Holm's correction over the models, 5% level)."
+        f"{best}; {signs} mark values significantly above and below {baseline} "
+        f"(paired test, Holm's correction over {family}, 5% level)."
     )
 
 
 def _text(table: TextTable) -> list[str]:
     marked = [
-        any(cell.best or cell.verdict for cell in table.column(index))
+        any(cell.best or cell.second or cell.verdict for cell in table.column(index))
         for index in range(len(table.header))
     ]
 
@@ -108,6 +129,7 @@ def _text(table: TextTable) -> list[str]:
             body += [""] * bool(body) + [escaping.printable(block.title)]
         for row in block.rows:
             first, *others = texts(row.cells)
+            body += [[RULE] * len(row.cells)] * row.summary
             body.append(["  " * row.minor + first, *others])
             if any(cell.spread for cell in row.cells):  # side by side they would not fit
                 body.append(texts([Cell(cell.spread and f"±{cell.spread}") for cell in row.cells]))
@@ -115,19 +137,35 @@ def _text(table: TextTable) -> list[str]:
     grid = [header, *(line for line in body if isinstance(line, list))]
     widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
     numeric = table.numeric
+    headings = _text_spans(table.spans, widths)
 
     def aligned(cells: list[str]) -> str:
-        return "  ".join(map(_pad, cells, widths, numeric)).rstrip()
+        ruled = [
+            "-" * width if text == RULE else text for text, width in zip(cells, widths, strict=True)
+        ]
+        return "  ".join(map(_pad, ruled, widths, numeric)).rstrip()
 
-    lines = _wrap(table.blocks[0].title) if len(table.blocks) == 1 else []
-    lines += [aligned(header), aligned(["-" * width for width in widths])]
+    lines = _wrap(table.caption) + (_wrap(table.blocks[0].title) if len(table.blocks) == 1 else [])
+    lines += [*headings, aligned(header), aligned([RULE] * len(header))]
     lines += [line if isinstance(line, str) else aligned(line) for line in body]
     notes = [line for note in table.notes for line in _wrap(note)]
     return [*lines, "", *notes] if notes else lines
 
 
+def _text_spans(spans: Sequence[Span], widths: list[int]) -> list[str]:
+    """The line of headings, if there are any. Widens the columns under one that is too long."""
+    parts, start = [" " * widths[0]], 1
+    for title, columns in spans:
+        text = escaping.printable(title)
+        room = sum(widths[start : start + columns]) + 2 * (columns - 1)
+        widths[start] += max(0, _width(text) - room)
+        parts.append(_pad(text, room, right=False))
+        start += columns
+    return ["  ".join(parts).rstrip()] if spans else []
+
+
 def _text_marks(cell: Cell) -> str:
-    return ("*" * cell.best + {1: "+", 0: "", -1: "-"}[cell.verdict]).ljust(2)
+    return ("*" * cell.best + "_" * cell.second + {1: "+", 0: "", -1: "-"}[cell.verdict]).ljust(2)
 
 
 def _wrap(text: str) -> list[str]:
@@ -160,10 +198,11 @@ def _markdown(table: TextTable) -> list[str]:
     def line(title: str, cells: Sequence[str]) -> str:
         return "| " + " | ".join([*[title] * titled, *cells]) + " |"
 
-    lines = []
-    if not titled and table.blocks[0].title:
-        lines += [escaping.markdown(table.blocks[0].title), ""]
-    lines.append(line("data", [escaping.markdown(text) for text in table.header]))
+    above = [table.caption, "" if titled else table.blocks[0].title]
+    lines = [line for text in above if text for line in (escaping.markdown(text), "")]
+    over = ["", *(f"{span.title} " for span in table.spans for _ in range(span.columns))]
+    header = map("".join, zip_longest(over, table.header, fillvalue=""))
+    lines.append(line("users" if table.spans else "data", list(map(escaping.markdown, header))))
     lines.append(line("---", ["---:" if right else "---" for right in table.numeric]))
     for block in table.blocks:
         for place, row in enumerate(block.rows):
@@ -176,25 +215,52 @@ def _markdown(table: TextTable) -> list[str]:
 
 def _markdown_cell(cell: Cell, minor: bool) -> str:
     text = escaping.markdown(cell.text)
+    text = f"<ins>{text}</ins>" if cell.second else text  # GitHub strips <u>
     emphasis = "**" if cell.best else "*" if minor and text else ""
     spread = cell.spread and f"±{cell.spread}"
     return " ".join(filter(None, [emphasis + text + emphasis, spread, ARROWS[cell.verdict]]))
 
 
 def _latex(table: TextTable) -> list[str]:
+    narrow = table.for_paper and len(table.header) <= MOST_IN_ONE_COLUMN
+    environment = "table" if narrow else "table*"
+    lines = [r"% Needs \usepackage{booktabs}", rf"\begin{{{environment}}}"]
+    lines += [rf"\caption{{{escaping.latex(table.caption)}}}"] * bool(table.caption)
+    lines += [rf"\label{{{table.label}}}"] * bool(table.label)
+    lines.append(r"\centering\footnotesize\setlength{\tabcolsep}{3pt}")
+    if table.for_paper:
+        *tabular, end = _latex_tabular(table)
+        lines += [
+            r"\providecommand{\resizebox}[3]{#3}% with graphicx, too wide a table shrinks to fit",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            *tabular,
+            end + "}",
+            *(f"% {line}" for note in table.notes for line in _wrap(note)),
+        ]
+    else:
+        lines += _latex_tabular(table)
+        if table.notes:
+            notes = [escaping.latex(note) + r"\par" for note in table.notes]
+            lines += [r"\par\smallskip\begin{minipage}{\linewidth}\raggedright", *notes]
+            lines.append(r"\end{minipage}")
+    return [*lines, rf"\end{{{environment}}}"]
+
+
+def _latex_tabular(table: TextTable) -> list[str]:
     def spanning(text: str) -> str:
         # The box has no width, so that a long line cannot stretch the last column.
         box = rf"\makebox[0pt][l]{{\parbox[t]{{\linewidth}}{{\raggedright {text}\strut}}}}"
         return rf"\multicolumn{{{len(table.header)}}}{{l}}{{{box}}} \\"
 
     marked = table.with_verdicts
+    header = list(map(escaping.latex, table.header))
+    if table.spans:  # the names of the metrics are centred under that of their data set
+        header[1:] = [rf"\multicolumn{{1}}{{c}}{{{text}}}" for text in header[1:]]
     lines = [
-        r"% Needs \usepackage{booktabs}",
-        r"\begin{table*}",
-        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
         rf"\begin{{tabular}}{{{''.join('r' if right else 'l' for right in table.numeric)}}}",
         r"\toprule",
-        " & ".join(map(escaping.latex, table.header)) + r" \\",
+        *_latex_spans(table.spans),
+        " & ".join(header) + r" \\",
     ]
     for block in table.blocks:
         lines.append(r"\midrule")
@@ -202,24 +268,33 @@ def _latex(table: TextTable) -> list[str]:
             lines.append(spanning(rf"\textit{{{escaping.latex(block.title)}}}"))
         for row in block.rows:
             cells = [_latex_cell(*pair, row.minor) for pair in zip(row.cells, marked, strict=True)]
+            lines += [r"\midrule"] * row.summary
             lines.append(r"\quad" * row.minor + " & ".join(cells) + r" \\")
             if any(cell.spread for cell in row.cells):
                 spreads = [Cell(cell.spread and f"±{cell.spread}") for cell in row.cells]
                 cells = [_latex_cell(*pair, False) for pair in zip(spreads, marked, strict=True)]
                 lines.append(" & ".join(cell and rf"{{\scriptsize {cell}}}" for cell in cells))
                 lines[-1] += r" \\"
-    lines += [r"\bottomrule", r"\end{tabular}"]
-    if table.notes:
-        notes = [escaping.latex(note) + r"\par" for note in table.notes]
-        lines += [r"\par\smallskip\begin{minipage}{\linewidth}\raggedright", *notes]
-        lines.append(r"\end{minipage}")
-    return [*lines, r"\end{table*}"]
+    return [*lines, r"\bottomrule", r"\end{tabular}"]
+
+
+def _latex_spans(spans: Sequence[Span]) -> list[str]:
+    titles, rules, start = [""], [], 2
+    for title, columns in spans:
+        titles.append(rf"\multicolumn{{{columns}}}{{c}}{{{escaping.latex(title)}}}")
+        rules.append(rf"\cmidrule(lr){{{start}-{start + columns - 1}}}")
+        start += columns
+    return [" & ".join(titles) + r" \\", " ".join(rules)] if spans else []
 
 
 def _latex_cell(cell: Cell, marked_column: bool, minor: bool) -> str:
     text = escaping.latex(cell.text)
     if not text:
         return ""
+    if re.fullmatch(r"-[\d.]+%", cell.text):
+        text = "$-$" + text[1:]
+    if cell.second:
+        text = rf"\underline{{{text}}}"
     if cell.best or minor:
         text = rf"\textbf{{{text}}}" if cell.best else rf"\textit{{{text}}}"
     if cell.verdict:

@@ -1,24 +1,34 @@
 """How metrics, groups, numbers and lists are spelt for a reader."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.groups import HISTORY_GROUPS
+from toccf_cli.evaluation.metric_names import STANDARD_METRICS
 
-_METRIC_NAMES = {"ndcg": "NDCG", "map": "MAP", "mrr": "MRR"}
+_ACRONYMS = {"ndcg": "NDCG", "map": "MAP", "mrr": "MRR"}
 
 
-def metric_label(metric: str, k: int | str) -> str:
-    return f"{_METRIC_NAMES.get(metric, metric.capitalize())}@{k}"
+def metric_label(metric: str, k: int | str, display_names: Mapping[str, str] | None = None) -> str:
+    """Such as "NDCG@5", "1-call@5" or "Tail NDCG@5"."""
+    words = [metric] if metric in STANDARD_METRICS else metric.split("-")
+    name = " ".join(_ACRONYMS.get(word, word) for word in words)
+    return f"{(display_names or {}).get(metric, name[0].upper() + name[1:])}@{k}"
 
 
 def metric_value(metric: str, value: float) -> str:
     return f"{value:.2f}" if metric == "novelty" else f"{value:.4f}"
 
 
-def group_label(group: str, users: int) -> str:
+def known(task: Task) -> str:
+    """The adjective for what a user's list is made from, which can be more than the fit saw."""
+    return "training" if task.fresh is None else "earlier"
+
+
+def group_label(group: str, users: int, adjective: str = "training") -> str:
     """Such as "28 warm users"."""
     if group in HISTORY_GROUPS:
-        return f"{counted(users, 'user')} with {history_span(group)} training items"
+        return f"{counted(users, 'user')} with {history_span(group)} {adjective} items"
     return counted(users, "user" if group == "all" else f"{group} user")
 
 

@@ -1,0 +1,55 @@
+"""The parameters that a table shows beside a model's figures."""
+
+from collections.abc import Iterable, Sequence
+
+from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.report.wording import listing, parameter_value
+
+LONGEST_OTHER = 16  # characters; longer parameter lists go into a note
+
+
+def headline(ranked: Ranked) -> list[str]:
+    """The model's parameters that get a column of their own."""
+    declared = ranked.algorithm.params.headline if ranked.algorithm else ()
+    return [key for key in declared if key in ranked.params]
+
+
+def headline_columns(models: Iterable[Ranked]) -> list[str]:
+    """The longest headline sets the order, so that it does not depend on which model is first."""
+    longest_first = sorted(map(headline, models), key=len, reverse=True)
+    return list(dict.fromkeys(key for keys in longest_first for key in keys))
+
+
+def other_choices(ranked: Ranked) -> str:
+    """What was chosen for a model, and has no column."""
+    return _choices(ranked, [key for key in ranked.tuned if key not in headline(ranked)])
+
+
+def long_choices(comparison: Comparison) -> str | None:
+    """A note with the `other_choices` that a cell has no room for."""
+    found = [
+        f"{comparison.display(model.name)} ({choices})"
+        for model in comparison.models
+        if len(choices := other_choices(model.ranked)) > LONGEST_OTHER
+    ]
+    return f"Other: {listing(found)}." if found else None
+
+
+def all_choices(comparison: Comparison) -> str | None:
+    """A note for a table that has no columns of parameters."""
+    found = [
+        f"{comparison.display(model.name)} ({choices})"
+        for model in comparison.models
+        if (choices := _choices(model.ranked, [*headline(model.ranked), *model.ranked.tuned]))
+    ]
+    return f"Parameters: {listing(found)}." if found else None
+
+
+def _choices(ranked: Ranked, keys: Sequence[str]) -> str:
+    chosen = [
+        f"{key}={parameter_value(ranked.params[key])}"
+        for key in dict.fromkeys(keys)
+        if key in ranked.params
+    ]
+    return "; ".join(filter(None, [", ".join(chosen), ranked.remark]))

@@ -1,0 +1,107 @@
+"""A data set's split in sentences: what was held out, what was learnt from, and what can leak."""
+
+from toccf_cli.data.manifest import Manifest
+from toccf_cli.report.dataset_table import split_name
+
+MANY_TIED = 0.05  # of the events; past it, the order of ties visibly moves a cut
+
+
+def describe_split(manifest: Manifest) -> list[str]:
+    """For the report: how the parts were made, the use of `valid`, and the order of ties."""
+    return [_parts(manifest), *filter(None, [_use_of_valid(manifest)]), _order_of_ties(manifest)]
+
+
+def split_notes(manifest: Manifest, held_out: str) -> list[str]:
+    """For a table: whatever its figures cannot be compared without."""
+    options, split = manifest.options, split_name(manifest)
+    notes = [leak(manifest, held_out)]
+    if split == "next-item":
+        notes.append(
+            "Next-item split: a user's target is their last event in the period, and all that "
+            "they did before it is their history."
+        )
+    if options.horizon is not None:
+        notes.append(f"The {held_out} part is one period of {options.horizon}.")
+    if options.valid_as is not None and held_out == "test":
+        notes.append(_use_of_valid(manifest))
+    return [note for note in (*notes, ties_note(manifest)) if note]
+
+
+def leak(manifest: Manifest, held_out: str) -> str | None:
+    """How the models get to see events later than those that they are scored on, if they do."""
+    split = split_name(manifest)
+    if split == "last-out":
+        return (
+            "The last-out split lets the future leak: models learn from other users' events "
+            "that are later than the ones they are scored on."
+        )
+    role = manifest.options.valid_role
+    if split == "paper" and manifest.has_valid and held_out == "test" and role != "unused":
+        return (
+            f"--valid-as {role} lets the future leak: under the paper's split, valid covers the "
+            "period that is tested."
+        )
+    return None
+
+
+def ties_note(manifest: Manifest) -> str | None:
+    """None where the order of ties has next to no say in what is held out."""
+    options = manifest.options
+    events = sum(part.events for part in manifest.parts.values())
+    matters = options.goal.next_event or manifest.tied_at_cut > MANY_TIED * events
+    return _order_of_ties(manifest) if matters or options.ties == "file" else None
+
+
+def _order_of_ties(manifest: Manifest) -> str:
+    ties = manifest.options.ties
+    order = "the file's order" if ties == "file" else "a seeded random order"
+    return f"Events with the same time are in {order} (--ties {ties})."
+
+
+def _parts(manifest: Manifest) -> str:
+    options, split = manifest.options, split_name(manifest)
+    if split == "given":
+        return (
+            "The parts were given as separate files. Where they overlap in time, the future "
+            "leaks into training."
+        )
+    if split == "last-out":
+        return (
+            "Each user's last event is test and the one before is valid. The parts overlap in "
+            "time, so the future leaks from one user to another."
+        )
+    if split == "paper" and manifest.has_valid:
+        return (
+            "The earliest events are train; the later ones are dealt at random into valid and "
+            "test, as in the TOCCF paper. The two cover the same period, so parameters are chosen "
+            "with a view of the time they are tested on. --horizon or --split chronological "
+            "avoids that."
+        )
+    words = (
+        "The parts follow one another in time, so nothing is learnt or chosen from the period "
+        "that is tested."
+    )
+    if options.horizon is not None:
+        words += (
+            f" The log is cut into periods of {options.horizon}, counted back from its end: test "
+            "is the last, and valid the one before. Tuning can pool valid with earlier periods, "
+            "each with a fit of its own."
+        )
+    if split == "next-item":
+        words += (
+            " A user's target is their last event in the period. Their list is made from all "
+            "that they did before it, which the models were not all fitted on."
+        )
+    return words
+
+
+def _use_of_valid(manifest: Manifest) -> str | None:
+    if not manifest.has_valid:
+        return None
+    role = manifest.options.valid_role
+    use = {
+        "refit": "the models are refitted on train and valid together",
+        "history": "the models learn from train alone, and valid joins the users' histories",
+        "unused": "the models learn from train alone, and valid is in no user's history",
+    }[role]
+    return f"For test, {use} (--valid-as {role})."
