@@ -5,8 +5,8 @@ import pytest
 from toccf_cli.data.interactions import DAY
 from toccf_cli.models import crowd
 from toccf_cli.models.base import Job
-from toccf_cli.models.blend import COUNT_PRIOR, Blend
-from toccf_cli.models.blend_weights import MIN_USERS, learn_weights
+from toccf_cli.models.blend.logit import MIN_USERS, learn_weights
+from toccf_cli.models.blend.mixture import COUNT_PRIOR, Blend
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Popularity, UserFactors
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from toccf_cli.config.schema import Config, ModelEntry
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models.base import Params
-from toccf_cli.models.blend import BlendParams
+from toccf_cli.models.blend.mixture import BlendParams
 from toccf_cli.models.registry import MODELS
 from toccf_cli.store.workdir import check_name
 from toccf_cli.validation import validated

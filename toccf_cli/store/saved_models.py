@@ -12,7 +12,7 @@ from toccf_cli import atomic, machine
 from toccf_cli.config.choices import as_text, make_params
 from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
-from toccf_cli.models.blend import BlendParams
+from toccf_cli.models.blend.mixture import BlendParams
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store import encoding

@@ -6,7 +6,7 @@ from typing import Any
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.errors import ToccfError
-from toccf_cli.models.blend import Blend
+from toccf_cli.models.blend.mixture import Blend
 from toccf_cli.models.registry import SCORERS
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.encoding import read_arrays, write_arrays

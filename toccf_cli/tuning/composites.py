@@ -13,8 +13,8 @@ from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.base import Grid
-from toccf_cli.models.blend import BlendParams, Part, assemble
-from toccf_cli.models.blend_weights import learn_weights
+from toccf_cli.models.blend.logit import learn_weights
+from toccf_cli.models.blend.mixture import BlendParams, Part, assemble
 from toccf_cli.models.weights import time_scales
 from toccf_cli.store.saved_models import Fit
 from toccf_cli.store.trial_store import Trial

@@ -16,7 +16,7 @@ from toccf_cli.config.schema import Config
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.runner import Runner, divergence
 from toccf_cli.fitting.workers import open_workers
-from toccf_cli.models.blend import BlendParams, assemble
+from toccf_cli.models.blend.mixture import BlendParams, assemble
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.saved_models import Fit, SavedModel, current_models, save_model
 from toccf_cli.store.trial_store import Trial

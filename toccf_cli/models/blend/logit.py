@@ -15,7 +15,7 @@ from toccf_cli.data.interactions import Array, Interactions
 from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.metrics import per_user
 from toccf_cli.evaluation.ranking import rank_task
-from toccf_cli.models.blend import Blend, term
+from toccf_cli.models.blend.mixture import Blend, term
 from toccf_cli.models.scorers import Popularity, Scorer
 
 SLATE_DEPTHS = (1, 3)  # in multiples of K: the very top, and enough items to steady the fit

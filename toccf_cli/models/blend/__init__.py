@@ -1,0 +1,1 @@
+"""`blend`: a weighted sum of other models' scores."""
