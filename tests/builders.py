@@ -5,6 +5,8 @@ import numpy as np
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.view import View
+from toccf_cli.models.composite import CompositeParams
+from toccf_cli.models.registry import MODELS
 
 
 def interactions(rows, n_items=None, days=None):
@@ -36,3 +38,7 @@ def task(train, truth_rows, train_rows, keep_repeats=False, days=None):
     n_items = max(train.n_items, 1 + max(max(row) for row in truth_rows))
     truth = interactions(truth_rows, n_items, days)
     return Task(train, truth, np.array(train_rows, np.int32), keep_repeats)
+
+
+# A composite is fitted from other fits, which its own tests supply.
+SINGLE_MODELS = {n: m for n, m in MODELS.items() if not issubclass(m.params, CompositeParams)}

@@ -8,17 +8,19 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from toccf_cli.config.choices import Request
-from toccf_cli.config.schema import Config, load_config
+from toccf_cli.config.loading import load_config
+from toccf_cli.config.schema import Config
 from toccf_cli.errors import UsageError
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Recommender
 from toccf_cli.store.result_store import METRIC_COLUMNS
 from toccf_cli.store.saved_models import Fit
-from toccf_cli.store.workdir import open_dataset
+from toccf_cli.store.workdir import find_workdir
 from toccf_cli.workflows import evaluate as evaluating
 from toccf_cli.workflows import prepare as preparing
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
+from toccf_cli.workflows.opening import open_dataset, open_datasets
 from toccf_cli.workflows.recommend import (
     File,
     Frame,
@@ -53,7 +55,10 @@ def prepare(
     frame = sources
     if isinstance(sources, list | tuple) and all(isinstance(s, str | PathLike) for s in sources):
         data["from"], frame = sources, None
-    dataset = preparing.prepare(_config(config, workdir, data={"name": name, **data}), frame)
+    settings = _config(config, workdir, data={"name": name, **data})
+    if len(settings.data) > 1:
+        raise UsageError("The config has several data sets; name the one to prepare.")
+    dataset = preparing.prepare(settings.data[0], find_workdir(settings.workdir), frame)
     return dataset.manifest.model_dump(by_alias=True)
 
 
@@ -73,7 +78,7 @@ def train(
     """Fit and save models, and describe each by name. `params` is `--set`."""
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
     request = Request(as_texts(models), _plain(params or {}), force=force)
-    fits = training.train(open_dataset(settings, dataset), settings, request, final)
+    fits = training.train(open_dataset(settings, _names(dataset)), settings, request, final)
     return _described(fits)
 
 
@@ -86,6 +91,7 @@ def tune(
     metric: str | None = None,
     search: Literal["grid", "tpe"] | None = None,
     trials: int | None = None,
+    periods: int | None = None,
     seed: int | None = None,
     seeds: int | None = None,
     workers: int | None = None,
@@ -96,7 +102,7 @@ def tune(
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Choose parameters on `valid`, save the winners, and describe each by name."""
-    how = {"metric": metric, "search": search, "trials": trials}
+    how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
     where = {"workers": workers, "scheduler": scheduler}
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune=how | where)
     if trials and settings.tune.search != "tpe":
@@ -106,7 +112,7 @@ def tune(
         for axis, own in (values or {}).items()
     }
     request = Request(as_texts(models), _plain(params or {}), as_texts(grid), axes, force)
-    fits = tuning.tune(open_dataset(settings, dataset), settings, request)
+    fits = tuning.tune(open_dataset(settings, _names(dataset)), settings, request)
     return _described(fits)
 
 
@@ -118,7 +124,7 @@ def evaluate(
     baseline: str | None = None,
     lists: Mapping[str, File] | None = None,
     save_lists: bool | None = None,
-    dataset: str | None = None,
+    dataset: Names | None = None,
     workdir: File | None = None,
     config: File | None = None,
 ) -> Rows:
@@ -131,7 +137,10 @@ def evaluate(
         "save_lists": save_lists,
     }
     settings = _config(config, workdir, evaluate=options)
-    _, rows = evaluating.evaluate(open_dataset(settings, dataset), settings, as_texts(models))
+    datasets = open_datasets(settings, _names(dataset))
+    rows = [
+        row for own in datasets for row in evaluating.evaluate(own, settings, as_texts(models))[1]
+    ]
     return [{column: row[column] for column in METRIC_COLUMNS} for row in rows]
 
 
@@ -204,7 +213,7 @@ def load_model(
     """Load a model by its name in the work directory, or from a saved model's folder."""
     name = str(Path(model).absolute()) if isinstance(model, PathLike) else model
     settings = _config(config, workdir, tune={"workers": workers})
-    return Model(open_recommender(settings, dataset, name))
+    return Model(open_recommender(settings, _names(dataset), name))
 
 
 def recommend(
@@ -220,6 +229,10 @@ def recommend(
     """`load_model(...).recommend(...)` in one call."""
     loaded = load_model(model, dataset=dataset, workdir=workdir, config=config)
     return loaded.recommend(users, k, **options)
+
+
+def _names(given: Names | None) -> list[str]:
+    return [] if given is None else as_texts(given)
 
 
 def _described(fits: list[Fit]) -> dict[str, dict[str, Any]]:

@@ -17,7 +17,7 @@ def validated(schema: type[M], given: Any, where: str) -> M:
     except ValidationError as error:
         problem = error.errors()[0]
     path = problem["loc"]
-    key = ".".join(map(str, path))
+    key = ".".join(map(str, _as_written(path, given)))
     if problem["type"] == "extra_forbidden":
         suggestion = nearest(str(path[-1]), _keys_at(schema, path[:-1]))
         raise UsageError(f"{where}: unknown key {key!r}; did you mean {suggestion!r}?")
@@ -28,6 +28,20 @@ def validated(schema: type[M], given: Any, where: str) -> M:
         found = f"{problem['input']!r:.60}"
         raise UsageError(f"{where}: {key or 'it'} is {found}, but {rule.replace('Input', 'it')}.")
     raise UsageError(f"{where}: {key}: {rule}." if key else f"{where}: {rule}.")
+
+
+def _as_written(path: Sequence[int | str], given: Any) -> list[int | str]:
+    """Without the index of a single value that stands for a list of one."""
+    steps = []
+    for step in path:
+        if isinstance(given, list) and isinstance(step, int):
+            given = given[step]
+        elif isinstance(step, int) and not (isinstance(given, dict) and step in given):
+            continue
+        elif isinstance(given, dict):
+            given = given.get(step)
+        steps.append(step)
+    return steps
 
 
 def _keys_at(schema: Any, path: Sequence[int | str]) -> list[str]:

@@ -167,7 +167,7 @@ def test_editing_the_future_leaves_the_trained_model_unchanged(toccf, tmp_path, 
 
 def trained_arrays(folder):
     """TSL as fitted on `train`; the refit on `train` and `valid` lies apart."""
-    scorer = SavedModel.open(folder / "models" / "tsl").scorer(0, "train")
+    scorer = SavedModel.open(folder / "models" / "tsl").scorer(0, "valid")
     arrays = [a.tobytes() for a in vars(scorer).values() if isinstance(a, np.ndarray)]
     assert arrays
     return arrays, load_view(folder / "data").item_ids.tolist()

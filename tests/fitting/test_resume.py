@@ -10,6 +10,7 @@ from commands import SMALL_DEMO
 from fitting.observing import epochs, finish, logged, products, scratch_files, wait_for
 
 from toccf_cli.fitting import runner
+from toccf_cli.models.registry import MODELS
 from toccf_cli.store import trial_store as trials
 
 SEARCH = (
@@ -140,8 +141,8 @@ def test_each_part_of_a_trials_identity_counts(demo, work, monkeypatch, change):
     if change == "data":
         demo(f"{SMALL_DEMO} --seed 1")
     elif change == "algorithm":
-        model = trials.MODELS["bpr"]
-        monkeypatch.setitem(trials.MODELS, "bpr", replace(model, version=model.version + 1))
+        model = MODELS["bpr"]
+        monkeypatch.setitem(MODELS, "bpr", replace(model, version=model.version + 1))
     elif change == "protocol":
         monkeypatch.setattr(trials, "PROTOCOL_VERSION", trials.PROTOCOL_VERSION + 1)
     else:

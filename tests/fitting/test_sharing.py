@@ -12,7 +12,6 @@ from fitting.observing import finish, products, scratch_files, wait_for
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from toccf_cli import atomic, machine
-from toccf_cli.config.schema import TuneOptions
 from toccf_cli.fitting import workers
 
 GRID = "--values alpha=0.01,0.1 --values T=5,20"
@@ -112,7 +111,7 @@ def test_the_default_worker_count_respects_affinity():
     os.sched_setaffinity(0, {min(allowed)})
     try:
         assert workers.core_count() == 1
-        assert workers.core_count(TuneOptions(workers=3)) == 3
+        assert workers.core_count(3) == 3
     finally:
         os.sched_setaffinity(0, allowed)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from commands import ROOT, SMALL_DEMO
 
-from toccf_cli.config.schema import load_config
+from toccf_cli.config.loading import load_config
 
 
 def fitted(toccf, model):
@@ -92,20 +92,24 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
     path = tmp_path / "c.yaml"
     path.write_text("data:\r\n  name: Müller\r\nevaluate: {on: valid}\r\n", encoding=encoding)
     config = load_config(path)
-    assert (config.data.name, config.evaluate.on) == ("Müller", "valid")
+    assert (config.data[0].name, config.evaluate.on) == ("Müller", "valid")
 
 
 @pytest.mark.parametrize("name", ["ml10m", "netflix"])
 def test_the_papers_configs_state_its_experiment(name):
     config = load_config(ROOT / "configs" / f"{name}.yaml")
-    assert (config.data.name, config.data.rating_above, config.data.split) == (name, 4, "paper")
+    assert (config.data[0].name, config.data[0].rating_above, config.data[0].split) == (
+        name,
+        4,
+        "paper",
+    )
     assert config.tune.grid == {"alpha": [0.001, 0.01, 0.1], "T": [100, 500, 1000]}
     assert {"icf-jaccard", "icf-cosine", "bpr", "fism", "tsl"} <= config.models.keys()
 
 
 def test_init_writes_a_valid_config_and_never_overwrites(toccf):
     toccf("init")
-    assert load_config(Path("toccf.yaml")).data.name == "demo"
+    assert load_config(Path("toccf.yaml")).data[0].name == "demo"
     Path("toccf.yaml").write_text("seed: 1")
     assert "exists" in toccf("init", code=1).stderr
     assert Path("toccf.yaml").read_text() == "seed: 1"

@@ -10,9 +10,10 @@ from commands import ROOT
 import toccf_cli
 from toccf_cli.cli.main import toccf as group
 from toccf_cli.config import schema as config
-from toccf_cli.config.choices import KINDS
+from toccf_cli.config.loading import load_config
 from toccf_cli.data.options import DataOptions
 from toccf_cli.models.base import Job
+from toccf_cli.models.registry import MODELS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -68,7 +69,7 @@ def test_the_data_keys_mirror_the_flags():
 
 
 def test_every_model_and_api_name_is_described():
-    assert KINDS.keys() <= quoted(text_of("models.md"))
+    assert MODELS.keys() <= quoted(text_of("models.md"))
     assert all(f"`{name}" in text_of("python.md") for name in toccf_cli.__all__)
 
 
@@ -89,7 +90,7 @@ def test_every_example_config_is_valid(tmp_path):
     assert examples
     for example in examples:
         (tmp_path / "example.yaml").write_text(example, encoding="utf-8")
-        assert config.load_config(tmp_path / "example.yaml").model_fields_set
+        assert load_config(tmp_path / "example.yaml").model_fields_set
 
 
 @each_page

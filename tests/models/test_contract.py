@@ -6,7 +6,7 @@ from threading import Event
 
 import numpy as np
 import pytest
-from builders import interactions, random_interactions
+from builders import SINGLE_MODELS, interactions, random_interactions
 from models import twins
 from models.fitting import NOBODY, all_scores, cold_scores, fit
 from numpy.testing import assert_allclose, assert_array_equal
@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from toccf_cli.evaluation import ranking
 from toccf_cli.models import ials, inversion, pairs
 from toccf_cli.models.base import Cancelled, Job
-from toccf_cli.models.registry import MODELS, SCORERS
+from toccf_cli.models.registry import SCORERS
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
 
 TRAIN = random_interactions(4, users=70, items=45)
@@ -24,10 +24,10 @@ PAPERS = ("icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")
 
 
 def having(parameter):
-    return [name for name, model in MODELS.items() if parameter in model.params.model_fields]
+    return [name for name, model in SINGLE_MODELS.items() if parameter in model.params.model_fields]
 
 
-each_model = pytest.mark.parametrize("name", MODELS)
+each_model = pytest.mark.parametrize("name", SINGLE_MODELS)
 
 
 def timed(name):
@@ -150,7 +150,7 @@ def test_a_time_weight_is_never_ignored(name, parameter):
 
 @each_model
 def test_every_value_of_every_axis_is_valid(name):
-    params = MODELS[name].params
+    params = SINGLE_MODELS[name].params
     axes = params.axis_values(TRAIN)
     assert set(params.default_axes) <= axes.keys() <= params.model_fields.keys()
     for axis, values in axes.items():
@@ -172,17 +172,17 @@ def test_weights_that_vanish_for_nearly_every_pair(name):
     assert np.isfinite(all_scores(scorer, TRAIN)).all()
 
 
-@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if not model.quick])
+@pytest.mark.parametrize("name", [name for name, model in SINGLE_MODELS.items() if not model.quick])
 def test_a_long_fit_can_be_stopped(name):
     stop = Event()
     stop.set()
     with pytest.raises(Cancelled):
-        next(MODELS[name].fit([MODELS[name].params()], Job(TRAIN, stop=stop)))
+        next(SINGLE_MODELS[name].fit([SINGLE_MODELS[name].params()], Job(TRAIN, stop=stop)))
 
 
 @pytest.mark.parametrize("name", having("T"))
 def test_a_fit_continues_exactly_from_its_scorer(name):
-    model = MODELS[name]
+    model = SINGLE_MODELS[name]
     job = Job(TRAIN, epoch=2, start=[fit(name, TRAIN, T=2, **timed(name))])
     continued = next(model.fit([model.params(**timed(name))], job)).scorer(0)
     assert_array_equal(all_scores(continued, TRAIN), all_scores(fitted(name), TRAIN))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
-from builders import interactions, random_interactions, task
+from builders import SINGLE_MODELS, interactions, random_interactions, task
 from models import twins
 from models.fitting import fit
 
@@ -17,7 +17,6 @@ from toccf_cli.evaluation import ranking
 from toccf_cli.evaluation.ranking import rank_task, top_k
 from toccf_cli.models import ease
 from toccf_cli.models.base import Cancelled
-from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer
 
 
@@ -64,14 +63,14 @@ def test_ranking_can_be_stopped():
         top_k(fit("pop", train), train, np.arange(40), 5, threads=2, check_stop=stop)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SINGLE_MODELS)
 def test_a_short_catalogue_gives_a_short_list_without_seen_items(name):
     train = interactions([[0, 1, 2], [1, 3], [0, 1, 2, 3, 4]])
     lists = rank_task(fit(name, train), task(train, [[3], [0], [5], [1]], [0, 1, 2, -1]), 10)
     assert [sorted(row[row >= 0]) for row in lists] == [[3, 4], [0, 2, 4], [], [0, 1, 2, 3, 4]]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SINGLE_MODELS)
 def test_a_user_without_neighbours_still_gets_a_full_list(name):
     train = interactions([[0, 1, 2], [1, 2, 3], [4]])
     (listed,) = rank_task(fit(name, train), task(train, [[1]], [2]), 4)
@@ -108,10 +107,12 @@ def lopsided():
     )
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SINGLE_MODELS)
 def test_memory_stays_in_proportion_with_one_huge_user(name, lopsided):
     wanted = {"T": 1, "d": 20, "max_items": 1000, "neighbors": 20}
-    given = {key: wanted[key] for key in wanted.keys() & MODELS[name].params.model_fields.keys()}
+    given = {
+        key: wanted[key] for key in wanted.keys() & SINGLE_MODELS[name].params.model_fields.keys()
+    }
     rows = np.arange(-1, 200, dtype=np.int32)
     fit(name, interactions([[0, 1]]), **given)  # compiles, which would count as memory
     tracemalloc.start()
@@ -125,7 +126,7 @@ def test_memory_stays_in_proportion_with_one_huge_user(name, lopsided):
     assert scorer.is_finite()
     assert np.isfinite(scores).all()
     assert lists[1].min() >= 50_000
-    assert fitting_peak < MODELS[name].memory(lopsided, MODELS[name].params(**given))
+    assert fitting_peak < SINGLE_MODELS[name].memory(lopsided, SINGLE_MODELS[name].params(**given))
     assert peak < 200e6  # the huge user's pairs of items alone would take 10 GB
 
 

@@ -1,10 +1,9 @@
 import shutil
 
 import pytest
+from builders import SINGLE_MODELS
 from commands import Toccf
 from serving.shop import write_log
-
-from toccf_cli.models.registry import MODELS
 
 
 @pytest.fixture(scope="session")
@@ -14,7 +13,7 @@ def shop(tmp_path_factory):
     write_log(folder / "log.csv")
     toccf = Toccf(folder / "work")
     toccf("prepare shop --from", folder / "log.csv")
-    models = " ".join(f"-m {name}" for name in MODELS)
+    models = " ".join(f"-m {name}" for name in SINGLE_MODELS)
     toccf(f"train --final {models} --set T=10 --set history_half_life=30 --set neighbors=5")
     return toccf
 

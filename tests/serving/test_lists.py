@@ -4,14 +4,14 @@ import shlex
 
 import numpy as np
 import pytest
+from builders import SINGLE_MODELS
 from serving.shop import EVENTS, ITEMS, USERS, column, seen_by, without_user, write_log
 
-from toccf_cli.models.registry import MODELS
 from toccf_cli.serving import recommender
 from toccf_cli.serving.audience import nearest_id
 from toccf_cli.store.saved_models import SavedModel
 
-each_model = pytest.mark.parametrize("name", MODELS)
+each_model = pytest.mark.parametrize("name", SINGLE_MODELS)
 
 
 def lines(path, *ids):

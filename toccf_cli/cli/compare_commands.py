@@ -15,8 +15,8 @@ from toccf_cli.errors import UsageError
 if TYPE_CHECKING:
     from toccf_cli.config.schema import Config
     from toccf_cli.evaluation.comparison import Comparison
+    from toccf_cli.store.dataset import Dataset
     from toccf_cli.store.result_store import Row
-    from toccf_cli.store.workdir import Dataset
 
 scoring_flags = flags.together(
     flags.datasets,
@@ -76,7 +76,7 @@ def report(**given: Any) -> None:
 
 
 @click.command()
-@flags.dataset
+@flags.datasets
 @flags.models
 @option("--folds", "backtest__folds", "N", "How many cuts to make (default: 4).", type=int)
 @listed("--cuts", "backtest__cuts", "DATES", "The dates on which the test periods start.")
@@ -96,33 +96,33 @@ def backtest(**given: Any) -> None:
       toccf backtest --cuts 2011-06-01,2011-08-01,2011-10-01
     """
     from toccf_cli.report.fold_tables import backtest_table
-    from toccf_cli.store.workdir import open_dataset
     from toccf_cli.workflows.backtest import COLUMNS, backtest, shown_metric
     from toccf_cli.workflows.evaluate import shown_ks
+    from toccf_cli.workflows.opening import open_datasets
 
     if given["backtest__folds"] and given["backtest__cuts"]:
         raise UsageError("--folds and --cuts both choose the cuts; keep one.")
     config = flags.config_of(given)
-    dataset = open_dataset(config, given["dataset"])
-    folds, rows = backtest(dataset, config, flags.request_of(given))
-    form = config.evaluate.format
+    form, rows = config.evaluate.format, []
+    for dataset in open_datasets(config, given["datasets"]):
+        folds, own_rows = backtest(dataset, config, flags.request_of(given))
+        rows += own_rows
+        if form != "csv" and form != "json":
+            click.echo(backtest_table(folds, form, shown_metric(config), shown_ks(config.evaluate)))
+        click.echo(f"Plot: {dataset.results / 'figures' / 'backtest.png'}", err=True)
     if form == "csv" or form == "json":
         _print_rows(COLUMNS, rows, config)
-    else:
-        click.echo(backtest_table(folds, form, shown_metric(config), shown_ks(config.evaluate)))
-    click.echo(f"Plot: {dataset.results / 'figures' / 'backtest.png'}", err=True)
 
 
 def _datasets(config: Config, given: flags.Flags) -> list[Dataset]:
-    from toccf_cli.store.workdir import open_dataset
+    from toccf_cli.workflows.opening import open_datasets
 
-    names = dict.fromkeys(given["datasets"] or [None])
-    if len(names) > 1 and config.evaluate.lists:
+    if len(set(given["datasets"]) or config.data) > 1 and config.evaluate.lists:
         raise UsageError(
             "--lists belong to one data set. Score them with a single -d; "
             "later tables of several data sets will include them."
         )
-    return [open_dataset(config, name) for name in names]
+    return open_datasets(config, given["datasets"])
 
 
 def _chosen_rows(rows: list[Row], given: flags.Flags) -> list[Row]:

@@ -9,11 +9,14 @@ import click
 from toccf_cli.cli import flags
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from toccf_cli.store.dataset import Dataset
     from toccf_cli.store.saved_models import Fit
 
 
 @click.command()
-@flags.dataset
+@flags.datasets
 @flags.models
 @flags.option("--final", "final", None, "Fit the current parameters on every event, to recommend.")
 @flags.fitting
@@ -26,16 +29,17 @@ def train(**given: Any) -> None:
       toccf train -m tsl --set alpha=0.001 --set T=500
       toccf train -m tsl --final
     """
-    from toccf_cli.store.workdir import open_dataset
+    from toccf_cli.workflows.opening import open_datasets
     from toccf_cli.workflows.train import train
 
     config = flags.config_of(given)
-    dataset = open_dataset(config, given["dataset"])
-    print_fits(train(dataset, config, flags.request_of(given), bool(given["final"])))
+    request, final = flags.request_of(given), bool(given["final"])
+    for dataset in each_announced(open_datasets(config, given["datasets"])):
+        print_fits(train(dataset, config, request, final))
 
 
 @click.command()
-@flags.dataset
+@flags.datasets
 @flags.models
 @flags.searching
 @flags.fitting
@@ -52,11 +56,20 @@ def tune(**given: Any) -> None:
       toccf tune -m tsl --values alpha=0.01,0.1 --values d=20,64 --seeds 3
       toccf tune -m blend
     """
-    from toccf_cli.store.workdir import open_dataset
+    from toccf_cli.workflows.opening import open_datasets
     from toccf_cli.workflows.tune import tune
 
     config = flags.config_of(given)
-    print_fits(tune(open_dataset(config, given["dataset"]), config, flags.request_of(given)))
+    for dataset in each_announced(open_datasets(config, given["datasets"])):
+        print_fits(tune(dataset, config, flags.request_of(given)))
+
+
+def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Dataset]:
+    """Where there are several, each one's name heads what is printed about it."""
+    for number, dataset in enumerate(datasets):
+        if len(datasets) > 1:
+            click.echo("\n" * bool(number) + f"{dataset.name}:", err=err)
+        yield dataset
 
 
 def print_fits(fits: list[Fit], err: bool = False) -> None:

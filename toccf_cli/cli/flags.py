@@ -75,7 +75,8 @@ common = together(
     ),
 )
 _DATASET_HELP = "The data set (default: the config's, else the one prepared last)"
-dataset = option("-d --dataset", "dataset", "NAME", f"{_DATASET_HELP}.")
+# Both collect every -d, so that a second one is never dropped in silence.
+dataset = option("-d --dataset", "datasets", "NAME", f"{_DATASET_HELP}.", multiple=True)
 datasets = option("-d --dataset", "datasets", "NAME", f"{_DATASET_HELP}; repeats.", multiple=True)
 models = option(
     "-m --model", "models", "MODEL", "A model; repeats (default: the experiment's).", multiple=True
@@ -96,6 +97,9 @@ searching = together(
     option("--metric", "tune__metric", "NAME@K", "The objective on valid (default: ndcg@5)."),
     option("--search", "tune__search", ["grid", "tpe"], "How to search (default: grid)."),
     option("--trials", "tune__trials", "N", "How many trials TPE makes (default: 30).", type=int),
+    option(
+        "--periods", "tune__periods", "N", "Under a horizon, pool N periods (default: 4).", type=int
+    ),
 )
 cutoffs = listed("-k", "evaluate__k", "5,10,15", "The list lengths to score at.", integers)
 FORMATS = ["table", "csv", "json", "markdown", "latex"]
@@ -106,7 +110,7 @@ baseline = option(
 
 
 def config_of(flags: Flags) -> Config:
-    from toccf_cli.config.schema import load_config
+    from toccf_cli.config.loading import load_config
 
     nested: Flags = {key: flags.get(key) for key in ("workdir", "seed", "seeds")}
     for name, value in flags.items():

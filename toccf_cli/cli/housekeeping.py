@@ -27,11 +27,12 @@ def status(**given: Any) -> None:
       toccf status -d shop --prune
     """
     from toccf_cli.report.table_formats import plain_table
-    from toccf_cli.store.workdir import latest_name, open_datasets, workdir_of
+    from toccf_cli.store.workdir import find_workdir, latest_name
     from toccf_cli.workflows import status
+    from toccf_cli.workflows.opening import open_all
 
     config = flags.config_of(given)
-    datasets, workdir = open_datasets(config, given["datasets"]), workdir_of(config)
+    datasets, workdir = open_all(config, given["datasets"]), find_workdir(config.workdir)
     if not datasets:
         click.echo(f"No data set is prepared in {workdir}; start with `toccf prepare`.")
     for dataset in datasets:
@@ -76,10 +77,10 @@ def datasets(**given: Any) -> None:
       toccf datasets -d ml10m -d netflix --format latex
     """
     from toccf_cli.report.dataset_table import datasets_table
-    from toccf_cli.store.workdir import open_dataset, open_datasets
+    from toccf_cli.workflows.opening import open_all, open_datasets
 
     config = flags.config_of(given)
-    opened = open_datasets(config, given["datasets"]) or [open_dataset(config)]
+    opened = open_all(config, given["datasets"]) or open_datasets(config)
     manifests = {dataset.name: dataset.manifest for dataset in opened}
     click.echo(datasets_table(manifests, config.evaluate.format).rstrip())
 
@@ -94,12 +95,14 @@ def models(names: tuple[str, ...], **given: Any) -> None:
     Examples:
       toccf models tsl ease
     """
-    from toccf_cli.config.choices import KINDS, as_text, choose
+    from toccf_cli.config.choices import choose
+    from toccf_cli.models.registry import MODELS
+    from toccf_cli.models.settings import as_text
     from toccf_cli.report.table_formats import plain_table
 
     config = flags.config_of(given)
-    for choice in [choose(name, config) for name in names or {**KINDS, **config.models}]:
-        schema, values = KINDS[choice.kind], choice.params().model_dump()
+    for choice in [choose(name, config.models) for name in names or {**MODELS, **config.models}]:
+        schema, values = choice.schema, choice.params().model_dump()
         axes = f" (a bare tune searches {', '.join(schema.default_axes)})" * bool(
             schema.default_axes
         )

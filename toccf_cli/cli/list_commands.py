@@ -92,5 +92,5 @@ def _serve(given: flags.Flags, lists: Callable[[Recommender], Iterable[Columns]]
         raise UsageError("Lists come from one model; give -m once.")
     out = None if given["out"] == Path("-") else given["out"]
     form, config = output_format(out, given["format"]), flags.config_of(given)
-    recommender = open_recommender(config, given["dataset"], model)
+    recommender = open_recommender(config, given["datasets"], model)
     write_blocks(out, lists(recommender), form, config.evaluate.raw)

@@ -9,9 +9,10 @@ import click
 
 from toccf_cli.cli import flags
 from toccf_cli.cli.flags import Decorator, option
+from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
-    from toccf_cli.store.workdir import Dataset
+    from toccf_cli.store.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ data_flags = flags.together(
 
 @click.command()
 @click.argument("data__name", metavar="NAME", required=False)
+@option("-d --dataset", "datasets", "NAME", "As NAME; repeats.", multiple=True)
 @data_flags
 @_data("seed", "N", "The seed of the split and of the demo log (default: 0).", type=int)
 @flags.common
@@ -73,9 +75,16 @@ def prepare(**given: Any) -> None:
       toccf prepare shop --from orders.csv --split chronological --repeats keep
       toccf prepare ml100k --train u1.base --test u1.test --rating-above 3
     """
+    from toccf_cli.store.workdir import find_workdir
     from toccf_cli.workflows.prepare import prepare
 
-    print_audit(prepare(flags.config_of(given)))
+    names = [name for name in (given["data__name"], *given["datasets"]) if name is not None]
+    configs = [flags.config_of(given | {"data__name": name}) for name in names or [None]]
+    chosen = [options for config in configs for options in config.data]
+    if len({options.stored_name for options in chosen}) < len(chosen):
+        raise UsageError("Two of the data sets would be stored under one name; prepare each once.")
+    for options in chosen:
+        print_audit(prepare(options, find_workdir(configs[0].workdir)))
 
 
 def print_audit(dataset: Dataset, err: bool = False) -> None:

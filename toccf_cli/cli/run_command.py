@@ -7,14 +7,14 @@ import click
 
 from toccf_cli.cli import flags
 from toccf_cli.cli.compare_commands import print_results
-from toccf_cli.cli.fit_commands import print_fits
+from toccf_cli.cli.fit_commands import each_announced, print_fits
 from toccf_cli.cli.prepare_command import data_flags, print_audit
 from toccf_cli.errors import UsageError
 
 
 @click.command()
 @click.argument("target", metavar="NAME_OR_CONFIG", required=False)
-@flags.dataset
+@flags.datasets
 @data_flags
 @flags.models
 @flags.searching
@@ -36,7 +36,9 @@ def run(target: str | None, **given: Any) -> None:
       toccf run shop --from orders.csv --split chronological
       toccf run configs/best.yaml -d shop
     """
-    from toccf_cli.workflows.prepare import already_prepared, prepare
+    from toccf_cli.store.workdir import dataset_names, find_workdir, note_latest
+    from toccf_cli.workflows.opening import open_datasets
+    from toccf_cli.workflows.prepare import is_prepared, prepare
     from toccf_cli.workflows.report import report
     from toccf_cli.workflows.train import train
     from toccf_cli.workflows.tune import tune_all
@@ -47,22 +49,33 @@ def run(target: str | None, **given: Any) -> None:
         given["config"] = Path(target)
     else:
         given["data__name"] = target
-    if given["dataset"] and any(v not in (None, ()) for k, v in given.items() if "data__" in k):
+    if given["datasets"] and any(v not in (None, ()) for k, v in given.items() if "data__" in k):
         raise UsageError(
             "-d takes a prepared data set as it is; to prepare one, give its name as the "
             "argument, and any config with -c."
         )
-    config = flags.config_of(given)
-    request = flags.request_of(given)
-    dataset = already_prepared(config, given["dataset"])
-    if dataset is None:
-        dataset = prepare(config)
-        print_audit(dataset, err=True)
-    if dataset.manifest.has_valid:
-        print_fits(tune_all(dataset, config, request), err=True)
-    else:
-        click.echo("There is no `valid` part, so the models are trained without tuning.", err=True)
-        print_fits(train(dataset, config, request), err=True)
-    path, comparisons, rows = report([dataset], config, request.models)
+    config, request = flags.config_of(given), flags.request_of(given)
+    workdir = find_workdir(config.workdir)
+    names = given["datasets"]
+    for options in config.data:
+        name = options.stored_name
+        if names:  # these are taken as they are, unless only the config knows them
+            needed = name in names and name not in dataset_names(workdir)
+        else:
+            needed = bool(options.model_fields_set) and not is_prepared(options, workdir)
+        if needed:
+            print_audit(prepare(options, workdir), err=True)
+        elif name and not names:
+            note_latest(workdir, name)
+    datasets = open_datasets(config, names)
+    for dataset in each_announced(datasets, err=True):
+        if dataset.manifest.has_valid:
+            print_fits(tune_all(dataset, config, request), err=True)
+        else:
+            click.echo(
+                "There is no `valid` part, so the models are trained without tuning.", err=True
+            )
+            print_fits(train(dataset, config, request), err=True)
+    path, comparisons, rows = report(datasets, config, request.models)
     click.echo(f"Report: {path}\n", err=True)
     print_results(comparisons, rows, config)

@@ -1,15 +1,11 @@
 """The config file. Its keys mirror the flags, and flags are applied on top of it."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from toccf_cli.config.yaml_text import read_yaml
 from toccf_cli.data.options import DataOptions
-from toccf_cli.errors import UsageError
-from toccf_cli.validation import validated
 
 MAX_K = 1000
 MEASURES = ("precision", "recall", "f1", "ndcg", "1-call", "map", "mrr", "coverage", "novelty")
@@ -66,6 +62,7 @@ class TuneOptions(ConfigSection):
     search: Literal["grid", "tpe"] = "grid"
     trials: int = Field(30, ge=1, le=10_000)
     ranges: dict[str, Range] = {}
+    periods: int = Field(4, ge=1, le=100)
     workers: int | None = Field(None, ge=1, le=1024)
     scheduler: str | None = None
 
@@ -112,7 +109,7 @@ class BacktestOptions(ConfigSection):
 
 class Config(ConfigSection):
     workdir: str | None = None
-    data: DataOptions = Field(default_factory=lambda: DataOptions.model_validate({}))
+    data: Annotated[list[DataOptions], _as_list, Field(min_length=1)] = [DataOptions()]
     seed: int = Field(0, ge=0, lt=2**32)
     seeds: int = Field(1, ge=1, le=100)
     models: dict[str, ModelEntry] = {}
@@ -120,61 +117,14 @@ class Config(ConfigSection):
     evaluate: EvaluateOptions = EvaluateOptions.model_validate({})
     backtest: BacktestOptions = BacktestOptions.model_validate({})
 
+    @field_validator("data")
+    @classmethod
+    def _distinct_names(cls, data: list[DataOptions]) -> list[DataOptions]:
+        names = {options.stored_name for options in data}
+        if len(data) > 1 and (None in names or len(names) < len(data)):
+            raise ValueError("each of several data sets needs a `name` or an `as` of its own")
+        return data
+
     @property
     def training_seeds(self) -> range:
         return range(self.seed, self.seed + self.seeds)
-
-
-def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Config:
-    """The file's config with `flags` on top. They nest as it does, and None means not given."""
-    given = _read(path) if path else {}
-    for key, value in (flags or {}).items():
-        if isinstance(value, dict):
-            section = {name: flag for name, flag in value.items() if flag is not None}
-            given[key] = _merge_section(given.get(key, {}), section)
-        elif value is not None:
-            given[key] = value
-    return validated(Config, given, "Bad option")
-
-
-def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    # A flag also displaces the file's other way of saying the same thing.
-    rivals = [
-        ({"from"}, {"train", "valid", "test"}),
-        ({"shares"}, {"valid_from", "test_from"}),
-        ({"folds"}, {"cuts"}),
-    ]
-    for one, other in [*rivals, *(pair[::-1] for pair in rivals)]:
-        if one & flags.keys():
-            from_file = {key: value for key, value in from_file.items() if key not in other}
-    return from_file | flags
-
-
-def _read(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        raise UsageError(f"There is no config at {path}; check the path, or run `toccf init`.")
-    content = read_yaml(path)
-    if isinstance(content, dict):
-        content = {
-            k: v for k, v in content.items() if v is not None or k not in Config.model_fields
-        }
-    config = validated(Config, content, str(path))
-    if config.models or config.tune.grid or config.tune.ranges:
-        # Imported here because the models load Numba, which a plain `prepare` does not need.
-        from toccf_cli.config.choices import check_config
-
-        check_config(config, str(path))
-    given = config.model_dump(by_alias=True, exclude_unset=True)
-    _anchor_paths(given, path.absolute().parent)
-    return given
-
-
-def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
-    def anchored(path: str) -> str:
-        return path if path == "-" else str(folder / Path(path).expanduser())
-
-    data, lists = given.get("data", {}), given.get("evaluate", {}).get("lists", {})
-    for section, keys in ((given, ["workdir"]), (data, ["train", "valid", "test"]), (lists, lists)):
-        section.update({key: anchored(section[key]) for key in keys if section.get(key)})
-    if "from" in data:
-        data["from"] = [anchored(path) for path in data["from"]]

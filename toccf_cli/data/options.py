@@ -87,6 +87,10 @@ class DataOptions(BaseModel):
     items: int | None = Field(default=None, ge=10, le=10**6)
 
     @property
+    def stored_name(self) -> str | None:
+        return self.name if self.as_ is None else self.as_
+
+    @property
     def valid_role(self) -> ValidRole:
         """What `valid` is when `test` is scored."""
         return self.valid_as or ("unused" if self.split in (None, "paper") else "refit")

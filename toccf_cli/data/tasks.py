@@ -62,3 +62,15 @@ class Task:
         more = () if fresh is None else (fresh.indptr, fresh.items, fresh.times)
         text = f"{self.train.key} {content_key(self.truth, *more)} {self.keep_repeats}"
         return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """All that a fit may be given, and the tasks on which it is to be scored, if any."""
+
+    view: View
+    goal: Goal
+    tasks: tuple[Task, ...] = ()
+    held_out: Task | None = None  # `valid`, where `test` is scored without a refit
+    note: str = ""  # which of a model's fits this is, for messages
+    former: tuple[str, ...] = ()  # how format 1 named this view, if it had the same one

@@ -4,10 +4,12 @@ import asyncio
 import logging
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from threading import Event
+from dataclasses import replace
+from itertools import count
+from threading import Event, Lock
 from typing import Any
 
 from distributed import Client, KilledWorker, Security, WorkerPlugin, get_worker, rpc
@@ -15,24 +17,47 @@ from distributed.comm.addressing import get_address_host_port
 from threadpoolctl import threadpool_limits
 
 from toccf_cli import version
-from toccf_cli.data.tasks import Task
-from toccf_cli.data.view import View
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Basis
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.segments import Progress, Segment, advance
+from toccf_cli.models.base import Memo
 from toccf_cli.store.encoding import canonical
 
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 5
 DELIVERY_SECONDS = 600
+MEMO_BYTES = 2**29
 PREFIX = "toccf-data"  # a plugin is named PREFIX/client/number
 
 
 class _Data(WorkerPlugin):
     """Unlike scattered data, a plugin reaches late workers too and outlives lost ones."""
 
-    def __init__(self, data: View | Task) -> None:
+    def __init__(self, data: Basis) -> None:
         self.data = data
+
+
+class _WorkerMemo(Memo):
+    """In a worker's memory, since it shares no folder; what was kept first is forgotten first."""
+
+    def __init__(self) -> None:
+        self.kept: dict[str, dict[str, Array]] = {}
+        self.lock = Lock()
+
+    def recall(self, key: str) -> dict[str, Array] | None:
+        arrays = self.kept.get(key)
+        return None if arrays is None else dict(arrays)
+
+    def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
+        with self.lock:
+            self.kept[key] = dict(arrays)
+            while sum(a.nbytes for own in self.kept.values() for a in own.values()) > MEMO_BYTES:
+                del self.kept[next(iter(self.kept))]
+
+
+_memo = _WorkerMemo()
 
 
 def _advance_on_worker(segment: Segment, plugin: str, client_version: str) -> list[Progress]:
@@ -45,9 +70,8 @@ def _advance_on_worker(segment: Segment, plugin: str, client_version: str) -> li
             raise ToccfError(f"Worker {worker.address} never got the data; run the command again.")
         time.sleep(0.1)
     holder: Any = worker.plugins[plugin]
-    data = holder.data.train if isinstance(holder.data, Task) and not segment.ks else holder.data
     threadpool_limits(1)  # for good: lifting it would change the rounding in other threads' fits
-    return advance(segment, data, Event())
+    return advance(replace(segment, memo=_memo), holder.data, Event())
 
 
 def _check_version(who: str, theirs: str | None, ours: str) -> None:
@@ -75,9 +99,10 @@ class Cluster:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.executor = client.get_executor(pure=False)
-        self.sent: dict[View | Task, str] = {}
+        self.sent: dict[Basis, str] = {}
         self.machines: dict[str, dict[str, Any]] = {}  # by address
         self.staffed = True
+        self.numbers = count()
 
     def slots(self, trial_bytes: int) -> int:
         with self.connected():
@@ -91,11 +116,14 @@ class Cluster:
     def threads(self) -> int:
         return 1
 
-    def submit(self, segment: Segment, data: View | Task) -> Future[list[Progress]]:
+    def submit(self, segment: Segment, data: Basis) -> Future[list[Progress]]:
         with self.connected(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # it is the fit's state
             future: Future[list[Progress]] = self.executor.submit(
-                _advance_on_worker, segment, self._plugin(data), version.__version__
+                _advance_on_worker,
+                replace(segment, memo=Memo()),
+                self._plugin(data),
+                version.__version__,
             )
         return future
 
@@ -103,15 +131,18 @@ class Cluster:
         with self.connected():
             return future.result()
 
+    def forget(self, data: Basis) -> None:
+        if name := self.sent.pop(data, None):
+            with self.connected(), suppress(OSError):  # as when it was sent
+                self.client.unregister_worker_plugin(name)
+
     def remote_machines(self) -> list[dict[str, Any]]:
         distinct = {canonical(machine): machine for machine in self.machines.values()}
         return [distinct[key] for key in sorted(distinct)]
 
-    def _plugin(self, data: View | Task) -> str:
+    def _plugin(self, data: Basis) -> str:
         if data not in self.sent:
-            name = self.sent[data] = f"{PREFIX}/{self.client.id}/{len(self.sent)}"
-            if isinstance(data, Task):
-                self.sent.setdefault(data.train, name)
+            name = self.sent[data] = f"{PREFIX}/{self.client.id}/{next(self.numbers)}"
             with suppress(OSError):  # a worker that dies meanwhile is no reason to stop
                 self.client.register_plugin(_Data(data), name=name)
         return self.sent[data]

@@ -1,24 +1,27 @@
 """Runs trials to their end in segments, keeping every worker busy and every result stored."""
 
-import math
+import logging
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tqdm import tqdm
 
-from toccf_cli.data.tasks import Task
-from toccf_cli.data.view import View
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.manifest import iso
+from toccf_cli.data.tasks import Basis
 from toccf_cli.errors import ToccfError
+from toccf_cli.fitting.scheduling import Run, gather_runs, next_groups
 from toccf_cli.fitting.segments import Progress, Segment
-from toccf_cli.fitting.workers import Workers
-from toccf_cli.models.registry import MODELS
+from toccf_cli.fitting.workers import Workers, open_workers
+from toccf_cli.models.base import Memo
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.store.encoding import canonical
+from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.trial_store import CHECKPOINT_BYTES, Outcome, Trial, TrialStore
-from toccf_cli.store.workdir import Dataset
+
+log = logging.getLogger(__name__)
 
 SEGMENT_SECONDS = 5.0  # also the most work that a kill can cost each worker
 STANDARD_KS = (5, 10, 15)  # always scored, so that another objective reuses the trials
@@ -27,31 +30,26 @@ OPEN_RUNS_PER_SLOT = 12  # at most; each open run holds its model in memory and 
 Finished = Callable[[Trial, Progress], None]
 
 
-@dataclass(eq=False)
-class Run:
-    """Trials that differ only in T, in order, and how far their one fit has come."""
+@dataclass(frozen=True)
+class Divergence:
+    trial: Trial
+    progress: Progress
 
-    waiting: list[Trial]
-    memory: int = 0  # bytes, while it is being fitted
-    epoch: int = 0
-    scorer: Scorer | None = None
-    looked_up: bool = False  # whether a checkpoint on the way to its next trial has been sought
-    pace: float = math.inf  # seconds per epoch
-
-    @property
-    def next(self) -> Trial:
-        return self.waiting[0]
-
-    @property
-    def seconds_left(self) -> float:
-        return self.pace * (self.waiting[-1].epochs - self.epoch + 1)
+    def sentence(self, name: str, several_seeds: bool = False) -> str:
+        culprit = self.progress.culprit
+        details = [f"its {culprit.kind} part"] if culprit else []
+        details += [f"seed {self.trial.setting.seed}"] * several_seeds
+        details += filter(None, [self.trial.basis.note])
+        which = f"{name} ({', '.join(details)})" if details else name
+        remedy = (culprit or self.trial.setting).params.against_divergence
+        return f"{which} diverged in epoch {self.progress.epoch}; {remedy} with --set."
 
 
 class Runner:
     def __init__(self, dataset: Dataset, workers: Workers, force: bool = False) -> None:
         self.dataset = dataset
         self.workers = workers
-        self.store = TrialStore(dataset)
+        self.store = TrialStore(dataset.folder, dataset.fingerprint)
         self.force = force
         self.forgotten: set[str] = set()
         self.reused = self.computed = 0
@@ -63,8 +61,8 @@ class Runner:
         k: int,
         leads: Callable[[Trial, Outcome], bool] = lambda trial, outcome: False,
     ) -> dict[Trial, Outcome]:
-        """Each trial's outcome on `valid`. One that `leads` when it ends has its fit kept."""
-        self._forget_if_forced(trials)
+        """Each trial's outcome on its one task. One that `leads` when it ends has its fit kept."""
+        self._begin(trials)
         outcomes = {}
         for trial in dict.fromkeys(trials):
             outcome = self.store.outcome(trial)
@@ -75,67 +73,122 @@ class Runner:
 
         def finished(trial: Trial, progress: Progress) -> None:
             outcome = Outcome(progress.metrics, None if progress.scorer else progress.epoch)
-            if progress.scorer and leads(trial, outcome):
-                self.store.keep(trial, progress.scorer)
+            if progress.scorer and leads(trial, outcome) and trial.setting.algorithm.kept:
+                self.store.keep_fit(trial, progress.scorer)
             self.store.record(trial, outcome)
             outcomes[trial] = outcome
             self.computed += 1
 
         missing = [trial for trial in trials if trial not in outcomes]
-        self._run(missing, tuple(sorted({*STANDARD_KS, k})), finished)
+        self._run(missing, finished, ks=tuple(sorted({*STANDARD_KS, k})))
         return outcomes
 
     def fit(self, trials: Sequence[Trial]) -> dict[Trial, Scorer]:
         """Each trial's scorer; divergence is an error."""
         scorers, diverged = self.attempt(trials)
-        for trial, epoch in diverged.items():
-            raise ToccfError(divergence(trial.kind, trial, epoch))
+        for trial, divergence in diverged.items():
+            raise ToccfError(divergence.sentence(trial.setting.kind))
         return scorers
 
-    def attempt(self, trials: Sequence[Trial]) -> tuple[dict[Trial, Scorer], dict[Trial, int]]:
-        """The scorers of the trials that ended well, and the epoch in which each other diverged."""
-        self._forget_if_forced(trials)
+    def attempt(
+        self, trials: Sequence[Trial]
+    ) -> tuple[dict[Trial, Scorer], dict[Trial, Divergence]]:
+        """The scorers of the trials that ended well, and what became of the others."""
+        self._begin(trials)
         scorers, diverged = {}, {}
         for trial in dict.fromkeys(trials):
-            _, scorer = self.store.latest_checkpoint(trial, after=trial.epochs - 1)
+            _, scorer = self.store.latest_checkpoint(trial, after=trial.setting.epochs - 1)
             if scorer:
                 scorers[trial] = scorer
 
         def finished(trial: Trial, progress: Progress) -> None:
             if progress.scorer is None:
-                diverged[trial] = progress.epoch
-                return
-            scorers[trial] = progress.scorer
-            if not trial.iterative and not MODELS[trial.kind].quick:
-                self.store.keep(trial, progress.scorer)
+                diverged[trial] = Divergence(trial, progress)
+            else:
+                scorers[trial] = progress.scorer
+                self._keep_if_costly(trial, progress.scorer)
 
-        self._run([trial for trial in trials if trial not in scorers], (), finished)
+        self._run([trial for trial in trials if trial not in scorers], finished)
         return scorers, diverged
 
-    def _forget_if_forced(self, trials: Sequence[Trial]) -> None:
-        if self.force:
+    def rank(
+        self,
+        trials: Sequence[Trial],
+        depth: int,
+        take: Callable[[Trial, list[Array]], None],
+        lasting: Container[Basis] = (),
+    ) -> dict[Trial, Divergence]:
+        """Hand `take` each trial's lists for each of its tasks. Fits on `lasting` are kept."""
+        self._begin(trials)
+        parts = {Trial(part, trial.basis) for trial in trials for part in trial.setting.parts}
+        diverged = {}
+
+        def finished(trial: Trial, progress: Progress) -> None:
+            if progress.scorer is None:
+                diverged[trial] = Divergence(trial, progress)
+                return
+            if trial in parts or trial.basis in lasting:
+                self._keep_if_costly(trial, progress.scorer)
+            take(trial, progress.lists)
+
+        self._run(trials, finished, depth=depth)
+        return diverged
+
+    def _keep_if_costly(self, trial: Trial, scorer: Scorer) -> None:
+        algorithm = trial.setting.algorithm
+        if algorithm.kept and not (algorithm.epochs or algorithm.quick):
+            self.store.keep_fit(trial, scorer)
+
+    def _begin(self, trials: Sequence[Trial]) -> None:
+        for view in {trial.basis.view for trial in trials}:
+            if view.strays:
+                log.warning(
+                    f"{view.strays:,} of the events lie far after the rest, so the fit counts them "
+                    f"as of {iso(view.now)[:10]}; mend them, or drop them with --test-until."
+                )
+        for trial in trials if self.force else ():
             # A run's checkpoints go once only: later ones are this command's own work.
-            for trial in trials:
-                run, key = self.store.run_key(trial), self.store.key(trial)
-                if run not in self.forgotten:
-                    self.store.drop_checkpoints(trial)
-                if key not in self.forgotten:
-                    self.store.drop_outcome(trial)
-                self.forgotten |= {run, key}
+            run, key = self.store.run_key(trial), self.store.key(trial)
+            if run not in self.forgotten:
+                self.store.drop_checkpoints(trial)
+            if key not in self.forgotten:
+                self.store.drop_outcome(trial)
+            self.forgotten |= {run, key, self.store.key(trial)}
 
-    def _data(self, trial: Trial, ks: tuple[int, ...]) -> View | Task:
-        return self.dataset.task("valid") if ks else self.dataset.events(trial.basis)
+    def _run(
+        self, trials: Sequence[Trial], finished: Finished, ks: tuple[int, ...] = (), depth: int = 0
+    ) -> None:
+        runs = gather_runs(trials, self.store)
+        # Composites come last, so that parts which are also asked for are fitted once.
+        composites = [run for run in runs if run.setting.parts]
+        self._advance([run for run in runs if not run.setting.parts], finished, ks, depth)
+        # A few bases at a time, since all their parts are held meanwhile.
+        bases = list(dict.fromkeys(run.next.basis for run in composites))
+        step = self.workers.slots(0) if bases else 1
+        for first in range(0, len(bases), step):
+            near = [
+                run for run in composites if run.waiting and run.next.basis in bases[first:][:step]
+            ]
+            self._supply_parts(near, finished)
+            self._advance([run for run in near if run.waiting], finished, ks, depth)
 
-    def _run(self, trials: Sequence[Trial], ks: tuple[int, ...], finished: Finished) -> None:
-        if not trials:
+    def _supply_parts(self, runs: Sequence[Run], finished: Finished) -> None:
+        needs = {run: [Trial(part, run.next.basis) for part in run.setting.parts] for run in runs}
+        scorers, diverged = self.attempt([trial for own in needs.values() for trial in own])
+        for run, own in needs.items():
+            if failed := next((trial for trial in own if trial in diverged), None):
+                progress = Progress(diverged[failed].progress.epoch, None, culprit=failed.setting)
+                self._note_progress(run, progress, 0, finished)
+            else:
+                run.parts = tuple(scorers[trial] for trial in own)
+
+    def _advance(
+        self, runs: list[Run], finished: Finished, ks: tuple[int, ...], depth: int
+    ) -> None:
+        if not runs:
             return
-        runs = _gather_runs(trials, self.store)
-        for run in runs:
-            data = self._data(run.next, ks)
-            train = data.train if isinstance(data, Task) else data
-            run.memory = MODELS[run.next.kind].memory(train, run.next.params)
         busy: dict[Future[list[Progress]], tuple[list[Run], float]] = {}
-        total = sum(run.waiting[-1].epochs for run in runs)
+        total = sum(run.waiting[-1].setting.epochs for run in runs)
         label = "tuning" if ks else "fitting"
         with tqdm(total=total, desc=label, unit="epoch", disable=None, leave=False) as bar:
             while runs:
@@ -147,8 +200,8 @@ class Runner:
                     bar.update(self._catch_up(run))
                 threads = max(1, self.workers.threads() // min(slots, len(runs)))
                 for group in next_groups(ready, slots - len(busy)):
-                    segment = _segment(group, ks, threads)
-                    future = self.workers.submit(segment, self._data(group[0].next, ks))
+                    segment = self._segment(group, ks, depth, threads)
+                    future = self.workers.submit(segment, group[0].next.basis)
                     busy[future] = group, time.monotonic()
                 for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
                     group, started = busy.pop(future)
@@ -168,9 +221,9 @@ class Runner:
         """How many segments may run at once, and the runs that take turns in them."""
         near = runs[: OPEN_RUNS_PER_SLOT * self.workers.slots(0)]
         slots = self.workers.slots(
-            max(run.memory * MODELS[run.next.kind].max_lanes for run in near)
+            max(run.memory * run.setting.algorithm.max_lanes for run in near)
         )
-        lanes = max(MODELS[run.next.kind].max_lanes for run in near)
+        lanes = max(run.setting.algorithm.max_lanes for run in near)
         affordable = CHECKPOINT_BYTES // max(1, *(run.memory for run in near))
         return slots, near[: max(slots * lanes, min(OPEN_RUNS_PER_SLOT * slots, affordable))]
 
@@ -188,57 +241,38 @@ class Runner:
         self, run: Run, progress: Progress, seconds: float, finished: Finished
     ) -> None:
         # The checkpoint comes first: an outcome that a kill then loses costs no epochs.
-        if progress.scorer and run.next.iterative and progress.epoch > run.epoch:
+        if progress.scorer and run.setting.algorithm.epochs and progress.epoch > run.epoch:
             self.store.move_checkpoint(run.next, run.epoch, progress.epoch, progress.scorer)
             run.pace = seconds / (progress.epoch - run.epoch)
-        while run.waiting and (progress.scorer is None or run.next.epochs == progress.epoch):
+        while run.waiting and (progress.scorer is None or run.setting.epochs == progress.epoch):
             finished(run.waiting.pop(0), progress)
             run.looked_up = False
         run.epoch, run.scorer = progress.epoch, progress.scorer if run.waiting else None
+        run.parts = run.parts if run.waiting else ()
+
+    def _segment(
+        self, group: Sequence[Run], ks: tuple[int, ...], depth: int, threads: int
+    ) -> Segment:
+        setting = group[0].setting
+        return Segment(
+            kind=setting.kind,
+            settings=tuple(run.setting.params for run in group),
+            seed=setting.seed,
+            epoch=group[0].epoch,
+            start=tuple(run.scorer for run in group if run.scorer),
+            until=setting.epochs,
+            seconds=SEGMENT_SECONDS,
+            ks=ks,
+            threads=threads,
+            depth=depth,
+            parts=group[0].parts,
+            memo=Memo() if self.force else self.store,
+        )
 
 
-def divergence(name: str, trial: Trial, epoch: int) -> str:
-    remedy = "lower gamma" if hasattr(trial.params, "gamma") else "regularise it more"
-    return f"{name} diverged in epoch {epoch}; {remedy} with --set."
-
-
-def _gather_runs(trials: Iterable[Trial], store: TrialStore) -> list[Run]:
-    by_run = defaultdict(list)
-    for trial in dict.fromkeys(trials):
-        by_run[store.run_key(trial)].append(trial)
-    return [Run(sorted(stops, key=lambda trial: trial.epochs)) for stops in by_run.values()]
-
-
-def next_groups(ready: Sequence[Run], free: int) -> list[list[Run]]:
-    """Up to `free` groups to advance in lockstep, those with most left to do first."""
-    alike = defaultdict(list)
-    for run in ready:
-        trial = run.next
-        shared = canonical(trial.params.model_dump(exclude=set(MODELS[trial.kind].lockstep)))
-        alike[trial.kind, trial.seed, trial.basis, run.epoch, shared].append(run)
-    groups = []
-    for runs in alike.values():
-        count = math.ceil(len(runs) / MODELS[runs[0].next.kind].max_lanes)
-        groups += [runs[first::count] for first in range(count)]
-    # Lockstep saves work, but never at the price of an idle core.
-    while len(groups) < min(free, len(ready)):
-        widest = max(groups, key=len)
-        groups.remove(widest)
-        groups += [widest[::2], widest[1::2]]
-    groups.sort(key=lambda group: -sum(run.seconds_left for run in group))
-    return groups[: max(free, 0)]
-
-
-def _segment(group: Sequence[Run], ks: tuple[int, ...], threads: int) -> Segment:
-    trial = group[0].next
-    return Segment(
-        kind=trial.kind,
-        settings=tuple(run.next.params for run in group),
-        seed=trial.seed,
-        epoch=group[0].epoch,
-        start=tuple(run.scorer for run in group if run.scorer),
-        until=trial.epochs,
-        seconds=SEGMENT_SECONDS,
-        ks=ks,
-        threads=threads,
-    )
+@contextmanager
+def open_runner(
+    dataset: Dataset, workers: int | None, scheduler: str | None = None, force: bool = False
+) -> Iterator[Runner]:
+    with open_workers(workers, scheduler) as opened:
+        yield Runner(dataset, opened, force)

@@ -1,16 +1,17 @@
 """The trial function: a few seconds of one fit, the same here and on a cluster's worker."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Event
 
-from toccf_cli.data.tasks import Task
-from toccf_cli.data.view import View
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Basis, Goal
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task
-from toccf_cli.models.base import Job, Params
-from toccf_cli.models.registry import MODELS
+from toccf_cli.models.base import Job, Memo, Params
+from toccf_cli.models.registry import algorithm_of
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.settings import Setting
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,11 @@ class Segment:
     start: tuple[Scorer, ...]
     until: int
     seconds: float
-    ks: tuple[int, ...]  # where the data is a Task: the cut-offs to score at on reaching `until`
+    ks: tuple[int, ...]  # the cut-offs at which to score the one task on reaching `until`
     threads: int
+    depth: int = 0  # or else, the length of the lists to make for every task
+    parts: tuple[Scorer, ...] = ()  # those of a composite
+    memo: Memo = field(default_factory=Memo)
 
 
 @dataclass(frozen=True)
@@ -34,33 +38,51 @@ class Progress:
 
     epoch: int
     scorer: Scorer | None  # None if it diverged, in `epoch`
-    metrics: dict[str, float]
+    metrics: dict[str, float] = field(default_factory=dict)
+    lists: list[Array] = field(default_factory=list)  # for each task
+    culprit: Setting | None = None  # the part that diverged, if it was not the model itself
 
 
-def advance(segment: Segment, data: View | Task, stop: Event) -> list[Progress]:
-    train = data.train if isinstance(data, Task) else data
-    job = Job(train, segment.seed, segment.threads, segment.epoch, segment.start, stop)
+def advance(segment: Segment, basis: Basis, stop: Event) -> list[Progress]:
+    algorithm = algorithm_of(segment.kind)
+    job = Job(
+        basis.view,
+        segment.seed,
+        segment.threads,
+        segment.epoch,
+        segment.start,
+        stop,
+        parts=segment.parts,
+        # A trial's key covers these only if its model says that it reads them.
+        goal=basis.goal if algorithm.follows_goal else Goal(),
+        held_out=basis.held_out if algorithm.learns_from_valid else None,
+        memo=segment.memo,
+    )
     lanes = _fit(segment, job)
+    depth = min(max(segment.ks, default=segment.depth), basis.view.n_items)
     for lane in lanes:
-        if isinstance(data, Task) and lane.scorer and lane.epoch == segment.until:
-            k = min(max(segment.ks), train.n_items)
-            lists = rank_task(lane.scorer, data, k, segment.threads, job.check_stop)
-            lane.metrics.update(mean_metrics(lists, data, segment.ks))
+        for task in basis.tasks if depth and lane.epoch == segment.until else ():
+            if lane.scorer:
+                lists = rank_task(lane.scorer, task, depth, segment.threads, job.check_stop)
+                if segment.ks:
+                    lane.metrics.update(mean_metrics(lists, task, segment.ks))
+                else:
+                    lane.lists.append(lists)
     return lanes
 
 
 def _fit(segment: Segment, job: Job) -> list[Progress]:
     if segment.epoch == segment.until:
-        return [Progress(segment.epoch, scorer, {}) for scorer in segment.start]
+        return [Progress(segment.epoch, scorer) for scorer in segment.start]
     deadline = time.monotonic() + segment.seconds
     lanes = range(len(segment.settings))
     diverged: dict[int, Progress] = {}
-    epochs = MODELS[segment.kind].fit(segment.settings, job)
+    epochs = algorithm_of(segment.kind).fit(segment.settings, job)
     for epoch in range(segment.epoch + 1, segment.until + 1):
         state = next(epochs)
         for lane in lanes:
             if lane not in diverged and state.diverged(lane):
-                diverged[lane] = Progress(epoch, None, {})
+                diverged[lane] = Progress(epoch, None)
         if diverged or time.monotonic() > deadline:
             break
-    return [diverged.get(lane) or Progress(epoch, state.scorer(lane), {}) for lane in lanes]
+    return [diverged.get(lane) or Progress(epoch, state.scorer(lane)) for lane in lanes]

@@ -9,9 +9,7 @@ from typing import Any, Protocol
 from threadpoolctl import threadpool_limits
 
 from toccf_cli import machine
-from toccf_cli.config.schema import TuneOptions
-from toccf_cli.data.tasks import Task
-from toccf_cli.data.view import View
+from toccf_cli.data.tasks import Basis
 from toccf_cli.errors import needs_extra
 from toccf_cli.fitting.segments import Progress, Segment, advance
 
@@ -23,24 +21,27 @@ class Workers(Protocol):
     def threads(self) -> int:
         """How many threads one segment may use if it runs alone."""
 
-    def submit(self, segment: Segment, data: View | Task) -> Future[list[Progress]]: ...
+    def submit(self, segment: Segment, data: Basis) -> Future[list[Progress]]: ...
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]: ...
+
+    def forget(self, data: Basis) -> None:
+        """No more segments will need it."""
 
     def remote_machines(self) -> list[dict[str, Any]]:
         """The CPU and library versions of each kind of worker outside this process."""
 
 
-def core_count(options: TuneOptions | None = None) -> int:
-    return options.workers if options and options.workers else machine.usable_cores()
+def core_count(asked: int | None = None) -> int:
+    return asked or machine.usable_cores()
 
 
 class Threads:
     """The kernels release the GIL, so threads run in parallel on one copy of the data."""
 
-    def __init__(self, options: TuneOptions) -> None:
-        self.count = core_count(options)
-        self.memory = None if options.workers else machine.usable_memory()
+    def __init__(self, asked: int | None) -> None:
+        self.count = core_count(asked)
+        self.memory = None if asked else machine.usable_memory()
         self.pool = ThreadPoolExecutor(self.count)
         self.stop = Event()
 
@@ -52,26 +53,29 @@ class Threads:
     def threads(self) -> int:
         return self.count
 
-    def submit(self, segment: Segment, data: View | Task) -> Future[list[Progress]]:
+    def submit(self, segment: Segment, data: Basis) -> Future[list[Progress]]:
         return self.pool.submit(advance, segment, data, self.stop)
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]:
         return future.result()
+
+    def forget(self, data: Basis) -> None:
+        pass
 
     def remote_machines(self) -> list[dict[str, Any]]:
         return []
 
 
 @contextmanager
-def open_workers(options: TuneOptions) -> Iterator[Workers]:
+def open_workers(count: int | None, scheduler: str | None = None) -> Iterator[Workers]:
     with threadpool_limits(1):
-        if options.scheduler:
+        if scheduler:
             with needs_extra("dask", "--scheduler"):
                 from toccf_cli.fitting.cluster import connect
-            with connect(options.scheduler) as cluster:
+            with connect(scheduler) as cluster:
                 yield cluster
         else:
-            threads = Threads(options)
+            threads = Threads(count)
             try:
                 yield threads
             finally:

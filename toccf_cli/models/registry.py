@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models import (
     bpr,
     buy_again,
@@ -17,6 +18,8 @@ from toccf_cli.models import (
     tsl,
 )
 from toccf_cli.models.base import Algorithm
+from toccf_cli.models.blend import recipe
+from toccf_cli.models.blend.mixture import Blend
 from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
 from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Scorer, UserFactors
 
@@ -35,7 +38,9 @@ MODELS: dict[str, Algorithm[Any]] = {
     "ials": ials.MODEL,
     "rp3beta": rp3beta.MODEL,
     "markov": markov.MODEL,
+    "blend": recipe.MODEL,
 }
+DEFAULT_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")
 
 SCORERS: dict[str, type[Scorer]] = {
     "popularity": Popularity,
@@ -45,4 +50,20 @@ SCORERS: dict[str, type[Scorer]] = {
     "folded-factors": ials.FoldedFactors,
     "sparse-item-matrix": SparseItemMatrix,
     "dense-item-matrix": DenseItemMatrix,
+    "blend": Blend,
 }
+
+
+def algorithm_of(kind: str) -> Algorithm[Any]:
+    if kind not in MODELS:
+        raise UsageError(f"{kind!r} is no model; did you mean {nearest(kind, MODELS)!r}?")
+    return MODELS[kind]
+
+
+def repeat_baselines() -> list[str]:
+    return [kind for kind, algorithm in MODELS.items() if algorithm.for_repeats]
+
+
+def table_order(name: str, kind: str) -> tuple[int, str]:
+    """One order for every table and file, however the commands were run."""
+    return (list(MODELS).index(kind) if kind in MODELS else len(MODELS)), name

@@ -71,11 +71,14 @@ def load_view(folder: Path, stage: Stage = "train") -> View:
 
 
 def load_task(folder: Path, on: HeldOut) -> Task:
-    manifest = read_manifest(folder)
+    require_part(read_manifest(folder), on)
+    return read_timeline(folder).split_task(on)
+
+
+def require_part(manifest: Manifest, on: HeldOut) -> None:
     if on not in manifest.parts:
         raise ToccfError(
-            f"{manifest.options.as_ or manifest.source!r} has no `valid` part to choose or score "
+            f"{manifest.options.stored_name!r} has no `valid` part to choose or score "
             "on; prepare it with --valid, --valid-from or three --shares, or use `toccf train` and "
             "score on `test`."
         )
-    return read_timeline(folder).split_task(on)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from toccf_cli import atomic
-from toccf_cli.config.choices import table_order
+from toccf_cli.models.registry import table_order
 from toccf_cli.spreadsheet import write_csv
+from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import canonical, read_json, write_json
-from toccf_cli.store.workdir import Dataset
 
 Row = dict[str, Any]
 
@@ -41,7 +41,15 @@ def store_tuning(
 
 def store_metrics(dataset: Dataset, blocks: list[Row], raw: bool) -> None:
     """A block is a model, its kind, a split, a `fit` that identifies what was scored, and rows."""
-    _store(dataset, "metrics", METRIC_COLUMNS, blocks, raw)
+    keyed = [block | {"task": dataset.task(block["split"]).key} for block in blocks]
+    _store(dataset, "metrics", METRIC_COLUMNS, keyed, raw)
+
+
+def is_outdated(block: Row, dataset: Dataset) -> bool:
+    """Whether a block of metrics was measured on other fits' data than the split now gives."""
+    if "task" in block:
+        return bool(block["task"] != dataset.task(block["split"]).key)
+    return not dataset.basis_for(block["split"]).former
 
 
 def store_path(dataset: Dataset, table: str) -> Path:
@@ -65,7 +73,13 @@ def flat_rows(dataset: Dataset, blocks: Iterable[Row]) -> list[Row]:
 
 def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row], raw: bool) -> None:
     with dataset.unchanged():
-        latest = {(b["model"], b["split"]): b for b in [*read_blocks(dataset, table), *new]}
+        renewed = {block["split"] for block in new if "task" in block}
+        earlier = [
+            block
+            for block in read_blocks(dataset, table)
+            if not (block["split"] in renewed and is_outdated(block, dataset))
+        ]
+        latest = {(b["model"], b["split"]): b for b in [*earlier, *new]}
         blocks = sorted(
             latest.values(), key=lambda b: (b["split"], *table_order(b["model"], b["kind"]))
         )

@@ -1,23 +1,31 @@
 """Saved models: self-contained folders of arrays, with a record of how they were made."""
 
 import glob
-from collections.abc import Sequence
+import logging
+from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
 from toccf_cli import atomic, machine
-from toccf_cli.config.choices import as_text, make_params
-from toccf_cli.data.view import View
-from toccf_cli.errors import UsageError
-from toccf_cli.models.blend.mixture import BlendParams
-from toccf_cli.models.registry import MODELS
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.timeline import Stage
+from toccf_cli.data.view import View, content_key
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.models.registry import MODELS, algorithm_of
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.settings import Setting, as_text, make_params
 from toccf_cli.store import encoding
+from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
-from toccf_cli.store.workdir import Basis, Dataset, visible
+from toccf_cli.store.workdir import check_name, visible
+
+log = logging.getLogger(__name__)
+
+Use = Literal["valid", "test", "final"]  # what a fit is for
 
 MANIFEST = "manifest.json"
 HISTORY = "history.npz"
@@ -36,10 +44,13 @@ class Fit:
     search: dict[str, Any] = field(default_factory=dict)  # its method and objective, if tuned
     valid_score: float | None = None
 
+    def setting(self, seed: int = 0) -> Setting:
+        return Setting(self.kind, make_params(self.kind, self.params, self.name), seed)
+
     def summary(self) -> str:
         """What was chosen, if it was tuned; else every parameter that has a value."""
-        if self.kind == "blend":
-            return BlendParams(**self.params).summary()
+        if own := self.setting().params.summary():
+            return own
         keys = self.grid if self.search else [k for k, v in self.params.items() if v is not None]
         return " ".join(f"{key}={as_text(self.params[key])}" for key in keys)
 
@@ -52,7 +63,7 @@ class SavedModel:
 
     @classmethod
     def open(cls, folder: Path) -> "SavedModel":
-        record = encoding.read_json(folder / MANIFEST)
+        record = encoding.read_json(folder / MANIFEST, REMEDY)
         if not record.keys() >= {"fingerprint", "source_hash", "basis", "data", "files"}:
             raise encoding.Damaged(folder / MANIFEST, REMEDY)
         try:
@@ -63,16 +74,43 @@ class SavedModel:
             raise encoding.Damaged(folder / MANIFEST, REMEDY) from None
         return cls(folder, replace(fit, params=params), record)
 
-    def is_current(self, dataset: Dataset) -> bool:
-        fingerprint, events = dataset.version(self.record["basis"])
-        return self.record["fingerprint"] == fingerprint and events in (
-            "",
-            self.record["source_hash"],
-        )
+    @classmethod
+    def open_as_named(cls, folder: Path) -> "SavedModel":
+        """A copied folder is a model of its own, whatever name its manifest holds."""
+        model, name = cls.open(folder), check_name(folder.name, "model")
+        if name in MODELS and name not in (model.fit.name, model.fit.kind):
+            raise ToccfError(f"{folder} holds a {model.fit.kind} model; give it another name.")
+        return replace(model, fit=replace(model.fit, name=name))
 
-    def scorer(self, seed: int, basis: Basis | None = None) -> Scorer:
+    def is_current(self, dataset: Dataset) -> bool:
+        """Whether the data set would give its fits the same data today."""
+        record = self.record
+        if record["fingerprint"] != dataset.fingerprint:
+            return False
+        try:
+            options = DataOptions.model_validate(record["data"])
+            if "views" not in record:
+                return self._escaped_format_1_faults(dataset, options)
+            if dataset.has_origin(record["source_hash"], options):
+                return True  # which spares reading the events
+            return all(dataset.view(stage).key == key for stage, key in record["views"].items())
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return True  # the damage is reported if the model is used
+
+    def _escaped_format_1_faults(self, dataset: Dataset, options: DataOptions) -> bool:
+        stage = self.record["basis"]
+        stages: list[Stage] = [stage] if stage == "everything" else ["train", stage]
+        # Under a filter, a final fit may have come from a checkpoint of other events.
+        filtered = options.window is not None or options.k_core > 1
+        if (stage == "everything" and filtered) or any(dataset.view(s).strays for s in stages):
+            return False
+        with suppress(encoding.Damaged):
+            return content_key(self.history()) == content_key(dataset.view(stage))
+        return True
+
+    def scorer(self, seed: int, on: str = "test") -> Scorer:
         """By default, the scorer that goes with `history`."""
-        spare = basis not in (None, self.record["basis"])
+        spare = on == "valid" and _scorer_name(seed, True) in self.record["files"]
         return read_scorer(self._verified(_scorer_name(seed, spare)))
 
     def history(self) -> View:
@@ -89,11 +127,24 @@ def model_folder(dataset: Dataset, name: str, final: bool = False) -> Path:
     return dataset.folder / ("final" if final else "models") / name
 
 
-def saved_models(dataset: Dataset, final: bool = False) -> dict[str, SavedModel]:
-    """Every saved fit, stale ones included."""
+def saved_models(
+    dataset: Dataset, final: bool = False, needed: Container[object] = ()
+) -> dict[str, SavedModel]:
+    """Every saved fit, stale ones included. A broken one is an error only if it is `needed`."""
+    found = {}
     with dataset.unchanged():
-        folders = visible(model_folder(dataset, "", final))
-        return {folder.name: SavedModel.open(folder) for folder in folders if folder.is_dir()}
+        for folder in filter(Path.is_dir, visible(model_folder(dataset, "", final))):
+            try:
+                found[folder.name] = SavedModel.open_as_named(folder)
+            except ToccfError as error:
+                if folder.name in needed:
+                    raise
+                note_skipped(folder, error)
+    return found
+
+
+def note_skipped(folder: Path, error: ToccfError) -> None:
+    log.warning("Skipped the folder %s, which can be deleted: %s", folder, error)
 
 
 def current_models(dataset: Dataset, final: bool = False) -> dict[str, SavedModel]:
@@ -104,33 +155,35 @@ def current_models(dataset: Dataset, final: bool = False) -> dict[str, SavedMode
 def save_model(
     dataset: Dataset,
     fit: Fit,
-    scorers: dict[tuple[Basis, int], Scorer],
+    scorers: dict[tuple[Use, int], Scorer],
     remote_machines: Sequence[dict[str, Any]] = (),
 ) -> None:
-    """Where the split refits, the scorers fitted on `train` alone are kept too, for `valid`."""
-    final = ("everything", fit.seeds[0]) in scorers
-    basis: Basis = "everything" if final else dataset.basis_for("test")
+    """Scorers for `valid` are given only where they differ from those for `test`."""
+    final = ("final", fit.seeds[0]) in scorers
+    stage: Stage = "everything" if final else dataset.stage_for("test")
+    stages: list[Stage] = [stage] if final else ["train", stage]
     folder = model_folder(dataset, fit.name, final)
-    options = dataset.manifest.options.model_dump(by_alias=True, exclude_defaults=True)
+    options = dataset.options.model_dump(by_alias=True, exclude_defaults=True)
     with atomic.scratch_folder(folder) as scratch:
-        encoding.write_view(scratch / HISTORY, dataset.events(basis))
-        for (fitted_on, seed), scorer in scorers.items():
-            write_scorer(scratch / _scorer_name(seed, spare=fitted_on != basis), scorer)
+        encoding.write_view(scratch / HISTORY, dataset.view(stage))
+        for (use, seed), scorer in scorers.items():
+            write_scorer(scratch / _scorer_name(seed, spare=use == "valid"), scorer)
         record = {
             "dataset": dataset.name,
             "synthetic": dataset.manifest.synthetic,
             "fingerprint": dataset.fingerprint,
             "source_hash": dataset.manifest.source_hash,
-            "basis": basis,
+            "basis": stage,
+            "views": {each: dataset.view(each).key for each in stages},
             "data": options,
-            "algorithm_version": MODELS[fit.kind].version if fit.kind in MODELS else None,
+            "algorithm_version": algorithm_of(fit.kind).version,
             **machine.describe(),
             "remote_machines": list(remote_machines),
             "files": {path.name: encoding.file_digest(path) for path in visible(scratch)},
         }
         encoding.write_json(scratch / MANIFEST, asdict(fit) | record)
         atomic.write_text(scratch / "config.yaml", _resolved_config(fit, options, final))
-        with dataset.unchanged(basis):
+        with dataset.unchanged(events=final):
             atomic.swap_in(scratch, folder)
 
 

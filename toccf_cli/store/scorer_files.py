@@ -6,13 +6,9 @@ from typing import Any
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.errors import ToccfError
-from toccf_cli.models.blend.mixture import Blend
 from toccf_cli.models.registry import SCORERS
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.encoding import read_arrays, write_arrays
-
-_CLASSES: dict[str, type[Scorer]] = {**SCORERS, "blend": Blend}
-_NAMES = {scorer_class: name for name, scorer_class in _CLASSES.items()}
 
 
 def write_scorer(path: Path, scorer: Scorer) -> None:
@@ -24,7 +20,8 @@ def read_scorer(path: Path) -> Scorer:
 
 
 def _flatten(scorer: Scorer, prefix: str) -> dict[str, Any]:
-    arrays: dict[str, Any] = {f"{prefix}scorer": _NAMES[type(scorer)]}
+    name = next(name for name, known in SCORERS.items() if known is type(scorer))
+    arrays: dict[str, Any] = {f"{prefix}scorer": name}
     for field in fields(scorer):
         value = getattr(scorer, field.name)
         if isinstance(value, tuple):
@@ -37,10 +34,10 @@ def _flatten(scorer: Scorer, prefix: str) -> dict[str, Any]:
 
 def _rebuild(arrays: dict[str, Array], prefix: str, path: Path) -> Scorer:
     name = str(arrays[f"{prefix}scorer"])
-    if name not in _CLASSES:
+    if name not in SCORERS:
         raise ToccfError(f"{path} holds a {name!r} scorer, which is newer; upgrade toccf.")
     values: dict[str, Any] = {}
-    for field in fields(_CLASSES[name]):
+    for field in fields(SCORERS[name]):
         key = prefix + field.name
         parts: list[Scorer] = []
         while f"{key}.{len(parts)}.scorer" in arrays:
@@ -49,4 +46,4 @@ def _rebuild(arrays: dict[str, Array], prefix: str, path: Path) -> Scorer:
             values[field.name] = arrays[key] if arrays[key].ndim else arrays[key].item()
         elif parts:  # any other absent field keeps its default, so that new ones can be added
             values[field.name] = tuple(parts)
-    return _CLASSES[name](**values)
+    return SCORERS[name](**values)

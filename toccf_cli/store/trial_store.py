@@ -1,40 +1,41 @@
 """What a trial is, and the store of finished trials and checkpoints."""
 
 import os
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from toccf_cli.models.base import Params
-from toccf_cli.models.registry import MODELS
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Basis
+from toccf_cli.models.base import Memo
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.store.encoding import Damaged, digest, read_json, write_json
+from toccf_cli.models.settings import Setting
+from toccf_cli.store.encoding import (
+    Damaged,
+    digest,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
-from toccf_cli.store.workdir import Basis, Dataset
+from toccf_cli.store.workdir import size_and_time
 
 PROTOCOL_VERSION = 1  # raise it when ranking or a metric changes, so that scores are not reused
+PREFIX = 8  # characters of its view's key with which a file's name starts
+MEMO = "memo"  # in their place, for arrays that belong to no one view
 CHECKPOINT_BYTES = 2 * 2**30  # per data set
 TRIMS_PER_FILL = 32  # a trim looks at every checkpoint, which is too slow to do on every write
 
 
 @dataclass(frozen=True)
 class Trial:
-    kind: str
-    params: Params
-    seed: int
-    basis: Basis = "train"
-
-    def __post_init__(self) -> None:
-        if not self.iterative:  # a closed form has no randomness, so all its seeds are one trial
-            object.__setattr__(self, "seed", 0)
-
-    @property
-    def iterative(self) -> bool:
-        return hasattr(self.params, "T")
-
-    @property
-    def epochs(self) -> int:
-        return int(getattr(self.params, "T", 1))
+    setting: Setting
+    basis: Basis
 
 
 @dataclass(frozen=True)
@@ -43,26 +44,42 @@ class Outcome:
     diverged_at: int | None = None  # the epoch
 
 
-class TrialStore:
-    """Outcomes last for good. Checkpoints are a bounded cache: a lost one is computed again."""
+class TrialStore(Memo):
+    """Outcomes last for good. Checkpoints are a bounded cache: a lost one is computed again.
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
-        self.trials = dataset.folder / "trials"
-        self.checkpoints = dataset.folder / "checkpoints"
+    Both are named by the content of their data, so that any task with the same past finds them.
+    """
+
+    def __init__(self, folder: Path, fingerprint: str) -> None:
+        self.folder, self.fingerprint = folder, fingerprint
+        self.trials = folder / "trials"
+        self.checkpoints = folder / "checkpoints"
+        self.writable = os.access(folder, os.W_OK)  # if not, work is done and not remembered
         self._room = 0  # bytes to write before the next trim
+        self._run_keys: WeakKeyDictionary[Basis, dict[Setting, list[str]]] = WeakKeyDictionary()
 
     def run_key(self, trial: Trial) -> str:
-        """Shared by trials that differ only in T, which are stops along one run."""
-        data = (*self.dataset.version(trial.basis), trial.basis, PROTOCOL_VERSION)
-        algorithm = (trial.kind, MODELS[trial.kind].version)
-        # Defaults never change and are left out, so that a new parameter orphans no stored trial.
-        params = trial.params.model_dump(exclude={"T"}, exclude_defaults=True)
-        key = digest(data, algorithm, params, trial.seed)
-        return f"{self.dataset.fingerprint[:8]}-{key}"
+        """Shared by trials that differ only in their epochs, which are stops along one run."""
+        return self._names(trial)[0]
+
+    def fit_key(self, trial: Trial) -> str:
+        return f"{self.run_key(trial)}-{trial.setting.epochs}"
 
     def key(self, trial: Trial) -> str:
-        return f"{self.run_key(trial)}-{trial.epochs}"
+        """That of its outcome. If format 1 stored it, that name stays."""
+        run, *former = self._names(trial)
+        tasks = [task.key for task in trial.basis.tasks]
+        for name in (f"{each}-{trial.setting.epochs}" for each in former):
+            if (self.trials / f"{name}.json").exists():
+                return name
+        return f"{run[:PREFIX]}-{digest(run, tasks)}-{trial.setting.epochs}"
+
+    def _names(self, trial: Trial) -> list[str]:
+        """Its run's key, and then the one that format 1 gave it, if that had the right data."""
+        known = self._run_keys.setdefault(trial.basis, {})
+        if trial.setting not in known:
+            known[trial.setting] = _run_keys(trial.setting, trial.basis)
+        return known[trial.setting]
 
     def outcome(self, trial: Trial) -> Outcome | None:
         try:
@@ -75,38 +92,50 @@ class TrialStore:
         """Scores stored earlier, at other cut-offs, stay."""
         earlier = self.outcome(trial) or outcome
         content = {
-            "fingerprint": self.dataset.fingerprint,
-            "kind": trial.kind,
-            "seed": trial.seed,
-            "params": trial.params.model_dump(),
+            "fingerprint": self.fingerprint,
+            "kind": trial.setting.kind,
+            "seed": trial.setting.seed,
+            "params": trial.setting.params.model_dump(),
             "metrics": earlier.metrics | outcome.metrics,
             "diverged_at": outcome.diverged_at,
         }
-        write_json(self.trials / f"{self.key(trial)}.json", content)
+        self.write_note(f"trials/{self.key(trial)}.json", content)
+
+    def write_note(self, name: str, content: Mapping[str, Any]) -> None:
+        if self.writable:
+            write_json(self.folder / name, content)
+
+    def recall(self, key: str) -> dict[str, Array] | None:
+        with suppress(Damaged):
+            return read_arrays(_used(self.checkpoints / f"{MEMO}-{digest(key)}.npz"))
+        return None
+
+    def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
+        self._write(f"{MEMO}-{digest(key)}.npz", lambda path: write_arrays(path, arrays))
 
     def latest_checkpoint(self, trial: Trial, after: int = 0) -> tuple[int, Scorer | None]:
         """The furthest stored epoch past `after` on the way to `trial`, or (0, None)."""
         for epoch, path in sorted(self._stored(trial), reverse=True):
-            if after < epoch <= trial.epochs:
+            if after < epoch <= trial.setting.epochs:
                 with suppress(Damaged):
                     return epoch, read_scorer(_used(path))
         return 0, None
 
     def move_checkpoint(self, trial: Trial, before: int, epoch: int, scorer: Scorer) -> None:
         """Store the run's state at `epoch`, in place of its state at `before`."""
-        self._write(f"{self.run_key(trial)}-{epoch}.npz", scorer)
-        (self.checkpoints / f"{self.run_key(trial)}-{before}.npz").unlink(missing_ok=True)
+        self._write(f"{self.run_key(trial)}-{epoch}.npz", partial(write_scorer, scorer=scorer))
+        self._delete(self.checkpoints / f"{self.run_key(trial)}-{before}.npz")
 
-    def keep(self, trial: Trial, scorer: Scorer) -> None:
+    def keep_fit(self, trial: Trial, scorer: Scorer) -> None:
         """Store a finished fit, which stays when its run goes on."""
-        self._write(f"{self.key(trial)}.kept.npz", scorer)
+        self._write(f"{self.fit_key(trial)}.kept.npz", partial(write_scorer, scorer=scorer))
 
     def hold(self, trial: Trial) -> None:
         """Put a kept fit last in the queue for deletion."""
-        _used(self.checkpoints / f"{self.key(trial)}.kept.npz")
+        _used(self.checkpoints / f"{self.fit_key(trial)}.kept.npz")
 
     def release(self, trial: Trial) -> None:
-        (self.checkpoints / f"{self.key(trial)}.kept.npz").unlink(missing_ok=True)
+        self._delete(self.checkpoints / f"{self.fit_key(trial)}.kept.npz")
 
     def drop_checkpoints(self, trial: Trial) -> None:
         for _, path in self._stored(trial):
@@ -115,17 +144,23 @@ class TrialStore:
     def drop_outcome(self, trial: Trial) -> None:
         (self.trials / f"{self.key(trial)}.json").unlink(missing_ok=True)
 
-    def _paths(self, prefix: str = "") -> list[Path]:
+    def _paths(self, prefix: str | tuple[str, ...] = "") -> list[Path]:
         names = os.listdir(self.checkpoints) if self.checkpoints.is_dir() else []  # noqa: PTH208
         return [self.checkpoints / n for n in names if n.startswith(prefix) and n[0] != "."]
 
     def _stored(self, trial: Trial) -> list[tuple[int, Path]]:
-        paths = self._paths(f"{self.run_key(trial)}-")
+        paths = self._paths(tuple(f"{name}-" for name in self._names(trial)))
         return [(int(path.name.split("-")[2].split(".")[0]), path) for path in paths]
 
-    def _write(self, name: str, scorer: Scorer) -> None:
+    def _delete(self, path: Path) -> None:
+        if self.writable:
+            path.unlink(missing_ok=True)
+
+    def _write(self, name: str, write: Callable[[Path], None]) -> None:
+        if not self.writable:
+            return
         path = self.checkpoints / name
-        write_scorer(path, scorer)
+        write(path)
         self._room -= size_and_time(path)[0]
         if self._room < 0:
             self._room = CHECKPOINT_BYTES // TRIMS_PER_FILL
@@ -141,16 +176,26 @@ class TrialStore:
                 excess -= size
 
 
+def _run_keys(setting: Setting, basis: Basis) -> list[str]:
+    algorithms = setting.algorithms
+    data: list[object] = [basis.view.key, PROTOCOL_VERSION]
+    if any(each.follows_goal for each in algorithms):
+        data.append(repr(basis.goal))
+    if basis.held_out and any(each.learns_from_valid for each in algorithms):
+        data.append(basis.held_out.key)
+    code = (setting.kind, *(each.version for each in algorithms))
+    # Defaults never change and are left out, so that a new parameter orphans no stored trial.
+    epochs = {setting.algorithm.epochs or ""}
+    rest = (code, setting.params.model_dump(exclude=epochs, exclude_defaults=True), setting.seed)
+    keys = [f"{basis.view.key[:PREFIX]}-{digest(data, *rest)}"]
+    if basis.former:
+        keys.append(
+            f"{basis.former[0][:PREFIX]}-{digest((*basis.former, PROTOCOL_VERSION), *rest)}"
+        )
+    return keys
+
+
 def _used(path: Path) -> Path:
     with suppress(OSError):  # it is gone, or another user's
         os.utime(path)
     return path
-
-
-def size_and_time(path: Path) -> tuple[int, float]:
-    """Of a file that another command may delete at any moment."""
-    try:
-        stat = path.stat()
-    except FileNotFoundError:
-        return 0, 0
-    return stat.st_size, stat.st_mtime

@@ -1,28 +1,18 @@
-"""The work directory and its data sets, which several processes may use at once."""
+"""The work directory, which several processes may use at once."""
 
+import errno
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Literal
 
 from filelock import FileLock
 
 from toccf_cli import atomic
-from toccf_cli.config.schema import Config
-from toccf_cli.data.manifest import Manifest
-from toccf_cli.data.options import DataOptions
-from toccf_cli.data.tasks import Task
-from toccf_cli.data.view import View
-from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.store.prepared_data import load_task, load_view, read_manifest
+from toccf_cli.errors import UsageError
 
 log = logging.getLogger(__name__)
-
-# What a model is fitted on: `train`; `train` and `valid` together; or every event.
-Basis = Literal["train", "refit", "everything"]
 
 LATEST = ".latest"
 
@@ -38,16 +28,22 @@ def check_name(name: str, what: str) -> str:
     return name
 
 
-def workdir_of(config: Config) -> Path:
-    return Path(config.workdir or os.environ.get("TOCCF_WORKDIR") or "toccf-work")
+def find_workdir(given: str | None) -> Path:
+    return Path(given or os.environ.get("TOCCF_WORKDIR") or "toccf-work")
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Held only while a data set's files are read or swapped, never during a fit."""
-    with FileLock(folder.absolute() / ".lock", is_singleton=True):
-        for parent in (folder, folder / "models", folder / "final"):
-            atomic.recover(parent)
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(folder.absolute() / ".lock", is_singleton=True))
+            for parent in (folder, folder / "models", folder / "final"):
+                atomic.recover(parent)
+        except OSError as error:
+            # Whoever may not write here can only read, and has no use for the lock.
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
         yield
 
 
@@ -67,109 +63,26 @@ def dataset_names(workdir: Path) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class Dataset:
-    """One version of a prepared data set. Parts are loaded once, when first needed."""
-
-    name: str
-    folder: Path
-    manifest: Manifest
-    _tasks: dict[str, Task] = field(default_factory=dict)
-    _bases: dict[str, View] = field(default_factory=dict)
-
-    @classmethod
-    def open(cls, name: str, folder: Path) -> "Dataset":
-        atomic.sweep(folder)
-        with locked(folder):
-            return cls(name, folder, read_manifest(folder / "data"))
-
-    @property
-    def fingerprint(self) -> str:
-        return self.manifest.fingerprint
-
-    @property
-    def results(self) -> Path:
-        return self.folder / "results"
-
-    @property
-    def keeps_repeats(self) -> bool:
-        return self.manifest.options.repeats == "keep"
-
-    @contextmanager
-    def unchanged(self, basis: Basis = "train") -> Iterator[None]:
-        """Lock the data set, which must still be the version that this process opened."""
-        with locked(self.folder):
-            if _version(read_manifest(self.folder / "data"), basis) != self.version(basis):
-                raise ToccfError(
-                    f"{self.name!r} was prepared again with other data while this command ran; "
-                    "run the command again."
-                )
-            yield
-
-    def version(self, basis: Basis) -> tuple[str, str]:
-        return _version(self.manifest, basis)
-
-    def differing_options(self, options: DataOptions) -> list[str]:
-        """Those given with other values than at `prepare`. Paths vary too much to compare."""
-        given = options.model_fields_set - {"name", "as_", "from_", "train", "valid", "test"}
-        used = self.manifest.options
-        return sorted(key for key in given if getattr(options, key) != getattr(used, key))
-
-    def basis_for(self, on: str) -> Basis:
-        return "refit" if on == "test" and self.manifest.refits else "train"
-
-    def task(self, on: Literal["valid", "test"]) -> Task:
-        if on not in self._tasks:
-            with self.unchanged():
-                self._tasks[on] = load_task(self.folder / "data", on)
-            self._bases.setdefault(self.basis_for(on), self._tasks[on].train)
-        return self._tasks[on]
-
-    def events(self, basis: Basis) -> View:
-        if basis not in self._bases:
-            with self.unchanged(basis):
-                self._bases[basis] = load_view(self.folder / "data", basis)
-        return self._bases[basis]
-
-
-def _version(manifest: Manifest, basis: Basis) -> tuple[str, str]:
-    # Events that the split dropped are part of `everything`, and no fingerprint covers them.
-    return manifest.fingerprint, manifest.source_hash if basis == "everything" else ""
-
-
-def open_dataset(config: Config, name: str | None = None) -> Dataset:
-    """The named data set, else the config's, else the one prepared last."""
-    workdir = workdir_of(config)
-    names = dataset_names(workdir)
-    if not names:
-        raise ToccfError(f"No data set is prepared in {workdir}; run `toccf prepare` first.")
-    if name is None:
-        name = config.data.as_ or config.data.name or latest_name(workdir) or names[0]
-    if check_name(name, "data set") not in names:
-        raise ToccfError(
-            f"{name!r} is not prepared in {workdir}, which has {', '.join(names)}; "
-            "run `toccf prepare` first, or choose another with -d."
-        )
-    dataset = Dataset.open(name, workdir / name)
-    log.info("Data set: %s%s", name, " (synthetic)" if dataset.manifest.synthetic else "")
-    meant = (config.data.as_ or config.data.name) in (name, None)
-    if meant and (keys := dataset.differing_options(config.data)):
-        log.warning(
-            "%r was not prepared with this %s; `toccf prepare -c` applies the config's.",
-            name,
-            ", ".join(f"data.{key}" for key in keys),
-        )
-    return dataset
-
-
-def open_datasets(config: Config, names: Sequence[str]) -> list[Dataset]:
-    """The named data sets, else all."""
-    if names:
-        return [open_dataset(config, name) for name in names]
-    workdir = workdir_of(config)
-    return [Dataset.open(name, workdir / name) for name in dataset_names(workdir)]
-
-
 def latest_name(workdir: Path) -> str | None:
-    path = workdir / LATEST
-    return path.read_text(encoding="utf-8") if path.exists() else None
+    """The data set that was prepared last."""
+    path, names = workdir / LATEST, dataset_names(workdir)
+    if not path.exists():
+        return None
+    with suppress(OSError, UnicodeError, UsageError):
+        return check_name(path.read_text(encoding="utf-8"), "data set")
+    newest = max(names, key=lambda name: size_and_time(workdir / name / "data")[1], default=None)
+    log.warning("%s is damaged, so it is skipped; the next `toccf prepare` mends it.", path)
+    return newest
+
+
+def note_latest(workdir: Path, name: str) -> None:
+    atomic.write_text(workdir / LATEST, name)
+
+
+def size_and_time(path: Path) -> tuple[int, float]:
+    """Of a file that another command may delete at any moment."""
+    try:
+        stat = path.stat()
+    except FileNotFoundError:
+        return 0, 0
+    return stat.st_size, stat.st_mtime

@@ -7,43 +7,44 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
-from toccf_cli.config.choices import KINDS, Choice, Request, make_params
-from toccf_cli.config.schema import AUTO, Config
+from toccf_cli.config.choices import Choice, Request
+from toccf_cli.config.schema import AUTO, TuneOptions
 from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
 from toccf_cli.models.base import Grid, Params
+from toccf_cli.models.settings import make_params
 
 log = logging.getLogger(__name__)
 
 MAX_POINTS = 10_000
 
 
-def axis_names(choice: Choice, config: Config, request: Request) -> list[str]:
+def axis_names(choice: Choice, options: TuneOptions, request: Request) -> list[str]:
     """The axes named by flags, else by the model's entry, else by `tune`, else the defaults."""
-    ranged = config.tune.search == "tpe"
+    ranged = options.search == "tpe"
     named = [*request.grid, *request.values]
     if not named and (choice.entry.grid is not None or (ranged and choice.entry.ranges)):
         named = [*(choice.entry.grid or {}), *(choice.entry.ranges if ranged else ())]
     elif not named:
-        shared = [*config.tune.grid, *(config.tune.ranges if ranged else ())]
-        defaults = [axis for axis in KINDS[choice.kind].default_axes if axis not in choice.fixed]
+        shared = [*options.grid, *(options.ranges if ranged else ())]
+        defaults = [axis for axis in choice.schema.default_axes if axis not in choice.fixed]
         named = [axis for axis in shared if axis in choice.keys] or defaults
     return [a for a in dict.fromkeys(named) if a in choice.keys and a not in choice.assigned]
 
 
-def grid_of(choice: Choice, config: Config, request: Request, train: View) -> Grid:
+def grid_of(choice: Choice, options: TuneOptions, request: Request, train: View) -> Grid:
     """An axis that TPE searches over a configured range has no values."""
-    ranged = config.tune.search == "tpe"
-    own = KINDS[choice.kind].axis_values(train)
+    ranged = options.search == "tpe"
+    own = choice.schema.axis_values(train)
     values = {
-        **config.tune.grid,
-        **{axis: [] for axis in config.tune.ranges if ranged},
+        **options.grid,
+        **{axis: [] for axis in options.ranges if ranged},
         **(choice.entry.grid or {}),
         **{axis: [] for axis in choice.entry.ranges if ranged},
         **request.values,
     }
     values = own | {axis: given for axis, given in values.items() if given != AUTO}
-    axes = axis_names(choice, config, request)
+    axes = axis_names(choice, options, request)
     for axis in axes:
         if axis not in values:
             raise UsageError(
@@ -60,7 +61,8 @@ def points_of(choice: Choice, grid: Grid) -> list[Params]:
             f"{MAX_POINTS:,}; narrow it, or use --search tpe."
         )
     points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    return list(dict.fromkeys(params_at(choice, point) for point in points))
+    distinct = {repr(params): params for params in (params_at(choice, p) for p in points)}
+    return list(distinct.values())
 
 
 def params_at(choice: Choice, point: Mapping[str, Any]) -> Params:

@@ -4,22 +4,63 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal
 
 from toccf_cli.config.choices import Choice
-from toccf_cli.config.schema import Config
+from toccf_cli.config.schema import TuneOptions
+from toccf_cli.data.tasks import Basis
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.base import Grid
-from toccf_cli.store.encoding import write_json
-from toccf_cli.store.trial_store import Outcome, Trial, TrialStore
+from toccf_cli.models.settings import Setting
+from toccf_cli.store.trial_store import Outcome, Trial
 from toccf_cli.tuning.grids import clash, points_of
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Judge:
+    """Scores settings on one task, or on several periods pooled, each with a fit of its own."""
+
+    runner: Runner
+    bases: Sequence[Basis]  # in time order
+    options: TuneOptions
+    seed: int
+    plans: bool = True  # whether these are the searches that `status` reports on
+
+    def trial(self, setting: Setting) -> Trial:
+        """The latest, whose fit is the one to keep."""
+        return Trial(setting, self.bases[-1])
+
+    def score(
+        self, searches: Sequence["Search"], settings: Sequence[Setting]
+    ) -> dict[Setting, Outcome]:
+        k, earlier = self.options.objective[1], self.bases[:-1]
+        before = self.runner.score([Trial(s, basis) for basis in earlier for s in settings], k)
+
+        def pooled(trial: Trial, latest: Outcome) -> Outcome:
+            return self._pooled([*(before[Trial(trial.setting, b)] for b in earlier), latest])
+
+        def leads(trial: Trial, latest: Outcome) -> bool:
+            outcome = pooled(trial, latest)
+            return bool([s for s in searches if s.leads(trial.setting, outcome, self)])
+
+        outcomes = self.runner.score([self.trial(setting) for setting in settings], k, leads)
+        return {trial.setting: pooled(trial, latest) for trial, latest in outcomes.items()}
+
+    def _pooled(self, outcomes: Sequence[Outcome]) -> Outcome:
+        """The mean over all pairs of user and period."""
+        if len(outcomes) == 1 or any(outcome.diverged_at for outcome in outcomes):
+            return max(outcomes, key=lambda outcome: bool(outcome.diverged_at))
+        users = [basis.tasks[0].truth.n_users for basis in self.bases]
+        values = [outcome.metrics[self.options.metric] for outcome in outcomes]
+        return Outcome({self.options.metric: fmean(values, users)})
+
+
+@dataclass(frozen=True)
 class Point:
-    trial: Trial
+    setting: Setting
     value: float | None
     status: Literal["ok", "diverged", "pruned", "invalid"]
 
@@ -32,39 +73,41 @@ class Search:
     grid: Grid
     metric: str
     points: list[Point] = field(default_factory=list)
-    _order: dict[Trial, int] = field(default_factory=dict)
+    _order: dict[Setting, int] = field(default_factory=dict)
     _keys: list[str] = field(default_factory=list)
-    _leader: tuple[float, int, Trial] | None = None
+    _leader: tuple[float, int, Setting] | None = None
 
-    def plan(self, trials: Sequence[Trial], store: TrialStore) -> None:
-        """Enter trials in the order that settles ties, and leave word of them for `status`."""
-        for trial in trials:
-            if trial not in self._order:
-                self._order[trial] = len(self._order)
-                self._keys.append(store.key(trial))
-        plan = {"fingerprint": store.dataset.fingerprint, "trials": self._keys}
-        write_json(store.dataset.folder / "searches" / f"{self.choice.name}.json", plan)
+    def plan(self, settings: Sequence[Setting], judge: Judge) -> None:
+        """Enter settings in the order that settles ties, and leave word of them for `status`."""
+        store = judge.runner.store
+        for setting in settings:
+            if setting not in self._order:
+                self._order[setting] = len(self._order)
+                self._keys += [store.key(Trial(setting, basis)) for basis in judge.bases]
+        if judge.plans:
+            plan = {"fingerprint": store.fingerprint, "trials": self._keys}
+            store.write_note(f"searches/{self.choice.name}.json", plan)
 
-    def leads(self, trial: Trial, outcome: Outcome, store: TrialStore) -> bool:
-        if trial not in self._order or outcome.diverged_at:
+    def leads(self, setting: Setting, outcome: Outcome, judge: Judge) -> bool:
+        if setting not in self._order or outcome.diverged_at:
             return False
-        standing = (outcome.metrics[self.metric], -self._order[trial])
+        standing = (outcome.metrics[self.metric], -self._order[setting])
         if self._leader and standing < self._leader[:2]:
-            store.hold(self._leader[2])
+            judge.runner.store.hold(judge.trial(self._leader[2]))
             return False
-        if self._leader and self._leader[2] != trial:
-            store.release(self._leader[2])
-        self._leader = (*standing, trial)
+        if self._leader and self._leader[2] != setting:
+            judge.runner.store.release(judge.trial(self._leader[2]))
+        self._leader = (*standing, setting)
         return True
 
-    def point(self, trial: Trial, outcome: Outcome) -> Point:
+    def point(self, setting: Setting, outcome: Outcome) -> Point:
         if outcome.diverged_at:
-            return Point(trial, None, "diverged")
-        return Point(trial, outcome.metrics[self.metric], "ok")
+            return Point(setting, None, "diverged")
+        return Point(setting, outcome.metrics[self.metric], "ok")
 
     def report_invalid(self) -> None:
         """Some points that the model refuses are a warning; nothing but those, an error."""
-        invalid = [point.trial.params for point in self.points if point.status == "invalid"]
+        invalid = [point.setting.params for point in self.points if point.status == "invalid"]
         if invalid and (error := clash(self.choice, invalid[0])):
             if len(invalid) == len(self.points):
                 raise error
@@ -78,33 +121,21 @@ class Search:
         return max(scored, key=lambda p: -math.inf if p.value is None else p.value, default=None)
 
 
-def score(
-    runner: Runner, searches: Sequence[Search], trials: Sequence[Trial], config: Config
-) -> dict[Trial, Outcome]:
-    def leads(trial: Trial, outcome: Outcome) -> bool:
-        led = [search for search in searches if search.leads(trial, outcome, runner.store)]
-        return bool(led)
-
-    return runner.score(trials, config.tune.objective[1], leads)
-
-
-def search_grids(runner: Runner, searches: Sequence[Search], config: Config) -> None:
+def search_grids(judge: Judge, searches: Sequence[Search]) -> None:
     """Score every point of every grid, all side by side."""
     plans = [
-        [Trial(s.choice.kind, params, config.seed) for params in points_of(s.choice, s.grid)]
+        [Setting(s.choice.kind, params, judge.seed) for params in points_of(s.choice, s.grid)]
         for s in searches
     ]
-    runnable: list[Trial] = []
-    for search, trials in zip(searches, plans, strict=True):
-        valid = [trial for trial in trials if not clash(search.choice, trial.params)]
-        search.plan(valid, runner.store)
+    runnable: list[Setting] = []
+    for search, settings in zip(searches, plans, strict=True):
+        valid = [setting for setting in settings if not clash(search.choice, setting.params)]
+        search.plan(valid, judge)
         runnable += valid
-    outcomes = score(runner, searches, runnable, config)
-    for search, trials in zip(searches, plans, strict=True):
+    outcomes = judge.score(searches, runnable)
+    for search, settings in zip(searches, plans, strict=True):
         search.points = [
-            search.point(trial, outcomes[trial])
-            if trial in outcomes
-            else Point(trial, None, "invalid")
-            for trial in trials
+            search.point(each, outcomes[each]) if each in outcomes else Point(each, None, "invalid")
+            for each in settings
         ]
         search.report_invalid()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
+from warnings import catch_warnings
 
 import optuna
 from optuna.distributions import (
@@ -14,39 +15,45 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from toccf_cli.config.choices import KINDS
-from toccf_cli.config.schema import Config, Range
+from toccf_cli.config.schema import Range
 from toccf_cli.errors import UsageError
-from toccf_cli.fitting.runner import Runner
-from toccf_cli.store.encoding import Damaged, digest, read_json, write_json
-from toccf_cli.store.trial_store import Trial
+from toccf_cli.models.settings import Setting
+from toccf_cli.store.encoding import Damaged, digest, read_json
+from toccf_cli.store.trial_store import PREFIX
 from toccf_cli.tuning.grids import clash, params_at
-from toccf_cli.tuning.search import Point, Search, score
+from toccf_cli.tuning.search import Judge, Point, Search
 
 RANDOM_TRIALS = 5  # before TPE and the pruner have anything to go on
-PROBES = (4, 2)  # with one value of T, the pruner looks after a quarter and a half of it
+PROBES = (4, 2)  # with one number of epochs, the pruner looks after a quarter and a half of it
 
 
-def search_tpe(runner: Runner, search: Search, config: Config) -> None:
+def search_tpe(judge: Judge, search: Search) -> None:
     """Resumes by asking again for the points in its journal, whose trials are stored."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    ranges = {**config.tune.ranges, **search.choice.entry.ranges}
+    runner, options = judge.runner, judge.options
+    ranges = {**options.ranges, **search.choice.entry.ranges}
     space = _space(search, ranges)
     stops, probes = _stops(search)
     axes = {axis: values or dict(ranges[axis]) for axis, values in search.grid.items()}
     identity = (search.choice.kind, search.choice.fixed, axes, stops, search.metric)
-    name = f"{runner.dataset.fingerprint[:8]}-{digest(identity, config.seed)}.json"
-    journal_path = runner.dataset.folder / "searches" / "tpe" / name
+    # One task is named by the split, as in format 1; pooled periods by their content.
+    pooled = [basis.tasks[0].key for basis in judge.bases if not basis.former]
+    data = judge.bases[-1].view.key if pooled else runner.dataset.fingerprint
+    name = f"searches/tpe/{data[:PREFIX]}-{digest(identity, judge.seed, *pooled)}.json"
     journal: list[list[dict[str, Any]]] = []
     if not runner.force:
         with suppress(Damaged):
-            journal = read_json(journal_path)["batches"]
+            journal = read_json(runner.dataset.folder / name)["batches"]
     pruner = optuna.pruners.MedianPruner(n_startup_trials=RANDOM_TRIALS)
     study = optuna.create_study(direction="maximize", pruner=pruner)
     replay = iter(list(journal))
-    while left := config.tune.trials - len(search.points):
-        seed = (config.seed * 10_007 + len(search.points)) % 2**32
-        study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+    while left := options.trials - len(search.points):
+        seed = (judge.seed * 10_007 + len(search.points)) % 2**32
+        # Optuna's defaults for these differ between its versions.
+        with catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            study.sampler = optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True, multivariate=True
+            )
         known = next(replay, [])[:left]
         for params in known:
             study.enqueue_trial(params)
@@ -54,17 +61,17 @@ def search_tpe(runner: Runner, search: Search, config: Config) -> None:
         batch = [study.ask(space) for _ in range(width)]
         if not known:
             journal.append([asked.params for asked in batch])
-            write_json(journal_path, {"batches": journal})
+            runner.store.write_note(name, {"batches": journal})
         runs = {
             asked: [
-                Trial(
-                    search.choice.kind, params_at(search.choice, asked.params | stop), config.seed
+                Setting(
+                    search.choice.kind, params_at(search.choice, asked.params | stop), judge.seed
                 )
                 for stop in stops
             ]
             for asked in batch
         }
-        for asked, point in _run_batch(runner, search, config, runs, probes).items():
+        for asked, point in _run_batch(judge, search, runs, probes).items():
             search.points.append(point)
             if point.status == "pruned":
                 study.tell(asked, state=TrialState.PRUNED)
@@ -75,19 +82,19 @@ def search_tpe(runner: Runner, search: Search, config: Config) -> None:
 
 def _stops(search: Search) -> tuple[list[dict[str, int]], int]:
     """Where each fit is scored, and how many of those stops are only probes, which cannot win."""
-    if "T" not in search.choice.keys or search.grid.get("T") == []:
+    axis = search.choice.algorithm.epochs
+    if axis is None or search.grid.get(axis) == []:
         return [{}], 0
-    points = [{"T": value} for value in search.grid.get("T", [])] or [{}]
-    epochs = sorted({params_at(search.choice, point).model_dump()["T"] for point in points})
+    points = [{axis: value} for value in search.grid.get(axis, [])] or [{}]
+    epochs = sorted({params_at(search.choice, point).model_dump()[axis] for point in points})
     probes = sorted({epochs[0] // part for part in PROBES} - {0}) if len(epochs) == 1 else []
-    return [{"T": stop} for stop in probes + epochs], len(probes)
+    return [{axis: stop} for stop in probes + epochs], len(probes)
 
 
 def _run_batch(
-    runner: Runner,
+    judge: Judge,
     search: Search,
-    config: Config,
-    runs: Mapping[optuna.Trial, list[Trial]],
+    runs: Mapping[optuna.Trial, list[Setting]],
     probes: int,
 ) -> dict[optuna.Trial, Point]:
     """One point for each of Optuna's trials: its best stop."""
@@ -97,8 +104,8 @@ def _run_batch(
     while alive:
         trials = {asked: runs[asked][step] for asked in alive}
         if step >= probes:
-            search.plan(list(trials.values()), runner.store)
-        outcomes = score(runner, [search], list(trials.values()), config)
+            search.plan(list(trials.values()), judge)
+        outcomes = judge.score([search], list(trials.values()))
         alive = []
         for asked, trial in trials.items():
             point, earlier = search.point(trial, outcomes[trial]), best[asked].value
@@ -116,10 +123,10 @@ def _run_batch(
 
 def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
     """A configured range, else the span of the axis's numbers, else a choice of its values."""
-    fields = KINDS[search.choice.kind].model_fields
+    fields = search.choice.schema.model_fields
     space: dict[str, BaseDistribution] = {}
     for axis, values in search.grid.items():
-        if axis == "T" and values:
+        if axis == search.choice.algorithm.epochs and values:
             continue
         if values and not all(type(value) in (int, float) for value in values):
             space[axis] = CategoricalDistribution(values)
@@ -133,5 +140,7 @@ def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistrib
         else:
             space[axis] = FloatDistribution(low, high, log=log)
     if not space:
-        raise UsageError(f"TPE needs an axis other than T for {search.choice.name}; name one.")
+        raise UsageError(
+            f"TPE needs an axis other than its epochs for {search.choice.name}; name one."
+        )
     return space

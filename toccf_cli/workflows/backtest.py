@@ -11,28 +11,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toccf_cli import atomic
-from toccf_cli.config.choices import Request, experiment_models, select
+from toccf_cli.config.choices import Choice, Request, experiment_models, select
 from toccf_cli.config.schema import Config, TuneOptions
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import EPOCH, DataOptions
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.fitting.fits import fit_and_save, raise_failures
+from toccf_cli.fitting.runner import open_runner
 from toccf_cli.report.fold_tables import Fold, write_backtest_figure
-from toccf_cli.store import result_store as results
+from toccf_cli.store import result_store
+from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, canonical, read_json, write_json
 from toccf_cli.store.prepared_data import read_timeline
-from toccf_cli.store.workdir import Dataset
+from toccf_cli.tuning.winners import quick_fit
 from toccf_cli.workflows.build_data import resplit
 from toccf_cli.workflows.evaluate import compare, evaluate
 from toccf_cli.workflows.model_lists import rank_models
 from toccf_cli.workflows.prepare import install
-from toccf_cli.workflows.tune import save_baselines, tune
+from toccf_cli.workflows.tune import tune
 
 log = logging.getLogger(__name__)
 
 TESTED_SHARE = Fraction(1, 2)  # the folds' test periods divide this last share of the events
 VALID_SHARE = Fraction(1, 5)  # of the events before a cut
-COLUMNS = ("dataset", "cut", "until", *results.METRIC_COLUMNS[1:])
+COLUMNS = ("dataset", "cut", "until", *result_store.METRIC_COLUMNS[1:])
 
 
 class Stored(NamedTuple):
@@ -45,9 +48,9 @@ class Stored(NamedTuple):
 
 def backtest(
     dataset: Dataset, config: Config, request: Request
-) -> tuple[list[Fold], list[results.Row]]:
+) -> tuple[list[Fold], list[result_store.Row]]:
     config, request = _for_folds(config), _with_baseline(request, config, dataset)
-    choices = select(config, request, dataset.keeps_repeats)
+    choices = select(config.models, request, dataset.keeps_repeats)
     with dataset.unchanged():
         times = np.sort(read_timeline(dataset.folder / "data").events.times)
     cuts = _cuts(times, config)
@@ -58,9 +61,13 @@ def backtest(
         part = _prepare_fold(dataset, times, cut, until)
         tuned = {fit.name for fit in tune(part, config, request)}
         # Saved anew and scored by name, so that no fit of an earlier backtest takes part.
-        baselines = [choice for choice in choices if choice.quick and choice.name not in tuned]
-        save_baselines(part, config, baselines)
-        names = [choice.name for choice in choices if choice.name in tuned or choice.quick]
+        baselines = [
+            choice for choice in choices if choice.algorithm.quick and choice.name not in tuned
+        ]
+        _save_baselines(part, config, baselines)
+        names = [
+            choice.name for choice in choices if choice.name in tuned or choice.algorithm.quick
+        ]
         comparison, fold_rows = evaluate(part, config, names)
         folds.append(Fold(_moment(cut), _moment(until), comparison))
         period = {"cut": _moment(cut).isoformat(), "until": _moment(until).isoformat()}
@@ -79,12 +86,18 @@ def backtest(
             },
             "folds": record,
         }
-        write_json(results.store_path(dataset, "backtest"), content)
-        text = results.csv_text(COLUMNS, rows, config.evaluate.raw)
+        write_json(result_store.store_path(dataset, "backtest"), content)
+        text = result_store.csv_text(COLUMNS, rows, config.evaluate.raw)
         atomic.write_text(dataset.results / "backtest.csv", text)
         stem = dataset.results / "figures" / "backtest"
         write_backtest_figure(stem, folds, shown_metric(config), min(config.evaluate.k))
     return folds, rows
+
+
+def _save_baselines(dataset: Dataset, config: Config, choices: list[Choice]) -> None:
+    with open_runner(dataset, config.tune.workers) as runner:
+        fits = [quick_fit(runner, choice, config.tune, config.training_seeds) for choice in choices]
+        raise_failures(fit_and_save(runner, fits))
 
 
 def shown_metric(config: Config) -> str:
@@ -93,7 +106,7 @@ def shown_metric(config: Config) -> str:
 
 def latest_backtest(dataset: Dataset, config: Config) -> Stored | None:
     """The latest one of this version of the data, scored again at the config's K."""
-    path = results.store_path(dataset, "backtest")
+    path = result_store.store_path(dataset, "backtest")
     content = read_json(path) if path.exists() else {}
     version = content.get("fingerprint"), content.get("source_hash")
     if version != (dataset.fingerprint, dataset.manifest.source_hash):
@@ -119,8 +132,8 @@ def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fol
     if not folder.is_dir():
         raise Damaged(folder)
     part = Dataset.open(dataset.name, folder)
-    ranked = rank_models(part, config, list(entry["fits"]), max(config.evaluate.k))
-    comparison = compare(part, config, ranked)
+    ranked = rank_models(part, config, list(entry["fits"]), "test", max(config.evaluate.k))
+    comparison = compare(part, ranked, "test", config.evaluate.k, config.evaluate.baseline)
     if canonical(_fits(comparison)) != canonical(entry["fits"]):  # a later backtest was cut short
         raise Damaged(folder)
     cut, until = map(datetime.fromisoformat, (entry["cut"], entry["until"]))
@@ -153,7 +166,7 @@ def _for_folds(config: Config) -> Config:
 
 def _with_baseline(request: Request, config: Config, dataset: Dataset) -> Request:
     """The baseline needs tuning in every fold too."""
-    names = request.models or experiment_models(config, dataset.keeps_repeats)
+    names = request.models or experiment_models(config.models, dataset.keeps_repeats)
     baseline = config.evaluate.baseline
     return (
         request if baseline in (None, *names) else replace(request, models=[*names, str(baseline)])

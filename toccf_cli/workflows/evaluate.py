@@ -7,29 +7,45 @@ from pathlib import Path
 import numpy as np
 
 from toccf_cli import atomic
-from toccf_cli.config.choices import table_order
 from toccf_cli.config.schema import Config, EvaluateOptions
-from toccf_cli.data.read.side_files import write_parquet
+from toccf_cli.data.read.side_files import read_lists, write_parquet
+from toccf_cli.data.timeline import HeldOut
+from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import DIFFERENCE_COLUMNS, Comparison, difference_rows
 from toccf_cli.evaluation.measures import Measured, measure
-from toccf_cli.evaluation.outside import cut_to
+from toccf_cli.evaluation.outside import cut_to, from_outside
 from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.models.registry import MODELS, table_order
 from toccf_cli.report.exports import write_lists, write_qrels, write_trec_run
-from toccf_cli.store import result_store as results
-from toccf_cli.store.workdir import Dataset
-from toccf_cli.workflows import model_lists as scoring
+from toccf_cli.store import result_store
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.outside_lists import store_outside, stored_outside
+from toccf_cli.store.saved_models import saved_models
+from toccf_cli.store.workdir import check_name
+from toccf_cli.workflows.model_lists import rank_models
 
 log = logging.getLogger(__name__)
+
+OUTSIDE_DEPTH = 100  # outside lists are stored this deep, so that later commands may raise K
 
 
 def evaluate(
     dataset: Dataset, config: Config, models: Sequence[str] = (), depth: int = 0
-) -> tuple[Comparison, list[results.Row]]:
+) -> tuple[Comparison, list[result_store.Row]]:
     """The comparison, and its rows of metrics.csv. `depth` asks for longer lists, for a report."""
     options = config.evaluate
     k = max(*options.k, depth)
-    given = [scoring.read_outside(dataset, config, name, k) for name in options.lists]
-    outside = {r.name: r for r in [*scoring.stored_outside(dataset, config), *given]}
+    models_names = {*MODELS, *config.models, *saved_models(dataset)}
+    for name in (name for name in options.lists if check_name(name, "list") in models_names):
+        raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
+    task = dataset.task(options.on)
+    given = [
+        from_outside(name, *read_lists(path), task, max(k, OUTSIDE_DEPTH))
+        for name, path in options.lists.items()
+    ]
+    # A model may since have taken the name of stored lists.
+    earlier = [r for r in stored_outside(dataset, options.on) if r.name not in models_names]
+    outside = {r.name: r for r in [*earlier, *given]}
     named = dict.fromkeys([*models, *options.lists]) if models else outside
     ranked = [
         cut_to(lists, k, max(options.k))
@@ -37,15 +53,15 @@ def evaluate(
         if name in named or name == options.baseline
     ]
     own = [name for name in models if name not in outside] if models else None
-    ranked += scoring.rank_models(dataset, config, own, k)
-    comparison = compare(dataset, config, ranked)
+    ranked += rank_models(dataset, config, own, options.on, k)
+    comparison = compare(dataset, ranked, options.on, options.k, options.baseline)
     blocks = [_block(measured, options.on) for measured in comparison.models]
     with dataset.unchanged():
         for lists in given:
-            scoring.store_outside(dataset, lists, options.on)
-        results.store_metrics(dataset, blocks, options.raw)
-        _write_details(dataset, config, comparison)
-    return comparison, results.flat_rows(dataset, blocks)
+            store_outside(dataset, lists, options.on)
+        result_store.store_metrics(dataset, blocks, options.raw)
+        _write_details(dataset, options, comparison)
+    return comparison, result_store.flat_rows(dataset, blocks)
 
 
 def shown_ks(options: EvaluateOptions) -> list[int]:
@@ -54,17 +70,16 @@ def shown_ks(options: EvaluateOptions) -> list[int]:
     return sorted(set(options.k)) if chosen else [min(options.k)]
 
 
-def compare(dataset: Dataset, config: Config, ranked: Sequence[Ranked]) -> Comparison:
-    options = config.evaluate
-    task, ks = dataset.task(options.on), tuple(sorted(set(options.k)))
+def compare(
+    dataset: Dataset, ranked: Sequence[Ranked], on: HeldOut, k: Sequence[int], baseline: str | None
+) -> Comparison:
+    task, ks = dataset.task(on), tuple(sorted(set(k)))
     in_order = sorted(ranked, key=lambda lists: table_order(lists.name, lists.kind))
     models = [measure(lists, task, ks) for lists in in_order]
-    return Comparison(
-        dataset.name, dataset.manifest, options.on, task, ks, models, options.baseline
-    )
+    return Comparison(dataset.name, dataset.manifest, on, task, ks, models, baseline)
 
 
-def _block(measured: Measured, on: str) -> results.Row:
+def _block(measured: Measured, on: str) -> result_store.Row:
     ranked = measured.ranked
     shared = {"params": ranked.params, "seeds": len(ranked.lists)}
     rows = [row._asdict() | shared for row in measured.rows()]
@@ -72,13 +87,13 @@ def _block(measured: Measured, on: str) -> results.Row:
     return {"model": ranked.name, "kind": ranked.kind, "split": on, "fit": fit, "rows": rows}
 
 
-def _write_details(dataset: Dataset, config: Config, comparison: Comparison) -> None:
-    options, task, folder = config.evaluate, comparison.task, dataset.results
+def _write_details(dataset: Dataset, options: EvaluateOptions, comparison: Comparison) -> None:
+    task, folder = comparison.task, dataset.results
     # Files from `valid` never take the place of those from `test`.
     suffix = "" if options.on == "test" else "-valid"
     context = {"dataset": dataset.name, "split": options.on}
     differences = [context | row for row in difference_rows(comparison)]
-    text = results.csv_text((*context, *DIFFERENCE_COLUMNS), differences, options.raw)
+    text = result_store.csv_text((*context, *DIFFERENCE_COLUMNS), differences, options.raw)
     atomic.write_text(folder / f"significance{suffix}.csv", text)
     for measured in comparison.models:
         ranked = measured.ranked

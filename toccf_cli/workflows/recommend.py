@@ -1,7 +1,7 @@
 """Find the model to recommend with, and read what is asked of it."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 from os import PathLike, fspath
@@ -19,9 +19,10 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.serving.audience import FreshEvents
 from toccf_cli.serving.recommender import Query, Recommender
+from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.saved_models import MANIFEST, REMEDY, Fit, SavedModel, saved_models
-from toccf_cli.store.workdir import Dataset, open_dataset
+from toccf_cli.workflows.opening import open_dataset
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +47,14 @@ FITTED_ON = {
 }
 
 
-def open_recommender(config: Config, dataset_name: str | None, model: str | None) -> Recommender:
+def open_recommender(config: Config, datasets: Sequence[str], model: str | None) -> Recommender:
     """`model` is a name in the work directory or, with a slash in it, a saved model's folder."""
     if model is not None and Path(model).name != model:
         if not (Path(model) / MANIFEST).exists():
             raise ToccfError(f"{model} has no {MANIFEST}; give the folder of a saved model.")
         return _load(SavedModel.open(Path(model)), config)
     try:
-        return _from_workdir(open_dataset(config, dataset_name), config, model)
+        return _from_workdir(open_dataset(config, datasets), config, model)
     except ToccfError as error:
         if model and (Path(model) / MANIFEST).exists():
             raise UsageError(f"{error} For the folder {model}, write ./{model}.") from None
@@ -62,7 +63,8 @@ def open_recommender(config: Config, dataset_name: str | None, model: str | None
 
 def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recommender:
     with dataset.unchanged():
-        saved = [saved_models(dataset), saved_models(dataset, final=True)]
+        finals = saved_models(dataset, final=True, needed=[model])
+        saved = [saved_models(dataset, needed=[] if model in finals else [model]), finals]
         evaluated, finals = (
             {name: each for name, each in own.items() if each.is_current(dataset)} for own in saved
         )
@@ -119,7 +121,7 @@ def _load(saved: SavedModel, config: Config) -> Recommender:
     synthetic = " (synthetic data)" if record.get("synthetic") else ""
     log.info("Using %s%s: %s.", fit.name, synthetic, fitted_on)
     final = record["basis"] == "everything"
-    return Recommender(fit, final, scorer, history, options, core_count(config.tune))
+    return Recommender(fit, final, scorer, history, options, core_count(config.tune.workers))
 
 
 def _baseline(
@@ -127,14 +129,16 @@ def _baseline(
 ) -> Recommender:
     from toccf_cli.workflows.model_lists import fit_baselines  # seldom needed, and slow to import
 
-    choice = choose(name, config, {known: model.fit.kind for known, model in saved.items()})
-    if not (choice.quick and is_defined(name, config)):
+    choice = choose(name, config.models, {known: model.fit.kind for known, model in saved.items()})
+    if not (choice.algorithm.quick and is_defined(name, config.models)):
         why = "was fitted on another version of the data" if name in saved else "is not fitted yet"
         raise ToccfError(f"{name} {why}; run `toccf tune -m {name}` or `toccf train` first.")
-    ((fit, (scorer,)),) = fit_baselines(dataset, config, [choice], "everything")
+    ((fit, (scorer,)),) = fit_baselines(dataset, config, [choice], "final")
     log.info("Using %s: fitted just now on every event.", name)
-    events, options = dataset.events("everything"), dataset.manifest.options
-    return Recommender(fit, True, scorer.for_serving(), events, options, core_count(config.tune))
+    events, options = dataset.view("everything"), dataset.manifest.options
+    return Recommender(
+        fit, True, scorer.for_serving(), events, options, core_count(config.tune.workers)
+    )
 
 
 def make_query(

@@ -6,9 +6,9 @@ from pathlib import Path
 from toccf_cli.config.schema import Config
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.report.html import Section, write_report
-from toccf_cli.store import result_store as results
+from toccf_cli.store import result_store
+from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import current_models
-from toccf_cli.store.workdir import Dataset
 from toccf_cli.workflows.backtest import latest_backtest
 from toccf_cli.workflows.evaluate import evaluate, shown_ks
 from toccf_cli.workflows.reproduce import commands
@@ -18,7 +18,7 @@ CURVE_DEPTH = 15
 
 def report(
     datasets: Sequence[Dataset], config: Config, models: Sequence[str] = (), out: Path | None = None
-) -> tuple[Path, list[Comparison], list[results.Row]]:
+) -> tuple[Path, list[Comparison], list[result_store.Row]]:
     """Scores the saved fits first, so that the report and metrics.csv always agree."""
     sections, rows = [], []
     for dataset in datasets:
@@ -27,12 +27,12 @@ def report(
         names = {measured.name for measured in comparison.models}
         fits = {name: m.fit for name, m in current_models(dataset).items() if name in names}
         tuned = {name for name, fit in fits.items() if fit.search}
-        blocks = [b for b in results.read_blocks(dataset, "tuning") if b["model"] in tuned]
+        blocks = [b for b in result_store.read_blocks(dataset, "tuning") if b["model"] in tuned]
         backtest = latest_backtest(dataset, config)
         sections.append(
             Section(
                 comparison,
-                tuning=results.flat_rows(dataset, blocks),
+                tuning=result_store.flat_rows(dataset, blocks),
                 commands=commands(comparison, fits, config, backtest),
                 backtest=backtest.folds if backtest else [],
                 ks=shown_ks(config.evaluate),

@@ -5,10 +5,12 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from toccf_cli.config.choices import DEFAULT_EXPERIMENT, KINDS, as_text, choose
 from toccf_cli.config.schema import Config
 from toccf_cli.data.options import flag
 from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.models.composite import CompositeParams
+from toccf_cli.models.registry import DEFAULT_EXPERIMENT, MODELS, algorithm_of, repeat_baselines
+from toccf_cli.models.settings import as_text
 from toccf_cli.store.saved_models import Fit
 from toccf_cli.workflows.backtest import Stored
 
@@ -34,8 +36,8 @@ def commands(
         lines += _backtest(backtest, dataset)
 
     own = [model.name for model in comparison.models if model.ranked.kind != "lists"]
-    unasked = {name for name in DEFAULT_EXPERIMENT if choose(name, config).quick}
-    unasked |= {"buy-again"} if comparison.task.keep_repeats else set()
+    unasked = {name for name in DEFAULT_EXPERIMENT if MODELS[name].quick}
+    unasked |= set(repeat_baselines() if comparison.task.keep_repeats else ())
     if set(own) != {*unasked, *saved}:
         final += _repeated("-m", [model.name for model in comparison.models])
     options = config.evaluate
@@ -56,9 +58,11 @@ def _prepare(comparison: Comparison) -> list[str]:
 
 def _fit(fit: Fit, dataset: list[str]) -> list[str]:
     """A grid search is repeated; any other search is replaced by what it chose."""
-    searched = bool(fit.grid) and fit.kind != "blend" and fit.search["method"] == "grid"
+    params = fit.setting().params
+    composite = isinstance(params, CompositeParams)
+    searched = bool(fit.grid) and not composite and fit.search["method"] == "grid"
     grid = fit.grid if searched else {}
-    changed = KINDS[fit.kind](**fit.params).model_dump(exclude_defaults=True)
+    changed = params.model_dump(exclude_defaults=True)
     fixed = {
         k: v for k, v in changed.items() if k not in grid and not _implied(fit.kind, changed, k)
     }
@@ -68,7 +72,7 @@ def _fit(fit: Fit, dataset: list[str]) -> list[str]:
         words += ["--metric", fit.search["metric"]]
     words += ["--seed", str(fit.seeds[0])] if fit.seeds[0] else []
     words += ["--seeds", str(len(fit.seeds))] if len(fit.seeds) > 1 else []
-    if fit.name != fit.kind or fit.kind == "blend":
+    if fit.name != fit.kind or composite:
         return _with_config(words, {"models": {fit.name: {"kind": fit.kind, **fixed}}})
     return [_line(words + _set_flags(fixed))]
 
@@ -76,7 +80,7 @@ def _fit(fit: Fit, dataset: list[str]) -> list[str]:
 def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
     """Whether the other parameters give this one its value, as a decay gives a scale."""
     others = {name: value for name, value in changed.items() if name != key}
-    return bool(KINDS[kind](**others).model_dump()[key] == changed[key])
+    return bool(algorithm_of(kind).params(**others).model_dump()[key] == changed[key])
 
 
 def _backtest(backtest: Stored, dataset: list[str]) -> list[str]:

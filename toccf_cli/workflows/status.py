@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from toccf_cli import atomic
-from toccf_cli.config.choices import table_order
-from toccf_cli.store import result_store as results
-from toccf_cli.store.encoding import read_arrays, read_json
+from toccf_cli.models.registry import table_order
+from toccf_cli.store import result_store
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import Damaged, read_json
+from toccf_cli.store.outside_lists import outside_folder, read_outside
 from toccf_cli.store.saved_models import SavedModel, saved_models
-from toccf_cli.store.trial_store import size_and_time
-from toccf_cli.store.workdir import Dataset, visible
+from toccf_cli.store.trial_store import MEMO, PREFIX
+from toccf_cli.store.workdir import size_and_time, visible
 
 # What is written along with each stored table, below the data set's folder.
 COMPANIONS = {
@@ -39,11 +43,11 @@ class ModelStatus:
 def model_statuses(dataset: Dataset) -> list[ModelStatus]:
     saved, finals = saved_models(dataset), saved_models(dataset, final=True)
     finished = {path.stem for path in visible(dataset.folder / "trials")}
-    plans = {path.stem: read_json(path) for path in _plan_files(dataset)}
+    plans = {path.stem: plan for path, plan in _plans(dataset).items()}
     planned = {
-        n: set(p["trials"]) for n, p in plans.items() if p["fingerprint"] == dataset.fingerprint
+        n: set(p["trials"]) for n, p in plans.items() if p.get("fingerprint") == dataset.fingerprint
     }
-    blocks = results.read_blocks(dataset, "metrics")
+    blocks = result_store.read_blocks(dataset, "metrics")
     kinds: dict[str, str] = {b["model"]: b["kind"] for b in blocks} | {
         n: m.fit.kind for n, m in (finals | saved).items()
     }
@@ -69,18 +73,48 @@ def _state(model: SavedModel | None, dataset: Dataset, if_current: str) -> str:
     return "-" if model is None else if_current if model.is_current(dataset) else "stale"
 
 
-def _scored(block: results.Row, model: SavedModel | None, dataset: Dataset) -> str:
+def _scored(block: result_store.Row, model: SavedModel | None, dataset: Dataset) -> str:
     scored = block["fit"]
     refitted = (
         model is not None
         and model.is_current(dataset)
         and (scored["params"] != model.fit.params or scored["seeds"] not in ([], model.fit.seeds))
     )
-    return f"{block['split']} (stale)" if refitted else str(block["split"])
+    stale = refitted or result_store.is_outdated(block, dataset)
+    return f"{block['split']} (stale)" if stale else str(block["split"])
 
 
-def _plan_files(dataset: Dataset) -> list[Path]:
-    return [path for path in visible(dataset.folder / "searches") if path.is_file()]
+def _plans(dataset: Dataset) -> dict[Path, dict[str, Any]]:
+    """The trials that each search planned; a damaged plan is empty."""
+    plans: dict[Path, dict[str, Any]] = {}
+    for path in filter(Path.is_file, visible(dataset.folder / "searches")):
+        plans[path] = {}
+        with suppress(Damaged):
+            plans[path] = read_json(path)
+    return plans
+
+
+def _of_other_views(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[Path]:
+    """The trials and checkpoints of views that neither the split nor a current search has."""
+    keys = [MEMO, *(key for plan in plans for key in plan["trials"])]
+    backtest = result_store.store_path(dataset, "backtest")
+    if backtest.exists() and (record := read_json(backtest))["fingerprint"] == dataset.fingerprint:
+        keys += record.get("views", [])
+    caches = ("trials", "checkpoints", "searches/tpe")
+    paths = [path for cache in caches for path in visible(dataset.folder / cache)]
+    paths = _without(
+        paths, [key for key in keys if not key.startswith(dataset.fingerprint[:PREFIX])]
+    )
+    for stage in ("train", dataset.stage_for("test"), "everything"):
+        if paths:  # a view takes a moment to make
+            basis = dataset.basis(stage)
+            paths = _without(paths, [basis.view.key, *basis.former[:1]])
+    return paths
+
+
+def _without(paths: list[Path], keys: list[str]) -> list[Path]:
+    prefixes = tuple({key[:PREFIX] for key in keys})
+    return [path for path in paths if not path.name.startswith(prefixes)]
 
 
 def stale_paths(dataset: Dataset) -> list[Path]:
@@ -88,15 +122,17 @@ def stale_paths(dataset: Dataset) -> list[Path]:
     folder, version = dataset.folder, dataset.fingerprint
     models = [*saved_models(dataset).values(), *saved_models(dataset, final=True).values()]
     stale = [model.folder for model in models if not model.is_current(dataset)]
-    for cache in ("trials", "checkpoints", "searches/tpe"):
-        stale += [path for path in visible(folder / cache) if not path.name.startswith(version[:8])]
-    stale += [path for path in _plan_files(dataset) if read_json(path)["fingerprint"] != version]
+    plans = _plans(dataset)
+    stale += [path for path, plan in plans.items() if plan.get("fingerprint") != version]
+    stale += _of_other_views(dataset, (plan for path, plan in plans.items() if path not in stale))
     for table, patterns in COMPANIONS.items():
-        path = results.store_path(dataset, table)
+        path = result_store.store_path(dataset, table)
         if path.exists() and read_json(path)["fingerprint"] != version:
             stale += [*(found for pattern in patterns for found in folder.glob(pattern)), path]
-    outside = [path for part in dataset.results.glob("stored/lists-*") for path in visible(part)]
-    return stale + [path for path in outside if str(read_arrays(path)["fingerprint"]) != version]
+    for on in ("valid", "test"):
+        lists = visible(outside_folder(dataset, on))
+        stale += [path for path in lists if not read_outside(path, dataset, on)]
+    return stale
 
 
 def prune(dataset: Dataset) -> int:

@@ -5,17 +5,16 @@ items that some part ranks highly, since only the head of a list is ever scored.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
-from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
-from toccf_cli.evaluation.metrics import per_user
-from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models.blend.mixture import Blend, term
+from toccf_cli.models.composite import Bench
 from toccf_cli.models.scorers import Popularity, Scorer
 
 SLATE_DEPTHS = (1, 3)  # in multiples of K: the very top, and enough items to steady the fit
@@ -38,63 +37,99 @@ class Slates:
     best_ranks: Array  # from 0: the highest place that any list gave the item
 
 
-def learn_weights(
-    parts: Sequence[Scorer], task: Task, warm: bool, metric: str, k: int, threads: int
-) -> Array:
-    """The fitted weights, unless on held-out users they do no better than the best part alone."""
-    members = np.flatnonzero((task.train_rows >= 0) == warm)
-    prior = np.array([isinstance(part, Popularity) for part in parts], float)
+@dataclass(frozen=True)
+class Group:
+    """One task's warm or cold users, and the parts as they were fitted for it."""
+
+    parts: Sequence[Scorer]
+    task: Task
+
+
+def learn_weights(fits: Sequence[Sequence[Scorer]], bench: Bench, warm: bool) -> Array:
+    """The fitted weights, unless on held-out users they do no better than the best part alone.
+
+    `fits` has the parts for each of the bench's tasks, whose users are pooled.
+    """
+    prior = np.array([isinstance(part, Popularity) for part in fits[0]], float)
     prior /= prior.sum()
-    if len(members) < MIN_USERS:
+    most = MAX_WARM_USERS // len(fits) if warm else None
+    groups = [
+        Group(parts, task.only(members[:most]))
+        for parts, task in zip(fits, bench.tasks, strict=True)
+        if len(members := np.flatnonzero((task.history_lengths > 0) == warm))
+    ]
+    sizes = [group.task.truth.n_users for group in groups]
+    if sum(sizes) < MIN_USERS:
         return prior
-    group = _only(task, members[:MAX_WARM_USERS] if warm else members)
-    depths = [min(k * multiple, MAX_DEPTH, task.train.n_items) for multiple in SLATE_DEPTHS]
+    fewest_items = min(group.task.train.n_items for group in groups)
+    depths = [min(bench.k * multiple, MAX_DEPTH, fewest_items) for multiple in SLATE_DEPTHS]
 
-    def lists_of(weights: Array, users: Task = group) -> Array:
-        return rank_task(Blend(tuple(parts), weights, weights), users, depths[-1], threads)
+    def lists_of(weights: Array, among: Sequence[Group] = groups) -> list[Array]:
+        return [
+            bench.lists(Blend(tuple(g.parts), weights, weights), g.task, depths[-1]) for g in among
+        ]
 
-    def values_of(lists: Array, users: Task = group) -> Array:
-        return per_user(lists, users, [k])[f"{'ndcg' if metric == 'coverage' else metric}@{k}"]
+    def values_of(lists: Sequence[Array], among: Sequence[Group] = groups) -> Array:
+        return np.concatenate(
+            [bench.values(own, g.task) for own, g in zip(lists, among, strict=True)]
+        )
 
-    alone = np.eye(len(parts))
+    def by_group(mask: Array) -> list[tuple[Group, Array]]:
+        return list(zip(groups, np.split(mask, np.cumsum(sizes)[:-1]), strict=True))
+
+    def fitted(slates: Sequence[Slates], counted: Array) -> Array:
+        gains = [
+            _gains(own, group.task, mask, bench.k)
+            for own, (group, mask) in zip(slates, by_group(counted), strict=True)
+        ]
+        return _fit(_joined(slates), np.concatenate(gains), depths, prior)
+
+    alone = np.eye(len(prior))
     lists = [lists_of(weights) for weights in alone]
     values = np.array([values_of(own) for own in lists])
-    everyone = np.ones(group.truth.n_users, bool)
     for _ in range(ROUNDS):
         # Negative weights can lift items that no part ranks highly; those join the slates.
-        slates = _slates(parts, group, lists if warm else [own[:1] for own in lists])
-        weights = _fit(slates, _gains(slates, group, everyone, k), depths, prior)
+        slates = [
+            _slates(group.parts, group.task, [own[n] if warm else own[n][:1] for own in lists])
+            for n, group in enumerate(groups)
+        ]
+        weights = fitted(slates, np.ones(sum(sizes), bool))
         lists.append(lists_of(weights))
 
     lead = 0.0
     for fold in range(FOLDS):
-        held = np.arange(len(everyone)) % FOLDS == fold
-        users = _only(group, np.flatnonzero(held))
-        trial = _fit(slates, _gains(slates, group, ~held, k), depths, prior)
+        held = np.arange(sum(sizes)) % FOLDS == fold
+        users = [
+            Group(g.parts, g.task.only(np.flatnonzero(m))) for g, m in by_group(held) if m.any()
+        ]
         rival = values[:, ~held].sum(axis=1).argmax()
-        lead += values_of(lists_of(trial, users), users).sum() - values[rival, held].sum()
+        lead += (
+            values_of(lists_of(fitted(slates, ~held), users), users).sum()
+            - values[rival, held].sum()
+        )
     return weights if lead > 0 else np.array(alone[values.sum(axis=1).argmax()])
 
 
-def _only(task: Task, users: Array) -> Task:
-    rows, truth = task.truth.take(users), task.truth
-    arrays = (rows.indptr, rows.items, rows.times, rows.counts, truth.user_ids[users])
-    return replace(
-        task, truth=Interactions(*arrays, truth.item_ids), train_rows=task.train_rows[users]
-    )
+def _joined(slates: Sequence[Slates]) -> Slates:
+    firsts = np.cumsum([0, *(own.owners.max(initial=-1) + 1 for own in slates[:-1])])
+    shifted = [
+        (own.owners + first, own.items, own.terms, own.best_ranks)
+        for own, first in zip(slates, firsts, strict=True)
+    ]
+    return Slates(*map(np.concatenate, zip(*shifted, strict=True)))
 
 
 def _slates(parts: Sequence[Scorer], group: Task, lists: Sequence[Array]) -> Slates:
     n_items, stacked = group.train.n_items, np.array(lists)
     step = max(1, BLOCK_SCORES // n_items)
-    blocks = []
+    blocks, everyone = [], group.histories
     for first in range(0, stacked.shape[1], step):
         block = stacked[:, first : first + step].transpose(2, 0, 1)  # by rank, list and user
         rows = group.train_rows[first : first + block.shape[2]]
         ranks, _, owners = np.nonzero(block >= 0)
         keys, earliest = np.unique(owners * n_items + block[block >= 0], return_index=True)
         owners, items = np.divmod(keys, n_items)
-        histories = group.train.take(rows)
+        histories = everyone.take(first + np.arange(len(rows)))
         terms = np.stack([term(part, histories, rows)[owners, items] for part in parts], axis=1)
         blocks.append((first + owners, items, terms, ranks[earliest]))
     return Slates(*(np.concatenate(column) for column in zip(*blocks, strict=True)))
@@ -105,7 +140,7 @@ def _gains(slates: Slates, group: Task, counted: Array, k: int) -> Array:
     truth = group.truth
     ideal = np.cumsum(1 / np.log2(np.arange(k) + 2))[np.minimum(truth.lengths, k) - 1]
     users = truth.entry_rows()
-    owners = users if group.train_rows[0] >= 0 else np.zeros_like(users)
+    owners = users if group.history_lengths[0] else np.zeros_like(users)
     worth = csr_array(
         ((counted / ideal)[users], (owners, truth.items)), (truth.n_users, truth.n_items)
     )

@@ -1,53 +1,19 @@
-"""`blend`: a weighted sum of other models' scores, with one weight for cold users and one for warm.
+"""A weighted sum of other models' scores, with one weight for cold users and one for warm.
 
 A count enters as its logarithm, so that two half-lives with opposite signs make an item's
 momentum. Any other score enters as a z-score over the user's items, with its tails drawn in.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field
 
 from toccf_cli.data.interactions import Array, Histories
-from toccf_cli.models.base import Params
 from toccf_cli.models.scorers import Popularity, Scorer
 
 # Saved weights mean what they do only with this prior and `_centre`; a change needs a new scorer.
 COUNT_PRIOR = 3.0  # added to each count, so that the ratio of two tiny ones means little
-NAMED_PARTS = 4  # per group, in a summary
-
-Names = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
-
-
-class Part(Params):
-    name: str
-    kind: str
-    params: dict[str, Any] = Field(default_factory=dict)
-    cold: float
-    warm: float
-
-
-class BlendParams(Params):
-    components: Names = Field(
-        default=["tsl", "ease", "ials", "rp3beta"],
-        description="the models to tune and combine with the popularity counts",
-    )
-    parts: list[Part] = Field(default=[], description="what `tune` chose: parts and their weights")
-
-    def summary(self) -> str:
-        return "; ".join(f"{group}: {self._heaviest(group)}" for group in ("warm", "cold"))
-
-    def _heaviest(self, group: str) -> str:
-        used = [(getattr(part, group), part.name) for part in self.parts if getattr(part, group)]
-        used.sort(key=lambda entry: -abs(entry[0]))
-        if len(used) == 1:
-            return f"{used[0][1]} alone"
-        named = ", ".join(f"{name} {weight:+.2f}" for weight, name in used[:NAMED_PARTS])
-        return named + (f" and {len(used) - NAMED_PARTS} more" if len(used) > NAMED_PARTS else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +85,3 @@ def _centre(scores: Array) -> tuple[Array, Array]:
     slopes += spread
     np.sqrt(slopes, out=slopes)
     return centred, np.divide(1 / np.sqrt(spread), slopes, out=slopes)
-
-
-def assemble(params: BlendParams, scorers: Sequence[Scorer]) -> Blend:
-    cold, warm = np.array([(part.cold, part.warm) for part in params.parts]).T
-    return Blend(tuple(scorers), cold.copy(), warm.copy())

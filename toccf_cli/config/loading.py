@@ -1,0 +1,86 @@
+"""Reading a config file, and putting the flags on top of it."""
+
+from pathlib import Path
+from typing import Any
+
+from toccf_cli.config.schema import Config
+from toccf_cli.config.yaml_text import read_yaml
+from toccf_cli.errors import UsageError
+from toccf_cli.validation import validated
+
+
+def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Config:
+    """The file's config with `flags` on top. They nest as it does, and None means not given."""
+    given = _read(path) if path else {}
+    for key, value in (flags or {}).items():
+        if isinstance(value, dict):
+            section = {name: flag for name, flag in value.items() if flag is not None}
+            merge = _merge_data if key == "data" else _merge_section
+            given[key] = merge(given.get(key, {}), section)
+        elif value is not None:
+            given[key] = value
+    return validated(Config, given, "Bad option")
+
+
+def _merge_data(entries: Any, flags: dict[str, Any]) -> Any:
+    """Flags apply to each of the file's data sets. Among several, a name picks one."""
+    entries = entries or [{}]
+    if len(entries) > 1 and "name" in flags:
+        name = flags["name"]
+        stored_as = [entry for entry in entries if (entry.get("as") or entry.get("name")) == name]
+        if stored_as:
+            flags = {key: value for key, value in flags.items() if key != "name"}
+        entries = stored_as or [entry for entry in entries if entry.get("name") == name] or [{}]
+    merged = [_merge_section(entry, flags) for entry in entries]
+    return merged if len(merged) > 1 else merged[0]
+
+
+def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    # A flag also displaces the file's other way of saying the same thing.
+    rivals = [
+        ({"from"}, {"train", "valid", "test"}),
+        ({"shares"}, {"valid_from", "test_from"}),
+        ({"horizon"}, {"shares", "valid_from", "test_from"}),
+        ({"folds", "horizon"}, {"cuts"}),
+    ]
+    for one, other in [*rivals, *(pair[::-1] for pair in rivals)]:
+        if one & flags.keys():
+            from_file = {key: value for key, value in from_file.items() if key not in other}
+    if "horizon" in flags and from_file.get("split") in ("paper", "last-out"):
+        from_file = {key: value for key, value in from_file.items() if key != "split"}
+    return from_file | flags
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise UsageError(f"There is no config at {path}; check the path, or run `toccf init`.")
+    content = read_yaml(path)
+    if isinstance(content, dict):
+        content = {
+            k: v for k, v in content.items() if v is not None or k not in Config.model_fields
+        }
+    config = validated(Config, content, str(path))
+    if config.models or config.tune.grid or config.tune.ranges:
+        # Imported here because the models load Numba, which a plain `prepare` does not need.
+        from toccf_cli.config.choices import check_models
+
+        try:
+            check_models(config.models, config.tune)
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
+    given = config.model_dump(by_alias=True, exclude_unset=True)
+    _anchor_paths(given, path.absolute().parent)
+    return given
+
+
+def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
+    def anchored(path: str) -> str:
+        return path if path == "-" else str(folder / Path(path).expanduser())
+
+    data, lists = given.get("data", []), given.get("evaluate", {}).get("lists", {})
+    parts = [(entry, ["train", "valid", "test"]) for entry in data]
+    for section, keys in ((given, ["workdir"]), *parts, (lists, lists)):
+        section.update({key: anchored(section[key]) for key in keys if section.get(key)})
+    for entry in data:
+        if "from" in entry:
+            entry["from"] = [anchored(path) for path in entry["from"]]

@@ -1,0 +1,66 @@
+"""Runs, and which of them advance together next."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.settings import Setting
+from toccf_cli.store.encoding import canonical
+from toccf_cli.store.trial_store import Trial, TrialStore
+
+
+@dataclass(eq=False)
+class Run:
+    """Trials that differ only in their epochs, in order, and how far their one fit has come."""
+
+    waiting: list[Trial]
+    memory: int = 0  # bytes, while it is being fitted
+    epoch: int = 0
+    scorer: Scorer | None = None
+    looked_up: bool = False  # whether a checkpoint on the way to its next trial has been sought
+    pace: float = math.inf  # seconds per epoch
+    parts: tuple[Scorer, ...] = ()  # those of a composite
+
+    @property
+    def next(self) -> Trial:
+        return self.waiting[0]
+
+    @property
+    def setting(self) -> Setting:
+        return self.next.setting
+
+    @property
+    def seconds_left(self) -> float:
+        return self.pace * (self.waiting[-1].setting.epochs - self.epoch + 1)
+
+
+def gather_runs(trials: Iterable[Trial], store: TrialStore) -> list[Run]:
+    by_run = defaultdict(list)
+    for trial in dict.fromkeys(trials):
+        by_run[store.run_key(trial), trial.basis].append(trial)
+    runs = [Run(sorted(stops, key=lambda t: t.setting.epochs)) for stops in by_run.values()]
+    for run in runs:
+        run.memory = run.setting.algorithm.memory(run.next.basis.view, run.setting.params)
+    return runs
+
+
+def next_groups(ready: Sequence[Run], free: int) -> list[list[Run]]:
+    """Up to `free` groups to advance in lockstep, those with most left to do first."""
+    alike = defaultdict(list)
+    for run in ready:
+        setting = run.setting
+        shared = canonical(setting.params.model_dump(exclude=set(setting.algorithm.lockstep)))
+        alike[setting.kind, setting.seed, run.next.basis, run.epoch, shared].append(run)
+    groups = []
+    for runs in alike.values():
+        count = math.ceil(len(runs) / runs[0].setting.algorithm.max_lanes)
+        groups += [runs[first::count] for first in range(count)]
+    # Lockstep saves work, but never at the price of an idle core.
+    while len(groups) < min(free, len(ready)):
+        widest = max(groups, key=len)
+        groups.remove(widest)
+        groups += [widest[::2], widest[1::2]]
+    groups.sort(key=lambda group: -sum(run.seconds_left for run in group))
+    return groups[: max(free, 0)]

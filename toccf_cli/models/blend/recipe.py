@@ -1,0 +1,95 @@
+"""Which parts a blend has, and how it is put together from their fits."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+
+from toccf_cli.data.view import View
+from toccf_cli.models.base import Algorithm, Job, closed_form
+from toccf_cli.models.blend.mixture import Blend
+from toccf_cli.models.composite import Bench, Component, CompositeParams, Names
+from toccf_cli.models.crowd import CrowdParams
+from toccf_cli.models.weights import time_scales
+
+NAMED_PARTS = 4  # per group, in a summary
+
+
+class WeightedPart(Component):
+    cold: float
+    warm: float
+
+
+class BlendParams(CompositeParams):
+    components: Names = Field(
+        default=["tsl", "ease", "ials", "rp3beta"],
+        description="the models to tune and combine with the popularity counts",
+    )
+    parts: list[WeightedPart] = Field(
+        default=[], description="what `tune` chose: parts and their weights"
+    )
+
+    def wanted(self, for_repeats: Sequence[str]) -> list[str]:
+        return [*self.components, *for_repeats]
+
+    def settled(self, tuned: Sequence[Component], bench: Bench) -> Self:
+        from toccf_cli.models.blend.logit import learn_weights  # SciPy's optimiser loads slowly
+
+        named = {part.name: part for part in [*_counts(bench.tasks[-1].train), *tuned]}
+        fits = bench.fit(list(named.values()))
+        cold, warm = (learn_weights(fits, bench, warm).tolist() for warm in (False, True))
+        parts = [
+            WeightedPart(**part.model_dump(), cold=c, warm=w)
+            for part, c, w in zip(named.values(), cold, warm, strict=True)
+            if c or w
+        ]
+        return self.model_copy(update={"parts": parts})
+
+    def needs(self) -> Sequence[Component] | None:
+        return self.parts or None
+
+    def summary(self) -> str:
+        return "; ".join(f"{group}: {self._heaviest(group)}" for group in ("warm", "cold"))
+
+    def _heaviest(self, group: str) -> str:
+        used = [(getattr(part, group), part.name) for part in self.parts if getattr(part, group)]
+        used.sort(key=lambda entry: -abs(entry[0]))
+        if len(used) == 1:
+            return f"{used[0][1]} alone"
+        named = ", ".join(f"{name} {weight:+.2f}" for weight, name in used[:NAMED_PARTS])
+        return named + (f" and {len(used) - NAMED_PARTS} more" if len(used) > NAMED_PARTS else "")
+
+
+def _counts(train: View) -> list[Component]:
+    """The parts that are the same for every user, on time scales that follow the log's span."""
+    scales = time_scales(train)
+    short, long = scales[max(-4, -len(scales))], scales[-2]
+    crowds = [
+        *(CrowdParams(count="newcomers", half_life=days) for days in (short, long, None)),
+        *(CrowdParams(count="visits", half_life=days) for days in (short, long)),
+        CrowdParams(count="uptake"),
+    ]
+
+    def named(count: str, days: float | None) -> str:
+        return f"{count}@{days:g}d" if days else count
+
+    return [
+        Component(name="pop", kind="pop"),
+        *(
+            Component(name=named("trending", days), kind="trending", params={"half_life": days})
+            for days in scales
+        ),
+        *(
+            Component(name=named(each.count, each.half_life), kind="crowd", params=dict(each))
+            for each in crowds
+        ),
+    ]
+
+
+def assemble(params: BlendParams, job: Job) -> Blend:
+    cold, warm = np.array([(part.cold, part.warm) for part in params.parts]).T
+    return Blend(tuple(job.parts), cold.copy(), warm.copy())
+
+
+MODEL = Algorithm(BlendParams, closed_form(assemble), kept=False)

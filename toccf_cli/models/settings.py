@@ -1,0 +1,80 @@
+"""A kind of model with its parameters and seed: all that shapes a fit, but for the data."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from toccf_cli.errors import UsageError
+from toccf_cli.models.base import Algorithm, Params
+from toccf_cli.models.composite import CompositeParams
+from toccf_cli.models.registry import algorithm_of
+from toccf_cli.validation import validated
+
+
+@dataclass(frozen=True)
+class Setting:
+    kind: str
+    params: Params = field(compare=False)
+    seed: int = 0
+    _values: str = field(init=False, repr=False)  # parameters may hold lists, which have no hash
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_values", json.dumps(self.params.model_dump(), sort_keys=True))
+        if not self.random:  # then all its seeds are one fit
+            object.__setattr__(self, "seed", 0)
+
+    @classmethod
+    def of(cls, kind: str, params: Mapping[str, Any], seed: int = 0) -> "Setting":
+        return cls(kind, make_params(kind, params, kind), seed)
+
+    @property
+    def algorithm(self) -> Algorithm[Any]:
+        return algorithm_of(self.kind)
+
+    @property
+    def epochs(self) -> int:
+        return int(getattr(self.params, self.algorithm.epochs)) if self.algorithm.epochs else 1
+
+    @property
+    def parts(self) -> list["Setting"]:
+        """The fits that a composite is built from."""
+        needs = self.params.needs() if isinstance(self.params, CompositeParams) else None
+        return [Setting.of(part.kind, part.params, self.seed) for part in needs or ()]
+
+    @property
+    def needs_tuning(self) -> bool:
+        """Whether it cannot be fitted before `tune` has chosen its parts."""
+        return isinstance(self.params, CompositeParams) and self.params.needs() is None
+
+    @property
+    def algorithms(self) -> list[Algorithm[Any]]:
+        """Its own, and those of its parts."""
+        return [self.algorithm, *(each for part in self.parts for each in part.algorithms)]
+
+    @property
+    def random(self) -> bool:
+        return any(algorithm.random for algorithm in self.algorithms)
+
+
+def make_params(kind: str, given: Mapping[str, Any], where: str) -> Params:
+    try:
+        schema: type[Params] = algorithm_of(kind).params
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None
+    fields = schema.model_fields
+    if given and not fields:
+        raise UsageError(f"{where}: {kind} has no parameters; remove {next(iter(given))!r}.")
+    values = dict(given)
+    for key in given.keys() & fields.keys():
+        types = get_args(fields[key].annotation) or (fields[key].annotation,)
+        if values[key] == "none" and type(None) in types:
+            values[key] = None
+        elif int in types and isinstance(values[key], float) and values[key].is_integer():
+            values[key] = int(values[key])  # as in T=1e3
+    return validated(schema, values, where)
+
+
+def as_text(value: Any) -> str:
+    """A parameter's value as `--set` takes it."""
+    return value if isinstance(value, str) else "none" if value is None else json.dumps(value)

@@ -1,0 +1,144 @@
+"""One version of a prepared data set, and the bases that its fits are made on."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from toccf_cli import atomic
+from toccf_cli.data.manifest import Manifest, iso
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.periods import Period
+from toccf_cli.data.tasks import Basis, Task
+from toccf_cli.data.timeline import HeldOut, Stage, Timeline, stage_for
+from toccf_cli.data.view import View
+from toccf_cli.errors import ToccfError
+from toccf_cli.store import format_1
+from toccf_cli.store.prepared_data import read_manifest, read_timeline, require_part
+from toccf_cli.store.workdir import locked
+
+log = logging.getLogger(__name__)
+
+PATH_FIELDS = {"name", "as_", "from_", "train", "valid", "test"}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Views and tasks are made once, when first needed."""
+
+    name: str
+    folder: Path
+    manifest: Manifest
+    _tasks: dict[HeldOut, Task] = field(default_factory=dict)
+    _bases: dict[Stage, Basis] = field(default_factory=dict)
+    _pooled: dict[int, list[Basis]] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, name: str, folder: Path) -> "Dataset":
+        atomic.sweep(folder)
+        with locked(folder):
+            return cls(name, folder, read_manifest(folder / "data"))
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+    @property
+    def options(self) -> DataOptions:
+        return self.manifest.options
+
+    @property
+    def results(self) -> Path:
+        return self.folder / "results"
+
+    @property
+    def keeps_repeats(self) -> bool:
+        return self.options.repeats == "keep"
+
+    @contextmanager
+    def unchanged(self, events: bool = False) -> Iterator[None]:
+        """Lock the data set, whose split must still be the one that this process opened.
+
+        With `events`, so must those that are in no part, which no fingerprint covers.
+        """
+        with locked(self.folder):
+            stored = read_manifest(self.folder / "data")
+            same = self.has_origin(stored.source_hash, stored.options)
+            if stored.fingerprint != self.fingerprint or (events and not same):
+                raise ToccfError(
+                    f"{self.name!r} was prepared again with other data while this command ran; "
+                    "run the command again."
+                )
+            yield
+
+    def has_origin(self, source_hash: str, options: DataOptions) -> bool:
+        """Whether it was prepared from those bytes in that way."""
+        ours, theirs = (own.model_dump(exclude=PATH_FIELDS) for own in (self.options, options))
+        return source_hash == self.manifest.source_hash and ours == theirs
+
+    def differing_options(self, options: DataOptions) -> list[str]:
+        """Those given with other values than at `prepare`. Paths vary too much to compare."""
+        given = options.model_fields_set - PATH_FIELDS
+        return sorted(key for key in given if getattr(options, key) != getattr(self.options, key))
+
+    def timeline(self) -> Timeline:
+        """Read anew each time: it is larger than any view, and seldom needed for long."""
+        with self.unchanged(events=True):
+            return read_timeline(self.folder / "data")
+
+    def stage_for(self, on: HeldOut) -> Stage:
+        return stage_for(on, self.options)
+
+    def task(self, on: HeldOut) -> Task:
+        if on not in self._tasks:
+            require_part(self.manifest, on)
+            task, stage = self.timeline().split_task(on), self.stage_for(on)
+            basis = self._bases.get(stage) or self._basis(stage, task.train)
+            self._tasks[on] = task = replace(task, train=basis.view)
+            self._bases[stage] = replace(basis, tasks=(task,)) if on == "valid" else basis
+        return self._tasks[on]
+
+    def basis(self, stage: Stage) -> Basis:
+        if stage not in self._bases:
+            self._bases[stage] = self._basis(stage, self.timeline().at(stage).view)
+        return self._bases[stage]
+
+    def view(self, stage: Stage) -> View:
+        return self.basis(stage).view
+
+    def basis_for(self, on: HeldOut, learns_from_valid: bool = False) -> Basis:
+        """That of the fits which are scored on a part."""
+        stage = self.stage_for(on)
+        if learns_from_valid and on == "test" and stage == "train" and self.manifest.has_valid:
+            held_out = self.task("valid")
+            return replace(self.basis(stage), held_out=held_out, former=())
+        return self.basis(stage)
+
+    def validation(self, periods: int) -> list[Basis]:
+        """What tuning scores on: `valid`, after the periods before it if there is a horizon."""
+        self.task("valid")
+        horizon = self.options.goal.horizon
+        if horizon and periods > 1 and periods not in self._pooled:
+            timeline = self.timeline()
+            earlier = timeline.periods(horizon, periods + 1)[:-2]
+            self._pooled[periods] = period_bases(timeline, earlier)
+            if (found := len(self._pooled[periods]) + 1) < periods:
+                log.info("Tuning pools %d periods and not %d: no more have events.", found, periods)
+        return [*self._pooled.get(periods, ()), self.basis("train")]
+
+    def _basis(self, stage: Stage, view: View) -> Basis:
+        note = "refitted on train + valid" if stage == "refit" else ""
+        right = stage != "everything" and format_1.had_right_data(self.manifest, stage, view)
+        former = (self.fingerprint, "", stage) if right else ()
+        return Basis(view, self.options.goal, note=note, former=former)
+
+
+def period_bases(timeline: Timeline, periods: Sequence[Period]) -> list[Basis]:
+    """One for each period that has a target, with the period's task."""
+    tasks = {each: timeline.period_task(each, timeline.before(each.cut)) for each in periods}
+    return [
+        Basis(task.train, timeline.options.goal, (task,), note=f"at {iso(period.cut)}")
+        for period, task in tasks.items()
+        if task is not None
+    ]

@@ -1,0 +1,46 @@
+"""Other tools' lists, kept so that later tables can include them."""
+
+import logging
+from pathlib import Path
+
+from toccf_cli.data.timeline import HeldOut
+from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import Damaged, read_arrays, write_arrays
+from toccf_cli.store.workdir import visible
+
+log = logging.getLogger(__name__)
+
+
+def outside_folder(dataset: Dataset, on: HeldOut) -> Path:
+    return dataset.results / "stored" / f"lists-{on}"
+
+
+def store_outside(dataset: Dataset, ranked: Ranked, on: HeldOut) -> None:
+    arrays = {"lists": ranked.lists, "remark": ranked.remark, "fingerprint": dataset.fingerprint}
+    path = outside_folder(dataset, on) / f"{ranked.name}.npz"
+    write_arrays(path, arrays | {"task": dataset.task(on).key})
+
+
+def read_outside(path: Path, dataset: Dataset, on: HeldOut) -> Ranked | None:
+    """None if they were made for another task, in whose codes they are."""
+    try:
+        arrays = read_arrays(path)
+    except Damaged as error:
+        log.warning("Skipped stored lists: %s", error)
+        return None
+    if str(arrays["fingerprint"]) != dataset.fingerprint:
+        return None
+    # Format 1 named no task, and a filter gave its refit other items.
+    filtered = dataset.options.window is not None or dataset.options.k_core > 1
+    if "task" in arrays:
+        if str(arrays["task"]) != dataset.task(on).key:
+            return None
+    elif filtered and dataset.stage_for(on) == "refit":
+        return None
+    return Ranked(path.stem, "lists", arrays["lists"], remark=str(arrays["remark"]))
+
+
+def stored_outside(dataset: Dataset, on: HeldOut) -> list[Ranked]:
+    found = (read_outside(path, dataset, on) for path in visible(outside_folder(dataset, on)))
+    return [ranked for ranked in found if ranked]
