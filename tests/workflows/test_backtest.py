@@ -16,7 +16,7 @@ from evaluation.logs import START, events, prepare_shop
 from toccf_cli.errors import ToccfError
 from toccf_cli.report import fold_tables as views
 from toccf_cli.report import html as page
-from toccf_cli.workflows import backtest as backtests
+from toccf_cli.workflows import fold_backtest as backtests
 from toccf_cli.workflows.tune import tune
 
 BACKTEST = "backtest -m tsl --values T=1,3 -k 5 --workers 1"

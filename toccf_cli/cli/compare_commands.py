@@ -96,8 +96,8 @@ def backtest(**given: Any) -> None:
       toccf backtest --cuts 2011-06-01,2011-08-01,2011-10-01
     """
     from toccf_cli.report.fold_tables import backtest_table
-    from toccf_cli.workflows.backtest import COLUMNS, backtest, shown_metric
     from toccf_cli.workflows.evaluate import shown_ks
+    from toccf_cli.workflows.fold_backtest import COLUMNS, backtest, shown_metric
     from toccf_cli.workflows.opening import open_datasets
 
     if given["backtest__folds"] and given["backtest__cuts"]:

@@ -9,8 +9,8 @@ from toccf_cli.report.html import Section, write_report
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import current_models
-from toccf_cli.workflows.backtest import latest_backtest
 from toccf_cli.workflows.evaluate import evaluate, shown_ks
+from toccf_cli.workflows.fold_backtest import latest_backtest
 from toccf_cli.workflows.reproduce import commands
 
 CURVE_DEPTH = 15

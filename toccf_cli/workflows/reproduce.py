@@ -12,7 +12,7 @@ from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.registry import DEFAULT_EXPERIMENT, MODELS, algorithm_of, repeat_baselines
 from toccf_cli.models.settings import as_text
 from toccf_cli.store.saved_models import Fit
-from toccf_cli.workflows.backtest import Stored
+from toccf_cli.workflows.fold_backtest import Stored
 
 CONFIG_FILE = "reproduce.yaml"  # for what flags cannot say
 
