@@ -121,6 +121,7 @@ def evaluate(
     *,
     k: int | Sequence[int] | None = None,
     on: Literal["test", "valid"] | None = None,
+    metrics: Names = (),
     baseline: str | None = None,
     lists: Mapping[str, File] | None = None,
     save_lists: bool | None = None,
@@ -128,10 +129,14 @@ def evaluate(
     workdir: File | None = None,
     config: File | None = None,
 ) -> Rows:
-    """Score the fitted models, and return their rows of metrics.csv."""
+    """Score the fitted models, and return their rows of metrics.csv.
+
+    `metrics` names any to measure besides the standard ones, such as "new-recall".
+    """
     options = {
         "k": k,
         "on": on,
+        "metric": as_texts(metrics) or None,
         "baseline": baseline,
         "lists": lists,
         "save_lists": save_lists,

@@ -9,7 +9,7 @@ import pytest
 from commands import SMALL_DEMO
 from fitting.observing import manifest, products, tried
 
-from toccf_cli.config.schema import MEASURES
+from toccf_cli.evaluation.metric_names import STANDARD_METRICS
 from toccf_cli.fitting import runner, workers
 
 EVERY_FAMILY = "-m trending -m icf-cosine -m bpr -m tsl -m ease -m ials -m rp3beta"
@@ -74,7 +74,7 @@ def test_any_parameter_can_be_an_axis(demo, axis, values):
     assert len({row["value"] for row in demo.results("tuning.csv")}) == 2
 
 
-@pytest.mark.parametrize("metric", MEASURES)
+@pytest.mark.parametrize("metric", STANDARD_METRICS)
 def test_any_metric_and_k_can_be_the_objective(demo, metric):
     demo(f"tune -m icf-cosine --values neighbors=2,10,50 --metric {metric}@7")
     rows = demo.results("tuning.csv")

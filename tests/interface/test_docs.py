@@ -55,6 +55,7 @@ def test_each_command_is_listed_with_exactly_its_flags(name):
         ("models.NAME", config.ModelEntry),
         ("tune", config.TuneOptions),
         ("evaluate", config.EvaluateOptions),
+        ("report", config.ReportOptions),
         ("backtest", config.BacktestOptions),
     ],
 )

@@ -20,6 +20,7 @@ from toccf_cli.report.fold_tables import write_backtest_figure
 from toccf_cli.report.heatmaps import tuning_grids
 from toccf_cli.report.html import Section, Wishes, figure_stem, write_report
 from toccf_cli.report.parameter_curves import parameter_curves
+from toccf_cli.store.prepared_data import load_task
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 BROWSER = next(filter(None, map(shutil.which, BROWSERS)), None)
@@ -285,3 +286,16 @@ def test_repeat_and_new_are_shown_just_where_repeats_are_kept(tmp_path, monkeypa
     assert "100% of what own lists for a warm user is already in" in text
     text, _ = page_text(tmp_path, monkeypatch, [Section(standard(), [], [])])
     assert "Repeat" not in text
+
+
+def test_ageing_counts_a_repeated_pair_when_it_first_came(toccf, tmp_path):
+    """Each user takes a staple throughout the test period, and one other item in its middle."""
+    days = {"staple": ["01-01", "02-01", "02-28"], "other": ["02-14"]}
+    lines = [f"u{u},{item},2024-{day}" for u in range(200) for item in days for day in days[item]]
+    lines.append("early,other,2024-01-01")
+    (tmp_path / "log.csv").write_text("\n".join(["user,item,time", *lines, "u0,late,2024-02-29"]))
+    toccf("prepare shop --from log.csv --repeats keep --split chronological --test-from 2024-01-02")
+    users = load_task(toccf.workdir / "shop" / "data", "test")
+    staple = users.train.item_ids.tolist().index("staple")
+    own = Ranked("own", "buy-again", np.full((1, 200, 1), staple, np.int32))
+    assert figures.hits_since_cut(compare([own], users), 5).series[0].values == [1, 0]

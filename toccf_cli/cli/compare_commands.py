@@ -25,6 +25,9 @@ scoring_flags = flags.together(
     option("--on", "evaluate__on", ["test", "valid"], "The part to score on (default: test)."),
     flags.baseline,
     listed("--lists", "evaluate__lists", "NAME=FILE", "Score another tool's lists.", flags.pairs),
+    listed(
+        "--metric", "evaluate__metric", "NAMES", "Show these metrics (default: the paper's five)."
+    ),
 )
 
 
@@ -32,7 +35,7 @@ scoring_flags = flags.together(
 @scoring_flags
 @flags.table_format
 @listed("--group", "evaluate__group", "GROUPS", "Show all, warm, cold or history (default: all).")
-@listed("--metric", "evaluate__metric", "NAMES", "Show these metrics (default: the paper's five).")
+@flags.paper_table
 @option("--save-lists", "evaluate__save_lists", None, "Write each model's lists as CSV.")
 @option("--trec", "evaluate__trec", None, "Write TREC runs and qrels.")
 @flags.raw
@@ -45,19 +48,25 @@ def evaluate(**given: Any) -> None:
     Examples:
       toccf evaluate
       toccf evaluate --group warm,cold --metric ndcg,map -k 5,10
-      toccf evaluate -d ml10m -d netflix --format latex
+      toccf evaluate --metric repeat-share,new-recall,tail-ndcg,gini
+      toccf evaluate -d ml10m -d netflix --layout wide --baseline best --format latex
       toccf evaluate --lists als=als.csv --baseline tsl
     """
     from toccf_cli.workflows.evaluate import evaluate
 
     config = flags.config_of(given)
+    if given["evaluate__gain_of"] and config.evaluate.layout != "wide":
+        raise UsageError("--gain-of applies only to --layout wide; add that, or leave it out.")
     scored = [evaluate(dataset, config, given["models"]) for dataset in _datasets(config, given)]
-    rows = _chosen_rows([row for _, own in scored for row in own], given)
-    print_results([comparison for comparison, _ in scored], rows, config)
+    rows = _chosen_rows([row for _, own in scored for row in own], config, given)
+    print_results([comparison for comparison, _ in scored], rows, config, given)
 
 
 @click.command()
 @scoring_flags
+@flags.wording
+@listed("--curve", "report__curve", "PARAMETERS", "Draw accuracy against these tuned parameters.")
+@option("--untitled", "report__untitled", None, "Leave out the figures' titles, for a paper.")
 @option("--out", "out", flags.FILE, "Where to write it (default: results/report.html).")
 @flags.workers
 @flags.common
@@ -68,6 +77,7 @@ def report(**given: Any) -> None:
     Examples:
       toccf report
       toccf report -d ml10m -d netflix --out paper/report.html
+      toccf report --metric recall --curve alpha --untitled
     """
     from toccf_cli.workflows.report import report
 
@@ -125,9 +135,9 @@ def _datasets(config: Config, given: flags.Flags) -> list[Dataset]:
     return open_datasets(config, given["datasets"])
 
 
-def _chosen_rows(rows: list[Row], given: flags.Flags) -> list[Row]:
+def _chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row]:
     """Only typed flags narrow CSV and JSON, so that a config cannot hide rows from a script."""
-    groups, metrics = given["evaluate__group"], given["evaluate__metric"]
+    groups, metrics = given["evaluate__group"], given["evaluate__metric"] and config.evaluate.metric
     return [
         row
         for row in rows
@@ -136,23 +146,23 @@ def _chosen_rows(rows: list[Row], given: flags.Flags) -> list[Row]:
     ]
 
 
-def print_results(comparisons: list[Comparison], rows: list[Row], config: Config) -> None:
-    from toccf_cli.report.result_tables import results_table
+def print_results(
+    comparisons: list[Comparison], rows: list[Row], config: Config, given: flags.Flags
+) -> None:
+    from toccf_cli.report.result_tables import selection
+    from toccf_cli.report.wide_table import wide_rows
     from toccf_cli.store.result_store import METRIC_COLUMNS
-    from toccf_cli.workflows.evaluate import shown_ks
+    from toccf_cli.workflows.evaluate import shown_ks, tables_text
 
     options = config.evaluate
-    if options.format == "csv" or options.format == "json":
+    if options.format not in ("csv", "json"):
+        click.echo(tables_text(comparisons, options))
+    elif given["evaluate__layout"] == "wide":  # nor may a config reshape them
+        shown = selection(comparisons, options.group, options.metric, shown_ks(options))
+        rows = wide_rows(comparisons, shown)
+        _print_rows(list(rows[0]), rows, config)
+    else:
         _print_rows(METRIC_COLUMNS, rows, config)
-        return
-    table = results_table(
-        comparisons,
-        options.format,
-        groups=options.group,
-        metrics=options.metric or None,
-        ks=shown_ks(options),
-    )
-    click.echo(table.rstrip())
 
 
 def _print_rows(columns: Sequence[str], rows: list[Row], config: Config) -> None:

@@ -105,7 +105,36 @@ cutoffs = listed("-k", "evaluate__k", "5,10,15", "The list lengths to score at."
 FORMATS = ["table", "csv", "json", "markdown", "latex"]
 table_format = option("--format", "evaluate__format", FORMATS, "What to print (default: table).")
 baseline = option(
-    "--baseline", "evaluate__baseline", "MODEL", "Test the others against it (default: trending)."
+    "--baseline",
+    "evaluate__baseline",
+    "MODEL",
+    "Test the others against it (default: trending); `best` is each column's strongest other.",
+)
+wording = together(
+    listed(
+        "--names",
+        "evaluate__names",
+        "NAME=TEXT",
+        "Show a model, data set or metric as TEXT; repeats.",
+        pairs,
+    ),
+    option("--caption", "evaluate__caption", "TEXT", "The table's caption."),
+    option(
+        "--gain-of",
+        "evaluate__gain_of",
+        "MODEL",
+        "Whose gain the wide table shows (default: the best's).",
+    ),
+)
+paper_table = together(
+    option(
+        "--layout",
+        "evaluate__layout",
+        ["long", "wide"],
+        "wide puts data sets side by side (default: long).",
+    ),
+    wording,
+    option("--label", "evaluate__label", "LABEL", "The table's label in LaTeX."),
 )
 
 

@@ -22,6 +22,7 @@ from toccf_cli.errors import UsageError
 @flags.cutoffs
 @flags.baseline
 @flags.table_format
+@flags.paper_table
 @flags.raw
 @flags.common
 def run(target: str | None, **given: Any) -> None:
@@ -78,4 +79,4 @@ def run(target: str | None, **given: Any) -> None:
             print_fits(train(dataset, config, request), err=True)
     path, comparisons, rows = report(datasets, config, request.models)
     click.echo(f"Report: {path}\n", err=True)
-    print_results(comparisons, rows, config)
+    print_results(comparisons, rows, config, given)

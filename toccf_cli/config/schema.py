@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from toccf_cli.data.options import DataOptions
+from toccf_cli.evaluation.metric_names import ALIASES, ALL_METRICS, STANDARD_METRICS, metric_name
 
 MAX_K = 1000
-MEASURES = ("precision", "recall", "f1", "ndcg", "1-call", "map", "mrr", "coverage", "novelty")
 
 _as_list = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Values = Annotated[list[Any], _as_list, Field(min_length=1)]
@@ -70,11 +70,12 @@ class TuneOptions(ConfigSection):
     @classmethod
     def _known_metric(cls, metric: str) -> str:
         found = re.fullmatch(r"(.+)@([1-9]\d{0,3})", metric.lower())
-        if not found or found[1] not in MEASURES or int(found[2]) > MAX_K:
+        if not found or metric_name(found[1]) not in STANDARD_METRICS or int(found[2]) > MAX_K:
             raise ValueError(
-                f"Input should be NAME@K, with K up to {MAX_K} and a NAME of {', '.join(MEASURES)}"
+                f"Input should be NAME@K, with K up to {MAX_K} and a NAME of "
+                + ", ".join([*STANDARD_METRICS, *ALIASES])
             )
-        return found[0]
+        return f"{metric_name(found[1])}@{found[2]}"
 
     @property
     def objective(self) -> tuple[str, int]:
@@ -89,6 +90,11 @@ class EvaluateOptions(ConfigSection):
     group: Annotated[list[Literal["all", "warm", "cold", "history"]], _as_list] = ["all"]
     metric: Words = []
     baseline: str | None = None
+    layout: Literal["long", "wide"] = "long"
+    gain_of: str | None = None
+    names: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    caption: str = ""
+    label: str = ""
     lists: dict[str, str] = {}
     save_lists: bool = False
     trec: bool = False
@@ -97,9 +103,28 @@ class EvaluateOptions(ConfigSection):
     @field_validator("metric")
     @classmethod
     def _known_metrics(cls, metrics: list[str]) -> list[str]:
-        if not set(metrics) <= set(MEASURES):
-            raise ValueError(f"Input should be among {', '.join(MEASURES)}")
+        metrics = list(dict.fromkeys(map(metric_name, metrics)))
+        if not set(metrics) <= set(ALL_METRICS):
+            raise ValueError(f"Input should be among {', '.join([*ALL_METRICS, *ALIASES])}")
         return metrics
+
+    @field_validator("names")
+    @classmethod
+    def _follow_aliases(cls, names: dict[str, str]) -> dict[str, str]:
+        return {ALIASES[key]: text for key, text in names.items() if key in ALIASES} | names
+
+    @field_validator("label")
+    @classmethod
+    def _plain_label(cls, label: str) -> str:
+        # It cannot be escaped, since \ref must spell it the same way.
+        if not re.fullmatch(r"[A-Za-z0-9:._/+-]*", label):
+            raise ValueError("use only A-Z, a-z, 0-9 and :._/+-, as in tab:results")
+        return label
+
+
+class ReportOptions(ConfigSection):
+    curve: Words = []
+    untitled: bool = False
 
 
 class BacktestOptions(ConfigSection):
@@ -115,6 +140,7 @@ class Config(ConfigSection):
     models: dict[str, ModelEntry] = {}
     tune: TuneOptions = TuneOptions.model_validate({})
     evaluate: EvaluateOptions = EvaluateOptions.model_validate({})
+    report: ReportOptions = ReportOptions.model_validate({})
     backtest: BacktestOptions = BacktestOptions.model_validate({})
 
     @field_validator("data")

@@ -101,6 +101,9 @@ class Algorithm(Generic[P]):
     kept: bool = True  # whether a finished fit, unless quick, is worth a checkpoint
     for_repeats: bool = False  # joins every experiment whose data keeps repeats
     yardstick: bool = False  # the others are tested against it, unless --baseline names another
+    # Without a horizon, it is searched only for its own sake: on the spot, and as a composite's
+    # part, it keeps its defaults.
+    plain_baseline: bool = False
     follows_goal: bool = False  # whether it reads `Job.goal`
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
     memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes

@@ -1,15 +1,70 @@
 """`buy-again`: the user's own items by their number of events, and then popularity."""
 
-from toccf_cli.models.base import Algorithm, Job, Params, closed_form
-from toccf_cli.models.scorers import OwnCounts
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.data.view import View
+from toccf_cli.models.ages import ages
+from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
+from toccf_cli.models.scorers import OwnCounts, Scorer
+from toccf_cli.models.weights import time_scales
+
+TIE_BREAK = 1e-9  # popularity's weight among own items, whose decayed counts can be very close
 
 
 class BuyAgainParams(Params):
-    """None."""
+    half_life: float | None = Field(
+        default=None, gt=0, description="days in which an event's weight in the count halves"
+    )
+
+    default_axes: ClassVar[tuple[str, ...]] = ("half_life",)
+
+    @classmethod
+    def axis_values(cls, train: View) -> Grid:
+        return {"half_life": [*time_scales(train), None]}
 
 
-def solve(params: BuyAgainParams, job: Job) -> OwnCounts:
-    return OwnCounts(job.train.item_users / (job.train.n_users + 1))
+@dataclass(frozen=True, eq=False)
+class DecayedCounts(Scorer):
+    """1 + the decayed count for a user's own item, so that it never falls behind another's bias.
+
+    Ages count from the user's own latest event, so a history needs no `now`.
+    """
+
+    bias: Array  # float64; below 1
+    half_life: float
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        scores = np.tile(self.bias, (users.n_users, 1))
+        own = users.entry_rows(), users.items
+        scores[own] = 1 + self._counts(users) + TIE_BREAK * self.bias[users.items]
+        return scores
+
+    def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        same = items[:, None] == user.items
+        bias = self.bias[items] * np.where(same.any(axis=1), TIE_BREAK, 1)
+        return same * (1 + self._counts(user)), bias
+
+    def _counts(self, users: Histories) -> Array:
+        """One for each pair."""
+        events, n_items = users.sequences, len(self.bias)
+        owners = events.entry_rows().astype(np.int64)
+        latest = events.times[events.indptr[1:][owners] - 1]
+        weights = np.exp2(-ages(events.times, latest, self.half_life) / self.half_life)
+        pairs = users.entry_rows().astype(np.int64) * n_items + users.items
+        places = np.searchsorted(pairs, owners * n_items + events.items)
+        return np.bincount(places, weights, len(pairs))
 
 
-MODEL = Algorithm(BuyAgainParams, closed_form(solve), quick=True, for_repeats=True)
+def solve(params: BuyAgainParams, job: Job) -> Scorer:
+    bias = job.train.item_users / (job.train.n_users + 1)
+    return OwnCounts(bias) if params.half_life is None else DecayedCounts(bias, params.half_life)
+
+
+MODEL = Algorithm(
+    BuyAgainParams, closed_form(solve), quick=True, for_repeats=True, plain_baseline=True
+)

@@ -45,6 +45,7 @@ DEFAULT_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fi
 SCORERS: dict[str, type[Scorer]] = {
     "popularity": Popularity,
     "own-counts": OwnCounts,
+    "decayed-counts": buy_again.DecayedCounts,
     "user-factors": UserFactors,
     "pooled-factors": PooledFactors,
     "folded-factors": ials.FoldedFactors,

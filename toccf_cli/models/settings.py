@@ -75,6 +75,14 @@ def make_params(kind: str, given: Mapping[str, Any], where: str) -> Params:
     return validated(schema, values, where)
 
 
+def completed(kind: str, stored: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults of any parameters added since; unchanged if they do not fit the kind."""
+    try:
+        return make_params(kind, stored, kind).model_dump()
+    except UsageError:
+        return stored
+
+
 def as_text(value: Any) -> str:
     """A parameter's value as `--set` takes it."""
     return value if isinstance(value, str) else "none" if value is None else json.dumps(value)

@@ -7,6 +7,7 @@ from typing import Any
 
 from toccf_cli.config.choices import Choice, Entries, Request
 from toccf_cli.config.schema import TuneOptions
+from toccf_cli.data.tasks import Goal
 from toccf_cli.errors import needs_extra
 from toccf_cli.fitting.fits import settle, untuned_fit
 from toccf_cli.fitting.runner import Runner
@@ -39,13 +40,13 @@ def choose_winners(
         )
 
     searches = {c.name: search_of(c, options, request) for c in choices if not c.composite}
-    keeps_repeats = judge.bases[-1].goal.keep_repeats
-    components = {c.name: components_of(c, entries, keeps_repeats) for c in composites}
+    goal = judge.bases[-1].goal
+    components = {c.name: components_of(c, entries, goal.keep_repeats) for c in composites}
     hidden = {
-        choice.name: search_of(choice, _for_component(choice, options), Request())
+        choice.name: search_of(_unasked(choice, goal), _for_component(choice, options), Request())
         for parts in components.values()
         for choice in parts
-        if choice.name not in searches
+        if choice.name not in searches or _unasked(choice, goal) is not choice
     }
     _run_searches(judge, [*searches.values(), *hidden.values()])
     for composite in composites:
@@ -66,6 +67,7 @@ def choose_winners(
 def quick_fit(runner: Runner, choice: Choice, options: TuneOptions, seeds: range) -> Fit:
     """The parameters for a baseline that has no saved fit. Its search is always a grid."""
     options = options.model_copy(update={"search": "grid"})
+    choice = _unasked(choice, runner.dataset.options.goal)
     if not axis_names(choice, options, Request()):
         return untuned_fit(choice, seeds)
     if not runner.dataset.manifest.has_valid:
@@ -77,6 +79,13 @@ def quick_fit(runner: Runner, choice: Choice, options: TuneOptions, seeds: range
     )
     search_grids(judge, [search])
     return _winning_fit(search, options, seeds)
+
+
+def _unasked(choice: Choice, goal: Goal) -> Choice:
+    """The choice for a search that nobody asked for, in which a plain baseline has no axes."""
+    if not choice.algorithm.plain_baseline or goal.horizon or choice.entry.grid is not None:
+        return choice
+    return replace(choice, entry=choice.entry.model_copy(update={"grid": {}}))
 
 
 def _for_component(component: Choice, options: TuneOptions) -> TuneOptions:

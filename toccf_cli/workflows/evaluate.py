@@ -1,7 +1,8 @@
 """Score models on a held-out part, and store the results."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,16 @@ from toccf_cli.data.timeline import HeldOut
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import DIFFERENCE_COLUMNS, Comparison, difference_rows
 from toccf_cli.evaluation.measures import Measured, measure
+from toccf_cli.evaluation.metric_names import OF_ALL_LISTS, REPEAT_METRICS, optional_among
+from toccf_cli.evaluation.metrics import judged_users
 from toccf_cli.evaluation.outside import cut_to, from_outside
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.models.registry import MODELS, table_order
+from toccf_cli.report.breakdowns import repeats_table
 from toccf_cli.report.exports import write_lists, write_qrels, write_trec_run
+from toccf_cli.report.result_tables import long_table, selection
+from toccf_cli.report.table_formats import render
+from toccf_cli.report.wide_table import wide_table
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.outside_lists import store_outside, stored_outside
@@ -54,8 +61,8 @@ def evaluate(
     ]
     own = [name for name in models if name not in outside] if models else None
     ranked += rank_models(dataset, config, own, options.on, k)
-    comparison = compare(dataset, ranked, options.on, options.k, options.baseline)
-    blocks = [_block(measured, options.on) for measured in comparison.models]
+    comparison = compare(dataset, ranked, options.on, options.k, options.baseline, options.names)
+    blocks = [_block(measured, options.on, options.metric) for measured in comparison.models]
     with dataset.unchanged():
         for lists in given:
             store_outside(dataset, lists, options.on)
@@ -70,19 +77,44 @@ def shown_ks(options: EvaluateOptions) -> list[int]:
     return sorted(set(options.k)) if chosen else [min(options.k)]
 
 
+def tables_text(comparisons: Sequence[Comparison], options: EvaluateOptions) -> str:
+    """What `evaluate` prints. LaTeX goes into a paper, so it holds only the table asked for."""
+    form = options.format
+    shown = selection(comparisons, options.group, options.metric, shown_ks(options))
+    if options.layout == "wide":
+        table = wide_table(comparisons, form, shown, options.gain_of)
+    else:
+        table = long_table(comparisons, form, shown)
+    # A label refers to the number that only a caption gives.
+    least = f"Results on {options.on}." if options.label and form == "latex" else ""
+    tables = [
+        replace(table, caption=options.caption or table.caption or least, label=options.label)
+    ]
+    if form != "latex" and not set(REPEAT_METRICS) <= set(shown.metrics):
+        tables += filter(None, [repeats_table(comparisons, shown.groups, shown.ks[0])])
+    return "\n\n".join(render(each, form).rstrip() for each in tables)
+
+
 def compare(
-    dataset: Dataset, ranked: Sequence[Ranked], on: HeldOut, k: Sequence[int], baseline: str | None
+    dataset: Dataset,
+    ranked: Sequence[Ranked],
+    on: HeldOut,
+    k: Sequence[int],
+    baseline: str | None,
+    display_names: Mapping[str, str] | None = None,
 ) -> Comparison:
     task, ks = dataset.task(on), tuple(sorted(set(k)))
     in_order = sorted(ranked, key=lambda lists: table_order(lists.name, lists.kind))
     models = [measure(lists, task, ks) for lists in in_order]
-    return Comparison(dataset.name, dataset.manifest, on, task, ks, models, baseline)
+    return Comparison(
+        dataset.name, dataset.manifest, on, task, ks, models, baseline, display_names or {}
+    )
 
 
-def _block(measured: Measured, on: str) -> result_store.Row:
+def _block(measured: Measured, on: str, asked: Sequence[str]) -> result_store.Row:
     ranked = measured.ranked
     shared = {"params": ranked.params, "seeds": len(ranked.lists)}
-    rows = [row._asdict() | shared for row in measured.rows()]
+    rows = [row._asdict() | shared for row in measured.rows(asked)]
     fit = {"params": ranked.params, "seeds": list(ranked.seeds)}
     return {"model": ranked.name, "kind": ranked.kind, "split": on, "fit": fit, "rows": rows}
 
@@ -92,13 +124,13 @@ def _write_details(dataset: Dataset, options: EvaluateOptions, comparison: Compa
     # Files from `valid` never take the place of those from `test`.
     suffix = "" if options.on == "test" else "-valid"
     context = {"dataset": dataset.name, "split": options.on}
-    differences = [context | row for row in difference_rows(comparison)]
+    differences = [context | row for row in difference_rows(comparison, options.metric)]
     text = result_store.csv_text((*context, *DIFFERENCE_COLUMNS), differences, options.raw)
     atomic.write_text(folder / f"significance{suffix}.csv", text)
     for measured in comparison.models:
         ranked = measured.ranked
         with atomic.replacing(folder / f"users{suffix}" / f"{ranked.name}.parquet") as scratch:
-            write_parquet(scratch, _per_user_columns(measured, comparison))
+            write_parquet(scratch, _per_user_columns(measured, options.metric))
         lists = ranked.lists[:, :, : max(comparison.ks)]
         if options.save_lists:
             paths = _seed_paths(folder / f"lists{suffix}", f"{ranked.name}.csv", ranked.seeds)
@@ -123,14 +155,18 @@ def _seed_paths(folder: Path, name: str, seeds: Sequence[int]) -> list[Path]:
     return paths
 
 
-def _per_user_columns(measured: Measured, comparison: Comparison) -> list[dict[str, np.ndarray]]:
-    task = comparison.task
+def _per_user_columns(measured: Measured, asked: Sequence[str]) -> list[dict[str, np.ndarray]]:
+    task, columns = measured.task, dict(measured.per_user)
+    for metric in (name for name in optional_among(asked) if name not in OF_ALL_LISTS):
+        judged = judged_users(task, metric)
+        for k in measured.ks:  # NaN is written as null
+            columns[f"{metric}@{k}"] = np.where(judged, measured.user_values(metric, k), np.nan)
     return [
         {
             "user": task.truth.user_ids,
             "group": np.where(task.history_lengths > 0, "warm", "cold").astype(object),
             "seed": np.full(task.truth.n_users, seed),
-            **{name: values[layer] for name, values in measured.per_user.items()},
+            **{name: values[layer] for name, values in columns.items()},
         }
         for layer, seed in enumerate(measured.ranked.seeds or (0,))
     ]

@@ -16,9 +16,10 @@ from toccf_cli.config.schema import Config, TuneOptions
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import EPOCH, DataOptions
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.evaluation.comparison import BEST, Comparison
 from toccf_cli.fitting.fits import fit_and_save, raise_failures
 from toccf_cli.fitting.runner import open_runner
+from toccf_cli.models.settings import completed
 from toccf_cli.report.fold_tables import Fold, write_backtest_figure
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
@@ -114,7 +115,10 @@ def latest_backtest(dataset: Dataset, config: Config) -> Stored | None:
     settings = content["config"]
     own = Config.model_validate(
         settings
-        | {"evaluate": settings.get("evaluate", {}) | {"k": config.evaluate.k}}
+        | {
+            "evaluate": settings.get("evaluate", {})
+            | config.evaluate.model_dump(include={"k", "names"})
+        }
         | {"tune": settings.get("tune", {}) | {"workers": config.tune.workers}}
     )
     try:
@@ -133,8 +137,14 @@ def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fol
         raise Damaged(folder)
     part = Dataset.open(dataset.name, folder)
     ranked = rank_models(part, config, list(entry["fits"]), "test", max(config.evaluate.k))
-    comparison = compare(part, ranked, "test", config.evaluate.k, config.evaluate.baseline)
-    if canonical(_fits(comparison)) != canonical(entry["fits"]):  # a later backtest was cut short
+    options = config.evaluate
+    comparison = compare(part, ranked, "test", options.k, options.baseline, options.names)
+    kinds = {each.name: each.kind for each in ranked}
+    recorded = {
+        name: fit | {"params": completed(kinds[name], fit["params"])}
+        for name, fit in entry["fits"].items()
+    }
+    if canonical(_fits(comparison)) != canonical(recorded):  # a later backtest was cut short
         raise Damaged(folder)
     cut, until = map(datetime.fromisoformat, (entry["cut"], entry["until"]))
     return Fold(cut, until, comparison)
@@ -168,6 +178,8 @@ def _with_baseline(request: Request, config: Config, dataset: Dataset) -> Reques
     """The baseline needs tuning in every fold too."""
     names = request.models or experiment_models(config.models, dataset.keeps_repeats)
     baseline = config.evaluate.baseline
+    if baseline == BEST and BEST not in config.models:
+        return request
     return (
         request if baseline in (None, *names) else replace(request, models=[*names, str(baseline)])
     )

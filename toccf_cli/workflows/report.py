@@ -5,7 +5,7 @@ from pathlib import Path
 
 from toccf_cli.config.schema import Config
 from toccf_cli.evaluation.comparison import Comparison
-from toccf_cli.report.html import Section, write_report
+from toccf_cli.report.html import Section, Wishes, write_report
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import current_models
@@ -39,5 +39,9 @@ def report(
             )
         )
     path = out or datasets[0].results / "report.html"
-    write_report(path, sections)
+    tables, figures = config.evaluate, config.report
+    wishes = Wishes(
+        tables.metric, tables.gain_of, tables.caption, figures.curve, not figures.untitled
+    )
+    write_report(path, sections, wishes)
     return path, [section.comparison for section in sections], rows

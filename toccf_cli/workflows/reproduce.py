@@ -44,6 +44,11 @@ def commands(
     final += ["-k", ",".join(map(str, options.k))] if "k" in options.model_fields_set else []
     final += ["--on", options.on] if options.on != "test" else []
     final += ["--baseline", options.baseline] if options.baseline else []
+    final += ["--metric", ",".join(options.metric)] if options.metric else []
+    final += _repeated("--names", [f"{name}={text}" for name, text in options.names.items()])
+    searched = {axis for model in comparison.models for axis in model.ranked.tuned}
+    final += _repeated("--curve", [axis for axis in config.report.curve if axis in searched])
+    final += ["--untitled"] * config.report.untitled
     return [*lines, _line(final)]
 
 

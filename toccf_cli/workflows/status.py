@@ -9,6 +9,7 @@ from typing import Any
 
 from toccf_cli import atomic
 from toccf_cli.models.registry import table_order
+from toccf_cli.models.settings import completed
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, read_json
@@ -78,7 +79,10 @@ def _scored(block: result_store.Row, model: SavedModel | None, dataset: Dataset)
     refitted = (
         model is not None
         and model.is_current(dataset)
-        and (scored["params"] != model.fit.params or scored["seeds"] not in ([], model.fit.seeds))
+        and (
+            completed(model.fit.kind, scored["params"]) != model.fit.params
+            or scored["seeds"] not in ([], model.fit.seeds)
+        )
     )
     stale = refitted or result_store.is_outdated(block, dataset)
     return f"{block['split']} (stale)" if stale else str(block["split"])
