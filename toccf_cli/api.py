@@ -9,17 +9,19 @@ import numpy as np
 
 from toccf_cli.config.choices import Request
 from toccf_cli.config.loading import load_config
-from toccf_cli.config.schema import Config
+from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.errors import UsageError
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
-from toccf_cli.serving.recommender import Recommender
-from toccf_cli.store.result_store import METRIC_COLUMNS
+from toccf_cli.serving.recommender import Query, Recommender
+from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of
 from toccf_cli.store.saved_models import Fit
 from toccf_cli.store.workdir import find_workdir
+from toccf_cli.validation import validated
 from toccf_cli.workflows import evaluate as evaluating
 from toccf_cli.workflows import prepare as preparing
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
+from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.opening import open_dataset, open_datasets
 from toccf_cli.workflows.recommend import (
     File,
@@ -35,6 +37,13 @@ from toccf_cli.workflows.recommend import (
 
 Names = str | Sequence[str]
 Rows = list[dict[str, Any]]
+
+
+class RuleArguments(TypedDict, total=False):
+    max_repeats: int | None
+    catalog: File | Frame | None
+    only: Mapping[str, Any] | Names | None  # {"stock": "yes"}, or as the flag is written
+    cap: Mapping[str, int] | Names | None
 
 
 def prepare(
@@ -128,6 +137,7 @@ def evaluate(
     dataset: Names | None = None,
     workdir: File | None = None,
     config: File | None = None,
+    **rules: Unpack[RuleArguments],
 ) -> Rows:
     """Score the fitted models, and return their rows of metrics.csv.
 
@@ -142,41 +152,49 @@ def evaluate(
         "save_lists": save_lists,
     }
     settings = _config(config, workdir, evaluate=options)
-    datasets = open_datasets(settings, _names(dataset))
+    wanted, catalog = _rules(settings.rules, rules)
+    datasets = [
+        under_rules(own, wanted, catalog) for own in open_datasets(settings, _names(dataset))
+    ]
     rows = [
         row for own in datasets for row in evaluating.evaluate(own, settings, as_texts(models))[1]
     ]
-    return [{column: row[column] for column in METRIC_COLUMNS} for row in rows]
+    return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
 
 
-class ListOptions(TypedDict, total=False):
-    history: History | None  # a file, a data frame, or each user's items
-    cold: bool
+class ItemOptions(RuleArguments, total=False):
     allow: File | Iterable[Id] | None
     deny: File | Iterable[Id] | None
     titles: Titles | None
+    title_column: str | None
+
+
+class ListOptions(ItemOptions, total=False):
+    history: History | None  # a file, a data frame, or each user's items
+    cold: bool
     explain: bool
+    mark_repeats: bool
 
 
 class Model:
     """A fitted model in memory, from `load_model`."""
 
-    def __init__(self, recommender: Recommender) -> None:
-        self._recommender = recommender
+    def __init__(self, recommender: Recommender, rules: RuleOptions) -> None:
+        self._recommender, self._rules = recommender, rules
         self.name: str = recommender.fit.name
         self.params: dict[str, Any] = dict(recommender.fit.params)
         self.final: bool = recommender.final
 
     def __repr__(self) -> str:
-        train = self._recommender.train
+        users, items = len(self._recommender.user_ids), self._recommender.train.n_items
         basis = "final" if self.final else "evaluated"
-        return f"<Model {self.name} ({basis}): {train.n_users:,} users, {train.n_items:,} items>"
+        return f"<Model {self.name} ({basis}): {users:,} users, {items:,} items>"
 
     def recommend(
         self, users: Ids | None = None, k: int = 10, **options: Unpack[ListOptions]
     ) -> Rows:
         """Rows of user, rank, item and score."""
-        query = make_query(self._recommender, k, users, **options)
+        query = self._query(k, users, options)
         return _rows(self._recommender.recommend(query))
 
     def recommend_to_file(
@@ -190,21 +208,19 @@ class Model:
     ) -> int:
         """Stream the rows to a .csv, .jsonl or .parquet file, and return how many there were."""
         form = output_format(Path(out), None)
-        query = make_query(self._recommender, k, users, **options)
+        query = self._query(k, users, options)
         return write_blocks(Path(out), self._recommender.recommend(query), form, raw)
 
-    def similar(
-        self,
-        item: Id,
-        k: int = 10,
-        *,
-        allow: File | Iterable[Id] | None = None,
-        deny: File | Iterable[Id] | None = None,
-        titles: Titles | None = None,
-    ) -> Rows:
+    def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
         """Rows of item, rank, similar and score."""
-        query = make_query(self._recommender, k, allow=allow, deny=deny, titles=titles)
+        query = self._query(k, None, options)
         return _rows([self._recommender.similar(str(item), query)])
+
+    def _query(self, k: int, users: Ids | None, options: Mapping[str, Any]) -> Query:
+        given = {key: own for key, own in options.items() if key in RuleOptions.model_fields}
+        others = {key: own for key, own in options.items() if key not in given}
+        rules, catalog = _rules(self._rules, given)
+        return make_query(self._recommender, k, users, rules=rules, catalog=catalog, **others)
 
 
 def load_model(
@@ -218,7 +234,7 @@ def load_model(
     """Load a model by its name in the work directory, or from a saved model's folder."""
     name = str(Path(model).absolute()) if isinstance(model, PathLike) else model
     settings = _config(config, workdir, tune={"workers": workers})
-    return Model(open_recommender(settings, _names(dataset), name))
+    return Model(open_recommender(settings, _names(dataset), name), settings.rules)
 
 
 def recommend(
@@ -238,6 +254,13 @@ def recommend(
 
 def _names(given: Names | None) -> list[str]:
     return [] if given is None else as_texts(given)
+
+
+def _rules(configured: RuleOptions, given: Mapping[str, Any]) -> tuple[RuleOptions, Any]:
+    """The arguments on top of the config's rules; the catalogue apart, as it may be a frame."""
+    changes = {key: own for key, own in given.items() if key != "catalog" and own is not None}
+    merged = configured.model_dump() | _plain(changes)
+    return validated(RuleOptions, merged, "Bad argument"), given.get("catalog")
 
 
 def _described(fits: list[Fit]) -> dict[str, dict[str, Any]]:

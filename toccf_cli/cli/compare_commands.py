@@ -28,6 +28,7 @@ scoring_flags = flags.together(
     listed(
         "--metric", "evaluate__metric", "NAMES", "Show these metrics (default: the paper's five)."
     ),
+    flags.rules,
 )
 
 
@@ -50,6 +51,7 @@ def evaluate(**given: Any) -> None:
       toccf evaluate --group warm,cold --metric ndcg,map -k 5,10
       toccf evaluate --metric repeat-share,new-recall,tail-ndcg,gini
       toccf evaluate -d ml10m -d netflix --layout wide --baseline best --format latex
+      toccf evaluate --max-repeats 5 --catalog items.csv --cap category=2 -k 10
       toccf evaluate --lists als=als.csv --baseline tsl
     """
     from toccf_cli.workflows.evaluate import evaluate
@@ -94,6 +96,7 @@ def report(**given: Any) -> None:
 @flags.fitting
 @flags.cutoffs
 @flags.baseline
+@flags.rules
 @flags.table_format
 @flags.raw
 @flags.common
@@ -108,13 +111,15 @@ def backtest(**given: Any) -> None:
     from toccf_cli.report.fold_tables import backtest_table
     from toccf_cli.workflows.evaluate import shown_ks
     from toccf_cli.workflows.fold_backtest import COLUMNS, backtest, shown_metric
+    from toccf_cli.workflows.list_rules import under_rules
     from toccf_cli.workflows.opening import open_datasets
 
     if given["backtest__folds"] and given["backtest__cuts"]:
         raise UsageError("--folds and --cuts both choose the cuts; keep one.")
     config = flags.config_of(given)
     form, rows = config.evaluate.format, []
-    for dataset in open_datasets(config, given["datasets"]):
+    for opened in open_datasets(config, given["datasets"]):
+        dataset = under_rules(opened, config.rules)
         folds, own_rows = backtest(dataset, config, flags.request_of(given))
         rows += own_rows
         if form != "csv" and form != "json":
@@ -166,9 +171,10 @@ def print_results(
 
 
 def _print_rows(columns: Sequence[str], rows: list[Row], config: Config) -> None:
-    from toccf_cli.store.result_store import csv_text
+    from toccf_cli.store.result_store import columns_of, csv_text
 
     if config.evaluate.format == "csv":
         click.echo(csv_text(columns, rows, config.evaluate.raw), nl=False)
     else:
+        columns = columns_of(columns, rows)
         click.echo(json.dumps([{name: row[name] for name in columns} for row in rows], indent=1))

@@ -136,6 +136,17 @@ paper_table = together(
     wording,
     option("--label", "evaluate__label", "LABEL", "The table's label in LaTeX."),
 )
+item_rules = together(
+    option("--catalog", "rules__catalog", "FILE", "A table of items, for the flags that follow."),
+    option(
+        "--only", "rules__only", "COLUMN=VALUE", "List only such items; repeats.", multiple=True
+    ),
+    option("--cap", "rules__cap", "COLUMN=N", "At most N with one value; repeats.", multiple=True),
+)
+max_repeats = option(
+    "--max-repeats", "rules__max_repeats", "N", "At most N of a user's own items.", type=int
+)
+rules = together(max_repeats, item_rules)
 
 
 def config_of(flags: Flags) -> Config:

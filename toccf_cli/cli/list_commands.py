@@ -14,6 +14,7 @@ from toccf_cli.errors import UsageError
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from toccf_cli.config.schema import RuleOptions
     from toccf_cli.serving.list_files import Columns
     from toccf_cli.serving.recommender import Recommender
 
@@ -27,6 +28,8 @@ listing_flags = flags.together(
     option("--allow", "allow", flags.FILE, "Offer only the items in this file."),
     option("--deny", "deny", flags.FILE, "Never offer the items in this file."),
     option("--titles", "titles", flags.FILE, "Join titles from an items file."),
+    flags.item_rules,
+    option("--title-column", "rules__title_column", "COLUMN", "Join titles from the catalogue."),
     option("--encoding", "encoding", "NAME", "That of the files read, if it is not UTF-8."),
     option("--out", "out", flags.FILE, "Write a .csv, .jsonl or .parquet file (default: stdout)."),
     option("--format", "format", ["csv", "jsonl", "parquet"], "Default: by the ending, else csv."),
@@ -42,6 +45,8 @@ listing_flags = flags.together(
 @option("--history", "history", "FILE", "Events of new users, or fresh ones of known users.")
 @option("--cold", "cold", None, "The list for a user with no history.")
 @option("--explain", "explain", None, "Name the history items that contributed most.")
+@option("--mark-repeats", "mark_repeats", None, "Add a column: 1 for a user's own item.")
+@flags.max_repeats
 @listing_flags
 def recommend(**given: Any) -> None:
     """List the top items for some users or for everyone.
@@ -51,13 +56,18 @@ def recommend(**given: Any) -> None:
       toccf recommend -m tsl --user 42 --titles movies.csv --explain
       toccf recommend --history new-customers.csv
       toccf recommend -k 20 --deny sold-out.txt --out lists.parquet
+      toccf recommend --max-repeats 5 --catalog items.csv --only stock=yes --cap category=2
     """
     from toccf_cli.workflows.recommend import make_query
 
-    def lists(recommender: Recommender) -> Iterable[Columns]:
+    def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
         files = {key: given[key] for key in ("history", "allow", "deny", "titles", "encoding")}
-        switches: flags.Flags = {key: bool(given[key]) for key in ("cold", "explain")}
-        query = make_query(recommender, given["k"], given["users"] or None, **files, **switches)
+        switches: flags.Flags = {
+            key: bool(given[key]) for key in ("cold", "explain", "mark_repeats")
+        }
+        query = make_query(
+            recommender, given["k"], given["users"] or None, rules=rules, **files, **switches
+        )
         return recommender.recommend(query)
 
     _serve(given, lists)
@@ -76,14 +86,17 @@ def similar(item: str, **given: Any) -> None:
     """
     from toccf_cli.workflows.recommend import make_query
 
-    def lists(recommender: Recommender) -> Iterable[Columns]:
+    def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
         files = {key: given[key] for key in ("allow", "deny", "titles", "encoding")}
-        return [recommender.similar(item, make_query(recommender, given["k"], **files))]
+        query = make_query(recommender, given["k"], rules=rules, **files)
+        return [recommender.similar(item, query)]
 
     _serve(given, lists)
 
 
-def _serve(given: flags.Flags, lists: Callable[[Recommender], Iterable[Columns]]) -> None:
+def _serve(
+    given: flags.Flags, lists: Callable[[Recommender, RuleOptions], Iterable[Columns]]
+) -> None:
     from toccf_cli.serving.list_files import output_format, write_blocks
     from toccf_cli.workflows.recommend import open_recommender
 
@@ -93,4 +106,4 @@ def _serve(given: flags.Flags, lists: Callable[[Recommender], Iterable[Columns]]
     out = None if given["out"] == Path("-") else given["out"]
     form, config = output_format(out, given["format"]), flags.config_of(given)
     recommender = open_recommender(config, given["datasets"], model)
-    write_blocks(out, lists(recommender), form, config.evaluate.raw)
+    write_blocks(out, lists(recommender, config.rules), form, config.evaluate.raw)

@@ -79,6 +79,7 @@ def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
 
     data, lists = given.get("data", []), given.get("evaluate", {}).get("lists", {})
     parts = [(entry, ["train", "valid", "test"]) for entry in data]
+    parts.append((given.get("rules", {}), ["catalog"]))
     for section, keys in ((given, ["workdir"]), *parts, (lists, lists)):
         section.update({key: anchored(section[key]) for key in keys if section.get(key)})
     for entry in data:

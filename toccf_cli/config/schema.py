@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.id_text import id_text
 from toccf_cli.evaluation.metric_names import ALIASES, ALL_METRICS, STANDARD_METRICS, metric_name
 
 MAX_K = 1000
@@ -132,6 +133,22 @@ class BacktestOptions(ConfigSection):
     cuts: Words = []
 
 
+def _as_pairs(given: Any) -> Any:
+    """`{aisle: 2, stock: [few, many]}` says the same as `[aisle=2, stock=few, stock=many]`."""
+    if not isinstance(given, dict):
+        return given if isinstance(given, list) else [given]
+    lists = {key: own if isinstance(own, list) else [own] for key, own in given.items()}
+    return [f"{key}={id_text(value) or ''}" for key, own in lists.items() for value in own]
+
+
+class RuleOptions(ConfigSection):
+    max_repeats: int | None = Field(None, ge=0)
+    catalog: str | None = None
+    only: Annotated[list[str], BeforeValidator(_as_pairs)] = []
+    cap: Annotated[list[str], BeforeValidator(_as_pairs)] = []
+    title_column: str | None = None
+
+
 class Config(ConfigSection):
     workdir: str | None = None
     data: Annotated[list[DataOptions], _as_list, Field(min_length=1)] = [DataOptions()]
@@ -142,6 +159,7 @@ class Config(ConfigSection):
     evaluate: EvaluateOptions = EvaluateOptions.model_validate({})
     report: ReportOptions = ReportOptions.model_validate({})
     backtest: BacktestOptions = BacktestOptions.model_validate({})
+    rules: RuleOptions = RuleOptions.model_validate({})
 
     @field_validator("data")
     @classmethod

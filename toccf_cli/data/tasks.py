@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from toccf_cli.data.interactions import Array, Histories, Interactions
+from toccf_cli.data.interactions import Array, Histories, Interactions, Sequences
 from toccf_cli.data.periods import Horizon
 from toccf_cli.data.view import View, content_key
 
@@ -30,6 +30,7 @@ class Task:
     train_rows: Array  # int32; each truth user's row in `train`, or -1
     keep_repeats: bool  # whether a user's own items stay among the candidates
     fresh: Histories | None = None  # a row per truth user, where more is known than the fit saw
+    trimmed: Sequences | None = None  # likewise: what --window or --k-core kept from the fit
 
     @property
     def histories(self) -> Histories:
@@ -53,6 +54,7 @@ class Task:
             truth=Interactions(*arrays, truth.item_ids),
             train_rows=self.train_rows[users],
             fresh=None if self.fresh is None else self.fresh.take(users),
+            trimmed=None if self.trimmed is None else self.trimmed.take(users),
         )
 
     @cached_property

@@ -24,6 +24,7 @@ from toccf_cli.data.periods import Horizon, Period, last_periods
 from toccf_cli.data.splits import wants_valid
 from toccf_cli.data.strays import plausible_span
 from toccf_cli.data.tasks import Task
+from toccf_cli.data.trimmed import trimmed_rows
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 
@@ -39,6 +40,7 @@ class Past:
 
     view: View
     learnt: Array
+    known: Array  # those, and the ones that the window or the core left out
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class Timeline:
         events = self.events.select(learnt)
         strays = int(np.count_nonzero(events.times > now))
         np.minimum(events.times, now, out=events.times)
-        return Past(View.of(events, strays), learnt)
+        return Past(View.of(events, strays), learnt, known)
 
     def before(self, moment: int) -> Past:
         return self.past(self.events.times < moment)
@@ -117,6 +119,8 @@ class Timeline:
             train_rows=self._rows(past.learnt)[users],
             keep_repeats=options.repeats == "keep",
         )
+        if past.learnt is not past.known:
+            task = replace(task, trimmed=trimmed_rows(events, past.known, past.learnt, users))
         if fresh is None:
             return task
         # A model can make nothing of an item that it never saw.

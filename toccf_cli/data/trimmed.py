@@ -1,5 +1,7 @@
 """The events that --window or --k-core kept from a fit. They are still their users' own."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,17 +16,30 @@ class Trimmed(Sequences):
 
     more_users: Array  # the IDs of those who have no event in the view
 
+    @property
+    def key(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.more_users.tolist()).encode())
+        for array in (self.indptr, self.items, self.times):
+            digest.update(array.astype("<i8").data)
+        return digest.hexdigest()[:32]
+
 
 def trimmed_from(events: Events, known: Array, learnt: Array) -> Trimmed | None:
     """`known` and `learnt` are masks of the events; None if they are equal."""
     if np.array_equal(known, learnt):
         return None
-    n_users, n_items = len(events.user_ids), len(events.item_ids)
-    in_view = used_codes(events.users[learnt], n_users)
-    more = np.setdiff1d(used_codes(events.users[known], n_users), in_view)
-    items = positions(used_codes(events.items[learnt], n_items), n_items)[events.items]
-    kept = np.flatnonzero(known & ~learnt & (items >= 0))
-    rows = positions(np.append(in_view, more), n_users)[events.users[kept]]
-    kept = kept[sort_order(rows, events.times[kept])]
-    indptr = np.append(0, np.cumsum(np.bincount(rows, minlength=len(in_view) + len(more))))
-    return Trimmed(indptr.astype(np.int64), items[kept], events.times[kept], events.user_ids[more])
+    in_view = used_codes(events.users[learnt], len(events.user_ids))
+    more = np.setdiff1d(used_codes(events.users[known], len(events.user_ids)), in_view)
+    own = trimmed_rows(events, known, learnt, np.append(in_view, more))
+    return Trimmed(own.indptr, own.items, own.times, events.user_ids[more])
+
+
+def trimmed_rows(events: Events, known: Array, learnt: Array, users: Array) -> Sequences:
+    """A row for each of those codes."""
+    n_items, kept = len(events.item_ids), np.flatnonzero(known & ~learnt)
+    items = positions(used_codes(events.items[learnt], n_items), n_items)[events.items[kept]]
+    rows, times = positions(users, len(events.user_ids))[events.users[kept]], events.times[kept]
+    kept = np.flatnonzero((rows >= 0) & (items >= 0))
+    kept = kept[sort_order(rows[kept], times[kept])]
+    indptr = np.searchsorted(rows[kept], np.arange(len(users) + 1))
+    return Sequences(indptr.astype(np.int64), items[kept], times[kept])

@@ -55,6 +55,7 @@ class Comparison:
     baseline: str | None = None  # a model or BEST; by default, the `yardstick`
     # What a reader sees in place of the name of a model, a data set, a metric or a parameter.
     display_names: Mapping[str, str] = field(default_factory=dict)
+    rules: str = ""  # those that every list keeps to
     _differences: dict[tuple[str | None, str, str, int], dict[str, Difference]] = field(
         default_factory=dict, init=False, repr=False
     )

@@ -1,6 +1,7 @@
 """Lists under rules: go down the model's ranking, and skip each item that would break one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,7 @@ def top_k_within(
     keep_seen: bool = False,
     trimmed: Sequences | None = None,
     threads: int = 1,
+    check_stop: Callable[[], None] = lambda: None,
 ) -> tuple[Array, Array]:
     """As `top_k`. `trimmed` has more items of each user's own, which the scorer is not shown."""
     max_own = quotas.max_own if keep_seen else 0
@@ -35,7 +37,15 @@ def top_k_within(
 
     def ranking(chosen: Array | None, depth: int, allowed: Array | None) -> tuple[Array, Array]:
         theirs = (users, rows) if chosen is None else (users.take(chosen), rows[chosen])
-        return top_k(scorer, *theirs, depth, keep_seen=keep_seen, allowed=allowed, threads=threads)
+        return top_k(
+            scorer,
+            *theirs,
+            depth,
+            keep_seen=keep_seen,
+            allowed=allowed,
+            threads=threads,
+            check_stop=check_stop,
+        )
 
     if not (own or len(quotas.limits)) or not len(rows):
         return ranking(None, k, quotas.allowed)
@@ -109,10 +119,25 @@ def thinned(quotas: Quotas, ranking: Array, own: Sequence[UserRows], k: int) -> 
     return lists
 
 
-def rank_under(rules: ListRules, scorer: Scorer, task: Task, k: int, threads: int = 1) -> Array:
+def thinned_for(rules: ListRules, lists: Array, task: Task) -> Array:
+    """Another tool's lists for a task's users."""
+    quotas = rules.quotas(task.train.item_ids)
+    own = [task.histories] if task.trimmed is None else [task.histories, task.trimmed]
+    quotas = quotas if task.keep_repeats else replace(quotas, max_own=0)
+    return thinned(quotas, lists, own, lists.shape[1])
+
+
+def rank_under(
+    rules: ListRules,
+    scorer: Scorer,
+    task: Task,
+    k: int,
+    threads: int = 1,
+    check_stop: Callable[[], None] = lambda: None,
+) -> Array:
     """As `rank_task`."""
     if not rules:
-        return rank_task(scorer, task, k, threads)
+        return rank_task(scorer, task, k, threads, check_stop)
     return top_k_within(
         rules.quotas(task.train.item_ids),
         scorer,
@@ -120,5 +145,7 @@ def rank_under(rules: ListRules, scorer: Scorer, task: Task, k: int, threads: in
         task.train_rows,
         k,
         keep_seen=task.keep_repeats,
+        trimmed=task.trimmed,
         threads=threads,
+        check_stop=check_stop,
     )[0]

@@ -61,6 +61,7 @@ def caveats(comparison: Comparison, metric: str, k: int) -> list[str]:
     leaking = leak(comparison.manifest, comparison.split)
     applying = {
         "The data is synthetic.": comparison.manifest.synthetic,
+        f"Every list keeps to the rules: {comparison.rules}.": bool(comparison.rules),
         "These are scores on valid, not test.": comparison.split == "valid",
         f"{str(leaking).partition(':')[0]}.": leaking is not None,
         "There are too few users to trust this.": users["all"] < FEWEST_TRUSTED_USERS,
@@ -205,7 +206,7 @@ def seed_notes(models: Sequence[Measured], display: Callable[[str], str] = str) 
 
 def protocol_notes(comparison: Comparison) -> list[str]:
     """What in the data, the split or the tuning limits the figures."""
-    notes = []
+    notes = [f"Every list keeps to the rules: {comparison.rules}."] if comparison.rules else []
     if comparison.manifest.synthetic:
         notes.append("The data is synthetic; these figures say nothing about real logs.")
     notes += split_notes(comparison.manifest, comparison.split)

@@ -181,7 +181,8 @@ def _header(comparison: Comparison, columns: Columns, stacked: bool) -> list[str
 
 def _rows(comparison: Comparison, group: str, columns: Columns) -> list[Row]:
     by_column = [metric_cells(comparison, group, *column) for column in columns.metrics]
-    paper = comparison.manifest.paper if (comparison.split, group) == ("test", "all") else None
+    as_published = (comparison.split, group, comparison.rules) == ("test", "all", "")
+    paper = comparison.manifest.paper if as_published else None
     rows = []
     for model in comparison.models:
         params = {key: model.ranked.params[key] for key in headline(model.ranked)}

@@ -11,9 +11,11 @@ from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Period
 from toccf_cli.data.tasks import Basis, Task
-from toccf_cli.data.timeline import HeldOut, Stage, Timeline, stage_for
+from toccf_cli.data.timeline import LAST_PARTS, HeldOut, Stage, Timeline, stage_for
+from toccf_cli.data.trimmed import Trimmed, trimmed_from
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.store import format_1
 from toccf_cli.store.prepared_data import read_manifest, read_timeline, require_part
 from toccf_cli.store.workdir import locked
@@ -30,6 +32,8 @@ class Dataset:
     name: str
     folder: Path
     manifest: Manifest
+    rules: ListRules = field(default_factory=ListRules)  # those under which lists are measured
+    _trimmed: dict[Stage, Trimmed | None] = field(default_factory=dict)
     _tasks: dict[HeldOut, Task] = field(default_factory=dict)
     _bases: dict[Stage, Basis] = field(default_factory=dict)
     _pooled: dict[int, list[Basis]] = field(default_factory=dict)
@@ -50,7 +54,12 @@ class Dataset:
 
     @property
     def results(self) -> Path:
-        return self.folder / "results"
+        """Those under each set of rules have a folder of their own."""
+        plain = self.folder / "results"
+        return plain / "rules" / self.rules.key if self.rules else plain
+
+    def under(self, rules: ListRules) -> "Dataset":
+        return replace(self, rules=rules)
 
     @property
     def keeps_repeats(self) -> bool:
@@ -106,6 +115,14 @@ class Dataset:
 
     def view(self, stage: Stage) -> View:
         return self.basis(stage).view
+
+    def trimmed(self, stage: Stage) -> Trimmed | None:
+        """What was known at that stage and is not in its view."""
+        if stage not in self._trimmed and (self.options.window or self.options.k_core > 1):
+            timeline = self.timeline()
+            known = timeline.events.parts <= LAST_PARTS[stage]
+            self._trimmed[stage] = trimmed_from(timeline.events, known, timeline.learnt(known)[0])
+        return self._trimmed.get(stage)
 
     def basis_for(self, on: HeldOut, learns_from_valid: bool = False) -> Basis:
         """That of the fits which are scored on a part."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from toccf_cli import atomic
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 
@@ -101,3 +102,13 @@ def read_view(path: Path) -> View:
     values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
     values |= {name: ids_from_array(arrays[name]) for name in ID_FIELDS}
     return View(**values)
+
+
+def write_trimmed(path: Path, trimmed: Trimmed) -> None:
+    values = {field.name: getattr(trimmed, field.name) for field in fields(Trimmed)}
+    write_arrays(path, values | {"more_users": ids_as_array(trimmed.more_users)})
+
+
+def read_trimmed(path: Path) -> Trimmed:
+    arrays = read_arrays(path)
+    return Trimmed(**arrays | {"more_users": ids_from_array(arrays["more_users"])})

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def outside_folder(dataset: Dataset, on: HeldOut) -> Path:
-    return dataset.results / "stored" / f"lists-{on}"
+    return dataset.folder / "results" / "stored" / f"lists-{on}"
 
 
 def store_outside(dataset: Dataset, ranked: Ranked, on: HeldOut) -> None:

@@ -20,11 +20,20 @@ METRIC_COLUMNS = (
 TUNING_COLUMNS = ("dataset", "model", "params", "metric", "k", "value", "status", "best")
 
 
-def csv_text(columns: Sequence[str], rows: Iterable[Row], raw: bool) -> str:
+def rules_cell(dataset: Dataset) -> Row:
+    return {"rules": str(dataset.rules)} if dataset.rules else {}
+
+
+def columns_of(columns: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    """Rows that were measured under rules name them in a last column."""
+    return list(dict.fromkeys([*columns, *["rules"] * bool(rows and "rules" in rows[0])]))
+
+
+def csv_text(columns: Sequence[str], rows: Sequence[Row], raw: bool) -> str:
     def cell(value: Any) -> Any:
         return canonical(value) if isinstance(value, dict | bool) else value
 
-    text = io.StringIO()
+    text, columns = io.StringIO(), columns_of(columns, rows)
     write_csv(text, columns, ([cell(row[column]) for column in columns] for row in rows), raw)
     return text.getvalue()
 
@@ -53,7 +62,11 @@ def is_outdated(block: Row, dataset: Dataset) -> bool:
 
 
 def store_path(dataset: Dataset, table: str) -> Path:
-    return dataset.results / "stored" / f"{table}.json"
+    return _folder(dataset, table) / "stored" / f"{table}.json"
+
+
+def _folder(dataset: Dataset, table: str) -> Path:
+    return dataset.folder / "results" if table == "tuning" else dataset.results  # rules or none
 
 
 def read_blocks(dataset: Dataset, table: str) -> list[Row]:
@@ -66,6 +79,7 @@ def read_blocks(dataset: Dataset, table: str) -> list[Row]:
 def flat_rows(dataset: Dataset, blocks: Iterable[Row]) -> list[Row]:
     return [
         {"dataset": dataset.name, "model": block["model"], "split": block["split"], **row}
+        | rules_cell(dataset)
         for block in blocks
         for row in block["rows"]
     ]
@@ -86,4 +100,4 @@ def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row],
         content = {"fingerprint": dataset.fingerprint, "blocks": blocks}
         write_json(store_path(dataset, table), content)
         text = csv_text(columns, flat_rows(dataset, blocks), raw)
-        atomic.write_text(dataset.results / f"{table}.csv", text)
+        atomic.write_text(_folder(dataset, table) / f"{table}.csv", text)

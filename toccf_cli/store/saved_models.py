@@ -13,6 +13,7 @@ import yaml
 from toccf_cli import atomic, machine
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import Stage
+from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View, content_key
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.models.registry import MODELS, algorithm_of
@@ -29,6 +30,7 @@ Use = Literal["valid", "test", "final"]  # what a fit is for
 
 MANIFEST = "manifest.json"
 HISTORY = "history.npz"
+TRIMMED = "trimmed.npz"
 REMEDY = "copy the model's folder again, or fit the model again"
 
 
@@ -93,6 +95,8 @@ class SavedModel:
                 return self._escaped_format_1_faults(dataset, options)
             if dataset.has_origin(record["source_hash"], options):
                 return True  # which spares reading the events
+            if record["basis"] == "everything" and record.get("trimmed") != _trimmed_key(dataset):
+                return False
             return all(dataset.view(stage).key == key for stage, key in record["views"].items())
         except (AttributeError, LookupError, TypeError, ValueError):
             return True  # the damage is reported if the model is used
@@ -115,6 +119,11 @@ class SavedModel:
 
     def history(self) -> View:
         return encoding.read_view(self._verified(HISTORY))
+
+    def trimmed(self) -> Trimmed | None:
+        if TRIMMED not in self.record["files"]:
+            return None
+        return encoding.read_trimmed(self._verified(TRIMMED))
 
     def _verified(self, name: str) -> Path:
         path = self.folder / name
@@ -166,6 +175,8 @@ def save_model(
     options = dataset.options.model_dump(by_alias=True, exclude_defaults=True)
     with atomic.scratch_folder(folder) as scratch:
         encoding.write_view(scratch / HISTORY, dataset.view(stage))
+        if trimmed := dataset.trimmed(stage):
+            encoding.write_trimmed(scratch / TRIMMED, trimmed)
         for (use, seed), scorer in scorers.items():
             write_scorer(scratch / _scorer_name(seed, spare=use == "valid"), scorer)
         record = {
@@ -175,6 +186,7 @@ def save_model(
             "source_hash": dataset.manifest.source_hash,
             "basis": stage,
             "views": {each: dataset.view(each).key for each in stages},
+            "trimmed": trimmed.key if trimmed else None,
             "data": options,
             "algorithm_version": algorithm_of(fit.kind).version,
             **machine.describe(),
@@ -185,6 +197,11 @@ def save_model(
         atomic.write_text(scratch / "config.yaml", _resolved_config(fit, options, final))
         with dataset.unchanged(events=final):
             atomic.swap_in(scratch, folder)
+
+
+def _trimmed_key(dataset: Dataset) -> str | None:
+    trimmed = dataset.trimmed("everything")
+    return trimmed.key if trimmed else None
 
 
 def _scorer_name(seed: int, spare: bool) -> str:

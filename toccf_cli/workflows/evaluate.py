@@ -18,6 +18,7 @@ from toccf_cli.evaluation.metric_names import OF_ALL_LISTS, REPEAT_METRICS, opti
 from toccf_cli.evaluation.metrics import judged_users
 from toccf_cli.evaluation.outside import cut_to, from_outside
 from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.evaluation.ruled_lists import thinned_for
 from toccf_cli.models.registry import MODELS, table_order
 from toccf_cli.report.breakdowns import repeats_table
 from toccf_cli.report.exports import write_lists, write_qrels, write_trec_run
@@ -29,6 +30,7 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.outside_lists import store_outside, stored_outside
 from toccf_cli.store.saved_models import saved_models
 from toccf_cli.store.workdir import check_name
+from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.model_lists import rank_models
 
 log = logging.getLogger(__name__)
@@ -40,7 +42,7 @@ def evaluate(
     dataset: Dataset, config: Config, models: Sequence[str] = (), depth: int = 0
 ) -> tuple[Comparison, list[result_store.Row]]:
     """The comparison, and its rows of metrics.csv. `depth` asks for longer lists, for a report."""
-    options = config.evaluate
+    dataset, options = under_rules(dataset, config.rules), config.evaluate
     k = max(*options.k, depth)
     models_names = {*MODELS, *config.models, *saved_models(dataset)}
     for name in (name for name in options.lists if check_name(name, "list") in models_names):
@@ -53,6 +55,11 @@ def evaluate(
     # A model may since have taken the name of stored lists.
     earlier = [r for r in stored_outside(dataset, options.on) if r.name not in models_names]
     outside = {r.name: r for r in [*earlier, *given]}
+    if dataset.rules:
+        outside = {
+            name: replace(r, lists=thinned_for(dataset.rules, r.lists[0], task)[None])
+            for name, r in outside.items()
+        }
     named = dict.fromkeys([*models, *options.lists]) if models else outside
     ranked = [
         cut_to(lists, k, max(options.k))
@@ -107,7 +114,15 @@ def compare(
     in_order = sorted(ranked, key=lambda lists: table_order(lists.name, lists.kind))
     models = [measure(lists, task, ks) for lists in in_order]
     return Comparison(
-        dataset.name, dataset.manifest, on, task, ks, models, baseline, display_names or {}
+        dataset.name,
+        dataset.manifest,
+        on,
+        task,
+        ks,
+        models,
+        baseline,
+        display_names or {},
+        str(dataset.rules),
     )
 
 
@@ -140,6 +155,8 @@ def _write_details(dataset: Dataset, options: EvaluateOptions, comparison: Compa
             paths = _seed_paths(folder / f"trec{suffix}", f"{ranked.name}.run", ranked.seeds)
             for path, layer in zip(paths, lists, strict=True):
                 write_trec_run(path, ranked.name, layer, task)
+    if dataset.rules:
+        log.info("Results under these rules: %s", folder)
     if options.save_lists:
         log.info("Lists: %s", folder / f"lists{suffix}")
     if options.trec:

@@ -28,6 +28,7 @@ from toccf_cli.store.prepared_data import read_timeline
 from toccf_cli.tuning.winners import quick_fit
 from toccf_cli.workflows.build_data import resplit
 from toccf_cli.workflows.evaluate import compare, evaluate
+from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.model_lists import rank_models
 from toccf_cli.workflows.prepare import install
 from toccf_cli.workflows.tune import tune
@@ -50,6 +51,7 @@ class Stored(NamedTuple):
 def backtest(
     dataset: Dataset, config: Config, request: Request
 ) -> tuple[list[Fold], list[result_store.Row]]:
+    dataset = under_rules(dataset, config.rules)
     config, request = _for_folds(config), _with_baseline(request, config, dataset)
     choices = select(config.models, request, dataset.keeps_repeats)
     with dataset.unchanged():
@@ -69,7 +71,7 @@ def backtest(
         names = [
             choice.name for choice in choices if choice.name in tuned or choice.algorithm.quick
         ]
-        comparison, fold_rows = evaluate(part, config, names)
+        comparison, fold_rows = evaluate(part.under(dataset.rules), config, names)
         folds.append(Fold(_moment(cut), _moment(until), comparison))
         period = {"cut": _moment(cut).isoformat(), "until": _moment(until).isoformat()}
         rows += [row | period for row in fold_rows]
@@ -135,7 +137,7 @@ def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fol
     folder = dataset.folder / "backtest" / entry["folder"]
     if not folder.is_dir():
         raise Damaged(folder)
-    part = Dataset.open(dataset.name, folder)
+    part = Dataset.open(dataset.name, folder).under(dataset.rules)
     ranked = rank_models(part, config, list(entry["fits"]), "test", max(config.evaluate.k))
     options = config.evaluate
     comparison = compare(part, ranked, "test", options.k, options.baseline, options.names)

@@ -12,7 +12,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.timeline import HeldOut
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.ranked import Ranked
-from toccf_cli.evaluation.ranking import rank_task
+from toccf_cli.evaluation.ruled_lists import rank_under
 from toccf_cli.fitting.fits import basis_of, fit_scorers, raise_failures
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
@@ -49,7 +49,8 @@ def rank_models(
     threads, k = core_count(config.tune.workers), min(k, task.train.n_items)
 
     def ranked_by(fit: Fit, scorers: list[Scorer]) -> Ranked:
-        return as_ranked(fit, np.stack([rank_task(each, task, k, threads) for each in scorers]))
+        layers = [rank_under(dataset.rules, each, task, k, threads) for each in scorers]
+        return as_ranked(fit, np.stack(layers))
 
     ranked = [ranked_by(*fitted) for fitted in fit_baselines(dataset, config, quick, on)]
     for name in (choice.name for choice in choices if choice.name in current):

@@ -12,9 +12,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from toccf_cli.config.choices import choose, is_defined
-from toccf_cli.config.schema import Config
+from toccf_cli.config.schema import Config, RuleOptions
+from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.side_files import read_events, read_ids, read_titles
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.serving.audience import FreshEvents
@@ -22,6 +24,7 @@ from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.saved_models import MANIFEST, REMEDY, Fit, SavedModel, saved_models
+from toccf_cli.workflows.list_rules import note_idle_rules, read_rules
 from toccf_cli.workflows.opening import open_dataset
 
 log = logging.getLogger(__name__)
@@ -41,7 +44,7 @@ History = File | Frame | Mapping[Any, Ids]
 Titles = File | Mapping[Any, str]
 
 FITTED_ON = {
-    "everything": "the final model, fitted on every event",
+    "everything": "the final model, fitted on {}",
     "refit": "the evaluated model, fitted on train and valid; `train --final` adds the rest",
     "train": "the evaluated model, fitted on train only; `train --final` adds the rest",
 }
@@ -115,13 +118,21 @@ def _load(saved: SavedModel, config: Config) -> Recommender:
         seed, fitted_on = fit.seeds[0], FITTED_ON[record["basis"]]
         options = DataOptions.model_validate(record["data"])
         scorer, history = saved.scorer(seed).for_serving(), saved.history()
+        trimmed = saved.trimmed()
     except (AttributeError, LookupError, TypeError, ValueError):
         # The arrays have checksums, so the fault is in the manifest.
         raise Damaged(saved.folder / MANIFEST, REMEDY) from None
     synthetic = " (synthetic data)" if record.get("synthetic") else ""
-    log.info("Using %s%s: %s.", fit.name, synthetic, fitted_on)
+    log.info("Using %s%s: %s.", fit.name, synthetic, fitted_on.format(_extent(history, options)))
     final = record["basis"] == "everything"
-    return Recommender(fit, final, scorer, history, options, core_count(config.tune.workers))
+    return Recommender(
+        fit, final, scorer, history, options, core_count(config.tune.workers), trimmed
+    )
+
+
+def _extent(view: View, options: DataOptions) -> str:
+    whole = not options.flags_among("test_until", "window") and options.k_core <= 1
+    return f"{'every event,' if whole else 'the events'} up to {iso(view.now)[:10]}"
 
 
 def _baseline(
@@ -134,11 +145,10 @@ def _baseline(
         why = "was fitted on another version of the data" if name in saved else "is not fitted yet"
         raise ToccfError(f"{name} {why}; run `toccf tune -m {name}` or `toccf train` first.")
     ((fit, (scorer,)),) = fit_baselines(dataset, config, [choice], "final")
-    log.info("Using %s: fitted just now on every event.", name)
     events, options = dataset.view("everything"), dataset.manifest.options
-    return Recommender(
-        fit, True, scorer.for_serving(), events, options, core_count(config.tune.workers)
-    )
+    log.info("Using %s: fitted just now on %s.", name, _extent(events, options))
+    threads, trimmed = core_count(config.tune.workers), dataset.trimmed("everything")
+    return Recommender(fit, True, scorer.for_serving(), events, options, threads, trimmed)
 
 
 def make_query(
@@ -153,6 +163,9 @@ def make_query(
     titles: Titles | None = None,
     explain: bool = False,
     encoding: str | None = None,
+    rules: RuleOptions | None = None,
+    catalog: File | Frame | None = None,
+    mark_repeats: bool = False,
 ) -> Query:
     """Reads whichever arguments are files."""
     if not isinstance(k, Integral) or k < 1:
@@ -162,6 +175,11 @@ def make_query(
     like = recommender.data_options
     if encoding:
         like = like.model_copy(update={"encoding": encoding})
+    rules = rules or RuleOptions.model_validate({})
+    list_rules = read_rules(rules, catalog, encoding)
+    note_idle_rules(list_rules, like.repeats == "keep")
+    if titles is None and rules.title_column:
+        titles = list_rules.catalog[rules.title_column]
     return Query(
         k=int(k),
         users=None if users is None else as_texts(users),
@@ -171,6 +189,8 @@ def make_query(
         deny=() if deny is None else _items(deny, encoding),
         titles=None if titles is None else _titles(titles, encoding),
         explain=explain,
+        rules=list_rules,
+        mark_repeats=mark_repeats,
     )
 
 

@@ -11,6 +11,7 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import current_models
 from toccf_cli.workflows.evaluate import evaluate, shown_ks
 from toccf_cli.workflows.fold_backtest import latest_backtest
+from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.reproduce import commands
 
 CURVE_DEPTH = 15
@@ -21,6 +22,7 @@ def report(
 ) -> tuple[Path, list[Comparison], list[result_store.Row]]:
     """Scores the saved fits first, so that the report and metrics.csv always agree."""
     sections, rows = [], []
+    datasets = [under_rules(dataset, config.rules) for dataset in datasets]
     for dataset in datasets:
         comparison, own_rows = evaluate(dataset, config, models, CURVE_DEPTH)
         rows += own_rows

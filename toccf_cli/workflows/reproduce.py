@@ -33,7 +33,7 @@ def commands(
             # Fitted on the spot, but not as a report without the config would fit it.
             lines += _fit(Fit(name, ranked.kind, ranked.params, [0]), dataset)
     if backtest:
-        lines += _backtest(backtest, dataset)
+        lines += _backtest(backtest, dataset + _rule_flags(config))
 
     own = [model.name for model in comparison.models if model.ranked.kind != "lists"]
     unasked = {name for name in DEFAULT_EXPERIMENT if MODELS[name].quick}
@@ -49,7 +49,13 @@ def commands(
     searched = {axis for model in comparison.models for axis in model.ranked.tuned}
     final += _repeated("--curve", [axis for axis in config.report.curve if axis in searched])
     final += ["--untitled"] * config.report.untitled
-    return [*lines, _line(final)]
+    return [*lines, _line(final + _rule_flags(config))]
+
+
+def _rule_flags(config: Config) -> list[str]:
+    given = config.rules.model_dump(exclude={"title_column"}, exclude_defaults=True)
+    lists = {key: own if isinstance(own, list) else [str(own)] for key, own in given.items()}
+    return [word for key, own in lists.items() for word in _repeated(flag(key), own)]
 
 
 def _prepare(comparison: Comparison) -> list[str]:

@@ -1,0 +1,137 @@
+"""The same rules in `recommend`, `evaluate`, `backtest`, the config and Python."""
+
+import json
+from collections import Counter
+
+import pandas as pd
+import pytest
+from commands import csv_rows
+from workflows.weekly import contents, deliver, week, write, write_catalog
+
+import toccf_cli
+
+RULES = "--max-repeats 2 --catalog items.csv --only stock=yes --cap aisle=2"
+NAMED = "max-repeats 2, only stock=yes, cap aisle=2"
+CONFIG = "rules: {max_repeats: 2, catalog: items.csv, only: stock=yes, cap: {aisle: 2}}"
+
+
+@pytest.fixture
+def shop(toccf, tmp_path):
+    deliver(tmp_path / "orders", *range(12))
+    write_catalog(tmp_path / "items.csv")
+    toccf("prepare shop --from orders --horizon 7d --test-until 2023-03-27 --repeats keep")
+    toccf("train -m buy-again -m ease")
+    return toccf
+
+
+def by_user(rows):
+    lists = {}
+    for row in rows:
+        lists.setdefault(row["user"], []).append(row["item"])
+    return lists
+
+
+def assert_kept(lists, weeks, length):
+    own = {(user, item) for number in range(weeks) for user, item, _ in week(number)}
+    for user, items in lists.items():
+        numbers = [int(item[1:]) for item in items]
+        assert len(set(items)) == length
+        assert sum((user, item) in own for item in items) <= 2
+        assert all(number % 5 for number in numbers)
+        assert max(Counter(number % 4 for number in numbers).values()) <= 2
+
+
+@pytest.mark.parametrize("model", ["buy-again", "ease"])
+def test_the_lists_that_are_measured_are_those_that_are_sent(shop, model):
+    shop(f"evaluate -m {model} -k 6 --save-lists {RULES}")
+    (path,) = shop.workdir.glob(f"shop/results/rules/*/lists/{model}.csv")
+    measured = by_user(csv_rows(path.read_text()))
+    sent = by_user(shop.rows(f"recommend -m {model} -k 6 {RULES}"))
+    assert_kept(sent, 11, 6)
+    assert len(warm := measured.keys() & sent.keys()) > 30
+    assert all(measured[user] == sent[user] for user in warm)
+    assert sent != by_user(shop.rows(f"recommend -m {model} -k 6"))
+
+
+def test_results_under_rules_are_kept_apart_and_named(shop):
+    plain = shop.rows("evaluate -m buy-again --format csv")
+    before = contents(shop.workdir / "shop" / "results")
+    ruled = shop.rows(f"evaluate -m buy-again --format csv {RULES}")
+    assert before.items() < contents(shop.workdir / "shop" / "results").items()
+    assert "rules" not in plain[0]
+    assert {row["rules"] for row in ruled} == {NAMED}
+    assert [row["value"] for row in ruled] != [row["value"] for row in plain]
+    for form in ("table", "markdown", "json"):
+        assert NAMED in " ".join(shop(f"evaluate --format {form} {RULES}").stdout.split())
+
+
+@pytest.mark.parametrize("cuts", ["--cuts 2023-03-13,2023-03-20"])
+def test_a_backtest_keeps_to_the_rules(shop, cuts):
+    ask = f"backtest -m buy-again {cuts} -k 6"
+    plain = json.loads(shop(f"{ask} --format json").stdout)
+    stored = shop.results("backtest.csv", "shop")
+    ruled = json.loads(shop(f"{ask} --format json {RULES}").stdout)
+    assert shop.results("backtest.csv", "shop") == stored
+    assert {row["rules"] for row in ruled} == {NAMED}
+    assert [row["value"] for row in ruled] != [row["value"] for row in plain]
+    assert NAMED in " ".join(shop(f"{ask} {RULES}").stdout.split())
+
+
+def test_another_tools_lists_lose_the_items_that_break_a_rule(shop, tmp_path):
+    items = ["i5", "i1", "i9", "i13", "i2"]  # out of stock, then three of one aisle
+    write(tmp_path / "other.csv", [(week(11)[0][0], item) for item in items], ("user", "item"))
+    rules = RULES.removeprefix("--max-repeats 2")
+    shop(f"evaluate --lists other=other.csv --save-lists {rules}")
+    shop("evaluate --save-lists")
+    (path,) = shop.workdir.glob("shop/results/rules/*/lists/other.csv")
+    assert [row["item"] for row in csv_rows(path.read_text())] == ["i1", "i9", "i2"]
+    assert [row["item"] for row in shop.results("lists/other.csv", "shop")] == items
+
+
+def test_the_config_and_python_give_the_lists_of_the_flags(shop, tmp_path, monkeypatch):
+    expected = by_user(shop.rows(f"recommend -m ease -k 6 {RULES}"))
+    measured = json.loads(shop(f"evaluate -m ease --format json {RULES}").stdout)
+    (config := tmp_path / "shop.yaml").write_text(CONFIG)
+    monkeypatch.chdir(tmp_path / "orders")
+    assert by_user(shop.rows("recommend -m ease -k 6 -c", config)) == expected
+    where = {"workdir": shop.workdir}
+    assert by_user(toccf_cli.recommend("ease", k=6, config=config, **where)) == expected
+    frame = pd.read_csv(tmp_path / "items.csv").assign(stock=lambda items: items.stock == "yes")
+    rules = {"max_repeats": 2, "catalog": frame, "only": {"stock": True}, "cap": {"aisle": 2}}
+    assert by_user(toccf_cli.recommend("ease", k=6, **rules, **where)) == expected
+    scored = toccf_cli.evaluate("ease", **rules, **where)
+    assert [row["value"] for row in scored] == [row["value"] for row in measured]
+
+
+def test_titles_and_similar_items_come_from_the_catalogue_too(shop):
+    ask = "similar i1 -m ease --catalog items.csv --title-column name --cap aisle=1"
+    rows = shop.rows(ask)
+    assert sorted(int(row["similar"][1:]) % 4 for row in rows) == [0, 1, 2, 3]
+    assert all(row["title"] == f"Thing {row['similar'][1:]}" for row in rows)
+
+
+def test_items_that_the_catalogue_lacks_are_counted_and_have_a_rule(shop, tmp_path):
+    write(tmp_path / "few.csv", [("i1", "a"), ("i2", "a"), ("i3", "b")], ("item", "aisle"))
+    capped = shop("recommend -m ease --cold --catalog few.csv --cap aisle=1")
+    assert "37 of 40 items are not in the catalogue" in capped.stderr
+    assert "room for only 3 items" in capped.stderr
+    assert len(csv_rows(capped.stdout)) == 3
+    only = shop.rows("recommend -m ease --cold --catalog few.csv --only aisle=a --only aisle=b")
+    assert sorted(row["item"] for row in only) == ["i1", "i2", "i3"]
+
+
+@pytest.mark.parametrize("command", ["recommend -m ease", "evaluate -m ease"])
+def test_bad_rules_say_what_to_do(shop, tmp_path, command):
+    write(tmp_path / "other.csv", [("x", "a")], ("item", "aisle"))
+    for rules, code, words in [
+        ("--cap aisle=2", 2, "add --catalog"),
+        ("--catalog items.csv --cap aisle=0", 2, "whole number, from 1"),
+        ("--catalog items.csv --only stock", 2, "COLUMN=VALUE"),
+        ("--max-repeats -1", 2, "max_repeats"),
+        ("--catalog items.csv --cap isle=2", 1, "'aisle'"),
+        ("--catalog items.csv --only stock=Yes", 1, "give --only one of 'yes', 'no'"),
+        ("--catalog other.csv --cap aisle=1", 1, "none of the model's items"),
+    ]:
+        result = shop(f"{command} {rules}", code=code)
+        assert words in result.stderr
+        assert result.stdout == ""
