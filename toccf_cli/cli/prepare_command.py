@@ -39,7 +39,12 @@ data_flags = flags.together(
     _data("separator", "TEXT", "The column separator, if it is not found."),
     _data("time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M', day-first or month-first."),
     _data("time-unit", "UNIT", "For numbers: s, ms, us, ns, minutes, hours, days, weeks, excel."),
+    _data("time-zone", "ZONE", "That of local times, such as Europe/London (default: UTC)."),
+    _data("sheet", "NAME", "A workbook's sheet with the events; repeats.", multiple=True),
+    _data("no-quotes", None, "Read quotes as ordinary characters."),
+    _data("fill-down", "COLUMN", "Fill empty cells from the lines above with the same COLUMN."),
     _data("skip-bad-rows", None, "Drop and count malformed rows."),
+    _data("strict", None, "Fail if there is a warning about the reading."),
     _data("split", ["paper", "chronological", "last-out", "next-item"], "Default: paper."),
     _data("horizon", "7d", "Split into periods that a list must last: 12h, 7d, 2w or 2%."),
     _data("shares", "60/20/20", "Percent of the events in train, valid and test."),
@@ -88,12 +93,14 @@ def prepare(**given: Any) -> None:
 
 
 def print_audit(dataset: Dataset, err: bool = False) -> None:
-    from toccf_cli.data.manifest import audit_sections
+    from toccf_cli.data.manifest import audit_sections, column_rows
     from toccf_cli.report.table_formats import plain_table
 
     for note in dataset.manifest.inferred:
         log.info("%s", note)
     click.echo(f"Prepared {dataset.name} in {dataset.folder}\n", err=err)
+    if dataset.manifest.columns:
+        click.echo(f"Columns\n{plain_table(column_rows(dataset.manifest)).rstrip()}\n", err=err)
     for title, rows in audit_sections(dataset.manifest):
         click.echo(f"{title}\n{plain_table(rows).rstrip()}\n", err=err)
     for warning in dataset.manifest.warnings:

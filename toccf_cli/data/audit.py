@@ -1,19 +1,20 @@
 """Figures that describe a split, and warnings about what would spoil an experiment on it."""
 
-import re
+import time
 
 import numpy as np
 
 from toccf_cli.data.division import Division
 from toccf_cli.data.events import PARTS, TRAIN, VALID, Events, run_starts, used_codes
 from toccf_cli.data.interactions import DAY, Array
-from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso
-from toccf_cli.data.read.columns import spelling
+from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso, share
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.strays import STRAY_RULES, plausible_span
 
 BINS = 60
 FEW_USERS = 100
-PLACEHOLDERS = {"null", "none", "nan", "na", "n/a", "#n/a", "\\n", "-1", "0", "-", "?"}
-PLACEHOLDERS |= {"unknown", "guest", "anonymous", "undefined", "(not set)"}
+# A fit must not mistake a real pause for stray times; a warning can afford to.
+WARNING_RULES = (*STRAY_RULES, (0.5, 365))
 
 
 def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float]:
@@ -75,9 +76,33 @@ def timeline(events: Events, parts: Array, names: list[str]) -> EventCounts:
     )
 
 
-def warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]:
+def tied_targets(split: Division) -> dict[str, int]:
+    """Where a user's target is their last event: how many share its time with another item."""
+    if split.timeline.options.split not in ("last-out", "next-item"):
+        return {}
+    return {name: _tied(split, PARTS.index(name)) for name in split.pairs if name != "train"}
+
+
+def _tied(split: Division, part: int) -> int:
+    events, options = split.timeline.events, split.timeline.options
+    eligible = split.kept_parts == part
+    if options.split == "next-item" and options.repeats == "drop":
+        eligible &= np.isin(np.arange(len(events)), events.pair_starts, kind="table")
+    last = events.last_of_users(np.flatnonzero(eligible))
+    target_of = np.full(len(events.user_ids), -1)
+    target_of[events.users[last]] = last
+    own = target_of[events.users]
+    tied = (own >= 0) & (events.times == events.times[own]) & (events.items != events.items[own])
+    tied &= eligible | (options.split == "last-out")
+    return len(used_codes(events.users[tied], len(events.user_ids)))
+
+
+def time_warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]:
+    """About times that were probably written or read wrongly."""
+    column = next((f" in {own.column}" for own in manifest.columns if own.role == "time"), "")
     training_times = events.times[parts == TRAIN]
-    found = _stray_times(events.times) or _stray_times(training_times)
+    found = _stray_times(events.times, training_times.min(), column, manifest.options)
+    found = found or _stray_times(training_times, training_times.min(), column, manifest.options)
     if training_times.min() // DAY == training_times.max() // DAY:
         found.append(
             "All training events fall on one day, so every time weight is the same and TSL equals "
@@ -89,73 +114,47 @@ def warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]:
             f"{copies:,} events repeat another's user, item and time; check that no export is "
             "included twice."
         )
-    found += _odd_ids("user", events.users, events.user_ids)
-    found += _odd_ids("item", events.items, events.item_ids)
-    return found + _split_warnings(manifest, len(events))
+    return found
 
 
-def _stray_times(times: Array) -> list[str]:
+def _stray_times(times: Array, first_learnt: int, column: str, options: DataOptions) -> list[str]:
+    first, last = plausible_span(times, WARNING_RULES)
     spread = times[:: len(times) // 100_000 + 1]  # ample for percentiles, and quick
     low, high = (
         np.quantile(spread, 0.01, method="higher"),
         np.quantile(spread, 0.99, method="lower"),
     )
     reach = max(high - low, 30 * DAY)
+    first, last = max(first, low - reach), min(last, high + reach)
+    next_year = time.time_ns() // 1000 + 365 * DAY
+    if times.min() < next_year < last:  # however many they are, the others are the real ones
+        first, last = plausible_span(times[times < next_year], WARNING_RULES)
+
+    def among(count: int) -> str:
+        return f"{share(count, len(times), 'events')} have times{column}"
+
     found = []
-    if late := np.count_nonzero(times > high + reach):
+    if late := int(np.count_nonzero(times > last)):
+        end = int(times[times <= last].max())
+        flag = "--test-until" if options.test_until is None else "the earlier --test-until"
         found.append(
-            f"{late:,} of the events lie far after the rest (up to {iso(times.max())[:10]}, while "
-            f"99% end by {iso(high)[:10]}), which flattens every time weight of a model trained "
-            "on them; mend them, or drop them with --test-until."
+            f"{among(late)} far after the rest (up to {iso(times.max())[:10]}, while the others "
+            f"end on {iso(end)[:10]}), which distorts the split; mend them, or drop them with "
+            f"{flag} {iso(end + DAY)[:10]}."
         )
-    if early := np.count_nonzero(times < low - reach):
+    windowed_out = options.window is not None and first_learnt >= first
+    if not windowed_out and (early := int(np.count_nonzero(times < first))):
+        start = int(times[times >= first].min())
+        flag = "--window" if options.window is None else "a shorter --window"
         found.append(
-            f"{early:,} of the events lie far before the rest (from {iso(times.min())[:10]}, while "
-            f"99% start by {iso(low)[:10]}); check them for a placeholder date or another unit, "
-            "or drop them with --window."
+            f"{among(early)} far before the rest (from {iso(times.min())[:10]}, while the others "
+            f"start on {iso(start)[:10]}); check them for a placeholder date or another unit, "
+            f"or drop them with {flag}."
         )
     return found
 
 
-def _odd_ids(role: str, codes: Array, ids: Array) -> list[str]:
-    found = []
-    counts = np.bincount(codes)
-    busiest = int(counts.argmax())
-    if ids[busiest].lower() in PLACEHOLDERS and counts[busiest] > 10 * np.median(counts):
-        found.append(
-            f"The {role} {ids[busiest]!r} has {counts[busiest]:,} events and may stand for a "
-            "missing value; if so, leave those cells empty."
-        )
-    if twins := _twins(ids):
-        others = f" (and so do {len(twins) - 1:,} more pairs)" * (len(twins) > 1)
-        found.append(
-            "{!a} and {!a}".format(*min(twins)) + f" count as different {role}s{others}; "
-            "if they are one, write the IDs in one way."
-        )
-    if basket := min((t for t in ids if t[0] == "[" and t[-1] == "]" and "," in t), default=None):
-        found.append(
-            f"The {role} {basket[:40]!r} looks like a list, but counts as one {role}; "
-            f"give each {role} its own row."
-        )
-    dotted = sorted(text for text in ids if "." in text)
-    if rounded := next((t for t in dotted if re.fullmatch(r"\d\.\d+[eE]\+\d+", t)), None):
-        found.append(
-            f"The {role} {rounded!r} looks like a long ID that was rounded as a number, which "
-            f"merges different {role}s; export the column as text."
-        )
-    return found
-
-
-def _twins(ids: Array) -> list[tuple[str, str]]:
-    """Pairs of IDs that differ only in spelling."""
-    if all(map(str.isdigit, ids)):
-        return []
-    firsts: dict[str, str] = {}
-    pairs = ((firsts.setdefault(spelling(text), text), text) for text in sorted(ids))
-    return [(first, text) for first, text in pairs if first != text]
-
-
-def _split_warnings(manifest: Manifest, events: int) -> list[str]:
+def split_warnings(manifest: Manifest, events: int) -> list[str]:
     options, train, test = manifest.options, manifest.parts["train"], manifest.parts["test"]
     found = []
     if options.split == "last-out":
@@ -168,9 +167,17 @@ def _split_warnings(manifest: Manifest, events: int) -> list[str]:
             "Some training events come after test events, so this split lets the future leak "
             "and says little about time-aware models."
         )
-    if manifest.tied_at_cut > max(10, 0.05 * events):
+    judge = "the seed" if options.ties == "hash" else "the file's order"
+    tied = manifest.tied_targets.get("test", 0)
+    if options.ties == "hash" and tied > max(10, 0.05 * test.users):
         found.append(
-            f"{manifest.tied_at_cut:,} events share their time with a cut, so the seed and not "
+            f"{share(tied, test.users, 'test targets')} share their time with another of the "
+            "user's items, so the seed chose them; if the file is in the true order, give "
+            "--ties file."
+        )
+    if manifest.tied_at_cut > max(10, 0.05 * events) and options.split != "last-out":
+        found.append(
+            f"{manifest.tied_at_cut:,} events share their time with a cut, so {judge} and not "
             "the time decides their part; use finer times, or cut by dates with --test-from."
         )
     cold_share = (test.cold_users or 0) / test.users

@@ -23,6 +23,13 @@ class PartSummary(BaseModel):
     repeat_share: float | None = None  # of its period's pairs, before any are dropped
 
 
+class ChosenColumn(BaseModel):
+    role: str
+    column: str  # as messages name it
+    distinct: int | None  # among the events; a rating's are not counted
+    examples: list[str]
+
+
 class Step(BaseModel):
     """The first step is the reading; its `left` is the number of rows read."""
 
@@ -52,6 +59,9 @@ class Manifest(BaseModel):
     steps: list[Step]
     density: float  # of train
     tied_at_cut: int
+    # By part, where a user has one target: how many of those a tie in time decides
+    tied_targets: dict[str, int] = {}
+    columns: list[ChosenColumn] = []
     inferred: list[str]
     warnings: list[str]
     timeline: EventCounts
@@ -63,6 +73,14 @@ def dataset_label(name: str, manifest: Manifest) -> str:
 
 def iso(microseconds: int) -> str:
     return (EPOCH + timedelta(microseconds=int(microseconds))).isoformat().replace("+00:00", "Z")
+
+
+def share(count: int, total: int, things: str) -> str:
+    percent = 100 * count / total
+    shown = (
+        "under 0.1" if percent < 0.1 else f"{percent:.0f}" if percent >= 10 else f"{percent:.2g}"
+    )
+    return f"{count:,} of {total:,} {things} ({shown}%)"
 
 
 def audit_sections(manifest: Manifest) -> list[tuple[str, list[list[str]]]]:
@@ -79,6 +97,15 @@ def audit_sections(manifest: Manifest) -> list[tuple[str, list[list[str]]]]:
     if manifest.source in TABLE_3:
         sections.append(("Row counts against the paper's Table 3", _against_paper(manifest)))
     return sections
+
+
+def column_rows(manifest: Manifest) -> list[list[str]]:
+    """Apart from `audit_sections`, since users' IDs do not belong in a report that is shared."""
+    rows = [["role", "column", "distinct", "such as"]]
+    for own in manifest.columns:
+        distinct = "" if own.distinct is None else f"{own.distinct:,}"
+        rows.append([own.role, own.column, distinct, ", ".join(map(repr, own.examples))])
+    return rows
 
 
 def _totals(manifest: Manifest) -> list[list[str]]:
@@ -108,6 +135,9 @@ def _held_out(manifest: Manifest) -> list[list[str]]:
             shares = (part.cold_users / part.users, part.unseen_item_share, part.repeat_share)
             users = (f"{part.warm_users:,}", f"{part.cold_users:,}")
             rows.append([name, *users, *(f"{share:.1%}" for share in shares)])
+        if name in manifest.tied_targets:
+            rows[0][6:] = ["tied targets"]
+            rows[-1].append(f"{manifest.tied_targets[name]:,}")
     return rows
 
 

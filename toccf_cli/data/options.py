@@ -18,7 +18,14 @@ TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DATE_FIELDS = ("valid_from", "test_from", "test_until")
 COLUMN_FIELDS = ("user", "item", "time", "rating")
-LAYOUT_FIELDS = ("encoding", "separator", "time_format", "time_unit", "skip_bad_rows")
+LAYOUT_FIELDS: tuple[str, ...] = (
+    "encoding",
+    "separator",
+    "time_format",
+    "time_unit",
+    "skip_bad_rows",
+)
+LAYOUT_FIELDS += ("sheet", "no_quotes", "fill_down", "time_zone")
 DEMO_FIELDS = ("events", "users", "items")
 
 
@@ -37,6 +44,10 @@ def _as_list(value: object) -> object:
 
 Text = Annotated[str | None, BeforeValidator(_as_text)]
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
+Names = Annotated[
+    list[Annotated[str, BeforeValidator(_as_text)]],
+    BeforeValidator(lambda value: _as_list(_as_text(value))),
+]
 
 
 class DataOptions(BaseModel):
@@ -67,7 +78,12 @@ class DataOptions(BaseModel):
     separator: str | None = None
     time_format: str | None = None
     time_unit: TimeUnit | None = None
+    time_zone: str | None = None
+    sheet: Names = []
+    no_quotes: bool = False
+    fill_down: Text = None
     skip_bad_rows: bool = False
+    strict: bool = False
 
     split: Split | None = None
     shares: str | None = None
@@ -138,6 +154,11 @@ class DataOptions(BaseModel):
             f"--shares {self.shares!r} must be percentages for train, valid and test that add up "
             "to 100, such as 60/20/20, or 80/20 for no valid part."
         )
+
+    def column_names(self) -> list[str]:
+        """Those that the options mention."""
+        given = [getattr(self, field) for field in (*COLUMN_FIELDS, "fill_down")]
+        return [name for name in given if name] + [name for name, _ in self.conditions()]
 
     def conditions(self) -> list[tuple[str, str]]:
         """`where` as (column, value) pairs."""

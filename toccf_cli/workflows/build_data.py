@@ -14,7 +14,7 @@ from toccf_cli.data.options import DataOptions, check_source, check_split, refus
 from toccf_cli.data.read.archives import ARCHIVES, PAPER_RATING_ABOVE, TABLE_3
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.intake import Intake, generated_log, read_log
-from toccf_cli.errors import UsageError
+from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.part_tables import writing_parts
 from toccf_cli.store.prepared_data import read_manifest, read_timeline, write_events, write_manifest
 
@@ -99,11 +99,16 @@ def _describe(intake: Intake, split: Division) -> Manifest:
         steps=split.steps,
         density=train.pairs / (train.users * train.items),
         tied_at_cut=splits.tied_at_cut(events, events.parts, options),
+        tied_targets=audit.tied_targets(split),
+        columns=intake.columns,
         inferred=intake.inferred + split.notes,
         warnings=[],
         timeline=audit.timeline(events, parts, list(split.pairs)),
     )
-    manifest.warnings = intake.warnings + audit.warnings(events, parts, manifest)
+    doubts = intake.warnings + audit.time_warnings(events, parts, manifest)
+    if doubts and options.strict:
+        raise ToccfError("\n".join(["--strict allows no warning about the reading:", *doubts]))
+    manifest.warnings = doubts + audit.split_warnings(manifest, len(events))
     return manifest
 
 

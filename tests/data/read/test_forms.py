@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 from pathlib import Path
 
@@ -31,6 +32,15 @@ FORMS = {
     "quoted decimal commas": text(LOG, cell='"{}"'.format).replace(".", ","),
     "recbole": text(LOG, "\t", RECBOLE),
     "json lines": json_lines(LOG),
+    "json array": pd.DataFrame(LOG).to_json(orient="records"),
+    "indented json array": pd.DataFrame(LOG).to_json(orient="records", indent=2),
+    "json array past a line's limit": json.dumps([e._asdict() | {"n": "x" * 8000} for e in LOG]),
+    "a time twice": pd.DataFrame(LOG)
+    .rename(columns={"time": "unixReviewTime"})
+    .assign(reviewTime="11 15, 2023")
+    .to_csv(),
+    "aligned columns": text(LOG, " ", cell=lambda cell: f'"{cell}"'.rjust(22)),
+    "aligned, without a header": text(LOG, "  ", None, cell=lambda cell: f'"{cell}"'.ljust(9)),
     "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
     "joined files with a bom each": "".join(["\ufeff", *LINES[:9], "\ufeff", *LINES[9:]]),
     "old mac line ends": CSV.replace("\n", "\r"),
@@ -146,6 +156,20 @@ def test_ids_come_back_exactly(prepare, form):
     assert set(prepare(form(log)).everything()) == {event[:2] for event in log}
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("copies", [1, 20_000])  # so that some block ends inside a cell
+def test_ids_that_differ_in_their_line_break_stay_distinct(prepare, ending, copies):
+    ids = ["a\nb", "a\r\nb", "a\rb", "a b", 'a"\r\n"b']
+    rows = ['u,"{}",{}'.format(item.replace('"', '""'), START + n) for n, item in enumerate(ids)]
+    prepared = prepare(ending.join(["user,item,time", *rows * copies]))
+    assert prepared.everything() == {("u", t): (START + n, copies) for n, t in enumerate(ids)}
+
+
+def test_inch_marks_do_not_hide_windows_line_ends(prepare, clean):
+    content = CSV.replace("\n", ',12" mix\r\n')
+    assert prepare(content, rating_above=4.0).fingerprint == clean
+
+
 def test_columns_by_name_or_position(prepare, clean):
     content = text(LOG, header=("Kunde", "Artikel", "Note", "Datum"))
     with pytest.raises(ToccfError, match=r"'Kunde', 'Artikel'.*--user, --item, --time"):
@@ -226,7 +250,9 @@ REFUSED = {
     "".join([*LINES[1:4], *LINES]): "line 1 looks like an event",
     "# export\n" + json_lines(LOG): "line 1 is not a JSON object",
     json_lines(LOG)[:-9]: "line 150 is not a JSON object",
-    pd.DataFrame(LOG).to_json(orient="records"): "is a JSON array",
+    json.dumps([event._asdict() for event in LOG])[:-1] + ",": "JSON array that is cut off",
+    json.dumps([event._asdict() for event in LOG] + [7]): "row 151 is not a JSON object",
+    "".join(f"{event._asdict()}\n" for event in LOG): "holds Python literals",
     inserted(9, "1,7\0,5,1"): "NUL characters",
     text(LOG, header=("user", "item", "time")): "line 1 names 3 columns, but the rows below it",
     text(LOG[:2]): "only 2 events",

@@ -7,6 +7,7 @@ import pytest
 from data.logs import START, sample, text
 
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read import id_lists
 from toccf_cli.data.read.side_files import read_events, read_ids, read_lists, read_titles
 from toccf_cli.errors import ToccfError
 from toccf_cli.spreadsheet import write_csv
@@ -20,6 +21,13 @@ def saved(tmp_path):
         return str(path)
 
     return save
+
+
+@pytest.fixture
+def warned(monkeypatch):
+    lines = []
+    monkeypatch.setattr(id_lists.log, "warning", lines.append)
+    return lines
 
 
 def parquet(**columns):
@@ -85,6 +93,9 @@ TITLES = {
     "bars": "007|Up, Up|01-Jan-1995||0|1\n2|Amélie|01-Jan-1995||1|0\n",
     "id and name": "Catalogue\n\nid;name\n007;Up, Up\n2;Amélie\n",
     "order lines": "StockCode\tDescription\n007\t?\n007\tUp, Up\n007\tUp, Up\n2\tAmélie\n2\t\n",
+    "a year first, and commas unquoted": "007,2003,Up, Up\n2,NULL,Amélie\n2,2001,Amélie\n",
+    "a year first": '007,2003,"Up, Up"\n2,2001,Amélie\n',
+    "a header, and commas unquoted": "item,title\n007,Up, Up\n2,Amélie\n",
     "parquet": parquet(item=["007", "2"], title=["Up, Up", "Amélie"]),
 }
 
@@ -114,6 +125,22 @@ IDS = {
 @pytest.mark.parametrize("form", IDS)
 def test_lists_of_ids(saved, form):
     assert read_ids(saved(IDS[form])) == ["007", "x y"]
+
+
+@pytest.mark.parametrize(
+    ("content", "ids", "warning"),
+    [
+        ("sku,name,in_stock\nA1,Mug,1\nB2,Cup,0\n", ["A1", "B2"], "has under 'in_stock'"),
+        ("Stock on Monday\n\nsku\nA1\nB2\n", ["A1", "B2"], "Skipped the title 'Stock on Monday'"),
+        ("Stock on Monday\nA1\nB2\n", ["Stock on Monday", "A1", "B2"], "if it is a title"),
+        ("Stock\n1\n2\n", ["Stock", "1", "2"], "if it is a title"),
+        ("red mug\nblue cup\nbook\n", ["red mug", "blue cup", "book"], None),
+        ("user,rank,item,score,title\nu,1,A1,2,Mug\n", ["A1"], None),
+    ],
+)
+def test_what_a_list_of_ids_may_hold_by_mistake_is_warned_of(saved, warned, content, ids, warning):
+    assert read_ids(saved(content)) == ids
+    assert [warning in line for line in warned] == [True] * bool(warning)
 
 
 def test_guarded_ids_read_back(saved):

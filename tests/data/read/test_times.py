@@ -40,6 +40,14 @@ CLOCKS = {
     "dots": (as_("%d.%m.%Y %H:%M"), "day-first"),
     "month first": (as_("%-m/%-d/%Y %-H:%M"), "month-first"),
     "twelve hours": (as_("%m/%d/%Y %I:%M:%S %p"), "month-first"),
+    "an offset from utc": (as_("%Y-%m-%d %H:%M:%S UTC+05:30", zone=INDIA), "year first"),
+    "an offset and a name": (as_("%Y-%m-%d %H:%M:%S +0000 UTC"), "year first"),
+    "a place": (as_("%Y-%m-%d %H:%M:%S Asia/Kolkata", zone=INDIA), "year first"),
+    "summer time": (as_("%m/%d/%Y %I:%M %p EDT", zone=timezone(timedelta(hours=-4))), "month"),
+    "lower case": (as_("%Y-%m-%d %H:%M cest", zone=timezone(timedelta(hours=2))), "year first"),
+    "the date command": (as_("%a %b %d %H:%M:%S JST %Y", zone=timezone(timedelta(hours=9))), "wo"),
+    "compact in utc": (as_("%Y%m%dT%H%M%SZ"), "in words"),
+    "words in gmt": (as_('"%a, %d %b %Y %H:%M:%S GMT"'), "in words"),
     "words": (as_("%d %b %Y %H:%M"), "in words"),
     "mail": (as_("%a %d %b %Y %H:%M:%S %z", zone=INDIA), "in words"),
 }
@@ -94,6 +102,35 @@ def test_mixed_orders_and_impossible_dates_are_refused(prepare):
     for odd in ("2024-02-30", "2024-02-01 25:00:00", "2024-06-01 10:00:00 BST", "1700000000"):
         with pytest.raises(ToccfError, match=f"line 7 has the time '{odd}'"):
             prepare(text(one_each(["2024-02-01"] * 5 + [odd])))
+
+
+NEWFOUNDLAND = timezone(-timedelta(hours=3, minutes=30))
+
+
+@pytest.mark.parametrize("name", ["NST", "ART", "bst", "CST"])
+@pytest.mark.parametrize("clock", ["%Y-%m-%d %H:%M:%S", "%d %b %Y %H:%M", "%H.%M on %Y/%j"])
+def test_an_ambiguous_zone_must_be_named(prepare, clean, name, clock):
+    content = text(LOG, time=as_(f"{clock} {name}", zone=NEWFOUNDLAND))
+    options = {"time_format": f"{clock} %Z"} if " on " in clock else {}
+    with pytest.raises(ToccfError, match=f"line 2 .* zone {name} is ambiguous.*--time-zone"):
+        prepare(content, **options)
+    told = prepare(content, rating_above=4.0, time_zone="America/St_Johns", **options)
+    assert told.fingerprint == clean
+
+
+def test_local_times_follow_their_zone_through_the_year(prepare):
+    noons = ["2024-01-15 12:00:00", "2024-07-15 12:00", "2024-07-16T12:00Z", "2024-07-17 12:00 EST"]
+    content = text(one_each([*noons, "2024-07-18"]))
+    shifts = {"europe/berlin": [1, 2, 0, 0, 2], "-03:30": [-3.5, -3.5, 0, 0, -3.5]}
+    utc = times_of(prepare(content))
+    assert utc[3] - utc[2] == DAY + 5 * 3600
+    for zone, hours in shifts.items():
+        local = times_of(prepare(content, time_zone=zone))
+        assert [(a - b) / 3600 for a, b in zip(utc, local, strict=True)] == hours
+    with pytest.raises(UsageError, match="'Europe/Berlin' is nearest"):
+        prepare(content, time_zone="Europe/Berlim")
+    with pytest.raises(UsageError, match="--time-zone does not apply"):
+        prepare(text(LOG), time_zone="Europe/Berlin")
 
 
 def test_small_numbers_need_a_unit(prepare):

@@ -78,6 +78,9 @@ def _only(matches: list[int], names: list[str], label: str, what: str, remedy: s
 def by_usual_name(role: str, names: list[str], label: str, remedy: str) -> int | None:
     for tier in USUAL_NAMES[role]:
         if matches := [n for n, name in enumerate(names) if plain(name) in tier]:
+            # A time that is also given as a number is the same time, less exactly.
+            found = {plain(names[n]) for n in matches}
+            matches = [n for n in matches if "unix" + plain(names[n]) not in found]
             return _only(matches, names, label, f"the {role}", remedy)
     return None
 

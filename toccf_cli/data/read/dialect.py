@@ -6,7 +6,7 @@ DuckDB's own guess is not used, since one ragged row can make it see a single co
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import StringIO
 
 from toccf_cli.data.read.columns import ALL_USUAL_NAMES, plain
@@ -27,6 +27,7 @@ class Layout:
     names: list[str]  # empty without a header
     skip: int = 0  # lines above the first row of data
     titles: int = 0  # those of them that are neither empty nor the header
+    aligned: bool = False  # whether a run of spaces is one separator
 
 
 def split_line(line: str, separator: str, quoted: bool) -> Row:
@@ -37,7 +38,23 @@ def split_line(line: str, separator: str, quoted: bool) -> Row:
     return [cell.replace("\x1f", separator).strip() for cell in cells]
 
 
-def find_layout(lines: list[str], label: str, separator: str | None, named: list[str]) -> Layout:
+def unquoted(cell: str) -> str:
+    quoted = re.fullmatch(r'"(?:[^"]|"")*"', cell)
+    return cell[1:-1].replace('""', '"') if quoted else cell
+
+
+def squeezed(line: str) -> str:
+    """With single spaces between its cells."""
+    return " ".join(re.findall(r'(?:"[^"]*"|[^ ])+', line))
+
+
+def find_layout(
+    lines: list[str],
+    label: str,
+    separator: str | None,
+    named: list[str],
+    quotes: bool = True,
+) -> Layout:
     """`lines` start the file; `named` are the column names that the user gave."""
     if not any(line.strip() for line in lines):
         raise ToccfError(f"{label} is empty; name a file with one event on each line.")
@@ -50,7 +67,11 @@ def find_layout(lines: list[str], label: str, separator: str | None, named: list
         # Times and titles hold spaces too, so they count only if nothing else divides most lines.
         if candidate == " " and any(score[1] > sum(map(bool, lines)) for score, _ in layouts):
             break
-        quoted = starts_quoted or not (recbole or candidate == "::")
+        quoted = quotes and (starts_quoted or not (recbole or candidate == "::"))
+        if candidate == " " and any("  " in line or line.startswith(" ") for line in lines):
+            rows = [split_line(squeezed(line), candidate, quoted) for line in lines]
+            if found := _fit(rows, known, candidate, quoted):
+                layouts.append((found[0], replace(found[1], aligned=True)))
         rows = [split_line(line, candidate, quoted) for line in lines]
         if found := _fit(rows, known, candidate, quoted):
             layouts.append(found)
@@ -62,6 +83,7 @@ def find_layout(lines: list[str], label: str, separator: str | None, named: list
     if layout.width > MAX_COLUMNS:
         raise ToccfError(f"{label} has over {MAX_COLUMNS:,} columns; keep only those needed.")
     if layout.names:
+        lines = list(map(squeezed, lines)) if layout.aligned else lines
         _check_nothing_above(lines, layout, label)
         _check_header_fits(lines, layout, label)
     return layout

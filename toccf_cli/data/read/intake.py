@@ -1,21 +1,23 @@
 """From the options to a log's positive events, whatever their source."""
 
 import hashlib
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from toccf_cli.data import demo
 from toccf_cli.data.events import PARTS, Events
-from toccf_cli.data.manifest import Step
-from toccf_cli.data.options import COLUMN_FIELDS, DataOptions, refuse
+from toccf_cli.data.manifest import ChosenColumn, Step
+from toccf_cli.data.options import DataOptions, refuse
+from toccf_cli.data.read import doubts, losses
 from toccf_cli.data.read.archives import ARCHIVES, download
-from toccf_cli.data.read.columns import listed, plain, spelling
+from toccf_cli.data.read.columns import listed, plain
 from toccf_cli.data.read.database import Database
 from toccf_cli.data.read.frames import stage_frame
-from toccf_cli.data.read.rows import LOW_RATING, OTHER_VALUE, Reader
+from toccf_cli.data.read.plans import LOW_RATING, OTHER_VALUE
+from toccf_cli.data.read.rows import Reader
+from toccf_cli.data.read.samples import Sample
 from toccf_cli.data.read.sources import Walk
-from toccf_cli.data.read.staging import stage
+from toccf_cli.data.read.staging import Staged, stage
 from toccf_cli.data.read.tables import RawTable, open_table
 from toccf_cli.errors import ToccfError, UsageError, nearest
 
@@ -28,6 +30,7 @@ class Intake:
     steps: list[Step]
     inferred: list[str]
     warnings: list[str] = field(default_factory=list)
+    columns: list[ChosenColumn] = field(default_factory=list)
 
 
 def generated_log(options: DataOptions) -> Intake:
@@ -50,17 +53,18 @@ def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | 
         files = [
             (file, part)
             for part, names in _sources(options).items()
-            for file in stage(names, search, options.encoding, digest.update)
+            for file in stage(names, search, options, digest.update)
         ]
+    files, named = _without_blank_parts(files), options.column_names()
     tables = [
-        (open_table(db, file, options.separator, named(options)), part) for file, part in files
+        (open_table(db, file, named, options.separator, not options.no_quotes), part)
+        for file, part in files
     ]
     _check_alike([table for table, _ in tables], known=archive is not None)
-    if all(file.kind == "parquet" for file, _ in files):
-        refuse(options.flags_among("encoding", "separator"), "to Parquet or a data frame")
+    _refuse_idle_options(options, {file.kind for file, _ in files})
 
     reader = Reader(db, options)
-    events = reader.read(tables)
+    events, origins = reader.read(tables)
     steps = [Step(reason="read", dropped=0, left=reader.verdicts.total())]
     for reason, count in reader.dropped():
         steps.append(Step(reason=reason, dropped=count, left=steps[-1].left - count))
@@ -75,13 +79,30 @@ def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | 
     if reader.date_order:  # so that a later, shorter file is not ambiguous
         options = options.model_copy(update={"time_format": reader.date_order})
     source_hash = f"sha256:{digest.hexdigest()}"
-    return Intake(events, options, source_hash, steps, inferred, _where_warnings(reader))
+    sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted))
+    chosen = doubts.chosen_columns(sample, events)
+    warnings = losses.where_warnings(reader) + losses.loss_warnings(reader)
+    if not options.given_parts:
+        warnings += losses.overlap_warnings(events, origins, [file.label for file, _ in files])
+    if archive is None:
+        warnings += doubts.guess_warnings(reader, chosen) + doubts.label_warnings(reader, sample)
+    warnings += doubts.id_warnings(reader, sample, "user", events.users, events.user_ids)
+    warnings += doubts.id_warnings(reader, sample, "item", events.items, events.item_ids)
+    return Intake(events, options, source_hash, steps, inferred, warnings, chosen)
 
 
-def named(options: DataOptions) -> list[str]:
-    """The column names that the options mention."""
-    given = [getattr(options, role) for role in COLUMN_FIELDS]
-    return [name for name in given if name] + [name for name, _ in options.conditions()]
+def _without_blank_parts(files: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:
+    """A job that writes a log in parts leaves some empty. A log of nothing else is refused."""
+    filled = [(file, part) for file, part in files if not file.is_blank]
+    return filled if {part for _, part in filled} == {part for _, part in files} else files
+
+
+def _refuse_idle_options(options: DataOptions, kinds: set[str]) -> None:
+    if kinds <= {"parquet", "sheet"}:
+        context = "to a workbook" if "sheet" in kinds else "to Parquet or a data frame"
+        refuse(options.flags_among("encoding", "separator", "no_quotes"), context)
+    if "sheet" not in kinds:
+        refuse(options.flags_among("sheet"), "unless a workbook is read")
 
 
 def _sources(options: DataOptions) -> dict[int, list[str]]:
@@ -120,31 +141,6 @@ def _check_alike(tables: list[RawTable], known: bool) -> None:
             )
 
 
-def _tested_columns(reader: Reader) -> dict[str, tuple[list[str], Counter[str]]]:
-    """For each column of --where: the values wanted, and those found in all files together."""
-    tested: dict[str, tuple[list[str], Counter[str]]] = {}
-    for plan in reader.plans:
-        for column, found in plan.values.items():
-            name = plan.table.names[column] if plan.table.names else f"column {column + 1}"
-            tested.setdefault(name, (plan.conditions[column], Counter()))[1].update(found)
-    return tested
-
-
-def _where_warnings(reader: Reader) -> list[str]:
-    """--where compares exactly, so say when that may not have been what was meant."""
-    warnings = []
-    for name, (wanted, found) in _tested_columns(reader).items():
-        spellings = set(map(spelling, wanted))
-        if alike := sorted(v for v in found if v not in wanted and spelling(v) in spellings):
-            warnings.append(
-                f"--where dropped {sum(found[value] for value in alike):,} of the rows because "
-                f"their {name} is spelt {listed(alike)}; to keep them, add a --where for each."
-            )
-        if absent := [value for value in wanted if value not in found]:
-            warnings.append(f"No row has the {name} {listed(absent)}; check --where.")
-    return warnings
-
-
 def _nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
     plan = reader.plans[0]
     if steps[0].left == 0:
@@ -155,7 +151,7 @@ def _nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
     elif reader.verdicts[OTHER_VALUE]:
         examples = (
             f"{name} holds {listed(sorted(found, key=lambda v: (-found[v], v))[:8])}"
-            for name, (_, found) in _tested_columns(reader).items()
+            for name, (_, found) in losses.tested_columns(reader).items()
         )
         remedy = f"check --where, since {' and '.join(examples)}"
     causes = ", ".join(f"{step.reason}: {step.dropped:,}" for step in steps if step.dropped)

@@ -31,6 +31,7 @@ def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) ->
             place = table.file.place(_misquoted_line(table, separator, position))
             raise ToccfError(
                 f"{place} has a quote that is not closed properly; "
+                f"if quotes are ordinary characters there, give `prepare` --no-quotes; else "
                 f"{remedy if alone else 'mend it'}."
             )
     first = db.execute("SELECT position, short FROM ragged ORDER BY position LIMIT 1").fetchone()
@@ -58,7 +59,9 @@ def _misquoted_line(table: RawTable, separator: str, position: int) -> int:
 
 def joined_lines(table: RawTable, rows: int) -> int:
     """How many lines were read as part of a quoted cell, given the number of rows read."""
-    if not (table.layout and table.layout.quoted and table.file.has_quotes):
+    if not (table.file.kind == "text" and table.file.has_quotes):
+        return 0
+    if not (table.layout and table.layout.quoted):
         return 0
     with table.file.path.open("rb") as file:
         lines = sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
@@ -69,10 +72,28 @@ def joined_lines(table: RawTable, rows: int) -> int:
     return max(0, filled - rows)
 
 
+def swallowed_rows(db: Database, table: RawTable, time: int) -> dict[int, int]:
+    """By column, the lines inside quoted cells that have a row's fields, with a time in place."""
+    assert table.layout is not None
+    width, separator = table.layout.width, literal(table.layout.separator)
+    cells = ", ".join(f"c{n}" for n in range(width))
+    # The line with the closing quote has only the fields up to that cell's own.
+    return dict(
+        db.execute(rf"""SELECT n, count(*) FROM (
+            SELECT n, string_split(unnest(string_split(cell, chr(10))[2:]), {separator}) AS fields
+            FROM (SELECT unnest([{cells}]) AS cell, unnest(range({width})) AS n FROM {table.rows})
+            WHERE contains(cell, chr(10)))
+        WHERE len(fields) > n AND regexp_matches(fields[{time + 1}], '^ *\d[\d/.:-]{{5}}')
+        GROUP BY n""").fetchall()
+    )
+
+
 def place_of_row(table: RawTable, row: int) -> str:
     """Where the row with this number (from 1) among `rows` is in the user's file."""
-    if table.file.kind == "parquet":
+    if table.file.kind in ("parquet", "json array"):
         return f"{table.label}, row {row}"
+    if table.file.kind == "sheet" and table.layout:
+        return f"{table.label}, row {table.layout.skip + row}"
     offset = next(islice(_row_offsets(table), row - 1, None), None)
     return f"{table.label}, row {row}" if offset is None else table.file.place(offset)
 

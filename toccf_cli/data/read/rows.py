@@ -8,35 +8,29 @@ import numpy as np
 
 from toccf_cli.data.events import Events
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.options import DataOptions, refuse
-from toccf_cli.data.read import columns, times
-from toccf_cli.data.read.database import Database, fetch, first_line, literal
-from toccf_cli.data.read.lines import count_ragged_rows, joined_lines, place_of_row
+from toccf_cli.data.options import COLUMN_FIELDS, DataOptions, refuse
+from toccf_cli.data.read import times, zones
+from toccf_cli.data.read.database import Database, fetch, first_line
+from toccf_cli.data.read.folders import with_folder_columns
+from toccf_cli.data.read.lines import count_ragged_rows, joined_lines, place_of_row, swallowed_rows
+from toccf_cli.data.read.plans import (
+    BAD_RATING,
+    KEPT,
+    LOW_RATING,
+    MALFORMED,
+    NO_ID,
+    NO_RATING,
+    OTHER_VALUE,
+    UNPARSED,
+    Plan,
+    judged,
+    make_plan,
+)
+from toccf_cli.data.read.samples import SAMPLE_ROWS, Sample
 from toccf_cli.data.read.tables import RawTable, blaming
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_ID = 1_000  # characters
-SAMPLE_ROWS = 2_000
-
-# What becomes of a row; the first that applies counts.
-KEPT, UNPARSED, NO_ID, OTHER_VALUE, BAD_TIME, BAD_RATING, NO_RATING, LOW_RATING = range(8)
-MALFORMED = (UNPARSED, BAD_TIME, BAD_RATING)
-NOT_RATED = r"('na', 'n/a', '#n/a', 'null', 'none', '\n')"  # as R, Excel and databases write it
-
-
-@dataclass
-class Plan:
-    """How one table becomes events."""
-
-    table: RawTable
-    part: int
-    roles: dict[str, int]
-    conditions: dict[int, list[str]]  # the values to keep, by column
-    moment: str = "0"  # SQL for the time
-    values: dict[int, Counter[str]] = field(default_factory=dict)  # found in those columns
-
-    def cell(self, role: str) -> str:
-        return self.table.cells[self.roles[role]] if role in self.roles else "NULL::VARCHAR"
 
 
 @dataclass
@@ -50,30 +44,36 @@ class Reader:
     verdicts: Counter[int] = field(default_factory=Counter)
     inferred: dict[str, None] = field(default_factory=dict)  # an ordered set
     date_order: str | None = None
+    zone: str | None = None
 
-    def read(self, tables: list[tuple[RawTable, int]]) -> Events:
-        """The events of (table, part) pairs."""
+    def read(self, tables: list[tuple[RawTable, int]]) -> tuple[Events, Array]:
+        """The events of (table, part) pairs, and the table that each came from."""
+        if self.options.time_zone is not None:
+            self.zone = zones.checked_zone(self.db, self.options.time_zone)
         self.plans = [self._plan(table, part) for table, part in tables]
-        self.db.execute("CREATE TABLE kept (u VARCHAR, i VARCHAR, t BIGINT, part TINYINT)")
-        for plan in self.plans:
+        self.db.execute("CREATE TABLE kept (u VARCHAR, i VARCHAR, t BIGINT, file INTEGER)")
+        for file, plan in enumerate(self.plans):
             with blaming(plan.table.file):
                 if "time" in plan.roles:
-                    plan.moment = self._moment(plan)
-                self._scan(plan)
+                    plan.clock = self._clock(plan)
+                self._scan(plan, file)
+        if not (self.lenient or any(plan.clock.is_local for plan in self.plans)):
+            refuse(self.options.flags_among("time_zone"), "to times that are not local")
         if self.options.time_format in times.ORDERS and not (self.date_order or self.lenient):
             raise UsageError(
                 f"--time-format {self.options.time_format} is for dates such as 01/02/2024, which "
                 "this log does not have; leave it out."
             )
         user_ids, item_ids = self._ids("u", "user"), self._ids("i", "item")
-        users, items, moments, parts = fetch(
+        users, items, moments, files = fetch(
             self.db,
-            f"""SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, part
+            f"""SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, file
                FROM kept JOIN u_ids USING (u) JOIN i_ids USING (i)
                {"ORDER BY kept.rowid" if self.options.ties == "file" else ""}""",
         )
         self.db.execute("DROP TABLE kept")
-        return Events(users, items, moments, parts, user_ids, item_ids)
+        parts = np.array([plan.part for plan in self.plans], np.int8).take(files)
+        return Events(users, items, moments, parts, user_ids, item_ids), files
 
     def dropped(self) -> list[tuple[str, int]]:
         """The rows dropped, by reason."""
@@ -90,36 +90,20 @@ class Reader:
         return reasons
 
     def _plan(self, table: RawTable, part: int) -> Plan:
-        options = self.options
-        roles = columns.find_roles(
-            table.names, len(table.cells), table.label, options, self.lenient
-        )
-        shown = (
-            f"{role} = {repr(table.names[n]) if table.names else f'column {n + 1}'}"
-            for role, n in roles.items()
-        )
+        options, table = self.options, with_folder_columns(table, self.options)
+        plan = make_plan(table, part, options, self.lenient)
+        shown = (f"{role} = {table.title(n)}" for role, n in plan.roles.items())
         self.inferred[f"Columns{'' if table.names else ' (no header)'}: {', '.join(shown)}."] = None
         if table.layout and table.layout.titles:
             lines = table.layout.titles
             self.inferred[f"Skipped {lines} title line{'s' * (lines > 1)} in {table.label}."] = None
-        if options.rating_above is None and roles.pop("rating", None) is not None:
+        if options.rating_above is None and plan.roles.pop("rating", None) is not None:
             self.inferred[
                 "Every rating counts as positive; --rating-above keeps the high ones."
             ] = None
-        conditions: dict[int, list[str]] = {}
-        for name, value in options.conditions():
-            column = columns.by_name(name, table.names, table.label)
-            if column is None and not (self.lenient and table.names):
-                column = columns.by_position(name, table.names, len(table.cells))
-            if column is not None:
-                conditions.setdefault(column, []).append(value)
-            elif not self.lenient:
-                raise columns.no_such_column(
-                    "--where", name, table.names, len(table.cells), table.label
-                )
-        return Plan(table, part, roles, conditions)
+        return plan
 
-    def _moment(self, plan: Plan) -> str:
+    def _clock(self, plan: Plan) -> times.Clock:
         options, table = self.options, plan.table
         if stored := table.moments.get(plan.roles["time"]):
             if not self.lenient:
@@ -127,22 +111,25 @@ class Reader:
                     options.flags_among("time_format", "time_unit"),
                     f"to {table.label}, which stores real times",
                 )
-            return stored
+            sql, zoned = stored
+            local = sql if zoned else zones.local_time(sql, self.zone)
+            return times.Clock(local, "stored as times", "NULL", is_local=not zoned)
         texts = f"""(SELECT {plan.cell("time")} AS t FROM {table.rows}
             WHERE t NOTNULL LIMIT {SAMPLE_ROWS})"""
         sample = list(fetch(self.db, f"FROM {texts}")[0])
         if not sample:
-            return "NULL::BIGINT"
-        clock = self._given_clock(texts) or times.infer_clock(sample, table.label, self._order)
+            return times.Clock("NULL::BIGINT", "missing")
+        given = self._given_clock(texts)
+        clock = given or times.infer_clock(sample, table.label, self._order, self.zone)
         self.inferred[f"Times are {clock.description}."] = None
-        return clock.sql
+        return clock
 
     def _given_clock(self, sample: str) -> times.Clock | None:
         pattern, unit = self.options.time_format, self.options.time_unit
         if unit:
-            clock = times.by_unit(unit)
+            clock = times.by_unit(unit, self.zone)
         elif pattern and pattern not in times.ORDERS:
-            clock = times.by_format(pattern)
+            clock = times.by_format(pattern, self.zone)
         else:
             return None
         try:
@@ -170,62 +157,45 @@ class Reader:
             self.date_order = times.find_order(sorted(dates), self.plans[0].table.label)
         return self.date_order
 
-    def _judged(self, plan: Plan, rows: str) -> str:
-        """SQL for every row with its verdict."""
-        table = plan.table
-        wanted = " AND ".join(
-            f"w{column} IN ({', '.join(map(literal, values))})"
-            for column, values in plan.conditions.items()
-        )
-        tested = "".join(f"coalesce({table.cells[n]}, '') AS w{n}, " for n in plan.conditions)
-        by_rating = f"""WHEN r ISNULL THEN {NO_RATING}
-            WHEN stars ISNULL THEN if(lower(r) IN {NOT_RATED}, {NO_RATING}, {BAD_RATING})
-            WHEN NOT isfinite(stars) THEN if(isnan(stars), {NO_RATING}, {BAD_RATING})
-            WHEN stars <= '{self.options.rating_above!r}'::DOUBLE THEN {LOW_RATING}"""
-        cells = f"""SELECT *, {tested} {plan.cell("user")} AS u, {plan.cell("item")} AS i,
-            {plan.cell("time")} AS t, {plan.cell("rating")} AS r, {table.unparsed} AS unparsed
-            FROM {rows}"""
-        return f"""SELECT *, (CASE
-                WHEN unparsed THEN {UNPARSED}
-                WHEN u ISNULL OR i ISNULL THEN {NO_ID}
-                WHEN NOT ({wanted or "true"}) THEN {OTHER_VALUE}
-                WHEN moment ISNULL OR moment NOT BETWEEN {times.EARLIEST} AND {times.LATEST}
-                    THEN {BAD_TIME}
-                {by_rating if "rating" in plan.roles else ""}
-                ELSE {KEPT} END)::UTINYINT AS verdict
-            FROM (SELECT *, {plan.moment} AS moment, {number(table, "r")} AS stars
-                FROM ({cells}))"""
-
-    def _scan(self, plan: Plan) -> None:
+    def _scan(self, plan: Plan, file: int) -> None:
         # One pass stores the kept rows and only counts the others, which may be most of the file.
-        tested = "".join(f", w{column}" for column in plan.conditions)
+        tested = "".join(f", coalesce(w{column}, '')" for column in plan.conditions)
+        rows = judged(plan, plan.table.checked_rows, self.options.rating_above)
+        gaps = "(u ISNULL)::UTINYINT + 2 * (i ISNULL)::UTINYINT + 4 * (t ISNULL)::UTINYINT"
+        if plan.roles.get("time") in plan.table.moments:  # writing those as text would be slow
+            gaps = gaps.replace("t ISNULL", "moment ISNULL")
         # In this form DuckDB streams `judged` to both uses; a UNION would hold every row.
         totals = self.db.execute(f"""
-            WITH judged AS MATERIALIZED ({self._judged(plan, plan.table.checked_rows)}),
+            WITH judged AS MATERIALIZED ({rows}),
             stored AS (INSERT INTO kept
-                SELECT u, i, moment, {plan.part} FROM judged WHERE verdict = {KEPT})
-            SELECT verdict, count(*) {tested} FROM judged GROUP BY ALL""").fetchall()
+                SELECT u, i, moment, {file} FROM judged WHERE verdict = {KEPT})
+            SELECT verdict, count(*), {gaps} {tested} FROM judged GROUP BY ALL""").fetchall()
         earlier = self.verdicts.total()
-        for verdict, count, *values in totals:
+        for verdict, count, empty, *values in totals:
             self.verdicts[verdict] += count
-            for column, value in zip(plan.conditions, values, strict=True):
-                plan.values.setdefault(column, Counter())[value] += count
+            roles = [role for n, role in enumerate(COLUMN_FIELDS) if empty >> n & 1]
+            plan.tally(verdict, count, roles, values)
         skip = self.options.skip_bad_rows
         remedy = "mend it" if self.lenient else "mend it, or pass --skip-bad-rows"
-        self.verdicts[UNPARSED] += count_ragged_rows(self.db, plan.table, skip, remedy)
+        ragged = count_ragged_rows(self.db, plan.table, skip, remedy)
+        self.verdicts[UNPARSED] += ragged
+        plan.tally(UNPARSED, ragged, [], [])
         if not skip and any(verdict in MALFORMED for verdict, *_ in totals):
             raise self._first_malformed(plan, remedy)
         if joined := joined_lines(plan.table, self.verdicts.total() - earlier):
             note = (
                 f"{joined:,} of the lines in {plan.table.label} continue a quoted cell; if no cell "
-                "should have a line break, look for a stray quote."
+                "should have a line break, look for a stray quote, or give --no-quotes."
             )
             self.inferred[note] = None
+            if "time" in plan.roles:
+                plan.swallowed.update(swallowed_rows(self.db, plan.table, plan.roles["time"]))
+                plan.wanted += plan.swallowed.total()
 
     def _first_malformed(self, plan: Plan, remedy: str) -> ToccfError:
-        judged = self._judged(plan, plan.table.rows)
+        rows = judged(plan, plan.table.rows, self.options.rating_above)
         row, verdict, time, rating = self.db.execute(f"""
-            FROM (SELECT row_number() OVER (), verdict, t, r FROM ({judged}))
+            FROM (SELECT row_number() OVER (), verdict, t, r FROM ({rows}))
             WHERE verdict IN {MALFORMED} LIMIT 1""").fetchall()[0]
         if verdict == UNPARSED:
             cause = "is not a JSON object"
@@ -233,6 +203,11 @@ class Reader:
             cause = f"has the rating {rating[:40]!r}, which is not a plain number"
         elif time is None:
             cause = "has no time"
+            advice = Sample.of(self.db, plan).fill_down_advice(plan.roles["time"])
+            remedy = f"{advice}; else {remedy}" if advice and not self.lenient else remedy
+        elif not self.zone and (zone := zones.unknown_zone(time)):
+            cause = f"has the time {time[:40]!r}, whose zone {zone} is ambiguous or unknown"
+            remedy = "give `prepare` the --time-zone that it means, such as Europe/London"
         else:
             cause = f"has the time {time[:40]!r}, which is impossible or not in the form expected"
             remedy = remedy if self.lenient else f"check --time-format and --time-unit, {remedy}"
@@ -250,12 +225,3 @@ class Reader:
                 f"check that --{role} is the right column."
             )
         return np.asarray(fetch(self.db, f"FROM {column}_ids ORDER BY rowid")[0], object)
-
-
-def number(table: RawTable, cell: str) -> str:
-    """SQL for a number, or true or false. `1,234` has a decimal comma only among semicolons."""
-    semicolons = table.layout is not None and table.layout.separator == ";"
-    ambiguous = "false" if semicolons else rf"regexp_full_match({cell}, '[+-]?[1-9]\d?\d?,\d\d\d')"
-    return f"""coalesce(try_cast({cell} AS DOUBLE),
-        CASE WHEN NOT {ambiguous} THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END,
-        CASE WHEN {cell} ILIKE 'true' THEN 1 WHEN {cell} ILIKE 'false' THEN 0 END)"""

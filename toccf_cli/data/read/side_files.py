@@ -2,9 +2,9 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
 from os import PathLike, fspath
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,14 +15,20 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read import columns
 from toccf_cli.data.read.database import Database, fetch, session, write_parquet
-from toccf_cli.data.read.dialect import SEPARATORS, split_line
 from toccf_cli.data.read.frames import Frame, stage_frame
-from toccf_cli.data.read.intake import named
+from toccf_cli.data.read.id_lists import (
+    TOP_LINES,
+    bare_list,
+    header_with_items,
+    warn_of_unread_columns,
+)
 from toccf_cli.data.read.lines import count_ragged_rows, place_of_row
-from toccf_cli.data.read.rows import Reader, number
+from toccf_cli.data.read.plans import number
+from toccf_cli.data.read.rows import Reader
 from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import Staged, stage
 from toccf_cli.data.read.tables import RawTable, blaming, head, open_table
+from toccf_cli.data.read.titles import first_column_of_words, overflowing_titles
 from toccf_cli.errors import ToccfError
 from toccf_cli.spreadsheet import unguard
 
@@ -32,7 +38,6 @@ log = logging.getLogger(__name__)
 
 Source = str | PathLike[str] | Frame
 
-ITEM_NAMES = set.union(*columns.USUAL_NAMES["item"])
 TREC_LINE = re.compile(r"\s*(\S+)\s+Q?0\s+(\S+)\s+(\d+)\s+([-+.\deE]+|-?inf)\s+(\S+)\s*")
 
 
@@ -40,15 +45,27 @@ def read_events(source: list[str] | Frame, like: DataOptions) -> tuple[Array, Ar
     """Users, items and times (None without a time column), read as the data set was."""
     with session() as (db, scratch):
         if isinstance(source, list):
-            files, label = stage(source, Walk(None, scratch), like.encoding), ", ".join(source)
+            files, label = (
+                stage(source, Walk(None, scratch), like.model_copy(update={"sheet": []})),
+                ", ".join(source),
+            )
         else:
             files, label = [stage_frame(db, source, scratch)], "the data frame"
         tables = []
         for file in files:
             fits = file.kind == "text" and like.separator and like.separator in "".join(head(file))
-            tables.append((open_table(db, file, like.separator if fits else None, named(like)), 0))
+            separator = like.separator if fits else None
+            tables.append(
+                (open_table(db, file, like.column_names(), separator, not like.no_quotes), 0)
+            )
         reader = Reader(db, like, lenient=True)
-        events = reader.read(tables)
+        events = reader.read(tables)[0]
+    for plan in reader.plans:
+        if plan.swallowed:
+            log.warning(
+                f"{plan.swallowed.total():,} rows of {plan.table.label} were read as the text of a "
+                "quoted cell; look for a stray quote."
+            )
     timed = {"time" in plan.roles: plan.table.label for plan in reader.plans}
     if len(timed) > 1:
         raise ToccfError(
@@ -74,7 +91,7 @@ def _ranks(ids: Array) -> Array:
 def _one_file(source: Source, encoding: str | None) -> Iterator[tuple[Database, Staged]]:
     with session() as (db, scratch):
         if isinstance(source, str | PathLike):
-            files = stage([fspath(source)], Walk(None, scratch), encoding)
+            files = stage([fspath(source)], Walk(None, scratch), DataOptions(encoding=encoding))
         else:
             files = [stage_frame(db, source, scratch)]
         if len(files) > 1:
@@ -106,7 +123,7 @@ def read_lists(path: str | Path, encoding: str | None = None) -> tuple[Array, Ar
     with _one_file(path, encoding) as (db, file):
         if file.kind == "text" and TREC_LINE.fullmatch(next(filter(str.strip, head(file)), "")):
             return _read_trec_run(file)
-        table = open_table(db, file, None, [])
+        table = open_table(db, file, [])
         user, item = (
             (0, 1)
             if len(table.cells) == 2 and not table.names
@@ -167,7 +184,7 @@ def read_columns(
 ) -> tuple[list[str], dict[str, list[str]]]:
     """A catalogue's items in file order, and the named columns' cells for them; "" is empty."""
     with _one_file(source, encoding) as (db, file):
-        table = open_table(db, file, None, ["id", *names])
+        table = open_table(db, file, ["id", *names])
         item = _find(table, "item")
         if item is None:
             item = columns.by_name("id", table.names, table.label)
@@ -190,8 +207,10 @@ def read_columns(
 def read_titles(source: Source, encoding: str | None = None) -> dict[str, str]:
     """Each item's title; the most frequent one where the file has several."""
     with _one_file(source, encoding) as (db, file):
-        table = open_table(db, file, None, ["id"])
-        item, title = (_find(table, "item"), _find(table, "title")) if table.names else (0, 1)
+        table = open_table(db, file, ["id"])
+        item, title = _find(table, "item"), _find(table, "title")
+        if not table.names:
+            item, title = 0, first_column_of_words(table)
         if item is None or item == title:
             item = columns.by_name("id", table.names, table.label)
         if item is None or title is None:
@@ -199,9 +218,12 @@ def read_titles(source: Source, encoding: str | None = None) -> dict[str, str]:
                 f"{table.label} has the columns {columns.listed(table.names)}; call two of them "
                 "item and title."
             )
-        _select(db, table, i=table.cells[item], title=table.cells[title])
-        titles = db.execute("""SELECT i, title FROM cells WHERE i NOTNULL AND title NOTNULL
-            GROUP BY i, title ORDER BY count(*), title DESC""").fetchall()
+        pairs = overflowing_titles(table, item, title)
+        if pairs is None:
+            _select(db, table, i=table.cells[item], title=table.cells[title])
+            pairs = db.execute("SELECT i, title FROM cells").fetchall()
+    counts = Counter(filter(all, pairs))
+    titles = sorted(counts, key=lambda pair: (-counts[pair], pair[1]), reverse=True)
     if not titles:
         raise ToccfError(f"{file.label} has no row with an item and a title; name a file that has.")
     return dict(titles)
@@ -210,40 +232,24 @@ def read_titles(source: Source, encoding: str | None = None) -> dict[str, str]:
 def read_ids(source: Source, encoding: str | None = None) -> list[str]:
     """The distinct IDs of a file with one on each line, or of a table's item column."""
     with _one_file(source, encoding) as (db, file):
-        names = _header_with_items(head(file, 10)) if file.kind == "text" else []
-        if names is None:
-            ids = _one_on_each_line(file)
-        else:
-            table = open_table(db, file, None, names)
+        ids = _bare_ids(file)
+        if ids is None:
+            names = header_with_items(head(file, TOP_LINES)) if file.kind == "text" else None
+            table = open_table(db, file, names or [])
             item = 0 if len(table.cells) == 1 else _find(table, "item")
             if item is None:
                 raise ToccfError(f"{table.label} has no item column; call one of its columns item.")
+            warn_of_unread_columns(table, item)
             _select(db, table, i=table.cells[item])
             ids = list(fetch(db, "SELECT i FROM cells WHERE i NOTNULL")[0])
     # A list that toccf wrote as CSV may come back as the items to deny.
     return list(dict.fromkeys(map(unguard, ids) if file.kind == "text" else ids))
 
 
-def _header_with_items(lines: list[str]) -> list[str] | None:
-    """The column names if these lines start a table (none for JSON), and None for a bare list."""
-    if "".join(lines).lstrip().startswith('{"'):
-        return []
-    for line, separator in product(lines, SEPARATORS[:-1]):
-        names = list(filter(None, split_line(line, separator, True)))
-        if len(names) > 1 and ITEM_NAMES & set(map(columns.plain, names)):
-            return names
-    return None
-
-
-def _one_on_each_line(file: Staged) -> list[str]:
-    lines = list(filter(None, map(str.strip, file.path.read_text(encoding="utf-8").split("\n"))))
-    if lines and columns.plain(lines[0]) in ITEM_NAMES:
-        # A spreadsheet may end the header, and so every line, with separators.
-        ending = lines[0][len(lines[0].rstrip(",;|")) :]
-        lines = [line.removesuffix(ending) for line in lines[1:]]
-    return list(filter(None, map(_unquoted, lines)))
-
-
-def _unquoted(text: str) -> str:
-    quoted = len(text) > 1 and text[0] == text[-1] == '"'
-    return text[1:-1].replace('""', '"') if quoted else text
+def _bare_ids(file: Staged) -> list[str] | None:
+    if file.kind not in ("text", "sheet") or header_with_items(head(file, TOP_LINES)) is not None:
+        return None
+    text = file.path.read_text(encoding="utf-8")
+    if file.kind == "sheet":
+        text = re.sub(r'(?m)^(?:"",)*"(.*?)"(?:,"")*$', r"\1", text).replace('""', '"')
+    return bare_list(text, file.label)

@@ -17,7 +17,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -30,7 +30,8 @@ MAX_DEPTH = 4
 MAX_MEMBERS = 100_000
 
 LOG_SUFFIXES = {"", ".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".log"}
-LOG_SUFFIXES |= {".parquet", ".pq", ".jsonl", ".ndjson", ".json"}
+LOG_SUFFIXES |= {".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm"}
+JOB_FOLDERS = ("_temporary", "_delta_log", "_spark_metadata")
 ARCHIVE_SUFFIXES = {".zip", ".tar", ".tgz"}
 DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -46,6 +47,8 @@ class Stream:
     file: "io.BufferedReader[Any]"
     container: str | None  # the folder or archive in which it was found
     path: Path | None = None  # the file that holds just these bytes, if there is one
+    folders: tuple[str, ...] = ()  # the names of those that it is in
+    is_workbook: bool = False
 
 
 @dataclass
@@ -59,10 +62,22 @@ class Walk:
     members: int = 0
     copies: int = 0
 
+    def new_copy(self) -> Path:
+        self.copies += 1
+        return self.scratch / f"source-{self.copies}"
+
+    def charge(self, unpacked: int, label: str) -> None:
+        self.allowance -= unpacked
+        if self.allowance < 0:
+            raise ToccfError(
+                f"{label} expands to over {MAX_EXPANSION} times its size, which no real log "
+                "does; if you trust it, unpack it yourself, or save it as CSV, and pass the result."
+            )
+
     def wants(self, name: str) -> bool:
         """Whether to read a file that was found in a folder or an archive."""
         path = PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", name.lower()))
-        if any(part.startswith((".", "__macosx")) for part in path.parts):
+        if any(part.startswith((".", "__macosx", "~$", *JOB_FOLDERS)) for part in path.parts):
             return False
         if path.suffix in ARCHIVE_SUFFIXES:
             return True
@@ -89,12 +104,7 @@ class Metered(io.RawIOBase):
         except (*BROKEN, OSError) as error:
             raise broken(self.label, error) from None
         buffer[: len(data)] = data
-        self.search.allowance += self.rate * len(data)
-        if self.search.allowance < 0:
-            raise ToccfError(
-                f"{self.label} expands to over {MAX_EXPANSION} times its size, which no real log "
-                "does; if you trust it, unpack it yourself and pass the result."
-            )
+        self.search.charge(-self.rate * len(data), self.label)
         return len(data)
 
 
@@ -111,7 +121,7 @@ def streams(names: list[str], search: Walk) -> Iterator[Stream]:
             found = True
             yield stream
         if not found:
-            wanted = " or ".join(search.patterns or ["CSV, TSV, Parquet or JSON Lines file"])
+            wanted = " or ".join(search.patterns or ["CSV, TSV, Parquet, JSON or .xlsx file"])
             raise ToccfError(f"{name} holds no {wanted}; name the file with the events itself.")
 
 
@@ -144,7 +154,7 @@ def _named(name: str, search: Walk, seen: set[Path]) -> Iterator[Stream]:
                     f"Cannot open {path} ({error.strerror}); check the path and its permissions."
                 ) from None
             with file:
-                stream = Stream(str(path), file, container)
+                stream = Stream(str(path), file, container, folders=path.parent.parts)
                 if file.seekable():
                     search.allowance += MAX_EXPANSION * path.stat().st_size
                     # /dev/stdin and the like cannot be opened again from their start.
@@ -173,14 +183,15 @@ def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
         if re.match(magic, head):
             with decompress(stream.file) as inner:
                 file = io.BufferedReader(Metered(inner, label, search))
-                yield from _unpack(Stream(label, file, stream.container), search, depth + 1)
+                yield from _unpack(replace(stream, file=file, path=None), search, depth + 1)
                 # A tar ends before its wrapper does, and the checksum comes last.
                 while not file.closed and file.read(1 << 20):
                     pass
             return
     if head.startswith((b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!\x1a")):
         raise ToccfError(
-            f"{label} is an Excel, Zstandard, 7z or RAR file; save or unpack it as CSV first."
+            f"{label} is an old or encrypted Excel file, or a Zstandard, 7z or RAR archive; "
+            "save or unpack it as CSV first."
         )
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         members = _zip_members(stream, search)
@@ -191,9 +202,16 @@ def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
         return
     try:
         for name, member in members:
-            inside = f"{name} in {label}"
+            if name is None:
+                file = io.BufferedReader(Metered(member, label, search, 0))
+                yield replace(stream, file=file, is_workbook=True)
+                continue
+            inside, folders = (
+                f"{name} in {label}",
+                stream.folders + PurePosixPath(name).parent.parts,
+            )
             file = io.BufferedReader(Metered(member, inside, search))
-            yield from _unpack(Stream(inside, file, label), search, depth + 1)
+            yield from _unpack(Stream(inside, file, label, folders=folders), search, depth + 1)
     except (*BROKEN, RuntimeError, NotImplementedError) as error:
         raise broken(label, error) from None
 
@@ -208,17 +226,24 @@ def _check_member(name: str, label: str, search: Walk) -> None:
         )
 
 
-def _zip_members(stream: Stream, search: Walk) -> Iterator[tuple[str, IO[bytes]]]:
+def _zip_members(stream: Stream, search: Walk) -> Iterator[tuple[str | None, IO[bytes]]]:
+    """A workbook is a zip file too; it comes whole, and without a name."""
     with tempfile.TemporaryFile(dir=search.scratch) as copy:
         seekable = stream.file.seekable()
         if not seekable:
             shutil.copyfileobj(stream.file, copy)
-        with zipfile.ZipFile(stream.file if seekable else copy) as archive:
+        whole: IO[bytes] = stream.file if seekable else copy
+        with zipfile.ZipFile(whole) as archive:
             entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
             for entry in entries:
                 _check_member(entry.filename, stream.label, search)
-                if entry.filename in ("[Content_Types].xml", "META-INF/manifest.xml"):
-                    raise ToccfError(f"{stream.label} is a spreadsheet; save it as CSV first.")
+            names = set(archive.namelist())
+            if "xl/workbook.xml" in names:
+                whole.seek(0)
+                yield None, whole
+                return
+            if names & {"[Content_Types].xml", "META-INF/manifest.xml"}:
+                raise ToccfError(f"{stream.label} is a spreadsheet; save it as CSV or .xlsx first.")
             for entry in entries:
                 if not entry.is_dir() and search.wants(entry.filename):
                     with archive.open(entry) as member:

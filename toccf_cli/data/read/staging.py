@@ -1,12 +1,11 @@
 """Put each stream in the scratch folder as Parquet, or as UTF-8 text with plain line ends."""
 
-import io
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,18 +13,20 @@ from typing import Literal
 
 from tqdm import tqdm
 
-from toccf_cli.data.read.sources import Stream, Walk, streams
-from toccf_cli.errors import ToccfError, UsageError
-
-MAX_LINE = 1_000_000  # characters
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.line_ends import JSON_ARRAY, text_blocks
+from toccf_cli.data.read.sources import Walk, streams
+from toccf_cli.data.read.workbooks import sheets_as_csv
+from toccf_cli.errors import ToccfError
 
 
 @dataclass
 class Staged:
     path: Path
-    kind: Literal["text", "parquet", "netflix"]
+    kind: Literal["text", "parquet", "netflix", "json array", "workbook", "sheet"]
     label: str
     container: str | None = None
+    folders: tuple[str, ...] = ()
     spaced: bool = False  # whether any cell could be padded; trimming is a fifth of a scan's time
     has_quotes: bool = False
     # Netflix's thousands of files share one copy; this lists where each starts in it.
@@ -42,11 +43,15 @@ class Staged:
                 line += block.count(b"\n")
         return f"{label}, line {line}"
 
+    @property
+    def is_blank(self) -> bool:
+        return self.path.stat().st_size < 100 and not self.path.read_bytes().strip()
+
 
 def stage(
     names: list[str],
     search: Walk,
-    encoding: str | None,
+    options: DataOptions,
     digest: Callable[[bytes], None] = lambda _: None,
 ) -> list[Staged]:
     """`digest` is given every block in order, on a second core."""
@@ -68,13 +73,14 @@ def stage(
 
     with bar, ThreadPoolExecutor(1) as pool:
         for stream in streams(names, search):
-            search.copies += 1
-            path = search.scratch / f"source-{search.copies}"
-            if stream.file.peek(5).startswith((b"PAR1\x15", b"PAR1\0")):
-                staged.append(Staged(path, "parquet", stream.label, stream.container))
-                _append(surveyed(iter(partial(stream.file.read, 1 << 20), b""), staged[-1]), path)
+            path = search.new_copy()
+            file = Staged(path, "text", stream.label, stream.container, stream.folders)
+            if stream.is_workbook or stream.file.peek(5).startswith((b"PAR1\x15", b"PAR1\0")):
+                file.kind = "workbook" if stream.is_workbook else "parquet"
+                staged.append(file)
+                _append(surveyed(iter(partial(stream.file.read, 1 << 20), b""), file), path)
                 continue
-            blocks = _whole_lines(stream, encoding)
+            blocks = text_blocks(stream, options.encoding, not options.no_quotes)
             first = next(blocks, b"")
             blocks = chain([first], blocks)
             if re.match(rb"\s*\d+:\n", first):
@@ -86,13 +92,31 @@ def stage(
                 blocks = _with_movie_column(blocks, movies, stream.label)
                 _append(surveyed(blocks, netflix), netflix.path)
             else:
-                staged.append(Staged(path, "text", stream.label, stream.container))
-                blocks = surveyed(blocks, staged[-1])
+                file.kind = "json array" if re.match(JSON_ARRAY.encode(), first) else "text"
+                staged.append(file)
+                blocks = surveyed(blocks, file)
                 if stream.path:
                     _link_or_copy(blocks, stream.path, path)
                 else:
                     _append(blocks, path)
-    return staged
+    return [sheet for file in staged for sheet in _unbound(file, staged, search, options.sheet)]
+
+
+def _unbound(file: Staged, staged: list[Staged], search: Walk, sheets: list[str]) -> list[Staged]:
+    """A workbook's sheets; any other file as it is."""
+    if file.kind != "workbook":
+        return [file]
+    # Among other logs, a workbook is usually their source, or someone's notes on them.
+    if file.container and any(
+        o.container == file.container and o.kind != file.kind for o in staged
+    ):
+        search.left_out.append(file.label)
+        return []
+    path = file.path.rename(file.path.with_suffix(".xlsx"))
+    return [
+        replace(file, path=copy, kind="sheet", label=f"sheet {name!r} of {file.label}", spaced=True)
+        for name, copy in sheets_as_csv(path, file.label, sheets, search)
+    ]
 
 
 def _append(blocks: Iterable[bytes], path: Path) -> None:
@@ -116,38 +140,6 @@ def _link_or_copy(blocks: Iterator[bytes], original: Path, path: Path) -> None:
                 return
         file.seek(0)
         _append(chain(map(file.read, alike), [changed], blocks), path)
-
-
-def _whole_lines(stream: Stream, encoding: str | None) -> Iterator[bytes]:
-    """The text as UTF-8, in blocks that end at a line end."""
-    try:
-        text = io.TextIOWrapper(stream.file, encoding or "utf-8")
-    except LookupError:
-        raise UsageError(
-            f"--encoding {encoding!r} is unknown; try cp1252, latin-1 or utf-16."
-        ) from None
-    try:
-        while block := text.read(MAX_LINE):
-            block += text.readline(MAX_LINE + 1)
-            if "\ufeff" in block:  # files joined with `cat` have a byte-order mark each
-                block = block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
-            if "\0" in block:
-                raise ToccfError(
-                    f"{stream.label} has NUL characters, so it is not plain text; remove them, "
-                    "or if it is UTF-16, give --encoding utf-16-le."
-                )
-            # Only a block's last line can be longer than one read.
-            if len(block) - block.rfind("\n", 0, -1) - 2 > MAX_LINE:
-                raise ToccfError(
-                    f"{stream.label} has a line of over {MAX_LINE:,} characters; "
-                    "a log must hold one event on each line."
-                )
-            yield (block if block.endswith("\n") else block + "\n").encode()
-    except UnicodeError:
-        raise ToccfError(
-            f"{stream.label} is not {encoding or 'UTF-8'} text; save it as UTF-8, or give "
-            "its --encoding to `prepare` or `recommend` (Excel writes cp1252 or utf-16)."
-        ) from None
 
 
 def _with_movie_column(blocks: Iterator[bytes], seen: set[bytes], label: str) -> Iterator[bytes]:

@@ -1,19 +1,22 @@
 """A staged file of any format as a table of text cells."""
 
+import csv
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import duckdb
 
 from toccf_cli.data.read.database import Database, file_literal, first_line, literal
-from toccf_cli.data.read.dialect import MAX_COLUMNS, SAMPLE_LINES, Layout, find_layout
-from toccf_cli.data.read.id_text import text_sql
-from toccf_cli.data.read.staging import MAX_LINE, Staged
+from toccf_cli.data.read.dialect import MAX_COLUMNS, SAMPLE_LINES, Layout, find_layout, squeezed
+from toccf_cli.data.read.line_ends import MAX_LINE
+from toccf_cli.data.read.parquet import parquet_columns
+from toccf_cli.data.read.staging import Staged
 from toccf_cli.errors import ToccfError
 
+KEY_ROWS = 2_000  # of JSON, in which its keys are looked for
 NETFLIX_LAYOUT = Layout(",", False, 4, ["user", "rating", "date", "movie"])
 
 
@@ -24,12 +27,17 @@ class RawTable:
     cells: list[str]  # SQL for each column as text, NULL where empty
     rows: str  # SQL for the well-formed rows
     layout: Layout | None = None
-    moments: dict[int, str] = field(default_factory=dict)  # SQL for columns stored as times
+    # SQL for the columns that are stored as times, and whether each has a zone
+    moments: dict[int, tuple[str, bool]] = field(default_factory=dict)
     unparsed: str = "false"  # SQL for whether a row could not be parsed
 
     @property
     def label(self) -> str:
         return self.file.label
+
+    def title(self, column: int) -> str:
+        """How messages name a column."""
+        return repr(self.names[column]) if self.names else f"column {column + 1}"
 
     @property
     def checked_rows(self) -> str:
@@ -43,24 +51,59 @@ _STORE = "store_rejects = true)"
 
 def head(file: Staged, lines: int = SAMPLE_LINES) -> list[str]:
     with file.path.open(encoding="utf-8", newline="\n") as text:
-        return [line.rstrip("\n") for line in islice(text.readlines(2 * MAX_LINE), lines)]
+        first = islice(text.readlines(2 * MAX_LINE), lines)
+        return [line.rstrip("\n").replace("\r", " ") for line in first]
 
 
-def open_table(db: Database, file: Staged, separator: str | None, named: list[str]) -> RawTable:
+def open_table(
+    db: Database, file: Staged, named: list[str], separator: str | None = None, quotes: bool = True
+) -> RawTable:
+    """`named` are the column names that the user gave."""
     if file.kind == "parquet":
-        return _parquet(db, file)
+        with blaming(file):
+            found = parquet_columns(db, file.path)
+        return RawTable(file, found.names, found.cells, found.rows, moments=found.moments)
+    if file.kind == "json array":
+        return _json_array(db, file)
     if file.kind == "netflix":
         return _delimited(file, NETFLIX_LAYOUT)
     lines = head(file)
+    if file.kind == "sheet":
+        return _sheet(file, lines, named)
     start = "".join("".join(lines[:20]).split())[:3]
     objects = sum(line.startswith('{"') and line.endswith("}") for line in lines)
     if start.startswith('{"') or 2 * objects > len(lines):
         return _json_lines(file)
-    if start == '[{"':
+    if start.startswith(("{'", "{u'", "[{'", "[{u")):
         raise ToccfError(
-            f"{file.label} is a JSON array; save it as JSON Lines, with one object on each line."
+            f"{file.label} holds Python literals, which are not JSON; convert each line with "
+            "json.dumps(ast.literal_eval(line))."
         )
-    return _delimited(file, find_layout(lines, file.label, separator, named))
+    layout = find_layout(lines, file.label, separator, named, quotes)
+    return _delimited(_with_single_spaces(file) if layout.aligned else file, layout)
+
+
+def _with_single_spaces(file: Staged) -> Staged:
+    path = file.path.with_suffix(".squeezed")
+    with (
+        file.path.open(encoding="utf-8", newline="\n") as lines,
+        path.open("w", encoding="utf-8", newline="") as copy,
+    ):
+        copy.writelines(squeezed(line.rstrip("\n")) + "\n" for line in lines)
+    return replace(file, path=path)
+
+
+def _sheet(file: Staged, lines: list[str], named: list[str]) -> RawTable:
+    """Every row is as wide as the sheet, with any notes beside the table."""
+    with file.path.open(encoding="utf-8", newline="") as text:
+        width = len(next(csv.reader(text), []))
+    if width == 1:
+        raise ToccfError(
+            f"{file.label} has a single column; give the user, the item and the time one each."
+        )
+    layout = find_layout(lines, file.label, ",", named)
+    table = _delimited(file, replace(layout, width=width))
+    return replace(table, cells=table.cells[: layout.width])
 
 
 def _delimited(file: Staged, layout: Layout) -> RawTable:
@@ -76,34 +119,36 @@ def _delimited(file: Staged, layout: Layout) -> RawTable:
 
 def _json_lines(file: Staged) -> RawTable:
     keys: dict[str, None] = {}
-    for line in head(file, 2_000):
+    for line in head(file, KEY_ROWS):
         try:
             keys.update(dict.fromkeys(json.loads(line).keys()))
         except (ValueError, AttributeError, RecursionError):
             continue  # reported with its line when the whole file is read
     if not 0 < len(keys) <= MAX_COLUMNS:
         raise ToccfError(
-            f"{file.label} is not JSON Lines; it needs one object on each line, "
+            f"{file.label} is not JSON Lines or a JSON array; it needs one object for each row, "
             f"with at most {MAX_COLUMNS:,} keys."
         )
-    pointers = ("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
-    cells = [f"nullif(json_extract_string(json, {literal(p)}), '')" for p in pointers]
     rows = f"""read_ndjson_objects({file_literal(file.path)}, compression = 'uncompressed',
         hive_partitioning = false, ignore_errors = true)"""
-    return RawTable(file, list(keys), cells, rows, unparsed="NOT coalesce(json LIKE '{%', false)")
+    return _json_objects(file, list(keys), rows)
 
 
-def _parquet(db: Database, file: Staged) -> RawTable:
-    source = f"read_parquet({file_literal(file.path)}, hive_partitioning = false)"
+def _json_array(db: Database, file: Staged) -> RawTable:
+    rows = f"""read_json_objects({file_literal(file.path)}, format = 'array',
+        compression = 'uncompressed', hive_partitioning = false)"""
     with blaming(file):
-        schema = [row[:2] for row in db.execute(f"DESCRIBE FROM {source}").fetchall()]
-    cells, moments = [], {}
-    for n, (_, kind) in enumerate(schema):
-        cells.append(text_sql(f"c{n}", kind))
-        if kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]"):
-            moments[n] = f"epoch_us(c{n})"
-    rows = f"{source} AS parquet({', '.join(f'c{n}' for n in range(len(schema)))})"
-    return RawTable(file, [name for name, _ in schema], cells, rows, moments=moments)
+        found = db.execute(f"SELECT json_keys(json) FROM {rows} LIMIT {KEY_ROWS}").fetchall()
+    keys = list(dict.fromkeys(key for (own,) in found for key in own or ()))
+    if len(keys) > MAX_COLUMNS:
+        raise ToccfError(f"{file.label} has over {MAX_COLUMNS:,} keys; keep only those needed.")
+    return _json_objects(file, keys, rows)
+
+
+def _json_objects(file: Staged, keys: list[str], rows: str) -> RawTable:
+    pointers = ("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
+    cells = [f"nullif(json_extract_string(json, {literal(p)}), '')" for p in pointers]
+    return RawTable(file, keys, cells, rows, unparsed="NOT coalesce(json LIKE '{%', false)")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from statistics import median
 
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.read.database import literal
+from toccf_cli.data.read.zones import local_time, zoned_time
 from toccf_cli.errors import ToccfError
 
 EARLIEST, LATEST = -135_140 * DAY, 193_579 * DAY  # the years 1600 and 2500
@@ -22,73 +23,84 @@ UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": 
 MAGNITUDES = {"s": 1e8, "ms": 1e11, "us": 1e14, "ns": 1e17}
 COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 ORDERS = ("day-first", "month-first")
-AMBIGUOUS_ZONES = (" AST", " BST", " CST", " IST", " SST")  # DuckDB's BST is in Bangladesh
 
 NUMBER = r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?"
 YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
-CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z"]
+CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+DATE_AND_CLOCK = rf"(?i)^({YEAR_FIRST}(?:,?[T ]+\d\d?:\d\d?(?::\d\d?(?:[.,]\d*)?)?(?: ?[AP]M\b)?)?)"
+ZONE_NAME = r" ((?:UTC|GMT)?[+-][\d:]+|[A-Za-z][\w/+-]*)( \d{4})?$"
 NAMED_MONTHS = [
     day.replace("%b", month) + clock
     for day in ("%d %b %Y", "%b %d %Y", "%d-%b-%Y", "%a %d %b %Y", "%A %b %d %Y")
     for month in ("%b", "%B")
-    for clock in [*CLOCKS, " %H:%M:%S GMT", " %H:%M:%S UTC"]
-] + ["%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y", "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"]
+    for clock in CLOCKS
+] + ["%a %b %d %H:%M:%S %Y", "%Y%m%dT%H%M%S"]
 
 
 @dataclass(frozen=True)
 class Clock:
-    """SQL over the text column `t`, and its description."""
+    """SQL over the text column `t`, or over `s`, which is `t` tidied; and its description."""
 
     sql: str
     description: str
+    tidied: str = "t"
+    is_local: bool = True  # whether --time-zone bears on it
 
 
-def by_unit(unit: str) -> Clock:
+def by_unit(unit: str, zone: str | None = None) -> Clock:
     number = "coalesce(try_cast(t AS DOUBLE), try_cast(replace(t, ',', '.') AS DOUBLE))"
     if unit == "excel":  # days since 30 December 1899, whose decimals blur below a millisecond
         sql = f"try(round(({number} - 25569) * {DAY // 1000})::BIGINT * 1000)"
-        return Clock(sql, "spreadsheet serial dates")
+        return Clock(local_time(sql, zone), "spreadsheet serial dates")
     if unit == "ns":  # too many digits for a double
         sql = "try_cast(t AS BIGINT) // 1000"
     else:
         sql = f"try_cast({number} * {UNITS[unit]} AS BIGINT)"
-    return Clock(sql, f"{UNIT_NAMES.get(unit, unit)} since 1970")
+    return Clock(sql, f"{UNIT_NAMES.get(unit, unit)} since 1970", is_local=False)
 
 
-def by_format(pattern: str) -> Clock:
-    return Clock(f"epoch_us(try_strptime(t, {literal(pattern)}))", f"written as {pattern}")
+def by_format(pattern: str, zone: str | None) -> Clock:
+    def parsed(text: str) -> str:
+        return f"epoch_us(try_strptime({text}, {literal(pattern)}))"
+
+    description = f"written as {pattern}"
+    if "%Z" in pattern:
+        as_utc = parsed(rf"regexp_replace(t, '{ZONE_NAME}', ' UTC\2')")
+        return Clock(zoned_time(as_utc, f"regexp_extract(t, '{ZONE_NAME}', 1)", zone), description)
+    if "%z" in pattern:
+        return Clock(parsed("t"), description, is_local=False)
+    return Clock(local_time(parsed("t"), zone), description)
 
 
-def infer_clock(sample: list[str], label: str, order: Callable[[], str]) -> Clock:
+def infer_clock(sample: list[str], label: str, order: Callable[[], str], zone: str | None) -> Clock:
     """`order` looks through every row to tell day from month, so it is called only if needed."""
 
     def most(pattern: str) -> list[str]:
         matches = [text for text in sample if re.fullmatch(pattern, text, re.ASCII)]
         return matches if 2 * len(matches) >= len(sample) else []
 
+    where = f"in {zone or 'UTC'} unless they name a zone"
     if numbers := most(NUMBER):
-        return _numeric(numbers, label)
+        return _numeric(numbers, label, zone)
     if most(YEAR_FIRST + ".*"):
-        return Clock(_year_first("t"), "dates with the year first, in UTC unless they name a zone")
+        return Clock(_year_first(zone), f"dates with the year first, {where}")
     if most(YEAR_LAST + ".*"):
         found = order()
-        return Clock(
-            _year_first(_reordered(found)), f"{found} dates, in UTC unless they name a zone"
-        )
+        return Clock(_year_first(zone), f"{found} dates, {where}", _reordered(found))
     if most(r"(.*[A-Za-z]{3}.*\b\d{4}\b.*|\d{8}T\d{6}Z?)"):
-        parsed = f"try_strptime(replace(t, ',', ''), [{', '.join(map(literal, NAMED_MONTHS))}])"
-        return Clock(f"epoch_us({parsed})", "dates in words, in UTC unless they name a zone")
+        tidied = r"regexp_replace(replace(t, ',', ''), '(\d)Z$', '\1 Z')"
+        return Clock(_in_words(zone), f"dates in words, {where}", tidied)
     raise ToccfError(
         f"The times in {label}, such as {sample[0][:40]!r}, are in no form that toccf knows; "
         "describe them with --time-format (such as '%d %b %y %H:%M'), or pick another --time."
     )
 
 
-def _numeric(numbers: list[str], label: str) -> Clock:
+def _numeric(numbers: list[str], label: str, zone: str | None) -> Clock:
     for length, pattern in COMPACT.items():
         if sum(len(n) == length and _is_compact(n, pattern) for n in numbers) > 0.9 * len(numbers):
-            clock = by_format(pattern)
+            clock = by_format(pattern, zone)
             return Clock(f"CASE WHEN length(t) = {length} THEN {clock.sql} END", clock.description)
     if all(re.fullmatch(r"\d([.,]\d{1,5})?E\+\d+", number) for number in numbers):
         raise ToccfError(
@@ -114,23 +126,34 @@ def _is_compact(text: str, pattern: str) -> bool:
         return False
 
 
-def _year_first(text: str) -> str:
+def _year_first(zone: str | None) -> str:
     # A plain timestamp cast is fast but ignores whatever follows, such as a zone or PM.
-    tidy = rf"regexp_replace({text}, '^(\d+)[-/.](\d+)[-/.](\d+),?', '\1-\2-\3')"
-    tidy = rf"regexp_replace({tidy}, ' ([+-]\d\d:?\d\d)$', '\1')"
-    tidy = rf"regexp_replace({tidy}, '(:\d\d),(\d)', '\1.\2')"
+    tidy = f"regexp_extract(s, '{DATE_AND_CLOCK}')"
+    tidy = rf"regexp_replace({tidy}, '^(\d+)[-/.](\d+)[-/.](\d+),?', '\1-\2-\3')"
+    tidy = f"replace({tidy}, ',', '.')"
     twelve_hours = [
         f"%Y-%m-%d %I:%M{rest}{gap}%p" for gap in (" ", "") for rest in ("", ":%S", ":%S.%f")
     ]
-    return rf"""CASE
-        WHEN t LIKE '____-__-__' THEN epoch_us(try_cast(t AS DATE))
-        WHEN t LIKE '____-__-_____:__:__' THEN epoch_us(try_cast(t AS TIMESTAMP))
-        WHEN right(t, 4) IN {AMBIGUOUS_ZONES} THEN NULL
-        WHEN regexp_matches({text}, '^{YEAR_FIRST}') THEN coalesce(
-            epoch_us(try_cast({text} AS TIMESTAMPTZ)),
-            epoch_us(try_cast({tidy} AS TIMESTAMPTZ)),
-            epoch_us(try_strptime({tidy}, {twelve_hours})))
-        END"""
+    clock = rf"""epoch_us(CASE WHEN regexp_matches(s, '(?i)\d ?[AP]M\b')
+        THEN try_strptime({tidy}, {twelve_hours}) ELSE try_cast({tidy} AS TIMESTAMP) END)"""
+    written = f"trim(regexp_replace(s, '{DATE_AND_CLOCK}', ''))"
+    plain = local_time("epoch_us(try_cast(s AS TIMESTAMP))", zone)
+    return rf"""coalesce(CASE
+        WHEN s LIKE '____-__-__' THEN {local_time("epoch_us(try_cast(s AS DATE))", zone)}
+        WHEN s LIKE '____-__-_____:__:__' THEN {plain}
+        WHEN regexp_full_match(s, '{YEAR_FIRST}[T ][\d:.]+(Z| UTC|[+-]\d\d(:?\d\d)?)')
+            THEN epoch_us(try_cast(s AS TIMESTAMPTZ))
+        WHEN regexp_full_match(s, '{YEAR_FIRST}([T ][\d:.]+)?') THEN {plain}
+        END, {zoned_time(clock, written, zone)})"""
+
+
+def _in_words(zone: str | None) -> str:
+    def parsed(text: str) -> str:
+        return f"epoch_us(try_strptime({text}, [{', '.join(map(literal, NAMED_MONTHS))}]))"
+
+    clock = parsed(rf"regexp_replace(s, '{ZONE_NAME}', '\2')")
+    zoned = zoned_time(clock, f"regexp_extract(s, '{ZONE_NAME}', 1)", zone)
+    return f"coalesce({local_time(parsed('s'), zone)}, {zoned})"
 
 
 def _reordered(order: str) -> str:

@@ -1,0 +1,46 @@
+"""Columns that stand in the names of a file's folders, as Spark, Hive and DuckDB write them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from urllib.parse import unquote
+
+from toccf_cli.data.options import COLUMN_FIELDS, DataOptions
+from toccf_cli.data.read.columns import USUAL_NAMES, plain
+from toccf_cli.data.read.database import literal
+from toccf_cli.data.read.tables import RawTable
+
+MISSING = ("", "__HIVE_DEFAULT_PARTITION__", "NULL")
+DATE_PARTS = ("year", "month", "day")
+
+
+def folder_values(folders: Sequence[str]) -> dict[str, str]:
+    values = {}
+    for folder in folders:
+        name, equals, value = folder.partition("=")
+        if equals:
+            values[unquote(name)] = unquote(value)
+        elif re.fullmatch(r"\d{4}-\d\d-\d\d", folder):
+            values["date"] = folder
+    parts = {name.lower(): value for name, value in values.items()}
+    if "dt" in parts:
+        values.setdefault("date", parts["dt"])
+    if all(part in parts for part in DATE_PARTS):
+        values.setdefault("date", "-".join(parts[part] for part in DATE_PARTS))
+    return values
+
+
+def with_folder_columns(table: RawTable, options: DataOptions) -> RawTable:
+    """Adds those that an option names, or that fill a role which no column of the file does."""
+    values, own = folder_values(table.file.folders), set(map(plain, table.names))
+    wanted = set(map(plain, options.column_names()))
+    for role in COLUMN_FIELDS[:-1] if table.names else ():
+        tiers = USUAL_NAMES[role]
+        if getattr(options, role) is None and not any(own & tier for tier in tiers):
+            wanted = wanted.union(*tiers)
+    added = {name: value for name, value in values.items() if plain(name) in wanted - own}
+    if not added:
+        return table
+    names = table.names or [f"column {n + 1}" for n in range(len(table.cells))]
+    cells = ["NULL::VARCHAR" if value in MISSING else literal(value) for value in added.values()]
+    return replace(table, names=[*names, *added], cells=table.cells + cells)

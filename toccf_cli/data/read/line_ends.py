@@ -1,0 +1,93 @@
+"""A stream's text as UTF-8 with plain line ends, in blocks."""
+
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from toccf_cli.data.read.sources import Stream
+from toccf_cli.errors import ToccfError, UsageError
+
+MAX_LINE = 1_000_000  # characters
+JSON_ARRAY = r'\s*\[\s*\{\s*"'
+MAX_CELL_LINES = 100  # that a block grows by, so as not to end inside a quoted cell
+
+NEITHER_QUOTE_NOR_RETURN = bytes(set(range(256)) - set(b'"\r'))
+QUOTED_CELL_OR_RETURN = re.compile(
+    rb'((?<![^,;|\t\r\n]) *"(?:[^"]++|"")*+" *(?![^,;|\t\r\n]))|\r\n?'
+)
+
+
+def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[bytes]:
+    """Each ends at a line end, but for those of a JSON array, which may be one long line."""
+    try:
+        text = io.TextIOWrapper(stream.file, encoding or "utf-8", newline="")
+    except LookupError:
+        raise UsageError(
+            f"--encoding {encoding!r} is unknown; try cp1252, latin-1 or utf-16."
+        ) from None
+    try:
+        block = text.read(MAX_LINE).removeprefix("\ufeff")
+        blocks = _array if re.match(JSON_ARRAY, block) else _lines
+        for piece in blocks(block, text, stream.label):
+            if "\0" in piece:
+                raise ToccfError(
+                    f"{stream.label} has NUL characters, so it is not plain text; remove them, "
+                    "or if it is UTF-16, give --encoding utf-16-le."
+                )
+            yield _plain_ends(piece.encode(), quotes and blocks is _lines)
+    except UnicodeError:
+        raise ToccfError(
+            f"{stream.label} is not {encoding or 'UTF-8'} text; save it as UTF-8, or give "
+            "its --encoding to `prepare` or `recommend` (Excel writes cp1252 or utf-16)."
+        ) from None
+
+
+def _array(block: str, text: io.TextIOBase, label: str) -> Iterator[str]:
+    last = ""
+    while block:
+        last = block.rstrip()[-1:] or last
+        yield block
+        block = text.read(MAX_LINE)
+    if last != "]":  # DuckDB accepts an array that is cut off after a comma
+        raise ToccfError(f"{label} is a JSON array that is cut off; get a fresh copy.")
+
+
+def _lines(block: str, text: io.TextIOBase, label: str) -> Iterator[str]:
+    lines = iter(lambda: text.readline(MAX_LINE + 2), "")
+    while block:
+        block = _checked(block + next(lines, ""), label)
+        if "\r" in block and '"' in block and block.count('"') % 2:
+            rest = []
+            for line in islice(lines, MAX_CELL_LINES):
+                rest.append(_checked(line, label))
+                if line.count('"') % 2:
+                    break
+            block += "".join(rest)
+        if "\ufeff" in block:  # files joined with `cat` have a byte-order mark each
+            block = re.sub("(?<![^\r\n])\ufeff", "", block)
+        yield block if block.endswith(("\n", "\r")) else block + "\n"
+        block = text.read(MAX_LINE)
+
+
+def _checked(block: str, label: str) -> str:
+    """Only a block's last line can be longer than one read."""
+    end = len(block) - block.endswith(("\n", "\r")) - block.endswith("\r\n")
+    start = block.rfind("\n", 0, end) + 1
+    if end - max(start, block.rfind("\r", start, end) + 1) > MAX_LINE:
+        raise ToccfError(
+            f"{label} has a line of over {MAX_LINE:,} characters; "
+            "a log must hold one event on each line."
+        )
+    return block
+
+
+def _plain_ends(block: bytes, quotes: bool) -> bytes:
+    """A return inside a quoted cell is part of its text, and so of an ID."""
+    if b"\r" not in block:
+        return block
+    if quotes and b'"' in block:
+        marks = block.translate(None, NEITHER_QUOTE_NOR_RETURN)
+        if b'"' in marks.replace(b'""', b""):  # seldom so, and the pattern is slow
+            return QUOTED_CELL_OR_RETURN.sub(lambda found: found[1] or b"\n", block)
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

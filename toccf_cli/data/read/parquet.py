@@ -1,0 +1,55 @@
+"""What a Parquet file's columns are, as text and as times."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from toccf_cli.data.read.database import Database, file_literal
+from toccf_cli.data.read.id_text import text_sql
+
+MAX_DIGITS = 38  # DuckDB rounds a longer decimal to a float
+
+
+@dataclass(frozen=True)
+class ParquetColumns:
+    names: list[str]
+    cells: list[str]  # SQL for each as text
+    moments: dict[int, tuple[str, bool]]  # SQL for those stored as times, and if they have a zone
+    rows: str
+
+
+def parquet_columns(db: Database, path: Path) -> ParquetColumns:
+    query = f"FROM parquet_schema({file_literal(path)}) WHERE precision > {MAX_DIGITS}"
+    respelt: list[int] = []
+    if db.execute(query).fetchone():
+        path, respelt = _with_long_decimals_as_text(path)
+    source = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+    schema = [row[:2] for row in db.execute(f"DESCRIBE FROM {source}").fetchall()]
+    cells, moments = [], {}
+    for n, (_, kind) in enumerate(schema):
+        cells.append(text_sql(f"c{n}", "DECIMAL" if n in respelt else kind))
+        if kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]"):
+            cast = "::TIMESTAMPTZ" * (kind == "TIMESTAMPTZ_NS")
+            moments[n] = (f"epoch_us(c{n}{cast})", "TZ" in kind or "ZONE" in kind)
+    rows = f"{source} AS parquet({', '.join(f'c{n}' for n in range(len(schema)))})"
+    return ParquetColumns([name for name, _ in schema], cells, moments, rows)
+
+
+def _with_long_decimals_as_text(path: Path) -> tuple[Path, list[int]]:
+    """A copy of the file, and the columns that were changed."""
+    from arro3.core import DataType, RecordBatch, RecordBatchReader
+    from arro3.io import read_parquet, write_parquet
+
+    batches, copy = read_parquet(path), path.with_suffix(".exact")
+    schema = batches.schema
+    long = [n for n, kind in enumerate(schema.types) if DataType.is_decimal256(kind)]
+    for n in long:
+        schema = schema.set(n, schema.field(n).with_type(DataType.string()))
+    respelt = [
+        RecordBatch.from_arrays(
+            [column.cast(kind) for column, kind in zip(batch.columns, schema.types, strict=True)],
+            schema=schema,
+        )
+        for batch in batches
+    ]
+    write_parquet(RecordBatchReader.from_batches(schema, respelt), copy)
+    return copy, long

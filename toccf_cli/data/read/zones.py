@@ -1,0 +1,85 @@
+"""Time zones: the one that the user names for local times, and those that follow a time.
+
+DuckDB's own reading of a zone's name is not used: its BST is in Bangladesh, and its
+UTC+05:30 has no minutes.
+"""
+
+import re
+
+from toccf_cli.data.read.database import Database, fetch, literal
+from toccf_cli.errors import UsageError, nearest
+
+HOUR = 3_600_000_000
+# Hours east of UTC. Those with two common meanings, such as BST, CST and IST, are left out.
+ABBREVIATIONS = {
+    -10: "HST",
+    -9: "AKST",
+    -8: "PST AKDT",
+    -7: "MST PDT",
+    -6: "MDT",
+    -5: "EST CDT",
+    -4: "EDT",
+    0: "UTC UT GMT Z WET",
+    1: "CET WEST",
+    2: "CEST EET SAST",
+    3: "EEST",
+    8: "HKT SGT AWST",
+    9: "JST KST",
+    9.5: "ACST",
+    10: "AEST",
+    10.5: "ACDT",
+    11: "AEDT",
+    12: "NZST",
+    13: "NZDT",
+}
+OFFSETS = {name: hours for hours, names in ABBREVIATIONS.items() for name in names.split()}
+ABBREVIATION = "[A-Za-z]{2,5}"
+# An offset settles the matter, whatever name follows it.
+OFFSET = r"(?i)^(?:UTC|GMT)? ?([+-])([01]?\d)(?::?([0-5]\d))?(?: [a-z]+| ?\(.*\)|\[.*\])?$"
+
+
+def checked_zone(db: Database, zone: str) -> str:
+    """As `local_time` takes it."""
+    if re.match(OFFSET, zone):
+        return zone
+    names = [name for name in fetch(db, "SELECT name FROM pg_timezone_names()")[0] if "/" in name]
+    for name in ("UTC", *names):
+        if name.lower() == zone.lower():
+            return str(name)
+    raise UsageError(
+        f"--time-zone {zone!r} must be an area and a city, of which {nearest(zone, names)!r} is "
+        "nearest, or an offset such as +05:30."
+    )
+
+
+def local_time(clock: str, zone: str | None) -> str:
+    """SQL for the moment at which a clock in the user's zone showed these microseconds."""
+    if zone is None:
+        return clock
+    if re.match(OFFSET, zone):
+        return f"({clock}) - {_offset(literal(zone))}"
+    return f"try(epoch_us(timezone({literal(zone)}, make_timestamp({clock}))))"
+
+
+def zoned_time(clock: str, written: str, zone: str | None) -> str:
+    """The same for a clock with a zone `written` after it. An unknown one is the user's."""
+    known = " ".join(f"WHEN '{name}' THEN {int(hours * HOUR)}" for name, hours in OFFSETS.items())
+    unknown = f"regexp_full_match({written}, '{ABBREVIATION}')" if zone else "false"
+    return f"""coalesce(
+        ({clock}) - CASE upper({written}) {known} ELSE {_offset(written)} END,
+        CASE WHEN {written} = '' OR {unknown} THEN {local_time(clock, zone)}
+            WHEN contains({written}, '/') THEN epoch_us(try_cast(
+                try(make_timestamp({clock}))::VARCHAR || ' ' || {written} AS TIMESTAMPTZ)) END)"""
+
+
+def _offset(written: str) -> str:
+    sign, hours, minutes = (f"regexp_extract({written}, '{OFFSET}', {n})" for n in (1, 2, 3))
+    return f"""(try_cast({sign} || '1' AS BIGINT) * (try_cast({hours} AS BIGINT) * {HOUR}
+        + coalesce(try_cast({minutes} AS BIGINT), 0) * {HOUR // 60}))"""
+
+
+def unknown_zone(time: str) -> str | None:
+    """The abbreviation in a time, if it is one that needs --time-zone."""
+    without_year = re.sub(r"(:\d\d \w+) \d{4}$", r"\1", time)
+    found = re.search(rf"(?i)\d(?: ?[AP]M\b)?+ ?({ABBREVIATION})$", without_year)
+    return found[1] if found and found[1].upper() not in OFFSETS else None
