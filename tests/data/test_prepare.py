@@ -3,10 +3,11 @@
 import gzip
 import hashlib
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
-from commands import SMALL_DEMO
+from commands import COMMAND, SMALL_DEMO
 from data.logs import DAY, START, Event, sample, text
 
 from toccf_cli.errors import ToccfError
@@ -109,6 +110,16 @@ def test_preparing_again_keeps_everything_and_a_failure_changes_nothing(toccf):
     assert files_in(toccf.workdir) == before
     assert not (toccf.workdir / "other").exists()
     assert "will not be scored" in toccf("prepare shop --from log.csv --seed 1").stderr
+
+
+def test_the_copy_that_a_killed_run_left_is_removed(toccf):
+    words = [*COMMAND, "prepare", "shop", "--from", "-"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE) as process:
+        process.stdin.write(text(LOG).encode() * 1000)  # more than a pipe and a block hold
+        process.kill()
+    assert list(toccf.workdir.rglob("source-*"))
+    toccf("prepare shop --from -", stdin=text(LOG).encode())
+    assert not list(toccf.workdir.rglob(".tmp-*"))
 
 
 def test_as_keeps_splits_side_by_side(toccf):

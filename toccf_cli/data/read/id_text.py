@@ -16,7 +16,7 @@ def id_text(value: object) -> str | None:
     if isinstance(value, str):
         return str(value) or None
     if isinstance(value, float | np.floating):
-        if value.is_integer() and abs(value) <= EXACT_FLOATS:
+        if value.is_integer() and abs(float(value)) <= EXACT_FLOATS:
             return str(int(value))
         return None if value != value else str(value)
     if isinstance(value, bool | np.bool_):

@@ -23,9 +23,9 @@ def loss_warnings(reader: Reader) -> list[str]:
     counts: Counter[tuple[str, str]] = Counter()
     worst: dict[tuple[str, str], tuple[int, Plan, int | None]] = {}
     for plan in reader.plans:
-        causes = {"empty": plan.empty, "unreadable": plan.unreadable, "quotes": plan.swallowed}
-        for cause, lost in causes.items():
-            for column, count in lost.items():
+        found = (plan.empty.items(), plan.unreadable.items(), plan.swallowed.items())
+        for cause, lost in zip(("empty", "unreadable", "quotes"), found, strict=True):
+            for column, count in lost:
                 key = (cause, "" if column is None else plan.table.title(column))
                 counts[key] += count
                 if count > worst.get(key, (0,))[0]:
