@@ -8,7 +8,7 @@ import duckdb
 import pytest
 from evaluation.logs import events, prepare_shop, write_log
 
-from toccf_cli.data.read.archives import TABLE_3
+from toccf_cli.data.manifest import TABLE_3
 
 BASELINES = ["pop", "trending", "icf-jaccard", "icf-cosine"]
 

@@ -6,7 +6,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from toccf_cli.data.options import EPOCH, DataOptions
-from toccf_cli.data.read.archives import TABLE_3
+
+# Pairs per part, as published by Chen, Pan and Ming (2016).
+TABLE_3 = {
+    "ml10m": {"train": 1_277_900, "valid": 425_967, "test": 425_967},
+    "netflix": {"train": 13_900_939, "valid": 4_633_646, "test": 4_633_647},
+}
 
 
 class PartSummary(BaseModel):

@@ -9,9 +9,9 @@ import numpy as np
 from toccf_cli.data import audit, splits
 from toccf_cli.data.division import Division, divide
 from toccf_cli.data.events import DROPPED
-from toccf_cli.data.manifest import Manifest, Step
+from toccf_cli.data.manifest import TABLE_3, Manifest, Step
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
-from toccf_cli.data.read.archives import ARCHIVES, PAPER_RATING_ABOVE, TABLE_3
+from toccf_cli.data.read.archives import ARCHIVES, PAPER_RATING_ABOVE
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.intake import Intake, generated_log, read_log
 from toccf_cli.errors import ToccfError, UsageError

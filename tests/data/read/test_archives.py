@@ -18,8 +18,9 @@ import pytest
 import trustme
 from data.logs import DAY, ODD_IDS, sample, text, written
 
+from toccf_cli.data.manifest import TABLE_3
 from toccf_cli.data.read import archives
-from toccf_cli.data.read.archives import ARCHIVES, TABLE_3
+from toccf_cli.data.read.archives import ARCHIVES
 from toccf_cli.errors import ToccfError
 
 LOG = sample()

@@ -15,12 +15,6 @@ GROUPLENS = "https://files.grouplens.org/datasets/movielens"
 PAPER_RATING_ABOVE = 4.0
 RETRY_PAUSES = (1, 4)  # seconds
 
-# Pairs per part, as published by Chen, Pan and Ming (2016).
-TABLE_3 = {
-    "ml10m": {"train": 1_277_900, "valid": 425_967, "test": 425_967},
-    "netflix": {"train": 13_900_939, "valid": 4_633_646, "test": 4_633_647},
-}
-
 
 @dataclass(frozen=True)
 class Archive:
