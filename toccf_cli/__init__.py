@@ -6,17 +6,31 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.version import __version__
 
 if TYPE_CHECKING:
-    from toccf_cli.api import Model, evaluate, load_model, prepare, recommend, train, tune
+    from toccf_cli.api import (
+        Model,
+        backtest,
+        evaluate,
+        load_model,
+        paired_tests,
+        prepare,
+        recommend,
+        report,
+        train,
+        tune,
+    )
 
 __all__ = [
     "Model",
     "ToccfError",
     "UsageError",
     "__version__",
+    "backtest",
     "evaluate",
     "load_model",
+    "paired_tests",
     "prepare",
     "recommend",
+    "report",
     "train",
     "tune",
 ]

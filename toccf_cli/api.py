@@ -11,16 +11,20 @@ from toccf_cli.config.choices import Request
 from toccf_cli.config.loading import load_config
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.errors import UsageError
+from toccf_cli.evaluation.comparison import difference_rows
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of
 from toccf_cli.store.saved_models import Fit
 from toccf_cli.store.workdir import find_workdir
 from toccf_cli.validation import validated
+from toccf_cli.workflows import backtest as backtesting
 from toccf_cli.workflows import evaluate as evaluating
 from toccf_cli.workflows import prepare as preparing
+from toccf_cli.workflows import report as reporting
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
+from toccf_cli.workflows.backtest_record import COLUMNS
 from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.opening import open_dataset, open_datasets
 from toccf_cli.workflows.recommend import (
@@ -116,11 +120,7 @@ def tune(
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune=how | where)
     if trials and settings.tune.search != "tpe":
         raise UsageError('trials applies only to search="tpe"; add that, or leave it out.')
-    axes = {
-        axis: _plain(list(own) if isinstance(own, Iterable) and type(own) is not str else [own])
-        for axis, own in (values or {}).items()
-    }
-    request = Request(as_texts(models), _plain(params or {}), as_texts(grid), axes, force)
+    request = Request(as_texts(models), _plain(params or {}), as_texts(grid), _axes(values), force)
     fits = tuning.tune(open_dataset(settings, _names(dataset)), settings, request)
     return _described(fits)
 
@@ -167,6 +167,91 @@ class ItemOptions(RuleArguments, total=False):
     deny: File | Iterable[Id] | None
     titles: Titles | None
     title_column: str | None
+
+
+def paired_tests(
+    models: Names = (),
+    *,
+    k: int | Sequence[int] | None = None,
+    on: Literal["test", "valid"] | None = None,
+    baseline: str | None = None,
+    dataset: Names | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> Rows:
+    """Score the fitted models, and return their rows of significance.csv."""
+    settings = _config(config, workdir, evaluate={"k": k, "on": on, "baseline": baseline})
+    rows = []
+    for own in open_datasets(settings, _names(dataset)):
+        comparison, _ = evaluating.evaluate(own, settings, as_texts(models))
+        context = {"dataset": own.name, "split": comparison.split}
+        rows += [context | row for row in difference_rows(comparison, settings.evaluate.metric)]
+    return rows
+
+
+def backtest(
+    models: Names = (),
+    *,
+    horizon: str | None = None,
+    folds: int | None = None,
+    stale: int | None = None,
+    cuts: Names | None = None,
+    grid: Names = (),
+    values: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    search: Literal["grid", "tpe"] | None = None,
+    trials: int | None = None,
+    periods: int | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    k: int | Sequence[int] | None = None,
+    baseline: str | None = None,
+    save_lists: bool | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
+    dataset: Names | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> dict[str, Rows]:
+    """Run a backtest, and return its rows: `periods`, the pooled `summary`, and paired `tests`."""
+    how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
+    sections = {
+        "tune": how | {"workers": workers, "scheduler": scheduler},
+        "backtest": {"horizon": horizon, "folds": folds, "stale": stale, "cuts": cuts},
+        "evaluate": {"k": k, "baseline": baseline, "save_lists": save_lists},
+    }
+    settings = _config(config, workdir, seed=seed, seeds=seeds, **sections)
+    request = Request(as_texts(models), _plain(params or {}), as_texts(grid), _axes(values), force)
+    tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
+    for own in open_datasets(settings, _names(dataset)):
+        result, named = backtesting.backtest(own, settings, request), {"dataset": own.name}
+        tables["periods"] += [{key: row[key] for key in COLUMNS} for row in result.rows]
+        tables["summary"] += [
+            named | row for row in (result.rolling.summary if result.rolling else ())
+        ]
+        tables["tests"] += [named | row for row in result.differences()]
+    return tables
+
+
+def report(
+    models: Names = (),
+    *,
+    out: File | None = None,
+    k: int | Sequence[int] | None = None,
+    on: Literal["test", "valid"] | None = None,
+    baseline: str | None = None,
+    lists: Mapping[str, File] | None = None,
+    dataset: Names | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> Path:
+    """Write the HTML report, and return its path."""
+    options = {"k": k, "on": on, "baseline": baseline, "lists": lists}
+    settings = _config(config, workdir, evaluate=options)
+    datasets = open_datasets(settings, _names(dataset))
+    return reporting.report(datasets, settings, as_texts(models), Path(out) if out else None)[0]
 
 
 class ListOptions(ItemOptions, total=False):
@@ -261,6 +346,13 @@ def _rules(configured: RuleOptions, given: Mapping[str, Any]) -> tuple[RuleOptio
     changes = {key: own for key, own in given.items() if key != "catalog" and own is not None}
     merged = configured.model_dump() | _plain(changes)
     return validated(RuleOptions, merged, "Bad argument"), given.get("catalog")
+
+
+def _axes(values: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    return {
+        axis: _plain(list(own) if isinstance(own, Iterable) and type(own) is not str else [own])
+        for axis, own in (values or {}).items()
+    }
 
 
 def _described(fits: list[Fit]) -> dict[str, dict[str, Any]]:

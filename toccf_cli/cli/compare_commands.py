@@ -1,4 +1,4 @@
-"""`toccf evaluate`, `toccf report` and `toccf backtest`."""
+"""`toccf evaluate` and `toccf report`."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def evaluate(**given: Any) -> None:
     if given["evaluate__gain_of"] and config.evaluate.layout != "wide":
         raise UsageError("--gain-of applies only to --layout wide; add that, or leave it out.")
     scored = [evaluate(dataset, config, given["models"]) for dataset in _datasets(config, given)]
-    rows = _chosen_rows([row for _, own in scored for row in own], config, given)
+    rows = chosen_rows([row for _, own in scored for row in own], config, given)
     print_results([comparison for comparison, _ in scored], rows, config, given)
 
 
@@ -87,48 +87,6 @@ def report(**given: Any) -> None:
     click.echo(report(_datasets(config, given), config, given["models"], given["out"])[0])
 
 
-@click.command()
-@flags.datasets
-@flags.models
-@option("--folds", "backtest__folds", "N", "How many cuts to make (default: 4).", type=int)
-@listed("--cuts", "backtest__cuts", "DATES", "The dates on which the test periods start.")
-@flags.searching
-@flags.fitting
-@flags.cutoffs
-@flags.baseline
-@flags.rules
-@flags.table_format
-@flags.raw
-@flags.common
-def backtest(**given: Any) -> None:
-    """Repeat the experiment over successive cut dates.
-
-    \b
-    Examples:
-      toccf backtest -m trending -m tsl
-      toccf backtest --cuts 2011-06-01,2011-08-01,2011-10-01
-    """
-    from toccf_cli.report.fold_tables import backtest_table
-    from toccf_cli.workflows.evaluate import shown_ks
-    from toccf_cli.workflows.fold_backtest import COLUMNS, backtest, shown_metric
-    from toccf_cli.workflows.list_rules import under_rules
-    from toccf_cli.workflows.opening import open_datasets
-
-    if given["backtest__folds"] and given["backtest__cuts"]:
-        raise UsageError("--folds and --cuts both choose the cuts; keep one.")
-    config = flags.config_of(given)
-    form, rows = config.evaluate.format, []
-    for opened in open_datasets(config, given["datasets"]):
-        dataset = under_rules(opened, config.rules)
-        folds, own_rows = backtest(dataset, config, flags.request_of(given))
-        rows += own_rows
-        if form != "csv" and form != "json":
-            click.echo(backtest_table(folds, form, shown_metric(config), shown_ks(config.evaluate)))
-        click.echo(f"Plot: {dataset.results / 'figures' / 'backtest.png'}", err=True)
-    if form == "csv" or form == "json":
-        _print_rows(COLUMNS, rows, config)
-
-
 def _datasets(config: Config, given: flags.Flags) -> list[Dataset]:
     from toccf_cli.workflows.opening import open_datasets
 
@@ -140,7 +98,7 @@ def _datasets(config: Config, given: flags.Flags) -> list[Dataset]:
     return open_datasets(config, given["datasets"])
 
 
-def _chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row]:
+def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row]:
     """Only typed flags narrow CSV and JSON, so that a config cannot hide rows from a script."""
     groups, metrics = given["evaluate__group"], given["evaluate__metric"] and config.evaluate.metric
     return [
@@ -165,12 +123,12 @@ def print_results(
     elif given["evaluate__layout"] == "wide":  # nor may a config reshape them
         shown = selection(comparisons, options.group, options.metric, shown_ks(options))
         rows = wide_rows(comparisons, shown)
-        _print_rows(list(rows[0]), rows, config)
+        print_rows(list(rows[0]), rows, config)
     else:
-        _print_rows(METRIC_COLUMNS, rows, config)
+        print_rows(METRIC_COLUMNS, rows, config)
 
 
-def _print_rows(columns: Sequence[str], rows: list[Row], config: Config) -> None:
+def print_rows(columns: Sequence[str], rows: list[Row], config: Config) -> None:
     from toccf_cli.store.result_store import columns_of, csv_text
 
     if config.evaluate.format == "csv":

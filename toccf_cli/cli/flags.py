@@ -91,15 +91,18 @@ fitting = together(
     option("--scheduler", "tune__scheduler", "ADDRESS", "Run the trials on this Dask scheduler."),
     option("--force", "force", None, "Compute finished trials again."),
 )
-searching = together(
+search_method = together(
     listed("--grid", "grid", "AXES", "The axes to search, such as alpha,T."),
     listed("--values", "values", "AXIS=A,B", "An axis and its values; repeats.", pairs),
-    option("--metric", "tune__metric", "NAME@K", "The objective on valid (default: ndcg@5)."),
     option("--search", "tune__search", ["grid", "tpe"], "How to search (default: grid)."),
     option("--trials", "tune__trials", "N", "How many trials TPE makes (default: 30).", type=int),
     option(
         "--periods", "tune__periods", "N", "Under a horizon, pool N periods (default: 4).", type=int
     ),
+)
+searching = together(
+    search_method,
+    option("--metric", "tune__metric", "NAME@K", "The objective on valid (default: ndcg@5)."),
 )
 cutoffs = listed("-k", "evaluate__k", "5,10,15", "The list lengths to score at.", integers)
 FORMATS = ["table", "csv", "json", "markdown", "latex"]

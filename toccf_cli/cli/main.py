@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import click
 
 from toccf_cli.cli import (
+    backtest_command,
     compare_commands,
     fit_commands,
     housekeeping,
@@ -116,7 +117,7 @@ for _command in (
     *(
         compare_commands.evaluate,
         compare_commands.report,
-        compare_commands.backtest,
+        backtest_command.backtest,
         list_commands.recommend,
         list_commands.similar,
     ),

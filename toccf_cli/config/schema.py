@@ -129,7 +129,10 @@ class ReportOptions(ConfigSection):
 
 
 class BacktestOptions(ConfigSection):
-    folds: int = Field(4, ge=2, le=50)
+    folds: int = Field(4, ge=1, le=1000)
+    horizon: str | None = None
+    stale: int = Field(0, ge=0, le=100)
+    tune_until: str | None = None
     cuts: Words = []
 
 

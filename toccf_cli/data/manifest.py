@@ -1,11 +1,10 @@
 """The record of a prepared data set: where it came from, what was dropped, and what is left."""
 
-from datetime import timedelta
 from typing import Literal
 
 from pydantic import BaseModel
 
-from toccf_cli.data.options import EPOCH, DataOptions
+from toccf_cli.data.options import DataOptions, as_datetime
 
 # Pairs per part, as published by Chen, Pan and Ming (2016).
 TABLE_3 = {
@@ -77,7 +76,7 @@ def dataset_label(name: str, manifest: Manifest) -> str:
 
 
 def iso(microseconds: int) -> str:
-    return (EPOCH + timedelta(microseconds=int(microseconds))).isoformat().replace("+00:00", "Z")
+    return as_datetime(microseconds).isoformat().replace("+00:00", "Z")
 
 
 def share(count: int, total: int, things: str) -> str:

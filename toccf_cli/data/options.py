@@ -129,17 +129,8 @@ class DataOptions(BaseModel):
         return [flag(name) for name in fields if getattr(self, name) != defaults[name].default]
 
     def moment(self, field: str) -> int | None:
-        """A date option as microseconds since 1970; without a zone it is UTC."""
         text = getattr(self, field)
-        if text is None:
-            return None
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            raise UsageError(
-                f"{flag(field)} {text!r} is not a date; write it as 2024-01-31 or 2024-01-31T18:00."
-            ) from None
-        return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+        return None if text is None else parse_moment(text, flag(field))
 
     def fractions(self) -> tuple[Fraction, Fraction, Fraction]:
         """The shares of train, valid and test, exact so that no count is off by one."""
@@ -169,6 +160,21 @@ class DataOptions(BaseModel):
                 raise UsageError(f"--where {condition!r} must be written COLUMN=VALUE.")
             pairs.append((column.strip(), value.strip()))
         return pairs
+
+
+def parse_moment(text: str, where: str) -> int:
+    """Microseconds since 1970; without a zone, the date is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise UsageError(
+            f"{where} {text!r} is not a date; write it as 2024-01-31 or 2024-01-31T18:00."
+        ) from None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+
+
+def as_datetime(moment: int) -> datetime:
+    return EPOCH + timedelta(microseconds=int(moment))
 
 
 def flag(field: str) -> str:

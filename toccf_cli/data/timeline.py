@@ -93,16 +93,13 @@ class Timeline:
         parts = np.where(times < period.cut, np.int8(TRAIN), np.int8(TEST))
         parts[times >= period.until] += 1
         fresh = None if fresh_from is None else (times >= fresh_from) & (parts == TRAIN)
-        return self._task(past, parts, TEST, fresh, in_time=True)
+        return self._task(past, parts, TEST, fresh)
 
-    def _task(
-        self, past: Past, parts: Array, part: int, fresh: Array | None, in_time: bool = False
-    ) -> Task | None:
+    def _task(self, past: Past, parts: Array, part: int, fresh: Array | None) -> Task | None:
         events, options = self.events, self.options
         targets = parts == part
         if options.repeats == "drop":
-            given = bool(options.given_parts) and not in_time
-            targets &= ~filters.repeats_elsewhere(events, parts, given)
+            targets &= ~filters.repeats_elsewhere(events, parts, bool(options.given_parts))
         if options.split == "next-item":
             targets, lead_up = self._last_events(targets, parts == part)
             fresh = lead_up if fresh is None else fresh | lead_up

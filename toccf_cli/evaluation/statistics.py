@@ -46,7 +46,7 @@ def intervals(cells: Sequence[Array]) -> list[tuple[float, float] | None]:
     if varied:
         for index, low, high in zip(varied, *_bootstrap(by_user[varied]), strict=True):
             mean = by_user[index].mean()
-            seeds = _margin(_seed_noise(cells[index]), LEVEL)
+            seeds = margin_of(seed_noise(cells[index]), LEVEL)
             found[index] = (
                 float(mean - np.hypot(mean - low, seeds)),
                 float(mean + np.hypot(high - mean, seeds)),
@@ -62,11 +62,17 @@ def paired_test(model: Array, baseline: Array) -> PairedTest:
     if users < 2:
         return PairedTest(difference, None, None, None)
     noises = [Noise(float(by_user.var(ddof=1)) / users, users - 1)]
+    return judge_difference(difference, noises + paired_seed_noise(model, baseline), users)
+
+
+def paired_seed_noise(model: Array, baseline: Array) -> list[Noise]:
     if model.shape == baseline.shape:  # one seed can move two related models alike
-        noises += _seed_noise(model - baseline)
-    else:
-        noises += _seed_noise(model) + _seed_noise(baseline)
-    margin = _margin(noises, LEVEL)
+        return seed_noise(model - baseline)
+    return seed_noise(model) + seed_noise(baseline)
+
+
+def judge_difference(difference: float, noises: Sequence[Noise], users: int) -> PairedTest:
+    margin = margin_of(noises, LEVEL)
     if margin < 1e-12:
         if abs(difference) < 1e-12:
             return PairedTest(0.0, 0.0, 0.0, 1.0)
@@ -108,7 +114,7 @@ def _bootstrap(values: Array) -> tuple[Array, Array]:
     return result.confidence_interval.low, result.confidence_interval.high
 
 
-def _seed_noise(values: Array) -> list[Noise]:
+def seed_noise(values: Array) -> list[Noise]:
     """What retraining adds to the noise of drawing users; nothing is known from one seed."""
     seeds, users = values.shape
     if seeds < 2:
@@ -120,7 +126,7 @@ def _seed_noise(values: Array) -> list[Noise]:
     return [Noise(max(0.0, float(by_seed.var(ddof=1) - counted)) / seeds, seeds - 1)]
 
 
-def _margin(noises: Sequence[Noise], level: float) -> float:
+def margin_of(noises: Sequence[Noise], level: float) -> float:
     squares = (special.stdtrit(n.degrees, level / 2) ** 2 * n.variance for n in noises)
     return float(np.sqrt(sum(squares)))
 
@@ -133,7 +139,7 @@ def _p_value(distance: float, noises: Sequence[Noise]) -> float:
     least, most = float(min(bounds)), float(max(bounds))
 
     def excess(log_level: float) -> float:
-        return _margin(noises, np.exp(log_level)) - distance
+        return margin_of(noises, np.exp(log_level)) - distance
 
     if most <= max(least, 1e-100):
         return most

@@ -20,6 +20,19 @@ def write_lists(path: Path, lists: Array, task: Task, raw: bool) -> None:
         write_csv(out, ("user", "rank", "item"), rows, raw)
 
 
+def write_period_lists(
+    path: Path, periods: Sequence[tuple[str, Array, Array, Array]], raw: bool
+) -> None:
+    """The same with a first column, from each period's cut, lists, user IDs and item IDs."""
+    rows = (
+        (cut, *entry)
+        for cut, lists, users, items in periods
+        for entry in _entries(lists, users.tolist(), items.tolist())
+    )
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
+        write_csv(out, ("cut", "user", "rank", "item"), rows, raw)
+
+
 def write_trec_run(path: Path, name: str, lists: Array, task: Task) -> None:
     """Evaluators sort by score, so the score counts down with the rank."""
     users, items, encoded = _trec_ids(task)

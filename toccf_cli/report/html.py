@@ -24,6 +24,7 @@ from toccf_cli.report.fold_tables import Fold, backtest_chart, build_backtest_ta
 from toccf_cli.report.heatmaps import Trial, searched_axes, tuning_grids
 from toccf_cli.report.parameter_curves import parameter_curves
 from toccf_cli.report.result_tables import long_table, selection
+from toccf_cli.report.rolling_tables import RollingView
 from toccf_cli.report.split_words import describe_split
 from toccf_cli.report.table_formats import ARROWS, TextTable, from_rows
 from toccf_cli.report.wide_table import wide_table
@@ -42,6 +43,7 @@ class Section:
     commands: list[str]  # those that reproduce it
     backtest: list[Fold] = field(default_factory=list)
     ks: Sequence[int] = ()  # those of the first table; by default the smallest
+    rolling: RollingView | None = None  # a backtest under a horizon, in place of folds
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ def _contents(
         "days-since-cut": figures.hits_since_cut(comparison, k),
         "backtest": backtest_chart(folds, fold_metric, fold_k) if folds else None,
     }
+    if rolling := section.rolling:
+        charts |= {"backtest": rolling.curve(), "waiting": rolling.ageing_curve()}
     # Without its title, a figure must still say that its data is made up.
     footnote = "Synthetic data" if manifest.synthetic and not wishes.titles else ""
     drawn = {}
@@ -172,6 +176,7 @@ def _contents(
         "warm_finding": findings.against_baseline(comparison, "warm", metric, k),
         "backtest": build_backtest_table(folds, "html", fold_metric, [fold_k]) if folds else None,
         "backtest_finding": conclusion(folds, fold_metric, fold_k) if folds else None,
+        "rolling": rolling,
         "figures": drawn,
         "curves": [key for key in wishes.curves if f"curve-{key}" in drawn],
         "audit": [from_rows(rows, title=title) for title, rows in audit_sections(manifest)],

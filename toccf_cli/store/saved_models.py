@@ -5,6 +5,7 @@ import logging
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,6 +49,11 @@ class Fit:
 
     def setting(self, seed: int = 0) -> Setting:
         return Setting(self.kind, make_params(self.kind, self.params, self.name), seed)
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        """One for each seed."""
+        return [self.setting(seed) for seed in self.seeds]
 
     def summary(self) -> str:
         """What was chosen, if it was tuned; else every parameter that has a value."""

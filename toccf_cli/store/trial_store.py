@@ -105,6 +105,19 @@ class TrialStore(Memo):
         if self.writable:
             write_json(self.folder / name, content)
 
+    def stored_lists(self, trial: Trial, depth: int) -> dict[str, Array]:
+        """The lists that its fit made for a backtest, by the keys of their tasks."""
+        with suppress(Damaged):
+            return read_arrays(self._lists_path(trial, depth))
+        return {}
+
+    def store_lists(self, trial: Trial, depth: int, lists: Mapping[str, Array]) -> None:
+        if self.writable:
+            write_arrays(self._lists_path(trial, depth), lists)
+
+    def _lists_path(self, trial: Trial, depth: int) -> Path:
+        return self.folder / "backtest" / "lists" / f"{self.fit_key(trial)}-{depth}.npz"
+
     def recall(self, key: str) -> dict[str, Array] | None:
         with suppress(Damaged):
             return read_arrays(_used(self.checkpoints / f"{MEMO}-{digest(key)}.npz"))

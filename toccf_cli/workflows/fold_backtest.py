@@ -1,34 +1,33 @@
 """The same experiment over successive cut dates, each fold tuned on its own past."""
 
 import logging
-from dataclasses import replace
-from datetime import datetime, timedelta
+from collections.abc import Mapping
+from datetime import datetime
 from fractions import Fraction
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from toccf_cli import atomic
-from toccf_cli.config.choices import Choice, Request, experiment_models, select
-from toccf_cli.config.schema import Config, TuneOptions
+from toccf_cli.config.choices import Choice, Request, select
+from toccf_cli.config.schema import BacktestOptions, Config
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.options import EPOCH, DataOptions
+from toccf_cli.data.options import as_datetime, parse_moment
+from toccf_cli.data.strays import plausible_span
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.evaluation.comparison import BEST, Comparison
+from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.fitting.fits import fit_and_save, raise_failures
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.models.settings import completed
 from toccf_cli.report.fold_tables import Fold, write_backtest_figure
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
-from toccf_cli.store.encoding import Damaged, canonical, read_json, write_json
-from toccf_cli.store.prepared_data import read_timeline
+from toccf_cli.store.encoding import Damaged, canonical
 from toccf_cli.tuning.winners import quick_fit
+from toccf_cli.workflows.backtest_record import write_record
 from toccf_cli.workflows.build_data import resplit
 from toccf_cli.workflows.evaluate import compare, evaluate
-from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.model_lists import rank_models
 from toccf_cli.workflows.prepare import install
 from toccf_cli.workflows.tune import tune
@@ -37,30 +36,23 @@ log = logging.getLogger(__name__)
 
 TESTED_SHARE = Fraction(1, 2)  # the folds' test periods divide this last share of the events
 VALID_SHARE = Fraction(1, 5)  # of the events before a cut
-COLUMNS = ("dataset", "cut", "until", *result_store.METRIC_COLUMNS[1:])
+MOST_FOLDS = 50
 
 
-class Stored(NamedTuple):
-    """A finished backtest, and what it was asked."""
-
-    folds: list[Fold]
-    settings: dict[str, Any]  # nested as in a config file
-    request: Request
-
-
-def backtest(
+def fold_backtest(
     dataset: Dataset, config: Config, request: Request
 ) -> tuple[list[Fold], list[result_store.Row]]:
-    dataset = under_rules(dataset, config.rules)
-    config, request = _for_folds(config), _with_baseline(request, config, dataset)
+    config = _for_folds(config)
     choices = select(config.models, request, dataset.keeps_repeats)
-    with dataset.unchanged():
-        times = np.sort(read_timeline(dataset.folder / "data").events.times)
-    cuts = _cuts(times, config)
+    times = np.sort(dataset.timeline().events.times)
+    times = times[times <= plausible_span(times)[1]]  # a stray time must not end the last fold
+    cuts = _cuts(times, config.backtest)
     folds: list[Fold] = []
     rows, record = [], []
     for cut, until in pairwise([*cuts, int(times[-1]) + 1]):
-        log.info("Fold %d of %d: cut at %s", len(folds) + 1, len(cuts), f"{_moment(cut):%F %H:%M}")
+        log.info(
+            "Fold %d of %d: cut at %s", len(folds) + 1, len(cuts), f"{as_datetime(cut):%F %H:%M}"
+        )
         part = _prepare_fold(dataset, times, cut, until)
         tuned = {fit.name for fit in tune(part, config, request)}
         # Saved anew and scored by name, so that no fit of an earlier backtest takes part.
@@ -72,26 +64,12 @@ def backtest(
             choice.name for choice in choices if choice.name in tuned or choice.algorithm.quick
         ]
         comparison, fold_rows = evaluate(part.under(dataset.rules), config, names)
-        folds.append(Fold(_moment(cut), _moment(until), comparison))
-        period = {"cut": _moment(cut).isoformat(), "until": _moment(until).isoformat()}
+        folds.append(Fold(as_datetime(cut), as_datetime(until), comparison))
+        period = {"cut": as_datetime(cut).isoformat(), "until": as_datetime(until).isoformat()}
         rows += [row | period for row in fold_rows]
         record.append(period | {"folder": part.folder.name, "fits": _fits(comparison)})
     with dataset.unchanged():
-        content = {
-            "fingerprint": dataset.fingerprint,
-            "source_hash": dataset.manifest.source_hash,
-            "config": _recorded(config),
-            "request": {
-                "models": request.models,
-                "set": request.assigned,
-                "grid": request.grid,
-                "values": request.values,
-            },
-            "folds": record,
-        }
-        write_json(result_store.store_path(dataset, "backtest"), content)
-        text = result_store.csv_text(COLUMNS, rows, config.evaluate.raw)
-        atomic.write_text(dataset.results / "backtest.csv", text)
+        write_record(dataset, config, request, rows, {"folds": record})
         stem = dataset.results / "figures" / "backtest"
         write_backtest_figure(stem, folds, shown_metric(config), min(config.evaluate.k))
     return folds, rows
@@ -107,13 +85,8 @@ def shown_metric(config: Config) -> str:
     return config.evaluate.metric[0] if config.evaluate.metric else "ndcg"
 
 
-def latest_backtest(dataset: Dataset, config: Config) -> Stored | None:
-    """The latest one of this version of the data, scored again at the config's K."""
-    path = result_store.store_path(dataset, "backtest")
-    content = read_json(path) if path.exists() else {}
-    version = content.get("fingerprint"), content.get("source_hash")
-    if version != (dataset.fingerprint, dataset.manifest.source_hash):
-        return None
+def stored_folds(dataset: Dataset, config: Config, content: Mapping[str, Any]) -> list[Fold]:
+    """Those of a record, scored again at the config's K; none if their fits have changed."""
     settings = content["config"]
     own = Config.model_validate(
         settings
@@ -127,10 +100,8 @@ def latest_backtest(dataset: Dataset, config: Config) -> Stored | None:
         folds = [_stored_fold(dataset, own, entry) for entry in content["folds"]]
     except ToccfError:
         log.warning("The backtest is left out: its fits have changed. Run `toccf backtest` again.")
-        return None
-    asked = content["request"]
-    request = Request(asked["models"], asked["set"], asked["grid"], asked["values"])
-    return Stored(folds, settings, request)
+        return []
+    return folds
 
 
 def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fold:
@@ -156,44 +127,16 @@ def _fits(comparison: Comparison) -> dict[str, Any]:
     return {m.name: {"params": m.ranked.params, "seeds": m.ranked.seeds} for m in comparison.models}
 
 
-def _recorded(config: Config) -> dict[str, Any]:
-    """The settings that can change a backtest's figures."""
-    tuning = set(TuneOptions.model_fields) - {"workers", "scheduler"}
-    keys: Any = {
-        "seed": True,
-        "seeds": True,
-        "models": True,
-        "tune": tuning,
-        "evaluate": {"baseline"},
-    }
-    settings = config.model_dump(include=keys, exclude_defaults=True)
-    return {key: value for key, value in settings.items() if value}
-
-
 def _for_folds(config: Config) -> Config:
     """Outside lists were made for the main split, and folds are always scored on `test`."""
     options = config.evaluate.model_copy(update={"lists": {}, "on": "test"})
     return config.model_copy(update={"evaluate": options})
 
 
-def _with_baseline(request: Request, config: Config, dataset: Dataset) -> Request:
-    """The baseline needs tuning in every fold too."""
-    names = request.models or experiment_models(config.models, dataset.keeps_repeats)
-    baseline = config.evaluate.baseline
-    if baseline == BEST and BEST not in config.models:
-        return request
-    return (
-        request if baseline in (None, *names) else replace(request, models=[*names, str(baseline)])
-    )
-
-
-def _moment(time: int) -> datetime:
-    return EPOCH + timedelta(microseconds=time)
-
-
-def _cuts(times: Array, config: Config) -> list[int]:
-    options = config.backtest
+def _cuts(times: Array, options: BacktestOptions) -> list[int]:
     if not options.cuts:
+        if not 2 <= options.folds <= MOST_FOLDS:
+            raise UsageError(f"Without a --horizon, --folds must be from 2 to {MOST_FOLDS}.")
         shares = (1 - TESTED_SHARE * left / options.folds for left in range(options.folds, 0, -1))
         cuts = [int(times[int(share * len(times))]) for share in shares]
         if len({int(times[0]), *cuts}) <= len(cuts):
@@ -201,20 +144,11 @@ def _cuts(times: Array, config: Config) -> list[int]:
                 f"Too many events share one time for {len(cuts)} folds; lower --folds."
             )
         return cuts
-    cuts = [_parse_cut(text) for text in options.cuts]
+    cuts = [parse_moment(text, "--cuts") for text in options.cuts]
     if not all(times[0] < cut <= times[-1] for cut in cuts):
-        span = f"{_moment(int(times[0])):%F} to {_moment(int(times[-1])):%F}"
+        span = f"{as_datetime(int(times[0])):%F} to {as_datetime(int(times[-1])):%F}"
         raise UsageError(f"--cuts must lie within the log, which runs from {span}.")
     return sorted(set(cuts))
-
-
-def _parse_cut(text: str) -> int:
-    try:
-        moment = DataOptions.model_validate({"test_from": text}).moment("test_from")
-    except UsageError as error:
-        raise UsageError(str(error).replace("--test-from", "--cuts")) from None
-    assert moment is not None
-    return moment
 
 
 def _prepare_fold(dataset: Dataset, times: Array, cut: int, until: int) -> Dataset:
@@ -225,17 +159,20 @@ def _prepare_fold(dataset: Dataset, times: Array, cut: int, until: int) -> Datas
             "split": "chronological",
             "shares": None,
             "horizon": None,
+            "valid_as": None,
             "train": None,
             "valid": None,
             "test": None,
         }
-        | {key: _moment(time).isoformat() for key, time in dates.items()}
+        | {key: as_datetime(time).isoformat() for key, time in dates.items()}
     )
-    stamps = (f"{_moment(time):%Y%m%dT%H%M%S.%f}".removesuffix(".000000") for time in (cut, until))
+    stamps = (
+        f"{as_datetime(time):%Y%m%dT%H%M%S.%f}".removesuffix(".000000") for time in (cut, until)
+    )
     folder = dataset.folder / "backtest" / "-".join(stamps)
     if valid_from == times[0]:
         raise ToccfError(
-            f"Too few events lie before {_moment(cut):%F %H:%M} to train and tune on; "
+            f"Too few events lie before {as_datetime(cut):%F %H:%M} to train and tune on; "
             "choose later --cuts."
         )
     with dataset.unchanged():

@@ -9,10 +9,11 @@ from toccf_cli.report.html import Section, Wishes, write_report
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import current_models
+from toccf_cli.workflows.backtest import latest_backtest
 from toccf_cli.workflows.evaluate import evaluate, shown_ks
-from toccf_cli.workflows.fold_backtest import latest_backtest
 from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.reproduce import commands
+from toccf_cli.workflows.rolling_backtest import view_of
 
 CURVE_DEPTH = 15
 
@@ -35,8 +36,9 @@ def report(
             Section(
                 comparison,
                 tuning=result_store.flat_rows(dataset, blocks),
-                commands=commands(comparison, fits, config, backtest),
-                backtest=backtest.folds if backtest else [],
+                commands=commands(comparison, fits, config, backtest.asked),
+                backtest=backtest.folds,
+                rolling=view_of(backtest.rolling, dataset, config) if backtest.rolling else None,
                 ks=shown_ks(config.evaluate),
             )
         )

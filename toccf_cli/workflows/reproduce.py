@@ -12,13 +12,13 @@ from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.registry import DEFAULT_EXPERIMENT, MODELS, algorithm_of, repeat_baselines
 from toccf_cli.models.settings import as_text
 from toccf_cli.store.saved_models import Fit
-from toccf_cli.workflows.fold_backtest import Stored
+from toccf_cli.workflows.backtest_record import Asked
 
 CONFIG_FILE = "reproduce.yaml"  # for what flags cannot say
 
 
 def commands(
-    comparison: Comparison, saved: Mapping[str, Fit], config: Config, backtest: Stored | None
+    comparison: Comparison, saved: Mapping[str, Fit], config: Config, backtest: Asked | None
 ) -> list[str]:
     dataset = ["-d", comparison.dataset]
     lines = [_line(_prepare(comparison))]
@@ -94,10 +94,9 @@ def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
     return bool(algorithm_of(kind).params(**others).model_dump()[key] == changed[key])
 
 
-def _backtest(backtest: Stored, dataset: list[str]) -> list[str]:
+def _backtest(backtest: Asked, dataset: list[str]) -> list[str]:
     request = backtest.request
-    cuts = ",".join(fold.cut.replace(tzinfo=None).isoformat() for fold in backtest.folds)
-    words = ["backtest", *dataset, "--cuts", cuts, *_repeated("-m", list(request.models))]
+    words = ["backtest", *dataset, *backtest.flags, *_repeated("-m", list(request.models))]
     words += ["--grid", ",".join(request.grid)] if request.grid else []
     words += _value_flags(request.values) + _set_flags(request.assigned)
     settings = dict(backtest.settings)

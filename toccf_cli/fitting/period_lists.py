@@ -1,0 +1,133 @@
+"""Lists for successive periods, from fits that are made anew at every cut."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.manifest import iso
+from toccf_cli.data.periods import Period
+from toccf_cli.data.tasks import Basis, Task
+from toccf_cli.data.timeline import Timeline
+from toccf_cli.fitting.runner import Runner
+from toccf_cli.models.parallel import run_pieces
+from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.trial_store import Trial
+
+BATCH_EVENTS = 8_000_000  # the cuts that are worked on together hold about this many
+
+HistoryKind = Literal["as-fitted", "fresh"]
+
+
+class Occasion(NamedTuple):
+    """A period, served by a fit that is `age` periods old."""
+
+    period: Period
+    age: int
+    history: HistoryKind
+
+
+class Served(NamedTuple):
+    occasion: Occasion
+    task: Task
+    lists: dict[str, Array]  # by model: seeds x users x depth
+
+
+@dataclass
+class PeriodLists:
+    """The first `stale` of the periods are not scored, and only lend their cuts to older fits."""
+
+    runner: Runner
+    timeline: Timeline
+    fits: Sequence[Fit]
+    periods: Sequence[Period]
+    depth: int
+    stale: int = 0
+    failures: dict[str, str] = field(default_factory=dict)  # a sentence on each that diverged
+    views: list[str] = field(default_factory=list)  # the keys of those that were used
+    computed: int = 0  # cuts at which anything had to be fitted
+
+    def __iter__(self) -> Iterator[Served]:
+        """A period without a target is passed over."""
+        step = max(self.runner.workers.slots(0), BATCH_EVENTS // len(self.timeline.events))
+        for first in range(0, len(self.periods), step):
+            yield from self._batch(range(first, min(first + step, len(self.periods))))
+
+    def _batch(self, numbers: range) -> Iterator[Served]:
+        cuts: dict[int, dict[Occasion, Task]] = {number: {} for number in numbers}
+        threads = self.runner.workers.threads()
+        run_pieces(lambda n: cuts[n].update(self._tasks(n)), numbers, threads, lambda: None)
+        bases = {n: self._basis(n, list(tasks.values())) for n, tasks in cuts.items() if tasks}
+        # Next week's backtest will ask the latest fits about one more period.
+        lasting = [basis for n, basis in bases.items() if n >= len(self.periods) - self.stale]
+        found = self._lists(list(bases.values()), lasting)
+        for number, basis in bases.items():
+            self.views.append(basis.view.key)
+            for occasion, task in cuts[number].items():
+                lists = {
+                    fit.name: np.stack([found[trial][task.key] for trial in _trials(fit, basis)])
+                    for fit in self.fits
+                    if fit.name not in self.failures
+                }
+                yield Served(occasion, task, lists)
+
+    def _tasks(self, number: int) -> dict[Occasion, Task]:
+        cut, timeline = self.periods[number].cut, self.timeline
+        past, tasks = timeline.before(cut), {}
+        for later in range(
+            max(number, self.stale), min(number + self.stale + 1, len(self.periods))
+        ):
+            period, age = self.periods[later], later - number
+            if age:
+                tasks[Occasion(period, age, "as-fitted")] = timeline.period_task(period, past)
+            fresh = timeline.period_task(period, past, fresh_from=cut if age else None)
+            tasks[Occasion(period, age, "fresh")] = fresh
+        # Asking for the key hashes it here, on this thread.
+        return {occasion: task for occasion, task in tasks.items() if task and task.key}
+
+    def _basis(self, number: int, tasks: list[Task]) -> Basis:
+        note = f"at {iso(self.periods[number].cut)}"
+        return Basis(tasks[0].train, self.timeline.options.goal, tuple(tasks), note=note)
+
+    def _lists(self, bases: list[Basis], lasting: list[Basis]) -> dict[Trial, dict[str, Array]]:
+        """Each trial's lists by their task's key: those stored, and the others made now."""
+        runner, store = self.runner, self.runner.store
+        fits = [fit for fit in self.fits if fit.name not in self.failures]
+        found: dict[Trial, dict[str, Array]] = {}
+        pending: dict[Trial, Trial] = {}  # from one with only the missing tasks, to the whole
+        for basis in bases:
+            own = {
+                trial: {} if runner.force else store.stored_lists(trial, self.depth)
+                for fit in fits
+                for trial in _trials(fit, basis)
+            }
+            found |= own
+            keys = {task.key for task in basis.tasks}
+            short = [trial for trial, lists in own.items() if not keys <= lists.keys()]
+            missing = [t for t in basis.tasks if any(t.key not in own[trial] for trial in short)]
+            rest = replace(basis, tasks=tuple(missing))
+            pending |= {Trial(trial.setting, rest): trial for trial in short}
+            self.computed += bool(short)
+
+        def take(trial: Trial, lists: list[Array]) -> None:
+            own = found[pending[trial]]
+            own.update(zip((task.key for task in trial.basis.tasks), lists, strict=True))
+            store.store_lists(trial, self.depth, own)
+
+        kept = {trial.basis for trial, whole in pending.items() if whole.basis in lasting}
+        for trial, divergence in runner.rank(list(pending), self.depth, take, kept).items():
+            for fit in (
+                fit for fit in fits if pending[trial] in _trials(fit, pending[trial].basis)
+            ):
+                self.failures.setdefault(
+                    fit.name, divergence.sentence(fit.name, len(fit.seeds) > 1)
+                )
+        for basis in {trial.basis for trial in pending}:
+            runner.workers.forget(basis)
+        return found
+
+
+def _trials(fit: Fit, basis: Basis) -> list[Trial]:
+    return [Trial(setting, basis) for setting in fit.settings]

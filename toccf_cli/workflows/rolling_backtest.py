@@ -1,0 +1,279 @@
+"""Models as they will be used: tuned once, refitted at every cut, scored on the next period."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from toccf_cli import atomic
+from toccf_cli.config.choices import Choice, Request, select
+from toccf_cli.config.schema import BacktestOptions, Config
+from toccf_cli.data.manifest import dataset_label, iso
+from toccf_cli.data.options import as_datetime, parse_moment
+from toccf_cli.data.periods import Horizon, Period
+from toccf_cli.data.timeline import Timeline
+from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.comparison import BEST, DIFFERENCE_COLUMNS
+from toccf_cli.evaluation.measures import measure
+from toccf_cli.evaluation.metric_names import REPEAT_METRICS, STANDARD_METRICS, optional_among
+from toccf_cli.evaluation.pooling import SUMMARY_COLUMNS, Pool, Rolling
+from toccf_cli.fitting.fits import raise_failures, untuned_fit
+from toccf_cli.fitting.period_lists import PeriodLists
+from toccf_cli.fitting.runner import Runner, open_runner
+from toccf_cli.models.registry import table_order
+from toccf_cli.report.exports import write_period_lists
+from toccf_cli.report.rolling_tables import RollingView
+from toccf_cli.store.dataset import Dataset, period_bases
+from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.result_store import Row, csv_text
+from toccf_cli.store.saved_models import Fit
+from toccf_cli.tuning.grids import axis_names
+from toccf_cli.tuning.search import Judge
+from toccf_cli.tuning.winners import choose_winners
+from toccf_cli.workflows.backtest_record import read_record, write_record
+from toccf_cli.workflows.evaluate import shown_ks
+from toccf_cli.workflows.model_lists import as_ranked
+
+log = logging.getLogger(__name__)
+
+USUAL_FOLDS = 12  # unless that is over half of the log
+MOST_PERIODS = 10_000
+
+
+def rolling_backtest(
+    dataset: Dataset, config: Config, request: Request, horizon: str
+) -> tuple[Rolling, list[Row]]:
+    """The pooled result, and the rows of backtest.csv. A model that diverges is left out."""
+    options, stale = config.evaluate, config.backtest.stale
+    choices = select(config.models, request, dataset.keeps_repeats)
+    timeline = _by_periods(dataset.timeline(), horizon)
+    periods = timeline.periods(Horizon.parse(horizon), MOST_PERIODS)
+    first = len(periods) - _folds(len(periods), config.backtest, horizon)
+    cuts: dict[str, Any] = {"horizon": horizon, "folds": len(periods) - first, "stale": stale}
+    tuned_until = _end_of_tuning(
+        dataset, periods[: first + 1], cuts, config.backtest, request.force
+    )
+    cuts["tune_until"] = iso(tuned_until)
+
+    asked = [*options.metric, *(REPEAT_METRICS if dataset.keeps_repeats else ())]
+    pool = Pool([*STANDARD_METRICS, *optional_among(asked)], sorted(set(options.k)))
+    entries: dict[str, list[Any]] = {}  # for --save-lists
+    with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
+        earlier = [period for period in periods if period.until <= tuned_until]
+        fits, failures, views = _choose(runner, timeline, earlier, choices, request, config)
+        served = PeriodLists(runner, timeline, fits, periods[first - stale :], max(pool.ks), stale)
+        for (period, age, history), task, lists in served:
+            for fit in (fit for fit in fits if fit.name in lists):
+                measured = measure(as_ranked(fit, lists[fit.name]), task, pool.ks)
+                pool.add(period.cut, age, history, measured)
+                if options.save_lists and not age:
+                    cut = as_datetime(period.cut).isoformat()
+                    own = (cut, lists[fit.name][0], task.truth.user_ids, task.train.item_ids)
+                    entries.setdefault(fit.name, []).append(own)
+    failures += served.failures.values()
+    fits = [fit for fit in fits if fit.name not in served.failures]
+    if not fits:
+        raise_failures(failures)
+    if served.computed < len(served.views):
+        log.info(
+            "Reused the lists of %d cuts, and made those of %d.",
+            len(served.views) - served.computed,
+            served.computed,
+        )
+
+    scored = _scored_periods(periods[first:], pool)
+    result = _pooled(pool, fits, scored, cuts, options.baseline)
+    rows = _period_rows(dataset, pool, fits, scored)
+    with dataset.unchanged():
+        more = {"cuts": cuts, "views": [*views, *served.views], "rolling": vars(result)}
+        write_record(dataset, config, request, rows, more)
+        _write_files(dataset, config, result, {fit.name: entries.get(fit.name) for fit in fits})
+    raise_failures(failures)
+    return result, rows
+
+
+def view_of(result: Rolling, dataset: Dataset, config: Config) -> RollingView:
+    options = config.evaluate
+    label = dataset_label(options.names.get(dataset.name, dataset.name), dataset.manifest)
+    return RollingView(
+        result, label, options.group, options.metric, shown_ks(options), options.names
+    )
+
+
+def _by_periods(timeline: Timeline, horizon: str) -> Timeline:
+    """Whatever the data set's own split, these are cut by time."""
+    split = "next-item" if timeline.options.split == "next-item" else "chronological"
+    changes = {"split": split, "horizon": horizon, "train": None, "valid": None, "test": None}
+    return replace(timeline, options=timeline.options.model_copy(update=changes))
+
+
+def _folds(periods: int, options: BacktestOptions, horizon: str) -> int:
+    room = periods - options.stale
+    usual = max(1, min(USUAL_FOLDS, periods // 2, room))
+    folds = options.folds if "folds" in options.model_fields_set else usual
+    if folds > room:
+        remedies = [f"lower --folds to {room}"] * (room > 0) + ["lower --stale"] * bool(
+            options.stale
+        )
+        remedy = " or ".join([*remedies, "choose a shorter --horizon"])
+        raise ToccfError(
+            f"The log holds {periods} whole periods of {horizon} with events before them, and this "
+            f"backtest needs {folds + options.stale}; {remedy}."
+        )
+    return folds
+
+
+def _end_of_tuning(
+    dataset: Dataset,
+    periods: Sequence[Period],
+    cuts: dict[str, Any],
+    options: BacktestOptions,
+    force: bool,
+) -> int:
+    """The first cut, which is that of the last of `periods`, unless an earlier one is to be kept.
+
+    The same backtest on a log that has grown keeps its date, and so its parameters and its lists.
+    """
+    first = periods[-1].cut
+    if options.tune_until is not None:
+        return min(first, parse_moment(options.tune_until, "--tune-until"))
+    earlier = {}
+    with suppress(Damaged):
+        earlier = read_record(dataset).get("cuts", {})
+    if force or any(earlier.get(key) != cuts[key] for key in ("horizon", "folds")):
+        return first
+    kept = parse_moment(earlier["tune_until"], "--tune-until")
+    if kept not in (period.cut for period in periods[1:-1]):
+        return first
+    log.info(
+        "As in the last backtest, parameters are chosen on the periods before %s, so that only "
+        "what is new is computed; `--tune-until %s` chooses them afresh.",
+        iso(kept),
+        iso(first),
+    )
+    return kept
+
+
+def _choose(
+    runner: Runner,
+    timeline: Timeline,
+    periods: Sequence[Period],
+    choices: Sequence[Choice],
+    request: Request,
+    config: Config,
+) -> tuple[list[Fit], list[str], list[str]]:
+    """The models' parameters, a sentence on each that has none, and the keys of the views used."""
+    options, seeds, named = config.tune, config.training_seeds, {*request.grid, *request.values}
+    fits, views, failures = [], [], list[str]()
+    searches: dict[bool, list[Choice]] = {}
+    for choice in choices:
+        as_asked = not named or bool(named & set(choice.keys))  # else it gets its own grid
+        if choice.composite or axis_names(choice, options, request if as_asked else Request()):
+            searches.setdefault(as_asked, []).append(choice)
+        else:
+            fits.append(untuned_fit(choice, seeds))
+    bases = period_bases(timeline, periods[-options.periods :]) if searches else []
+    if searches and not bases:
+        raise ToccfError(
+            "No period with events is left before the first cut to choose parameters on; lower "
+            "--folds, raise --periods, or choose a shorter --horizon."
+        )
+    for as_asked, own in searches.items():
+        judge = Judge(runner, bases, options, config.seed, plans=False)
+        winners = choose_winners(
+            judge, own, request if as_asked else Request(), config.models, seeds
+        )
+        fits, failures = fits + winners.fits, failures + winners.failures
+    for basis in bases:
+        views.append(basis.view.key)
+        runner.workers.forget(basis)
+    return sorted(fits, key=lambda fit: table_order(fit.name, fit.kind)), failures, views
+
+
+def _scored_periods(periods: Sequence[Period], pool: Pool) -> dict[int, Row]:
+    """The dates of those that had a target, by their cuts."""
+    scored = {
+        cut: {"cut": as_datetime(cut).isoformat(), "until": as_datetime(until).isoformat()}
+        for cut, until in periods
+        if cut < until and cut in pool.users
+    }
+    if not scored:
+        raise ToccfError(
+            "No period has an event to predict; raise --folds, or choose a longer --horizon."
+        )
+    if empty := [iso(cut) for cut, until in periods if cut == until or cut not in scored]:
+        log.warning(
+            "%d of the %d periods have no event to predict and are left out, the first from %s.",
+            len(empty),
+            len(periods),
+            empty[0],
+        )
+    return scored
+
+
+def _pooled(
+    pool: Pool,
+    fits: Sequence[Fit],
+    periods: dict[int, Row],
+    cuts: dict[str, Any],
+    baseline: str | None,
+) -> Rolling:
+    names = [fit.name for fit in fits]
+    if baseline not in names:
+        yardsticks = [fit for fit in fits if fit.setting().algorithm.yardstick and baseline != BEST]
+        baseline = (
+            min(yardsticks, key=lambda fit: fit.name != fit.kind).name if yardsticks else None
+        )
+    models = {
+        fit.name: {
+            "params": fit.params,
+            "seeds": fit.seeds if fit.setting().random else [],
+            "chosen": fit.summary() if fit.search else "",
+        }
+        for fit in fits
+    }
+    return Rolling(
+        horizon=cuts["horizon"],
+        periods=list(periods.values()),
+        tuned_until=cuts["tune_until"],
+        models=models,
+        baseline=baseline,
+        summary=pool.summary(names),
+        differences=pool.differences(names, baseline),
+        by_period={name: pool.by_period(name) for name in names},
+        users=pool.distinct_users(),
+    )
+
+
+def _period_rows(
+    dataset: Dataset, pool: Pool, fits: Sequence[Fit], periods: dict[int, Row]
+) -> list[Row]:
+    rows = []
+    for cut, dates in periods.items():
+        for fit in fits:
+            shared = {"dataset": dataset.name, **dates, "model": fit.name, "split": "test"}
+            fitted = {"params": fit.params, "seeds": len(fit.seeds)}
+            rows += [shared | row | fitted for row in pool.rows[fit.name][cut]]
+    return rows
+
+
+def _write_files(
+    dataset: Dataset, config: Config, result: Rolling, lists: dict[str, list[Any] | None]
+) -> None:
+    from toccf_cli.report.drawing import save  # Matplotlib loads slowly
+
+    raw, folder = config.evaluate.raw, dataset.results
+    for name, columns, rows in (
+        ("summary", SUMMARY_COLUMNS, result.summary),
+        ("significance", ("dataset", *DIFFERENCE_COLUMNS), result.differences),
+    ):
+        text = csv_text(columns, [{"dataset": dataset.name} | row for row in rows], raw)
+        atomic.write_text(folder / f"backtest-{name}.csv", text)
+    for name, periods in lists.items():
+        path = folder / "backtest-lists" / f"{name}.csv"
+        path.unlink(missing_ok=True)
+        if periods:
+            write_period_lists(path, periods, raw)
+            log.info("Lists: %s", path.parent)
+    save(view_of(result, dataset, config).curve(), folder / "figures" / "backtest")
