@@ -11,9 +11,10 @@ from builders import SINGLE_MODELS, interactions, random_interactions, task
 from models import twins
 from models.fitting import fit
 
-from toccf_cli.data.interactions import DAY, Interactions
+from toccf_cli.data.interactions import DAY
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation import ranking
+from toccf_cli.evaluation import listers
 from toccf_cli.evaluation.ranking import rank_task, top_k
 from toccf_cli.models import ease
 from toccf_cli.models.base import Cancelled
@@ -30,7 +31,7 @@ class Given(Scorer):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_top_k_equals_a_sort(seed, monkeypatch):
-    monkeypatch.setattr(ranking, "BLOCK_SCORES", 1)
+    monkeypatch.setattr(listers, "BLOCK_SCORES", 1)
     rng = np.random.default_rng(seed)
     n_items, k = [1, 5, 127, 128, 129, 512, 700, 1200][seed // 5], [1, 3, 10, 128, 150][seed % 5]
     train = random_interactions(seed, users=20, items=n_items)
@@ -97,7 +98,7 @@ def lopsided():
     others = np.arange(1, size)
     items = np.concatenate([np.arange(size // 2), np.column_stack([others - 1, others]).ravel()])
     ids = np.arange(size).astype(str).astype(object)
-    return Interactions(
+    return View(
         indptr=np.concatenate([[0], size // 2 + 2 * np.arange(size)]),
         items=items.astype(np.int32),
         times=np.arange(len(items)) % 100 * DAY,

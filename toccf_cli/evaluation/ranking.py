@@ -1,4 +1,4 @@
-"""Each user's best items from any scorer, a cache-sized block of users at a time."""
+"""Each user's best items from any scorer, a block of users at a time."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,9 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.data.tasks import Task
-from toccf_cli.kernels.selection import select_best
+from toccf_cli.evaluation.listers import blank_lists, lister_for
 from toccf_cli.models.parallel import even_slices, run_pieces
 from toccf_cli.models.scorers import Scorer
-
-BLOCK_SCORES = 1 << 19
-MIN_BLOCK_USERS = 12  # fewer would read a large catalogue's factors for too little work
 
 
 def top_k(
@@ -31,32 +28,24 @@ def top_k(
     filled up with item -1 and score -inf. Ctrl-C reaches only the main thread, so a caller on
     another one passes a `check_stop` that raises.
     """
-    nobody = Histories.empty()
-    cold_scores = scorer.scores(nobody, np.array([-1], np.int32))
-    dtype = cold_scores.dtype
-    barrier = None if allowed is None else np.where(allowed, 0, -np.inf).astype(dtype)
+    lister = lister_for(scorer, keep_seen, allowed)
+    items, scores = blank_lists(len(rows), k, lister)
 
-    def best_of(block: Array, block_users: Histories) -> tuple[Array, Array]:
-        block = np.ascontiguousarray(block, dtype)
-        if barrier is not None:
-            block += barrier
-        items = np.full((len(block), k), -1, np.int32)
-        scores = np.full((len(block), k), -np.inf, dtype)
-        seen = np.zeros_like(block_users.indptr) if keep_seen else block_users.indptr
-        select_best(block, seen, block_users.items, items, scores)
-        return items, scores
+    def best_of(block_users: Histories, block_rows: Array) -> tuple[Array, Array]:
+        lists = blank_lists(len(block_rows), k, lister)
+        lister.fill(block_users, block_rows, *lists)
+        return lists
 
-    items, scores = (np.repeat(part, len(rows), axis=0) for part in best_of(cold_scores, nobody))
-    warm = np.flatnonzero((users.lengths > 0) | (rows >= 0))
+    cold = (users.lengths == 0) & (rows < 0)
+    if cold.any():
+        items[cold], scores[cold] = best_of(Histories.empty(), np.array([-1], np.int32))
+    warm = np.flatnonzero(~cold)
 
     def rank_block(part: slice) -> None:
         chosen = warm[part]
-        block_users = users.run(chosen)
-        block = scorer.scores(block_users, rows[chosen])
-        items[chosen], scores[chosen] = best_of(block, block_users)
+        items[chosen], scores[chosen] = best_of(users.run(chosen), rows[chosen])
 
-    block_size = max(BLOCK_SCORES // cold_scores.shape[1], MIN_BLOCK_USERS)
-    run_pieces(rank_block, even_slices(len(warm), block_size), threads, check_stop)
+    run_pieces(rank_block, even_slices(len(warm), lister.block_users), threads, check_stop)
     return items, scores
 
 

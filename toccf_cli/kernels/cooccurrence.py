@@ -36,7 +36,7 @@ def fill_product(first: int, by_item: Rows, by_user: Rows, out: Array) -> None:
 
 @kernel
 def keep_nearest(
-    first: int,
+    rows: Array,
     by_item: Rows,
     by_user: Rows,
     sizes: Array,
@@ -44,7 +44,7 @@ def keep_nearest(
     neighbors: Array,
     values: Array,
 ) -> None:
-    """For the items from `first` on, replace blanks (-1, 0) by the other items of highest value.
+    """For the items in `rows`, replace blanks (-1, 0) by the other items of highest value.
 
     With c an entry of the product, the value of j for i is c / (size_i + size_j - c) under
     `jaccard`, else c / size_j. The lists are left in no particular order.
@@ -53,8 +53,8 @@ def keep_nearest(
     user_starts, others, _ = by_user
     sums = np.zeros(len(sizes), np.float32)
     maxima = np.empty(GROUPS, np.float32)
-    for row in range(len(neighbors)):
-        item, best, best_values = first + row, neighbors[row], values[row]
+    for item in rows:
+        best, best_values = neighbors[item], values[item]
         terms = add_cooccurrences(item, by_item, by_user, sums)
         sums[item] = 0
         size = sizes[item]

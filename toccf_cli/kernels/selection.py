@@ -38,6 +38,33 @@ def replace_worst(items: Array, scores: Array, size: int, item: int, score: floa
 
 
 @inlined
+def sort_heap(items: Array, scores: Array) -> None:
+    """Turn a heap into a list, best first."""
+    for size in range(len(items) - 1, 0, -1):
+        item, score = int(items[size]), scores[size]
+        items[size], scores[size] = items[0], scores[0]
+        replace_worst(items, scores, size, item, score)
+
+
+@inlined
+def holds(rising: Array, item: int) -> bool:
+    first, size = 0, len(rising)
+    while size > 1:
+        half = size // 2
+        first += half * (rising[first + half] <= item)
+        size -= half
+    return size == 1 and rising[first] == item
+
+
+@inlined
+def offer_items(offered: Array, values: Array, allowed: Array, items: Array, scores: Array) -> None:
+    for place in range(len(offered)):
+        item, score = int(offered[place]), values[place]
+        if beats(score, item, scores[0], items[0]) and allowed[item]:
+            replace_worst(items, scores, len(items), item, score)
+
+
+@inlined
 def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
     """Offer a heap every score of the row that could enter it. `maxima` is room for GROUPS scores.
 
@@ -90,7 +117,4 @@ def select_best(block: Array, indptr: Array, seen: Array, items: Array, scores: 
         for entry in range(indptr[user], indptr[user + 1]):
             row[seen[entry]] = -np.inf
         offer_row(row, maxima, best_items, best_scores)
-        for size in range(len(best_items) - 1, 0, -1):
-            item, score = int(best_items[size]), best_scores[size]
-            best_items[size], best_scores[size] = best_items[0], best_scores[0]
-            replace_worst(best_items, best_scores, size, item, score)
+        sort_heap(best_items, best_scores)

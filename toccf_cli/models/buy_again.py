@@ -11,6 +11,7 @@ from toccf_cli.data.view import View
 from toccf_cli.models.ages import ages
 from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
 from toccf_cli.models.scorers import OwnCounts, Scorer
+from toccf_cli.models.shortcuts import OwnScores, SharedScores
 from toccf_cli.models.weights import time_scales
 
 TIE_BREAK = 1e-9  # popularity's weight among own items, whose decayed counts can be very close
@@ -40,9 +41,15 @@ class DecayedCounts(Scorer):
 
     def scores(self, users: Histories, rows: Array) -> Array:
         scores = np.tile(self.bias, (users.n_users, 1))
-        own = users.entry_rows(), users.items
-        scores[own] = 1 + self._counts(users) + TIE_BREAK * self.bias[users.items]
+        scores[users.entry_rows(), users.items] = self._own_scores(users)
         return scores
+
+    def _own_scores(self, users: Histories) -> Array:
+        scores: Array = 1 + self._counts(users) + TIE_BREAK * self.bias[users.items]
+        return scores
+
+    def _shortcut(self) -> OwnScores:
+        return OwnScores(SharedScores(self.bias), self._own_scores)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         same = items[:, None] == user.items

@@ -28,6 +28,7 @@ from toccf_cli.models.base import Algorithm, Grid, Job, Solved
 from toccf_cli.models.pairs import column_sums, kernel_rows, pair_matrix
 from toccf_cli.models.parallel import even_slices, run_pieces, serial_blas, slices_by_cost
 from toccf_cli.models.scorers import Scorer, cosines, factor_scores
+from toccf_cli.models.shortcuts import FactorProduct
 from toccf_cli.models.weights import RecencyWeighted, pair_weights
 
 PIECE_VALUES = 1 << 21  # factor values that one piece of work reads in one pass
@@ -85,24 +86,33 @@ class FoldedFactors(Scorer):
     def _panels(self) -> Table:
         return pack_panels(self.whitened_items, np.zeros_like(self.popularity))
 
-    def scores(self, users: Histories, rows: Array) -> Array:
+    def _vectors(self, users: Histories, rows: Array) -> tuple[Array, None]:
         d = self.item_factors.shape[1]
         weights = history_weights(users, self.history_half_life)
         pairs = (users.indptr, users.items.astype(np.uint32), weights)
         start = np.zeros((users.n_users, d), np.float32)
         # d steps would be exact but for rounding; the solver stops once it has converged.
-        vectors = _solve(pairs, self._basis, self.confidence, 4 * d, start)
-        scores = factor_scores(np.ascontiguousarray(vectors), self._panels, len(self.popularity))
+        return np.ascontiguousarray(_solve(pairs, self._basis, self.confidence, 4 * d, start)), None
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        scores = factor_scores(self._vectors(users, rows)[0], self._panels, len(self.popularity))
         fill_blank_rows(scores, self.popularity)
         return scores
+
+    def _shortcut(self) -> FactorProduct:
+        no_bias = np.zeros_like(self.popularity)
+        return FactorProduct(self.whitened_items, no_bias, FoldedFactors._vectors, falls_back=True)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         history = self.whitened_items[user.items].astype(np.float64)
         weighted = history.T * history_weights(user, self.history_half_life)
         system = np.eye(len(weighted)) + self.confidence * weighted @ history
         pulls = np.linalg.solve(system, (1 + self.confidence) * weighted)
-        fell_back = np.array_equal(self.scores(user, np.array([row]))[0], self.popularity)
-        return self.whitened_items[items] @ pulls, self.popularity[items] * fell_back
+        parts = self.whitened_items[items] @ pulls
+        # Scoring the whole catalogue is needed only where these scores may be zero in float32.
+        faint = np.all(np.abs(parts.sum(axis=1)) < 1e-20)
+        fell_back = faint and np.array_equal(self.scores(user, np.array([row]))[0], self.popularity)
+        return parts, self.popularity[items] * fell_back
 
     def similarities(self, item: int) -> Array:
         return cosines(self.item_factors, item)

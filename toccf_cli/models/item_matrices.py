@@ -1,7 +1,8 @@
 """Scorers of the form history x item-item matrix."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import add_dense_rows, add_sparse_rows, fill_blank_rows
 from toccf_cli.models.ages import history_weights, place_weights
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.shortcuts import SharedScores, SparseSum
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,10 +24,11 @@ class ItemMatrix(Scorer):
     history_half_life: float | None = None
     history_decay: float | None = None  # if set, the history is weighted by place and not by age
 
-    def _weights(self, users: Histories) -> Array:
+    @property
+    def _weights(self) -> Callable[[Histories], Array]:
         if self.history_decay is None:
-            return history_weights(users, self.history_half_life)
-        return place_weights(users, self.history_decay)
+            return partial(history_weights, half_life=self.history_half_life)
+        return partial(place_weights, decay=self.history_decay)
 
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
         raise NotImplementedError
@@ -38,6 +41,9 @@ class ItemMatrix(Scorer):
         self._add_rows(users.indptr, users.items, self._weights(users), sums)
         return sums
 
+    def _is_blank(self, user: Histories) -> bool:
+        return not self._sums(user).any()
+
     def scores(self, users: Histories, rows: Array) -> Array:
         scores = self._sums(users)
         if self.falls_back:
@@ -46,7 +52,7 @@ class ItemMatrix(Scorer):
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         parts = self._entries(user.items, items).T * self._weights(user)
-        fell_back = self.falls_back and not parts.any() and not self._sums(user).any()
+        fell_back = self.falls_back and not parts.any() and self._is_blank(user)
         return parts, self.popularity[items] * fell_back
 
     def similarities(self, item: int) -> Array:
@@ -85,17 +91,35 @@ class SparseItemMatrix(ItemMatrix):
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
         add_sparse_rows(indptr, items, weights, self.starts, self.targets, self.values, out)
 
-    def _entries(self, sources: Array, targets: Array) -> Array:
+    def _shortcut(self) -> SparseSum:
+        zeros = SharedScores(np.zeros(len(self.popularity), np.float32))
+        cold = SharedScores(self.popularity.astype(np.float32)) if self.falls_back else zeros
+        rows = self.starts, self.targets.astype(np.int32, copy=False).view(np.uint32), self.values
+        return SparseSum(zeros, cold, rows, self._weights)
+
+    def _links(self, sources: Array) -> tuple[Array, Array]:
+        """The places of those rows' entries, and for each its row's place in `sources`."""
         # SciPy's indexing would take several times as long for one user's few rows.
         lengths = self.starts[sources + 1] - self.starts[sources]
         offsets = self.starts[sources] - (np.cumsum(lengths) - lengths)
         links = np.repeat(offsets, lengths) + np.arange(lengths.sum())
-        places = np.full(len(self.popularity), -1, np.int32)
-        places[targets] = np.arange(len(targets))
-        entries = np.zeros((len(sources), len(targets) + 1), np.float32)  # the last is for -1
-        rows = np.repeat(np.arange(len(sources)), lengths)
-        entries[rows, places[self.targets[links]]] = self.values[links]
-        return entries[:, places[targets]]
+        return links, np.repeat(np.arange(len(sources)), lengths)
+
+    def _entries(self, sources: Array, targets: Array) -> Array:
+        links, rows = self._links(sources)
+        wanted, columns = np.unique(targets, return_inverse=True)
+        places = np.searchsorted(wanted, self.targets[links])
+        found = np.append(wanted, -1)[places] == self.targets[links]
+        entries = np.zeros((len(sources), len(wanted)), np.float32)
+        entries[rows[found], places[found]] = self.values[links[found]]
+        return entries[:, columns]
+
+    def _is_blank(self, user: Histories) -> bool:
+        links, rows = self._links(user.items)
+        touched, places = np.unique(self.targets[links], return_inverse=True)
+        sums = np.zeros(len(touched), np.float32)
+        np.add.at(sums, places, self._weights(user)[rows] * self.values[links])
+        return not sums.any()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,16 +1,22 @@
 """The training pairs as a sparse matrix, and the sums over items that share users."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import View
 from toccf_cli.kernels.cooccurrence import Rows, fill_product, keep_nearest
+from toccf_cli.kernels.giants import Giant, keep_nearest_beside
 from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import run_pieces, slices_by_cost
 
 NEGLIGIBLE = 1e-6  # of the largest weight; products of smaller ones become slow subnormal floats
 TERMS_PER_PIECE = 5_000_000
+GIANT_ITEMS = 4096  # a user with fewer is not worth sorting
+GIANT_COST = 4  # of another user's term, once a giant's are left out
 
 
 def pair_matrix(train: View, weights: Array) -> csr_array:
@@ -34,15 +40,19 @@ def kernel_rows(matrix: csr_array) -> Rows:
 
 def gram_matrix(by_user: csr_array, job: Job) -> Array:
     """X'X as a dense float32 array."""
-    by_item = by_user.T.tocsr()
-    left, right = kernel_rows(by_item), kernel_rows(by_user)
     gram = np.zeros((by_user.shape[1],) * 2, np.float32)
+    add_gram_matrix(by_user, gram, job)
+    return gram
+
+
+def add_gram_matrix(by_user: csr_array, gram: Array, job: Job) -> None:
+    left, right = kernel_rows(by_user.T.tocsr()), kernel_rows(by_user)
 
     def fill(part: slice) -> None:
         fill_product(part.start, left, right, gram[part])
 
-    run_pieces(fill, _pieces(left, right), job.threads, job.check_stop)
-    return gram
+    pieces = slices_by_cost(_terms(left, right), TERMS_PER_PIECE)
+    run_pieces(fill, pieces, job.threads, job.check_stop)
 
 
 def nearest_items(
@@ -59,10 +69,25 @@ def nearest_items(
     neighbors = np.full((n_items, min(count, n_items)), -1, np.int32)
     values = np.zeros(neighbors.shape, np.float32)
 
-    def fill(part: slice) -> None:
-        keep_nearest(part.start, left, right, sizes, jaccard, neighbors[part], values[part])
+    def fill(keep: Callable[..., None], rows: Array, costs: Array) -> None:
+        run_pieces(
+            lambda part: keep(rows[part], left, right, sizes, jaccard, neighbors, values),
+            slices_by_cost(costs, TERMS_PER_PIECE),
+            job.threads,
+            job.check_stop,
+        )
 
-    run_pieces(fill, _pieces(left, right), job.threads, job.check_stop)
+    terms, ordinary, lengths = _terms(left, right), np.ones(n_items, bool), np.diff(right[0])
+    for user in np.flatnonzero(lengths >= GIANT_ITEMS).tolist():
+        own = slice(*right[0][user : user + 2])
+        items = right[1][own].astype(np.int64)
+        costs = GIANT_COST * (terms[items] - len(items) + neighbors.shape[1])
+        if (dwarfed := costs < len(items)).any():
+            giant = _giant(user, items, right[2][own], sizes)
+            costs += len(np.unique(giant.next_weight))
+            fill(partial(keep_nearest_beside, giant), items[dwarfed], costs[dwarfed])
+            ordinary[items[dwarfed]] = False
+    fill(keep_nearest, np.flatnonzero(ordinary), terms[ordinary])
     found = neighbors >= 0
     starts = np.concatenate(([0], np.cumsum(found.sum(axis=1))))
     return csr_array((values[found], neighbors[found], starts), (n_items, n_items))
@@ -72,7 +97,23 @@ def nearest_items_memory(train: View, count: int) -> int:
     return 80 * len(train.items) + 40 * train.n_items * min(count, train.n_items)
 
 
-def _pieces(by_item: Rows, by_user: Rows) -> list[slice]:
+def _terms(by_item: Rows, by_user: Rows) -> Array:
+    """How many terms each row of the product sums."""
     item_starts, users, _ = by_item
     terms_before = np.concatenate(([0], np.cumsum(np.diff(by_user[0])[users])))
-    return slices_by_cost(np.diff(terms_before[item_starts]), TERMS_PER_PIECE)
+    return np.diff(terms_before[item_starts])
+
+
+def _giant(user: int, items: Array, weights: Array, sizes: Array) -> Giant:
+    row = np.zeros(len(sizes), np.float32)
+    row[items] = weights
+    order = items[np.lexsort((items, sizes[items], -weights))]
+    new_weight = np.diff(row[order]) != 0
+    new_size = new_weight | (np.diff(sizes[order]) != 0)
+    return Giant(user, row, order, _run_ends(new_weight), _run_ends(new_size))
+
+
+def _run_ends(breaks: Array) -> Array:
+    """For each place, where its run ends; `breaks` tells whether the next place starts one."""
+    ends = np.flatnonzero(np.append(breaks, True)) + 1
+    return np.repeat(ends, np.diff(ends, prepend=0))

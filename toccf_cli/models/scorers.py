@@ -10,6 +10,7 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import multiply_panels, pack_panels, pool_histories
 from toccf_cli.kernels.vectors import Table, as_table
 from toccf_cli.models.ages import history_weights
+from toccf_cli.models.shortcuts import FactorProduct, OwnScores, SharedScores, Shortcut
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +20,25 @@ class Scorer:
     # Whether `scores` serves a history that it was not fitted on (row -1, but not empty).
     serves_histories: ClassVar[bool] = True
 
+    def __init_subclass__(cls) -> None:
+        # An inherited shortcut would describe other scores.
+        if "scores" in vars(cls) and "_shortcut" not in vars(cls):
+            cls._shortcut = Scorer._shortcut  # type: ignore[method-assign]
+
     def scores(self, users: Histories, rows: Array) -> Array:
         """A new users x items array; `rows` has each user's training row, or -1.
 
         A user's scores are the same, to the last bit, whoever else is asked about.
         """
         raise NotImplementedError
+
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        """The same scores in a form that is quicker to rank, if there is one."""
+        return self._shortcut()
+
+    def _shortcut(self) -> Shortcut | None:
+        return None
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array] | None:
         """One user's scores for `items`, as items x history parts and a bias, if they split so."""
@@ -52,6 +66,10 @@ class Popularity(Scorer):
     def scores(self, users: Histories, rows: Array) -> Array:
         return np.tile(self.bias, (users.n_users, 1))
 
+    def _shortcut(self) -> OwnScores:
+        bias = self.bias
+        return OwnScores(SharedScores(bias), lambda users: bias[users.items])
+
 
 @dataclass(frozen=True, eq=False)
 class OwnCounts(Scorer):
@@ -63,6 +81,10 @@ class OwnCounts(Scorer):
         scores = np.tile(self.bias, (users.n_users, 1))
         scores[users.entry_rows(), users.items] += users.counts
         return scores
+
+    def _shortcut(self) -> OwnScores:
+        bias = self.bias
+        return OwnScores(SharedScores(bias), lambda users: bias[users.items] + users.counts)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         return (items[:, None] == user.items) * user.counts.astype(np.float64), self.bias[items]
@@ -82,10 +104,16 @@ class UserFactors(Scorer):
     def _panels(self) -> Table:
         return pack_panels(self.item_factors, self.bias)
 
-    def scores(self, users: Histories, rows: Array) -> Array:
+    def _vectors(self, users: Histories, rows: Array) -> tuple[Array, None]:
         vectors = self.user_factors[rows]
         vectors[rows < 0] = 0
-        return factor_scores(vectors, self._panels, len(self.bias))
+        return vectors, None
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        return factor_scores(self._vectors(users, rows)[0], self._panels, len(self.bias))
+
+    def _shortcut(self) -> FactorProduct:
+        return FactorProduct(self.item_factors, self.bias, UserFactors._vectors)
 
     def similarities(self, item: int) -> Array:
         return cosines(self.item_factors, item)
@@ -113,14 +141,22 @@ class PooledFactors(Scorer):
     def _tables(self) -> tuple[Table, Table]:
         return as_table(self.history_factors), as_table(self.item_factors)
 
-    def scores(self, users: Histories, rows: Array) -> Array:
+    def _vectors(self, users: Histories, rows: Array) -> tuple[Array, Array]:
+        """Each user's pool, and the scores of their own items."""
         weights = history_weights(users, self.history_half_life)
         pools = np.empty((users.n_users, self._tables[0].values.shape[1]), np.float32)
         own = np.empty(len(users.items), np.float32)
         pool_histories(users.indptr, users.items, weights, *self._tables, pools, own)
+        return pools, own + self.bias[users.items]
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        pools, own = self._vectors(users, rows)
         scores = factor_scores(pools, self._panels, len(self.bias))
-        scores[users.entry_rows(), users.items] = own + self.bias[users.items]
+        scores[users.entry_rows(), users.items] = own
         return scores
+
+    def _shortcut(self) -> FactorProduct:
+        return FactorProduct(self.item_factors, self.bias, PooledFactors._vectors)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         weights = history_weights(user, self.history_half_life).astype(np.float64)

@@ -15,6 +15,7 @@ from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.ruled_lists import own_marks, thinned, top_k_within
 from toccf_cli.evaluation.rules import ListRules, Quotas
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.shortcuts import OwnScores, SparseSum
 from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up, nearest_id
 from toccf_cli.serving.explanations import explain
 from toccf_cli.serving.fresh_events import Held, with_fresh_events
@@ -53,6 +54,12 @@ class _ZerosOrdered(Scorer):
     def scores(self, users: Histories, rows: Array) -> Array:
         scores = self.scorer.scores(users, rows)
         return np.where(scores == 0, self.in_place_of_zero, scores)
+
+    def _shortcut(self) -> OwnScores | SparseSum | None:
+        form = self.scorer.shortcut
+        if isinstance(form, OwnScores | SparseSum):
+            return form.with_zeros_as(self.in_place_of_zero)
+        return None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,88 @@
+"""Forms of a scorer whose best items can be found without scoring the whole catalogue.
+
+Each describes the scorer's own scores exactly. Ranking gives the same lists with or without one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.kernels.cooccurrence import Rows
+from toccf_cli.kernels.factor_lists import TILE, Tiles
+from toccf_cli.kernels.scoring import pack_panels
+
+
+@dataclass(frozen=True, eq=False)
+class SharedScores:
+    """Scores that are the same for many users."""
+
+    values: Array
+
+    @cached_property
+    def order(self) -> Array:
+        return np.argsort(-self.values, kind="stable").astype(np.int32)
+
+    def with_zeros_as(self, others: Array) -> "SharedScores":
+        return SharedScores(np.where(self.values == 0, others, self.values))
+
+
+@dataclass(frozen=True, eq=False)
+class OwnScores:
+    """`base`, but for a user's own items."""
+
+    base: SharedScores
+    own: Callable[[Histories], Array]  # a score per entry
+
+    def with_zeros_as(self, others: Array) -> "OwnScores":
+        def own(users: Histories) -> Array:
+            scores = self.own(users)
+            return np.where(scores == 0, others[users.items], scores)
+
+        return OwnScores(self.base.with_zeros_as(others), own)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseSum:
+    """Weighted history x a sparse matrix, with `base` where that is zero, or `cold` if all is."""
+
+    base: SharedScores
+    cold: SharedScores  # of the same dtype
+    matrix: Rows  # items x items
+    weights: Callable[[Histories], Array]  # float32, one per entry
+
+    def with_zeros_as(self, others: Array) -> "SparseSum":
+        base, cold = self.base.with_zeros_as(others), self.cold.with_zeros_as(others)
+        return replace(self, base=base, cold=cold)
+
+
+@dataclass(frozen=True, eq=False)
+class FactorProduct:
+    """A vector per user x item factors + bias, as `factor_scores` computes it."""
+
+    item_factors: Array
+    bias: Array
+    # From the scorer, histories and training rows: the vectors, and each entry's score if that is
+    # not the product. Bound to its scorer, it would make a cycle that delays freeing the model.
+    vectors: Callable[[Any, Histories, Array], tuple[Array, Array | None]]
+    falls_back: bool = False  # whether a user whose scores are all zero gets others instead
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        """Those that can score highest come first, so that most users need few of the rest."""
+        factors, bias = self.item_factors, self.bias.astype(np.float32).astype(np.float64)
+        norms = np.sqrt(np.einsum("if,if->i", factors, factors, dtype=np.float64))
+        # Any order is right. This one suits a user whose vector is as long as the longest item's.
+        order = np.argsort(-(bias + norms.max() * norms), kind="stable").astype(np.int32)
+        # Twice what rounding can add to a sum of so many float32 terms; underflow adds the rest.
+        slack = (factors.shape[1] + 2) * 2.0**-23
+        tops = (bias + slack * np.abs(bias) + 1e-37, norms * (1 + slack))
+        firsts = np.arange(0, len(order), TILE)
+        top_bias, top_norm = (np.maximum.reduceat(top[order], firsts) for top in tops)
+        return Tiles(pack_panels(factors[order], bias[order]), order, top_bias, top_norm)
+
+
+Shortcut = OwnScores | SparseSum | FactorProduct
