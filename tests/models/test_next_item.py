@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toccf_cli.data.events import Events
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.view import View
-from toccf_cli.models import markov
+from toccf_cli.models import markov, tale
 from toccf_cli.models.ages import place_weights
+from toccf_cli.models.base import Job
 from toccf_cli.models.registry import MODELS
 
 N_ITEMS = 25
@@ -72,7 +73,26 @@ def naive_markov(params):
     return matrix
 
 
-TWINS = {"markov": naive_markov}
+def naive_tale(params):
+    def popularity(item, day):
+        if params.trend_days is None:
+            return N_EVENTS[item] + 1.0
+        days = np.array([when for events in SEQUENCES for other, when in events if other == item])
+        return np.sum((day - params.trend_days <= days) & (days <= day)) + 1.0
+
+    sources, targets = np.zeros((2, N_EVENTS.sum(), N_ITEMS))
+    flat = [(events, later) for events in SEQUENCES for later in range(len(events))]
+    for row, (events, later) in enumerate(flat):
+        targets[row, events[later][0]] = popularity(*events[later]) ** -params.beta
+        for item, day, weight in earlier_events(events, later, params):
+            sources[row, item] += weight * popularity(item, day) ** -params.source_beta
+    left_out = np.argsort(-TRAIN.item_users, kind="stable")[params.max_items :]
+    sources[:, left_out] = targets[:, left_out] = 0
+    ridge = sources.T @ sources + params.regularization * np.eye(N_ITEMS)
+    return np.linalg.solve(ridge, sources.T @ targets)
+
+
+TWINS = {"markov": naive_markov, "tale": naive_tale}
 SHARED = [
     {},
     {"reach": 1, "history_decay": 1.0},
@@ -83,16 +103,23 @@ CASES = [
     *((name, given) for name in TWINS for given in SHARED),
     ("markov", {"backward": 1.0, "source_beta": 0.0}),
     ("markov", {"backward": 0.0, "neighbors": 4}),
+    ("tale", {"trend_days": None, "source_beta": 0.3, "regularization": 2.0}),
+    ("tale", {"trend_days": 1.5, "source_beta": 0.5, "beta": 0.2}),
+    ("tale", {"trend_days": 1e300, "source_beta": 0.5}),
+    ("tale", {"max_items": 15}),
 ]
 
 
 @pytest.mark.parametrize(("name", "given"), CASES, ids=str)
 def test_scores_equal_the_twins_for_known_and_fresh_histories(name, given, monkeypatch):
     monkeypatch.setattr(markov, "TERMS_PER_PIECE", 300)
+    monkeypatch.setattr(tale, "PAIRS_AT_ONCE", 300)
+    monkeypatch.setattr(tale, "BAND", 7)
     params = MODELS[name].params(**given)
     matrix, scorer = TWINS[name](params), fit(name, TRAIN, **given)
     for sequences in (SEQUENCES, random_sequences(1)):
         expected = naive_histories(sequences, params.history_decay) @ matrix
+        expected[~expected.any(axis=1)] = TRAIN.item_users
         scores = scorer.scores(view_of(sequences), np.full(len(sequences), -1, np.int32))
         assert_allclose(scores, expected, rtol=1e-3, atol=1e-5 * abs(expected).max())
     assert_allclose(scorer.similarities(3), matrix[3], rtol=1e-3, atol=1e-5 * matrix.max())
@@ -114,3 +141,12 @@ def test_the_order_of_events_decides_what_comes_next(name):
     users = view_of([[(1, 0), (4, 0)], [(4, 0), (1, 0)]])
     scores = fit(name, train).scores(users, np.array([-1, -1], np.int32))
     assert scores.argmax(axis=1).tolist() == [5, 2]
+
+
+def test_tale_solves_once_for_every_history_decay():
+    decays = (0.3, 0.9)
+    state = next(tale.fit([tale.TaleParams(history_decay=each) for each in decays], Job(TRAIN)))
+    assert state.scorer(0).matrix is state.scorer(1).matrix
+    for lane, decay in enumerate(decays):
+        alone = fit("tale", TRAIN, history_decay=decay)
+        assert_array_equal(all_scores(state.scorer(lane), TRAIN), all_scores(alone, TRAIN))

@@ -131,6 +131,12 @@ def test_memory_stays_in_proportion_with_one_huge_user(name, lopsided):
     assert peak < 200e6  # the huge user's pairs of items alone would take 10 GB
 
 
+def test_tale_names_itself_when_it_leaves_items_out(caplog):
+    scorer = fit("tale", interactions([[0, 1, 2], [1, 2]]), max_items=2)
+    assert scorer.kept_items.tolist() == [1, 2]
+    assert "TALE models the 2 most active of 3 items" in caplog.text
+
+
 def test_ease_refuses_before_it_allocates_and_names_a_size_that_fits(lopsided, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=8 * 10**6))
     with monkeypatch.context() as patch:

@@ -142,7 +142,7 @@ def test_titles_in_another_encoding_take_the_flag_that_the_error_names(shop, tmp
 
 
 @pytest.mark.parametrize(
-    "name", ["tsl", "fism", "ease", "ials", "rp3beta", "icf-jaccard", "markov"]
+    "name", ["tsl", "fism", "ease", "ials", "rp3beta", "icf-jaccard", "markov", "tale"]
 )
 def test_explanations_name_history_items_and_add_up(shop, name):
     rows = shop.rows(f"recommend -m {name} -k 3 --raw --explain")

@@ -9,11 +9,24 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from toccf_cli.data.interactions import Array
+from toccf_cli.errors import ToccfError
 from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import even_slices, run_pieces, serial_blas
 
 BAND = 256
 TILE_WIDTH = 1024
+
+
+def invert_ridge(model: str, gram: Array, regularization: float, job: Job) -> None:
+    """Turn `gram` into the inverse of gram + regularization * I."""
+    np.fill_diagonal(gram, gram.diagonal() + regularization)
+    try:
+        invert(gram, job)
+    except np.linalg.LinAlgError:
+        raise ToccfError(
+            f"{model} has no stable solution with regularization={regularization:g} on this "
+            "log; raise it."
+        ) from None
 
 
 def invert(matrix: Array, job: Job) -> None:

@@ -14,6 +14,7 @@ from toccf_cli.models import (
     markov,
     pop,
     rp3beta,
+    tale,
     trending,
     tsl,
 )
@@ -38,6 +39,7 @@ MODELS: dict[str, Algorithm[Any]] = {
     "ials": ials.MODEL,
     "rp3beta": rp3beta.MODEL,
     "markov": markov.MODEL,
+    "tale": tale.MODEL,
     "blend": recipe.MODEL,
 }
 DEFAULT_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")

@@ -1,0 +1,33 @@
+"""Which items a model with a full item-item matrix covers, and whether memory holds them."""
+
+import logging
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.errors import ToccfError
+from toccf_cli.machine import usable_memory
+
+log = logging.getLogger(__name__)
+
+
+def matrix_bytes(n_items: int) -> int:
+    return 5 * n_items**2 + 2048 * n_items  # float32, with room to check it and for one band
+
+
+def modelled_items(model: str, activity: Array, max_items: int) -> Array:
+    """The most active items, rising. Warns if that leaves any out, and refuses too many."""
+    active = int(np.count_nonzero(activity))
+    if active > max_items:
+        log.warning(
+            f"{model} models the {max_items:,} most active of {active:,} items and scores the "
+            f"others 0; max_items={active} would cover all, in {matrix_bytes(active) / 1e9:.1f} GB."
+        )
+    count = min(active, max_items)
+    needed, free = matrix_bytes(count), max(usable_memory(), 0)
+    if needed > free:
+        raise ToccfError(
+            f"{model} needs {needed / 1e9:.1f} GB for {count:,} items, and {free / 1e9:.1f} GB is "
+            f"free; keep only the most active, with --set max_items={int((free / 8) ** 0.5)}."
+        )
+    return np.sort(np.argsort(-activity, kind="stable")[:count]).astype(np.int32)

@@ -1,0 +1,159 @@
+"""`tale` (Park et al., 2025): ridge regression of each event's item on the user's earlier ones.
+
+Each event is a row of S and of Y. Y holds its item, and S the items of the events before it, with
+the weights of those pairs. With n an event's popularity, its entries in S are divided by
+n ^ source_beta and that in Y by n ^ beta. The matrix is (S'S + regularization * I)^-1 S'Y.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+from scipy.sparse import csr_array
+
+from toccf_cli.data.events import positions, sort_order
+from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.view import View
+from toccf_cli.kernels.transitions import LEAST_WEIGHT, Closeness, Trail
+from toccf_cli.models.base import Algorithm, Grid, Job
+from toccf_cli.models.dense_limits import matrix_bytes, modelled_items
+from toccf_cli.models.inversion import invert_ridge
+from toccf_cli.models.item_matrices import DenseItemMatrix
+from toccf_cli.models.pairs import add_gram_matrix
+from toccf_cli.models.parallel import even_slices, run_pieces, slices_by_cost
+from toccf_cli.models.succession import Successive, trail_of
+from toccf_cli.models.weights import time_scales
+
+PAIRS_AT_ONCE = 2_000_000  # entries of S, which as a whole can be `reach` times the log
+BAND = 32  # rows of the inverse that are multiplied together; their transpose stays in the cache
+
+
+class TaleParams(Successive):
+    regularization: float = Field(
+        default=100.0, gt=0, le=1e9, description="the weight of the L2 penalty"
+    )
+    source_beta: float = Field(
+        default=0.15,
+        ge=0,
+        le=1,
+        description="the exponent of an earlier event's popularity penalty",
+    )
+    beta: float = Field(
+        default=0.0, ge=0, le=1, description="the exponent of a target's popularity penalty"
+    )
+    trend_days: float | None = Field(
+        default=None, gt=0, description="count popularity in only so many days up to each event"
+    )
+    max_items: int = Field(
+        default=20_000, ge=1, description="model only this many of the most active items"
+    )
+
+    default_axes: ClassVar[tuple[str, ...]] = ("history_decay",)
+
+    @classmethod
+    def axis_values(cls, train: View) -> Grid:
+        return {
+            **super().axis_values(train),
+            "regularization": [30.0, 100.0, 300.0],
+            "source_beta": [0.0, 0.15, 0.3],
+            "beta": [0.0, 0.15, 0.3],
+            "trend_days": [*time_scales(train), None],
+        }
+
+
+@dataclass(frozen=True)
+class _OneMatrix:
+    """An `Epoch` whose lanes differ only in how they weigh a history."""
+
+    shared: DenseItemMatrix
+    settings: Sequence[TaleParams]
+
+    def scorer(self, lane: int) -> DenseItemMatrix:
+        return replace(self.shared, history_decay=self.settings[lane].history_decay)
+
+    def diverged(self, lane: int) -> bool:
+        return not self.shared.is_finite()
+
+
+def fit(settings: Sequence[TaleParams], job: Job) -> Iterator[_OneMatrix]:
+    params, train = settings[0], job.train
+    kept = modelled_items("TALE", train.item_users, params.max_items)
+    matrix = np.zeros((len(kept), len(kept)), np.float32)
+    by_target = csr_array(matrix.shape, dtype=np.float32)  # Y'S
+    for sources, targets in _examples(params, train, kept):
+        add_gram_matrix(sources, matrix, job)
+        by_target = by_target + targets.T.tocsr() @ sources
+    invert_ridge("TALE", matrix, params.regularization, job)
+
+    def multiply(band: slice) -> None:  # in place, as a row of the product needs only its own
+        matrix[band] = (by_target @ matrix[band].T).T
+
+    run_pieces(multiply, even_slices(len(matrix), BAND), job.threads, job.check_stop)
+    popularity = train.item_users.astype(np.float32)
+    yield _OneMatrix(
+        DenseItemMatrix(kept_items=kept, matrix=matrix, popularity=popularity), settings
+    )
+
+
+def _examples(
+    params: TaleParams, train: View, kept: Array
+) -> Iterator[tuple[csr_array, csr_array]]:
+    """S and Y over the kept items, some rows at a time."""
+    trail = trail_of(train.sequences, params.reach)
+    slots = positions(kept, train.n_items)[trail.items]
+    popularity = 1.0 + _event_popularity(trail, params.trend_days)
+    source_scales = (slots >= 0) * popularity**-params.source_beta
+    target_scales = (slots >= 0) * popularity**-params.beta
+
+    def rows_of(lengths: Array, events: Array, weights: Array) -> csr_array:
+        values = np.where(weights < LEAST_WEIGHT, 0, weights).astype(np.float32)
+        starts = np.concatenate(([0], np.cumsum(lengths))).astype(np.int32)
+        rows = csr_array((values, slots[events].clip(0), starts), (len(lengths), len(kept)))
+        rows.eliminate_zeros()
+        return rows
+
+    for part in slices_by_cost(trail.behind, PAIRS_AT_ONCE):
+        later, lengths = np.arange(part.start, part.stop), trail.behind[part]
+        earlier, weights = _earlier_events(trail, later, params.closeness())
+        yield (
+            rows_of(lengths, earlier, weights * source_scales[earlier]),
+            rows_of(np.ones_like(lengths), later, target_scales[later]),
+        )
+
+
+def _earlier_events(trail: Trail, later: Array, closeness: Closeness) -> tuple[Array, Array]:
+    """The events that each of `later` is paired with, end to end, and the pairs' weights."""
+    lengths = trail.behind[later]
+    places = 1 + np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    later = np.repeat(later, lengths)
+    gaps = trail.times[later] - trail.times[later - places]
+    gap_weights = np.maximum(np.exp(-gaps * closeness.rate), closeness.floor)
+    return later - places, closeness.steps[places] * gap_weights
+
+
+def _event_popularity(trail: Trail, days: float | None) -> Array:
+    """How many events each event's item has: in all, or in the days up to its time."""
+    if days is None:
+        return np.bincount(trail.items)[trail.items]
+    moments = np.unique(trail.times)
+    span = int(min(days * DAY, moments[-1] - moments[0]))
+    # Places among the moments stand for times, so that an item and a time fit in one number.
+    order = sort_order(trail.items, trail.times)
+    times, item_keys = trail.times[order], trail.items[order].astype(np.int64) * len(moments)
+    keys = item_keys + np.searchsorted(moments, times)
+    oldest = item_keys + np.searchsorted(moments, times - span)
+    counts = np.empty(len(keys), np.int64)
+    counts[order] = np.searchsorted(keys, keys, "right") - np.searchsorted(keys, oldest)
+    return counts
+
+
+def memory(train: View, params: TaleParams) -> int:
+    events, n_items = int(train.counts.sum()), min(train.n_items, params.max_items)
+    pairs = params.reach * events
+    rows = 120 * events + 80 * min(pairs, PAIRS_AT_ONCE)
+    return matrix_bytes(n_items) + rows + 16 * min(pairs, n_items**2)
+
+
+MODEL = Algorithm(TaleParams, fit, lockstep=("history_decay",), max_lanes=3, memory=memory)
