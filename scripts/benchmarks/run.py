@@ -5,6 +5,7 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
+import catalogue
 import commands
 import epochs
 import fits
@@ -19,6 +20,7 @@ from toccf_cli.machine import describe
 SUITES = {  # each with its repeats
     "epochs": (epochs.rows, 5),
     "ranking": (ranking.rows, 5),
+    "catalogue": (catalogue.rows, 3),
     "fits": (fits.rows, 3),
     "prepare": (prepare.rows, 5),
     "startup": (commands.rows, 3),
