@@ -44,7 +44,7 @@ listing_flags = flags.together(
 @option("--user", "users", "ID", "A user; repeats (default: everyone).", multiple=True)
 @option("--history", "history", "FILE", "Events of new users, or fresh ones of known users.")
 @option("--cold", "cold", None, "The list for a user with no history.")
-@option("--explain", "explain", None, "Name the history items that contributed most.")
+@option("--explain", "explain", None, "Name the history items or features that counted.")
 @option("--mark-repeats", "mark_repeats", None, "Add a column: 1 for a user's own item.")
 @flags.max_repeats
 @listing_flags

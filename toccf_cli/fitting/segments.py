@@ -45,6 +45,7 @@ class Progress:
 
 def advance(segment: Segment, basis: Basis, stop: Event) -> list[Progress]:
     algorithm = algorithm_of(segment.kind)
+    own = Setting(segment.kind, segment.settings[0], segment.seed)
     job = Job(
         basis.view,
         segment.seed,
@@ -53,6 +54,7 @@ def advance(segment: Segment, basis: Basis, stop: Event) -> list[Progress]:
         segment.start,
         stop,
         parts=segment.parts,
+        recipes=[(part.algorithm, part.params) for part in own.parts],
         # A trial's key covers these only if its model says that it reads them.
         goal=basis.goal if algorithm.follows_goal else Goal(),
         held_out=basis.held_out if algorithm.learns_from_valid else None,

@@ -68,6 +68,8 @@ class Job:
     start: Sequence[Scorer] = ()  # each setting's scorer after `epoch`, to continue from
     stop: Event = field(default_factory=Event)
     parts: Sequence[Scorer] = ()  # the fits on `train` that a composite's `needs` named
+    # How each of those was made, for a composite that fits them on earlier views too.
+    recipes: Sequence[tuple["Algorithm[Any]", Params]] = ()
     goal: Goal = field(default_factory=Goal)  # for a model that `follows_goal`
     held_out: Task | None = None  # for one that `learns_from_valid`, where no refit is allowed
     memo: Memo = field(default_factory=Memo)

@@ -22,6 +22,8 @@ from toccf_cli.models.base import Algorithm
 from toccf_cli.models.blend import recipe
 from toccf_cli.models.blend.mixture import Blend
 from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
+from toccf_cli.models.ranker import declaration
+from toccf_cli.models.ranker.reranking import Ranker
 from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Scorer, UserFactors
 
 # In the order of the tables.
@@ -41,6 +43,7 @@ MODELS: dict[str, Algorithm[Any]] = {
     "markov": markov.MODEL,
     "tale": tale.MODEL,
     "blend": recipe.MODEL,
+    "ranker": declaration.MODEL,
 }
 DEFAULT_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")
 
@@ -54,6 +57,7 @@ SCORERS: dict[str, type[Scorer]] = {
     "sparse-item-matrix": SparseItemMatrix,
     "dense-item-matrix": DenseItemMatrix,
     "blend": Blend,
+    "ranker": Ranker,
 }
 
 

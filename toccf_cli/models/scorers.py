@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +11,14 @@ from toccf_cli.kernels.scoring import multiply_panels, pack_panels, pool_histori
 from toccf_cli.kernels.vectors import Table, as_table
 from toccf_cli.models.ages import history_weights
 from toccf_cli.models.shortcuts import FactorProduct, OwnScores, SharedScores, Shortcut
+
+
+class Reasons(NamedTuple):
+    """Scores as sums of parts that are told in words."""
+
+    words: Array  # str objects
+    parts: Array  # items x words
+    bias: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +51,18 @@ class Scorer:
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array] | None:
         """One user's scores for `items`, as items x history parts and a bias, if they split so."""
         return None
+
+    def reasons(self, user: Histories, row: int, items: Array) -> Reasons | None:
+        """In place of `contributions`, for scores that split by feature."""
+        return None
+
+    def remark(self) -> str:
+        """What the reader of a table must know about this fit."""
+        return ""
+
+    def leanings(self) -> dict[str, float]:
+        """The share that each kind of signal has in the scores, if the fit can tell."""
+        return {}
 
     def similarities(self, item: int) -> Array | None:
         """How like `item` each item is, or None if the model has no view on that."""

@@ -17,7 +17,7 @@ from toccf_cli.evaluation.rules import ListRules, Quotas
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.shortcuts import OwnScores, SparseSum
 from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up, nearest_id
-from toccf_cli.serving.explanations import explain
+from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import Held, with_fresh_events
 from toccf_cli.serving.list_files import Columns
 from toccf_cli.store.saved_models import Fit
@@ -97,8 +97,7 @@ class Recommender:
         """Checks the query at once; the blocks are computed as they are taken."""
         audience, quotas = self._audience(query), self._quotas(query)
         labels = self._labels(query)
-        nobody, an_item = self.train.take(NOBODY), np.array([0])
-        if query.explain and self.scorer.contributions(nobody, -1, an_item) is None:
+        if query.explain and not can_explain(self.scorer):
             raise ToccfError(
                 f"{self.fit.name}'s scores are no sum over history items; leave out --explain, "
                 "or choose a model such as tsl or ease."

@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,7 +51,9 @@ def rank_models(
 
     def ranked_by(fit: Fit, scorers: list[Scorer]) -> Ranked:
         layers = [rank_under(dataset.rules, each, task, k, threads) for each in scorers]
-        return as_ranked(fit, np.stack(layers))
+        own = as_ranked(fit, np.stack(layers))
+        remark = "; ".join(filter(None, [own.remark, scorers[0].remark()]))
+        return replace(own, remark=remark, leanings=scorers[0].leanings())
 
     ranked = [ranked_by(*fitted) for fitted in fit_baselines(dataset, config, quick, on)]
     for name in (choice.name for choice in choices if choice.name in current):

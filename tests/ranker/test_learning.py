@@ -1,0 +1,183 @@
+"""What `ranker` learns, and what its fit may depend on."""
+
+import sys
+from dataclasses import fields, replace
+from functools import cache
+from threading import Event
+
+import numpy as np
+import pytest
+from builders import interactions
+from numpy.testing import assert_allclose, assert_array_equal
+from ranker.shoppers import Notebook, fit, last_task, timeline
+
+from toccf_cli.data.interactions import DAY
+from toccf_cli.data.periods import Horizon
+from toccf_cli.data.tasks import Goal
+from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.metrics import mean_metrics
+from toccf_cli.evaluation.ranking import rank_task, top_k
+from toccf_cli.models import trending
+from toccf_cli.models.base import Cancelled, Job
+from toccf_cli.models.ranker import cuts, forest, relations, schooling
+from toccf_cli.store.scorer_files import read_scorer, write_scorer
+
+OPTIONS = {"trend": {}, "sequence": {"split": "next-item"}, "habit": {"repeats": "keep"}}
+
+
+@pytest.fixture(autouse=True)
+def few_rounds(monkeypatch):
+    monkeypatch.setattr(forest, "ROUNDS", 8)
+    monkeypatch.setattr(cuts, "MOST_CUTS", 6)
+
+
+@cache
+def fitted(signal):
+    log = timeline(signal, items=300 if signal == "habit" else 120, **OPTIONS[signal])
+    task = last_task(log)
+    return fit(task.train, log.options.goal), task, log
+
+
+def ndcg(scorer, task):
+    return mean_metrics(rank_task(scorer, task, 5), task, [5])["ndcg@5"]
+
+
+def assert_same(one, other):
+    for field in fields(one):
+        assert_array_equal(getattr(one, field.name), getattr(other, field.name), field.name)
+
+
+@pytest.mark.parametrize("signal", OPTIONS)
+def test_it_finds_the_signal_and_names_it(signal):
+    scorer, task, _ = fitted(signal)
+    baseline = trending.solve(trending.TrendingParams(), Job(task.train))
+    assert ndcg(scorer, task) > 2 * ndcg(baseline, task)
+    leanings = scorer.leanings()
+    assert max(leanings, key=leanings.get) == signal
+    assert sum(leanings.values()) == pytest.approx(1)
+    assert scorer.remark() == ""
+
+
+def test_threads_and_the_memo_change_nothing(monkeypatch):
+    scorer, task, log = fitted("habit")
+    monkeypatch.setattr(relations, "EVENTS_PER_PIECE", 300)
+    memo = Notebook()
+    fit(last_task(log, back=3).train, log.options.goal, memo=memo)
+    assert_same(fit(task.train, log.options.goal, memo=memo, threads=3), scorer)
+
+
+@pytest.mark.parametrize("horizon", ["7d", "5%"])
+def test_one_more_period_costs_a_lesson_or_two_and_their_forests(horizon):
+    log, memo = timeline("trend", horizon=horizon), Notebook()
+    fit(last_task(log, back=2).train, log.options.goal, memo=memo)
+    earlier = set(memo.kept)
+    later = fit(last_task(log).train, log.options.goal, memo=memo)
+    new = ["slopes" in memo.kept[key] for key in memo.kept.keys() - earlier]
+    assert 1 <= new.count(True) == new.count(False) <= 1 + (horizon != "7d")
+    assert_same(later, fit(last_task(log).train, log.options.goal))
+
+
+def test_a_changed_past_is_not_taken_from_the_memo():
+    log, memo = timeline("trend"), Notebook()
+    fit(last_task(log).train, log.options.goal, memo=memo)
+    times = log.events.times.copy()
+    times[times.argmin()] -= DAY
+    view = last_task(replace(log, events=replace(log.events, times=times))).train
+    assert_same(fit(view, log.options.goal, memo=memo), fit(view, log.options.goal))
+
+
+@pytest.mark.parametrize("horizon", ["7d", "5%"])
+def test_no_cut_sees_its_own_period(horizon):
+    log = timeline("habit", horizon=horizon, repeats="keep")
+    view = last_task(log).train
+    tasks = [cut.task() for cut in cuts.cuts_in_time(view, log.options.goal)]
+    assert len(tasks) > 10
+    for later, task in zip([view, *(task.train for task in tasks)], tasks, strict=False):
+        assert task.train.now < task.truth.times.min()
+        assert task.train.counts.sum() + task.truth.counts.sum() <= later.counts.sum()
+
+
+def test_under_last_out_valid_teaches_only_the_trees():
+    log = timeline("sequence", split="last-out", horizon=None)
+    events, parts = log.events, log.events.parts.copy()
+    parts[events.last_of_users(np.arange(len(events)))] = 1
+    task = replace(log, events=replace(events, parts=parts)).split_task("valid")
+    alone, taught = (fit(task.train, log.options.goal, held_out=held) for held in (None, task))
+    assert ndcg(alone, task) > 0.5
+    for field in fields(schooling.Snapshot):
+        assert_array_equal(getattr(alone, field.name), getattr(taught, field.name))
+    assert not np.array_equal(alone.slopes, taught.slopes)
+    assert ("valid" in alone.remark(), "valid" in taught.remark()) == (False, True)
+
+
+def test_a_users_scores_do_not_depend_on_who_else_is_scored_or_on_saving(tmp_path):
+    scorer, task, _ = fitted("habit")
+    write_scorer(tmp_path / "ranker.npz", scorer)
+    loaded, everyone = read_scorer(tmp_path / "ranker.npz"), np.int32([*range(150), -1])
+    expected = scorer.scores(task.train.take(everyone), everyone)
+    assert np.isfinite(expected).all()
+    for rows in map(np.int32, ([5], [69, -1, 3, 3, 149], [-1], [])):
+        assert_array_equal(loaded.scores(task.train.take(rows), rows), expected[rows])
+    assert (loaded.leanings(), loaded.remark()) == (scorer.leanings(), scorer.remark())
+
+
+@pytest.mark.parametrize("keep_seen", [False, True])
+@pytest.mark.parametrize("every", [1, 7, 100])
+def test_lists_fill_and_are_those_of_the_full_scores(keep_seen, every):
+    scorer, task, _ = fitted("habit")
+    rows = np.int32([-1, *range(150)])
+    users, allowed = task.train.take(rows), np.arange(task.train.n_items) % every == 0
+    scores = np.where(allowed, scorer.scores(users, rows), -np.inf)
+    if not keep_seen:
+        scores[users.entry_rows(), users.items] = -np.inf
+    for k in (3, 250):
+        order = np.argsort(-scores, axis=1, kind="stable")[:, :k]
+        best = np.take_along_axis(scores, order, 1)
+        found = top_k(scorer, users, rows, k, keep_seen=keep_seen, allowed=allowed, threads=2)
+        assert_array_equal(found, (np.where(best > -np.inf, order, -1), best))
+
+
+def test_reasons_add_up_to_the_score_and_name_the_habit():
+    scorer, task, _ = fitted("habit")
+    items, leading = np.arange(task.train.n_items), []
+    for row in range(-1, 20):
+        user = task.train.take(np.int32([row]))
+        words, parts, bias = scorer.reasons(user, row, items)
+        scores = scorer.scores(user, np.int32([row]))[0]
+        assert_allclose(parts.sum(axis=1) + bias, scores, atol=1e-4)
+        assert "fill the list" in words[parts[scores.argmin()].argmax()]
+        leading.append(words[parts[scores.argmax()].argmax()])
+    assert sum("the user cho" in words for words in leading) > 15
+
+
+@pytest.mark.parametrize(
+    "goal", [Goal(), Goal(True), Goal(True, None, True, True), Goal(horizon=Horizon.parse("1h"))]
+)
+@pytest.mark.parametrize("rows", [[[0]], [[0, 1, 2]], [[0], [1], [2]], [[0, 1], [0, 1]]], ids=str)
+def test_the_smallest_logs_fall_back_and_say_so(rows, goal):
+    train = interactions(rows)
+    scorer = fit(train, goal)
+    assert np.isfinite(scorer.scores(train, np.arange(len(rows), dtype=np.int32))).all()
+    assert scorer.remark().startswith("too little history")
+    assert scorer.leanings() == {}
+
+
+def test_the_fallback_is_the_simple_model_that_did_best(monkeypatch):
+    monkeypatch.setattr(schooling, "FEWEST_USERS", 10**6)
+    for signal, words in (("habit", "own items"), ("trend", "recent popularity")):
+        log = timeline(signal, repeats="keep")
+        assert fit(last_task(log).train, log.options.goal).remark().endswith(words)
+
+
+def test_a_fit_can_be_stopped():
+    stop = Event()
+    stop.set()
+    with pytest.raises(Cancelled):
+        fit(last_task(timeline("trend")).train, Goal(), stop=stop)
+
+
+def test_a_missing_library_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xgboost", None)
+    log = timeline("trend")
+    with pytest.raises(ToccfError, match="pip install xgboost-cpu"):
+        fit(last_task(log).train, log.options.goal)

@@ -1,0 +1,67 @@
+"""What is known of each item at a cut. Shares, and ages in periods, carry from cut to cut."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.view import View
+from toccf_cli.models.ranker.features import ITEM_FEATURES, ROW
+
+HALF_LIVES = {"1/16": 1 / 16, "1/4": 1 / 4, "1/2": 1 / 2} | {str(n): n for n in (1, 4, 8, 16, 32)}
+PRIOR = 0.25  # added to each count
+FORGOTTEN = 20  # half-lives
+
+
+def visit_length(view: View) -> int:
+    """A day, or less in a short log."""
+    return max(1, min(DAY, (view.now - int(view.events.times[0])) // 30))
+
+
+def item_features(view: View, period: float, keep_repeats: bool, timeless: bool) -> Array:
+    """Items x ITEM_FEATURES. `timeless` leaves at 0 those that count from the view's end."""
+    table = np.zeros((view.n_items, len(ITEM_FEATURES)), np.float32)
+    users, items, times = view.events
+    counts = np.bincount(items, minlength=view.n_items)
+    table[:, ROW["repeat rate"]] = np.log((counts + 1) / (view.item_users + 1))
+    if not keep_repeats and view.event_times is not None:
+        pairs = users.astype(np.int64) * view.n_items + items
+        firsts = np.sort(np.unique(pairs, return_index=True)[1])
+        users, items, times = users[firsts], items[firsts], times[firsts]
+    ages = ((view.now - times) / period).astype(np.float32)
+
+    def shares(name: str, votes: Array) -> None:
+        half_life = HALF_LIVES.get(name.partition(" ")[2], np.inf)
+        recent = slice(int(np.count_nonzero(ages > FORGOTTEN * half_life)), None)
+        weights = votes[recent] * np.exp2(-ages[recent] / np.float32(half_life))
+        sums = np.bincount(items[recent], weights, view.n_items)
+        table[:, ROW[name]] = np.log((sums + PRIOR) / (sums.sum() + 1))
+
+    names = ["share 1/16", "share 1/4", "share 1", "share 4", "share 16", "share"]
+    for name in names[-1:] if timeless else names:
+        shares(name, np.ones(len(items), np.float32))
+    if timeless:
+        return table
+    for name, longer in pairwise(names):
+        table[:, ROW[name.replace("share", "rise")]] = table[:, ROW[name]] - table[:, ROW[longer]]
+
+    joined = view.sequences.times[view.sequences.indptr[:-1]]
+    visits = (times - joined[users]) // visit_length(view)
+    _, visit, sizes = np.unique(
+        visits * view.n_users + users, return_inverse=True, return_counts=True
+    )
+    votes = (1 / np.sqrt(sizes)).astype(np.float32)[visit]
+    for name in ("visits 1/2", "visits 4", "visits 32"):
+        shares(name, votes)
+    for name in ("newcomers 1", "newcomers 8", "newcomers"):
+        shares(name, visits == 0)
+
+    first, last = np.full(view.n_items, len(items)), np.zeros(view.n_items, np.int64)
+    np.minimum.at(first, items, np.arange(len(items)))
+    np.maximum.at(last, items, np.arange(len(items)))
+    table[:, ROW["item age"]] = np.log1p(ages[first])
+    table[:, ROW["item idle"]] = np.log(ages[last] + 0.05)
+    since = np.cumsum((votes * np.exp2(-ages / 32))[::-1], dtype=np.float64)[::-1]
+    exposure = since[first] / (since[0] + 1e-9)
+    table[:, ROW["uptake"]] = table[:, ROW["visits 32"]] - np.log(exposure + 0.05)
+    return table
