@@ -1,5 +1,7 @@
 """`ranker` from the command line."""
 
+import re
+
 import pytest
 from ranker.shoppers import timeline, write_csv
 
@@ -36,6 +38,16 @@ def test_the_table_says_when_the_trees_learnt_from_valid(toccf, shop, role, told
     for part, expected in (("test", told), ("valid", False)):
         table = " ".join(toccf(f"evaluate -m ranker --on {part}").stdout.split())
         assert ("also learnt from valid" in table) == expected
+
+
+def test_the_report_says_what_it_leans_on(toccf, shop):
+    shop("--horizon 7d")
+    toccf("train -m ranker")
+    toccf("report -m ranker")
+    page = (toccf.workdir / "shop" / "results" / "report.html").read_text(encoding="utf-8")
+    table = page.partition("What it leans on")[2].partition("</table>")[0]
+    shares = [int(share) for share in re.findall(r"(\d+)%", table)]
+    assert (len(shares), max(shares)) == (4, shares[-1])
 
 
 def test_the_table_says_when_it_fell_back(toccf, shop):

@@ -73,7 +73,7 @@ def link_items(
                 sums[slot, kind] *= scales[1, met[slot], kind]
                 totals[kind] += sums[slot, kind]
         for slot in range(1, used):
-            claim = np.float32(0)
+            claim: Any = np.float32(0)
             for kind in range(KINDS):
                 claim += sums[slot, kind] / totals[kind]
             if beats(claim, met[slot], claims[0], best[0]):

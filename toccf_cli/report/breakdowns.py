@@ -81,6 +81,25 @@ def tail_table(comparison: Comparison, k: int) -> TextTable:
     return TextTable(_header(comparison, TAIL_METRICS, k), [Block("Head and tail", rows)], [note])
 
 
+def leanings_table(comparison: Comparison) -> TextTable | None:
+    """None if no model can tell what it leans on."""
+    told = {m.name: m.ranked.leanings for m in comparison.models if m.ranked.leanings}
+    if not told:
+        return None
+    signals = list(dict.fromkeys(signal for shares in told.values() for signal in shares))
+    rows = [
+        Row([Cell(comparison.display(name)), *(Cell(f"{shares.get(s, 0):.0%}") for s in signals)])
+        for name, shares in told.items()
+    ]
+    note = (
+        "Each signal's share in what sets a user's candidates apart. Trend is what everyone has "
+        "been choosing, taste the user's whole history, sequence their last items, and habit "
+        "choosing an item again. A share tells what the model uses, not what it would lose "
+        "without it."
+    )
+    return TextTable(["model", *signals], [Block("What it leans on", rows)], [note])
+
+
 def repeats_table(
     comparisons: Sequence[Comparison], groups: Sequence[str], k: int
 ) -> TextTable | None:

@@ -116,7 +116,11 @@ class Snapshot(Scorer):
         ages = np.array([now - latest, now - first, latest - before]) / self.period
         shares = self.item_features[sequences.items, ROW["share"]]
         fame = np.bincount(sequences.entry_rows(), shares, len(lengths)) / np.maximum(lengths, 1)
-        return np.log1p(np.vstack([lengths, ages])).astype(np.float32), latest, np.float32(fame)
+        return (
+            np.log1p(np.vstack([lengths, ages])).astype(np.float32),
+            latest,
+            fame.astype(np.float32),
+        )
 
     def _blocks(self, users: Histories, rows: Array) -> list[tuple[slice, Histories, Array]]:
         size = max(1, COMPONENT_SCORES // len(self.item_features))
