@@ -1,5 +1,7 @@
 """Time-aware top-N recommendation experiments. The names in `__all__` are the stable API."""
 
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from toccf_cli.errors import ToccfError, UsageError
@@ -44,3 +46,11 @@ if not TYPE_CHECKING:
         from toccf_cli import api
 
         return getattr(api, name)
+
+    class _Package(ModuleType):
+        def __setattr__(self, name: str, value: Any) -> None:
+            # Importing the folder `report` would put it in the place of the function.
+            if not (name in __all__ and isinstance(value, ModuleType)):
+                super().__setattr__(name, value)
+
+    sys.modules[__name__].__class__ = _Package
