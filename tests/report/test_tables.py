@@ -291,3 +291,29 @@ def test_latex_compiles_and_prints_hostile_names(tmp_path):
         "0.1442",
     ):
         assert text in printed
+
+
+def test_a_parameter_gets_a_column_by_its_models_headline_and_not_by_its_name():
+    users = held_out()
+    walk = ranked("rp3beta", users, 0.3, params={"alpha": 0.7}, tuned=("alpha",))
+    ials = ranked("ials", users, 0.4, params={"alpha": 8.0, "T": 15})
+    text = results_table([compare([walk, ials], users)], "table")
+    assert line(text, "model").split()[:3] == ["model", "T", "other"]
+    assert line(text, "rp3beta").split()[1] == "alpha=0.7"
+    assert line(text, "ials").split()[1] == "15"
+
+
+def test_a_composite_is_flattered_by_valid_although_it_has_no_axes():
+    users = held_out()
+    for name, flattered in (("blend", True), ("pop", False)):
+        text = prose(compare([ranked(name, users, 0.3)], users, split="valid"))
+        assert ("flatter" in text) == flattered
+
+
+@pytest.mark.parametrize("metric", ["gini", "repeat-share", "repeat-recall"])
+def test_a_backtest_shows_an_optional_metric_even_if_a_period_lacks_it(metric):
+    users = held_out(warm=0)
+    cold = compare([ranked("trending", users, 0.2), ranked("tsl", users, 0.5)], users)
+    text = backtest_table(folds(by_skill({"trending": 0.2, "tsl": 0.5}), cold), "table", metric)
+    assert re.match(r"tsl +\d\.\d{4}", line(text, "tsl"))
+    assert "nan" not in text

@@ -118,3 +118,10 @@ def test_under_a_horizon_buy_again_chooses_its_half_life_on_the_spot(toccf):
     Path("log.csv").write_text("\n".join(["user,item,time", *lines]))
     toccf("prepare shop --from log.csv --repeats keep --horizon 1d")
     assert half_life(toccf) is not None
+
+
+def test_a_backtest_searches_the_half_life_and_tests_against_the_best(toccf):
+    toccf(SHOP)
+    text = toccf(f"backtest {TWO} --folds 2 --baseline best --workers 1").stdout
+    assert "the best other model" in " ".join(text.split())
+    assert "Not tuned" not in text

@@ -68,7 +68,7 @@ def caveats(comparison: Comparison, metric: str, k: int) -> list[str]:
     }
     found = [caveat for caveat, applies in applying.items() if applies]
     if cold >= 0.25:
-        events = f"{known(comparison.task)} events"
+        events = warmth(comparison)
         found.append(f"{cold:.0%} of the {users['all']:,} users scored have no {events}.")
     if ties := ties_note(comparison.manifest):
         found.append(ties)
@@ -90,6 +90,12 @@ def caveats(comparison: Comparison, metric: str, k: int) -> list[str]:
     if single := _with_one_seed(comparison.models, comparison.display):
         found.append(f"Tests of {listing(single)} rest on one seed, and leave out training noise.")
     return found
+
+
+def warmth(comparison: Comparison) -> str:
+    """What a warm user has, and a cold one lacks."""
+    fresh = comparison.task.fresh is not None
+    return "earlier events with items that the models know" if fresh else "training events"
 
 
 def _with_one_seed(models: Sequence[Measured], display: Callable[[str], str]) -> list[str]:
@@ -151,7 +157,7 @@ def user_notes(comparison: Comparison, groups: Sequence[str]) -> list[str]:
     warm, cold = users.get("warm", 0), users.get("cold", 0)
     notes = [
         f"Users: {warm:,} warm and {cold:,} cold ({cold / users['all']:.0%}). A cold user has no "
-        f"{known(comparison.task)} events."
+        f"{warmth(comparison)}."
         if cold
         else f"Users: {warm:,} warm and none cold."
     ]

@@ -25,7 +25,7 @@ def tuning_grids(comparison: Comparison, trials: Sequence[Trial]) -> Grids | Non
     }
     shared = len(set(objectives.values())) == 1
     panels = [
-        _grid(comparison.display(name) + ("" if shared else f", {objectives[name]}"), own, axes)
+        _grid(comparison, name, "" if shared else f", {objectives[name]}", own, axes)
         for name, own in by_model.items()
         if (model := comparison.named(name)) and (axes := searched_axes(model.ranked, own))
     ]
@@ -53,7 +53,9 @@ def in_axis_order(values: Sequence[Any]) -> list[Any]:
     return [*numbers, *others.values()]
 
 
-def _grid(name: str, trials: Sequence[Trial], axes: Sequence[str]) -> Grid:
+def _grid(
+    comparison: Comparison, name: str, suffix: str, trials: Sequence[Trial], axes: Sequence[str]
+) -> Grid:
     """A cell that several trials share shows the chosen one, or else the best."""
     down, across, *_ = *axes, ""
     rows, row_labels = _places([trial["params"].get(down) for trial in trials], MOST_ROWS)
@@ -64,7 +66,8 @@ def _grid(name: str, trials: Sequence[Trial], axes: Sequence[str]) -> Grid:
     for place, trial in sorted(placed, key=lambda pair: _merit(pair[1])):
         cells[place] = float(trial["value"]) if trial["status"] == "ok" else trial["status"]
         chosen = place if trial["best"] else chosen
-    return Grid(name, down, row_labels, across, labels, cells, chosen)
+    name, down, across = map(comparison.display, (name, down, across))
+    return Grid(name + suffix, down, row_labels, across, labels, cells, chosen)
 
 
 def _merit(trial: Trial) -> tuple[bool, float]:

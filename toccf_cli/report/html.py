@@ -28,7 +28,7 @@ from toccf_cli.report.rolling_tables import RollingView
 from toccf_cli.report.split_words import describe_split
 from toccf_cli.report.table_formats import ARROWS, TextTable, from_rows
 from toccf_cli.report.wide_table import wide_table
-from toccf_cli.report.wording import known, listing, metric_label
+from toccf_cli.report.wording import listing, metric_label
 from toccf_cli.version import __version__
 
 LONGEST_STEM = 251  # bytes; with its suffix, the most that a file's name can have
@@ -86,7 +86,7 @@ def write_report(path: Path, sections: Sequence[Section], wishes: Wishes | None 
 
 def _mark_flags(text: str) -> str:
     """Escape the text, and keep a browser from breaking the line inside a --flag."""
-    flag = r"(?<!\S)--?[a-z][a-z-]*"
+    flag = r"(?<![^\s(])--?[a-z][a-z-]*"
     return do_mark_safe(re.sub(flag, r'<code class="flag">\g<0></code>', escape(text)))
 
 
@@ -160,7 +160,7 @@ def _contents(
         "comparison": comparison,
         "manifest": manifest,
         "split": describe_split(manifest),
-        "known": known(comparison.task),
+        "warmth": findings.warmth(comparison),
         "metric": metric_label(metric, k, comparison.display_names),
         "by_k": f"{metric}-by-k",
         "any_k": metric_label(metric, "K", comparison.display_names),

@@ -90,7 +90,7 @@ def _parts(manifest: Manifest) -> str:
     if split == "next-item":
         words += (
             " A user's target is their last event in the period. Their list is made from all "
-            "that they did before it, which the models were not all fitted on."
+            "that they did before it, although the models learn only from events before the cut."
         )
     return words
 

@@ -225,7 +225,7 @@ def _latex(table: TextTable) -> list[str]:
     narrow = table.for_paper and len(table.header) <= MOST_IN_ONE_COLUMN
     environment = "table" if narrow else "table*"
     lines = [r"% Needs \usepackage{booktabs}", rf"\begin{{{environment}}}"]
-    lines += [rf"\caption{{{escaping.latex(table.caption)}}}"] * bool(table.caption)
+    lines += [rf"\caption{{{escaping.latex(table.caption)}}}\smallskip"] * bool(table.caption)
     lines += [rf"\label{{{table.label}}}"] * bool(table.label)
     lines.append(r"\centering\footnotesize\setlength{\tabcolsep}{3pt}")
     if table.for_paper:
@@ -291,7 +291,7 @@ def _latex_cell(cell: Cell, marked_column: bool, minor: bool) -> str:
     text = escaping.latex(cell.text)
     if not text:
         return ""
-    if re.fullmatch(r"-[\d.]+%", cell.text):
+    if re.fullmatch(r"-([\d.]+%)?", cell.text):  # a loss, or no value
         text = "$-$" + text[1:]
     if cell.second:
         text = rf"\underline{{{text}}}"

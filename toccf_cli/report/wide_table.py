@@ -34,10 +34,11 @@ def wide_table(
         )
     columns = _columns(comparisons, shown)
     first = comparisons[0]
+    cased = str.capitalize if format == "latex" else str
     blocks = [
         Block(
             "" if shown.groups == ["all"] else _group_title(group),
-            _rows(columns, names, group, gain_of),
+            _rows(columns, names, group, gain_of, cased("gain")),
         )
         for group in shown.groups
         if any(group in comparison.users for comparison in comparisons)
@@ -55,7 +56,7 @@ def wide_table(
     )
     return TextTable(
         header=[
-            "model",
+            cased("model"),
             *(metric_label(metric, k, first.display_names) for _, metric, k in columns),
         ],
         blocks=blocks,
@@ -107,7 +108,7 @@ def _group_title(group: str) -> str:
 
 
 def _rows(
-    columns: Sequence[Column], names: Sequence[str], group: str, gain_of: str | None
+    columns: Sequence[Column], names: Sequence[str], group: str, gain_of: str | None, title: str
 ) -> list[Row]:
     display = columns[0].comparison.display
     cells = [metric_cells(c, group, metric, k, second=True) for c, metric, k in columns]
@@ -117,7 +118,7 @@ def _rows(
     ]
     gains = [_gain(column, group, gain_of) for column in columns]
     if any(gain != MISSING for gain in gains):
-        title = "gain" if gain_of is None else f"gain of {display(gain_of)}"
+        title += f" of {display(gain_of)}" if gain_of else ""
         rows.append(Row([Cell(title), *gains], summary=True))
     return rows
 
