@@ -14,8 +14,6 @@ from toccf_cli.models.scorers import OwnCounts, Scorer
 from toccf_cli.models.shortcuts import OwnScores, SharedScores
 from toccf_cli.models.weights import time_scales
 
-TIE_BREAK = 1e-9  # popularity's weight among own items, whose decayed counts can be very close
-
 
 class BuyAgainParams(Params):
     half_life: float | None = Field(
