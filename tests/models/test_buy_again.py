@@ -39,7 +39,7 @@ def test_every_event_counts_by_its_own_age(half_life):
     assert TRAIN.counts.max() > 2
     counts, popularity = naive_counts(half_life), cold_scores(fit("buy-again", TRAIN), TRAIN)
     scores = all_scores(fit("buy-again", TRAIN, half_life=half_life), TRAIN)
-    assert_allclose(scores, np.where(counts > 0, 1 + counts, popularity), atol=1e-8)
+    assert_allclose(scores, (counts > 0) + counts + popularity, rtol=1e-12)
 
 
 def test_an_endless_half_life_ranks_as_the_plain_count_does():

@@ -29,7 +29,7 @@ class BuyAgainParams(Params):
 
 @dataclass(frozen=True, eq=False)
 class DecayedCounts(Scorer):
-    """1 + the decayed count for a user's own item, so that it never falls behind another's bias.
+    """Bias + the decayed count + 1, which keeps a user's oldest item ahead of any new one.
 
     Ages count from the user's own latest event, so a history needs no `now`.
     """
@@ -43,16 +43,14 @@ class DecayedCounts(Scorer):
         return scores
 
     def _own_scores(self, users: Histories) -> Array:
-        scores: Array = 1 + self._counts(users) + TIE_BREAK * self.bias[users.items]
+        scores: Array = 1 + self._counts(users) + self.bias[users.items]
         return scores
 
     def _shortcut(self) -> OwnScores:
         return OwnScores(SharedScores(self.bias), self._own_scores)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
-        same = items[:, None] == user.items
-        bias = self.bias[items] * np.where(same.any(axis=1), TIE_BREAK, 1)
-        return same * (1 + self._counts(user)), bias
+        return (items[:, None] == user.items) * (1 + self._counts(user)), self.bias[items]
 
     def _counts(self, users: Histories) -> Array:
         """One for each pair."""
