@@ -1,4 +1,4 @@
-"""The paper's whole grid, as the command runs it, beside one BPR fit of implicit's."""
+"""The paper's whole grid, as the command runs it, beside implicit's BPR or another checkout."""
 
 import csv
 import shutil
@@ -16,35 +16,67 @@ POINTS = 27  # BPR, FISM and TSL, by three values of alpha, by three of T
 EPOCHS = 1000
 
 
-def toccf(workdir: Path, *words: object) -> None:
-    run_command(*words, "--workdir", workdir)
+class Tuning:
+    """One checkout's `tune`, each time in a fresh copy of a work directory that it prepared."""
+
+    def __init__(self, checkout: Path | None, ratings: Path, scratch: Path, repeats: int) -> None:
+        self.checkout, self.untuned = checkout, scratch / "untuned"
+        self.toccf(self.untuned, "prepare", "ml10m", "--from", ratings.resolve())
+        self.fresh = [shutil.copytree(self.untuned, scratch / str(n)) for n in range(1 + repeats)]
+        self.results = self.fresh[0] / "ml10m" / "results" / "tuning.csv"
+        self.tune("alpha", "--set", "T=1")  # compiles the kernels
+
+    def toccf(self, workdir: Path, *words: object) -> None:
+        run_command(*words, "--workdir", workdir, checkout=self.checkout)
+
+    def tune(self, axes: str = "alpha,T", *more: object) -> None:
+        self.toccf(self.fresh.pop(), "tune", "--grid", axes, "--workers", CORES, *more)
+
+    def values(self) -> dict[tuple[str, str], float]:
+        """Of the last run. A diverged point has no value, and fails."""
+        with self.results.open(newline="") as file:
+            points = {(p["model"], p["params"]): float(p["value"]) for p in csv.DictReader(file)}
+        assert len(points) == POINTS
+        return points
 
 
-def grid_row(ratings: Path, label: str, repeats: int) -> Row:
-    """`ratings` is in ML10M's layout. Our time is the whole process, with scoring and saving."""
+def grid_rows(
+    ratings: Path, label: str, repeats: int, checkout: Path | None, implicit: bool
+) -> list[Row]:
+    """`ratings` is in ML10M's layout. A grid's time is its process's, with scoring and saving."""
     with TemporaryDirectory() as scratch:
-        untuned = Path(scratch, "untuned")
-        toccf(untuned, "prepare", "ml10m", "--from", ratings)
-        task = load_task(untuned / "ml10m" / "data", "valid")
-        fresh = [shutil.copytree(untuned, Path(scratch, str(run))) for run in range(repeats)]
-        peer_fit, fitted = implicit_fit(task.train, EPOCHS, CORES), []
-        ours, peer = alternate(
-            repeats,
-            lambda: toccf(fresh.pop(), "tune", "--grid", "alpha,T", "--workers", CORES),
-            lambda: fitted.append(peer_fit()),
-        )
-        with Path(scratch, "0", "ml10m", "results", "tuning.csv").open(newline="") as file:
-            points = list(csv.DictReader(file))
-    assert len(points) == POINTS
-    best = max(float(point["value"]) for point in points)  # a diverged point has none, and fails
-    return Row(
-        f"tune --grid alpha,T ({POINTS} points), {label}",
-        ours,
-        peer,
-        f"one {EPOCHS}-epoch implicit BPR fit",
-        f"NDCG@5 {best:.4f} (the best point) / {ndcg(fitted[-1], task):.4f}",
-    )
+        ours = Tuning(None, ratings, Path(scratch, "ours"), repeats)
+        task = load_task(ours.untuned / "ml10m" / "data", "valid")
+        peers = []  # each one's name, its work, and what to say of its accuracy afterwards
+        if checkout:
+            other = Tuning(checkout, ratings, Path(scratch, "other"), repeats)
+
+            def agreement() -> str:
+                values = other.values()
+                same = len(values.items() & ours.values().items())
+                return f"{max(values.values()):.4f}; {same} points are equal"
+
+            peers.append(("the other checkout's", other.tune, agreement))
+        if implicit:
+            fit, fitted = implicit_fit(task.train, EPOCHS, CORES), []
+            name = f"one {EPOCHS}-epoch implicit BPR fit"
+            peers.append(
+                (name, lambda: fitted.append(fit()), lambda: f"{ndcg(fitted[-1], task):.4f}")
+            )
+        seconds, *theirs = alternate(repeats, ours.tune, *(work for _, work, _ in peers))
+        work = f"tune --grid alpha,T ({POINTS} points), {label}"
+        best = f"NDCG@5 {max(ours.values().values()):.4f} (the best point)"
+        return [
+            Row(work, seconds, peer, name, f"{best} / {reached()}")
+            for (name, _, reached), peer in zip(peers, theirs, strict=True)
+        ]
 
 
-def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
-    return [grid_row(ml10m_ratings(folder), ML10M, repeats)]
+def rows(
+    folder: Path,
+    retail_csv: Path | None,
+    repeats: int,
+    checkout: Path | None = None,
+    implicit: bool = True,
+) -> list[Row]:
+    return grid_rows(ml10m_ratings(folder), ML10M, repeats, checkout, implicit)

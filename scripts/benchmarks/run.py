@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -60,7 +61,15 @@ def main() -> None:
         default=Path("toccf-work", ".benchmark"),
         help="where the synthetic logs are kept (4 GB)",
     )
+    parser.add_argument(
+        "--checkout", type=Path, metavar="DIR", help="time `grid` beside this other toccf's"
+    )
+    parser.add_argument(
+        "--implicit", action="store_true", help="with --checkout: beside implicit's fit as well"
+    )
     given = parser.parse_args()
+    if given.checkout and not (given.checkout / "toccf_cli").is_dir():
+        parser.error(f"{given.checkout} is not a checkout of toccf")
     if unknown := set(given.suites) - set(NAMES):
         parser.error(f"there is no suite {unknown.pop()!r}; choose from {', '.join(NAMES)}")
     given.folder.mkdir(parents=True, exist_ok=True)
@@ -74,6 +83,8 @@ def main() -> None:
                 print_line(cells)
         else:
             rows, repeats = SUITES[name]
+            if name == "grid" and given.checkout:
+                rows = partial(rows, checkout=given.checkout, implicit=given.implicit)
             print_line(["Work", "toccf", "Beside", "Its time", "Ratio", "Accuracy"], header=True)
             for row in rows(given.folder, given.retail, given.repeats or repeats):
                 print_line(cells_of(row))

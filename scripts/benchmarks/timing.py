@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "toccf_cli"]
 # A child's peak memory starts from its parent's, so a small process stands in between.
@@ -35,10 +36,13 @@ def alternate(repeats: int, *contenders: Callable[[], object]) -> list[float]:
     return [statistics.median(own) for own in times]
 
 
-def run_command(*words: object) -> int:
-    """Run toccf in a process of its own, and return its peak memory in bytes."""
+def run_command(*words: object, checkout: Path | None = None) -> int:
+    """Run toccf in a process of its own, and return its peak memory in bytes.
+
+    It runs in any other `checkout`, whose package `python -m` then finds first.
+    """
     launch = [sys.executable, "-S", "-c", LAUNCHER, *COMMAND, *map(str, words)]
-    done = subprocess.run(launch, capture_output=True, text=True)
+    done = subprocess.run(launch, capture_output=True, text=True, cwd=checkout)
     if done.returncode:
         raise RuntimeError(done.stderr)
     return int(done.stdout)
