@@ -6,9 +6,10 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from builders import random_interactions
+from builders import interactions, random_interactions
 from commands import SMALL_DEMO
 
+from toccf_cli.kernels import packs
 from toccf_cli.models import bpr, fism, sgd, tsl
 from toccf_cli.models.base import Cancelled, Job
 
@@ -42,10 +43,47 @@ def test_lanes_do_not_affect_each_other(module):
         *([] if module is bpr else [{"history_half_life": 3.0}]),
     ]
     assert set().union(*settings) == set(module.MODEL.lockstep)
-    together = run(module, settings)
-    alone = [bits(run(module, [given])) for given in settings]
+    assert_lanes_end_as_alone(module, settings)
+
+
+RATES = [{"gamma": 0.1, "alpha": 0.001 * 4**n} for n in range(5)] + [{"gamma": 0.2, "alpha": 0.0}]
+HEAVY = {"decay": "exponential", "scale": 1.0, "normalize": True}
+
+
+def assert_lanes_end_as_alone(module, settings, train=TRAIN):
+    together = run(module, settings, train=train)
+    alone = [bits(run(module, [given], train=train)) for given in settings]
     assert [bits(together, lane) for lane in range(len(settings))] == alone
     assert len(set(map(tuple, alone))) == len(settings)
+
+
+@pytest.mark.parametrize(
+    ("module", "given"),
+    [
+        (bpr, {}),
+        *((bpr, HEAVY | {"d": d}) for d in (3, 10, 20, 24)),
+        (tsl, {}),
+        (fism, HEAVY),
+        (fism, HEAVY | {"history_half_life": 2.0}),
+    ],
+)
+def test_a_lane_ends_the_same_in_a_full_pack_a_partial_one_and_alone(module, given):
+    assert_lanes_end_as_alone(module, [given | rates for rates in RATES])
+
+
+@pytest.mark.parametrize("half_life", [None, 50.0])
+def test_a_turn_that_one_lane_must_cut_is_not_cut_for_its_pack(half_life):
+    train = interactions([range(400), [5, 450]], days=[[i % 99 for i in range(400)], [0, 1]])
+    shared = {"gamma": 0.05, "history_half_life": half_life}
+    assert_lanes_end_as_alone(fism, [shared | {"alpha": a} for a in (5.0, 2.0, 0.01)], train)
+
+
+def test_only_lanes_that_differ_in_their_rates_are_packed(monkeypatch):
+    monkeypatch.setattr(packs, "has_avx512", lambda: True)
+    settings = [{"scale": 2.0}, *RATES, {"scale": 2.0, "T": 5}, {"history_half_life": 3.0}]
+    packed = sgd.packed_lanes([fism.FismParams(**given) for given in settings])
+    assert packed == [[0, 7], [1, 2, 3, 4], [5, 6], [8]]
+    assert sgd.packed_lanes([bpr.BprParams(d=25, **given) for given in RATES[:2]]) == [[0], [1]]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +113,7 @@ def test_a_stop_is_obeyed_after_the_slice_in_hand(monkeypatch):
     monkeypatch.setattr(sgd, "SLICE_WORK", 1000)
     monkeypatch.setattr(fism, "train_fism", lambda *args: (slices.append(args), job.stop.set()))
     with pytest.raises(Cancelled):
-        next(fism.fit([fism.FismParams()] * 2, job))
+        next(fism.fit([fism.FismParams(), fism.FismParams(scale=2.0)], job))
     ((_, _, turns),) = slices
     assert len(turns.users) < TRAIN.n_users
 

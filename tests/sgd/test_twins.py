@@ -9,7 +9,12 @@ from itertools import islice
 import numpy as np
 import pytest
 from builders import interactions, random_interactions
+from numba import njit
+from scipy.special import expit
 
+from toccf_cli.kernels.bpr_steps import _sigmoid_of_minus
+from toccf_cli.kernels.packs import pack_numbers
+from toccf_cli.kernels.vectors import load, store
 from toccf_cli.models import bpr, fism, sgd, tsl
 from toccf_cli.models.ages import history_weights
 from toccf_cli.models.base import Job
@@ -149,6 +154,21 @@ def test_time_weights(module, normalize):
     given = {"decay": "exponential", "scale": 1.0, "normalize": normalize}
     assert (pair_weights(train, module.MODEL.params(**given)).max() > 40) == normalize
     assert_twins_agree(module, train, **given)
+
+
+@njit
+def sigmoids(margins):
+    for row in range(len(margins.values)):
+        store(margins, row, _sigmoid_of_minus(load(margins, row)))
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_the_sigmoid_within_its_table_and_beyond(lanes):
+    margins = np.random.default_rng(0).normal(0, 12, (lanes, 500)).astype(np.float32)
+    margins[0, :5] = -1e30, 1e30, -16, 16, np.nan
+    table = pack_numbers(list(margins))
+    sigmoids(table)
+    np.testing.assert_allclose(table.values.T, expit(-margins), atol=5e-6)
 
 
 AVX2 = "+sse,+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma"

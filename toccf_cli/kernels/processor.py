@@ -5,6 +5,7 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
 from toccf_cli.kernels.compiling import inlined, intrinsic
@@ -16,6 +17,11 @@ _BYTES = ir.IntType(8).as_pointer()
 # Only x86 is slow on subnormal floats, so elsewhere the float mode is left alone.
 _IS_X86 = binding.get_process_triple().startswith("x86_64")
 _SUBNORMALS_ARE_ZERO = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
+
+
+def has_avx512() -> bool:
+    """Of the CPU that Numba compiles for, which need not be this one."""
+    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def _call(builder: Any, name: str, pointer: Any, *rest: Any) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toccf_cli.kernels.compiling import inlined, kernel
+from toccf_cli.kernels.packs import Numbers, clip
 
 # Predictions are of the order of 1, so a parameter beyond this has diverged, finite or not.
 _HUGE = np.float32(1e4)
@@ -12,13 +13,13 @@ _TINY = np.float32(1e-12)
 
 
 @inlined
-def stable_weight(weight: np.float32, gamma: np.float32, curvature: np.float32) -> np.float32:
+def stable_weight(weight: np.float32, gamma: Numbers, curvature: Numbers) -> Numbers:
     """Cut a weight above 1 so that its step does not pass the minimum of the sample's loss.
 
     `curvature` bounds that loss's second derivative along its gradient, to first order in the step.
     """
     one = np.float32(1)
-    return min(weight, max(one, one / (gamma * curvature)))
+    return clip(one / (gamma * curvature), one, weight)
 
 
 @kernel
@@ -30,3 +31,7 @@ def settle(values: NDArray[np.float32]) -> bool:
         values[index] = np.float32(0) if size < _TINY else values[index]
         sane &= size < _HUGE
     return sane
+
+
+def is_sane(values: NDArray[np.float32]) -> bool:
+    return bool((np.abs(values) < _HUGE).all())

@@ -21,11 +21,13 @@ from toccf_cli.kernels.processor import CACHE_LINE, emit_prefetch
 
 Row = Any  # exists in compiled code only
 
-_BLOCK = 8  # rows are padded with zeros to a multiple of this many floats
+BLOCK = 8  # rows are padded with zeros to a multiple of this many floats
 _PIECE = 16  # the most floats in one LLVM vector
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
 _FUSABLE = ("contract",)
+# Numba makes an operation without flags fusable. This flag means nothing to a multiplication.
+UNFUSED = ("arcp",)
 
 
 class Table(NamedTuple):
@@ -36,7 +38,7 @@ class Table(NamedTuple):
 
 
 def padded_width(d: int) -> int:
-    return -(-d // _BLOCK) * _BLOCK
+    return -(-d // BLOCK) * BLOCK
 
 
 def as_table(matrix: NDArray[Any]) -> Table:
@@ -47,31 +49,32 @@ def as_table(matrix: NDArray[Any]) -> Table:
     first = -memory.ctypes.data % CACHE_LINE // 4
     values = memory[first : first + rows * width].reshape(rows, width)
     values[:, :d] = matrix
-    return Table(values, (0,) * (width // _BLOCK))
+    return Table(values, (0,) * (width // BLOCK))
 
 
-class _RowType(types.Type):  # type: ignore[misc]
-    def __init__(self, width: int) -> None:
-        self.width = width
+class RowType(types.Type):  # type: ignore[misc]
+    def __init__(self, width: int, lanes: int) -> None:
+        self.width, self.lanes = width, lanes
         # Rows of 24 start mid-line, where a piece of 16 costs more than the instruction it saves.
-        piece = _BLOCK if width == _PIECE + _BLOCK else _PIECE
+        piece = BLOCK if width == _PIECE + BLOCK else _PIECE
         self.offsets = range(0, width, piece)
         sizes = [min(piece, width - offset) for offset in self.offsets]
         self.pieces = [ir.VectorType(_FLOAT, size) for size in sizes]
-        super().__init__(f"Row{width}")
+        super().__init__(f"Row{width}x{lanes}")
 
 
-@register_model(_RowType)
+@register_model(RowType)
 class _RowModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, row: _RowType) -> None:
+    def __init__(self, manager: Any, row: RowType) -> None:
         super().__init__(manager, row, ir.LiteralStructType(row.pieces))
 
 
-def _row_of(table: Any) -> _RowType:
-    return _RowType(len(table[1]) * _BLOCK)
+def _row_of(table: Any) -> RowType:
+    lanes = len(table[2]) if len(table) > 2 else 0  # only a `PackTable` has any
+    return RowType(len(table[1]) * BLOCK or lanes, lanes)
 
 
-def _split(builder: Any, row: Any) -> list[Any]:
+def split(builder: Any, row: Any) -> list[Any]:
     return [builder.extract_value(row, index) for index in range(len(row.type.elements))]
 
 
@@ -103,7 +106,7 @@ def load(_: Any, table: Any, index: Any) -> Any:
 def store(_: Any, table: Any, index: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointers = _pointers(context, builder, signature, args, _row_of(table).offsets)
-        for pointer, piece in zip(pointers, _split(builder, args[2]), strict=True):
+        for pointer, piece in zip(pointers, split(builder, args[2]), strict=True):
             builder.store(piece, builder.bitcast(pointer, piece.type.as_pointer()), align=4)
 
     return types.void(table, index, _row_of(table)), emit
@@ -125,28 +128,28 @@ def zero_row(_: Any, table: Any) -> Any:
     return row(table), lambda context, *_: context.get_constant_null(row)
 
 
-def _shuffle(builder: Any, vector: Any, places: list[int], second: Any = None) -> Any:
+def shuffle(builder: Any, vector: Any, places: list[int], second: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(_INT, len(places)), places)
     return builder.shuffle_vector(vector, second or vector, mask)
 
 
-def _add_halves(builder: Any, vector: Any) -> Any:
+def add_halves(builder: Any, vector: Any) -> Any:
     places = list(range(vector.type.count))
     half = len(places) // 2
-    low, high = _shuffle(builder, vector, places[:half]), _shuffle(builder, vector, places[half:])
+    low, high = shuffle(builder, vector, places[:half]), shuffle(builder, vector, places[half:])
     return builder.fadd(low, high)
 
 
-def _partial_sums(builder: Any, left: Any, right: Any) -> Any:
+def partial_sums(builder: Any, left: Any, right: Any) -> Any:
     """One block of floats that add up to the dot product, summed as a tree to shorten the wait."""
-    pairs = zip(_split(builder, left), _split(builder, right), strict=True)
+    pairs = zip(split(builder, left), split(builder, right), strict=True)
     terms = [builder.fmul(x, y, flags=_FUSABLE) for x, y in pairs]
-    while len(terms) > 1 or terms[0].type.count > _BLOCK:
+    while len(terms) > 1 or terms[0].type.count > BLOCK:
         first = terms.pop(0)
         if terms and terms[0].type == first.type:
             terms.append(builder.fadd(first, terms.pop(0), flags=_FUSABLE))
         else:
-            terms.append(_add_halves(builder, first))
+            terms.append(add_halves(builder, first))
         terms.sort(key=lambda term: -term.type.count)
     return terms[0]
 
@@ -154,53 +157,52 @@ def _partial_sums(builder: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def dot(_: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sums = _partial_sums(builder, *args)
+        sums = partial_sums(builder, *args)
         while sums.type.count > 1:
-            sums = _add_halves(builder, sums)
+            sums = add_halves(builder, sums)
         return builder.extract_element(sums, _INT(0))
 
     return types.float32(left, left), emit
 
 
-@intrinsic
-def two_dots(_: Any, row: Any, first: Any, second: Any) -> Any:
-    """`dot(row, first), dot(row, second)`, which share the instructions that add them up."""
+def widest(*operands: Any) -> RowType | None:
+    """The type that an operation gives, if `pieces_as` can bring every operand to it."""
+    rows = [operand for operand in operands if isinstance(operand, RowType)]
+    row = max(rows, key=lambda each: each.width, default=None)
+    if row is None or not set(operands) <= {row, RowType(row.lanes or 1, row.lanes), types.float32}:
+        return None
+    return row
+
+
+def pieces_as(builder: Any, row: RowType, operand: Any) -> list[Any]:
+    """A row's own pieces, or a float32 or a number for each lane repeated to fill `row`'s."""
+    if operand.type == _FLOAT:
+        unit = builder.insert_element(ir.VectorType(_FLOAT, 1)(None), operand, _INT(0))
+    elif list(operand.type.elements) == row.pieces:
+        return split(builder, operand)
+    else:
+        (unit,) = split(builder, operand)
+    places = [place % unit.type.count for place in range(_PIECE)]
+    return [shuffle(builder, unit, places[: piece.count]) for piece in row.pieces]
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    """Teach Numba `left <operation> right`, where one is a row and the other may be a float32."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        one, other = (_partial_sums(builder, args[0], arg) for arg in args[1:])
-        sums = builder.fadd(
-            _shuffle(builder, one, [0, 8, 1, 9, 4, 12, 5, 13], other),
-            _shuffle(builder, one, [2, 10, 3, 11, 6, 14, 7, 15], other),
+        row, combine = signature.return_type, getattr(builder, instruction)
+        flags = UNFUSED if row.lanes and instruction == "fmul" else _FUSABLE
+        pairs = zip(*(pieces_as(builder, row, arg) for arg in args), strict=True)
+        return cgutils.make_anonymous_struct(
+            builder, [combine(x, y, flags=flags) for x, y in pairs]
         )
-        sums = _add_halves(builder, _add_halves(builder, sums))
-        both = [builder.extract_element(sums, _INT(place)) for place in (0, 1)]
-        return context.make_tuple(builder, signature.return_type, both)
 
-    return types.UniTuple(types.float32, 2)(row, row, row), emit
-
-
-def _define(operation: Callable[..., Any], instruction: str, left_type: Any) -> None:
-    """Teach Numba `left <operation> row`, where `left` is a row or a float32."""
-
-    def infer(left: Any, right: Any) -> Any:
-        expected = right if left_type is _RowType else left_type
-        return right if isinstance(right, _RowType) and left == expected else None
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rights = _split(builder, args[1])
-        if left_type is _RowType:
-            lefts = _split(builder, args[0])
-        else:
-            single = builder.insert_element(ir.VectorType(_FLOAT, 1)(None), args[0], _INT(0))
-            lefts = [_shuffle(builder, single, [0] * piece.type.count) for piece in rights]
-        combine = getattr(builder, instruction)
-        pieces = [combine(x, y, flags=_FUSABLE) for x, y in zip(lefts, rights, strict=True)]
-        return cgutils.make_anonymous_struct(builder, pieces)
-
-    type_callable(operation)(lambda _: infer)
-    lower_builtin(operation, left_type, _RowType)(emit)
+    type_callable(operation)(lambda _: lambda left, right: widest(left, right))
+    for operands in (RowType, RowType), (types.float32, RowType), (RowType, types.float32):
+        lower_builtin(operation, *operands)(emit)
 
 
-_define(operator.add, "fadd", _RowType)
-_define(operator.sub, "fsub", _RowType)
-_define(operator.mul, "fmul", types.float32)
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -7,8 +7,8 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import View
-from toccf_cli.kernels.bpr import BprLane, train_bpr
-from toccf_cli.kernels.vectors import as_table
+from toccf_cli.kernels.bpr_steps import BprPack, train_bpr
+from toccf_cli.kernels.packs import PackTable, pack_numbers, pack_rows
 from toccf_cli.models import sgd
 from toccf_cli.models.base import Algorithm, Epoch, Job
 from toccf_cli.models.scorers import UserFactors
@@ -36,34 +36,27 @@ def sampler(train: View, params: BprParams, seed: int) -> sgd.Sampler:
 def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
     train, shared = job.train, settings[0]
     starts = job.start or [start(train, shared, job.seed)] * len(settings)
-    lanes = [
-        BprLane(
-            as_table(state.user_factors),
-            as_table(state.item_factors),
-            np.array(state.bias, np.float32),
-            weights,
-            *sgd.rates(params),
-        )
-        for params, state, weights in zip(
-            settings,
-            cast(Sequence[UserFactors], starts),
-            sgd.lane_weights(train, settings),
-            strict=True,
-        )
-    ]
+    weights = sgd.lane_weights(train, settings)
 
-    def learnt(lane: BprLane) -> list[Array]:
-        return [lane.user_factors.values, lane.item_factors.values, lane.bias]
-
-    def scorer(index: int) -> UserFactors:
-        lane = lanes[index]
-        return UserFactors(
-            sgd.unpadded(lane.user_factors, shared.d),
-            sgd.unpadded(lane.item_factors, shared.d),
-            lane.bias.copy(),
+    def pack(lanes: Sequence[int]) -> BprPack:
+        states = [cast(UserFactors, starts[lane]) for lane in lanes]
+        return BprPack(
+            pack_rows([state.user_factors for state in states]),
+            pack_rows([state.item_factors for state in states]),
+            pack_numbers([state.bias for state in states]),
+            weights[lanes[0]],
+            *sgd.rates([settings[lane] for lane in lanes]),
         )
 
-    return sgd.Lanes(lanes, learnt, scorer).epochs(train_bpr, sampler(train, shared, job.seed), job)
+    def learnt(pack: BprPack) -> list[PackTable]:
+        return [pack.user_factors, pack.item_factors, pack.bias]
+
+    def scorer(lane: int, parts: Sequence[Array]) -> UserFactors:
+        user_factors, item_factors, bias = parts
+        return UserFactors(user_factors, item_factors, bias)
+
+    lanes = sgd.Lanes(settings, pack, learnt, scorer)
+    return lanes.epochs(train_bpr, sampler(train, shared, job.seed), job)
 
 
 MODEL = Algorithm(

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import View
-from toccf_cli.kernels.fism import FismLane, train_fism
-from toccf_cli.kernels.vectors import as_table
+from toccf_cli.kernels.fism_steps import FismPack, train_fism
+from toccf_cli.kernels.packs import PackTable, pack_numbers, pack_rows
 from toccf_cli.models import sgd
 from toccf_cli.models.ages import history_weights
 from toccf_cli.models.base import Algorithm, Epoch, Grid, Job
@@ -68,40 +68,30 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
         half_life: history_weights(train, half_life) if half_life else None
         for half_life in {params.history_half_life for params in settings}
     }
-    lanes = [
-        FismLane(
-            as_table(state.history_factors),
-            as_table(state.item_factors),
-            np.array(state.bias, np.float32),
-            np.array(state.user_bias, np.float32),
-            weights,
-            recency[params.history_half_life],
-            *sgd.rates(params),
-        )
-        for params, state, weights in zip(
-            settings,
-            cast(Sequence[PooledFactors], starts),
-            sgd.lane_weights(train, settings),
-            strict=True,
-        )
-    ]
+    weights = sgd.lane_weights(train, settings)
 
-    def learnt(lane: FismLane) -> list[Array]:
-        return [lane.history_factors.values, lane.item_factors.values, lane.bias, lane.user_bias]
-
-    def scorer(index: int) -> PooledFactors:
-        lane = lanes[index]
-        return PooledFactors(
-            sgd.unpadded(lane.history_factors, shared.d),
-            sgd.unpadded(lane.item_factors, shared.d),
-            lane.bias.copy(),
-            lane.user_bias.copy(),
-            settings[index].history_half_life,
+    def pack(lanes: Sequence[int]) -> FismPack:
+        states = [cast(PooledFactors, starts[lane]) for lane in lanes]
+        return FismPack(
+            pack_rows([state.history_factors for state in states]),
+            pack_rows([state.item_factors for state in states]),
+            pack_numbers([state.bias for state in states]),
+            pack_numbers([state.user_bias for state in states]),
+            weights[lanes[0]],
+            recency[settings[lanes[0]].history_half_life],
+            *sgd.rates([settings[lane] for lane in lanes]),
         )
 
-    return sgd.Lanes(lanes, learnt, scorer).epochs(
-        train_fism, sampler(train, shared, job.seed), job
-    )
+    def learnt(pack: FismPack) -> list[PackTable]:
+        return [pack.history_factors, pack.item_factors, pack.bias, pack.user_bias]
+
+    def scorer(lane: int, parts: Sequence[Array]) -> PooledFactors:
+        history_factors, item_factors, bias, user_bias = parts
+        half_life = settings[lane].history_half_life
+        return PooledFactors(history_factors, item_factors, bias, user_bias, half_life)
+
+    lanes = sgd.Lanes(settings, pack, learnt, scorer)
+    return lanes.epochs(train_fism, sampler(train, shared, job.seed), job)
 
 
 MODEL = Algorithm(

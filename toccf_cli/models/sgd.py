@@ -1,9 +1,10 @@
 """What BPR, FISM and TSL share: their parameters, start values and epoch loop.
 
-The settings of one fit are lanes. Samples are drawn once, a slice at a time, and each lane then
-runs over the slice alone, so lanes cannot affect each other.
+The settings of one fit are lanes. Samples are drawn once, a slice at a time, and each pack of lanes
+then runs over the slice. A lane's result is the same in any pack.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -14,18 +15,19 @@ from pydantic import Field, model_validator
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import View
+from toccf_cli.kernels.packs import PACK_LANES, PackTable, lane_of, most_lanes, pack_numbers
 from toccf_cli.kernels.sampling import LOOKAHEAD, PairRows, Turns, draw_steps
-from toccf_cli.kernels.stability import settle
-from toccf_cli.kernels.vectors import Table, padded_width
+from toccf_cli.kernels.stability import is_sane, settle
+from toccf_cli.kernels.vectors import padded_width
 from toccf_cli.models.base import Grid, Job
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.weights import TimeWeighted, pair_weights
 
-Lane = TypeVar("Lane", bound=tuple[Any, ...])
+Pack = TypeVar("Pack", bound=tuple[Any, ...])
 
 # The parameters that leave the samples as they are.
 LOCKSTEP = ("alpha", "gamma", "decay", "scale", "power", "normalize")
-MAX_LANES = 4  # by then sampling is a small share of the work, and more lanes only take memory
+MAX_LANES = PACK_LANES  # by then sampling is a small share of the work, and more only take memory
 # Steps times row width: long enough to repay loading a lane into cache, short enough for Ctrl-C.
 SLICE_WORK = 24_000_000
 
@@ -76,9 +78,24 @@ def start_bias(shares: Array) -> Array:
     return bias
 
 
-def rates(params: SgdParams) -> tuple[np.float32, np.float32]:
+def _rate_table(values: Sequence[float]) -> PackTable:
+    """Row 0 has every lane's value, and row 1 + n has only the n-th lane's."""
+    return pack_numbers(list(np.vstack([values, np.diag(values)]).T))
+
+
+def rates(settings: Sequence[SgdParams]) -> tuple[PackTable, PackTable]:
     """Gamma, and the share of a parameter that each step takes away: below 1 even when rounded."""
-    return np.float32(params.gamma), np.float32(min(params.gamma * params.alpha, 1 - 2**-24))
+    shrinks = [min(each.gamma * each.alpha, 1 - 2**-24) for each in settings]
+    return _rate_table([each.gamma for each in settings]), _rate_table(shrinks)
+
+
+def packed_lanes(settings: Sequence[SgdParams]) -> list[list[int]]:
+    """The lanes of each pack. They differ in nothing but their rates."""
+    alike = defaultdict(list)
+    for lane, params in enumerate(settings):
+        alike[params.model_dump_json(exclude={"alpha", "gamma", "T"})].append(lane)
+    size = most_lanes(settings[0].d)
+    return [lanes[at : at + size] for lanes in alike.values() for at in range(0, len(lanes), size)]
 
 
 def _kernel_weights(train: View, params: SgdParams) -> Array:
@@ -92,10 +109,6 @@ def lane_weights(train: View, settings: Sequence[SgdParams]) -> list[Array]:
     distinct = dict(zip(keys, settings, strict=True))
     weights = {key: _kernel_weights(train, each) for key, each in distinct.items()}
     return [weights[key] for key in keys]
-
-
-def unpadded(table: Table, d: int) -> Array:
-    return table.values[:, :d].copy()
 
 
 def sgd_memory(train: View, d: int, rows: int) -> int:
@@ -137,35 +150,46 @@ def as_log(train: View) -> PairRows:
     return PairRows(indptr, np.ascontiguousarray(train.items, np.int32), train.n_items)
 
 
-class Lanes(Generic[Lane]):
+class Lanes(Generic[Pack]):
     """A fit in progress, and the `Epoch` that it yields."""
 
     def __init__(
         self,
-        lanes: Sequence[Lane],
-        learnt: Callable[[Lane], Sequence[Array]],
-        scorer: Callable[[int], Scorer],
+        settings: Sequence[SgdParams],
+        pack: Callable[[Sequence[int]], Pack],
+        learnt: Callable[[Pack], Sequence[PackTable]],
+        scorer: Callable[[int, Sequence[Array]], Scorer],
     ) -> None:
-        self._lanes = lanes
-        self._learnt = [[array.reshape(-1) for array in learnt(lane)] for lane in lanes]
-        self._scorer = scorer
-        self._running = list(range(len(lanes)))
+        """`scorer` is given a lane, and copies of its part of each `learnt` table."""
+        self._packs = [(pack(lanes), lanes) for lanes in packed_lanes(settings)]
+        self._learnt, self._scorer, self._d = learnt, scorer, settings[0].d
+        self._diverged: set[int] = set()
 
     def scorer(self, lane: int) -> Scorer:
-        return self._scorer(lane)
+        pack, lanes = next(each for each in self._packs if lane in each[1])
+        parts = [lane_of(table, lanes.index(lane), self._d) for table in self._learnt(pack)]
+        return self._scorer(lane, [part.copy() for part in parts])
 
     def diverged(self, lane: int) -> bool:
-        return lane not in self._running
+        return lane in self._diverged
 
     def epochs(
-        self, train: Callable[[Lane, PairRows, Turns], None], sampler: Sampler, job: Job
+        self, train: Callable[[Pack, PairRows, Turns], None], sampler: Sampler, job: Job
     ) -> Iterator[Self]:
-        """Endless. A lane that has diverged stays as it is."""
+        """Endless. A pack stops once all its lanes have diverged."""
         for epoch in count(job.epoch + 1):
             job.check_stop()
-            for turns in sampler.slices(epoch) if self._running else ():
-                for lane in self._running:
+            running = [each for each in self._packs if not self._diverged.issuperset(each[1])]
+            for turns in sampler.slices(epoch) if running else ():
+                for pack, _ in running:
                     job.check_stop()
-                    train(self._lanes[lane], sampler.log, turns)
-            self._running = [lane for lane in self._running if all(map(settle, self._learnt[lane]))]
+                    train(pack, sampler.log, turns)
+            for pack, lanes in running:
+                self._settle(pack, lanes)
             yield self
+
+    def _settle(self, pack: Pack, lanes: Sequence[int]) -> None:
+        for table in self._learnt(pack):
+            if not settle(table.values.reshape(-1)):
+                parts = {lane: lane_of(table, at, self._d) for at, lane in enumerate(lanes)}
+                self._diverged |= {lane for lane, part in parts.items() if not is_sane(part)}

@@ -1,0 +1,110 @@
+"""The SGD steps of BPR.
+
+A step moves the user along the gap between its two items. The next step does not wait for that:
+it puts its margin together from products with the old user and with that gap.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toccf_cli.kernels.compiling import inlined, kernel
+from toccf_cli.kernels.pack_dots import lane_dot, sum_of_squares, two_dots
+from toccf_cli.kernels.packs import Numbers, PackTable, fma, look_up, prefetch_item, shrunk
+from toccf_cli.kernels.processor import flush_subnormals, prefetch_run, restore_float_mode
+from toccf_cli.kernels.sampling import (
+    LOOKAHEAD,
+    Ints,
+    PairRows,
+    Turns,
+    coming_user,
+    entries_of,
+    item_of,
+    prefetch_coming_row,
+)
+from toccf_cli.kernels.stability import stable_weight
+from toccf_cli.kernels.vectors import load, prefetch_row, store, zero_row
+
+Floats = NDArray[np.float32]
+
+_AHEAD = np.uint64(LOOKAHEAD // 2)  # pairs, of two rows each
+_TWO, _QUARTER = np.float32(2), np.float32(0.25)
+
+# Each step waits for the last one's sigmoid, and `exp` would double that wait. So sigmoid(-x) is
+# read from its tangents, 64 to a unit, which is exact to 4e-6.
+_LIMIT, _PER_UNIT = np.float32(16), np.float32(64)
+_POINTS = np.linspace(-16.0, 16.0, 2 * 16 * 64 + 1)
+_VALUES = 1 / (1 + np.exp(_POINTS))
+_SLOPES = _VALUES * (_VALUES - 1)
+_TANGENTS = np.stack([_VALUES - _SLOPES * _POINTS, _SLOPES], axis=1).astype(np.float32)
+_TANGENTS[0], _TANGENTS[-1] = (1, 0), (0, 0)
+_MIDDLE = np.float32(_LIMIT * _PER_UNIT + 0.5)
+_LAST = np.float32(len(_TANGENTS) - 1)
+
+
+class BprPack(NamedTuple):
+    """Some settings' parameters, updated in place, and how they learn."""
+
+    user_factors: PackTable
+    item_factors: PackTable
+    bias: PackTable
+    weights: Floats  # of each entry's gradient; empty for all ones
+    gamma: PackTable
+    shrink: PackTable  # gamma * alpha; float32 would round most of it away from 1 - gamma * alpha
+
+
+@inlined
+def _sigmoid_of_minus(x: Numbers) -> Numbers:
+    intercept, slope = look_up(_TANGENTS, fma(x, _PER_UNIT, _MIDDLE), _LAST)
+    return fma(slope, x, intercept)
+
+
+@inlined
+def _take_turn(pack: BprPack, user: int, steps: Ints, weights: Floats) -> None:
+    gamma, shrink, factors = load(pack.gamma, 0), load(pack.shrink, 0), pack.item_factors
+    pairs = np.uint64(len(steps) // 2)
+    u, last_gap, push = load(pack.user_factors, user), zero_row(factors), zero_row(pack.bias)
+    for at in range(pairs):
+        i, j = np.uint32(~steps[at + pairs]), np.uint32(steps[at])
+        v_i, v_j = load(factors, i), load(factors, j)
+        p_i, p_j = load(pack.bias, i), load(pack.bias, j)
+        gap = v_i - v_j
+        with_user, with_last = two_dots(gap, u, last_gap)
+        margin = fma(push, with_last, with_user + (p_i - p_j))
+        u = fma(push, last_gap, u)
+        rate = gamma * weights[i]
+        if weights[i] > 1:
+            curvature = _QUARTER * (_TWO + _TWO * sum_of_squares(u) + lane_dot(gap, gap))
+            rate = gamma * stable_weight(weights[i], gamma, curvature)
+        push = rate * _sigmoid_of_minus(margin)
+        move = push * u
+        store(factors, i, shrunk(v_i, shrink) + move)
+        store(factors, j, shrunk(v_j, shrink) - move)
+        store(pack.bias, i, shrunk(p_i, shrink) + push)
+        store(pack.bias, j, shrunk(p_j, shrink) - push)
+        u, last_gap = shrunk(u, shrink), gap
+        prefetch_item(factors, pack.bias, item_of(steps[at + _AHEAD]))
+        prefetch_item(factors, pack.bias, item_of(steps[at + pairs + _AHEAD]))
+    store(pack.user_factors, user, fma(push, last_gap, u))
+
+
+@inlined
+def _take_turns(pack: BprPack, log: PairRows, turns: Turns, weights: Floats) -> None:
+    for turn, user in enumerate(turns.users):
+        prefetch_row(pack.user_factors, coming_user(turns, turn))
+        if len(pack.weights):
+            prefetch_run(pack.weights, prefetch_coming_row(log, turns, turn))
+            first, end = entries_of(log, user)
+            for entry in range(first, end):
+                weights[np.uint32(log.items[entry])] = pack.weights[entry]
+        _take_turn(pack, user, turns.steps[turns.bounds[turn] : turns.bounds[turn + 1]], weights)
+
+
+@kernel
+def train_bpr(pack: BprPack, log: PairRows, turns: Turns) -> None:
+    """Each turn is paired: its k-th negative goes with its k-th positive."""
+    weights = np.ones(log.n_items, np.float32)  # of the current user's items
+    mode = flush_subnormals()
+    _take_turns(pack, log, turns, weights)
+    restore_float_mode(mode)

@@ -1,0 +1,257 @@
+"""The SGD steps of FISM and TSL, each in O(d).
+
+A literal step updates every W_j of the user's history. But within a turn they all get the same
+update, up to their history weight h_j, so it is kept aside and written back at the end:
+
+    current W_j = scale * (stored W_j + h_j * drift)
+    sum of h_j * current W_j = scale * pool
+
+Each step needs the product of its V with the pool, which the step before has just moved along its
+own V (`last`). To wait for that would take most of a step's time. So the move is made a step late,
+and meanwhile the product is put together from those with the old pool and with `last`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toccf_cli.kernels.compiling import inlined, kernel
+from toccf_cli.kernels.pack_dots import lane_dot, two_dots
+from toccf_cli.kernels.packs import Numbers, PackTable, fma, fms, prefetch_item, shrunk
+from toccf_cli.kernels.processor import flush_subnormals, prefetch_run, restore_float_mode
+from toccf_cli.kernels.sampling import (
+    LOOKAHEAD,
+    Ints,
+    PairRows,
+    Turns,
+    coming_user,
+    entries_of,
+    item_of,
+    prefetch_coming_row,
+)
+from toccf_cli.kernels.stability import stable_weight
+from toccf_cli.kernels.vectors import Row, load, prefetch_row, store, zero_row
+
+Floats = NDArray[np.float32]
+Entries = NDArray[np.uint32]  # for each item of the current user, its entry in the log
+Rates = tuple[Numbers, Numbers]  # gamma and shrink
+
+_ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
+_STEP = np.uint64(1)
+_SMALLEST_SCALE = 1e-9
+# When the rest of a history has less of its mass than this, subtracting the target's part from
+# the pool would leave mostly rounding error.
+_SMALLEST_REST = np.float32(0.02)
+
+
+class FismPack(NamedTuple):
+    """Some settings' parameters, updated in place, and how they learn."""
+
+    history_factors: PackTable
+    item_factors: PackTable
+    bias: PackTable
+    user_bias: PackTable
+    weights: Floats  # of each entry's error; empty for all ones
+    recency: Floats | None  # each entry's h; None, for all ones, compiles to less work
+    gamma: PackTable  # row 0 moves every lane, and each later row moves one lane alone
+    shrink: PackTable  # gamma * alpha; float32 would round most of it away from 1 - gamma * alpha
+
+
+@inlined
+def _h(recency: Floats | None, entry: Any) -> np.float32:
+    return _ONE if recency is None else recency[entry]
+
+
+@inlined
+def _normaliser(mass: np.float32) -> np.float32:
+    return _ONE / np.sqrt(mass) if mass > 0 else _ZERO
+
+
+@inlined
+def _pool(pack: FismPack, log: PairRows, user: int, entries: Entries) -> tuple[Row, np.float32]:
+    """The sums of h_j W_j and of h_j squared (the mass). Notes each own item's entry."""
+    pool, mass = zero_row(pack.history_factors), np.float64(0)
+    first, end = entries_of(log, user)
+    for entry in range(first, end):
+        item, h = np.uint32(log.items[entry]), _h(pack.recency, entry)
+        entries[item] = entry
+        pool = fma(h, load(pack.history_factors, item), pool)
+        mass += h * h
+    return pool, np.float32(mass)
+
+
+@inlined
+def _write_back(pack: FismPack, log: PairRows, user: int, scale: Numbers, shift: Row) -> None:
+    first, end = entries_of(log, user)
+    for entry in range(first, end):
+        item = np.uint32(log.items[entry])
+        moved = fma(scale, load(pack.history_factors, item), _h(pack.recency, entry) * shift)
+        store(pack.history_factors, item, moved)
+
+
+@inlined
+def _literal_step(
+    pack: FismPack, rates: Rates, log: PairRows, user: int, item: np.uint32, entry: np.uint32
+) -> None:
+    """For the one positive, at most, that outweighs the rest of its user's history."""
+    gamma, shrink = rates
+    pool, mass = zero_row(pack.history_factors), _ZERO
+    first, end = entries_of(log, user)
+    for other in range(first, end):
+        h = _ZERO if other == entry else _h(pack.recency, other)
+        pool = fma(h, load(pack.history_factors, log.items[other]), pool)
+        mass += h * h
+    c = _normaliser(mass)
+    z, v, own = c * pool, load(pack.item_factors, item), load(pack.history_factors, item)
+    bias, user_bias = load(pack.bias, item), load(pack.user_bias, user)
+    push = _rate(pack, gamma, entry, z, v) * (_ONE - lane_dot(z, v) - user_bias - bias)
+    store(pack.item_factors, item, fma(push, z, shrunk(v, shrink)))
+    store(pack.bias, item, bias + fms(shrink, bias, push))
+    store(pack.user_bias, user, user_bias + fms(shrink, user_bias, push))
+    _write_back(pack, log, user, _ONE - shrink, push * c * v)
+    store(pack.history_factors, item, own)
+
+
+@inlined
+def _rate(pack: FismPack, gamma: Numbers, entry: np.uint32, z: Row, v: Row) -> Numbers:
+    weight: np.float32 = pack.weights[entry] if len(pack.weights) else _ONE
+    if weight <= 1:
+        return gamma * weight
+    return gamma * stable_weight(weight, gamma, _TWO + lane_dot(z, z) + lane_dot(v, v))
+
+
+@inlined
+def _stretch(
+    pack: FismPack,
+    rates: Rates,
+    log: PairRows,
+    user: int,
+    next_user: int,
+    steps: Ints,
+    entries: Entries,
+) -> int:
+    """Take steps between one pooling and one write-back, up to any literal one; count them."""
+    gamma, shrink = rates
+    growth = shrink / (_ONE - shrink)
+    pool, mass = _pool(pack, log, user, entries)
+    c_whole, c_less_one = _normaliser(mass), _normaliser(mass - _ONE)
+    drift = last = zero_row(pack.history_factors)
+    to_pool = to_drift = zero_row(pack.bias)  # the multiples of `last` that each is still owed
+    scale, user_bias = _ONE + to_pool, load(pack.user_bias, user)
+    next_entry, next_end = entries_of(log, next_user)
+    at = np.uint64(0)
+    while at < np.uint64(len(steps)):
+        step = steps[at]
+        prefetch_item(pack.item_factors, pack.bias, item_of(steps[at + np.uint64(LOOKAHEAD)]))
+        item = item_of(step)
+        v, bias = load(pack.item_factors, item), load(pack.bias, item)
+        with_pool, with_last = two_dots(v, pool, last)
+        product = fma(to_pool, with_last, with_pool)
+        pool = fma(to_pool, last, pool)
+        if step >= 0:
+            # Fetched one by one here, the next pool's rows cost less than all at once there.
+            if next_entry < next_end:
+                prefetch_row(pack.history_factors, np.uint32(log.items[next_entry]))
+                next_entry += _STEP
+            drift = fma(to_drift, last, drift)
+            reach = c_whole * scale
+            push = fms(gamma * reach, product, fms(gamma, bias, -_ONE * gamma * user_bias))
+            store(pack.item_factors, item, fma(push * reach, pool, shrunk(v, shrink)))
+            scale = shrunk(scale, shrink)
+            pull = c_whole / scale
+            to_pool, to_drift = push * (mass * pull), push * pull
+        else:
+            entry = entries[item]
+            h = _h(pack.recency, entry)
+            rest = mass - h * h
+            if _is_dominant(pack.recency, rest, mass):
+                break
+            stored = load(pack.history_factors, item)
+            with_own = fma(h * to_drift, with_last, lane_dot(fma(h, drift, stored), v))
+            product = fms(h, with_own, product)
+            drift = fma(to_drift, last, drift)
+            own = fma(h, drift, stored)
+            others = fms(h, own, pool)
+            c = _rest_normaliser(pack.recency, rest, c_less_one)
+            reach = c * scale
+            rate = _rate(pack, gamma, entry, reach * others, v)
+            push = fma(rate, _ONE - bias - user_bias, -_ONE * rate * reach * product)
+            store(pack.item_factors, item, fma(push * reach, others, shrunk(v, shrink)))
+            scale = shrunk(scale, shrink)
+            pull = c / scale
+            to_pool, to_drift = push * (rest * pull), push * pull
+            # The target's own W takes no part in this step, so undo its share of it.
+            regrown, pool = _regrow(pack.recency, h, growth, own, stored, pool)
+            store(pack.history_factors, item, fms(h * to_drift, v, regrown))
+        store(pack.bias, item, shrunk(bias, shrink) + push)
+        user_bias = shrunk(user_bias, shrink) + push
+        last = v
+        at += _STEP
+    store(pack.user_bias, user, user_bias)
+    _write_back(pack, log, user, scale, scale * fma(to_drift, last, drift))
+    return int(np.int64(at))
+
+
+@inlined
+def _regrow(
+    recency: Floats | None, h: np.float32, growth: Numbers, own: Row, stored: Row, pool: Row
+) -> tuple[Row, Row]:
+    """The stored W and the pool, with `own` spared one step's shrinking."""
+    if recency is None:
+        return growth * own + stored, growth * own + pool
+    return fma(growth, own, stored), fma(h * growth, own, pool)
+
+
+@inlined
+def _rest_normaliser(recency: Floats | None, rest: np.float32, plain: np.float32) -> np.float32:
+    return plain if recency is None else _normaliser(rest)
+
+
+@inlined
+def _is_dominant(recency: Floats | None, rest: np.float32, mass: np.float32) -> bool:
+    return recency is not None and bool(rest < _SMALLEST_REST * mass)
+
+
+@inlined
+def _take_turns(
+    pack: FismPack, log: PairRows, turns: Turns, longest: NDArray[np.int64], entries: Entries
+) -> None:
+    for turn, user in enumerate(turns.users):
+        coming_entry = prefetch_coming_row(log, turns, turn)
+        if len(pack.weights):
+            prefetch_run(pack.weights, coming_entry)
+        prefetch_row(pack.user_bias, coming_user(turns, turn))
+        next_user = turns.users[min(turn + 1, len(turns.users) - 1)]
+        start, end = turns.bounds[turn], turns.bounds[turn + 1]
+        # Where a turn is cut changes its rounding, so the lanes take such a turn one by one.
+        first_row, end_row = (0, 1) if end - start <= longest[0] else (1, len(longest))
+        for row in range(first_row, end_row):
+            rates, at = (load(pack.gamma, row), load(pack.shrink, row)), start
+            while at < end:
+                stop = min(end, at + longest[row])
+                at += _stretch(pack, rates, log, user, next_user, turns.steps[at:stop], entries)
+                if at < stop:
+                    item = item_of(turns.steps[at])
+                    _literal_step(pack, rates, log, user, item, entries[item])
+                    at += 1
+
+
+@inlined
+def _longest_stretch(shrinks: PackTable, row: int) -> int:
+    """The most steps before any lane's `scale` gets too small to divide by."""
+    shrink = 0.0
+    for lane in range(len(shrinks.lanes)):
+        shrink = max(shrink, shrinks.values[row, lane])
+    return 1 + int(math.log(_SMALLEST_SCALE) / min(math.log(1.0 - shrink), -1e-9))
+
+
+@kernel
+def train_fism(pack: FismPack, log: PairRows, turns: Turns) -> None:
+    entries, longest = np.empty(log.n_items, np.uint32), np.empty(len(pack.shrink.values), np.int64)
+    mode = flush_subnormals()
+    for row in range(len(longest)):
+        longest[row] = _longest_stretch(pack.shrink, row)
+    _take_turns(pack, log, turns, longest, entries)
+    restore_float_mode(mode)

@@ -1,0 +1,99 @@
+"""Dot products for each lane of a pack.
+
+The order of every sum here shapes a fit's last bits. To change one is to raise the models' version.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from toccf_cli.kernels.compiling import intrinsic
+from toccf_cli.kernels.packs import emit_fma, most_lanes, two_numbers
+from toccf_cli.kernels.vectors import (
+    BLOCK,
+    UNFUSED,
+    RowType,
+    add_halves,
+    partial_sums,
+    shuffle,
+    split,
+)
+
+
+def _factors(builder: Any, lanes: int, vector: Any, chosen: Sequence[int], more: Any = None) -> Any:
+    """Those factors of every lane; those of `more` are numbered on from `vector`'s."""
+    places = [factor * lanes + lane for factor in chosen for lane in range(lanes)]
+    return shuffle(builder, vector, places, more)
+
+
+def _add_products(builder: Any, blocks: list[Any], d: int, first: int) -> Any:
+    """Of up to three blocks. Three are fused, onto the product of block `first`."""
+    if d <= 2 * BLOCK:
+        products = [builder.fmul(x, y, flags=UNFUSED) for x, y in blocks]
+        return builder.fadd(*products) if len(products) > 1 else products[0]
+    total = builder.fmul(*blocks[first], flags=UNFUSED)
+    for x, y in blocks[:first] + blocks[first + 1 :]:
+        total = emit_fma(builder, x, y, total)
+    return total
+
+
+def _block_sums(builder: Any, row: RowType, left: Any, right: Any, first: int = 1) -> Any:
+    """For each lane, one block of floats that add up to its dot product."""
+    d = row.width // row.lanes
+    if most_lanes(d) == 1:  # with no fuller pack to agree with, the compiler may fuse as it likes
+        return partial_sums(builder, left, right)
+    pieces = list(zip(split(builder, left), split(builder, right), strict=True))
+    if row.lanes == 1:
+        blocks = [
+            [_factors(builder, 1, piece, range(at, at + BLOCK)) for piece in pair]
+            for pair in pieces
+            for at in range(0, pair[0].type.count, BLOCK)
+        ]
+        return _add_products(builder, blocks, d, first)
+    # A full pack's piece is half a block, and a last half that would be all zeros is left out.
+    low = _add_products(builder, pieces[::2], d, first)
+    high = _add_products(builder, pieces[1::2], d, first) if pieces[1:] else low.type(None)
+    return _factors(builder, row.lanes, low, range(BLOCK), high)
+
+
+def _total(builder: Any, row: RowType, sums: Any) -> Any:
+    while sums.type.count > row.lanes:
+        sums = add_halves(builder, sums)
+    return cgutils.make_anonymous_struct(builder, [sums])
+
+
+@intrinsic
+def lane_dot(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _total(builder, left, _block_sums(builder, left, *args))
+
+    return RowType(left.lanes, left.lanes)(left, left), emit
+
+
+@intrinsic
+def sum_of_squares(_: Any, row: Any) -> Any:
+    """`lane_dot(row, row)`, but summed from the first block on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _total(builder, row, _block_sums(builder, row, args[0], args[0], first=0))
+
+    return RowType(row.lanes, row.lanes)(row), emit
+
+
+@intrinsic
+def two_dots(_: Any, row: Any, first: Any, second: Any) -> Any:
+    """The row's dot products with two others, which share the instructions that add them up."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        one, other = (_block_sums(builder, row, args[0], arg) for arg in args[1:])
+        sums = builder.fadd(
+            _factors(builder, row.lanes, one, [0, 8, 1, 9, 4, 12, 5, 13], other),
+            _factors(builder, row.lanes, one, [2, 10, 3, 11, 6, 14, 7, 15], other),
+        )
+        sums = add_halves(builder, add_halves(builder, sums))
+        both = [_factors(builder, row.lanes, sums, [place]) for place in (0, 1)]
+        return two_numbers(context, builder, signature, both)
+
+    return types.UniTuple(RowType(row.lanes, row.lanes), 2)(row, row, row), emit

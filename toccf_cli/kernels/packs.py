@@ -1,0 +1,160 @@
+"""The lanes of an SGD fit side by side in one row, so that one instruction serves them all.
+
+A pack's row holds factor 0 of every lane, then factor 1, and so on. `Numbers` hold one float for
+each lane. A lane must round alike in a pack of any size, so the compiler may fuse none of a pack's
+multiplications: `fma` and `fms` say which are fused.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+from toccf_cli.kernels.compiling import inlined, intrinsic
+from toccf_cli.kernels.processor import has_avx512
+from toccf_cli.kernels.vectors import as_table, pieces_as, prefetch_row, widest
+
+Numbers = Any  # exists in compiled code only
+
+PACK_LANES = 4
+_FACTORS = 4  # of every lane in one of a full pack's registers
+_MOST_FACTORS = 24  # beyond this, a step's rows no longer fit in the registers
+_INT = ir.IntType(32)
+
+
+class PackTable(NamedTuple):
+    """A `Table` of a pack's rows or, with no blocks, of its `Numbers`."""
+
+    values: NDArray[np.float32]
+    blocks: tuple[int, ...]
+    lanes: tuple[int, ...]  # as with blocks, only its length matters
+
+
+def most_lanes(d: int) -> int:
+    return PACK_LANES if d <= _MOST_FACTORS and has_avx512() else 1
+
+
+def _lanes_for(parts: Sequence[Any]) -> tuple[int, ...]:
+    """One lane, or a full pack. Spare lanes are zeros, and stay so."""
+    return (0,) * (1 if len(parts) == 1 else PACK_LANES)
+
+
+def pack_rows(matrices: Sequence[NDArray[Any]]) -> PackTable:
+    (rows, d), lanes = matrices[0].shape, _lanes_for(matrices)
+    width = -(-d // _FACTORS) * _FACTORS * len(lanes)
+    table = PackTable(*as_table(np.broadcast_to(np.float32(0), (rows, width))), lanes)
+    for lane, matrix in enumerate(matrices):
+        lane_of(table, lane, d)[:] = matrix
+    return table
+
+
+def pack_numbers(vectors: Sequence[NDArray[Any]]) -> PackTable:
+    lanes = _lanes_for(vectors)
+    values = np.zeros((len(vectors[0]), len(lanes)), np.float32)
+    for lane, vector in enumerate(vectors):
+        values[:, lane] = vector
+    return PackTable(values, (), lanes)
+
+
+def lane_of(table: PackTable, lane: int, d: int) -> NDArray[np.float32]:
+    """A view of one of the matrices or vectors that were packed."""
+    if not table.blocks:
+        return table.values[:, lane]
+    return table.values[:, lane :: len(table.lanes)][:, :d]
+
+
+@inlined
+def prefetch_item(factors: PackTable, bias: PackTable, item: np.uint32) -> None:
+    prefetch_row(factors, item)
+    if len(bias.lanes) > 1:  # one lane's biases stay in the cache
+        prefetch_row(bias, item)
+
+
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Rounded once on a CPU that can, and twice on any other."""
+    prototype = ir.FunctionType(a.type, [a.type] * 3)
+    name = f"llvm.fmuladd.v{a.type.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), [a, b, c])
+
+
+def _piecewise(combine: Callable[..., Any], *operands: Any) -> Any:
+    row = widest(*operands)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        assert row
+        pieces = zip(*(pieces_as(builder, row, arg) for arg in args), strict=True)
+        return cgutils.make_anonymous_struct(builder, [combine(builder, *each) for each in pieces])
+
+    return row and (row(*operands), emit)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """c + a * b, fused."""
+    return _piecewise(emit_fma, a, b, c)
+
+
+@intrinsic
+def fms(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """c - a * b, fused."""
+    return _piecewise(lambda builder, a, b, c: emit_fma(builder, builder.fneg(a), b, c), a, b, c)
+
+
+@intrinsic
+def shrunk(_: Any, row: Any, share: Any) -> Any:
+    """row - share * row, fused."""
+    return _piecewise(lambda builder, x, k: emit_fma(builder, builder.fneg(k), x, x), row, share)
+
+
+def _limited(builder: Any, comparison: str, x: Any, limit: Any) -> Any:
+    """NaN becomes the limit too."""
+    return builder.select(builder.fcmp_ordered(comparison, x, limit), x, limit)
+
+
+def _clip(builder: Any, x: Any, low: Any, high: Any) -> Any:
+    return _limited(builder, "<", _limited(builder, ">", x, low), high)
+
+
+@intrinsic
+def clip(_: Any, row: Any, low: Any, high: Any) -> Any:
+    return _piecewise(_clip, row, low, high)
+
+
+def two_numbers(context: Any, builder: Any, signature: Any, vectors: list[Any]) -> Any:
+    rows = [cgutils.make_anonymous_struct(builder, [vector]) for vector in vectors]
+    return context.make_tuple(builder, signature.return_type, rows)
+
+
+def _clipped_indices(builder: Any, places: Any, last: Any) -> Any:
+    """Few places need clipping, so a branch spares the others the wait for it."""
+    first, lanes = places.type(None), places.type.count
+    whole, mask = ir.VectorType(_INT, lanes), ir.IntType(lanes)
+    indices = cgutils.alloca_once_value(builder, builder.fptosi(places, whole))
+    beyond = builder.fcmp_unordered("<", places, first), builder.fcmp_unordered(">", places, last)
+    outside = builder.bitcast(builder.or_(*beyond), mask)
+    with builder.if_then(cgutils.is_not_null(builder, outside), likely=False):
+        builder.store(builder.fptosi(_clip(builder, places, first, last), whole), indices)
+    return builder.load(indices)
+
+
+@intrinsic
+def look_up(_: Any, pairs: Any, places: Any, last: Any) -> Any:
+    """`pairs[int(clip(place, 0, last))]` in every lane, from a float32 array of two columns."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(pairs)(context, builder, args[0]).data
+        start = builder.bitcast(data, ir.ArrayType(ir.FloatType(), 2).as_pointer())
+        indices = _clipped_indices(builder, *(pieces_as(builder, places, a)[0] for a in args[1:]))
+        columns = [places.pieces[0](None)] * 2
+        for lane in map(_INT, range(places.lanes)):
+            index = builder.zext(builder.extract_element(indices, lane), ir.IntType(64))
+            for at in (0, 1):
+                found = builder.load(builder.gep(start, [index, _INT(at)]))
+                columns[at] = builder.insert_element(columns[at], found, lane)
+        return two_numbers(context, builder, signature, columns)
+
+    return types.UniTuple(places, 2)(pairs, places, types.float32), emit
