@@ -6,6 +6,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import backtests
 import catalogue
 import commands
 import epochs
@@ -24,6 +25,7 @@ SUITES = {  # each with its repeats
     "catalogue": (catalogue.rows, 3),
     "fits": (fits.rows, 3),
     "prepare": (prepare.rows, 5),
+    "backtest": (backtests.rows, 3),
     "startup": (commands.rows, 3),
     "scaling": (scaling.rows, 3),
     "grid": (grid.rows, 1),
