@@ -23,7 +23,7 @@ def plausible_span(times: Array, rules: Rules = STRAY_RULES) -> tuple[int, int]:
         counts += np.bincount(times[start : start + CHUNK] // DAY - origin, minlength=len(counts))
     if late := _stray_days(counts, rules):
         last = int(times[times < (origin + len(counts) - late) * DAY].max())
-    if early := _stray_days(counts[::-1], rules):
+    if early := _stray_days(counts[: len(counts) - late][::-1], rules):
         first = int(times[times >= (origin + early) * DAY].min())
     return first, last
 
