@@ -10,6 +10,7 @@ import numpy as np
 from toccf_cli.config.choices import Request
 from toccf_cli.config.loading import load_config
 from toccf_cli.config.schema import Config, RuleOptions
+from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import difference_rows
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
@@ -25,19 +26,10 @@ from toccf_cli.workflows import report as reporting
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
 from toccf_cli.workflows.backtest_record import COLUMNS
+from toccf_cli.workflows.given_ids import File, History, Id, Ids, Items, Titles, as_known, as_texts
 from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.opening import open_dataset, open_datasets
-from toccf_cli.workflows.recommend import (
-    File,
-    Frame,
-    History,
-    Id,
-    Ids,
-    Titles,
-    as_texts,
-    make_query,
-    open_recommender,
-)
+from toccf_cli.workflows.recommend import make_query, open_recommender
 
 Names = str | Sequence[str]
 Rows = list[dict[str, Any]]
@@ -163,8 +155,8 @@ def evaluate(
 
 
 class ItemOptions(RuleArguments, total=False):
-    allow: File | Iterable[Id] | None
-    deny: File | Iterable[Id] | None
+    allow: Items | None
+    deny: Items | None
     titles: Titles | None
     title_column: str | None
 
@@ -299,7 +291,8 @@ class Model:
     def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
         """Rows of item, rank, similar and score."""
         query = self._query(k, None, options)
-        return _rows([self._recommender.similar(str(item), query)])
+        texts = as_known(item, self._recommender.item_index)
+        return _rows([self._recommender.similar(texts[0] if len(texts) == 1 else str(item), query)])
 
     def _query(self, k: int, users: Ids | None, options: Mapping[str, Any]) -> Query:
         given = {key: own for key, own in options.items() if key in RuleOptions.model_fields}

@@ -80,11 +80,11 @@ class Recommender:
         return np.append(self.train.user_ids, self.trimmed.more_users)
 
     @cached_property
-    def _user_index(self) -> dict[str, int]:
+    def user_index(self) -> dict[str, int]:
         return index_of(self.user_ids)
 
     @cached_property
-    def _item_index(self) -> dict[str, int]:
+    def item_index(self) -> dict[str, int]:
         return index_of(self.train.item_ids)
 
     @cached_property
@@ -132,18 +132,18 @@ class Recommender:
 
     def similar(self, item: str, query: Query) -> Columns:
         """Items of similarity 0, about which the model knows nothing, are left out."""
-        if item not in self._item_index:
+        if item not in self.item_index:
             raise ToccfError(
                 f"{self.fit.name} has no item {item!r}; the nearest ID is "
                 f"{nearest_id(item, self.train.item_ids)!r}."
             )
-        scores = self.scorer.similarities(self._item_index[item])
+        scores = self.scorer.similarities(self.item_index[item])
         if scores is None:
             raise ToccfError(
                 f"{self.fit.name} has no item similarity; choose a model such as tsl or ease."
             )
         candidates = scores != 0
-        candidates[self._item_index[item]] = False
+        candidates[self.item_index[item]] = False
         order = np.argsort(-scores, kind="stable")
         k = min(query.k, self.train.n_items)
         best = thinned(self._quotas(query), order[candidates[order]][None], [], k)[0]
@@ -212,8 +212,8 @@ class Recommender:
         return allowed
 
     def _known_items(self, ids: Sequence[str], what: str) -> Array:
-        items = look_up(ids, self._item_index)
-        self._warn_of_unknown([i for i in ids if i not in self._item_index], len(ids), what)
+        items = look_up(ids, self.item_index)
+        self._warn_of_unknown([i for i in ids if i not in self.item_index], len(ids), what)
         known: Array = items[items >= 0]
         return known
 
@@ -239,7 +239,7 @@ class Recommender:
             )
         fresh = query.history.audience if query.history else []
         ids = np.array(list(dict.fromkeys(fresh if query.users is None else query.users)), object)
-        rows = look_up(ids, self._user_index)
+        rows = look_up(ids, self.user_index)
         if unknown := set(ids[rows < 0]).difference(fresh):
             user = min(unknown)
             later = "" if self.final else " One who joined after `train` needs `train --final`."
@@ -257,7 +257,7 @@ class Recommender:
         return Audience(ids, self.train, in_view, in_view, self.trimmed, rows)
 
     def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Audience:
-        users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self._item_index)
+        users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self.item_index)
         unknown = fresh.items[(users >= 0) & (items < 0)].tolist()
         self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")
         kept = (users >= 0) & (items >= 0)

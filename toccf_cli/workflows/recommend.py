@@ -1,47 +1,36 @@
 """Find the model to recommend with, and read what is asked of it."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from numbers import Integral
-from os import PathLike, fspath
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, Protocol
-
-import numpy as np
 
 from toccf_cli.config.choices import choose, is_defined
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.read.side_files import read_events, read_ids, read_titles
+from toccf_cli.data.read.side_files import Source
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
-from toccf_cli.serving.audience import FreshEvents
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.saved_models import MANIFEST, REMEDY, Fit, SavedModel, saved_models
+from toccf_cli.workflows.given_ids import (
+    History,
+    Ids,
+    Items,
+    Titles,
+    as_known,
+    given_history,
+    given_items,
+    given_titles,
+)
 from toccf_cli.workflows.list_rules import note_idle_rules, read_rules
 from toccf_cli.workflows.opening import open_dataset
 
 log = logging.getLogger(__name__)
-
-
-class Frame(Protocol):
-    """A pandas or Polars DataFrame."""
-
-    @property
-    def columns(self) -> Any: ...
-
-
-File = str | PathLike[str]
-Id = str | int | float  # a number stands for its text
-Ids = Id | Iterable[Id]
-History = File | Frame | Mapping[Any, Ids]
-Titles = File | Mapping[Any, str]
 
 FITTED_ON = {
     "everything": "the final model, fitted on {}",
@@ -158,13 +147,13 @@ def make_query(
     *,
     history: History | None = None,
     cold: bool = False,
-    allow: File | Iterable[Id] | None = None,
-    deny: File | Iterable[Id] | None = None,
+    allow: Items | None = None,
+    deny: Items | None = None,
     titles: Titles | None = None,
     explain: bool = False,
     encoding: str | None = None,
     rules: RuleOptions | None = None,
-    catalog: File | Frame | None = None,
+    catalog: Source | None = None,
     mark_repeats: bool = False,
 ) -> Query:
     """Reads whichever arguments are files."""
@@ -180,64 +169,16 @@ def make_query(
     note_idle_rules(list_rules, like.repeats == "keep")
     if titles is None and rules.title_column:
         titles = list_rules.catalog[rules.title_column]
+    known_users, known_items = recommender.user_index, recommender.item_index
     return Query(
         k=int(k),
-        users=None if users is None else as_texts(users),
-        history=None if history is None else _events(history, like),
+        users=None if users is None else as_known(users, known_users),
+        history=None if history is None else given_history(history, known_users, known_items, like),
         cold=cold,
-        allow=None if allow is None else _items(allow, encoding),
-        deny=() if deny is None else _items(deny, encoding),
-        titles=None if titles is None else _titles(titles, encoding),
+        allow=None if allow is None else given_items(allow, known_items, encoding),
+        deny=() if deny is None else given_items(deny, known_items, encoding),
+        titles=None if titles is None else given_titles(titles, known_items, encoding),
         explain=explain,
         rules=list_rules,
         mark_repeats=mark_repeats,
     )
-
-
-def as_texts(ids: Ids) -> list[str]:
-    if hasattr(ids, "columns"):  # iterating would give the names of the columns
-        raise UsageError("A DataFrame is no list of IDs; pass one of its columns.")
-    if isinstance(ids, str) or not isinstance(ids, Iterable):
-        return [str(ids)]
-    return [str(each) for each in ids]
-
-
-def _events(history: History, like: DataOptions) -> FreshEvents:
-    if isinstance(history, Mapping):
-        pairs = [(str(user), item) for user, own in history.items() for item in as_texts(own)]
-        users, items = np.array(pairs, object).reshape(-1, 2).T
-        return FreshEvents(users, items, None, as_texts(history))
-    with _as_file(history) as path:
-        users, items, times = read_events([path], like)
-    return FreshEvents(users, items, times, list(dict.fromkeys(users)))
-
-
-@contextmanager
-def _as_file(history: File | Frame) -> Iterator[str]:
-    if isinstance(history, str | PathLike):
-        yield fspath(history)
-        return
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "history.csv")
-        if hasattr(history, "write_csv"):
-            history.write_csv(path)
-        elif hasattr(history, "to_csv"):
-            history.to_csv(path, index=False)
-        else:
-            raise UsageError(
-                f"A {type(history).__name__} is not a history; pass a file, a pandas or Polars "
-                "DataFrame, or a dict of each user's items."
-            )
-        yield fspath(path)
-
-
-def _items(items: File | Iterable[Id], encoding: str | None) -> list[str]:
-    if isinstance(items, str | PathLike):
-        return read_ids(fspath(items), encoding)
-    return as_texts(items)
-
-
-def _titles(titles: Titles, encoding: str | None) -> dict[str, str]:
-    if isinstance(titles, str | PathLike):
-        return read_titles(fspath(titles), encoding)
-    return {str(item): str(title) for item, title in dict(titles).items()}

@@ -33,8 +33,8 @@ def stage_frame(db: Database, frame: Any, scratch: Path) -> Staged:
             db.from_df(_with_mixed_columns_as_text(frame)).write_parquet(str(path))
         else:
             raise UsageError(
-                f"A {type(frame).__name__} is not a table; pass a file, or a pandas or Polars "
-                "DataFrame."
+                f"A {type(frame).__name__} is not a log or a table; pass a file, or a pandas or "
+                "Polars DataFrame."
             )
     except duckdb.Error as error:
         raise ToccfError(
