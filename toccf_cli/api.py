@@ -15,13 +15,14 @@ from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import difference_rows
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Query, Recommender
-from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of
+from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of, rules_cell
 from toccf_cli.store.saved_models import Fit
 from toccf_cli.store.workdir import find_workdir
 from toccf_cli.validation import validated
 from toccf_cli.workflows import backtest as backtesting
 from toccf_cli.workflows import evaluate as evaluating
 from toccf_cli.workflows import prepare as preparing
+from toccf_cli.workflows import refresh as refreshing
 from toccf_cli.workflows import report as reporting
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
@@ -55,11 +56,10 @@ def prepare(
     `source` is a path, a list of paths, or a pandas or Polars frame. `options` are the config's
     `data` keys, with `as_` for `as`.
     """
-    sources = [source] if isinstance(source, str | PathLike) else source
+    paths, frame = _paths_or_frame(source)
     data = {key.rstrip("_"): value for key, value in options.items()}
-    frame = sources
-    if isinstance(sources, list | tuple) and all(isinstance(s, str | PathLike) for s in sources):
-        data["from"], frame = sources, None
+    if paths is not None:
+        data["from"] = paths
     settings = _config(config, workdir, data={"name": name, **data})
     if len(settings.data) > 1:
         raise UsageError("The config has several data sets; name the one to prepare.")
@@ -154,6 +154,34 @@ def evaluate(
     return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
 
 
+def refresh(
+    source: File | Sequence[File] | Frame | None = None,
+    *,
+    retune: bool = False,
+    rollback: bool = False,
+    force: bool = False,
+    k: int | Sequence[int] | None = None,
+    baseline: str | None = None,
+    workers: int | None = None,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+    **rules: Unpack[RuleArguments],
+) -> dict[str, Any]:
+    """Read the sources again and replace the final models; return what `--format json` prints."""
+    if rollback and (retune or source is not None):
+        raise UsageError("A rollback reads and fits nothing; leave out source and retune.")
+    scoring = {"k": k, "baseline": baseline}
+    settings = _config(config, workdir, evaluate=scoring, tune={"workers": workers})
+    opened = open_dataset(settings, _names(dataset))
+    if rollback:
+        return refreshing.roll_back(opened, force).as_dict()
+    paths, frame = _paths_or_frame(source)
+    order = refreshing.Order(paths or (), frame, Request() if retune else None, force)
+    ruled = under_rules(opened, *_rules(settings.rules, rules))
+    return refreshing.refresh(ruled, settings, order).as_dict()
+
+
 class ItemOptions(RuleArguments, total=False):
     allow: Items | None
     deny: Items | None
@@ -206,6 +234,7 @@ def backtest(
     dataset: Names | None = None,
     workdir: File | None = None,
     config: File | None = None,
+    **rules: Unpack[RuleArguments],
 ) -> dict[str, Rows]:
     """Run a backtest, and return its rows: `periods`, the pooled `summary`, and paired `tests`."""
     how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
@@ -217,9 +246,11 @@ def backtest(
     settings = _config(config, workdir, seed=seed, seeds=seeds, **sections)
     request = Request(as_texts(models), _plain(params or {}), as_texts(grid), _axes(values), force)
     tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
-    for own in open_datasets(settings, _names(dataset)):
-        result, named = backtesting.backtest(own, settings, request), {"dataset": own.name}
-        tables["periods"] += [{key: row[key] for key in COLUMNS} for row in result.rows]
+    for opened in open_datasets(settings, _names(dataset)):
+        own = under_rules(opened, *_rules(settings.rules, rules))
+        result = backtesting.backtest(own, settings, request)
+        named, columns = {"dataset": own.name} | rules_cell(own), columns_of(COLUMNS, result.rows)
+        tables["periods"] += [{key: row[key] for key in columns} for row in result.rows]
         tables["summary"] += [
             named | row for row in (result.rolling.summary if result.rolling else ())
         ]
@@ -238,11 +269,16 @@ def report(
     dataset: Names | None = None,
     workdir: File | None = None,
     config: File | None = None,
+    **rules: Unpack[RuleArguments],
 ) -> Path:
     """Write the HTML report, and return its path."""
     options = {"k": k, "on": on, "baseline": baseline, "lists": lists}
     settings = _config(config, workdir, evaluate=options)
-    datasets = open_datasets(settings, _names(dataset))
+    wanted, catalog = _rules(settings.rules, rules)
+    settings = settings.model_copy(update={"rules": wanted})  # for the commands that it gives
+    datasets = [
+        under_rules(own, wanted, catalog) for own in open_datasets(settings, _names(dataset))
+    ]
     return reporting.report(datasets, settings, as_texts(models), Path(out) if out else None)[0]
 
 
@@ -334,11 +370,20 @@ def _names(given: Names | None) -> list[str]:
     return [] if given is None else as_texts(given)
 
 
+def _paths_or_frame(source: Any) -> tuple[list[str] | None, object | None]:
+    sources = [source] if isinstance(source, str | PathLike) else source
+    if isinstance(sources, list | tuple) and all(isinstance(s, str | PathLike) for s in sources):
+        return list(map(fspath, sources)), None
+    return None, source
+
+
 def _rules(configured: RuleOptions, given: Mapping[str, Any]) -> tuple[RuleOptions, Any]:
-    """The arguments on top of the config's rules; the catalogue apart, as it may be a frame."""
-    changes = {key: own for key, own in given.items() if key != "catalog" and own is not None}
+    """The arguments on top of the config's rules; and the catalogue, if it is a frame."""
+    catalog = given.get("catalog")
+    frame = None if isinstance(catalog, str | PathLike) else catalog
+    changes = {key: own for key, own in given.items() if own is not None and own is not frame}
     merged = configured.model_dump() | _plain(changes)
-    return validated(RuleOptions, merged, "Bad argument"), given.get("catalog")
+    return validated(RuleOptions, merged, "Bad argument"), frame
 
 
 def _axes(values: Mapping[str, Any] | None) -> dict[str, list[Any]]:

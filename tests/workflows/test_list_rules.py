@@ -65,7 +65,7 @@ def test_results_under_rules_are_kept_apart_and_named(shop):
         assert NAMED in " ".join(shop(f"evaluate --format {form} {RULES}").stdout.split())
 
 
-@pytest.mark.parametrize("cuts", ["--cuts 2023-03-13,2023-03-20"])
+@pytest.mark.parametrize("cuts", ["--cuts 2023-03-13,2023-03-20", "--folds 2"])
 def test_a_backtest_keeps_to_the_rules(shop, cuts):
     ask = f"backtest -m buy-again {cuts} -k 6"
     plain = json.loads(shop(f"{ask} --format json").stdout)
@@ -75,6 +75,20 @@ def test_a_backtest_keeps_to_the_rules(shop, cuts):
     assert {row["rules"] for row in ruled} == {NAMED}
     assert [row["value"] for row in ruled] != [row["value"] for row in plain]
     assert NAMED in " ".join(shop(f"{ask} {RULES}").stdout.split())
+
+
+def test_a_backtest_lists_what_would_have_been_sent_at_its_cut(shop, tmp_path):
+    ask = "backtest -m pop --folds 2 -k 6 --save-lists"
+    shop(ask)
+    shop(f"{ask} {RULES}")
+    (path,) = shop.workdir.glob("shop/results/rules/*/backtest-lists/pop.csv")
+    rows = [row for row in csv_rows(path.read_text()) if row["cut"].startswith("2023-03-20")]
+    measured = by_user(rows)
+    shop("train -m pop")
+    sent = by_user(shop.rows(f"recommend -m pop -k 6 {RULES}"))
+    assert_kept(measured, 11, 6)
+    assert len(warm := measured.keys() & sent.keys()) > 30
+    assert all(measured[user] == sent[user] for user in warm)
 
 
 def test_another_tools_lists_lose_the_items_that_break_a_rule(shop, tmp_path):

@@ -107,6 +107,7 @@ searching = together(
 cutoffs = listed("-k", "evaluate__k", "5,10,15", "The list lengths to score at.", integers)
 FORMATS = ["table", "csv", "json", "markdown", "latex"]
 table_format = option("--format", "evaluate__format", FORMATS, "What to print (default: table).")
+text_or_json = option("--format", "format", ["table", "json"], "What to print (default: table).")
 baseline = option(
     "--baseline",
     "evaluate__baseline",

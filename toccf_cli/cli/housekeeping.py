@@ -1,5 +1,6 @@
 """`toccf status`, `toccf datasets`, `toccf models` and `toccf init`."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ every_dataset = flags.option(
 @click.command()
 @every_dataset
 @flags.option("--prune", "prune", None, "Delete what is stale.")
+@flags.listed("--drop-lists", "drop_lists", "NAME", "Forget another tool's stored lists; repeats.")
+@flags.text_or_json
 @flags.common
 def status(**given: Any) -> None:
     """Show the data sets, models, trials and what is stale.
@@ -25,40 +28,53 @@ def status(**given: Any) -> None:
     Examples:
       toccf status
       toccf status -d shop --prune
+      toccf status --prune --drop-lists als --format json
     """
-    from toccf_cli.report.table_formats import plain_table
     from toccf_cli.store.workdir import find_workdir, latest_name
     from toccf_cli.workflows import status
     from toccf_cli.workflows.opening import open_all
+    from toccf_cli.workflows.superseded import drop_outside
 
-    config = flags.config_of(given)
+    config, as_json = flags.config_of(given), given["format"] == "json"
     datasets, workdir = open_all(config, given["datasets"]), find_workdir(config.workdir)
     if not datasets:
-        click.echo(f"No data set is prepared in {workdir}; start with `toccf prepare`.")
+        click.echo(
+            f"No data set is prepared in {workdir}; start with `toccf prepare`.", err=as_json
+        )
+    if given["drop_lists"]:
+        drop_outside(datasets, list(given["drop_lists"]), config.evaluate.raw)
+    states = []
     for dataset in datasets:
         freed = status.prune(dataset) if given["prune"] else 0
-        manifest = dataset.manifest
-        labels = [f"{manifest.options.split or 'given'} split"]
-        labels += ["synthetic"] * manifest.synthetic
-        labels += ["prepared last"] * (dataset.name == latest_name(workdir))
-        parts = ", ".join(f"{name} {part.pairs:,}" for name, part in manifest.parts.items())
-        click.echo(f"{dataset.name} ({', '.join(labels)}): {parts} pairs")
-        with dataset.unchanged():
-            statuses, stale = status.model_statuses(dataset), status.stale_paths(dataset)
-        rows = [
-            [m.name, m.fit, m.final, str(m.finished), str(m.missing), m.results, _bytes(m.size)]
-            for m in statuses
-        ]
-        header = ["model", "fit", "final", "finished trials", "missing trials", "scored on", "size"]
-        click.echo(plain_table([header, *rows]).rstrip() if rows else "No models yet.")
-        total, cache = (status.size_of([dataset.folder / part]) for part in ("", "checkpoints"))
-        click.echo(f"On disk: {_bytes(total)}, of which checkpoints {_bytes(cache)}.")
-        if stale:
-            size = _bytes(status.size_of(stale))
-            click.echo(
-                f"Stale: {len(stale)} models, trials and results, {size}; --prune deletes them."
-            )
-        click.echo(f"Deleted {_bytes(freed)}.\n" if freed else "")
+        last = dataset.name == latest_name(workdir)
+        states.append(status.describe(dataset) | {"prepared_last": last, "deleted_size": freed})
+        if not as_json:
+            _print_status(states[-1])
+    if as_json:
+        click.echo(json.dumps(states, indent=1))
+
+
+def _print_status(state: dict[str, Any]) -> None:
+    from toccf_cli.report.table_formats import plain_table
+
+    labels = [f"{state['split']} split"]
+    labels += ["synthetic"] * state["synthetic"] + ["prepared last"] * state["prepared_last"]
+    parts = ", ".join(f"{name} {pairs:,}" for name, pairs in state["pairs"].items())
+    click.echo(f"{state['dataset']} ({', '.join(labels)}): {parts} pairs")
+    keys = ("name", "fit", "final", "finished", "missing", "results")
+    rows = [[*(str(own[key]) for key in keys), _bytes(own["size"])] for own in state["models"]]
+    header = ["model", "fit", "final", "finished trials", "missing trials", "scored on", "size"]
+    click.echo(plain_table([header, *rows]).rstrip() if rows else "No models yet.")
+    total, cache = _bytes(state["size"]), _bytes(state["checkpoints_size"])
+    click.echo(f"On disk: {total}, of which checkpoints {cache}.")
+    if state["can_roll_back"]:
+        click.echo("`toccf refresh --rollback` restores the previous final models.")
+    if state["stale"]:
+        size = _bytes(state["stale_size"])
+        click.echo(
+            f"Stale: {state['stale']} models, trials and results, {size}; --prune deletes them."
+        )
+    click.echo(f"Deleted {_bytes(state['deleted_size'])}.\n" if state["deleted_size"] else "")
 
 
 def _bytes(size: int) -> str:

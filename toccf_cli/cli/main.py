@@ -22,6 +22,7 @@ from toccf_cli.cli import (
     housekeeping,
     list_commands,
     prepare_command,
+    refresh_command,
     run_command,
 )
 from toccf_cli.errors import ToccfError, UsageError
@@ -120,6 +121,7 @@ for _command in (
         backtest_command.backtest,
         list_commands.recommend,
         list_commands.similar,
+        refresh_command.refresh,
     ),
     *(housekeeping.status, housekeeping.datasets, housekeeping.models, housekeeping.init),
 ):

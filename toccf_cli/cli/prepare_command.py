@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,7 @@ data_flags = flags.together(
 @option("-d --dataset", "datasets", "NAME", "As NAME; repeats.", multiple=True)
 @data_flags
 @_data("seed", "N", "The seed of the split and of the demo log (default: 0).", type=int)
+@flags.text_or_json
 @flags.common
 def prepare(**given: Any) -> None:
     """Read a log, split it and audit the split.
@@ -88,8 +90,14 @@ def prepare(**given: Any) -> None:
     chosen = [options for config in configs for options in config.data]
     if len({options.stored_name for options in chosen}) < len(chosen):
         raise UsageError("Two of the data sets would be stored under one name; prepare each once.")
+    manifests, as_json = [], given["format"] == "json"
     for options in chosen:
-        print_audit(prepare(options, find_workdir(configs[0].workdir)))
+        dataset = prepare(options, find_workdir(configs[0].workdir))
+        print_audit(dataset, err=as_json)
+        manifest = dataset.manifest.model_dump(mode="json", by_alias=True)
+        manifests.append({"dataset": dataset.name, **manifest})
+    if as_json:
+        click.echo(json.dumps(manifests if len(manifests) > 1 else manifests[0], indent=1))
 
 
 def print_audit(dataset: Dataset, err: bool = False) -> None:

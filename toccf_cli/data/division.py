@@ -56,8 +56,10 @@ class Division:
         return digest.hexdigest()
 
 
-def divide(events: Events, options: DataOptions, steps: list[Step]) -> Division:
-    """`steps` are those of the reading."""
+def divide(
+    events: Events, options: DataOptions, steps: list[Step], skip_empty: bool = False
+) -> Division:
+    """`steps` are those of the reading. `skip_empty` passes over periods that have no events."""
     steps, notes = list(steps), []
 
     def count(reason: str, dropped: int) -> None:
@@ -79,7 +81,7 @@ def divide(events: Events, options: DataOptions, steps: list[Step]) -> Division:
         events = events.select(earlier)
     events = in_order(events, options.seed, options.ties == "file")
     names = [name for name in PARTS if name != "valid" or splits.wants_valid(options)]
-    events = replace(events, parts=splits.assign(events, options))
+    events = replace(events, parts=splits.assign(events, options, skip_empty))
     timeline, parts = Timeline(events, options), events.parts.copy()
     _require_events(parts, names, _why_empty(events, options))
     if (unscored := parts == UNSCORED).any():

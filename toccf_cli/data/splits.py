@@ -1,6 +1,7 @@
 """Which part each event belongs to. Events must be `in_order`."""
 
 from collections.abc import Callable
+from itertools import islice
 from math import floor
 
 import numpy as np
@@ -12,6 +13,8 @@ from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Horizon, last_periods
 from toccf_cli.errors import ToccfError
+
+MOST_SKIPPED = 1000  # periods without events
 
 Lots = Callable[[Array], Array]  # a number for each of the given events, to settle ties
 
@@ -31,7 +34,7 @@ def wants_valid(options: DataOptions) -> bool:
     return options.fractions()[VALID] > 0
 
 
-def assign(events: Events, options: DataOptions) -> Array:
+def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Array:
     """TRAIN, VALID or TEST for each event."""
     if options.given_parts:
         return events.parts.copy()
@@ -42,7 +45,7 @@ def assign(events: Events, options: DataOptions) -> Array:
             parts[(events.times >= valid_from) & (parts == TRAIN)] = VALID
         return parts
     if options.horizon is not None:
-        return _by_horizon(events, options, Horizon.parse(options.horizon))
+        return _by_horizon(events, options, Horizon.parse(options.horizon), skip_empty)
     if options.split == "last-out":
         return _last_out(events)
     train, valid, _ = part_sizes(len(events), options)
@@ -76,8 +79,14 @@ def _last_out(events: Events) -> Array:
     return parts
 
 
-def _by_horizon(events: Events, options: DataOptions, horizon: Horizon) -> Array:
-    periods = last_periods(events.times, horizon, 2, options.moment("test_until"))
+def _by_horizon(events: Events, options: DataOptions, horizon: Horizon, skip_empty: bool) -> Array:
+    count = MOST_SKIPPED if skip_empty else 2
+    periods = last_periods(events.times, horizon, count, options.moment("test_until"))
+    if skip_empty:
+        filled = (
+            p for p in periods[::-1] if ((events.times >= p.cut) & (events.times < p.until)).any()
+        )
+        periods = list(islice(filled, 2))[::-1]
     if len(periods) < 2:
         raise ToccfError(
             f"The log, from {iso(events.times.min())} to {iso(events.times.max())}, is too short "

@@ -18,10 +18,14 @@ class Trimmed(Sequences):
 
     @property
     def key(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.more_users.tolist()).encode())
-        for array in (self.indptr, self.items, self.times):
-            digest.update(array.astype("<i8").data)
-        return digest.hexdigest()[:32]
+        return sequences_key(self, json.dumps(self.more_users.tolist()))
+
+
+def sequences_key(own: Sequences, more: str) -> str:
+    digest = hashlib.sha256(more.encode())
+    for array in (own.indptr, own.items, own.times):
+        digest.update(array.astype("<i8").data)
+    return digest.hexdigest()[:32]
 
 
 def trimmed_from(events: Events, known: Array, learnt: Array) -> Trimmed | None:

@@ -54,6 +54,7 @@ class ListRules:
     only: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values, by column
     caps: Mapping[str, int] = field(default_factory=dict)
     catalog: Catalog = field(default_factory=dict)  # has the columns of `only` and `caps`
+    _warned: set[str] = field(default_factory=set)  # once is enough, however many fits there are
 
     def __bool__(self) -> bool:
         return self.max_repeats is not None or bool(self.only or self.caps)
@@ -100,7 +101,8 @@ class ListRules:
                 f"{next(iter(listed), '')!r}, and the log's like {item_ids[0]!r}. "
                 "Write the log's own IDs in its item column."
             )
-        if missing:
+        if missing and "missing" not in self._warned:
+            self._warned.add("missing")
             fate = "are never listed" if self.only else "count as one group under --cap"
             log.warning(
                 f"{len(missing):,} of {len(item_ids):,} items are not in the catalogue, such as "

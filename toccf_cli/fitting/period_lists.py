@@ -11,6 +11,7 @@ from toccf_cli.data.manifest import iso
 from toccf_cli.data.periods import Period
 from toccf_cli.data.tasks import Basis, Task
 from toccf_cli.data.timeline import Timeline
+from toccf_cli.data.trimmed import sequences_key
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.parallel import run_pieces
 from toccf_cli.store.saved_models import Fit
@@ -67,7 +68,9 @@ class PeriodLists:
             self.views.append(basis.view.key)
             for occasion, task in cuts[number].items():
                 lists = {
-                    fit.name: np.stack([found[trial][task.key] for trial in _trials(fit, basis)])
+                    fit.name: np.stack(
+                        [found[trial][self._key(task)] for trial in _trials(fit, basis)]
+                    )
                     for fit in self.fits
                     if fit.name not in self.failures
                 }
@@ -91,6 +94,13 @@ class PeriodLists:
         note = f"at {iso(self.periods[number].cut)}"
         return Basis(tasks[0].train, self.timeline.options.goal, tuple(tasks), note=note)
 
+    def _key(self, task: Task) -> str:
+        """That of its lists, which rules change, and under rules so do the trimmed events."""
+        if not (rules := self.runner.dataset.rules):
+            return task.key
+        key = f"{task.key}-{rules.key}"
+        return key if task.trimmed is None else sequences_key(task.trimmed, key)
+
     def _lists(self, bases: list[Basis], lasting: list[Basis]) -> dict[Trial, dict[str, Array]]:
         """Each trial's lists by their task's key: those stored, and the others made now."""
         runner, store = self.runner, self.runner.store
@@ -104,16 +114,16 @@ class PeriodLists:
                 for trial in _trials(fit, basis)
             }
             found |= own
-            keys = {task.key for task in basis.tasks}
-            short = [trial for trial, lists in own.items() if not keys <= lists.keys()]
-            missing = [t for t in basis.tasks if any(t.key not in own[trial] for trial in short)]
+            keys = {task: self._key(task) for task in basis.tasks}
+            short = [trial for trial, lists in own.items() if not {*keys.values()} <= lists.keys()]
+            missing = [t for t in basis.tasks if any(keys[t] not in own[trial] for trial in short)]
             rest = replace(basis, tasks=tuple(missing))
             pending |= {Trial(trial.setting, rest): trial for trial in short}
             self.computed += bool(short)
 
         def take(trial: Trial, lists: list[Array]) -> None:
             own = found[pending[trial]]
-            own.update(zip((task.key for task in trial.basis.tasks), lists, strict=True))
+            own.update(zip(map(self._key, trial.basis.tasks), lists, strict=True))
             store.store_lists(trial, self.depth, own)
 
         kept = {trial.basis for trial, whole in pending.items() if whole.basis in lasting}

@@ -13,6 +13,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.tasks import Basis
 from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.scheduling import Run, gather_runs, next_groups
 from toccf_cli.fitting.segments import Progress, Segment
 from toccf_cli.fitting.workers import Workers, open_workers
@@ -265,6 +266,7 @@ class Runner:
             ks=ks,
             threads=threads,
             depth=depth,
+            rules=self.dataset.rules if depth else ListRules(),  # a stored score has no rules
             parts=group[0].parts,
             memo=Memo() if self.force else self.store,
         )

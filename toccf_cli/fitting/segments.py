@@ -7,7 +7,8 @@ from threading import Event
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Basis, Goal
 from toccf_cli.evaluation.metrics import mean_metrics
-from toccf_cli.evaluation.ranking import rank_task
+from toccf_cli.evaluation.ruled_lists import rank_under
+from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.base import Job, Memo, Params
 from toccf_cli.models.registry import algorithm_of
 from toccf_cli.models.scorers import Scorer
@@ -30,6 +31,7 @@ class Segment:
     depth: int = 0  # or else, the length of the lists to make for every task
     parts: tuple[Scorer, ...] = ()  # those of a composite
     memo: Memo = field(default_factory=Memo)
+    rules: ListRules = field(default_factory=ListRules)  # for the lists of `depth`
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,9 @@ def advance(segment: Segment, basis: Basis, stop: Event) -> list[Progress]:
     for lane in lanes:
         for task in basis.tasks if depth and lane.epoch == segment.until else ():
             if lane.scorer:
-                lists = rank_task(lane.scorer, task, depth, segment.threads, job.check_stop)
+                lists = rank_under(
+                    segment.rules, lane.scorer, task, depth, segment.threads, job.check_stop
+                )
                 if segment.ks:
                     lane.metrics.update(mean_metrics(lists, task, segment.ks))
                 else:

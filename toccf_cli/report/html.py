@@ -25,6 +25,7 @@ from toccf_cli.report.heatmaps import Trial, searched_axes, tuning_grids
 from toccf_cli.report.parameter_curves import parameter_curves
 from toccf_cli.report.result_tables import long_table, selection
 from toccf_cli.report.rolling_tables import RollingView
+from toccf_cli.report.service_record import Score, service_chart
 from toccf_cli.report.split_words import describe_split
 from toccf_cli.report.table_formats import ARROWS, TextTable, from_rows
 from toccf_cli.report.wide_table import wide_table
@@ -44,6 +45,7 @@ class Section:
     backtest: list[Fold] = field(default_factory=list)
     ks: Sequence[int] = ()  # those of the first table; by default the smallest
     rolling: RollingView | None = None  # a backtest under a horizon, in place of folds
+    service: Sequence[Score] = ()  # the rows of refresh.csv
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,7 @@ def _contents(
         },
         "days-since-cut": figures.hits_since_cut(comparison, k),
         "backtest": backtest_chart(folds, fold_metric, fold_k) if folds else None,
+        "refresh": service_chart(comparison.label, section.service, metric, k),
     }
     if rolling := section.rolling:
         charts |= {"backtest": rolling.curve(), "waiting": rolling.ageing_curve()}

@@ -34,6 +34,7 @@ class RollingView:
     metrics: Sequence[str] = ()
     ks: Sequence[int] = ()
     display_names: Mapping[str, str] = field(default_factory=dict)
+    rules: str = ""  # those that every list keeps to
 
     @cached_property
     def _cells(self) -> dict[tuple[Any, ...], dict[str, Any]]:
@@ -248,8 +249,9 @@ class RollingView:
             self._name(model) for model, fit in result.models.items() if len(fit["seeds"]) == 1
         ]
         notes = [
+            *[f"Every list keeps to the rules: {self.rules}."] * bool(self.rules),
             "Values are means over all pairs of user and period. Intervals and tests allow for "
-            "users who recur and for periods that differ."
+            "users who recur and for periods that differ.",
         ]
         if chosen:
             notes.append(

@@ -44,6 +44,8 @@ def wide_table(
         if any(group in comparison.users for comparison in comparisons)
     ]
     legend = [f"Results on {first.split}.", marks_note(comparisons, format, second=True)]
+    if first.rules:
+        legend.append(f"Every list keeps to the rules: {first.rules}.")
     if any(row.summary for block in blocks for row in block.rows):
         whose = "the best model" if gain_of is None else first.display(gain_of)
         legend.append(f"The gain is that of {whose} over the best other, as a share of the latter.")

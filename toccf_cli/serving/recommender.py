@@ -7,8 +7,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from toccf_cli.data.events import UNSCORED
 from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.timeline import LAST_PARTS
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
@@ -20,7 +22,8 @@ from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up,
 from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import Held, with_fresh_events
 from toccf_cli.serving.list_files import Columns
-from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.saved_models import MANIFEST, REMEDY, Fit, SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +75,19 @@ class Recommender:
     threads: int = 1
     trimmed: Trimmed | None = None
 
+    @classmethod
+    def load(cls, saved: SavedModel, threads: int) -> "Recommender":
+        try:
+            stage, options = saved.record["basis"], DataOptions.model_validate(saved.record["data"])
+            scorer, history = saved.scorer(saved.fit.seeds[0]).for_serving(), saved.history()
+            final, trimmed = LAST_PARTS[stage] == UNSCORED, saved.trimmed()
+        except (AttributeError, LookupError, TypeError, ValueError):
+            # The arrays have checksums, so the fault is in the manifest.
+            raise Damaged(saved.folder / MANIFEST, REMEDY) from None
+        if "views" not in saved.record:  # in format 1, a fit's window was not its own last days
+            options = options.model_copy(update={"window": None})
+        return cls(saved.fit, final, scorer, history, options, threads, trimmed)
+
     @cached_property
     def user_ids(self) -> Array:
         """Those of `train`, then those whose every event was trimmed from it."""
@@ -106,7 +122,7 @@ class Recommender:
         if query.rules and k < query.k:
             log.warning(f"The rules ({query.rules}) leave room for only {k:,} items in a list.")
 
-        def lists_for(block: slice) -> Columns:
+        def columns_for(block: slice) -> Columns:
             users = audience.histories.take(audience.history_rows[block])
             rows, trimmed = audience.model_rows[block], audience.trimmed_of(block)
             lists, scores = self._best(quotas, users, rows, trimmed, k)
@@ -128,7 +144,14 @@ class Recommender:
             return columns
 
         step = max(1, BLOCK_ROWS // k)
-        return (lists_for(slice(at, at + step)) for at in range(0, len(audience.ids) or 1, step))
+        return (columns_for(slice(at, at + step)) for at in range(0, len(audience.ids) or 1, step))
+
+    def lists_for(self, ids: Array, k: int, rules: ListRules) -> Array:
+        """Users x k item indices, as `recommend` lists them; an unknown user gets the cold list."""
+        audience = self._as_fitted(ids, look_up(ids, self._user_index))
+        users, trimmed = self.train.take(audience.history_rows), audience.trimmed_of(slice(None))
+        quotas = rules.quotas(self.train.item_ids)
+        return self._best(quotas, users, audience.model_rows, trimmed, min(k, quotas.longest))[0]
 
     def similar(self, item: str, query: Query) -> Columns:
         """Items of similarity 0, about which the model knows nothing, are left out."""

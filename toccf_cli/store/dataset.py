@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toccf_cli import atomic
+from toccf_cli.data.events import VALID
 from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Period
@@ -138,7 +139,9 @@ class Dataset:
         horizon = self.options.goal.horizon
         if horizon and periods > 1 and periods not in self._pooled:
             timeline = self.timeline()
-            earlier = timeline.periods(horizon, periods + 1)[:-2]
+            # Not simply all but the last two, since a refresh passes over empty periods.
+            start = timeline.events.times[timeline.events.parts == VALID].min()
+            earlier = [p for p in timeline.periods(horizon, periods + 1) if p.until <= start]
             self._pooled[periods] = period_bases(timeline, earlier)
             if (found := len(self._pooled[periods]) + 1) < periods:
                 log.info("Tuning pools %d periods and not %d: no more have events.", found, periods)

@@ -54,6 +54,14 @@ def store_metrics(dataset: Dataset, blocks: list[Row], raw: bool) -> None:
     _store(dataset, "metrics", METRIC_COLUMNS, keyed, raw)
 
 
+def forget_outside(dataset: Dataset, name: str, raw: bool) -> None:
+    """Take another tool's lists out of the table of metrics."""
+    blocks = read_blocks(dataset, "metrics")
+    kept = [block for block in blocks if (block["model"], block["kind"]) != (name, "lists")]
+    if kept != blocks:
+        _write(dataset, "metrics", METRIC_COLUMNS, kept, raw)
+
+
 def is_outdated(block: Row, dataset: Dataset) -> bool:
     """Whether a block of metrics was measured on other fits' data than the split now gives."""
     if "task" in block:
@@ -97,7 +105,12 @@ def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row],
         blocks = sorted(
             latest.values(), key=lambda b: (b["split"], *table_order(b["model"], b["kind"]))
         )
-        content = {"fingerprint": dataset.fingerprint, "blocks": blocks}
-        write_json(store_path(dataset, table), content)
-        text = csv_text(columns, flat_rows(dataset, blocks), raw)
-        atomic.write_text(_folder(dataset, table) / f"{table}.csv", text)
+        _write(dataset, table, columns, blocks, raw)
+
+
+def _write(
+    dataset: Dataset, table: str, columns: Sequence[str], blocks: list[Row], raw: bool
+) -> None:
+    write_json(store_path(dataset, table), {"fingerprint": dataset.fingerprint, "blocks": blocks})
+    text = csv_text(columns, flat_rows(dataset, blocks), raw)
+    atomic.write_text(_folder(dataset, table) / f"{table}.csv", text)

@@ -11,10 +11,12 @@ from filelock import FileLock
 
 from toccf_cli import atomic
 from toccf_cli.errors import UsageError
+from toccf_cli.store import generations
 
 log = logging.getLogger(__name__)
 
 LATEST = ".latest"
+LOCK = ".lock"
 
 
 def check_name(name: str, what: str) -> str:
@@ -37,7 +39,8 @@ def locked(folder: Path) -> Iterator[None]:
     """Held only while a data set's files are read or swapped, never during a fit."""
     with ExitStack() as held:
         try:
-            held.enter_context(FileLock(folder.absolute() / ".lock", is_singleton=True))
+            held.enter_context(FileLock(folder.absolute() / LOCK, is_singleton=True))
+            generations.settle(folder)
             for parent in (folder, folder / "models", folder / "final"):
                 atomic.recover(parent)
         except OSError as error:
@@ -54,8 +57,8 @@ def visible(folder: Path) -> list[Path]:
 
 
 def dataset_names(workdir: Path) -> list[str]:
-    # A `prepare` moves `data` aside and puts the new one in, perhaps between two of these looks.
-    places = ("data", ".previous-data", "data")
+    # A swap moves `data` aside and puts the new one in, perhaps between two of these looks.
+    places = ("data", ".previous-data", generations.INCOMING, "data")
     return [
         folder.name
         for folder in visible(workdir)

@@ -24,7 +24,9 @@ PAPER_SPLIT_NOTE = (
 )
 
 
-def build(options: DataOptions, folder: Path, frame: object | None = None) -> Manifest:
+def build(
+    options: DataOptions, folder: Path, frame: object | None = None, skip_empty: bool = False
+) -> Manifest:
     """`frame` is a pandas or Polars DataFrame to use in place of files."""
     if options.name is None:
         raise UsageError("The data set needs a name: a known one, demo, or your own with --from.")
@@ -47,7 +49,7 @@ def build(options: DataOptions, folder: Path, frame: object | None = None) -> Ma
         intake = read_log(db, scratch, options, frame)
     if by_default and options.name not in ARCHIVES:
         intake.inferred.append(PAPER_SPLIT_NOTE)
-    return _split_and_write(intake, folder)
+    return _split_and_write(intake, folder, skip_empty)
 
 
 def resplit(source: Path, options: DataOptions, folder: Path) -> Manifest:
@@ -70,8 +72,8 @@ def resplit(source: Path, options: DataOptions, folder: Path) -> Manifest:
     return _split_and_write(log, folder)
 
 
-def _split_and_write(intake: Intake, folder: Path) -> Manifest:
-    split = divide(intake.events, intake.options, intake.steps)
+def _split_and_write(intake: Intake, folder: Path, skip_empty: bool = False) -> Manifest:
+    split = divide(intake.events, intake.options, intake.steps, skip_empty)
     del intake.events  # the split has them in order, and a large log is not held twice
     with writing_parts(folder, split.pairs, split.timeline.events):
         manifest = _describe(intake, split)

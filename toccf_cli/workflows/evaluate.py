@@ -27,6 +27,7 @@ from toccf_cli.report.table_formats import render
 from toccf_cli.report.wide_table import wide_table
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.export_stamps import write_stamps
 from toccf_cli.store.outside_lists import store_outside, stored_outside
 from toccf_cli.store.saved_models import saved_models
 from toccf_cli.store.workdir import check_name
@@ -75,6 +76,8 @@ def evaluate(
             store_outside(dataset, lists, options.on)
         result_store.store_metrics(dataset, blocks, options.raw)
         _write_details(dataset, options, comparison)
+        for kind in ["lists"] * options.save_lists + ["trec"] * options.trec:
+            write_stamps(dataset, kind + "-valid" * (options.on == "valid"), blocks)
     return comparison, result_store.flat_rows(dataset, blocks)
 
 

@@ -10,6 +10,7 @@ from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
 from toccf_cli.errors import UsageError
 from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.source_paths import note_sources
 from toccf_cli.store.workdir import check_name, dataset_names, locked, note_latest, visible
 from toccf_cli.workflows.build_data import build
 
@@ -20,7 +21,13 @@ def prepare(options: DataOptions, workdir: Path, frame: object | None = None) ->
     if options.name is None or options.stored_name is None:
         raise UsageError("Name the data set, as in `toccf prepare demo`, or set data.name.")
     name = check_name(options.stored_name, "data set")
-    dataset = install(name, workdir / name, lambda scratch: build(options, scratch, frame))
+
+    def fill(scratch: Path) -> Manifest:
+        manifest = build(options, scratch, frame)
+        note_sources(scratch, options)
+        return manifest
+
+    dataset = install(name, workdir / name, fill)
     note_latest(workdir, name)
     return dataset
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from numbers import Integral
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.store.dataset import Dataset
-from toccf_cli.store.encoding import Damaged
-from toccf_cli.store.saved_models import MANIFEST, REMEDY, Fit, SavedModel, saved_models
+from toccf_cli.store.prepared_data import read_manifest
+from toccf_cli.store.saved_models import MANIFEST, Fit, SavedModel, saved_models
+from toccf_cli.store.workdir import LOCK, locked
 from toccf_cli.workflows.given_ids import (
     History,
     Ids,
@@ -42,9 +44,7 @@ FITTED_ON = {
 def open_recommender(config: Config, datasets: Sequence[str], model: str | None) -> Recommender:
     """`model` is a name in the work directory or, with a slash in it, a saved model's folder."""
     if model is not None and Path(model).name != model:
-        if not (Path(model) / MANIFEST).exists():
-            raise ToccfError(f"{model} has no {MANIFEST}; give the folder of a saved model.")
-        return _load(SavedModel.open(Path(model)), config)
+        return _from_folder(Path(model), config)
     try:
         return _from_workdir(open_dataset(config, datasets), config, model)
     except ToccfError as error:
@@ -53,14 +53,28 @@ def open_recommender(config: Config, datasets: Sequence[str], model: str | None)
         raise
 
 
+def _from_folder(folder: Path, config: Config) -> Recommender:
+    owner = folder.resolve().parent.parent  # if that is a data set, its models may be replaced
+    with locked(owner) if (owner / LOCK).exists() else nullcontext():
+        if not (folder / MANIFEST).exists():
+            raise ToccfError(f"{folder} has no {MANIFEST}; give the folder of a saved model.")
+        return _load(SavedModel.open(folder), config)
+
+
 def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recommender:
-    with dataset.unchanged():
+    with locked(dataset.folder):
+        # A refresh may have ended since it was opened.
+        dataset = Dataset(dataset.name, dataset.folder, read_manifest(dataset.folder / "data"))
         finals = saved_models(dataset, final=True, needed=[model])
         saved = [saved_models(dataset, needed=[] if model in finals else [model]), finals]
         evaluated, finals = (
             {name: each for name, each in own.items() if each.is_current(dataset)} for own in saved
         )
         if model is None and not (finals or evaluated):
+            if saved[1]:
+                raise ToccfError(
+                    "Every model was fitted on other data; `toccf refresh` refits the final ones."
+                )
             state = "Every model was fitted on other data" if any(saved) else "No model is fitted"
             raise ToccfError(f"{state}; run `toccf tune` or `toccf train` first.")
         name = _best_name(finals or evaluated) if model is None else model
@@ -102,21 +116,11 @@ def _note_better(final: Fit, evaluated: list[Fit]) -> None:
 
 
 def _load(saved: SavedModel, config: Config) -> Recommender:
-    fit, record = saved.fit, saved.record
-    try:
-        seed, fitted_on = fit.seeds[0], FITTED_ON[record["basis"]]
-        options = DataOptions.model_validate(record["data"])
-        scorer, history = saved.scorer(seed).for_serving(), saved.history()
-        trimmed = saved.trimmed()
-    except (AttributeError, LookupError, TypeError, ValueError):
-        # The arrays have checksums, so the fault is in the manifest.
-        raise Damaged(saved.folder / MANIFEST, REMEDY) from None
-    synthetic = " (synthetic data)" if record.get("synthetic") else ""
-    log.info("Using %s%s: %s.", fit.name, synthetic, fitted_on.format(_extent(history, options)))
-    final = record["basis"] == "everything"
-    return Recommender(
-        fit, final, scorer, history, options, core_count(config.tune.workers), trimmed
-    )
+    model = Recommender.load(saved, core_count(config.tune.workers))
+    fitted_on = FITTED_ON[saved.record["basis"]].format(_extent(model.train, model.data_options))
+    synthetic = " (synthetic data)" if saved.record.get("synthetic") else ""
+    log.info("Using %s%s: %s.", model.fit.name, synthetic, fitted_on)
+    return model
 
 
 def _extent(view: View, options: DataOptions) -> str:

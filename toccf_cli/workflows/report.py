@@ -9,6 +9,7 @@ from toccf_cli.report.html import Section, Wishes, write_report
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import current_models
+from toccf_cli.store.service_log import read_service_log
 from toccf_cli.workflows.backtest import latest_backtest
 from toccf_cli.workflows.evaluate import evaluate, shown_ks
 from toccf_cli.workflows.list_rules import under_rules
@@ -40,6 +41,7 @@ def report(
                 backtest=backtest.folds,
                 rolling=view_of(backtest.rolling, dataset, config) if backtest.rolling else None,
                 ks=shown_ks(config.evaluate),
+                service=read_service_log(dataset),
             )
         )
     path = out or datasets[0].results / "report.html"

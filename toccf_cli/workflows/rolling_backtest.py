@@ -26,7 +26,7 @@ from toccf_cli.report.exports import write_period_lists
 from toccf_cli.report.rolling_tables import RollingView
 from toccf_cli.store.dataset import Dataset, period_bases
 from toccf_cli.store.encoding import Damaged
-from toccf_cli.store.result_store import Row, csv_text
+from toccf_cli.store.result_store import Row, csv_text, rules_cell
 from toccf_cli.store.saved_models import Fit
 from toccf_cli.tuning.grids import axis_names
 from toccf_cli.tuning.search import Judge
@@ -97,7 +97,13 @@ def view_of(result: Rolling, dataset: Dataset, config: Config) -> RollingView:
     options = config.evaluate
     label = dataset_label(options.names.get(dataset.name, dataset.name), dataset.manifest)
     return RollingView(
-        result, label, options.group, options.metric, shown_ks(options), options.names
+        result,
+        label,
+        options.group,
+        options.metric,
+        shown_ks(options),
+        options.names,
+        str(dataset.rules),
     )
 
 
@@ -253,6 +259,7 @@ def _period_rows(
     for cut, dates in periods.items():
         for fit in fits:
             shared = {"dataset": dataset.name, **dates, "model": fit.name, "split": "test"}
+            shared |= rules_cell(dataset)
             fitted = {"params": fit.params, "seeds": len(fit.seeds)}
             rows += [shared | row | fitted for row in pool.rows[fit.name][cut]]
     return rows
@@ -268,7 +275,8 @@ def _write_files(
         ("summary", SUMMARY_COLUMNS, result.summary),
         ("significance", ("dataset", *DIFFERENCE_COLUMNS), result.differences),
     ):
-        text = csv_text(columns, [{"dataset": dataset.name} | row for row in rows], raw)
+        named = {"dataset": dataset.name} | rules_cell(dataset)
+        text = csv_text(columns, [named | row for row in rows], raw)
         atomic.write_text(folder / f"backtest-{name}.csv", text)
     for name, periods in lists.items():
         path = folder / "backtest-lists" / f"{name}.csv"

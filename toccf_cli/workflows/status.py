@@ -3,31 +3,21 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from toccf_cli import atomic
 from toccf_cli.models.registry import table_order
 from toccf_cli.models.settings import completed
-from toccf_cli.store import result_store
+from toccf_cli.store import generations, result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, read_json
 from toccf_cli.store.outside_lists import outside_folder, read_outside
 from toccf_cli.store.saved_models import SavedModel, saved_models
 from toccf_cli.store.trial_store import MEMO, PREFIX
 from toccf_cli.store.workdir import size_and_time, visible
-
-# What is written along with each stored table, below the data set's folder.
-COMPANIONS = {
-    "metrics": [
-        "results/metrics.csv",
-        "results/significance*.csv",
-        "results/users*",
-    ],
-    "tuning": ["results/tuning.csv"],
-    "backtest": ["results/backtest.csv", "backtest"],
-}
+from toccf_cli.workflows.superseded import backtest_views, outside_names, superseded_paths
 
 
 @dataclass(frozen=True)
@@ -39,6 +29,27 @@ class ModelStatus:
     missing: int
     results: str
     size: int
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """As plain data; sizes are in bytes."""
+    manifest, folder = dataset.manifest, dataset.folder
+    with dataset.unchanged():
+        models, stale = model_statuses(dataset), stale_paths(dataset)
+    return {
+        "dataset": dataset.name,
+        "split": manifest.options.split or "given",
+        "synthetic": manifest.synthetic,
+        "fingerprint": dataset.fingerprint,
+        "pairs": {name: part.pairs for name, part in manifest.parts.items()},
+        "models": [asdict(model) for model in models],
+        "outside_lists": outside_names(dataset),
+        "can_roll_back": (folder / generations.PREVIOUS).is_dir(),
+        "size": size_of([folder]),
+        "checkpoints_size": size_of([folder / "checkpoints"]),
+        "stale": len(stale),
+        "stale_size": size_of(stale),
+    }
 
 
 def model_statuses(dataset: Dataset) -> list[ModelStatus]:
@@ -101,9 +112,7 @@ def _plans(dataset: Dataset) -> dict[Path, dict[str, Any]]:
 def _of_other_views(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[Path]:
     """The trials and checkpoints of views that neither the split nor a current search has."""
     keys = [MEMO, *(key for plan in plans for key in plan["trials"])]
-    backtest = result_store.store_path(dataset, "backtest")
-    if backtest.exists() and (record := read_json(backtest))["fingerprint"] == dataset.fingerprint:
-        keys += record.get("views", [])
+    keys += backtest_views(dataset)
     caches = ("trials", "checkpoints", "searches/tpe")
     paths = [path for cache in caches for path in visible(dataset.folder / cache)]
     paths = _without(
@@ -122,17 +131,14 @@ def _without(paths: list[Path], keys: list[str]) -> list[Path]:
 
 
 def stale_paths(dataset: Dataset) -> list[Path]:
-    """What belongs to another version of the data."""
-    folder, version = dataset.folder, dataset.fingerprint
+    """What belongs to another version of the data, or to a run that a later one replaced."""
+    version = dataset.fingerprint
     models = [*saved_models(dataset).values(), *saved_models(dataset, final=True).values()]
     stale = [model.folder for model in models if not model.is_current(dataset)]
     plans = _plans(dataset)
     stale += [path for path, plan in plans.items() if plan.get("fingerprint") != version]
     stale += _of_other_views(dataset, (plan for path, plan in plans.items() if path not in stale))
-    for table, patterns in COMPANIONS.items():
-        path = result_store.store_path(dataset, table)
-        if path.exists() and read_json(path)["fingerprint"] != version:
-            stale += [*(found for pattern in patterns for found in folder.glob(pattern)), path]
+    stale += superseded_paths(dataset)
     for on in ("valid", "test"):
         lists = visible(outside_folder(dataset, on))
         stale += [path for path in lists if not read_outside(path, dataset, on)]

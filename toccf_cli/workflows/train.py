@@ -42,7 +42,14 @@ def _earlier_fits(dataset: Dataset, request: Request) -> dict[str, SavedModel]:
     """What holds each model's parameters: its evaluated fit or, for a tuned one, its final fit."""
     finals = saved_models(dataset, final=True)
     tuned = {name: model for name, model in finals.items() if model.fit.search}
-    return tuned | saved_models(dataset, needed=request.models)
+    evaluated = saved_models(dataset, needed=request.models)
+    # A refresh leaves evaluated fits behind, and may have retuned the final ones.
+    overtaken = {
+        name: finals[name]
+        for name in finals.keys() & evaluated.keys()
+        if finals[name].is_current(dataset) and not evaluated[name].is_current(dataset)
+    }
+    return tuned | evaluated | overtaken
 
 
 def _final_fit(

@@ -1,0 +1,328 @@
+"""The weekly job."""
+
+import gzip
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import pandas as pd
+import pytest
+from commands import ROOT, Toccf
+from workflows.weekly import MONDAY, WEEK, contents, deliver, week, write
+
+import toccf_cli
+from toccf_cli.data.manifest import iso
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.saved_models import SavedModel
+
+PREPARE = "prepare shop --from orders --horizon 7d"
+
+
+@pytest.fixture
+def shop(toccf, tmp_path):
+    deliver(tmp_path / "orders", *range(8))
+    toccf(PREPARE)
+    toccf("train --final -m ease -m pop --set regularization=20")
+    return toccf
+
+
+def lists(toccf, models=("ease", "pop")):
+    return [toccf(f"recommend -k 5 -m {model}").stdout for model in models]
+
+
+def params(toccf, model):
+    return SavedModel.open(toccf.workdir / "shop" / "final" / model).fit.params
+
+
+def killed(toccf, rename, *words):
+    script = [sys.executable, ROOT / "tests/fitting/watching.py", os.devnull, str(rename)]
+    return subprocess.run([*script, *words, "--workdir", toccf.workdir], capture_output=True)
+
+
+def test_eight_weeks_with_a_kill_a_truncated_file_and_a_doubled_one(toccf, tmp_path):
+    orders, models = tmp_path / "orders", ("blend", "ease", "tsl", "markov")
+    deliver(orders, *range(8))
+    toccf(f"{PREPARE} --repeats keep --window 60")
+    toccf("tune -m blend --set components=trending,rp3beta --periods 1")
+    toccf("tune -m ease --values regularization=5,50")
+    toccf("train -m tsl -m markov --set T=3")
+    toccf("train --final" + "".join(f" -m {model}" for model in models))
+    chosen = {"models": {model: params(toccf, model) for model in models}}
+    (tmp_path / "chosen.yaml").write_text(json.dumps(chosen))
+    sent = lists(toccf, models)
+    for number in range(8, 16):
+        path = deliver(orders, number)
+        whole = path.read_bytes()
+        if number == 9:
+            assert killed(toccf, 12, "refresh").returncode == -signal.SIGKILL
+        elif number == 11:
+            path.write_bytes(whole[: whole.rindex(b",", 0, len(whole) // 2) + 6])
+            toccf("refresh", code=1)
+            path.write_bytes(whole)
+        elif number == 13:
+            copy = shutil.copy(path, orders / "week-13 (1).csv")
+            assert "there twice" in toccf("refresh", code=1).stderr
+            copy.unlink()
+        if number in (9, 11, 13):
+            assert lists(toccf, models) == sent
+        assert "with 120 new events" in toccf("refresh").stdout
+        new = Toccf(tmp_path / f"new-{number}")
+        new(f"{PREPARE} --repeats keep --window 60")
+        new("train --final -c chosen.yaml" + "".join(f" -m {model}" for model in models))
+        before, sent = sent, lists(toccf, models)
+        assert sent == lists(new, models)
+        assert all(old != now for old, now in zip(before, sent, strict=True))
+    record = toccf.results("refresh.csv", "shop")
+    assert len({row["cut"] for row in record}) == 8
+    assert {row["model"] for row in record} == {"trending", *models}
+    assert len(record) == len({(*row.values(),) for row in record})
+
+
+@pytest.mark.parametrize("command", ["refresh", "refresh --rollback"])
+def test_at_every_rename_the_models_are_all_old_or_all_new(shop, tmp_path, monkeypatch, command):
+    deliver(tmp_path / "orders", 8)
+    if "rollback" in command:
+        shop("refresh")
+    old, moments = lists(shop), []
+
+    def copying_first(rename):
+        def watched(source, target):
+            if not any(part.startswith(".tmp-") for part in target.parts):
+                copy = shutil.copytree(shop.workdir, tmp_path / f"moment-{len(moments)}")
+                moments.append(Toccf(copy))
+            return rename(source, target)
+
+        return watched
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace"):
+            patch.setattr(type(tmp_path), name, copying_first(getattr(type(tmp_path), name)))
+        shop(command)
+    new = lists(shop)
+    found = [[old, new].index(lists(moment)) for moment in moments]
+    assert found == sorted(found)
+    assert found[0] == 0 and found.count(1) >= 4
+    for moment in moments[-6:] if command == "refresh" else ():
+        moment("refresh")
+        assert lists(moment) == new
+        moment("refresh --rollback")
+        assert lists(moment) == old
+
+
+def test_recommend_keeps_serving_meanwhile(shop, tmp_path):
+    def served():
+        folder = shop.workdir / "shop" / "final" / "ease"
+        return [
+            toccf_cli.recommend(model, "u1", workdir=shop.workdir) for model in ("ease", folder)
+        ]
+
+    old, answers = served()[0], []
+    deliver(tmp_path / "orders", 8)
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(toccf_cli.refresh, workdir=shop.workdir)
+        while not job.done():
+            answers += served()
+    assert job.result()["status"] == "refreshed"
+    found = [[old, served()[0]].index(answer) for answer in answers]
+    assert found and found == sorted(found)
+
+
+def test_the_outgoing_score_is_that_of_the_lists_that_were_sent(shop, tmp_path):
+    sent, held = {}, {(user, item) for number in range(8) for user, item, _ in week(number)}
+    for row in shop.rows("recommend -m ease -k 5") + shop.rows("recommend -m ease -k 5 --cold"):
+        sent.setdefault(row["user"], set()).add(row["item"])
+    wanted = {}
+    for user, item, _ in week(8):
+        if (user, item) not in held:
+            wanted.setdefault(user, set()).add(item)
+    hits = sum(len(items & sent.get(user, sent["(cold)"])) for user, items in wanted.items())
+    deliver(tmp_path / "orders", 8)
+    done = json.loads(shop("refresh -k 5 --format json").stdout)
+    assert (done["status"], done["new_events"], done["gone_events"]) == ("refreshed", 120, 0)
+    rows = {
+        r["model"]: r for r in done["scores"] if (r["group"], r["metric"]) == ("all", "precision")
+    }
+    assert list(rows) == ["trending", "ease", "pop"]
+    assert rows["ease"]["value"] == pytest.approx(hits / 5 / len(wanted))
+    assert rows["ease"]["cut"] == iso(week(7)[-1][2] * 10**6 + 1)
+    assert wanted.keys() - sent.keys()
+
+    page = (shop.workdir / shop("report -m pop").stdout.strip()).read_text()
+    assert "The final models in use" in page
+    assert (shop.workdir / "shop/results/figures/shop-refresh.png").exists()
+
+
+BROKEN = {
+    "are gone": lambda orders: [(orders / f"week-0{n}.csv").unlink() for n in (1, 2)],
+    "there twice": lambda orders: shutil.copy(orders / "week-03.csv", orders / "again.csv"),
+    "stray times": lambda orders: write(orders / "late.csv", [("u1", "i1", 4_070_908_800)]),
+    "users are known": lambda orders: write(
+        orders / "week-08.csv", [(f"C-{user}", *rest) for user, *rest in week(8)]
+    ),
+}
+
+
+@pytest.mark.parametrize("words", BROKEN)
+def test_a_broken_delivery_changes_nothing_until_it_is_forced(shop, tmp_path, words):
+    before, old = contents(shop.workdir), lists(shop)
+    deliver(tmp_path / "orders", 8)
+    BROKEN[words](tmp_path / "orders")
+    assert words in shop("refresh", code=1).stderr
+    assert contents(shop.workdir) == before
+    assert words in json.loads(shop("refresh --force --format json").stdout)["overridden"][0]
+    assert lists(shop) != old
+    shop("refresh --rollback")
+    assert lists(shop) == old
+    assert "no previous final models" in shop("refresh --rollback", code=1).stderr
+
+
+def test_an_archive_that_is_cut_short_is_refused_even_by_force(shop, tmp_path):
+    before, path = contents(shop.workdir), deliver(tmp_path / "orders", 8)
+    path.with_suffix(".csv.gz").write_bytes(gzip.compress(path.read_bytes())[:-100])
+    path.unlink()
+    assert "truncated" in shop("refresh --force", code=1).stderr
+    assert contents(shop.workdir) == before
+
+
+def test_no_new_events_is_a_note(shop, tmp_path):
+    before = contents(shop.workdir)
+    write(tmp_path / "orders" / "week-03.csv", week(3)[::-1])
+    assert "No new events" in shop("refresh").stderr
+    assert contents(shop.workdir) == before
+    moved = (tmp_path / "orders").rename(tmp_path / "moved")
+    assert "name the whole log with --from" in shop("refresh", code=1).stderr
+    assert "No new events" in shop("refresh --from moved").stderr
+    deliver(moved, 8)
+    assert "120 new events" in shop("refresh").stdout
+
+
+def test_a_week_without_events_does_not_stop_the_job(shop, tmp_path):
+    deliver(tmp_path / "orders", 9)
+    assert "120 new events" in shop("refresh").stdout
+    deliver(tmp_path / "orders", 10)
+    assert "120 new events" in shop("refresh").stdout
+    dataset = Dataset.open("shop", shop.workdir / "shop")
+    targets = [basis.tasks[0].truth.times for basis in dataset.validation(4)]
+    assert all(
+        one.max() < other.min()
+        for one, other in pairwise([*targets, dataset.task("test").truth.times])
+    )
+
+
+@pytest.mark.parametrize("noted", [True, False], ids=["format 2", "format 1"])
+def test_sources_are_found_from_any_directory(toccf, tmp_path, monkeypatch, noted):
+    project = tmp_path / "else" / "where"
+    deliver(project / "orders", *range(8))
+    monkeypatch.chdir(project)
+    toccf("prepare shop --from 'orders/week-*.csv'")
+    toccf("train --final -m pop")
+    if not noted:
+        (toccf.workdir / "shop" / "data" / "sources.json").unlink()
+    deliver(tmp_path / "orders", 0)  # not the one that was meant
+    monkeypatch.chdir(tmp_path)
+    for number in (8, 9):
+        deliver(project / "orders", number)
+        assert "120 new events" in toccf("refresh").stdout
+
+
+def test_a_work_directory_of_format_1_is_read_again(toccf):
+    shutil.copytree(ROOT / "tests/stored/format-1/toccf-work", toccf.workdir)
+    before = toccf("recommend -m tsl").stdout
+    assert "No new events" in toccf("refresh").stderr
+    assert toccf("recommend -m tsl").stdout == before
+
+
+def test_models_left_behind_by_a_prepare_are_refitted(shop, tmp_path):
+    deliver(tmp_path / "orders", 8)
+    shop(PREPARE)
+    assert "`toccf refresh`" in shop("recommend", code=1).stderr
+    done = toccf_cli.refresh(workdir=shop.workdir)
+    assert done["models"]["ease"]["params"]["regularization"] == 20
+    assert {row["cut"] for row in done["scores"]} == {iso(week(7)[-1][2] * 10**6 + 1)}
+    assert "the final model" in shop("recommend -m ease").stderr
+
+
+def test_python_refreshes_from_a_frame(toccf):
+    def frame(weeks):
+        rows = [row for number in range(weeks) for row in week(number)]
+        return pd.DataFrame(rows, columns=["user", "item", "time"])
+
+    toccf_cli.prepare("shop", frame(8))
+    with pytest.raises(toccf_cli.ToccfError, match="train --final"):
+        toccf_cli.refresh(frame(9))
+    toccf_cli.train("pop", final=True)
+    with pytest.raises(toccf_cli.ToccfError, match="from a data frame"):
+        toccf_cli.refresh()
+    assert toccf_cli.refresh(frame(9), max_repeats=0)["scores"][0]["rules"] == "max-repeats 0"
+    toccf_cli.prepare("shop", frame(7))
+    with pytest.raises(toccf_cli.ToccfError, match="prepared again since"):
+        toccf_cli.refresh(rollback=True)
+    assert toccf_cli.refresh(rollback=True, force=True)["status"] == "rolled back"
+
+
+def fashions(path):
+    """Twelve weeks. Three items are the rage from one midweek to the next."""
+    rows = [
+        (f"u{number}-{n}", f"i{number + (n > 33)}-{n % 3}", time)
+        for number in range(12)
+        for n, time in enumerate(range(MONDAY + number * WEEK, MONDAY + (number + 1) * WEEK, 9000))
+    ]
+    return write(path, rows)
+
+
+def test_retuning_takes_parameters_that_win_on_later_periods(toccf, tmp_path):
+    fashions(tmp_path / "log.csv")
+    toccf("prepare shop --from log.csv --horizon 7d")
+    toccf("tune -m trending --values half_life=1000")
+    toccf("train --final -m trending")
+    write(tmp_path / "more.csv", [("u", "i5-0", MONDAY + 12 * WEEK)])
+    ask = "refresh --retune --values half_life=1,1000 --metric ndcg@3 --format json"
+    verdict = json.loads(toccf(f"{ask} --from log.csv --from more.csv").stdout)["retuned"][
+        "trending"
+    ]
+    assert verdict["changed"]
+    assert verdict["searched"] > verdict["present"]
+    assert params(toccf, "trending")["half_life"] == 1
+    toccf("train --final -m trending")
+    assert params(toccf, "trending")["half_life"] == 1
+    toccf("refresh --rollback")
+    assert params(toccf, "trending")["half_life"] == 1000
+
+
+def test_retuning_keeps_parameters_when_the_winner_fails_later(toccf, tmp_path):
+    rows = pd.read_csv(fashions(tmp_path / "log.csv"))
+    # In the judged weeks, each day's rage is over by the next cut, and the old classics sell.
+    late = (rows.time >= MONDAY + 7.7 * WEEK) & ((rows.time - MONDAY) % WEEK < 0.7 * WEEK)
+    rows.loc[late, "item"] = [f"i0-{n % 3}" for n in range(late.sum())]
+    fads = (rows.time >= MONDAY + 7.7 * WEEK) & ~late
+    rows.loc[fads, "item"] += "-" + ((rows.time[fads] - MONDAY) // WEEK).astype(str)
+    classics = [(f"old{n}", f"i0-{n % 3}", MONDAY + n) for n in range(300)]
+    write(tmp_path / "log.csv", [*classics, *rows.values.tolist(), ("u", "x", MONDAY + 12 * WEEK)])
+    toccf("prepare shop --from log.csv --horizon 7d")
+    toccf("train --final -m trending --set half_life=1000")
+    before = contents(toccf.workdir / "shop" / "final")
+    ask = "refresh --retune --values half_life=1,1000 --metric ndcg@3 --format json"
+    done = json.loads(toccf(ask).stdout)
+    verdict = done["retuned"]["trending"]
+    assert verdict["params"]["half_life"] == 1
+    assert verdict["searched"] < verdict["present"]
+    assert (done["status"], verdict["changed"]) == ("unchanged", False)
+    assert contents(toccf.workdir / "shop" / "final") == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--rollback --retune", "leave out --from and --retune"),
+        ("--periods 2", "only with --retune"),
+        ("--retune --grid alpha", "no parameter of"),
+        ("--baseline tsl", "has no final fit"),
+    ],
+)
+def test_flags_that_cannot_apply_are_refused(shop, flags, words):
+    assert words in shop(f"refresh {flags}", code=2).stderr

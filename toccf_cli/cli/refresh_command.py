@@ -1,0 +1,81 @@
+"""`toccf refresh`."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toccf_cli.cli import flags
+from toccf_cli.cli.flags import option
+from toccf_cli.errors import UsageError
+
+if TYPE_CHECKING:
+    from toccf_cli.workflows.refresh import Refreshed
+
+SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "tune__periods")
+
+
+@click.command()
+@flags.dataset
+@option("--from", "sources", "PATH", "The whole log, if it has moved; repeats.", multiple=True)
+@option("--retune", "retune", None, "Search again, and change parameters if the new ones win.")
+@option("--rollback", "rollback", None, "Restore the previous final models.")
+@option("--force", "force", None, "Accept a delivery that looks broken.")
+@flags.searching
+@flags.cutoffs
+@option("--baseline", "evaluate__baseline", "MODEL", "Score this beside them (default: trending).")
+@flags.rules
+@flags.workers
+@flags.text_or_json
+@flags.common
+def refresh(**given: Any) -> None:
+    """Read the sources again, and replace the final models safely.
+
+    The outgoing models are first scored on the new events. A delivery that looks broken is
+    refused, with exit code 1 and nothing changed.
+
+    \b
+    Examples:
+      toccf refresh -d shop && toccf recommend -d shop --out lists.csv
+      toccf refresh --retune --format json
+      toccf refresh --rollback
+    """
+    from toccf_cli.workflows.list_rules import under_rules
+    from toccf_cli.workflows.opening import open_dataset
+    from toccf_cli.workflows.refresh import Order, refresh, roll_back
+
+    if given["rollback"] and (given["retune"] or given["sources"]):
+        raise UsageError("--rollback reads and fits nothing; leave out --from and --retune.")
+    if not given["retune"] and (named := [key for key in SEARCHING if given[key]]):
+        flag = f"--{named[0].removeprefix('tune__')}"
+        raise UsageError(f"{flag} applies only with --retune; add that, or leave it out.")
+    config = flags.config_of(given)
+    dataset = open_dataset(config, given["datasets"])
+    if given["rollback"]:
+        done = roll_back(dataset, bool(given["force"]))
+    else:
+        search = flags.request_of(given | {"models": (), "assigned": {}, "force": None})
+        order = Order(
+            given["sources"], None, search if given["retune"] else None, bool(given["force"])
+        )
+        done = refresh(under_rules(dataset, config.rules), config, order)
+    if given["format"] == "json":
+        click.echo(json.dumps(done.as_dict(), indent=1))
+    else:
+        _print(done)
+
+
+def _print(done: Refreshed) -> None:
+    from toccf_cli.report.service_record import outgoing_table
+    from toccf_cli.report.table_formats import render
+
+    if done.scores:
+        click.echo(render(outgoing_table(done.scores), "table") + "\n")
+    models = ", ".join(done.as_dict()["models"])
+    if done.status == "refreshed":
+        gone = f", and {done.gone:,} old ones gone" * bool(done.gone)
+        click.echo(f"Refreshed {models} with {done.added:,} new events{gone}.")
+    else:
+        click.echo(f"{done.status.capitalize()}: {models}.")

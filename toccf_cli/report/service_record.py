@@ -1,0 +1,61 @@
+"""How the final models did while they were in use, as `refresh` recorded it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from toccf_cli.report.charts import Lines, Series
+from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
+from toccf_cli.report.wording import metric_label, metric_value
+
+Score = Mapping[str, Any]  # a row of refreshes.csv
+
+MOST_TICKS = 12
+SHOWN_METRICS = ("precision", "recall", "ndcg")
+
+
+def service_chart(label: str, record: Sequence[Score], metric: str, k: int) -> Lines | None:
+    """Only the periods scored under the latest rules, since others are not comparable."""
+    if not record:
+        return None
+    rules = record[-1]["rules"]
+    scores = [row for row in record if row["rules"] == rules and row["group"] == "all"]
+    if not any(row["metric"] == metric for row in scores):
+        metric = "ndcg"
+    scores = [row for row in scores if row["metric"] == metric]
+    k = min({row["k"] for row in scores if row["until"] == record[-1]["until"]}, key=k.__ne__)
+    values = {(row["model"], row["until"]): row["value"] for row in scores if row["k"] == k}
+    ends = sorted({until for _, until in values})
+    step = -(-len(ends) // MOST_TICKS)
+    return Lines(
+        title=f"{label}: the final models in use" + f" ({rules})" * bool(rules),
+        x_label="Last day of each delivery",
+        y_label=metric_label(metric, k),
+        x=range(len(ends)),
+        ticks=[end[:10] * ((len(ends) - 1 - n) % step == 0) for n, end in enumerate(ends)],
+        series=[
+            Series(model, [values.get((model, end)) for end in ends])
+            for model in dict.fromkeys(model for model, _ in values)
+        ],
+    )
+
+
+def outgoing_table(scores: Sequence[Score]) -> TextTable:
+    """One refresh's rows, at their smallest K."""
+    k = min(row["k"] for row in scores)
+    shown = [row for row in scores if row["group"] == "all" and row["k"] == k]
+    cells = {(row["cut"], row["model"], row["metric"]): row for row in shown}
+    blocks = []
+    for cut, first in {row["cut"]: row for row in shown}.items():
+        rows = []
+        for model in dict.fromkeys(row["model"] for row in shown if row["cut"] == cut):
+            own = [cells[cut, model, metric] for metric in SHOWN_METRICS]
+            texts = [metric_value(row["metric"], row["value"]) for row in own]
+            low, high = own[-1]["low"], own[-1]["high"]
+            interval = "" if low is None else f"[{low:.4f}, {high:.4f}]"
+            name = model + " (baseline)" * (model == first["baseline"])
+            rows.append(Row([Cell(text) for text in (name, *texts, interval)]))
+        title = f"Outgoing models, {cut[:10]} to {first['until'][:10]}: {first['users']:,} users"
+        blocks.append(Block(title, rows))
+    labels = [metric_label(metric, k) for metric in SHOWN_METRICS]
+    notes = [f"Rules: {shown[0]['rules']}."] if shown[0]["rules"] else []
+    return TextTable(["model", *labels, f"{labels[-1]} 95% CI"], blocks, notes)

@@ -1,0 +1,28 @@
+"""Which fit and task each exported list came from, since the files themselves cannot say."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import Damaged, digest, read_json, write_json
+from toccf_cli.store.result_store import Row
+
+STAMPS = "stored/exports.json"
+
+
+def stamp_of(dataset: Dataset, block: Row) -> str:
+    """Of a block of metrics, and of any lists that were exported with it."""
+    return digest(dataset.fingerprint, block["fit"])
+
+
+def read_stamps(results: Path) -> dict[str, str]:
+    """By the export's folder and model, as in `lists-valid/ease`."""
+    with suppress(Damaged, KeyError):
+        return dict(read_json(results / STAMPS)["stamps"])
+    return {}
+
+
+def write_stamps(dataset: Dataset, folder: str, blocks: Iterable[Row]) -> None:
+    new = {f"{folder}/{block['model']}": stamp_of(dataset, block) for block in blocks}
+    write_json(dataset.results / STAMPS, {"stamps": read_stamps(dataset.results) | new})

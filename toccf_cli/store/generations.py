@@ -1,0 +1,46 @@
+"""Replace a data set's data and all its final models in one step, and take that step back.
+
+The step is one rename, of a complete folder to INCOMING. Whoever next holds the data set's lock
+moves its contents into place, so a kill at any moment leaves the old generation or the new one.
+"""
+
+from pathlib import Path
+
+from toccf_cli import atomic
+
+INCOMING = ".incoming"
+PREVIOUS = "previous"
+REPLACED = ("data", "final")
+
+
+def advance(folder: Path, staged: Path) -> None:
+    """Put the generation in `staged` to use, and keep the present one. Needs the lock."""
+    for file in staged.rglob("*"):
+        if file.is_file():
+            atomic.flush(file)
+    (staged / PREVIOUS).mkdir(exist_ok=True)
+    staged.rename(folder / INCOMING)
+    settle(folder)
+
+
+def go_back(folder: Path) -> None:
+    """Put the kept generation to use, and drop the present one. Needs the lock."""
+    (folder / PREVIOUS).rename(folder / INCOMING)
+    settle(folder)
+
+
+def settle(folder: Path) -> None:
+    """Finish a step that was begun. Any part of this may have been done before."""
+    incoming = folder / INCOMING
+    if not incoming.is_dir():
+        return
+    kept = incoming / PREVIOUS
+    for name in REPLACED:
+        if (incoming / name).exists():
+            if (folder / name).exists():
+                (folder / name).rename(kept / name if kept.is_dir() else incoming / f"old-{name}")
+            (incoming / name).rename(folder / name)
+    if kept.is_dir():
+        atomic.delete(folder / PREVIOUS)
+        kept.rename(folder / PREVIOUS)
+    atomic.delete(incoming)

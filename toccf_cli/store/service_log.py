@@ -1,0 +1,31 @@
+"""The running record of how each final model did on the events that came after its fit."""
+
+from pathlib import Path
+
+from toccf_cli import atomic
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import read_json, write_json
+from toccf_cli.store.result_store import Row, csv_text
+
+COLUMNS = (
+    *("dataset", "cut", "until", "model", "baseline", "group", "users", "metric", "k", "value"),
+    *("low", "high", "params", "rules"),
+)
+
+
+def read_service_log(dataset: Dataset) -> list[Row]:
+    """Oldest first. It outlives every version of the data."""
+    return read_json(_path(dataset))["rows"] if _path(dataset).exists() else []
+
+
+def extend_service_log(dataset: Dataset, rows: list[Row], raw: bool) -> None:
+    """A period that is scored again, after a kill or a rollback, replaces its earlier rows."""
+    if rows:
+        cuts = {row["cut"] for row in rows}
+        rows = [row for row in read_service_log(dataset) if row["cut"] not in cuts] + rows
+        write_json(_path(dataset), {"rows": rows})
+        atomic.write_text(dataset.folder / "results" / "refresh.csv", csv_text(COLUMNS, rows, raw))
+
+
+def _path(dataset: Dataset) -> Path:
+    return dataset.folder / "results" / "stored" / "refresh.json"

@@ -1,0 +1,75 @@
+"""Where a prepared data set's sources are, whatever the current folder is."""
+
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from toccf_cli.data.options import DataOptions
+from toccf_cli.errors import ToccfError
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import read_json, write_json
+
+SOURCES = "sources.json"
+
+
+def located(source: str, folders: Sequence[Path]) -> str | None:
+    """A file, folder or glob in full, from the first folder in which it matches anything."""
+    source = os.path.expanduser(source)  # noqa: PTH111 (the Path method raises for an unknown user)
+    for folder in folders:
+        if os.path.lexists(folder / source):
+            return str(folder.absolute() / source)
+        pattern = str(Path(glob.escape(str(folder.absolute())), source))
+        if next(glob.iglob(pattern, recursive=True), None):  # noqa: PTH207
+            return pattern
+    return None
+
+
+def sources_of(options: DataOptions) -> list[str]:
+    return [*options.from_, *options.given_parts.values()]
+
+
+def with_sources(options: DataOptions, sources: Sequence[str]) -> DataOptions:
+    """`sources` stand for those of `sources_of`, in that order."""
+    if options.given_parts:
+        return options.model_copy(update=dict(zip(options.given_parts, sources, strict=True)))
+    return options.model_copy(update={"from_": list(sources)})
+
+
+def note_sources(data: Path, options: DataOptions) -> None:
+    """Keep the paths in full beside the prepared data, since the options hold them as typed."""
+    full = [located(source, [Path()]) or source for source in sources_of(options)]
+    write_json(data / SOURCES, {"sources": full})
+
+
+def find_sources(dataset: Dataset, finals: Iterable[Path]) -> list[str]:
+    """Where they were, else beside a work directory that has moved with them, else here."""
+    typed, note = sources_of(dataset.options), dataset.folder / "data" / SOURCES
+    noted = read_json(note)["sources"] if note.exists() else _in_configs(finals, typed)
+    folders = [dataset.folder.absolute().parent.parent, Path()]
+    found = []
+    for source, full in zip(typed, noted, strict=True):
+        if source == "-" or not (path := located(full, folders) or located(source, folders)):
+            cause = "read from standard input" if source == "-" else f"read from {full}, now gone"
+            raise ToccfError(f"{dataset.name!r} was {cause}; name the whole log with --from.")
+        found.append(path)
+    return found
+
+
+def _in_configs(finals: Iterable[Path], typed: list[str]) -> list[str]:
+    """Format 1 has full paths only in the config that is written with each model."""
+    for folder in finals:
+        with suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
+            data = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))["data"]
+            full = sources_of(DataOptions.model_validate(data))
+            if len(full) == len(typed) and all(map(_ends_with, full, typed)):
+                return full
+    return typed
+
+
+def _ends_with(full: str, typed: str) -> bool:
+    ending = Path(typed).parts
+    return Path(full).is_absolute() and Path(full).parts[-len(ending) :] == ending

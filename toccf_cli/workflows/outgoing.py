@@ -1,0 +1,132 @@
+"""Score the final models on the events that came after their fit, beside the baseline."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from toccf_cli.config.choices import Choice, choose, is_defined
+from toccf_cli.config.schema import Config
+from toccf_cli.data.manifest import iso
+from toccf_cli.data.periods import Period
+from toccf_cli.data.strays import plausible_span
+from toccf_cli.data.tasks import Basis, Task
+from toccf_cli.data.timeline import Timeline
+from toccf_cli.errors import UsageError
+from toccf_cli.evaluation.comparison import BEST
+from toccf_cli.evaluation.measures import measure
+from toccf_cli.evaluation.metric_names import METRICS
+from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.fitting.fits import untuned_fit
+from toccf_cli.fitting.runner import open_runner
+from toccf_cli.fitting.workers import core_count
+from toccf_cli.models.registry import MODELS
+from toccf_cli.serving.audience import index_of, look_up
+from toccf_cli.serving.recommender import Recommender
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.result_store import Row
+from toccf_cli.store.saved_models import SavedModel
+from toccf_cli.store.trial_store import Trial
+from toccf_cli.tuning.winners import quick_fit
+
+log = logging.getLogger(__name__)
+
+GROUPS = ("all", "warm", "cold")
+
+
+def baseline_choice(config: Config, finals: Mapping[str, SavedModel]) -> Choice:
+    name = config.evaluate.baseline
+    if name is None or name == BEST:
+        name = next(kind for kind, algorithm in MODELS.items() if algorithm.yardstick)
+    choice = choose(name, config.models, {own: model.fit.kind for own, model in finals.items()})
+    if name not in finals and not (choice.algorithm.quick and is_defined(name, config.models)):
+        raise UsageError(
+            f"The baseline {name} has no final fit; run `toccf train --final -m {name}` first, or "
+            "name a count such as trending with --baseline."
+        )
+    return choice
+
+
+def score_outgoing(
+    old: Dataset,
+    known_until: int,
+    new: Timeline,
+    finals: Mapping[str, SavedModel],
+    baseline: Choice,
+    config: Config,
+) -> list[Row]:
+    """Rows of the service log. `known_until` is the time of the old data's last event."""
+    end, tasks, rows = plausible_span(new.events.times)[1], dict[int, Task | None](), list[Row]()
+    for name, model, current in _loaded(old, finals, core_count(config.tune.workers)):
+        cut = 1 + (known_until if current else model.train.now)
+        lists_of = [model]
+        if cut not in tasks:
+            tasks[cut] = _task(new, Period(cut, end + 1))
+            if tasks[cut] and baseline.name not in finals:
+                lists_of.append(_baseline_beside(model, baseline, old, current, config))
+        if (task := tasks[cut]) is None:
+            log.info("No new event is a target for the outgoing %s, so it is not scored.", name)
+            continue
+        period = {"cut": iso(cut), "until": iso(end), "baseline": baseline.name}
+        shared = {"dataset": old.name, **period, "rules": str(old.rules)}
+        for each in lists_of:
+            rows += [shared | row for row in _scores(each, task, old.rules, config.evaluate.k)]
+    return sorted(rows, key=lambda row: (row["cut"], row["model"] != baseline.name))
+
+
+def _loaded(
+    old: Dataset, finals: Mapping[str, SavedModel], threads: int
+) -> Iterator[tuple[str, Recommender, bool]]:
+    """One at a time, with whether it was fitted on the old data."""
+    for name, saved in finals.items():
+        try:
+            with old.unchanged(events=True):
+                model = Recommender.load(SavedModel.open_as_named(saved.folder), threads)
+        except Damaged as error:
+            log.warning("The outgoing %s is not scored: %s", name, error)
+        else:
+            yield name, model, saved.is_current(old)
+
+
+def _task(timeline: Timeline, period: Period) -> Task | None:
+    """Every later event is a target, whatever the split: the lists had to last until now."""
+    if not (timeline.events.times < period.cut).any():
+        return None
+    options = timeline.options.model_copy(update={"split": "chronological", "k_core": 0})
+    timeline = replace(timeline, options=options)
+    return timeline.period_task(period, timeline.before(period.cut))
+
+
+def _baseline_beside(
+    model: Recommender, choice: Choice, old: Dataset, current: bool, config: Config
+) -> Recommender:
+    """Fitted on the model's own view, and tuned only on data that ends where that does."""
+    seeds = range(config.seed, config.seed + 1)
+    with open_runner(old, config.tune.workers) as runner:
+        fit = (
+            quick_fit(runner, choice, config.tune, seeds) if current else untuned_fit(choice, seeds)
+        )
+        trial = Trial(fit.setting(config.seed), Basis(model.train, old.options.goal))
+        return replace(model, fit=fit, scorer=runner.fit([trial])[trial].for_serving())
+
+
+def _scores(model: Recommender, task: Task, rules: ListRules, ks: list[int]) -> list[Row]:
+    fit, lists = model.fit, model.lists_for(task.truth.user_ids, max(ks), rules)
+    # The model has its own codes. An item that the new log lacks keeps its place, as a miss.
+    codes = np.append(look_up(model.train.item_ids, index_of(task.truth.item_ids)), np.int32(-1))
+    measured = measure(Ranked(fit.name, fit.kind, codes[lists][None]), task, ks)
+    return [
+        {"model": fit.name, "params": fit.params}
+        | {
+            key: own
+            for key, own in measured.row(group, metric, k)._asdict().items()
+            if key != "spread"
+        }
+        for group in GROUPS
+        if group in measured.groups
+        for metric in METRICS
+        for k in measured.ks
+    ]

@@ -1,0 +1,53 @@
+"""New parameters for final models, where they win on periods that their search never saw."""
+
+import logging
+from collections.abc import Sequence
+from fractions import Fraction
+
+from toccf_cli.config.choices import Request
+from toccf_cli.config.schema import Config
+from toccf_cli.data.periods import Horizon
+from toccf_cli.data.timeline import Timeline
+from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.fitting.runner import Runner
+from toccf_cli.store.dataset import period_bases
+from toccf_cli.store.saved_models import Fit
+from toccf_cli.tuning.challenge import Verdict, challenger, contest, searched_as_before
+
+log = logging.getLogger(__name__)
+
+JUDGED_PERIODS = 4
+DEFAULT_HORIZON = Horizon(share=Fraction(5, 100))  # for a data set that was prepared without one
+
+
+def retune(
+    runner: Runner,
+    timeline: Timeline,
+    fits: Sequence[Fit],
+    config: Config,
+    request: Request,
+    rules: ListRules,
+) -> dict[str, Verdict]:
+    """By model, for each whose search found another setting."""
+    horizon = timeline.options.goal.horizon or DEFAULT_HORIZON
+    periods = timeline.periods(horizon, config.tune.periods + JUDGED_PERIODS)
+    first = max(len(periods) - JUDGED_PERIODS, min(len(periods) // 2, config.tune.periods))
+    searched, judged = (period_bases(timeline, own) for own in (periods[:first], periods[first:]))
+    if not (searched and judged):
+        log.warning(
+            "The parameters stay: --retune needs periods with events to search on, and later "
+            "ones to judge on. Prepare the data with a shorter --horizon."
+        )
+        return {}
+    verdicts = {}
+    for fit in fits:
+        options = searched_as_before(fit, config.tune)
+        found = challenger(runner, fit, searched, options, request, config.models)
+        if found and (verdict := contest(runner, fit, found, judged, options, rules)):
+            verdicts[fit.name] = verdict
+            log.info(
+                f"{fit.name} {'takes' if verdict.won else 'does not take'} {found.summary()}: "
+                f"{verdict.metric} is {verdict.searched:.4f} against {verdict.present:.4f} on the "
+                f"last {len(judged)} periods" + (f" (p = {verdict.p:.2g})." if verdict.p else ".")
+            )
+    return verdicts

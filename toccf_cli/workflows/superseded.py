@@ -1,0 +1,113 @@
+"""The results, exported lists and backtest folds that later data or later runs have replaced."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from toccf_cli import atomic
+from toccf_cli.errors import UsageError
+from toccf_cli.store import result_store
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import read_json
+from toccf_cli.store.export_stamps import read_stamps, stamp_of
+from toccf_cli.store.outside_lists import outside_folder
+from toccf_cli.store.trial_store import PREFIX
+from toccf_cli.store.workdir import check_name, visible
+
+# What is written along with each stored table, in its folder of results.
+COMPANIONS = {
+    "metrics": ["metrics.csv", "significance*.csv"],
+    "tuning": ["tuning.csv"],
+    "backtest": ["backtest*"],
+}
+SUFFIXES = {"test": "", "valid": "-valid"}
+
+
+def result_folders(dataset: Dataset) -> list[Path]:
+    """That of plain results, and one for each set of rules."""
+    plain = dataset.folder / "results"
+    return [plain, *filter(Path.is_dir, visible(plain / "rules"))]
+
+
+def _current(dataset: Dataset, folder: Path, table: str) -> dict[str, Any]:
+    path = folder / "stored" / f"{table}.json"
+    content = read_json(path) if path.exists() else {}
+    return content if content.get("fingerprint") == dataset.fingerprint else {}
+
+
+def backtest_views(dataset: Dataset) -> list[str]:
+    records = (_current(dataset, folder, "backtest") for folder in result_folders(dataset))
+    return [key for record in records for key in record.get("views", ())]
+
+
+def superseded_paths(dataset: Dataset) -> list[Path]:
+    plain, *ruled = result_folders(dataset)
+    found = [*_superseded_in(dataset, plain), *_superseded_folds(dataset)]
+    for folder in ruled:
+        if any(_current(dataset, folder, table) for table in COMPANIONS):
+            found += _superseded_in(dataset, folder)
+        else:
+            found.append(folder)
+    return list(dict.fromkeys(found))
+
+
+def _superseded_in(dataset: Dataset, folder: Path) -> Iterator[Path]:
+    for table, patterns in COMPANIONS.items():
+        path = folder / "stored" / f"{table}.json"
+        if path.exists() and not _current(dataset, folder, table):
+            yield from (*(found for pattern in patterns for found in folder.glob(pattern)), path)
+    if record := _current(dataset, folder, "backtest"):
+        models = record.get("rolling", {}).get("models", ())
+        yield from (path for path in visible(folder / "backtest-lists") if path.stem not in models)
+    blocks, stamps = _current(dataset, folder, "metrics").get("blocks", ()), read_stamps(folder)
+    for split, suffix in SUFFIXES.items():
+        scored = {b["model"]: stamp_of(dataset, b) for b in blocks if b["split"] == split}
+        for export in (f"{kind}{suffix}" for kind in ("users", "lists", "trec")):
+            # Format 1 stamped nothing, so its files last as long as their model's scores.
+            kept = {
+                name for name, own in scored.items() if stamps.get(f"{export}/{name}", own) == own
+            }
+            yield from _others(folder / export, kept)
+
+
+def _others(export: Path, models: set[str]) -> list[Path]:
+    """The files of other models; the whole folder, qrels included, if that is all of them."""
+    files = [path for end in ("csv", "run", "parquet") for path in export.rglob(f"[!.]*.{end}")]
+    others = [path for path in files if path.stem not in models]
+    return [export] if others and others == files else others
+
+
+def _superseded_folds(dataset: Dataset) -> list[Path]:
+    records = [_current(dataset, folder, "backtest") for folder in result_folders(dataset)]
+    root, views = (
+        dataset.folder / "backtest",
+        tuple(key[:PREFIX] for key in backtest_views(dataset)),
+    )
+    if not any(records):
+        return [root] if root.exists() else []
+    kept = {"lists", *(fold["folder"] for record in records for fold in record.get("folds", ()))}
+    return [
+        *(path for path in visible(root) if path.name not in kept),
+        *(path for path in visible(root / "lists") if not path.name.startswith(views)),
+    ]
+
+
+def outside_names(dataset: Dataset) -> list[str]:
+    folders = (outside_folder(dataset, on) for on in ("valid", "test"))
+    return sorted({path.stem for folder in folders for path in visible(folder)})
+
+
+def drop_outside(datasets: list[Dataset], names: list[str], raw: bool) -> None:
+    """Forget other tools' lists, and their plain scores."""
+    stored = {name for dataset in datasets for name in outside_names(dataset)}
+    for name in (name for name in names if check_name(name, "list") not in stored):
+        raise UsageError(
+            f"--drop-lists: no lists are stored as {name!r}; "
+            + (f"choose from {', '.join(sorted(stored))}." if stored else "leave it out.")
+        )
+    for dataset in datasets:
+        with dataset.unchanged():
+            for name in set(names).intersection(outside_names(dataset)):
+                result_store.forget_outside(dataset, name, raw)
+                for on in ("valid", "test"):
+                    atomic.delete(outside_folder(dataset, on) / f"{name}.npz")
