@@ -13,6 +13,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # Python 3.11's csv module would leave a lone \r unquoted, which starts a new row for its readers.
 _NEEDS_QUOTES = re.compile(r'[",\n\r]')
+_FORMULA_AFTER_NUL = re.compile("\0" + _FORMULA.pattern)
 
 BATCH_ROWS = 20_000
 
@@ -26,6 +27,12 @@ def guard(text: str) -> str:
 def unguard(text: str) -> str:
     """The inverse of `guard`."""
     return text[1:] if text.startswith("'") and guard(text[1:]) == text else text
+
+
+def all_plain(texts: Iterable[str]) -> bool:
+    """True only if each text is its own CSV cell. Far quicker than a look at each."""
+    joined = "\0" + "\0".join(texts)
+    return not (_NEEDS_QUOTES.search(joined) or _FORMULA_AFTER_NUL.search(joined))
 
 
 class CsvCells:

@@ -26,6 +26,7 @@ USERS = 150_000  # with twice as many items, and twelve training events each
 THREADS = 2
 SPARSE_MODELS = ("icf-cosine", "rp3beta", "markov", "buy-again", "trending")
 FACTOR_USERS = 4000  # implicit would take minutes for all, and each costs the same
+PEER = "implicit's item-item lists"
 CATEGORY = 200  # items
 
 
@@ -88,13 +89,13 @@ def sparse_rows(folder: Path, large: Task, small: Task, repeats: int) -> Iterato
         runs[1]()  # loads the kernels
         ours, tenth = alternate(repeats, *runs)
         work = f"{model}: list and score {large.truth.n_users:,} users"
-        yield Row(work, ours, peer, "implicit's item-item lists")
+        yield Row(work, ours, peer, PEER)
         yield Row(work, ours, tenth, "a tenth of the users, items and events")
     place = ("-m", "icf-cosine", "-d", f"shop-{USERS}", "--workdir", folder / "catalogue")
     run_command("train", *place)
     for command in ("recommend", "evaluate"):
         (ours,) = alternate(repeats, lambda command=command: run_command(command, *place))
-        yield Row(f"`{command} -m icf-cosine`, the whole process", ours, peer, "the same lists")
+        yield Row(f"`{command} -m icf-cosine`, the whole process", ours, peer, PEER)
 
 
 def factor_rows(train: View, repeats: int) -> Iterator[Row]:

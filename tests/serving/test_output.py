@@ -11,7 +11,7 @@ import numpy as np
 import polars
 import pytest
 from commands import COMMAND, csv_rows
-from serving.shop import ITEMS, USERS, column
+from serving.shop import AWKWARD, ITEMS, USERS, column
 
 from toccf_cli.data.interactions import Interactions
 from toccf_cli.data.options import DataOptions
@@ -145,3 +145,12 @@ def test_memory_does_not_grow_with_the_rows_written(tmp_path, monkeypatch):
 
     next(model.recommend(recommender.Query()))  # loads the kernels
     assert peak_for(50) < 1.5 * peak_for(5)
+
+
+@pytest.mark.parametrize("text", [*AWKWARD, "'=x", "\tx", "a\rb", "a\nb", "a-b", ""])
+def test_one_awkward_id_among_plain_ones_is_still_guarded_and_quoted(text, tmp_path):
+    for ids in ([text, "plain"], ["plain", text]):
+        block = {"item": np.array(ids, object), "rank": np.arange(2)}
+        write_blocks(tmp_path / "lists.csv", [block], "csv", raw=False)
+        with (tmp_path / "lists.csv").open(encoding="utf-8", newline="") as file:
+            assert column(csv.DictReader(file), "item") == [guard(each) for each in ids]

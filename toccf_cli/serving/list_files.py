@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from toccf_cli import atomic
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.read.side_files import write_parquet
 from toccf_cli.errors import UsageError
-from toccf_cli.spreadsheet import CsvCells
+from toccf_cli.spreadsheet import CsvCells, all_plain
 
 log = logging.getLogger(__name__)
 
@@ -67,17 +67,22 @@ def _is_stream(path: Path) -> bool:
 
 def _csv_lines(blocks: Iterable[Columns], raw: bool) -> Iterator[str]:
     cell_of = lru_cache(REMEMBERED_TEXTS)(CsvCells(raw))
+
+    def cells_of(texts: list[str]) -> Iterable[str]:
+        # A large catalogue has more IDs than are remembered.
+        return texts if all_plain(texts) else map(cell_of, texts)
+
     for number, block in enumerate(blocks):
         if number == 0:
             yield ",".join(block) + "\n"
-        yield _fill(",".join(map(_placeholder, block.values())) + "\n", block, cell_of)
+        yield _fill(",".join(map(_placeholder, block.values())) + "\n", block, cells_of)
 
 
 def _json_lines(blocks: Iterable[Columns]) -> Iterator[str]:
     encode = lru_cache(REMEMBERED_TEXTS)(json.JSONEncoder(ensure_ascii=False).encode)
     for block in blocks:
         members = (f'"{name}": {_placeholder(column)}' for name, column in block.items())
-        yield _fill("{{" + ", ".join(members) + "}}\n", block, encode)
+        yield _fill("{{" + ", ".join(members) + "}}\n", block, partial(map, encode))
 
 
 def _placeholder(column: Array) -> str:
@@ -85,11 +90,11 @@ def _placeholder(column: Array) -> str:
     return "{:.9}" if column.dtype == "float32" else "{}"
 
 
-def _fill(line: str, block: Columns, escape: Callable[[str], str]) -> str:
+def _fill(line: str, block: Columns, escape: Callable[[list[str]], Iterable[str]]) -> str:
     """`line` for each row, in one call: several times faster than a writer that takes rows."""
     count, width = len(block["rank"]), len(block)
     cells: list[Any] = [None] * (count * width)
     for place, column in enumerate(block.values()):
         values = column.tolist()
-        cells[place::width] = map(escape, values) if column.dtype == object else values
+        cells[place::width] = escape(values) if column.dtype == object else values
     return (line * count).format(*cells)
