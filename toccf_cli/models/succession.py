@@ -40,7 +40,7 @@ class Successive(Params):
             "reach": [1, 3, 10, 30],
             "step_decay": [0.5, 0.7, 0.9],
             "gap_scale": time_scales(train),
-            "gap_floor": [0.4, 1.0],
+            "gap_floor": [0.1, 0.4, 1.0],
             "history_decay": [0.4, 0.6, 0.8],
         }
 
