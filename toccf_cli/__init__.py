@@ -1,6 +1,7 @@
 """Time-aware top-N recommendation experiments. The names in `__all__` are the stable API."""
 
 import sys
+from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -21,14 +22,28 @@ if TYPE_CHECKING:
         train,
         tune,
     )
+    from toccf_cli.models.base import Params
+    from toccf_cli.models.own.custom_scorer import CustomScorer
+    from toccf_cli.models.own.definition import define_model
+    from toccf_cli.models.own.event_log import Log
+    from toccf_cli.models.own.ready_scorers import dot_scores, item_matrix
+    from toccf_cli.models.scorers import Popularity, UserFactors
 
 __all__ = [
+    "CustomScorer",
+    "Log",
     "Model",
+    "Params",
+    "Popularity",
     "ToccfError",
     "UsageError",
+    "UserFactors",
     "__version__",
     "backtest",
+    "define_model",
+    "dot_scores",
     "evaluate",
+    "item_matrix",
     "load_model",
     "paired_tests",
     "prepare",
@@ -39,15 +54,25 @@ __all__ = [
     "tune",
 ]
 
+# The names that are not in `api`, which a built-in model cannot import: it imports them all.
+_HOMES = {
+    "CustomScorer": "models.own.custom_scorer",
+    "Log": "models.own.event_log",
+    "Params": "models.base",
+    "Popularity": "models.scorers",
+    "UserFactors": "models.scorers",
+    "define_model": "models.own.definition",
+    "dot_scores": "models.own.ready_scorers",
+    "item_matrix": "models.own.ready_scorers",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         # Loaded on first use, so that `toccf --help` does not wait for Numba and DuckDB.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from toccf_cli import api
-
-        return getattr(api, name)
+        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
 
     class _Package(ModuleType):
         def __setattr__(self, name: str, value: Any) -> None:

@@ -8,11 +8,12 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from toccf_cli.config.choices import Request
-from toccf_cli.config.loading import load_config
+from toccf_cli.config.loading import load_config, name_models
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import difference_rows
+from toccf_cli.models.own.definition import Definition
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of, rules_cell
@@ -33,6 +34,7 @@ from toccf_cli.workflows.opening import open_dataset, open_datasets
 from toccf_cli.workflows.recommend import make_query, open_recommender
 
 Names = str | Sequence[str]
+Models = str | Definition | Sequence[str | Definition]
 Rows = list[dict[str, Any]]
 
 
@@ -68,7 +70,7 @@ def prepare(
 
 
 def train(
-    models: Names = (),
+    models: Models = (),
     *,
     params: Mapping[str, Any] | None = None,
     seed: int | None = None,
@@ -82,13 +84,14 @@ def train(
 ) -> dict[str, dict[str, Any]]:
     """Fit and save models, and describe each by name. `params` is `--set`."""
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
-    request = Request(as_texts(models), _plain(params or {}), force=force)
+    settings, names = name_models(settings, _listed(models), params)
+    request = Request(names, _plain(params or {}), force=force)
     fits = training.train(open_dataset(settings, _names(dataset)), settings, request, final)
     return _described(fits)
 
 
 def tune(
-    models: Names = (),
+    models: Models = (),
     *,
     grid: Names = (),
     values: Mapping[str, Any] | None = None,
@@ -112,13 +115,14 @@ def tune(
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune=how | where)
     if trials and settings.tune.search != "tpe":
         raise UsageError('trials applies only to search="tpe"; add that, or leave it out.')
-    request = Request(as_texts(models), _plain(params or {}), as_texts(grid), _axes(values), force)
+    settings, names = name_models(settings, _listed(models), params)
+    request = Request(names, _plain(params or {}), as_texts(grid), _axes(values), force)
     fits = tuning.tune(open_dataset(settings, _names(dataset)), settings, request)
     return _described(fits)
 
 
 def evaluate(
-    models: Names = (),
+    models: Models = (),
     *,
     k: int | Sequence[int] | None = None,
     on: Literal["test", "valid"] | None = None,
@@ -143,14 +147,12 @@ def evaluate(
         "lists": lists,
         "save_lists": save_lists,
     }
-    settings = _config(config, workdir, evaluate=options)
+    settings, names = name_models(_config(config, workdir, evaluate=options), _listed(models))
     wanted, catalog = _rules(settings.rules, rules)
     datasets = [
         under_rules(own, wanted, catalog) for own in open_datasets(settings, _names(dataset))
     ]
-    rows = [
-        row for own in datasets for row in evaluating.evaluate(own, settings, as_texts(models))[1]
-    ]
+    rows = [row for own in datasets for row in evaluating.evaluate(own, settings, names)[1]]
     return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
 
 
@@ -190,7 +192,7 @@ class ItemOptions(RuleArguments, total=False):
 
 
 def paired_tests(
-    models: Names = (),
+    models: Models = (),
     *,
     k: int | Sequence[int] | None = None,
     on: Literal["test", "valid"] | None = None,
@@ -201,16 +203,17 @@ def paired_tests(
 ) -> Rows:
     """Score the fitted models, and return their rows of significance.csv."""
     settings = _config(config, workdir, evaluate={"k": k, "on": on, "baseline": baseline})
+    settings, names = name_models(settings, _listed(models))
     rows = []
     for own in open_datasets(settings, _names(dataset)):
-        comparison, _ = evaluating.evaluate(own, settings, as_texts(models))
+        comparison, _ = evaluating.evaluate(own, settings, names)
         context = {"dataset": own.name, "split": comparison.split}
         rows += [context | row for row in difference_rows(comparison, settings.evaluate.metric)]
     return rows
 
 
 def backtest(
-    models: Names = (),
+    models: Models = (),
     *,
     horizon: str | None = None,
     folds: int | None = None,
@@ -244,7 +247,8 @@ def backtest(
         "evaluate": {"k": k, "baseline": baseline, "save_lists": save_lists},
     }
     settings = _config(config, workdir, seed=seed, seeds=seeds, **sections)
-    request = Request(as_texts(models), _plain(params or {}), as_texts(grid), _axes(values), force)
+    settings, names = name_models(settings, _listed(models), params)
+    request = Request(names, _plain(params or {}), as_texts(grid), _axes(values), force)
     tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
     for opened in open_datasets(settings, _names(dataset)):
         own = under_rules(opened, *_rules(settings.rules, rules))
@@ -259,7 +263,7 @@ def backtest(
 
 
 def report(
-    models: Names = (),
+    models: Models = (),
     *,
     out: File | None = None,
     k: int | Sequence[int] | None = None,
@@ -273,13 +277,13 @@ def report(
 ) -> Path:
     """Write the HTML report, and return its path."""
     options = {"k": k, "on": on, "baseline": baseline, "lists": lists}
-    settings = _config(config, workdir, evaluate=options)
+    settings, names = name_models(_config(config, workdir, evaluate=options), _listed(models))
     wanted, catalog = _rules(settings.rules, rules)
     settings = settings.model_copy(update={"rules": wanted})  # for the commands that it gives
     datasets = [
         under_rules(own, wanted, catalog) for own in open_datasets(settings, _names(dataset))
     ]
-    return reporting.report(datasets, settings, as_texts(models), Path(out) if out else None)[0]
+    return reporting.report(datasets, settings, names, Path(out) if out else None)[0]
 
 
 class ListOptions(ItemOptions, total=False):
@@ -338,21 +342,28 @@ class Model:
 
 
 def load_model(
-    model: File | None = None,
+    model: File | Definition | None = None,
     *,
+    code: Models = (),
     workers: int | None = None,
     dataset: str | None = None,
     workdir: File | None = None,
     config: File | None = None,
 ) -> Model:
-    """Load a model by its name in the work directory, or from a saved model's folder."""
+    """Load a model by its name in the work directory, or from a saved model's folder.
+
+    `code` names the own models whose custom scorers it may run.
+    """
     name = str(Path(model).absolute()) if isinstance(model, PathLike) else model
     settings = _config(config, workdir, tune={"workers": workers})
-    return Model(open_recommender(settings, _names(dataset), name), settings.rules)
+    name_models(settings, _listed(code))
+    settings, labels = name_models(settings, [] if name is None else [name])
+    recommender = open_recommender(settings, _names(dataset), labels[0] if labels else None)
+    return Model(recommender, settings.rules)
 
 
 def recommend(
-    model: File | None = None,
+    model: File | Definition | None = None,
     users: Ids | None = None,
     k: int = 10,
     *,
@@ -391,6 +402,11 @@ def _axes(values: Mapping[str, Any] | None) -> dict[str, list[Any]]:
         axis: _plain(list(own) if isinstance(own, Iterable) and type(own) is not str else [own])
         for axis, own in (values or {}).items()
     }
+
+
+def _listed(models: Models) -> list[str | Definition]:
+    given = list(models) if isinstance(models, Iterable) and type(models) is not str else [models]
+    return [each if isinstance(each, Definition) else str(each) for each in given]
 
 
 def _described(fits: list[Fit]) -> dict[str, dict[str, Any]]:

@@ -22,6 +22,7 @@ HOMES = {
     "matplotlib": "report/",
     "distributed": "fitting/cluster.py",
     "optuna": "tuning/tpe.py",
+    "torch": "models/sasrec/torch_training.py",
 }
 TREES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text(encoding="utf-8"))

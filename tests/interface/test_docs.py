@@ -90,6 +90,7 @@ def test_every_example_command_parses(tmp_path, monkeypatch):
 def test_every_example_config_is_valid(tmp_path):
     examples = [block for page in PAGES for block in blocks(page.read_text("utf-8"), "yaml")]
     assert examples
+    (tmp_path / "recent.py").write_text(blocks(text_of("own-model.md"), "python")[0])
     for example in examples:
         (tmp_path / "example.yaml").write_text(example, encoding="utf-8")
         assert load_config(tmp_path / "example.yaml").model_fields_set

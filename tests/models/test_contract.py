@@ -96,7 +96,13 @@ def test_a_saved_scorer_loads_as_it_was(name, tmp_path):
     loaded = read_scorer(tmp_path / "scorer.npz")
     assert type(loaded) is type(scorer)
     for field in fields(scorer):
-        assert_array_equal(getattr(loaded, field.name), getattr(scorer, field.name), strict=True)
+        ours, theirs = (getattr(each, field.name) for each in (scorer, loaded))
+        if isinstance(ours, dict):
+            assert theirs.keys() == ours.keys()
+            for key in ours:
+                assert_array_equal(theirs[key], ours[key], strict=True)
+        else:
+            assert_array_equal(theirs, ours, strict=True)
     assert_array_equal(all_scores(loaded, TRAIN), all_scores(scorer, TRAIN))
 
 

@@ -79,7 +79,11 @@ _DATASET_HELP = "The data set (default: the config's, else the one prepared last
 dataset = option("-d --dataset", "datasets", "NAME", f"{_DATASET_HELP}.", multiple=True)
 datasets = option("-d --dataset", "datasets", "NAME", f"{_DATASET_HELP}; repeats.", multiple=True)
 models = option(
-    "-m --model", "models", "MODEL", "A model; repeats (default: the experiment's).", multiple=True
+    "-m --model",
+    "models",
+    "MODEL",
+    "A model, or your own as FILE.py:NAME; repeats (default: the experiment's).",
+    multiple=True,
 )
 raw = option("--raw", "evaluate__raw", None, "In CSV, leave cells like =1+1 unguarded.")
 workers = option("--workers", "tune__workers", "N", "Threads (default: all cores).", type=int)
@@ -154,7 +158,8 @@ rules = together(max_repeats, item_rules)
 
 
 def config_of(flags: Flags) -> Config:
-    from toccf_cli.config.loading import load_config
+    """An own model in -m becomes an entry of the config, and in `flags` its label."""
+    from toccf_cli.config.loading import load_config, name_models
 
     nested: Flags = {key: flags.get(key) for key in ("workdir", "seed", "seeds")}
     for name, value in flags.items():
@@ -164,6 +169,7 @@ def config_of(flags: Flags) -> Config:
     config = load_config(flags["config"], nested)
     if flags.get("tune__trials") and config.tune.search != "tpe":
         raise UsageError("--trials applies only to --search tpe; add that, or leave it out.")
+    config, flags["models"] = name_models(config, flags.get("models", ()), flags.get("assigned"))
     return config
 
 

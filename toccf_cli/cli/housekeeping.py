@@ -2,13 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from textwrap import indent
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from toccf_cli import atomic
 from toccf_cli.cli import flags
-from toccf_cli.errors import ToccfError
+from toccf_cli.errors import ToccfError, UsageError
+
+if TYPE_CHECKING:
+    from toccf_cli.config.choices import Choice
 
 every_dataset = flags.option(
     "-d --dataset", "datasets", "NAME", "A data set; repeats (default: all).", multiple=True
@@ -102,22 +106,32 @@ def datasets(**given: Any) -> None:
 
 
 @click.command()
-@click.argument("names", metavar="[MODEL]...", nargs=-1)
+@click.argument("models", metavar="[MODEL]...", nargs=-1)
+@flags.option("--check", "check", None, "Try the models on a synthetic log, and say what is wrong.")
 @flags.common
-def models(names: tuple[str, ...], **given: Any) -> None:
+def models(check: bool | None, **given: Any) -> None:
     """List the models with their parameters and defaults.
 
     \b
     Examples:
       toccf models tsl ease
+      toccf models --check recent.py:MODEL
     """
     from toccf_cli.config.choices import choose
+    from toccf_cli.models.own.references import installed_models
     from toccf_cli.models.registry import MODELS
     from toccf_cli.models.settings import as_text
     from toccf_cli.report.table_formats import plain_table
 
     config = flags.config_of(given)
-    for choice in [choose(name, config.models) for name in names or {**MODELS, **config.models}]:
+    if check and not given["models"]:
+        raise UsageError("--check needs a model, as in `toccf models --check FILE.py:NAME`.")
+    names = given["models"] or {**MODELS, **installed_models(), **config.models}
+    choices = [choose(name, config.models) for name in names]
+    if check:
+        _print_checks(choices)
+        return
+    for choice in choices:
         schema, values = choice.schema, choice.params().model_dump()
         axes = f" (a bare tune searches {', '.join(schema.default_axes)})" * bool(
             schema.default_axes
@@ -128,6 +142,20 @@ def models(names: tuple[str, ...], **given: Any) -> None:
         ]
         table = plain_table([["parameter", "default", "meaning"], *rows]).rstrip()
         click.echo(f"{choice.name}{axes}\n{table if rows else 'No parameters.'}\n")
+
+
+def _print_checks(choices: list["Choice"]) -> None:
+    from toccf_cli.workflows.check_model import check_model
+
+    failed = {}
+    for choice in choices:
+        for promise, fault in check_model(choice):
+            click.echo(f"{'FAILED' if fault else 'ok':6}  {choice.name} {promise}")
+            if fault:
+                click.echo(indent(fault, " " * 8))
+                failed[choice.name] = fault
+    if failed:
+        raise ToccfError(f"{', '.join(failed)} did not pass; mend what is named above.")
 
 
 @click.command()

@@ -100,10 +100,13 @@ def _serve(
     from toccf_cli.serving.list_files import output_format, write_blocks
     from toccf_cli.workflows.recommend import open_recommender
 
-    model, *others = given["models"] or [None]
-    if others:
-        raise UsageError("Lists come from one model; give -m once.")
+    typed = given["models"]
     out = None if given["out"] == Path("-") else given["out"]
     form, config = output_format(out, given["format"]), flags.config_of(given)
+    # Beside a folder or a blend, FILE.py:NAME only lends its code.
+    plain = [name for name in given["models"] if name in typed]
+    model, *others = plain or given["models"] or [None]
+    if others:
+        raise UsageError("Lists come from one model; give -m once.")
     recommender = open_recommender(config, given["datasets"], model)
     write_blocks(out, lists(recommender, config.rules), form, config.evaluate.raw)

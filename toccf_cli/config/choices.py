@@ -2,13 +2,23 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from toccf_cli.config.schema import ModelEntry, TuneOptions
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models.base import Algorithm, Params
 from toccf_cli.models.composite import CompositeParams
-from toccf_cli.models.registry import DEFAULT_EXPERIMENT, MODELS, algorithm_of, repeat_baselines
+from toccf_cli.models.own.model_loader import load
+from toccf_cli.models.own.named_models import NAMED, register
+from toccf_cli.models.own.references import anchored, as_typed, installed_models, is_reference
+from toccf_cli.models.registry import (
+    DEFAULT_EXPERIMENT,
+    MODELS,
+    RESERVED,
+    algorithm_of,
+    repeat_baselines,
+)
 from toccf_cli.models.settings import make_params
 from toccf_cli.store.workdir import check_name
 
@@ -65,17 +75,58 @@ class Choice:
 def choose(name: str, entries: Entries, saved_kinds: Mapping[str, str] | None = None) -> Choice:
     """`saved_kinds` lets a fitted variant be named without the config that defined it."""
     saved_kinds = saved_kinds or {}
+    if is_reference(name) and name not in {*entries, *saved_kinds}:  # as a composite's component
+        kind = anchored(name, Path.cwd())
+        if kind not in NAMED:
+            raise UsageError(
+                f"There is no model, and no module, for {name!r}; check the name, install the "
+                "module, or name its file as FILE.py:NAME."
+            )
+        name = own_label(kind, entries)
+        saved_kinds = {name: kind}
     entry = entries.get(name, ModelEntry.model_validate({}))
     kind = entry.kind or saved_kinds.get(name, name)
-    if kind not in MODELS:
-        suggestion = nearest(kind, [*MODELS, *saved_kinds, *(entries.keys() - {name})])
+    if kind not in MODELS and not is_reference(kind) and kind in (installed := installed_models()):
+        kind = register(load(installed[kind])).kind
+    if kind not in MODELS and not is_reference(kind):
+        others = [*installed_models(), *saved_kinds, *(entries.keys() - {name})]
+        suggestion = nearest(kind, [*MODELS, *others])
         raise UsageError(
             f"There is no model {kind!r}; did you mean {suggestion!r}? "
-            "A variant with its own name needs `kind` in the config."
+            "A variant with its own name needs `kind` in the config, and your own model is "
+            "named as FILE.py:NAME."
         )
-    if name in MODELS and kind != name:
+    if name in RESERVED and kind != name:
         raise UsageError(f"{name!r} is a built-in model; give this {kind} variant another name.")
     return Choice(check_name(name, "model"), kind, entry)
+
+
+def own_label(kind: str, entries: Entries) -> str:
+    """The name of an own model that was given none."""
+    label = NAMED[kind][0].label
+    taken = entries[label].kind != kind if label in entries else label in MODELS
+    if taken:
+        raise UsageError(
+            f"{as_typed(kind)} would be called {label}, as another model is; give define_model "
+            "another `name`, or give the model a key of its own in a config."
+        )
+    return check_name(label, "model")
+
+
+def typed_name(choice: Choice) -> str:
+    """What to give -m, for a message. An own model's label alone would not name its code."""
+    place = choice.kind.rpartition(":")[0]
+    label = NAMED[choice.kind][0].label if choice.kind in NAMED else Path(place).stem
+    return as_typed(choice.kind) if place.endswith(".py") and label == choice.name else choice.name
+
+
+def kinds_in(choices: Iterable[Choice], entries: Entries) -> set[str]:
+    """Theirs, and those of their components."""
+    kinds = set()
+    for choice in choices:
+        names = choice.params().model_dump()["components"] if choice.composite else ()
+        kinds |= {choice.kind, *(choose(name, entries).kind for name in names)}
+    return kinds
 
 
 def is_defined(name: str, entries: Entries) -> bool:

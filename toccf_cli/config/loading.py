@@ -1,5 +1,6 @@
 """Reading a config file, and putting the flags on top of it."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,27 @@ def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Confi
         elif value is not None:
             given[key] = value
     return validated(Config, given, "Bad option")
+
+
+def name_models(
+    config: Config, names: Iterable[Any], assigned: Mapping[str, Any] | None = None
+) -> tuple[Config, list[str]]:
+    """Loads the own models among `names`, in --set and in --baseline, and gives their labels."""
+    names, baseline = list(names), config.evaluate.baseline
+    texts = [*map(str, (assigned or {}).values()), baseline or ""]
+    if all(isinstance(n, str) and ":" not in n and not n.endswith(".py") for n in names + texts):
+        return config, names  # without the wait for Numba
+    from toccf_cli.config.own_models import admit_components, with_own_models
+
+    entries, labels = with_own_models(config.models, names)
+    admit_components(assigned or {}, entries, Path.cwd())
+    changes: dict[str, Any] = {"models": entries} if entries != config.models else {}
+    if baseline:
+        # Without -m, a new entry would stand for the whole experiment; its saved fit will do.
+        entries, (label,) = with_own_models(entries, [baseline])
+        changes |= {"models": entries} if names and entries != config.models else {}
+        changes["evaluate"] = config.evaluate.model_copy(update={"baseline": label})
+    return config.model_copy(update=changes), labels
 
 
 def _merge_data(entries: Any, flags: dict[str, Any]) -> Any:
@@ -63,8 +85,12 @@ def _read(path: Path) -> dict[str, Any]:
     if config.models or config.tune.grid or config.tune.ranges:
         # Imported here because the models load Numba, which a plain `prepare` does not need.
         from toccf_cli.config.choices import check_models
+        from toccf_cli.config.own_models import admit_entries
 
         try:
+            if config.models:
+                entries = admit_entries(config.models, path.absolute().parent)
+                config = config.model_copy(update={"models": entries})
             check_models(config.models, config.tune)
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from None

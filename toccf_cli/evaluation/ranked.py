@@ -6,7 +6,7 @@ from typing import Any
 from toccf_cli.data.interactions import Array
 from toccf_cli.models.base import Algorithm
 from toccf_cli.models.composite import CompositeParams
-from toccf_cli.models.registry import MODELS
+from toccf_cli.models.registry import algorithm_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Ranked:
     @property
     def algorithm(self) -> Algorithm[Any] | None:
         """None for lists made by another tool."""
-        return MODELS.get(self.kind)
+        return None if self.kind == "lists" else algorithm_of(self.kind)
 
     @property
     def saw_valid(self) -> bool:

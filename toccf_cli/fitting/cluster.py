@@ -21,6 +21,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Basis
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.segments import Progress, Segment, advance
+from toccf_cli.fitting.shipping import Parcel, unwrap, wrap
 from toccf_cli.models.base import Memo
 from toccf_cli.store.encoding import canonical
 
@@ -60,7 +61,7 @@ class _WorkerMemo(Memo):
 _memo = _WorkerMemo()
 
 
-def _advance_on_worker(segment: Segment, plugin: str, client_version: str) -> list[Progress]:
+def _advance_on_worker(parcel: Parcel, plugin: str, client_version: str) -> list[Progress]:
     worker = get_worker()
     _check_version(f"Worker {worker.address}", version.__version__, client_version)
     # If another worker died as the data went out, the client did not wait for this one to get it.
@@ -71,7 +72,7 @@ def _advance_on_worker(segment: Segment, plugin: str, client_version: str) -> li
         time.sleep(0.1)
     holder: Any = worker.plugins[plugin]
     threadpool_limits(1)  # for good: lifting it would change the rounding in other threads' fits
-    return advance(replace(segment, memo=_memo), holder.data, Event())
+    return advance(replace(unwrap(parcel), memo=_memo), holder.data, Event())
 
 
 def _check_version(who: str, theirs: str | None, ours: str) -> None:
@@ -121,7 +122,7 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")  # it is the fit's state
             future: Future[list[Progress]] = self.executor.submit(
                 _advance_on_worker,
-                replace(segment, memo=Memo()),
+                wrap(replace(segment, memo=Memo())),
                 self._plugin(data),
                 version.__version__,
             )

@@ -97,6 +97,7 @@ class Algorithm(Generic[P]):
     fit: Callable[[Sequence[P], Job], Iterator[Epoch]]
     random: bool = False  # whether the seed changes the fit
     epochs: str | None = None  # the parameter that counts them
+    patience: int | None = None  # stops on that axis without a gain, after which `tune` ends a run
     lockstep: tuple[str, ...] = ()  # the parameters in which the settings of one fit may differ
     max_lanes: int = 1
     quick: bool = False  # takes seconds, so `evaluate` fits it on the spot
@@ -109,7 +110,7 @@ class Algorithm(Generic[P]):
     follows_goal: bool = False  # whether it reads `Job.goal`
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
     memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes
-    version: int = 1  # raise it when results change, so that stored trials are not reused
+    version: int | str = 1  # change it when results change, so that stored trials are not reused
 
 
 @dataclass(frozen=True)

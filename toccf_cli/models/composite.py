@@ -1,16 +1,22 @@
 """Models that are built from the fits of other models."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Protocol, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 from toccf_cli.models.base import Params
+from toccf_cli.models.own.references import anchored
 from toccf_cli.models.scorers import Scorer
 
-Names = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
+# A file's path is kept in full, since a saved config's relative ones start from its own folder.
+Names = Annotated[
+    list[Annotated[str, AfterValidator(lambda name: anchored(name, Path.cwd()))]],
+    BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v),
+]
 
 
 class Component(Params):

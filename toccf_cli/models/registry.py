@@ -1,5 +1,6 @@
 """Every model and every kind of scorer, under the names that commands and saved files use."""
 
+from dataclasses import replace
 from typing import Any
 
 from toccf_cli.errors import UsageError, nearest
@@ -22,8 +23,13 @@ from toccf_cli.models.base import Algorithm
 from toccf_cli.models.blend import recipe
 from toccf_cli.models.blend.mixture import Blend
 from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
+from toccf_cli.models.own.adapter import as_algorithm
+from toccf_cli.models.own.custom_scorer import PackedScorer
+from toccf_cli.models.own.named_models import own_algorithm
+from toccf_cli.models.own.references import is_reference
 from toccf_cli.models.ranker import declaration
 from toccf_cli.models.ranker.reranking import Ranker
+from toccf_cli.models.sasrec import self_attention
 from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Scorer, UserFactors
 
 # In the order of the tables.
@@ -42,9 +48,16 @@ MODELS: dict[str, Algorithm[Any]] = {
     "rp3beta": rp3beta.MODEL,
     "markov": markov.MODEL,
     "tale": tale.MODEL,
+    "sasrec": replace(as_algorithm(self_attention.MODEL, "sasrec", source="sasrec"), version=1),
     "blend": recipe.MODEL,
     "ranker": declaration.MODEL,
 }
+# No variant or outside list may take these names. Those of later models stay free for the users
+# who had them first, so this list never grows.
+RESERVED = (
+    *("pop", "trending", "crowd", "buy-again", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl"),
+    *("ease", "ials", "rp3beta", "blend"),
+)
 DEFAULT_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")
 
 SCORERS: dict[str, type[Scorer]] = {
@@ -58,10 +71,13 @@ SCORERS: dict[str, type[Scorer]] = {
     "dense-item-matrix": DenseItemMatrix,
     "blend": Blend,
     "ranker": Ranker,
+    "custom": PackedScorer,
 }
 
 
 def algorithm_of(kind: str) -> Algorithm[Any]:
+    if kind not in MODELS and is_reference(kind):
+        return own_algorithm(kind)
     if kind not in MODELS:
         raise UsageError(f"{kind!r} is no model; did you mean {nearest(kind, MODELS)!r}?")
     return MODELS[kind]

@@ -53,6 +53,11 @@ class Setting:
         return [self.algorithm, *(each for part in self.parts for each in part.algorithms)]
 
     @property
+    def kinds(self) -> list[str]:
+        """Its own, and those of its parts."""
+        return [self.kind, *(kind for part in self.parts for kind in part.kinds)]
+
+    @property
     def random(self) -> bool:
         return any(algorithm.random for algorithm in self.algorithms)
 
@@ -63,7 +68,7 @@ def make_params(kind: str, given: Mapping[str, Any], where: str) -> Params:
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
     fields = schema.model_fields
-    if given and not fields:
+    if given and not fields and schema.model_config.get("extra") != "allow":
         raise UsageError(f"{where}: {kind} has no parameters; remove {next(iter(given))!r}.")
     values = dict(given)
     for key in given.keys() & fields.keys():

@@ -17,7 +17,9 @@ from toccf_cli.data.timeline import Stage
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View, content_key
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.models.registry import MODELS, algorithm_of
+from toccf_cli.models.own.named_models import code_record, is_edited, load_if_installed
+from toccf_cli.models.own.references import is_reference
+from toccf_cli.models.registry import RESERVED, algorithm_of
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.settings import Setting, as_text, make_params
 from toccf_cli.store import encoding
@@ -77,7 +79,9 @@ class SavedModel:
         try:
             # Fields and parameters that were added since the model was saved take their defaults.
             fit = Fit(**{key: record.pop(key) for key in Fit.__dataclass_fields__ if key in record})
-            params = make_params(fit.kind, fit.params, fit.name).model_dump()
+            params = dict(fit.params)  # an own model's code may be absent, or edited since
+            if not is_reference(fit.kind):
+                params = make_params(fit.kind, params, fit.name).model_dump()
         except (AttributeError, TypeError, UsageError):
             raise encoding.Damaged(folder / MANIFEST, REMEDY) from None
         return cls(folder, replace(fit, params=params), record)
@@ -86,14 +90,14 @@ class SavedModel:
     def open_as_named(cls, folder: Path) -> "SavedModel":
         """A copied folder is a model of its own, whatever name its manifest holds."""
         model, name = cls.open(folder), check_name(folder.name, "model")
-        if name in MODELS and name not in (model.fit.name, model.fit.kind):
+        if name in RESERVED and name not in (model.fit.name, model.fit.kind):
             raise ToccfError(f"{folder} holds a {model.fit.kind} model; give it another name.")
         return replace(model, fit=replace(model.fit, name=name))
 
     def is_current(self, dataset: Dataset) -> bool:
-        """Whether the data set would give its fits the same data today."""
+        """Whether the data set would give its fits the same data today, and the same code."""
         record = self.record
-        if record["fingerprint"] != dataset.fingerprint:
+        if record["fingerprint"] != dataset.fingerprint or self.is_edited():
             return False
         try:
             options = DataOptions.model_validate(record["data"])
@@ -106,6 +110,13 @@ class SavedModel:
             return all(dataset.view(stage).key == key for stage, key in record["views"].items())
         except (AttributeError, LookupError, TypeError, ValueError):
             return True  # the damage is reported if the model is used
+
+    def is_edited(self) -> bool:
+        """Whether the source of an own model in it has changed."""
+        try:
+            return is_edited(self.record.get("code", {}))
+        except (AttributeError, LookupError, TypeError):
+            return False  # as for any other damage
 
     def _escaped_format_1_faults(self, dataset: Dataset, options: DataOptions) -> bool:
         stage = self.record["basis"]
@@ -120,6 +131,8 @@ class SavedModel:
 
     def scorer(self, seed: int, on: str = "test") -> Scorer:
         """By default, the scorer that goes with `history`."""
+        for kind in self.record.get("code", ()):
+            load_if_installed(kind)
         spare = on == "valid" and _scorer_name(seed, True) in self.record["files"]
         return read_scorer(self._verified(_scorer_name(seed, spare)))
 
@@ -195,6 +208,7 @@ def save_model(
             "trimmed": trimmed.key if trimmed else None,
             "data": options,
             "algorithm_version": algorithm_of(fit.kind).version,
+            "code": code_record(fit.setting().kinds),
             **machine.describe(),
             "remote_machines": list(remote_machines),
             "files": {path.name: encoding.file_digest(path) for path in visible(scratch)},

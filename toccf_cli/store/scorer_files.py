@@ -27,6 +27,8 @@ def _flatten(scorer: Scorer, prefix: str) -> dict[str, Any]:
         if isinstance(value, tuple):
             for number, part in enumerate(value):
                 arrays |= _flatten(part, f"{prefix}{field.name}.{number}.")
+        elif isinstance(value, dict):
+            arrays |= {f"{prefix}{field.name}/{key}": array for key, array in value.items()}
         elif value is not None:
             arrays[prefix + field.name] = value
     return arrays
@@ -44,6 +46,8 @@ def _rebuild(arrays: dict[str, Array], prefix: str, path: Path) -> Scorer:
             parts.append(_rebuild(arrays, f"{key}.{len(parts)}.", path))
         if key in arrays:
             values[field.name] = arrays[key] if arrays[key].ndim else arrays[key].item()
+        elif named := {k[len(key) + 1 :]: a for k, a in arrays.items() if k.startswith(f"{key}/")}:
+            values[field.name] = named
         elif parts:  # any other absent field keeps its default, so that new ones can be added
             values[field.name] = tuple(parts)
     return SCORERS[name](**values)

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Basis
 from toccf_cli.models.base import Memo
+from toccf_cli.models.own.references import without_folder
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.settings import Setting
 from toccf_cli.store.encoding import (
@@ -196,7 +197,7 @@ def _run_keys(setting: Setting, basis: Basis) -> list[str]:
         data.append(repr(basis.goal))
     if basis.held_out and any(each.learns_from_valid for each in algorithms):
         data.append(basis.held_out.key)
-    code = (setting.kind, *(each.version for each in algorithms))
+    code = (without_folder(setting.kind), *(each.version for each in algorithms))
     # Defaults never change and are left out, so that a new parameter orphans no stored trial.
     epochs = {setting.algorithm.epochs or ""}
     rest = (code, setting.params.model_dump(exclude=epochs, exclude_defaults=True), setting.seed)

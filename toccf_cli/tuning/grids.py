@@ -29,6 +29,9 @@ def axis_names(choice: Choice, options: TuneOptions, request: Request) -> list[s
         shared = [*options.grid, *(options.ranges if ranged else ())]
         defaults = [axis for axis in choice.schema.default_axes if axis not in choice.fixed]
         named = [axis for axis in shared if axis in choice.keys] or defaults
+    epochs = choice.algorithm.epochs
+    if epochs and choice.algorithm.patience and epochs not in choice.fixed:
+        named.append(epochs)  # it stops early, whatever else is searched
     return [a for a in dict.fromkeys(named) if a in choice.keys and a not in choice.assigned]
 
 

@@ -2,8 +2,10 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from statistics import fmean
 from typing import Literal
 
@@ -127,15 +129,46 @@ def search_grids(judge: Judge, searches: Sequence[Search]) -> None:
         [Setting(s.choice.kind, params, judge.seed) for params in points_of(s.choice, s.grid)]
         for s in searches
     ]
-    runnable: list[Setting] = []
-    for search, settings in zip(searches, plans, strict=True):
-        valid = [setting for setting in settings if not clash(search.choice, setting.params)]
-        search.plan(valid, judge)
-        runnable += valid
-    outcomes = judge.score(searches, runnable)
-    for search, settings in zip(searches, plans, strict=True):
+    valid = [
+        [setting for setting in settings if not clash(search.choice, setting.params)]
+        for search, settings in zip(searches, plans, strict=True)
+    ]
+    outcomes: dict[Setting, Outcome] = {}
+    while any(due := [_due(s, own, outcomes) for s, own in zip(searches, valid, strict=True)]):
+        for search, settings in zip(searches, due, strict=True):
+            search.plan(settings, judge)
+        outcomes |= judge.score(searches, [setting for own in due for setting in own])
+    for search, settings, runnable in zip(searches, plans, map(set, valid), strict=True):
         search.points = [
-            search.point(each, outcomes[each]) if each in outcomes else Point(each, None, "invalid")
+            search.point(each, outcomes[each]) if each in runnable else Point(each, None, "invalid")
             for each in settings
+            if each in outcomes or each not in runnable
         ]
         search.report_invalid()
+
+
+def _due(
+    search: Search, settings: Sequence[Setting], outcomes: Mapping[Setting, Outcome]
+) -> list[Setting]:
+    """What to score next: everything, or with a patience, the next stop of each run that gains."""
+    algorithm = search.choice.algorithm
+    if not (algorithm.epochs and algorithm.patience):
+        return [setting for setting in settings if setting not in outcomes]
+    runs = defaultdict(list)
+    for setting in sorted(settings, key=lambda setting: setting.epochs):
+        runs[setting.params.model_dump_json(exclude={algorithm.epochs})].append(setting)
+    due = []
+    for stops in runs.values():
+        scored = takewhile(outcomes.__contains__, stops)
+        values = [search.point(stop, outcomes[stop]).value for stop in scored]
+        if not stalled(values, algorithm.patience):
+            due += stops[len(values) :][:1]
+    return due
+
+
+def stalled(values: Sequence[float | None], patience: int | None) -> bool:
+    """Whether a run with these scores at its stops so far is to end; None is a divergence."""
+    scores = [value for value in values if value is not None]
+    if len(scores) < len(values):
+        return True
+    return bool(patience and scores and len(scores) - scores.index(max(scores)) > patience)

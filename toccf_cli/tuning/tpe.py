@@ -21,7 +21,7 @@ from toccf_cli.models.settings import Setting
 from toccf_cli.store.encoding import Damaged, digest, read_json
 from toccf_cli.store.trial_store import PREFIX
 from toccf_cli.tuning.grids import clash, params_at
-from toccf_cli.tuning.search import Judge, Point, Search
+from toccf_cli.tuning.search import Judge, Point, Search, stalled
 
 RANDOM_TRIALS = 5  # before TPE and the pruner have anything to go on
 PROBES = (4, 2)  # with one number of epochs, the pruner looks after a quarter and a half of it
@@ -35,7 +35,9 @@ def search_tpe(judge: Judge, search: Search) -> None:
     space = _space(search, ranges)
     stops, probes = _stops(search)
     axes = {axis: values or dict(ranges[axis]) for axis, values in search.grid.items()}
-    identity = (search.choice.kind, search.choice.fixed, axes, stops, search.metric)
+    version = search.choice.algorithm.version  # an own model's is the hash of its source
+    code = version if isinstance(version, str) else search.choice.kind
+    identity = (code, search.choice.fixed, axes, stops, search.metric)
     # One task is named by the split, as in format 1; pooled periods by their content.
     pooled = [basis.tasks[0].key for basis in judge.bases if not basis.former]
     data = judge.bases[-1].view.key if pooled else runner.dataset.fingerprint
@@ -100,7 +102,8 @@ def _run_batch(
     """One point for each of Optuna's trials: its best stop."""
     best = {asked: Point(stops[-1], None, "invalid") for asked, stops in runs.items()}
     alive = [asked for asked, stops in runs.items() if not clash(search.choice, stops[-1].params)]
-    step = 0
+    step, patience = 0, search.choice.algorithm.patience
+    curves: dict[optuna.Trial, list[float | None]] = {asked: [] for asked in alive}
     while alive:
         trials = {asked: runs[asked][step] for asked in alive}
         if step >= probes:
@@ -111,8 +114,11 @@ def _run_batch(
             point, earlier = search.point(trial, outcomes[trial]), best[asked].value
             if step <= probes or (point.value or 0) > (earlier or 0):
                 best[asked] = point
+            curves[asked] += [point.value] * (step >= probes)
             if point.value is not None:
                 asked.report(point.value, trial.epochs)
+                if stalled(curves[asked], patience):
+                    continue
                 if trial != runs[asked][-1] and asked.should_prune():
                     best[asked] = replace(best[asked], status="pruned")
                 elif trial != runs[asked][-1]:

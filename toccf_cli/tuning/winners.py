@@ -95,13 +95,20 @@ def _for_component(component: Choice, options: TuneOptions) -> TuneOptions:
 
 
 def _run_searches(judge: Judge, searches: Sequence[Search]) -> None:
-    sampled = [search for search in searches if judge.options.search == "tpe" and search.grid]
+    sampled = [search for search in searches if judge.options.search == "tpe" and _open(search)]
     if sampled:
         with needs_extra("optuna", "--search tpe"):
             from toccf_cli.tuning.tpe import search_tpe
     search_grids(judge, [search for search in searches if search not in sampled])
     for search in sampled:
         search_tpe(judge, search)
+
+
+def _open(search: Search) -> bool:
+    """Whether it has anything to sample; early stopping alone needs no sampler."""
+    algorithm = search.choice.algorithm
+    stops = algorithm.epochs if algorithm.patience else None
+    return any(axis != stops or not values for axis, values in search.grid.items())
 
 
 def _winning_fit(search: Search, options: TuneOptions, seeds: range) -> Fit:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from toccf_cli import atomic
-from toccf_cli.config.choices import Request
+from toccf_cli.config.choices import Request, kinds_in, select
 from toccf_cli.config.schema import Config, TuneOptions
 from toccf_cli.data.options import DataOptions
+from toccf_cli.models.own.named_models import code_record, is_edited
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
 from toccf_cli.store.result_store import METRIC_COLUMNS, Row, csv_text, store_path
@@ -23,11 +24,13 @@ class Asked(NamedTuple):
 def write_record(
     dataset: Dataset, config: Config, request: Request, rows: Sequence[Row], more: Mapping[str, Any]
 ) -> None:
+    choices = select(config.models, request, dataset.keeps_repeats)
     content = {
         "fingerprint": dataset.fingerprint,
         "source_hash": dataset.manifest.source_hash,
         "data": dataset.options.model_dump(by_alias=True, exclude_defaults=True),
         "config": _recorded(config),
+        "code": code_record(sorted(kinds_in(choices, config.models))),
         "request": {
             "models": request.models,
             "set": request.assigned,
@@ -48,7 +51,7 @@ def read_record(dataset: Dataset) -> dict[str, Any]:
 
 
 def is_current(record: Mapping[str, Any], dataset: Dataset) -> bool:
-    if record.get("fingerprint") != dataset.fingerprint:
+    if record.get("fingerprint") != dataset.fingerprint or is_edited(record.get("code", {})):
         return False
     options = DataOptions.model_validate(record["data"]) if "data" in record else dataset.options
     return dataset.has_origin(record["source_hash"], options)

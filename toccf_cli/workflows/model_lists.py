@@ -2,12 +2,12 @@
 
 import logging
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from toccf_cli.config.choices import Choice, choose, experiment_models, is_defined
+from toccf_cli.config.choices import Choice, choose, experiment_models, is_defined, typed_name
 from toccf_cli.config.schema import Config
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.timeline import HeldOut
@@ -17,6 +17,7 @@ from toccf_cli.evaluation.ruled_lists import rank_under
 from toccf_cli.fitting.fits import basis_of, fit_scorers, raise_failures
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
+from toccf_cli.models.own.custom_scorer import CodeNeeded
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.dataset import Dataset
@@ -44,7 +45,7 @@ def rank_models(
     choices = [choose(name, entries, kinds) for name in dict.fromkeys(wanted)]
     unfitted = [choice for choice in choices if choice.name not in current]
     quick = [c for c in unfitted if c.algorithm.quick and is_defined(c.name, entries)]
-    missing = [choice.name for choice in unfitted if choice not in quick]
+    missing = [choice for choice in unfitted if choice not in quick]
     _explain_unfitted(missing, saved, required=names is not None)
 
     threads, k = core_count(config.tune.workers), min(k, task.train.n_items)
@@ -61,6 +62,10 @@ def rank_models(
             with dataset.unchanged():
                 model = SavedModel.open_as_named(current[name].folder)
                 scorers = [model.scorer(seed, on) for seed in model.fit.seeds]
+        except CodeNeeded as error:
+            if name in needed:
+                raise
+            log.info("Left out: %s. %s", name, error)
         except Damaged as error:
             if name in needed:
                 raise
@@ -83,14 +88,19 @@ def fit_baselines(
     return [(fit, list(scorers.values())) for fit, scorers in finished]
 
 
-def _explain_unfitted(names: list[str], saved: Iterable[str], required: bool) -> None:
-    stale = [name for name in names if name in saved]
+def _explain_unfitted(
+    choices: list[Choice], saved: Mapping[str, SavedModel], required: bool
+) -> None:
+    names = {choice.name: choice for choice in choices}
+    edited = [name for name in names if name in saved and saved[name].is_edited()]
+    stale = [name for name in names if name in saved and name not in edited]
     for group, why in (
         (stale, "fitted on another version of the data"),
-        ([name for name in names if name not in stale], "not fitted yet"),
+        (edited, "fitted with another version of its code"),
+        ([name for name in names if name not in saved], "not fitted yet"),
     ):
         if group and required:
-            flag = f"-m {shlex.quote(group[0])}"
+            flag = f"-m {shlex.quote(typed_name(names[group[0]]))}"
             raise ToccfError(
                 f"{group[0]} is {why}; run `toccf tune {flag}` or `toccf train {flag}` first."
             )

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from numbers import Integral
 from pathlib import Path
 
-from toccf_cli.config.choices import choose, is_defined
+from toccf_cli.config.choices import choose, is_defined, typed_name
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
@@ -71,11 +71,13 @@ def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recomm
             {name: each for name, each in own.items() if each.is_current(dataset)} for own in saved
         )
         if model is None and not (finals or evaluated):
-            if saved[1]:
+            edited = any(each.is_edited() for own in saved for each in own.values())
+            if saved[1] and not edited:
                 raise ToccfError(
                     "Every model was fitted on other data; `toccf refresh` refits the final ones."
                 )
             state = "Every model was fitted on other data" if any(saved) else "No model is fitted"
+            state += " or code" * edited
             raise ToccfError(f"{state}; run `toccf tune` or `toccf train` first.")
         name = _best_name(finals or evaluated) if model is None else model
         if model is None and name in finals:
@@ -87,7 +89,8 @@ def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recomm
                     f"`toccf train --final -m {name}` renews it."
                 )
         elif name in saved[1] and name not in finals:
-            log.warning(f"The final {name} was fitted on other data, so it is not used.")
+            other = "with other code" if saved[1][name].is_edited() else "on other data"
+            log.warning(f"The final {name} was fitted {other}, so it is not used.")
         if chosen := finals.get(name) or evaluated.get(name):
             return _load(chosen, config)
     return _baseline(dataset, config, name, saved[0] | saved[1])
@@ -118,6 +121,8 @@ def _note_better(final: Fit, evaluated: list[Fit]) -> None:
 def _load(saved: SavedModel, config: Config) -> Recommender:
     model = Recommender.load(saved, core_count(config.tune.workers))
     fitted_on = FITTED_ON[saved.record["basis"]].format(_extent(model.train, model.data_options))
+    if saved.is_edited():  # only a folder that was named gets here so
+        log.warning("The code of %s has been edited since this fit.", fit.name)
     synthetic = " (synthetic data)" if saved.record.get("synthetic") else ""
     log.info("Using %s%s: %s.", model.fit.name, synthetic, fitted_on)
     return model
@@ -136,7 +141,10 @@ def _baseline(
     choice = choose(name, config.models, {known: model.fit.kind for known, model in saved.items()})
     if not (choice.algorithm.quick and is_defined(name, config.models)):
         why = "was fitted on another version of the data" if name in saved else "is not fitted yet"
-        raise ToccfError(f"{name} {why}; run `toccf tune -m {name}` or `toccf train` first.")
+        if name in saved and saved[name].is_edited():
+            why = "was fitted with another version of its code"
+        flag = f"-m {typed_name(choice)}"
+        raise ToccfError(f"{name} {why}; run `toccf tune {flag}` or `toccf train` first.")
     ((fit, (scorer,)),) = fit_baselines(dataset, config, [choice], "final")
     events, options = dataset.view("everything"), dataset.manifest.options
     log.info("Using %s: fitted just now on %s.", name, _extent(events, options))

@@ -9,6 +9,7 @@ from toccf_cli.config.schema import Config
 from toccf_cli.data.options import flag
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.models.composite import CompositeParams
+from toccf_cli.models.own.references import IN_PYTHON, as_typed, is_reference
 from toccf_cli.models.registry import DEFAULT_EXPERIMENT, MODELS, algorithm_of, repeat_baselines
 from toccf_cli.models.settings import as_text
 from toccf_cli.store.saved_models import Fit
@@ -49,7 +50,27 @@ def commands(
     searched = {axis for model in comparison.models for axis in model.ranked.tuned}
     final += _repeated("--curve", [axis for axis in config.report.curve if axis in searched])
     final += ["--untitled"] * config.report.untitled
-    return [*lines, _line(final + _rule_flags(config))]
+    final += _rule_flags(config)
+    if entries := _own_entries(saved):
+        if "-m" not in final:
+            final += _repeated("-m", [model.name for model in comparison.models])
+        needs = dict.fromkeys(_need(entry["kind"]) for entry in entries.values())
+        return [*needs, *lines, *_with_config(final, {"models": entries})]
+    return [*lines, _line(final)]
+
+
+def _own_entries(saved: Mapping[str, Fit]) -> dict[str, dict[str, str]]:
+    """A config's `models` that names the code of every own model, so that its scorers may run."""
+    named = {name: fit.kind for name, fit in saved.items() if is_reference(fit.kind)}
+    kinds = {kind for fit in saved.values() for kind in fit.setting().kinds if is_reference(kind)}
+    named |= {f"part-{n}": kind for n, kind in enumerate(sorted(kinds - {*named.values()}))}
+    return {name: {"kind": kind} for name, kind in named.items()}
+
+
+def _need(kind: str) -> str:
+    if kind.startswith(IN_PYTHON):
+        return f"# {kind} was defined in Python; write its FILE.py:NAME in its place below."
+    return f"# This needs the code of {as_typed(kind)}."
 
 
 def _rule_flags(config: Config) -> list[str]:
@@ -77,6 +98,9 @@ def _fit(fit: Fit, dataset: list[str]) -> list[str]:
     fixed = {
         k: v for k, v in changed.items() if k not in grid and not _implied(fit.kind, changed, k)
     }
+    algorithm = algorithm_of(fit.kind)
+    if searched and algorithm.patience and algorithm.epochs and algorithm.epochs not in grid:
+        fixed[algorithm.epochs] = fit.params[algorithm.epochs]  # or else it would stop early
     words = ["tune" if searched else "train", *dataset, "-m", fit.name]
     words += _value_flags(grid)
     if searched and fit.search["metric"] != "ndcg@5":
@@ -91,7 +115,10 @@ def _fit(fit: Fit, dataset: list[str]) -> list[str]:
 def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
     """Whether the other parameters give this one its value, as a decay gives a scale."""
     others = {name: value for name, value in changed.items() if name != key}
-    return bool(algorithm_of(kind).params(**others).model_dump()[key] == changed[key])
+    return bool(
+        not is_reference(kind)
+        and algorithm_of(kind).params(**others).model_dump()[key] == changed[key]
+    )
 
 
 def _backtest(backtest: Asked, dataset: list[str]) -> list[str]:
@@ -119,8 +146,17 @@ def _repeated(name: str, values: list[str]) -> list[str]:
 
 
 def _with_config(words: list[str], settings: Mapping[str, Any]) -> list[str]:
-    text = shlex.quote(json.dumps(settings, ensure_ascii=False))
+    text = shlex.quote(json.dumps(_portable(settings), ensure_ascii=False))
     return [f"printf %s {text} > {CONFIG_FILE}", _line([*words, "-c", CONFIG_FILE])]
+
+
+def _portable(value: Any) -> Any:
+    """With own models' files named from the current folder, and not in full."""
+    if isinstance(value, Mapping):
+        return {key: _portable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_portable(each) for each in value]
+    return as_typed(value) if isinstance(value, str) and ".py:" in value else value
 
 
 def _line(words: list[str]) -> str:

@@ -95,7 +95,8 @@ def _scored(block: result_store.Row, model: SavedModel | None, dataset: Dataset)
             or scored["seeds"] not in ([], model.fit.seeds)
         )
     )
-    stale = refitted or result_store.is_outdated(block, dataset)
+    edited = model is not None and model.is_edited()
+    stale = refitted or edited or result_store.is_outdated(block, dataset)
     return f"{block['split']} (stale)" if stale else str(block["split"])
 
 

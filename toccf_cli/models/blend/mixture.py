@@ -69,7 +69,8 @@ class Blend(Scorer):
 def term(part: Scorer, users: Histories, rows: Array) -> Array:
     """What a part's weight multiplies: users x items, in the part's own order of preference."""
     if isinstance(part, Popularity):
-        logs = np.log1p(part.bias / COUNT_PRIOR).astype(np.float32)
+        counts = part.bias - min(part.bias.min(), 0)  # a user's own model may go below 0
+        logs = np.log1p(counts / COUNT_PRIOR).astype(np.float32)
         return np.broadcast_to(logs, (users.n_users, len(logs)))
     centred, slopes = _centre(part.scores(users, rows))
     centred *= slopes

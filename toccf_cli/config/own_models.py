@@ -1,0 +1,65 @@
+"""The one place where own models' code is let in: the user's flags, arguments and config."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from toccf_cli.config.choices import Entries, own_label
+from toccf_cli.config.schema import ModelEntry
+from toccf_cli.errors import UsageError
+from toccf_cli.models.own.definition import Definition
+from toccf_cli.models.own.model_loader import adopt, load, names_code
+from toccf_cli.models.own.named_models import register
+from toccf_cli.models.own.references import anchored, is_reference
+
+
+def admit(name: str | Definition) -> str:
+    """Let a model's code run from now on, and return its kind."""
+    return register(adopt(name) if isinstance(name, Definition) else load(name)).kind
+
+
+def with_own_models(
+    entries: Entries, names: Iterable[str | Definition]
+) -> tuple[dict[str, ModelEntry], list[str]]:
+    """Each own model becomes an entry and its label, so that the rest sees only a variant."""
+    entries, labels = dict(entries), []
+    for name in names:
+        if isinstance(name, Definition) or (name not in entries and names_code(name)):
+            kind = admit(name)
+            name = own_label(kind, entries)
+            entries.setdefault(name, ModelEntry.model_validate({"kind": kind}))
+        labels.append(name)
+    return entries, labels
+
+
+def admit_components(params: Mapping[str, Any], entries: Entries, folder: Path) -> dict[str, Any]:
+    """A composite's parameters, with the paths of the own models in them starting at `folder`."""
+
+    def admitted(name: Any) -> Any:
+        own = isinstance(name, str) and name not in entries and names_code(name)
+        return admit(anchored(name, folder)) if own else name
+
+    params = dict(params)
+    components, parts = params.get("components"), params.get("parts")
+    components = components.split(",") if isinstance(components, str) else components
+    if isinstance(components, list) and (kinds := list(map(admitted, components))) != components:
+        params["components"] = kinds
+    if isinstance(parts, list) and all(isinstance(p, dict) and "kind" in p for p in parts):
+        params["parts"] = [part | {"kind": admitted(part["kind"])} for part in parts]
+    return params
+
+
+def admit_entries(entries: Entries, folder: Path) -> dict[str, ModelEntry]:
+    """A config's `models`, whose relative paths start from its `folder`."""
+    admitted: dict[str, ModelEntry] = {}
+    for name, entry in entries.items():
+        given = entry.model_dump(by_alias=True, exclude_unset=True)
+        given = admit_components(given, entries, folder)
+        kind = entry.kind or name
+        if is_reference(kind) or kind.endswith(".py"):
+            given["kind"] = admit(anchored(kind, folder))
+        label = own_label(given["kind"], {}) if is_reference(name) and not entry.kind else name
+        if label in admitted:
+            raise UsageError(f"Two models are called {label}; give each a key and a `kind`.")
+        admitted[label] = ModelEntry.model_validate(given)
+    return admitted

@@ -1,0 +1,86 @@
+"""Own models' code on its way to a cluster's workers, which have none of the user's files."""
+
+import marshal
+import sys
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from importlib import import_module
+from io import BytesIO
+from threading import Lock
+from types import CodeType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from toccf_cli.errors import ToccfError
+from toccf_cli.fitting.segments import Segment
+from toccf_cli.models.own.model_loader import OwnModel
+from toccf_cli.models.own.named_models import NAMED, refuse_unnamed, register
+from toccf_cli.models.own.references import as_typed, is_reference
+from toccf_cli.models.own.user_errors import their_code
+from toccf_cli.models.settings import Setting, make_params
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A segment in a form that the scheduler can unpack without the user's code."""
+
+    segment: Segment  # without its settings
+    settings: tuple[dict[str, Any], ...]
+    code: tuple[bytes, ...]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop the file name from tracebacks
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:  # as toccf_cli is
+            return import_module, (value.__name__,)
+        return super().reducer_override(value)
+
+
+_unpacking = Lock()
+
+
+def wrap(segment: Segment) -> Parcel:
+    kinds = filter(is_reference, Setting(segment.kind, segment.settings[0]).kinds)
+    code = tuple(_by_value(NAMED[k][0]) if k in NAMED else refuse_unnamed(k) for k in kinds)
+    settings = tuple(params.model_dump() for params in segment.settings)
+    return Parcel(replace(segment, settings=()), settings, code)
+
+
+def unwrap(parcel: Parcel) -> Segment:
+    kind = parcel.segment.kind
+    with _unpacking, their_code(f"Loading {kind} on a worker"):
+        for model in map(_unpacked, parcel.code):
+            # Another client may be running another version of the same file here.
+            version = f"{model.kind}@{model.source}"
+            register(model, version)
+            kind = version if model.kind == kind else kind
+    settings = tuple(make_params(kind, params, kind) for params in parcel.settings)
+    return replace(parcel.segment, kind=kind, settings=settings)
+
+
+@lru_cache(32)
+def _by_value(model: OwnModel) -> bytes:
+    modules = [sys.modules[name] for name in model.modules if name in sys.modules]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        pickled = BytesIO()
+        _Pickler(pickled).dump(model)
+        return pickled.getvalue()
+    except Exception as error:  # pickling runs arbitrary code, which fails in any way
+        raise ToccfError(
+            f"{as_typed(model.kind)} cannot be sent to the workers ({error}); make that object "
+            "inside `fit`, and not at the top of the file."
+        ) from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+@lru_cache(32)
+def _unpacked(code: bytes) -> OwnModel:
+    model: OwnModel = cloudpickle.loads(code)
+    return model

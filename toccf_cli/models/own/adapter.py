@@ -1,0 +1,67 @@
+"""A definition as the `Algorithm` that the rest of toccf works with."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from itertools import count
+from typing import Any
+
+from pydantic import create_model
+
+from toccf_cli.errors import ToccfError
+from toccf_cli.models.base import Algorithm, Epoch, Job, Params, Solved
+from toccf_cli.models.own.custom_scorer import CLASSES, CustomScorer, PackedScorer, pack
+from toccf_cli.models.own.definition import Definition
+from toccf_cli.models.own.event_log import Log, training_log
+from toccf_cli.models.own.ready_scorers import conformed
+from toccf_cli.models.own.references import as_typed
+from toccf_cli.models.own.user_errors import their_code
+from toccf_cli.models.scorers import Scorer
+
+
+def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[Any]:
+    """From now on, the scorers that were saved from this `source` may run its code."""
+    model = as_typed(kind)
+    if definition.scorer:
+        CLASSES[source] = definition.scorer
+
+    def stored(result: object, log: Log) -> Scorer:
+        if not isinstance(result, CustomScorer):
+            return conformed(result, log, model)
+        if type(result) is not definition.scorer:
+            name = type(result).__name__
+            raise ToccfError(f"{model} returned a {name}; give define_model `scorer={name}`.")
+        return pack(result, kind, source, log.n_items)
+
+    def fit(settings: Sequence[Params], job: Job) -> Iterator[Epoch]:
+        (params,), log = settings, training_log(job.train)
+        scorer = job.start[0] if job.start else None
+        for epoch in count(job.epoch + 1) if definition.epochs else [1]:
+            job.check_stop()
+            # Always from a stored copy, so that a fit which was resumed cannot differ.
+            more = (epoch, _to_continue(scorer)) if definition.epochs else ()
+            with their_code(f"Fitting {model}"):
+                scorer = stored(definition.fit(params, log, job.seed, *more), log)
+            yield Solved(scorer)
+
+    return Algorithm(
+        _with_grid(definition),
+        fit,
+        random=definition.random,
+        epochs=definition.epochs,
+        version=source,
+        patience=definition.patience,
+    )
+
+
+def _to_continue(scorer: Scorer | None) -> object:
+    return scorer.unpacked(writable=True) if isinstance(scorer, PackedScorer) else deepcopy(scorer)
+
+
+def _with_grid(definition: Definition) -> type[Params]:
+    given, grid = definition.params, definition.grid
+    if not grid:
+        return given
+    params = create_model(given.__name__, __base__=given, __module__=given.__module__)
+    params.default_axes = tuple(grid)
+    params.axis_values = classmethod(lambda cls, train: grid)  # type: ignore[assignment]
+    return params

@@ -1,0 +1,157 @@
+"""Scorers that a model brings itself. They are stored, and sent to workers, as arrays alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.errors import ToccfError
+from toccf_cli.models.own.event_log import Log, history_log, read_only
+from toccf_cli.models.own.references import as_typed, naming_advice
+from toccf_cli.models.own.user_errors import their_code
+from toccf_cli.models.scorers import Scorer
+
+_SPARSE = ("data", "indices", "indptr", "shape")
+
+
+class CustomScorer:
+    """The base of your own scorer; name the subclass in `define_model(scorer=...)`.
+
+    Its attributes are what is saved: numbers, text, None, NumPy arrays, SciPy sparse matrices,
+    and dicts of these under text keys. It is rebuilt from them without a call to `__init__`.
+    """
+
+    # False if `scores` knows users only by `log.rows`, and so cannot serve a new history.
+    serves_histories: ClassVar[bool] = True
+
+    def scores(self, log: Log) -> Array:
+        """A users x items array for the users of `log`, some of whom may have no events."""
+        raise NotImplementedError("a CustomScorer needs a method scores(self, log)")
+
+
+class CodeNeeded(ToccfError):
+    """A saved scorer is of a class that the user has not named."""
+
+
+# By the hash of their model's source. Only naming a model adds one; a stored file never does.
+CLASSES: dict[str, type[CustomScorer]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class PackedScorer(Scorer):
+    """A `CustomScorer`'s attributes, and which code gives them a meaning."""
+
+    kind: str
+    source: str  # the key in CLASSES
+    n_items: int
+    state: dict[str, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.source not in CLASSES:
+            raise CodeNeeded(
+                f"This fit scores with the code of {self.model} as it was when fitted; "
+                f"{naming_advice(self.kind)}, or fit the model again."
+            )
+
+    @property
+    def model(self) -> str:
+        return as_typed(self.kind)
+
+    @property
+    def serves_histories(self) -> bool:  # type: ignore[override]
+        return CLASSES[self.source].serves_histories
+
+    def unpacked(self, writable: bool = False) -> CustomScorer:
+        scorer = object.__new__(CLASSES[self.source])
+        state = {key: a.copy() if writable else read_only(a) for key, a in self.state.items()}
+        for name, value in _unpack(state).items():
+            object.__setattr__(scorer, name, value)  # it may be a frozen dataclass
+        return scorer
+
+    @cached_property
+    def _scorer(self) -> CustomScorer:
+        return self.unpacked()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        shape = (users.n_users, self.n_items)
+        if not users.n_users:
+            return np.zeros(shape)
+        scorer = self._scorer
+        with their_code(f"The scorer of {self.model}"):
+            given: Any = scorer.scores(history_log(users, rows, self.n_items))
+            scores = np.array(given.toarray() if issparse(given) else given, np.float64, order="C")
+        if scores.shape != shape:
+            raise ToccfError(
+                f"The scorer of {self.model} gave scores of shape {scores.shape}; return one row "
+                f"for each of the log's users and one column for each item, here {shape}."
+            )
+        if not np.isfinite(scores).all():
+            raise ToccfError(
+                f"The scorer of {self.model} gave NaN or infinite scores; return finite ones, "
+                "also for a user without events. toccf itself leaves out a user's own items."
+            )
+        return scores
+
+    def is_finite(self) -> bool:
+        # An infinity may be meant, as a limit or a mask; `scores` refuses any that gets through.
+        return not any(np.isnan(a).any() for a in self.state.values() if a.dtype.kind == "f")
+
+
+def pack(scorer: CustomScorer, kind: str, source: str, n_items: int) -> PackedScorer:
+    slots = getattr(scorer, "__slots__", ())
+    attributes = {name: getattr(scorer, name) for name in slots} | vars(scorer)
+    return PackedScorer(kind, source, n_items, dict(_pack(attributes, "", as_typed(kind))))
+
+
+def _pack(values: Mapping[Any, Any], prefix: str, model: str) -> Iterator[tuple[str, Array]]:
+    """Each value under `path:form`, where a path has a slash after each dict's name."""
+    for name, value in values.items():
+        path = f"{prefix}{name}"
+        if not isinstance(name, str) or "/" in name:
+            raise ToccfError(
+                f"The scorer of {model} has the key {name!r} in {prefix.rstrip('/')}, which "
+                "cannot be saved; use text without a slash for keys."
+            )
+        if isinstance(value, dict):
+            yield f"{path}:dict", np.zeros(0)
+            yield from _pack(value, f"{path}/", model)
+        elif value is None:
+            yield f"{path}:none", np.zeros(0)
+        elif issparse(value):
+            matrix = csr_array(value)
+            yield f"{path}:sparse", np.zeros(0)
+            yield from ((f"{path}/{p}:array", np.array(getattr(matrix, p))) for p in _SPARSE)
+        elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            yield f"{path}:array", np.array(value)
+        elif isinstance(value, int | float | str):
+            yield f"{path}:plain", np.array(value)
+        else:
+            raise ToccfError(
+                f"The scorer of {model} has a {type(value).__name__} in {path}, which cannot be "
+                "saved; keep numbers, text, NumPy arrays of numbers, sparse matrices and dicts."
+            )
+
+
+def _unpack(state: Mapping[str, Array], prefix: str = "") -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, array in state.items():
+        name, _, form = key.removeprefix(prefix).rpartition(":")
+        if not key.startswith(prefix) or "/" in name:
+            continue
+        if form == "dict":
+            values[name] = _unpack(state, f"{prefix}{name}/")
+        elif form == "sparse":
+            *arrays, shape = (state[f"{prefix}{name}/{part}:array"].copy() for part in _SPARSE)
+            values[name] = csr_array(tuple(arrays), shape=tuple(shape))
+        elif form == "array":
+            values[name] = array if array.ndim else array[()]
+        else:
+            values[name] = array.item() if form == "plain" else None
+    return values

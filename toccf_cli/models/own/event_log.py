@@ -1,0 +1,95 @@
+"""`Log`: events as a model that uses the public API sees them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.data.view import OrderedEvents, View
+
+
+class Log:
+    """Events in time order, repeats included. Users and items are codes that count from 0.
+
+    `fit` gets the training events, and a `CustomScorer` those of the users to score.
+    """
+
+    def __init__(
+        self, pairs: Histories, rows: Array, n_items: int, events: Callable[[], OrderedEvents]
+    ) -> None:
+        self._pairs, self._order = pairs, events
+        self.n_users: int = pairs.n_users
+        self.n_items: int = n_items
+        self.rows: Array = read_only(rows)  # each user's code in `fit`, or -1
+
+    @cached_property
+    def _events(self) -> OrderedEvents:
+        return self._order()
+
+    @property
+    def users(self) -> Array:
+        return read_only(self._events.users)
+
+    @property
+    def items(self) -> Array:
+        return read_only(self._events.items)
+
+    @property
+    def times(self) -> Array:
+        return read_only(self._events.times.view("datetime64[us]"))
+
+    @property
+    def now(self) -> Any:
+        """The time of the last event, a `datetime64`."""
+        return self.times[-1] if len(self.times) else np.datetime64("NaT", "us")
+
+    @property
+    def user_ids(self) -> Array:
+        """The source's ID for each code."""
+        return read_only(self._view.user_ids)
+
+    @property
+    def item_ids(self) -> Array:
+        return read_only(self._view.item_ids)
+
+    @property
+    def _view(self) -> View:
+        if not isinstance(self._pairs, View):
+            raise AttributeError("only the log that `fit` gets has the IDs")
+        return self._pairs
+
+    def matrix(self) -> csr_array:
+        """A new users x items matrix with a 1 for each pair."""
+        arrays = np.ones(len(self._pairs.items), np.float32), self._pairs.items, self._pairs.indptr
+        return csr_array(arrays, shape=(self.n_users, self.n_items), copy=True)
+
+    def sequences(self) -> tuple[Array, Array, Array]:
+        """`starts, items, times`: user u's events, in order, are at `starts[u]:starts[u + 1]`."""
+        ordered = self._pairs.sequences
+        times = ordered.times.view("datetime64[us]")
+        return read_only(ordered.indptr), read_only(ordered.items), read_only(times)
+
+
+def training_log(train: View) -> Log:
+    rows = np.arange(train.n_users, dtype=np.int32)
+    return Log(train, rows, train.n_items, lambda: train.events)
+
+
+def history_log(users: Histories, rows: Array, n_items: int) -> Log:
+    def events() -> OrderedEvents:
+        ordered = users.sequences
+        order = np.argsort(ordered.times, kind="stable")
+        codes = ordered.entry_rows()
+        return OrderedEvents(codes[order], ordered.items[order], ordered.times[order])
+
+    return Log(users, rows, n_items, events)
+
+
+def read_only(array: Array) -> Array:
+    """Fits on other threads share the data, so a model must not change it."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,23 @@
+"""An error in a model's own code, shown with that code's traceback."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from toccf_cli.errors import ToccfError
+
+_PLUMBING = (str(Path(__file__).parent), "<frozen importlib", contextmanager.__code__.co_filename)
+
+
+@contextmanager
+def their_code(what: str) -> Iterator[None]:
+    """The traceback is part of the message, so that it also arrives from a cluster's worker."""
+    try:
+        yield
+    except (ToccfError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [f for f in report.stack if not f.filename.startswith(_PLUMBING)]
+        raise ToccfError(f"{what} failed:\n{''.join(report.format()).rstrip()}") from error

@@ -1,0 +1,1 @@
+"""`sasrec`, written against the public API alone, as a user's own model would be."""
