@@ -64,6 +64,7 @@ WORKBOOKS = {
     "zipped": zipped({"Online shop.xlsx": BOOK}),
     "beside its export": zipped({"log.xlsx": BOOK, "log.csv": text(LOG)}),
     "an empty and a hidden sheet": workbook(Empty=[], Orders=as_cells(LOG), hidden=[[1, 2]]),
+    "a sheet of notes": workbook(About=[["Exported", "today"]], Orders=as_cells(LOG)),
     "a title and a note": workbook((3, 1), [("A1", "Orders"), ("H9", "hm")], Orders=as_cells(LOG)),
     "no header": workbook((1, 1), Orders=as_cells(LOG)[1:]),
 }

@@ -43,7 +43,7 @@ def generated_log(options: DataOptions) -> Intake:
 
 def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | None) -> Intake:
     archive = ARCHIVES.get(options.name or "")
-    search = Walk(archive.members if archive else None, scratch)
+    search = Walk(archive.members if archive else None, scratch, least_columns=3)
     digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
     if frame is not None:
         files = [(stage_frame(db, frame, scratch), 0)]

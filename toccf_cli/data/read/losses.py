@@ -38,7 +38,7 @@ def loss_warnings(reader: Reader) -> list[str]:
                 f"{rows} were read as the text of a quoted cell, in {name} of {plan.table.label}; "
                 "if quotes are ordinary characters there, give --no-quotes."
             )
-        elif counts[cause, name] <= SMALL_SHARE * total:
+        elif counts[cause, name] <= max(1, SMALL_SHARE * total):  # one may be a row of totals
             continue
         elif column is None:
             warnings.append(

@@ -57,6 +57,7 @@ class Walk:
 
     patterns: tuple[str, ...] | None  # a known data set's file names
     scratch: Path
+    least_columns: int = 1  # a narrower sheet beside a wider one holds only notes
     left_out: list[str] = field(default_factory=list)
     allowance: int = FREE_BYTES
     members: int = 0

@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +25,7 @@ FILLED_CELL = re.compile(rb'[<:]c [^>]*?(?<= )r="([A-Z]{1,7})(\d{1,10})"[^>]*(?<
 def sheets_as_csv(
     path: Path, label: str, wanted: Sequence[str], search: Walk
 ) -> Iterator[tuple[str, Path]]:
-    """The names and copies of the `wanted` sheets, or of the only one that holds anything."""
+    """The names and copies of the `wanted` sheets, or of the only one that holds a table."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -36,9 +35,7 @@ def sheets_as_csv(
             names = [_named(name, [sheet.name for sheet in sheets], label) for name in wanted]
             visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
             chosen = map(book.get_sheet_by_name, dict.fromkeys(names or visible))
-            if not wanted:
-                filled = list(islice((sheet for sheet in chosen if sheet.height), 2))
-            for sheet in chosen if wanted else _only(filled, visible, label):
+            for sheet in chosen if wanted else [_only(chosen, visible, label, search)]:
                 yield sheet.name, _write(sheet, search.new_copy())
     except (*BROKEN, CalamineError, RuntimeError, NotImplementedError) as error:
         raise broken(label, error) from None
@@ -54,15 +51,24 @@ def _named(wanted: str, names: list[str], label: str) -> str:
     )
 
 
-def _only(filled: list["CalamineSheet"], names: list[str], label: str) -> list["CalamineSheet"]:
-    if not filled:
+def _only(
+    sheets: Iterator["CalamineSheet"], names: list[str], label: str, search: Walk
+) -> "CalamineSheet":
+    tables: list[CalamineSheet] = []
+    notes: list[CalamineSheet] = []
+    for sheet in (sheet for sheet in sheets if sheet.height):
+        (tables if sheet.width >= search.least_columns else notes).append(sheet)
+        if len(tables) > 1:
+            break
+    if not (tables or notes):
         raise ToccfError(f"{label} is empty; name a workbook with one event on each row.")
-    if len(filled) > 1:
+    if len(tables or notes) > 1:
         raise ToccfError(
             f"{label} has the sheets {listed(names)}; give `prepare` a --sheet for each that "
             "holds events, or save one sheet on its own."
         )
-    return filled
+    search.left_out += [f"sheet {sheet.name}" for sheet in notes if tables]
+    return (tables or notes)[0]
 
 
 def _check_size(path: Path, label: str, search: Walk) -> None:
