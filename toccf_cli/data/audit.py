@@ -125,7 +125,8 @@ def _stray_times(times: Array, first_learnt: int, column: str, options: DataOpti
         np.quantile(spread, 0.99, method="lower"),
     )
     reach = max(high - low, 30 * DAY)
-    first, last = max(first, low - reach), min(last, high + reach)
+    # A log often starts with a long trickle, but it ends at once.
+    first, last = max(first, low - 3 * reach), min(last, high + reach)
     next_year = time.time_ns() // 1000 + 365 * DAY
     if times.min() < next_year < last:  # however many they are, the others are the real ones
         first, last = plausible_span(times[times < next_year], WARNING_RULES)
