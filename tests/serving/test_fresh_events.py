@@ -68,6 +68,16 @@ def test_events_without_times_follow_the_held_ones_in_the_order_given():
         assert after.times.tolist() == [*before.times, *[view.now] * len(given)]
 
 
+def test_a_file_without_times_is_read_in_its_own_order(shop):
+    def listed(*items):
+        rows = "".join(f"new,{item}\n" for item in items)
+        return shop("recommend -m markov --history -", stdin=f"user,item\n{rows}").stdout
+
+    dated = "user,item,time\nnew,NA,1707000000\nnew,7,1707000001\n"
+    assert listed("NA", "7") == shop("recommend -m markov --history -", stdin=dated).stdout
+    assert listed("7", "NA") != listed("NA", "7")
+
+
 def test_a_history_that_the_model_holds_changes_no_list(toccf, tmp_path):
     log = write_log(tmp_path / "log.csv")
     toccf("prepare shop --repeats keep --from", log)

@@ -124,7 +124,7 @@ class Delivery:
         """Against the old log's own last stretch, since some logs are mostly newcomers."""
         old, new = self.before > 0, self.added > 0
         times = np.sort(self.times[old])
-        size = min(np.count_nonzero(new), len(times) // 2)
+        size = min(int(new.sum()), len(times) // 2)
         if not size:
             return None
         recent = old & (self.times >= times[-size])

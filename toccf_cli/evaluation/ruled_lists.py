@@ -96,7 +96,8 @@ def _still_open(quotas: Quotas, lists: Array) -> Array | None:
     keys, counts = np.unique(keys, return_counts=True)
     groups = keys // len(lists)
     full_in = np.bincount(groups[counts >= quotas.limits[groups]], minlength=len(quotas.limits))
-    return quotas.within((full_in < len(lists))[quotas.groups].all(axis=1)).allowed
+    closed = (full_in == len(lists))[quotas.groups].sum(axis=1)
+    return quotas.within(closed == 0).allowed
 
 
 def own_marks(lists: Array, own: Sequence[UserRows], n_items: int) -> Array:

@@ -148,7 +148,7 @@ class Recommender:
 
     def lists_for(self, ids: Array, k: int, rules: ListRules) -> Array:
         """Users x k item indices, as `recommend` lists them; an unknown user gets the cold list."""
-        audience = self._as_fitted(ids, look_up(ids, self._user_index))
+        audience = self._as_fitted(ids, look_up(ids, self.user_index))
         users, trimmed = self.train.take(audience.history_rows), audience.trimmed_of(slice(None))
         quotas = rules.quotas(self.train.item_ids)
         return self._best(quotas, users, audience.model_rows, trimmed, min(k, quotas.longest))[0]

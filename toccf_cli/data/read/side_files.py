@@ -42,7 +42,10 @@ TREC_LINE = re.compile(r"\s*(\S+)\s+Q?0\s+(\S+)\s+(\d+)\s+([-+.\deE]+|-?inf)\s+(
 
 
 def read_events(source: list[str] | Frame, like: DataOptions) -> tuple[Array, Array, Array | None]:
-    """Users, items and times (None without a time column), read as the data set was."""
+    """Users, items and times (None without a time column), read as the data set was.
+
+    They come by user, and then in the order given.
+    """
     with session() as (db, scratch):
         if isinstance(source, list):
             files, label = (
@@ -58,7 +61,7 @@ def read_events(source: list[str] | Frame, like: DataOptions) -> tuple[Array, Ar
             tables.append(
                 (open_table(db, file, like.column_names(), separator, not like.no_quotes), 0)
             )
-        reader = Reader(db, like, lenient=True)
+        reader = Reader(db, like.model_copy(update={"ties": "file"}), lenient=True)
         events = reader.read(tables)[0]
     for plan in reader.plans:
         if plan.swallowed:
@@ -77,7 +80,7 @@ def read_events(source: list[str] | Frame, like: DataOptions) -> tuple[Array, Ar
     if len(events) == 0:
         raise ToccfError(f"No event is left in {label}; add rows with a user and an item.")
     users, items = events.user_ids[events.users], events.item_ids[events.items]
-    order = np.lexsort((events.times, _ranks(items), _ranks(users)))
+    order = np.argsort(_ranks(users), kind="stable")
     return users[order], items[order], events.times[order] if True in timed else None
 
 
