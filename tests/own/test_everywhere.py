@@ -20,7 +20,7 @@ import toccf_cli
 
 def reproducing_lines(toccf):
     page = (toccf.workdir / "demo/results/report.html").read_text()
-    script = re.findall(r"<pre[^>]*>(.*?)</pre>", page, re.DOTALL)[-1]
+    script = "\n".join(re.findall(r"<pre[^>]*>(.*?)</pre>", page, re.DOTALL))
     return html.unescape(re.sub(r"<[^>]*>", "", script)).strip().splitlines()
 
 

@@ -122,7 +122,7 @@ def _load(saved: SavedModel, config: Config) -> Recommender:
     model = Recommender.load(saved, core_count(config.tune.workers))
     fitted_on = FITTED_ON[saved.record["basis"]].format(_extent(model.train, model.data_options))
     if saved.is_edited():  # only a folder that was named gets here so
-        log.warning("The code of %s has been edited since this fit.", fit.name)
+        log.warning("The code of %s has been edited since this fit.", saved.fit.name)
     synthetic = " (synthetic data)" if saved.record.get("synthetic") else ""
     log.info("Using %s%s: %s.", model.fit.name, synthetic, fitted_on)
     return model
