@@ -31,7 +31,7 @@ class Layout:
 
 
 def split_line(line: str, separator: str, quoted: bool) -> Row:
-    if not quoted:
+    if not (quoted and '"' in line):
         return [cell.strip() for cell in line.split(separator)]
     text = line[: csv.field_size_limit()].replace(separator, "\x1f")
     cells = next(csv.reader(StringIO(text), delimiter="\x1f", skipinitialspace=True), [])
@@ -67,6 +67,8 @@ def find_layout(
         # Times and titles hold spaces too, so they count only if nothing else divides most lines.
         if candidate == " " and any(score[1] > sum(map(bool, lines)) for score, _ in layouts):
             break
+        if not any(candidate in line for line in lines):
+            continue
         quoted = quotes and (starts_quoted or not (recbole or candidate == "::"))
         if candidate == " " and any("  " in line or line.startswith(" ") for line in lines):
             rows = [split_line(squeezed(line), candidate, quoted) for line in lines]
@@ -153,6 +155,8 @@ def _check_nothing_above(lines: list[str], layout: Layout, label: str) -> None:
         cells = split_line(line, layout.separator, layout.quoted)
         return [re.sub(r"\w+", lambda word: "90"[word[0].isdigit()], cell) for cell in cells]
 
+    if not layout.titles:
+        return
     below = [shape(line) for line in lines[layout.skip :] if any(shape(line))]
     for number, line in enumerate(lines[: layout.skip - 1], 1):
         if sum(map(bool, shape(line))) >= 2 and shape(line) in below:

@@ -91,7 +91,10 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
         FROM {rows}"""
     values = f"""SELECT *, {plan.clock.sql} AS moment, {number(table, "r")} AS stars
         FROM (SELECT *, {plan.clock.tidied} AS s FROM ({cells}))"""
-    return f"""SELECT *, (CASE
+    # A bit for each role whose cell is empty. Writing stored times as text would be slow.
+    time = "moment" if plan.roles.get("time") in table.moments else "t"
+    gaps = f"(u ISNULL)::UTINYINT | ((i ISNULL)::UTINYINT * 2) | (({time} ISNULL)::UTINYINT * 4)"
+    return f"""SELECT *, {gaps} AS gaps, (CASE
             WHEN unparsed THEN {UNPARSED}
             WHEN u ISNULL OR i ISNULL THEN {NO_ID}
             WHEN NOT ({wanted or "true"}) THEN {OTHER_VALUE}

@@ -161,19 +161,16 @@ class Reader:
         # One pass stores the kept rows and only counts the others, which may be most of the file.
         tested = "".join(f", coalesce(w{column}, '')" for column in plan.conditions)
         rows = judged(plan, plan.table.checked_rows, self.options.rating_above)
-        gaps = "(u ISNULL)::UTINYINT + 2 * (i ISNULL)::UTINYINT + 4 * (t ISNULL)::UTINYINT"
-        if plan.roles.get("time") in plan.table.moments:  # writing those as text would be slow
-            gaps = gaps.replace("t ISNULL", "moment ISNULL")
         # In this form DuckDB streams `judged` to both uses; a UNION would hold every row.
         totals = self.db.execute(f"""
             WITH judged AS MATERIALIZED ({rows}),
             stored AS (INSERT INTO kept
                 SELECT u, i, moment, {file} FROM judged WHERE verdict = {KEPT})
-            SELECT verdict, count(*), {gaps} {tested} FROM judged GROUP BY ALL""").fetchall()
+            SELECT verdict, count(*), gaps {tested} FROM judged GROUP BY ALL""").fetchall()
         earlier = self.verdicts.total()
-        for verdict, count, empty, *values in totals:
+        for verdict, count, gaps, *values in totals:
             self.verdicts[verdict] += count
-            roles = [role for n, role in enumerate(COLUMN_FIELDS) if empty >> n & 1]
+            roles = [role for n, role in enumerate(COLUMN_FIELDS) if gaps >> n & 1]
             plan.tally(verdict, count, roles, values)
         skip = self.options.skip_bad_rows
         remedy = "mend it" if self.lenient else "mend it, or pass --skip-bad-rows"

@@ -144,6 +144,8 @@ def _year_first(zone: str | None) -> str:
         WHEN regexp_full_match(s, '{YEAR_FIRST}[T ][\d:.]+(Z| UTC|[+-]\d\d(:?\d\d)?)')
             THEN epoch_us(try_cast(s AS TIMESTAMPTZ))
         WHEN regexp_full_match(s, '{YEAR_FIRST}([T ][\d:.]+)?') THEN {plain}
+        WHEN regexp_full_match(s, '{YEAR_FIRST} [\d:.]+ [+-]\d{{4}}')
+            THEN epoch_us(try_cast(s[:-7] || s[-5:] AS TIMESTAMPTZ))
         END, {zoned_time(clock, written, zone)})"""
 
 

@@ -57,25 +57,30 @@ def local_time(clock: str, zone: str | None) -> str:
     if zone is None:
         return clock
     if re.match(OFFSET, zone):
-        return f"({clock}) - {_offset(literal(zone))}"
+        return f"(({clock}) - {_offset(literal(zone))})"
     return f"try(epoch_us(timezone({literal(zone)}, make_timestamp({clock}))))"
 
 
 def zoned_time(clock: str, written: str, zone: str | None) -> str:
     """The same for a clock with a zone `written` after it. An unknown one is the user's."""
-    known = " ".join(f"WHEN '{name}' THEN {int(hours * HOUR)}" for name, hours in OFFSETS.items())
-    unknown = f"regexp_full_match({written}, '{ABBREVIATION}')" if zone else "false"
-    return f"""coalesce(
-        ({clock}) - CASE upper({written}) {known} ELSE {_offset(written)} END,
-        CASE WHEN {written} = '' OR {unknown} THEN {local_time(clock, zone)}
-            WHEN contains({written}, '/') THEN epoch_us(try_cast(
-                try(make_timestamp({clock}))::VARCHAR || ' ' || {written} AS TIMESTAMPTZ)) END)"""
+    shifts = [int(hours * HOUR) for hours in OFFSETS.values()]
+    known = f"{shifts}[list_position({list(OFFSETS)}, upper(v.zone))]"
+    unknown = f"regexp_full_match(v.zone, '{ABBREVIATION}')" if zone else "false"
+    # The lambda names the two values. Written out at each use, DuckDB would compute them for every
+    # row beforehand, even where a quicker reading of the time succeeds.
+    return f"""list_transform([{{clock: {clock}, zone: {written}}}], lambda v: CASE
+        WHEN v.zone = '' THEN {local_time("v.clock", zone)}
+        WHEN regexp_full_match(v.zone, '\\w+/[\\w/+-]+') THEN epoch_us(try_cast(
+            try(make_timestamp(v.clock))::VARCHAR || ' ' || v.zone AS TIMESTAMPTZ))
+        ELSE coalesce(v.clock - coalesce({known}, {_offset("v.zone")}),
+            CASE WHEN {unknown} THEN {local_time("v.clock", zone)} END) END)[1]"""
 
 
 def _offset(written: str) -> str:
-    sign, hours, minutes = (f"regexp_extract({written}, '{OFFSET}', {n})" for n in (1, 2, 3))
-    return f"""(try_cast({sign} || '1' AS BIGINT) * (try_cast({hours} AS BIGINT) * {HOUR}
-        + coalesce(try_cast({minutes} AS BIGINT), 0) * {HOUR // 60}))"""
+    parts = f"regexp_extract({written}, '{OFFSET}', ['sign', 'hours', 'minutes'])"
+    return f"""list_transform([{parts}], lambda o: try_cast(o.sign || '1' AS BIGINT)
+        * (try_cast(o.hours AS BIGINT) * 60 + coalesce(try_cast(o.minutes AS BIGINT), 0))
+        * {HOUR // 60})[1]"""
 
 
 def unknown_zone(time: str) -> str | None:
