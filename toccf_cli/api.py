@@ -159,6 +159,7 @@ def evaluate(
 def refresh(
     source: File | Sequence[File] | Frame | None = None,
     *,
+    code: Models = (),
     retune: bool = False,
     rollback: bool = False,
     force: bool = False,
@@ -175,6 +176,7 @@ def refresh(
         raise UsageError("A rollback reads and fits nothing; leave out source and retune.")
     scoring = {"k": k, "baseline": baseline}
     settings = _config(config, workdir, evaluate=scoring, tune={"workers": workers})
+    settings, _ = name_models(settings, _listed(code))
     opened = open_dataset(settings, _names(dataset))
     if rollback:
         return refreshing.roll_back(opened, force).as_dict()

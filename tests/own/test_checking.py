@@ -1,9 +1,12 @@
 """`define_model`'s refusals, what a scorer can hold, and `toccf models --check`."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
 from own.examples import edit
+from pydantic import create_model
 from scipy.sparse import coo_array
 
 import toccf_cli
@@ -58,6 +61,7 @@ class Params(toccf_cli.Params):
         ({"epochs": "rate", "fit": lambda *_: None}, "as an int"),
         ({"grid": {"rat": [1]}}, "did you mean 'rate'"),
         ({"grid": {"rate": 1}}, "list of values"),
+        ({"params": create_model("P", __base__=Params, at=(Path, Path()))}, "in a config"),
         ({"patience": 2}, "needs `epochs`"),
         ({"scorer": dict}, "subclass of toccf.CustomScorer"),
     ],

@@ -50,6 +50,27 @@ def test_a_moved_project_keeps_its_work_until_it_is_edited(demo, tmp_path, monke
     assert "and ran 0" in moved("tune -m follows.py:MODEL").stderr
 
 
+def test_a_refresh_needs_the_code_wherever_it_now_lies(demo):
+    demo("train --final -m follows.py:MODEL")
+    forget_own_models()
+    Path("lib").mkdir()
+    edit(shutil.move("follows.py", "lib"), "0.3", "0.3 + 0")
+    assert "leave out `-m follows`" in demo("refresh -m follows", code=2).stderr
+    demo("refresh -m lib/follows.py:MODEL")
+    forget_own_models()
+    assert demo.rows("recommend -m lib/follows.py:MODEL --cold --format csv")
+
+
+def test_parameters_that_are_lists_and_tuples(demo):
+    fields = "\n    sizes: tuple[int, ...] = (1, 2)\n    tags: list[str] = ['a']"
+    edit("recent.py", "= 30.0", "= 30.0" + fields)
+    edit("recent.py", "import numpy", "from __future__ import annotations\nimport numpy")
+    demo("tune -m recent.py:MODEL --set sizes=[3,4]")
+    forget_own_models()
+    assert ndcg(demo, "-m recent.py:MODEL")["recent"] > 0
+    assert toccf_cli.train("recent.py:MODEL", final=True)["recent"]["params"]["sizes"] == (3, 4)
+
+
 def test_a_final_fit_outlives_a_renamed_parameter(demo):
     demo("tune -m recent.py:MODEL")
     edit("recent.py", "days", "span")
@@ -77,7 +98,7 @@ def test_nothing_stored_runs_code_that_was_not_named(demo):
     for line in ("evaluate -m follows", "recommend -m follows", "recommend -m ./served"):
         assert "`-m follows.py:MODEL`" in demo(line, code=1).stderr
     assert "`-m recent.py:MODEL`" in demo("train --final -m recent", code=1).stderr
-    with pytest.raises(toccf_cli.ToccfError, match=r"load_model\(code="):
+    with pytest.raises(toccf_cli.ToccfError, match="`code=` for `load_model`"):
         toccf_cli.load_model(folder)
     assert not list(Path().glob("*.ran"))
 

@@ -20,6 +20,13 @@ SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "
 @click.command()
 @flags.dataset
 @option("--from", "sources", "PATH", "The whole log, if it has moved; repeats.", multiple=True)
+@option(
+    "-m --model",
+    "models",
+    "FILE.py:NAME",
+    "The code of a final model of your own; repeats.",
+    multiple=True,
+)
 @option("--retune", "retune", None, "Search again, and change parameters if the new ones win.")
 @option("--rollback", "rollback", None, "Restore the previous final models.")
 @option("--force", "force", None, "Accept a delivery that looks broken.")
@@ -51,6 +58,8 @@ def refresh(**given: Any) -> None:
     if not given["retune"] and (named := [key for key in SEARCHING if given[key]]):
         flag = f"--{named[0].removeprefix('tune__')}"
         raise UsageError(f"{flag} applies only with --retune; add that, or leave it out.")
+    for name in (name for name in given["models"] if ":" not in name):
+        raise UsageError(f"Every final model is refreshed, so leave out `-m {name}`.")
     config = flags.config_of(given)
     dataset = open_dataset(config, given["datasets"])
     if given["rollback"]:

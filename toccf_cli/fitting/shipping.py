@@ -15,7 +15,7 @@ import cloudpickle
 from toccf_cli.errors import ToccfError
 from toccf_cli.fitting.segments import Segment
 from toccf_cli.models.own.model_loader import OwnModel
-from toccf_cli.models.own.named_models import NAMED, refuse_unnamed, register
+from toccf_cli.models.own.named_models import NAMED, present_kind, refuse_unnamed, register
 from toccf_cli.models.own.references import as_typed, is_reference
 from toccf_cli.models.own.user_errors import their_code
 from toccf_cli.models.settings import Setting, make_params
@@ -43,10 +43,12 @@ _unpacking = Lock()
 
 
 def wrap(segment: Segment) -> Parcel:
-    kinds = filter(is_reference, Setting(segment.kind, segment.settings[0]).kinds)
+    kinds = map(
+        present_kind, filter(is_reference, Setting(segment.kind, segment.settings[0]).kinds)
+    )
     code = tuple(_by_value(NAMED[k][0]) if k in NAMED else refuse_unnamed(k) for k in kinds)
     settings = tuple(params.model_dump() for params in segment.settings)
-    return Parcel(replace(segment, settings=()), settings, code)
+    return Parcel(replace(segment, kind=present_kind(segment.kind), settings=()), settings, code)
 
 
 def unwrap(parcel: Parcel) -> Segment:

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from toccf_cli.errors import UsageError
 from toccf_cli.models.base import Algorithm, Params
 from toccf_cli.models.composite import CompositeParams
+from toccf_cli.models.own.references import is_reference
+from toccf_cli.models.own.user_errors import their_code
 from toccf_cli.models.registry import algorithm_of
 from toccf_cli.validation import validated
 
@@ -77,7 +80,17 @@ def make_params(kind: str, given: Mapping[str, Any], where: str) -> Params:
             values[key] = None
         elif int in types and isinstance(values[key], float) and values[key].is_integer():
             values[key] = int(values[key])  # as in T=1e3
-    return validated(schema, values, where)
+        elif isinstance(values[key], list) and tuple in _origins(fields[key].annotation):
+            values[key] = tuple(values[key])  # JSON and YAML have none
+    if not is_reference(kind):
+        return validated(schema, values, where)
+    with their_code(f"Checking the parameters of {where}"):
+        return validated(schema, values, where)
+
+
+def _origins(annotation: Any) -> list[Any]:
+    union = get_origin(annotation) in (Union, UnionType)
+    return [get_origin(each) or each for each in (get_args(annotation) if union else [annotation])]
 
 
 def completed(kind: str, stored: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,8 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.fitting.fits import fit_and_save, raise_failures
 from toccf_cli.fitting.runner import open_runner
+from toccf_cli.models.own.custom_scorer import CodeNeeded
+from toccf_cli.models.own.named_models import is_unnamed
 from toccf_cli.models.settings import completed
 from toccf_cli.report.fold_tables import Fold, write_backtest_figure
 from toccf_cli.store import result_store
@@ -98,6 +100,9 @@ def stored_folds(dataset: Dataset, config: Config, content: Mapping[str, Any]) -
     )
     try:
         folds = [_stored_fold(dataset, own, entry) for entry in content["folds"]]
+    except CodeNeeded as error:
+        log.warning("The backtest is left out. %s", error)
+        return []
     except ToccfError:
         log.warning("The backtest is left out: its fits have changed. Run `toccf backtest` again.")
         return []
@@ -117,6 +122,9 @@ def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fol
         name: fit | {"params": completed(kinds[name], fit["params"])}
         for name, fit in entry["fits"].items()
     }
+    for each in ranked:  # only a model's code tells that it has no seeds
+        if is_unnamed(each.kind) and not recorded[each.name]["seeds"]:
+            recorded[each.name]["seeds"] = each.seeds
     if canonical(_fits(comparison)) != canonical(recorded):  # a later backtest was cut short
         raise Damaged(folder)
     cut, until = map(datetime.fromisoformat, (entry["cut"], entry["until"]))

@@ -22,6 +22,7 @@ from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.fits import untuned_fit
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
+from toccf_cli.models.own.custom_scorer import CodeNeeded
 from toccf_cli.models.registry import MODELS
 from toccf_cli.serving.audience import index_of, look_up
 from toccf_cli.serving.recommender import Recommender
@@ -85,7 +86,7 @@ def _loaded(
         try:
             with old.unchanged(events=True):
                 model = Recommender.load(SavedModel.open_as_named(saved.folder), threads)
-        except Damaged as error:
+        except (Damaged, CodeNeeded) as error:
             log.warning("The outgoing %s is not scored: %s", name, error)
         else:
             yield name, model, saved.is_current(old)

@@ -55,6 +55,12 @@ def define_model(
     fields = params.model_fields
     for key in fields.keys() & ENTRY_KEYS:
         raise UsageError(f"define_model: {key!r} is a key of the config; rename that parameter.")
+    for key, field in fields.items():
+        if not (field.is_required() or _is_plain(field.get_default(call_default_factory=True))):
+            raise UsageError(
+                f"define_model: {key!r} cannot be written in a config; make it a number, text, a "
+                "bool, None or a list."
+            )
     for key in [*(grid or ()), *([epochs] if epochs else ())]:
         if key not in fields:
             remedy = f"did you mean {nearest(key, fields)!r}?" if fields else "declare it."
@@ -69,6 +75,12 @@ def define_model(
             raise UsageError(f"define_model: give {epochs!r} a default, the most epochs to run.")
         axes[epochs] = list(range(1, fields[epochs].default + 1))
     return Definition(params, fit, scorer, axes, random, epochs, patience, name)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return type(value) in (int, float, str, bool, type(None))
 
 
 def _check_signature(fit: Callable[..., Any], epochs: str | None) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any, NoReturn
 
 from pydantic import ConfigDict
@@ -38,6 +39,7 @@ def register(model: OwnModel, alias: str | None = None) -> OwnModel:
 def own_algorithm(kind: str) -> Algorithm[Any]:
     """For a kind that only a stored file names, one that describes its fits but makes none."""
     load_if_installed(kind)
+    kind = present_kind(kind)
     return NAMED[kind][1] if kind in NAMED else _stand_in(kind)
 
 
@@ -46,8 +48,16 @@ def load_if_installed(kind: str) -> None:
         register(load(kind))
 
 
+def present_kind(kind: str) -> str:
+    """For a file that is gone, the one that was named in its place, as after a move."""
+    if kind in NAMED or not is_reference(kind) or Path(kind.rpartition(":")[0]).exists():
+        return kind
+    namesakes = _namesakes(kind)
+    return namesakes[0].kind if len(namesakes) == 1 else kind
+
+
 def is_unnamed(kind: str) -> bool:
-    return is_reference(kind) and kind not in NAMED and not _is_installed(kind)
+    return is_reference(kind) and present_kind(kind) not in NAMED and not _is_installed(kind)
 
 
 def refuse_unnamed(kind: str) -> NoReturn:
@@ -56,7 +66,7 @@ def refuse_unnamed(kind: str) -> NoReturn:
 
 def code_record(kinds: Iterable[str]) -> dict[str, dict[str, Any]]:
     """For a manifest: the source of each own model among `kinds`."""
-    models = [NAMED[kind][0] for kind in kinds if kind in NAMED]
+    models = [NAMED[kind][0] for kind in map(present_kind, kinds) if kind in NAMED]
     return {model.kind: {"hash": model.source, "files": model.files} for model in models}
 
 
@@ -64,12 +74,15 @@ def is_edited(record: Mapping[str, Mapping[str, Any]]) -> bool:
     """Whether a `code_record` is out of date. It reads the files, and runs none."""
     for kind, saved in record.items():
         # The named code decides, also if the project has been moved or copied since.
-        namesakes = [own for own in NAMED if without_folder(own) == without_folder(kind)]
-        models = [NAMED[own][0] for own in namesakes]
+        models = _namesakes(kind)
         unchanged = [model.files for model in models if model.source == saved["hash"]]
         if all(map(edited, unchanged if models else [saved["files"]])):
             return True
     return False
+
+
+def _namesakes(kind: str) -> list[OwnModel]:
+    return [NAMED[own][0] for own in NAMED if without_folder(own) == without_folder(kind)]
 
 
 @cache  # asking takes a look at every installed package

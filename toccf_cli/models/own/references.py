@@ -34,10 +34,10 @@ def without_folder(kind: str) -> str:
 def naming_advice(kind: str) -> str:
     """Why a saved model's code did not run, and what makes it."""
     if kind.startswith(IN_PYTHON):
-        return "it was defined in Python, so pass it in `models` or to `load_model(code=...)`"
+        return "it was defined in Python, so pass it again, as `models` or `code`"
     return (
         f"toccf runs no code that you have not named, so give `-m {as_typed(kind)}` or a config "
-        "with that `kind` (in Python, also `load_model(code=...)`)"
+        "with that `kind` (in Python, `code=` for `load_model` and `refresh`)"
     )
 
 
