@@ -15,6 +15,7 @@ import grid
 import prepare
 import ranking
 import scaling
+import weekly
 from timing import Row
 
 from toccf_cli.machine import describe
@@ -26,6 +27,7 @@ SUITES = {  # each with its repeats
     "fits": (fits.rows, 3),
     "prepare": (prepare.rows, 5),
     "backtest": (backtests.rows, 3),
+    "weekly": (weekly.rows, 3),
     "startup": (commands.rows, 3),
     "scaling": (scaling.rows, 3),
     "grid": (grid.rows, 1),
