@@ -160,6 +160,9 @@ def test_the_outgoing_score_is_that_of_the_lists_that_were_sent(shop, tmp_path):
 BROKEN = {
     "are gone": lambda orders: [(orders / f"week-0{n}.csv").unlink() for n in (1, 2)],
     "there twice": lambda orders: shutil.copy(orders / "week-03.csv", orders / "again.csv"),
+    "stops within a line": lambda orders: (orders / "week-08.csv").write_bytes(
+        (orders / "week-08.csv").read_bytes()[:-2]
+    ),
     "stray times": lambda orders: write(orders / "late.csv", [("u1", "i1", 4_070_908_800)]),
     "users are known": lambda orders: write(
         orders / "week-08.csv", [(f"C-{user}", *rest) for user, *rest in week(8)]

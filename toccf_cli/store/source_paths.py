@@ -14,6 +14,7 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
 
 SOURCES = "sources.json"
+TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".log", ".jsonl", ".ndjson"}
 
 
 def located(source: str, folders: Sequence[Path]) -> str | None:
@@ -42,7 +43,30 @@ def with_sources(options: DataOptions, sources: Sequence[str]) -> DataOptions:
 def note_sources(data: Path, options: DataOptions) -> None:
     """Keep the paths in full beside the prepared data, since the options hold them as typed."""
     full = [located(source, [Path()]) or source for source in sources_of(options)]
-    write_json(data / SOURCES, {"sources": full})
+    write_json(data / SOURCES, {"sources": full, "unended": _unended(full)})
+
+
+def cut_off_files(old_data: Path, new_data: Path) -> list[str]:
+    """The text files that stop within a line, where none did before."""
+    if not (old_data / SOURCES).exists():
+        return []
+    before, now = (read_json(data / SOURCES) for data in (old_data, new_data))
+    return now["unended"] if before["sources"] and not before["unended"] else []
+
+
+def _unended(sources: Sequence[str]) -> list[str]:
+    patterns = (glob.escape(each) if os.path.lexists(each) else each for each in sources)
+    matches = [Path(found) for each in patterns for found in glob.glob(each, recursive=True)]  # noqa: PTH207
+    unended = []
+    for path in (
+        p for match in matches for p in (match.rglob("[!._]*") if match.is_dir() else [match])
+    ):
+        if path.suffix.lower() in TEXT_SUFFIXES and path.is_file():
+            with suppress(OSError), path.open("rb") as file:  # an empty file has no last byte
+                file.seek(-1, os.SEEK_END)
+                if file.read() not in b"\r\n":
+                    unended.append(str(path))
+    return sorted(unended)
 
 
 def find_sources(dataset: Dataset, finals: Iterable[Path]) -> list[str]:

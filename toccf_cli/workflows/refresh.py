@@ -28,7 +28,13 @@ from toccf_cli.store.prepared_data import write_manifest
 from toccf_cli.store.result_store import Row
 from toccf_cli.store.saved_models import SavedModel, model_folder, saved_models
 from toccf_cli.store.service_log import COLUMNS, extend_service_log
-from toccf_cli.store.source_paths import find_sources, note_sources, sources_of, with_sources
+from toccf_cli.store.source_paths import (
+    cut_off_files,
+    find_sources,
+    note_sources,
+    sources_of,
+    with_sources,
+)
 from toccf_cli.store.trial_store import TrialStore
 from toccf_cli.store.workdir import visible
 from toccf_cli.tuning.challenge import Verdict
@@ -90,7 +96,8 @@ def refresh(old: Dataset, config: Config, order: Order) -> Refreshed:
     with atomic.scratch_folder(old.folder / "generation") as staged:
         new = _read_again(old, options, order.frame, staged)
         timeline, held = new.timeline(), old.timeline().events
-        added, gone, faults = _inspect(held, timeline.events, order.force)
+        cut_off = cut_off_files(old.folder / "data", staged / "data")
+        added, gone, faults = _inspect(held, timeline.events, cut_off, order.force)
         known_until = plausible_span(held.times)[1]
         del held
         due = added or gone or not all(model.is_current(old) for model in finals.values())
@@ -163,8 +170,12 @@ def _options(old: Dataset, finals: Mapping[str, SavedModel], order: Order) -> Da
 
 def _read_again(old: Dataset, options: DataOptions, frame: object | None, staged: Path) -> Dataset:
     (staged / "data").mkdir()
-    # A week in which the shop was closed must not stop the job.
-    manifest = build(options, staged / "data", frame, skip_empty=True)
+    try:
+        # A week in which the shop was closed must not stop the job.
+        manifest = build(options, staged / "data", frame, skip_empty=True)
+    except ToccfError as error:
+        flags = " Flags on reading belong to `toccf prepare`." * ("--" in str(error))
+        raise ToccfError(f"{error} Nothing was changed.{flags}") from None
     note_sources(staged / "data", options)
     _repeat_new_warnings(old.manifest, manifest)
     return Dataset(old.name, staged, manifest)
@@ -178,10 +189,13 @@ def _repeat_new_warnings(before: Manifest, now: Manifest) -> None:
             log.warning("%s", warning)
 
 
-def _inspect(old: Events, new: Events, force: bool) -> tuple[int, int, list[str]]:
+def _inspect(
+    old: Events, new: Events, cut_off: list[str], force: bool
+) -> tuple[int, int, list[str]]:
     """The numbers of events added and gone, and the faults that `force` overrides."""
     delivery = Delivery.between(old, new)
     faults = delivery.faults(clock=time.time_ns() // 1000)
+    faults += [f"{path} stops within a line, as if it were cut short" for path in cut_off[:3]]
     if faults and not force:
         raise ToccfError(
             f"The delivery looks broken: {'; '.join(faults)}. Nothing was changed; mend the files, "
