@@ -107,6 +107,17 @@ def test_the_papers_configs_state_its_experiment(name):
     assert {"icf-jaccard", "icf-cosine", "bpr", "fism", "tsl"} <= config.models.keys()
 
 
+def test_the_beauty_config_states_the_published_protocol_and_two_others():
+    config = load_config(ROOT / "configs" / "beauty.yaml")
+    assert [(data.split, data.ties) for data in config.data[:2]] == [
+        ("last-out", "file"),
+        ("last-out", "hash"),
+    ]
+    assert [data.valid_as for data in config.data[:2]] == ["history"] * 2
+    assert config.data[2].split == "next-item"
+    assert {"tsl", "markov", "tale", "sasrec"} <= config.models.keys()
+
+
 def test_init_writes_a_valid_config_and_never_overwrites(toccf):
     toccf("init")
     assert load_config(Path("toccf.yaml")).data[0].name == "demo"
