@@ -29,6 +29,7 @@ class Scorer:
     serves_histories: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         # An inherited shortcut would describe other scores.
         if "scores" in vars(cls) and "_shortcut" not in vars(cls):
             cls._shortcut = Scorer._shortcut  # type: ignore[method-assign]
