@@ -8,10 +8,21 @@ import numpy as np
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.factor_lists import list_products
 from toccf_cli.kernels.selection import select_best
-from toccf_cli.kernels.sparse_lists import Shared, list_own_scores, list_sparse_sums
+from toccf_cli.kernels.sparse_lists import (
+    Shared,
+    list_candidates,
+    list_own_scores,
+    list_sparse_sums,
+)
 from toccf_cli.models.parallel import even_slices
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.models.shortcuts import FactorProduct, OwnScores, SharedScores, SparseSum
+from toccf_cli.models.shortcuts import (
+    FactorProduct,
+    OwnScores,
+    SharedScores,
+    Shortlisted,
+    SparseSum,
+)
 
 SHORTCUT_ITEMS = 8192  # with fewer, scoring them all is about as quick
 BLOCK_SCORES = 1 << 19
@@ -36,6 +47,8 @@ def lister_for(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> Lister
         return _sparse(form, keep_seen, allowed)
     if isinstance(form, FactorProduct) and len(form.bias) >= SHORTCUT_ITEMS:
         return _factored(scorer, form, keep_seen, allowed)
+    if isinstance(form, Shortlisted):
+        return _shortlisted(scorer, form, keep_seen, allowed)
     return _dense(scorer, keep_seen, allowed)
 
 
@@ -66,6 +79,19 @@ def _own(form: OwnScores, keep_seen: bool, allowed: Array | None) -> Lister:
         list_own_scores(users.indptr, users.items, own.astype(dtype), base, marks, items, scores)
 
     return Lister(fill, dtype, BLOCK_SPARSE_USERS)
+
+
+def _shortlisted(
+    scorer: Scorer, form: Shortlisted, keep_seen: bool, allowed: Array | None
+) -> Lister:
+    base = _among(form.base, allowed)
+    marks = np.ones(len(form.base.values), bool) if allowed is None else allowed
+
+    def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
+        barred = np.zeros_like(users.indptr) if keep_seen else users.indptr, users.items
+        list_candidates(form.candidates(scorer, users, rows), barred, base, marks, items, scores)
+
+    return Lister(fill, form.base.values.dtype, form.block_users)
 
 
 def _sparse(form: SparseSum, keep_seen: bool, allowed: Array | None) -> Lister:

@@ -48,6 +48,39 @@ def list_own_scores(
 
 
 @kernel
+def list_candidates(
+    candidates: Rows,
+    barred: tuple[Array, Array],
+    base: Shared,
+    allowed: Array,
+    items: Array,
+    scores: Array,
+) -> None:
+    """Turn blank lists into each user's candidates, best first, and then the shared order."""
+    (starts, offered, values), (indptr, seen), (shared_scores, order) = candidates, barred, base
+    for user in range(len(items)):
+        own, best, best_scores = seen[indptr[user] : indptr[user + 1]], items[user], scores[user]
+        for entry in range(starts[user], starts[user + 1]):
+            item, score = int(offered[entry]), values[entry]
+            if (
+                beats(score, item, best_scores[0], best[0])
+                and allowed[item]
+                and not holds(own, item)
+            ):
+                replace_worst(best, best_scores, len(best), item, score)
+        sort_heap(best, best_scores)
+        if best[-1] < 0:
+            listed = np.sort(best[best >= 0])
+            place = len(listed)
+            for item in order:
+                if place == len(best):
+                    break
+                if not (holds(own, item) or holds(listed, item)):
+                    best[place], best_scores[place] = item, shared_scores[item]
+                    place += 1
+
+
+@kernel
 def list_sparse_sums(
     histories: Rows,
     matrix: Rows,

@@ -85,4 +85,14 @@ class FactorProduct:
         return Tiles(pack_panels(factors[order], bias[order]), order, top_bias, top_norm)
 
 
-Shortcut = OwnScores | SparseSum | FactorProduct
+@dataclass(frozen=True, eq=False)
+class Shortlisted:
+    """`base`, but for a few candidates of each user, which all score above it."""
+
+    base: SharedScores
+    # From the scorer, histories and training rows: the candidates as compressed sparse rows.
+    candidates: Callable[[Any, Histories, Array], tuple[Array, Array, Array]]
+    block_users: int
+
+
+Shortcut = OwnScores | SparseSum | FactorProduct | Shortlisted

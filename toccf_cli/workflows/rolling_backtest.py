@@ -175,7 +175,9 @@ def _choose(
     searches: dict[bool, list[Choice]] = {}
     for choice in choices:
         as_asked = not named or bool(named & set(choice.keys))  # else it gets its own grid
-        if choice.composite or axis_names(choice, options, request if as_asked else Request()):
+        axes = axis_names(choice, options, request if as_asked else Request())
+        untuned = untuned_fit(choice, seeds).setting()
+        if axes or untuned.needs_tuning or untuned.parts:
             searches.setdefault(as_asked, []).append(choice)
         else:
             fits.append(untuned_fit(choice, seeds))

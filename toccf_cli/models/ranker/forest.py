@@ -40,7 +40,6 @@ TREES = {
     "disable_default_eval_metric": True,
 }
 RIDGE, NEWTON_STEPS = 300.0, 4
-LINEAR = 1.0
 
 
 class Forest(NamedTuple):
@@ -85,7 +84,7 @@ def averaged(forests: Sequence[Forest]) -> Forest:
 def grow_forest(lesson: Lesson, prior: Array, seed: int, job: Job) -> Forest:
     """`prior` has the slopes to start from. BLAS must be held at one thread."""
     starts = np.concatenate(([0], np.cumsum(lesson.sizes)))
-    slopes = prior + LINEAR * (_linear_slopes(lesson, starts, prior, job) - prior)
+    slopes = _linear_slopes(lesson, starts, prior, job)
     varied = np.flatnonzero(np.ptp(lesson.features, axis=1) > 0)
     if not len(varied):
         return Forest.linear(slopes)

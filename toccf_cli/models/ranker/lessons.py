@@ -14,7 +14,6 @@ from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
 
 MISSES, FEWEST_MISSES = 10_000, 24  # kept in all, and at least per user
 DEPTH = 5  # of the NDCG whose norm the gains have
-TEMPER = 0.0
 
 
 class Lesson(NamedTuple):
@@ -38,7 +37,6 @@ def draw_lesson(snapshot: Snapshot, task: Task, most_users: int, seed: int, job:
     sample = task.only(np.sort(random.permutation(task.truth.n_users)[:most_users]))
     warm, cold = (np.flatnonzero(sample.history_lengths > 0), sample.history_lengths == 0)
     misses = max(FEWEST_MISSES, MISSES // max(1, len(warm)))
-    ideal = np.cumsum(1 / np.log2(np.arange(DEPTH) + 2))
     lessons = []
     groups = [warm[block] for block in even_slices(len(warm), BLOCK_USERS)]
     for users in [*groups, np.flatnonzero(cold)] if cold.any() else groups:
@@ -48,20 +46,23 @@ def draw_lesson(snapshot: Snapshot, task: Task, most_users: int, seed: int, job:
         starts, items, features = snapshot.shortlists(asked.histories, asked.train_rows)
         owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         choosers = some.truth.entry_rows()
-        worth = (
-            1
-            / ideal[np.minimum(some.truth.lengths, DEPTH) - 1]
-            / np.maximum(1, some.truth.lengths / DEPTH) ** TEMPER
-        )
         chosen = pair_keys(choosers * (not shared), some.truth.items)
         places = _places(chosen, pair_keys(owners, items))
         hit = places >= 0
+        worth = _worth(some.truth.lengths, np.bincount(choosers[hit], minlength=len(users)))
         gains = np.bincount(places[hit], worth[choosers[hit]], len(items)).astype(np.float32)
         kept, offsets = _thinned(owners, gains, len(items) if shared else misses, random)
         sizes = np.unique(owners[kept], return_counts=True)[1]
         voices = np.full(len(sizes), len(np.unique(choosers[hit])) if shared else 1)
         lessons.append(Lesson(sizes, features[:, kept], gains[kept], offsets[kept], voices))
     return joined(lessons)
+
+
+def _worth(targets: Array, hits: Array) -> Array:
+    """Of each user's hit: one over NDCG's norm, damped so that a huge basket is one loud voice."""
+    worth = 1 / np.cumsum(1 / np.log2(np.arange(DEPTH) + 2))[np.minimum(targets, DEPTH) - 1]
+    damped: Array = worth / np.sqrt(np.maximum(worth * hits, 0.5))
+    return damped
 
 
 def _places(keys: Array, among: Array) -> Array:

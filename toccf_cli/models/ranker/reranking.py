@@ -11,6 +11,7 @@ from toccf_cli.models.ranker.features import THEMES, with_components
 from toccf_cli.models.ranker.forest import Forest
 from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
 from toccf_cli.models.scorers import Reasons
+from toccf_cli.models.shortcuts import SharedScores, Shortlisted
 
 FLOOR = -100.0  # of a candidate's score; every other item is below it
 NO_CANDIDATE = "popular, to fill the list"
@@ -50,6 +51,9 @@ class Ranker(Snapshot):
             starts, items, values = self._candidates(users.take(own), rows[block])
             scores[np.repeat(own, np.diff(starts)), items] = values
         return scores
+
+    def _shortcut(self) -> Shortlisted:
+        return Shortlisted(SharedScores(self._rest), Ranker._candidates, BLOCK_USERS)
 
     def reasons(self, user: Histories, row: int, items: Array) -> Reasons:
         """What each kind of feature adds, against the user's average candidate."""

@@ -19,7 +19,7 @@ from toccf_cli.models.ranker.simple import starting_slopes
 from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
 from toccf_cli.models.scorers import Scorer
 
-VERSION = 1
+VERSION = 2
 FORESTS = 4
 FEWEST_USERS = 30  # with a hit, for a forest
 SAMPLED_USERS = 48_000  # over all of one forest's cuts
