@@ -8,6 +8,15 @@ from ranker.shoppers import timeline, write_csv
 from toccf_cli.models.ranker import cuts, forest
 
 TSL = "models: {small: {kind: tsl, T: 3, grid: []}, ranker: {components: [small, buy-again]}}"
+OWN_MODEL = """
+import numpy as np
+import toccf_cli as toccf
+
+def fit(params, log, seed):
+    return toccf.Popularity(np.bincount(log.items[-200:], minlength=log.n_items))
+
+MODEL = toccf.define_model(toccf.Params, fit, random=False)
+"""
 
 
 @pytest.fixture
@@ -63,3 +72,10 @@ def test_other_models_can_be_components(toccf, shop, tmp_path):
     assert "also uses small, buy-again" in toccf("tune -m ranker -c config.yaml --periods 1").stdout
     rows = toccf.rows("recommend -m ranker --explain --format csv -k 3")
     assert any(row[f"because_{n}"] == "scored highly by buy-again" for row in rows for n in "123")
+
+
+def test_a_users_own_model_can_be_a_component(toccf, shop, tmp_path):
+    shop("--horizon 7d")
+    (tmp_path / "mine.py").write_text(OWN_MODEL)
+    assert "also uses mine" in toccf("tune -m ranker --set components=mine.py:MODEL").stdout
+    assert len(toccf.rows("recommend -m ranker --user u1 --format csv")) == 10
