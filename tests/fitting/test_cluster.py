@@ -104,11 +104,23 @@ def test_two_workers_of_which_one_is_killed_midway_give_the_local_result(
     for toccf in (demo, twin):
         toccf("evaluate -m icf-cosine -m bpr -m tsl")
     assert products(demo) == products(twin)
-    assert site.log("lasting", "received") == [{"received": "Task"}, {"received": "Interactions"}]
+    assert site.log("lasting", "received") == [{"received": "Basis"}] * 2
     assert not site.log("lasting", "opened")
     assert site.plugins() == []
     fit = manifest(demo, "tsl")
     assert fit["remote_machines"] == [{"versions": fit["versions"], "cpu": fit["cpu"]}]
+
+
+def test_a_rolling_backtest_of_a_composite_gives_the_local_files(demo, twin, site, work):
+    site.wait_for_workers(site.add_worker("only"))
+    backtest = "backtest --horizon 20d --folds 2 --stale 1 --periods 2 -m blend -m bpr"
+    flags = "--set components=rp3beta --set T=2"
+    demo(f"{backtest} {flags} --scheduler {site.address}")
+    assert work == []
+    assert site.plugins() == []
+    twin(f"{backtest} {flags}")
+    for name in ("backtest.csv", "backtest-summary.csv"):
+        assert demo.results(name) == twin.results(name)
 
 
 def test_a_late_worker_a_killed_command_and_a_lost_scheduler(demo, site, start):

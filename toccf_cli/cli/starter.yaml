@@ -9,7 +9,8 @@ data:
   # rating: Quantity
   # rating_above: 0
   # repeats: keep         # buying again counts
-  split: paper            # or chronological, last-out
+  # horizon: 7d           # how long a list must last; then leave out the split
+  split: paper            # or chronological, last-out, next-item
 
 seed: 0                   # the training seed
 seeds: 1                  # with 3 or more, intervals cover training noise too
@@ -23,7 +24,8 @@ models:                   # `toccf models` lists them all, with their parameters
   fism: {}
   tsl: {d: 20, gamma: 0.01}
   # tsl-wide: {kind: tsl, d: 64, grid: {alpha: [0.001, 0.01]}}   # a variant with its own grid
-  # blend: {}
+  # ranker: {}
+  # mine: {kind: "mine.py:MODEL"}   # a model of your own
 
 tune:
   # grid: {alpha: [0.001, 0.01, 0.1], T: [100, 500, 1000]}   # default: each model's own
