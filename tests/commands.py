@@ -7,9 +7,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from click.testing import CliRunner
 
 from toccf_cli.cli.main import toccf
+from toccf_cli.data.events import TEST
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "toccf_cli"]  # for tests that need a process of its own
@@ -36,6 +38,18 @@ class Toccf:
     def results(self, name, dataset="demo"):
         """The rows of a CSV file in the results folder."""
         return csv_rows((self.workdir / dataset / "results" / name).read_text(encoding="utf-8"))
+
+    def delete_test_part(self, dataset="demo"):
+        """Its own files, and its events among the others."""
+        folder = self.workdir / dataset / "data"
+        for suffix in ("npz", "parquet"):
+            (folder / f"test.{suffix}").unlink()
+        with np.load(folder / "events.npz") as file:
+            events = dict(file)
+        kept = events["parts"] != TEST
+        assert not kept.all()
+        events |= {name: own[kept] for name, own in events.items() if own.ndim}
+        np.savez(folder / "events.npz", **events)
 
 
 def csv_rows(text):

@@ -193,9 +193,13 @@ def test_only_a_winner_on_the_edge_is_warned_of(demo):
 
 @pytest.mark.parametrize("split", ["paper", "chronological"])
 @pytest.mark.parametrize("method", ["", "--search tpe --trials 3"])
-def test_the_tuner_never_reads_test(toccf, split, method):
-    toccf(f"{SMALL_DEMO} --split {split}")
-    for name in ("test.npz", "test.parquet", "events.npz"):  # the last has every part's events
-        (toccf.workdir / "demo" / "data" / name).unlink()
-    toccf(f"tune -m trending -m tsl --set T=3 --seeds 2 {method}")
-    assert "test.npz" in toccf("evaluate -m tsl", code=1).stderr
+def test_the_tuner_never_reads_test(toccf, twin, split, method):
+    # Without repeats, the paper's split gives a pair to one part, so `test` defines `valid`.
+    prepare = f"{SMALL_DEMO} --split {split}" + " --repeats keep" * (split == "paper")
+    tune = f"tune -m trending -m tsl --set T=3 --seeds 2 {method}"
+    toccf(prepare)
+    twin(prepare)
+    twin(tune)
+    toccf.delete_test_part()
+    toccf(tune)
+    assert products(toccf) == products(twin)

@@ -11,6 +11,7 @@ from toccf_cli.data.manifest import Manifest
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.measures import measure
 from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.models.registry import MODELS
 from toccf_cli.report.fold_tables import Fold
 
 HOSTILE = [
@@ -71,7 +72,8 @@ def ranked(name, held_out, skill, seeds=0, **fields):
         rng.random((len(scores), len(truth.items))) < skill
     )
     lists = np.argsort(-scores[:, :, : held_out.train.n_items])[:, :, :15].astype(np.int32)
-    return replace(Ranked(name, name, lists, seeds=tuple(range(seeds))), **fields)
+    kind = name if name in MODELS else "icf-cosine"
+    return replace(Ranked(name, kind, lists, seeds=tuple(range(seeds))), **fields)
 
 
 def compare(models, held_out, dataset="shop", split="test", baseline=None, **changes):

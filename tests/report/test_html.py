@@ -14,6 +14,7 @@ from report.samples import HOSTILE, compare, folds, held_out, hostile, ranked, s
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report import drawing, figures
+from toccf_cli.report import html as report_page
 from toccf_cli.report.breakdowns import differences_table
 from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.fold_tables import write_backtest_figure
@@ -230,7 +231,7 @@ def page_text(tmp_path, monkeypatch, sections, **wishes):
         charts[stem.name] = chart, footnote
         return b""
 
-    monkeypatch.setattr("toccf_cli.report.html.save", note)
+    monkeypatch.setattr(report_page, "save", note)
     write_report(tmp_path / "report.html", sections, Wishes(**wishes))
     body = (tmp_path / "report.html").read_text("utf-8").partition("<body>")[2]
     return " ".join(html.unescape(re.sub("<[^>]*>", "", body)).split()), charts

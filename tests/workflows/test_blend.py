@@ -38,11 +38,10 @@ def test_with_no_config_it_tunes_its_components_and_beats_them(toccf):
 
 
 def test_it_learns_two_numbers_per_part_without_test_and_for_any_workers(toccf):
-    toccf(SMALL_DEMO)
-    for path in (toccf.workdir / "demo" / "data").glob("test.*"):
-        path.unlink()
+    toccf(SMALL_DEMO, "--split", "chronological")
     toccf(QUICK, "--workers", 1)
     first = blend_params(toccf)
+    toccf.delete_test_part()
     assert all(part.keys() == {"name", "kind", "params", "cold", "warm"} for part in first["parts"])
     toccf(QUICK, "--workers", 2, "--force")
     assert blend_params(toccf) == first

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import create_model
 
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.base import Algorithm, Epoch, Job, Params, Solved
 from toccf_cli.models.own.custom_scorer import CLASSES, CustomScorer, PackedScorer, pack
@@ -48,9 +49,15 @@ def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[An
         fit,
         random=definition.random,
         epochs=definition.epochs,
+        memory=_memory,
         version=source,
         patience=definition.patience,
     )
+
+
+def _memory(train: View, params: Params) -> int:
+    """A guess: the log's arrays, and a few hundred floats for each user and item."""
+    return 64 * len(train.items) + 1000 * (train.n_users + train.n_items)
 
 
 def _to_continue(scorer: Scorer | None) -> object:
