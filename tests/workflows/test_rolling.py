@@ -237,3 +237,9 @@ def test_python_gets_the_same_rows_the_tests_and_the_report(toccf):
     stored = toccf.results("significance.csv", "shop")
     assert [row["difference"] for row in tests] == [float(row["difference"]) for row in stored]
     assert "Refitted for every period" in toccf_cli.report("pop").read_text("utf-8")
+
+
+def test_a_limit_that_every_cut_meets_is_warned_of_once(toccf):
+    prepare_shop(toccf, WEEKLY, log())
+    notes = toccf("backtest -m ease --set max_items=10 --folds 3 -k 5").stderr
+    assert notes.count("EASE models the 10 most active") == 1

@@ -33,7 +33,7 @@ CLEAN_UP_SECONDS = 0.7
 
 
 class Notes(logging.Handler):
-    """Each note once, on stderr, clear of any progress bar."""
+    """Each note once, on stderr, clear of any progress bar. Notes of one `topic` count as one."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,8 +41,8 @@ class Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-        if text not in self.shown:
-            self.shown.add(text)
+        if (topic := getattr(record, "topic", text)) not in self.shown:
+            self.shown.add(topic)
             click.echo(("\r\033[K" if sys.stderr.isatty() else "") + text, err=True)
 
 

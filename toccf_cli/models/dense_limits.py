@@ -19,9 +19,11 @@ def modelled_items(model: str, activity: Array, max_items: int) -> Array:
     """The most active items, rising. Warns if that leaves any out, and refuses too many."""
     active = int(np.count_nonzero(activity))
     if active > max_items:
+        whole = matrix_bytes(active) / 1e9
         log.warning(
             f"{model} models the {max_items:,} most active of {active:,} items and scores the "
-            f"others 0; max_items={active} would cover all, in {matrix_bytes(active) / 1e9:.1f} GB."
+            f"others 0; max_items={active} would cover all, in {whole:.1f} GB.",
+            extra={"topic": f"{model} {max_items}"},  # each cut of a backtest has another count
         )
     count = min(active, max_items)
     needed, free = matrix_bytes(count), max(usable_memory(), 0)
