@@ -12,7 +12,9 @@ import commands
 import epochs
 import fits
 import grid
+import million
 import prepare
+import ranker
 import ranking
 import scaling
 import weekly
@@ -24,6 +26,8 @@ SUITES = {  # each with its repeats
     "epochs": (epochs.rows, 5),
     "ranking": (ranking.rows, 5),
     "catalogue": (catalogue.rows, 3),
+    "ranker": (ranker.rows, 3),
+    "million": (million.rows, 1),
     "fits": (fits.rows, 3),
     "prepare": (prepare.rows, 5),
     "backtest": (backtests.rows, 3),

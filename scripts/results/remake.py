@@ -152,6 +152,11 @@ def main() -> None:
         if split == "paper":
             blocks["retuned"] = retuned_table(outcomes)
     blocks["table 2"] = paper_tables(workdir)
+    rewrite(blocks)
+
+
+def rewrite(blocks: dict[str, str]) -> None:
+    """Each block replaces the page's text from `<!-- its name -->` to the next `<!-- end -->`."""
     page = PAGE.read_text(encoding="utf-8")
     for name, block in blocks.items():
         before, start, rest = page.partition(f"<!-- {name} -->")
