@@ -150,6 +150,14 @@ def test_reasons_add_up_to_the_score_and_name_the_habit():
     assert sum("the user cho" in words for words in leading) > 15
 
 
+def test_an_items_reasons_do_not_depend_on_its_place_in_the_list():
+    scorer, task, _ = fitted("habit")
+    user, items = task.train.take(np.int32([0])), np.arange(task.train.n_items)
+    forwards, backwards = (scorer.reasons(user, 0, order) for order in (items, items[::-1]))
+    assert len(np.unique(forwards.parts[:, -1])) > 2  # those that only fill the list
+    assert_allclose(backwards.parts[::-1], forwards.parts, atol=1e-9)
+
+
 @pytest.mark.parametrize(
     "goal", [Goal(), Goal(True), Goal(True, None, True, True), Goal(horizon=Horizon.parse("1h"))]
 )

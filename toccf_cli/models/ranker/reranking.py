@@ -66,7 +66,7 @@ class Ranker(Snapshot):
             scores = np.maximum(self.forest.scores(features)[places], FLOOR)
             bias[listed] = scores - parts[listed].sum(axis=1)
         others = np.setdiff1d(np.arange(len(items)), listed)
-        parts[others, -1] = np.exp(self.trend[others])
+        parts[others, -1] = np.exp(self.trend[items[others]])
         bias[others] -= parts[others, -1]
         return Reasons(words, parts, bias)
 
