@@ -84,7 +84,7 @@ def train(
 ) -> dict[str, dict[str, Any]]:
     """Fit and save models, and describe each by name. `params` is `--set`."""
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
-    settings, names = name_models(settings, _listed(models), params)
+    settings, names = name_models(settings, _listed(models), params or {})
     request = Request(names, _plain(params or {}), force=force)
     fits = training.train(open_dataset(settings, _names(dataset)), settings, request, final)
     return _described(fits)
@@ -115,7 +115,7 @@ def tune(
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune=how | where)
     if trials and settings.tune.search != "tpe":
         raise UsageError('trials applies only to search="tpe"; add that, or leave it out.')
-    settings, names = name_models(settings, _listed(models), params)
+    settings, names = name_models(settings, _listed(models), params or {})
     request = Request(names, _plain(params or {}), as_texts(grid), _axes(values), force)
     fits = tuning.tune(open_dataset(settings, _names(dataset)), settings, request)
     return _described(fits)
@@ -249,7 +249,7 @@ def backtest(
         "evaluate": {"k": k, "baseline": baseline, "save_lists": save_lists},
     }
     settings = _config(config, workdir, seed=seed, seeds=seeds, **sections)
-    settings, names = name_models(settings, _listed(models), params)
+    settings, names = name_models(settings, _listed(models), params or {})
     request = Request(names, _plain(params or {}), as_texts(grid), _axes(values), force)
     tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
     for opened in open_datasets(settings, _names(dataset)):

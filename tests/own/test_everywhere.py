@@ -16,6 +16,7 @@ from fitting.test_cluster import Site
 from own.examples import BARE, FOLLOWS, blocks, edit, forget_own_models, ndcg
 
 import toccf_cli
+from toccf_cli.config import choices
 
 
 def reproducing_lines(toccf):
@@ -98,6 +99,15 @@ def test_backtests(demo, flags):
         demo("report -m trending -c", _naming_follows())
         assert any(line.startswith("toccf backtest") for line in reproducing_lines(demo)) != edited
         edit("recent.py", "86400", "86400 + 1")
+
+
+def test_as_a_backtests_baseline_it_joins_the_experiment(demo, monkeypatch):
+    monkeypatch.setattr(choices, "DEFAULT_EXPERIMENT", ("pop", "trending"))
+    Path("c.yaml").write_text("models: {pop: {}}")
+    for flags, others in (("", {"pop", "trending"}), ("-c c.yaml", {"pop"})):
+        demo(f"backtest --horizon 10% --folds 2 --periods 1 --baseline recent.py:MODEL {flags}")
+        tests = demo.results("backtest-significance.csv")
+        assert {(row["model"], row["baseline"]) for row in tests} == {(m, "recent") for m in others}
 
 
 def _naming_follows():
@@ -234,6 +244,10 @@ def test_workers_need_none_of_the_files(demo, tmp_path):
         demo(line, "--scheduler", site.address)
         assert demo.results("tuning.csv") == local.results("tuning.csv")
         assert site.log("worker", "kind")
+        refitting = "tune -m ranker --set components=recent.py:MODEL"  # at each of its own cuts
+        local(refitting)
+        demo(refitting, "--scheduler", site.address)
+        assert demo.results("tuning.csv") == local.results("tuning.csv")
         edit("settings_of_follows.py", "return 1", "return 1 / 0")
         error = demo(line, "--scheduler", site.address, code=1).stderr
     assert re.search(r'settings_of_follows.py", line 2, in step\n(.*\n)*ZeroDivisionError', error)

@@ -134,6 +134,11 @@ def is_defined(name: str, entries: Entries) -> bool:
     return name in MODELS or name in entries
 
 
+def default_entries() -> dict[str, ModelEntry]:
+    """The experiment of a config that has no `models`."""
+    return dict.fromkeys(DEFAULT_EXPERIMENT, ModelEntry.model_validate({}))
+
+
 def experiment_models(entries: Entries, keeps_repeats: bool) -> list[str]:
     names = list(entries or DEFAULT_EXPERIMENT)
     return list(dict.fromkeys([*names, *repeat_baselines()])) if keeps_repeats else names

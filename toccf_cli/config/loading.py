@@ -26,21 +26,28 @@ def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Confi
 def name_models(
     config: Config, names: Iterable[Any], assigned: Mapping[str, Any] | None = None
 ) -> tuple[Config, list[str]]:
-    """Loads the own models among `names`, in --set and in --baseline, and gives their labels."""
+    """Loads the own models among `names`, in --set and in --baseline, and gives their labels.
+
+    `assigned` is None for a command that fits nothing, and so has no --set.
+    """
     names, baseline = list(names), config.evaluate.baseline
     texts = [*map(str, (assigned or {}).values()), baseline or ""]
     if all(isinstance(n, str) and ":" not in n and not n.endswith(".py") for n in names + texts):
         return config, names  # without the wait for Numba
+    from toccf_cli.config.choices import default_entries
     from toccf_cli.config.own_models import admit_components, with_own_models
 
     entries, labels = with_own_models(config.models, names)
     admit_components(assigned or {}, entries, Path.cwd())
-    changes: dict[str, Any] = {"models": entries} if entries != config.models else {}
+    changes: dict[str, Any] = {}
     if baseline:
-        # Without -m, a new entry would stand for the whole experiment; its saved fit will do.
-        entries, (label,) = with_own_models(entries, [baseline])
-        changes |= {"models": entries} if names and entries != config.models else {}
+        # Without -m the entries are the experiment, which the baseline joins if it must be fitted.
+        joins = not names and assigned is not None
+        others = default_entries() if joins and not entries else entries
+        joined, (label,) = with_own_models(others, [baseline])
+        entries = joined if (names or joins) and joined != others else entries
         changes["evaluate"] = config.evaluate.model_copy(update={"baseline": label})
+    changes |= {"models": entries} if entries != config.models else {}
     return config.model_copy(update=changes), labels
 
 

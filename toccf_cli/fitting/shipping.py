@@ -2,6 +2,7 @@
 
 import marshal
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib import import_module
@@ -14,6 +15,8 @@ import cloudpickle
 
 from toccf_cli.errors import ToccfError
 from toccf_cli.fitting.segments import Segment
+from toccf_cli.models.base import Params
+from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.own.model_loader import OwnModel
 from toccf_cli.models.own.named_models import NAMED, present_kind, refuse_unnamed, register
 from toccf_cli.models.own.references import as_typed, is_reference
@@ -43,24 +46,40 @@ _unpacking = Lock()
 
 
 def wrap(segment: Segment) -> Parcel:
-    kinds = map(
-        present_kind, filter(is_reference, Setting(segment.kind, segment.settings[0]).kinds)
+    kinds = filter(is_reference, Setting(segment.kind, segment.settings[0]).kinds)
+    models = {kind: _named(present_kind(kind)) for kind in kinds}
+    there = {kind: _kind_on_workers(model) for kind, model in models.items()}
+    return Parcel(
+        replace(segment, kind=there.get(segment.kind, segment.kind), settings=()),
+        tuple(_with_kinds(params, there) for params in segment.settings),
+        tuple(map(_by_value, models.values())),
     )
-    code = tuple(_by_value(NAMED[k][0]) if k in NAMED else refuse_unnamed(k) for k in kinds)
-    settings = tuple(params.model_dump() for params in segment.settings)
-    return Parcel(replace(segment, kind=present_kind(segment.kind), settings=()), settings, code)
 
 
 def unwrap(parcel: Parcel) -> Segment:
     kind = parcel.segment.kind
-    with _unpacking, their_code(f"Loading {kind} on a worker"):
+    with _unpacking, their_code(f"Loading {kind.rpartition('@')[0] or kind} on a worker"):
         for model in map(_unpacked, parcel.code):
-            # Another client may be running another version of the same file here.
-            version = f"{model.kind}@{model.source}"
-            register(model, version)
-            kind = version if model.kind == kind else kind
+            register(model, _kind_on_workers(model))
     settings = tuple(make_params(kind, params, kind) for params in parcel.settings)
-    return replace(parcel.segment, kind=kind, settings=settings)
+    return replace(parcel.segment, settings=settings)
+
+
+def _named(kind: str) -> OwnModel:
+    return NAMED[kind][0] if kind in NAMED else refuse_unnamed(kind)
+
+
+def _kind_on_workers(model: OwnModel) -> str:
+    """Another client may be running another version of the same file there."""
+    return f"{model.kind}@{model.source}"
+
+
+def _with_kinds(params: Params, kinds: Mapping[str, str]) -> dict[str, Any]:
+    """A composite may fit its parts itself, so they too must name the code that is sent."""
+    values = params.model_dump()
+    for part in values["parts"] if isinstance(params, CompositeParams) else ():
+        part["kind"] = kinds.get(part["kind"], part["kind"])
+    return values
 
 
 @lru_cache(32)
