@@ -26,7 +26,7 @@ from toccf_cli.evaluation.comparison import difference_rows
 from toccf_cli.evaluation.statistics import holm
 from toccf_cli.report.dataset_table import datasets_table
 from toccf_cli.report.findings import caveats, finding
-from toccf_cli.report.fold_tables import backtest_table
+from toccf_cli.report.fold_tables import backtest_table, conclusion
 from toccf_cli.report.result_tables import results_table
 from toccf_cli.report.table_formats import plain_table
 
@@ -219,6 +219,17 @@ def test_a_backtest_says_whether_the_win_holds(tsl_skills, words):
     text = backtest_table(periods, "table")
     assert line(text, "model").split() == ["model", "2022-01-01", "2022-02-01", "mean"]
     assert re.search(words, " ".join(text.split()))
+
+
+def test_against_the_best_a_backtests_sentence_agrees_with_its_arrows():
+    verdicts = set()
+    others = {name: 0.2 - place / 1000 for place, name in enumerate("abcdefg")}
+    for skill in (0.28, 0.29, 0.295):  # the second wins if only seven tests are corrected for
+        period = by_skill(others | {"tsl": skill}, baseline="best")
+        marked = period.differences("all", "ndcg", 5)["tsl"].verdict > 0
+        assert ("its win holds" in conclusion(folds(period, period), "ndcg", 5)) == marked
+        verdicts.add(marked)
+    assert verdicts == {False, True}
 
 
 def test_a_model_missing_from_a_period_has_no_mean():

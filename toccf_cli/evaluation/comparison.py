@@ -1,6 +1,6 @@
 """Models measured on one task, and how each differs from a baseline."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -17,9 +17,11 @@ from toccf_cli.evaluation.metric_names import (
     direction,
     optional_among,
 )
-from toccf_cli.evaluation.statistics import LEVEL, holm, paired_test
+from toccf_cli.evaluation.statistics import LEVEL, PairedTest, holm, paired_test
 
 BEST = "best"  # as a baseline: for each model, the strongest other one in the same column
+
+Pair = tuple[str, str]  # the names of a model and of what it is tested against
 
 
 class Difference(NamedTuple):
@@ -42,6 +44,22 @@ class Difference(NamedTuple):
         """The baseline's mean less the model's."""
         low, high = (None if bound is None else 0.0 - bound for bound in (self.high, self.low))
         return self._replace(difference=0.0 - self.difference, low=low, high=high)
+
+
+def corrected(tests: Mapping[Pair, PairedTest]) -> dict[Pair, Difference]:
+    """One family of tests, with Holm's correction."""
+    p_values = {pair: test.p for pair, test in tests.items() if test.p is not None}
+    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+    return {pair: Difference(*test, adjusted.get(pair)) for pair, test in tests.items()}
+
+
+def against_best_other(
+    worst_first: Sequence[str], family: Mapping[Pair, Difference]
+) -> dict[Pair, Difference]:
+    """The best is picked by the scores under test, so `family` must cover every pair."""
+    *others, best = worst_first
+    found = {(name, best): family[name, best] for name in others}
+    return found | {(best, others[-1]): family[others[-1], best].reversed()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,34 +157,35 @@ class Comparison:
         found = {}
         if baseline is not None:
             pairs = [(model, baseline) for model in self.models if model is not baseline]
-            found = {name: test for (name, _), test in _tested(pairs, group, metric, k).items()}
+            found = _tested(pairs, group, metric, k)
         elif self.against_best and len(self.models) > 1:
-            found = self._against_best(group, metric, k)
-        self._differences[key] = found
-        return found
+            worst_first = [model.name for model in self.ranking(group, metric, k)[::-1]]
+            found = against_best_other(worst_first, self._all_pairs(group, metric, k))
+        self._differences[key] = {name: test for (name, _), test in found.items()}
+        return self._differences[key]
 
-    def _against_best(self, group: str, metric: str, k: int) -> dict[str, Difference]:
-        """The best is picked by the scores under test, so the correction must cover every pair."""
-        worst_first = self.ranking(group, metric, k)[::-1]
-        tests = _tested(list(combinations(worst_first, 2)), group, metric, k)
-        second, best = (model.name for model in worst_first[-2:])
-        return {
-            model.name: tests.get((model.name, best)) or tests[second, best].reversed()
-            for model in self.models
-        }
+    def lead(self, name: str, rival: str, group: str, metric: str, k: int) -> Difference:
+        """One model's mean less another's, corrected as the marks of a table are."""
+        if self.against_best:
+            family = self._all_pairs(group, metric, k)
+            return family.get((name, rival)) or family[rival, name].reversed()
+        if self.reference is self.named(name):
+            return self.differences(group, metric, k)[rival].reversed()
+        return self.differences(group, metric, k, self.named(rival))[name]
+
+    def _all_pairs(self, group: str, metric: str, k: int) -> dict[Pair, Difference]:
+        """In each pair the worse model comes first."""
+        return _tested(combinations(self.ranking(group, metric, k)[::-1], 2), group, metric, k)
 
 
 def _tested(
-    pairs: list[tuple[Measured, Measured]], group: str, metric: str, k: int
-) -> dict[tuple[str, str], Difference]:
-    """One family of tests, by the names of each model and its baseline."""
+    pairs: Iterable[tuple[Measured, Measured]], group: str, metric: str, k: int
+) -> dict[Pair, Difference]:
     tests = {
         (model.name, base.name): paired_test(*(m.values(group, metric, k) for m in (model, base)))
         for model, base in pairs
     }
-    p_values = {names: test.p for names, test in tests.items() if test.p is not None}
-    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
-    return {names: Difference(*test, adjusted.get(names)) for names, test in tests.items()}
+    return corrected(tests)
 
 
 DIFFERENCE_COLUMNS = ("model", "baseline", "group", "metric", "k", *Difference._fields)

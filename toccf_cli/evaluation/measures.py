@@ -135,8 +135,15 @@ def _row(
     interval: tuple[float, float] | None,
 ) -> MetricRow:
     spread = float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
-    low = high = None
-    if interval:  # the seeds' margin can reach past what the metric can be
-        low = max(interval[0], 0.0)
-        high = interval[1] if metric == "novelty" else min(interval[1], 1.0)
+    low, high = bounds_of(metric, interval)
     return MetricRow(group, users, metric, k, float(by_seed.mean()), spread, low, high)
+
+
+def bounds_of(
+    metric: str, interval: tuple[float, float] | None
+) -> tuple[float, float] | tuple[None, None]:
+    """A margin can reach past what the metric can be."""
+    if interval is None:
+        return None, None
+    low, high = interval
+    return max(low, 0.0), high if metric == "novelty" else min(high, 1.0)

@@ -11,12 +11,12 @@ import numpy as np
 from scipy import special
 
 from toccf_cli.data.interactions import Array
-from toccf_cli.evaluation.comparison import Difference
+from toccf_cli.evaluation.comparison import against_best_other, corrected
 from toccf_cli.evaluation.groups import GROUPS
-from toccf_cli.evaluation.measures import Measured
+from toccf_cli.evaluation.measures import Measured, bounds_of
 from toccf_cli.evaluation.metric_names import OF_ALL_LISTS, ON_TARGETS, STANDARD_METRICS, direction
 from toccf_cli.evaluation.panel import Panel
-from toccf_cli.evaluation.statistics import LEVEL, holm
+from toccf_cli.evaluation.statistics import LEVEL
 
 Row = dict[str, Any]
 Variant = tuple[str, int, str]  # a model, the age of its fits, and their histories
@@ -118,20 +118,14 @@ class Pool:
             panel, places = self._panel(group, metric)
             values = {m: self._joined((m, 0, "fresh"), metric, k)[:, places] for m in models}
             worst_first = sorted(models, key=lambda m: (direction(metric) or 1) * values[m].mean())
-            # The best is picked by the scores under test, so then every pair is in the family.
             pairs = (
                 [(m, baseline) for m in models if m != baseline]
                 if baseline
                 else [*combinations(worst_first, 2)]
             )
-            tests = {pair: panel.paired_test(*(values[m] for m in pair)) for pair in pairs}
-            p_values = {pair: test.p for pair, test in tests.items() if test.p is not None}
-            adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
-            found = {pair: Difference(*test, adjusted.get(pair)) for pair, test in tests.items()}
+            found = corrected({(m, b): panel.paired_test(values[m], values[b]) for m, b in pairs})
             if not baseline:
-                second, best = worst_first[-2:]
-                found = {pair: test for pair, test in found.items() if pair[1] == best}
-                found[best, second] = found[second, best].reversed()
+                found = against_best_other(worst_first, found)
             cell = {"group": group, "metric": metric, "k": k}
             rows += [
                 {"model": m, "baseline": b} | cell | d._asdict() for (m, b), d in found.items()
@@ -203,10 +197,7 @@ def _margins(values: Array) -> Array:
 
 
 def _bounds(metric: str, span: tuple[float, float] | None) -> Row:
-    """A margin can reach past what the metric can be."""
-    if span is None:
-        return {"low": None, "high": None}
-    return {"low": max(span[0], 0.0), "high": span[1] if metric == "novelty" else min(span[1], 1.0)}
+    return dict(zip(("low", "high"), bounds_of(metric, span), strict=True))
 
 
 @dataclass(frozen=True)

@@ -95,15 +95,9 @@ def conclusion(folds: Sequence[Fold], metric: str, k: int) -> str:
     baseline = folds[0].comparison.reference
     if baseline is not None and baseline.name != leader and baseline.name in means:
         rival = baseline.name
-    ahead = above = below = 0
-    for comparison in (fold.comparison for fold in folds):
-        # Tested as in the table: against the baseline, if that is one of the two.
-        flipped = baseline is not None and baseline.name == leader
-        against, other, sign = (leader, rival, -1) if flipped else (rival, leader, 1)
-        found = comparison.differences("all", metric, k, comparison.named(against))[other]
-        ahead += sign * found.difference > 0
-        above += sign * found.verdict > 0
-        below += sign * found.verdict < 0
+    leads = [fold.comparison.lead(leader, rival, "all", metric, k) for fold in folds]
+    ahead = sum(lead.difference > 0 for lead in leads)
+    above, below = (sum(lead.verdict == verdict for lead in leads) for verdict in (1, -1))
     leader, rival = map(folds[0].comparison.display, (leader, rival))
     opening = f"{leader} has the best mean {_label(folds, metric, k)}"
     if above == len(folds):
