@@ -27,8 +27,12 @@ from toccf_cli.evaluation.statistics import holm
 from toccf_cli.report.dataset_table import datasets_table
 from toccf_cli.report.findings import caveats, finding
 from toccf_cli.report.fold_tables import backtest_table, conclusion
-from toccf_cli.report.result_tables import results_table
-from toccf_cli.report.table_formats import plain_table
+from toccf_cli.report.result_tables import long_table, selection
+from toccf_cli.report.table_formats import plain_table, render
+
+
+def results_table(comparisons, form, **shown):
+    return render(long_table(comparisons, form, selection(comparisons, **shown)), form)
 
 
 def line(text, start):

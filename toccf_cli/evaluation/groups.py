@@ -1,5 +1,7 @@
 """The groups of users that results are given for. Their names are in metrics.csv."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from toccf_cli.data.interactions import Array
@@ -17,6 +19,12 @@ GROUPS = {"all": (0, np.inf), "warm": (1, np.inf), "cold": (0, 0), **HISTORY_GRO
 
 # Below this many users, intervals of such skewed values cover less than they claim.
 FEWEST_TRUSTED_USERS = 100
+
+
+def expand_groups(groups: Iterable[str]) -> list[str]:
+    """Each once, with `history` standing for all of HISTORY_GROUPS."""
+    families = [HISTORY_GROUPS if group == "history" else [group] for group in groups]
+    return list(dict.fromkeys(group for family in families for group in family))
 
 
 def user_groups(task: Task) -> dict[str, Array]:

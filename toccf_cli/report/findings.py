@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from toccf_cli.evaluation.comparison import Comparison, Difference
+from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
 from toccf_cli.evaluation.measures import Measured
 from toccf_cli.evaluation.metric_names import ON_TARGETS
@@ -13,7 +13,7 @@ from toccf_cli.report.wording import (
     listing,
     metric_label,
     metric_value,
-    p_value,
+    significance,
 )
 
 MOSTLY_REPEATS = 0.5  # of a list; past it, accuracy says little about finding anything new
@@ -39,7 +39,7 @@ def finding(comparison: Comparison, metric: str, k: int) -> str:
             gain = f"{difference.difference / base:.1%} above" if base else "above"
             return (
                 f"{scored(first)} has the highest {label}, {gain} {scored(baseline)}. "
-                f"That gain is {_significance(difference)}."
+                f"That gain is {significance(difference)}."
             )
         first, others = baseline, [model for model in (first, *others) if model is not baseline]
     against = None if comparison.against_best else first
@@ -51,7 +51,7 @@ def finding(comparison: Comparison, metric: str, k: int) -> str:
         if first is baseline
         else f"{scored(first)} has the highest {label}."
     )
-    return f"{opening} Its lead over the next, {scored(others[0])}, is {_significance(difference)}."
+    return f"{opening} Its lead over the next, {scored(others[0])}, is {significance(difference)}."
 
 
 def caveats(comparison: Comparison, metric: str, k: int) -> list[str]:
@@ -100,13 +100,6 @@ def warmth(comparison: Comparison) -> str:
 
 def _with_one_seed(models: Sequence[Measured], display: Callable[[str], str]) -> list[str]:
     return list(dict.fromkeys(display(m.name) for m in models if len(m.ranked.seeds) == 1))
-
-
-def _significance(difference: Difference) -> str:
-    if difference.p_holm is None:
-        return "untested, for want of users"
-    word = "significant" if difference.verdict else "not significant"
-    return f"{word} ({p_value(difference.p_holm)} after Holm's correction)"
 
 
 def against_baseline(comparison: Comparison, group: str, metric: str, k: int) -> str | None:

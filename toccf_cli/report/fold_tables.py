@@ -15,7 +15,7 @@ from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.drawing import save
 from toccf_cli.report.result_tables import marks_note, metric_cells, require_ks
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable, render
-from toccf_cli.report.wording import listing, metric_label, metric_value
+from toccf_cli.report.wording import leading_values, listing, metric_label, metric_value
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +63,7 @@ def build_backtest_table(
 
 def _block(folds: Sequence[Fold], metric: str, k: int) -> Block:
     texts = {name: metric_value(metric, mean) for name, mean in _means(folds, metric, k).items()}
-    places = sorted(set(texts.values()), key=lambda text: -direction(metric) * float(text))
-    best = places[0] if len(places) > 1 and direction(metric) else None
+    best, _ = leading_values(metric, texts.values())
     comparisons = [fold.comparison for fold in folds]
     columns = [metric_cells(comparison, "all", metric, k) for comparison in comparisons]
     columns.append({name: Cell(text, text == best) for name, text in texts.items()})

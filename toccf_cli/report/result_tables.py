@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.evaluation.comparison import Comparison
-from toccf_cli.evaluation.groups import GROUPS, HISTORY_GROUPS
+from toccf_cli.evaluation.groups import GROUPS, HISTORY_GROUPS, expand_groups
 from toccf_cli.evaluation.measures import Measured
-from toccf_cli.evaluation.metric_names import ALL_METRICS, OF_ALL_LISTS, direction, is_accuracy
+from toccf_cli.evaluation.metric_names import ALL_METRICS, OF_ALL_LISTS, is_accuracy
 from toccf_cli.report import findings
 from toccf_cli.report.choices_made import (
     LONGEST_OTHER,
@@ -17,10 +17,12 @@ from toccf_cli.report.choices_made import (
     other_choices,
 )
 from toccf_cli.report.published import PAPER_METRICS, published
-from toccf_cli.report.table_formats import Block, Cell, Row, TextTable, legend, render
+from toccf_cli.report.table_formats import Block, Cell, Row, TextTable, legend
 from toccf_cli.report.wording import (
     group_label,
+    interval_text,
     known,
+    leading_values,
     listing,
     metric_label,
     metric_value,
@@ -58,7 +60,7 @@ def selection(
     ks: Sequence[int] | None = None,
 ) -> Selection:
     """By default the paper's five metrics at the smallest K."""
-    groups = _expand(_known("group", groups or ["all"], [*GROUPS, "history"]))
+    groups = expand_groups(_known("group", groups or ["all"], [*GROUPS, "history"]))
     metrics = _known("metric", metrics or PAPER_METRICS, ALL_METRICS)
     ks = sorted(set(ks or [min(comparisons[0].ks)]))
     for comparison in comparisons:
@@ -66,20 +68,6 @@ def selection(
     if not any(group in comparison.users for comparison in comparisons for group in groups):
         raise UsageError(f"There are no users in {listing(groups)}; choose another --group.")
     return Selection(groups, metrics, ks)
-
-
-def results_table(
-    comparisons: Sequence[Comparison],
-    format: str,
-    *,
-    groups: Sequence[str] = ("all",),
-    metrics: Sequence[str] | None = None,
-    ks: Sequence[int] | None = None,
-) -> str:
-    """No final newline."""
-    return render(
-        long_table(comparisons, format, selection(comparisons, groups, metrics, ks)), format
-    )
 
 
 def long_table(comparisons: Sequence[Comparison], format: str, shown: Selection) -> TextTable:
@@ -114,9 +102,7 @@ def metric_cells(
         return {model.name: Cell("-") for model in comparison.models}
     by_seed = {model.name: model.by_seed(group, metric, k) for model in comparison.models}
     texts = {name: metric_value(metric, values.mean()) for name, values in by_seed.items()}
-    # Values that read the same are marked the same, and a column of equals has no best.
-    places = sorted(set(texts.values()), key=lambda text: -direction(metric) * float(text))
-    best, runner_up = places[:2] if len(places) > 1 and direction(metric) else (None, None)
+    best, runner_up = leading_values(metric, texts.values())
     second &= list(texts.values()).count(best or "") == 1
     differences = comparison.differences(group, metric, k)
     return {
@@ -153,11 +139,6 @@ def _known(what: str, names: Sequence[str], valid: Sequence[str]) -> list[str]:
                 f"The {what}s are {listing(valid)}."
             )
     return list(dict.fromkeys(names))
-
-
-def _expand(groups: Sequence[str]) -> list[str]:
-    families = [HISTORY_GROUPS if group == "history" else [group] for group in groups]
-    return list(dict.fromkeys(group for family in families for group in family))
 
 
 def _columns(comparisons: Sequence[Comparison], shown: Selection, ks: list[int]) -> Columns:
@@ -213,9 +194,7 @@ def _interval(model: Measured, group: str, metric: str, k: int) -> str:
     if not len(model.members(group, metric)):
         return ""
     row = model.row(group, metric, k)
-    if row.low is None or row.high is None:
-        return ""
-    return f"[{metric_value(metric, row.low)}, {metric_value(metric, row.high)}]"
+    return interval_text(metric, row.low, row.high)
 
 
 def table_notes(

@@ -11,13 +11,21 @@ from toccf_cli.data.interactions import DAY
 from toccf_cli.data.periods import Horizon
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import Difference
-from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
-from toccf_cli.evaluation.metric_names import METRICS, REPEAT_METRICS, direction
+from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, expand_groups
+from toccf_cli.evaluation.metric_names import METRICS, REPEAT_METRICS
 from toccf_cli.evaluation.pooling import Rolling
 from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.published import PAPER_METRICS
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable, legend
-from toccf_cli.report.wording import counted, listing, metric_label, metric_value, p_value
+from toccf_cli.report.wording import (
+    counted,
+    interval_text,
+    leading_values,
+    listing,
+    metric_label,
+    metric_value,
+    significance,
+)
 
 MOST_TICKS = 9
 FEWEST_TRUSTED_PERIODS = 8
@@ -63,9 +71,7 @@ class RollingView:
 
     @cached_property
     def _groups(self) -> list[str]:
-        named = [
-            g for each in self.groups for g in (HISTORY_GROUPS if each == "history" else [each])
-        ]
+        named = expand_groups(self.groups)
         if not (found := [group for group in named if group in self.result.users]):
             raise UsageError(f"There are no users in {listing(named)}; choose another --group.")
         return found
@@ -114,7 +120,7 @@ class RollingView:
             wins, rows = self._wins(group), self._rows(group, columns)
             for model, row in zip(self.result.models, rows, strict=True):
                 lead = self._cells[model, 0, "fresh", group, *self._lead]
-                interval = "" if lead["low"] is None else f"[{lead['low']:.4f}, {lead['high']:.4f}]"
+                interval = interval_text(self._lead[0], lead["low"], lead["high"])
                 row += [Cell(interval), Cell(str(wins[model]))]
             blocks.append(Block(self._title(group), list(map(Row, rows))))
         header = ["model", *(self._label(*column) for column in columns)]
@@ -163,8 +169,7 @@ class RollingView:
                 model: self._cells.get((model, 0, "fresh", group, metric, k)) for model in rows
             }
             texts = {m: metric_value(metric, cell["value"]) for m, cell in cells.items() if cell}
-            places = sorted(set(texts.values()), key=lambda text: -direction(metric) * float(text))
-            best = places[0] if len(places) > 1 and direction(metric) else None
+            best, _ = leading_values(metric, texts.values())
             for model, row in rows.items():
                 text, test = texts.get(model, "-"), self._tests.get((model, group, metric, k))
                 row.append(Cell(text, text == best, test[1].verdict if test else 0))
@@ -201,10 +206,7 @@ class RollingView:
         tested = others[0] if first == self.result.baseline else first
         rival, test = self._tests[tested, group, *self._lead]
         lead = f"Its lead over {scored(rival if tested == first else tested)}"
-        if test.p_holm is None:
-            return f"{opening} {lead} is untested, for want of users."
-        word = "significant" if test.verdict else "not significant"
-        return f"{opening} {lead} is {word} ({p_value(test.p_holm)} after Holm's correction)."
+        return f"{opening} {lead} is {significance(test)}."
 
     def waiting_cost(self, model: str | None = None) -> str:
         """By default the leader's. Refitting every N periods meets the ages 0 to N - 1 alike."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
-from toccf_cli.report.wording import metric_label, metric_value
+from toccf_cli.report.wording import interval_text, metric_label, metric_value
 
-Score = Mapping[str, Any]  # a row of refreshes.csv
+Score = Mapping[str, Any]  # a row of refresh.csv
 
 MOST_TICKS = 12
 SHOWN_METRICS = ("precision", "recall", "ndcg")
@@ -50,8 +50,7 @@ def outgoing_table(scores: Sequence[Score]) -> TextTable:
         for model in dict.fromkeys(row["model"] for row in shown if row["cut"] == cut):
             own = [cells[cut, model, metric] for metric in SHOWN_METRICS]
             texts = [metric_value(row["metric"], row["value"]) for row in own]
-            low, high = own[-1]["low"], own[-1]["high"]
-            interval = "" if low is None else f"[{low:.4f}, {high:.4f}]"
+            interval = interval_text(own[-1]["metric"], own[-1]["low"], own[-1]["high"])
             name = model + " (baseline)" * (model == first["baseline"])
             rows.append(Row([Cell(text) for text in (name, *texts, interval)]))
         title = f"Outgoing models, {cut[:10]} to {first['until'][:10]}: {first['users']:,} users"

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from toccf_cli.data.tasks import Task
+from toccf_cli.evaluation.comparison import Difference
 from toccf_cli.evaluation.groups import HISTORY_GROUPS
-from toccf_cli.evaluation.metric_names import STANDARD_METRICS
+from toccf_cli.evaluation.metric_names import STANDARD_METRICS, direction
 
 _ACRONYMS = {"ndcg": "NDCG", "map": "MAP", "mrr": "MRR"}
 
@@ -18,6 +19,18 @@ def metric_label(metric: str, k: int | str, display_names: Mapping[str, str] | N
 
 def metric_value(metric: str, value: float) -> str:
     return f"{value:.2f}" if metric == "novelty" else f"{value:.4f}"
+
+
+def leading_values(metric: str, texts: Iterable[str]) -> tuple[str, str] | tuple[None, None]:
+    """The best and the second of a column's values as they read. A column of equals has none."""
+    places = sorted(set(texts), key=lambda text: -direction(metric) * float(text))
+    return (places[0], places[1]) if len(places) > 1 and direction(metric) else (None, None)
+
+
+def interval_text(metric: str, low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return ""
+    return f"[{metric_value(metric, low)}, {metric_value(metric, high)}]"
 
 
 def known(task: Task) -> str:
@@ -43,9 +56,13 @@ def parameter_value(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def p_value(p: float) -> str:
-    """With spaces at which a line does not break."""
-    return ("p < 0.001" if p < 0.001 else f"p = {p:.3f}").replace(" ", "\N{NO-BREAK SPACE}")
+def significance(difference: Difference) -> str:
+    """The p-value has spaces at which a line does not break."""
+    if (p := difference.p_holm) is None:
+        return "untested, for want of users"
+    value = ("p < 0.001" if p < 0.001 else f"p = {p:.3f}").replace(" ", "\N{NO-BREAK SPACE}")
+    word = "significant" if difference.verdict else "not significant"
+    return f"{word} ({value} after Holm's correction)"
 
 
 def counted(count: int, noun: str) -> str:
