@@ -12,10 +12,10 @@ from toccf_cli.config.loading import load_config, name_models
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError
-from toccf_cli.evaluation.comparison import difference_rows
 from toccf_cli.models.own.definition import Definition
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Query, Recommender
+from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of, rules_cell
 from toccf_cli.store.saved_models import Fit
 from toccf_cli.store.workdir import find_workdir
@@ -30,7 +30,7 @@ from toccf_cli.workflows import tune as tuning
 from toccf_cli.workflows.backtest_record import COLUMNS
 from toccf_cli.workflows.given_ids import File, History, Id, Ids, Items, Titles, as_known, as_texts
 from toccf_cli.workflows.list_rules import under_rules
-from toccf_cli.workflows.opening import open_dataset, open_datasets
+from toccf_cli.workflows.opening import open_dataset, open_datasets, open_to_score
 from toccf_cli.workflows.recommend import make_query, open_recommender
 
 Names = str | Sequence[str]
@@ -113,8 +113,6 @@ def tune(
     how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
     where = {"workers": workers, "scheduler": scheduler}
     settings = _config(config, workdir, seed=seed, seeds=seeds, tune=how | where)
-    if trials and settings.tune.search != "tpe":
-        raise UsageError('trials applies only to search="tpe"; add that, or leave it out.')
     settings, names = name_models(settings, _listed(models), params or {})
     request = Request(names, _plain(params or {}), as_texts(grid), _axes(values), force)
     fits = tuning.tune(open_dataset(settings, _names(dataset)), settings, request)
@@ -148,10 +146,7 @@ def evaluate(
         "save_lists": save_lists,
     }
     settings, names = name_models(_config(config, workdir, evaluate=options), _listed(models))
-    wanted, catalog = _rules(settings.rules, rules)
-    datasets = [
-        under_rules(own, wanted, catalog) for own in open_datasets(settings, _names(dataset))
-    ]
+    datasets = _ruled(open_to_score(settings, _names(dataset)), settings, rules)
     rows = [row for own in datasets for row in evaluating.evaluate(own, settings, names)[1]]
     return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
 
@@ -182,7 +177,7 @@ def refresh(
         return refreshing.roll_back(opened, force).as_dict()
     paths, frame = _paths_or_frame(source)
     order = refreshing.Order(paths or (), frame, Request() if retune else None, force)
-    ruled = under_rules(opened, *_rules(settings.rules, rules))
+    (ruled,) = _ruled([opened], settings, rules)
     return refreshing.refresh(ruled, settings, order).as_dict()
 
 
@@ -207,10 +202,9 @@ def paired_tests(
     settings = _config(config, workdir, evaluate={"k": k, "on": on, "baseline": baseline})
     settings, names = name_models(settings, _listed(models))
     rows = []
-    for own in open_datasets(settings, _names(dataset)):
+    for own in _ruled(open_to_score(settings, _names(dataset)), settings, {}):
         comparison, _ = evaluating.evaluate(own, settings, names)
-        context = {"dataset": own.name, "split": comparison.split}
-        rows += [context | row for row in difference_rows(comparison, settings.evaluate.metric)]
+        rows += evaluating.significance_rows(own, comparison, settings.evaluate.metric)
     return rows
 
 
@@ -252,8 +246,7 @@ def backtest(
     settings, names = name_models(settings, _listed(models), params or {})
     request = Request(names, _plain(params or {}), as_texts(grid), _axes(values), force)
     tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
-    for opened in open_datasets(settings, _names(dataset)):
-        own = under_rules(opened, *_rules(settings.rules, rules))
+    for own in _ruled(open_datasets(settings, _names(dataset)), settings, rules):
         result = backtesting.backtest(own, settings, request)
         named, columns = {"dataset": own.name} | rules_cell(own), columns_of(COLUMNS, result.rows)
         tables["periods"] += [{key: row[key] for key in columns} for row in result.rows]
@@ -280,11 +273,9 @@ def report(
     """Write the HTML report, and return its path."""
     options = {"k": k, "on": on, "baseline": baseline, "lists": lists}
     settings, names = name_models(_config(config, workdir, evaluate=options), _listed(models))
-    wanted, catalog = _rules(settings.rules, rules)
-    settings = settings.model_copy(update={"rules": wanted})  # for the commands that it gives
-    datasets = [
-        under_rules(own, wanted, catalog) for own in open_datasets(settings, _names(dataset))
-    ]
+    datasets = _ruled(open_to_score(settings, _names(dataset)), settings, rules)
+    # The report's commands must name them.
+    settings = settings.model_copy(update={"rules": _rules(settings.rules, rules)[0]})
     return reporting.report(datasets, settings, names, Path(out) if out else None)[0]
 
 
@@ -399,6 +390,11 @@ def _rules(configured: RuleOptions, given: Mapping[str, Any]) -> tuple[RuleOptio
     return validated(RuleOptions, merged, "Bad argument"), frame
 
 
+def _ruled(datasets: list[Dataset], settings: Config, given: Mapping[str, Any]) -> list[Dataset]:
+    rules, catalog = _rules(settings.rules, given)
+    return [under_rules(dataset, rules, catalog) for dataset in datasets]
+
+
 def _axes(values: Mapping[str, Any] | None) -> dict[str, list[Any]]:
     return {
         axis: _plain(list(own) if isinstance(own, Iterable) and type(own) is not str else [own])
@@ -419,7 +415,11 @@ def _described(fits: list[Fit]) -> dict[str, dict[str, Any]]:
 
 
 def _config(path: File | None, workdir: File | None, **flags: Any) -> Config:
-    return load_config(Path(path) if path else None, _plain({"workdir": workdir, **flags}))
+    given = _plain({"workdir": workdir, **flags})
+    settings = load_config(Path(path) if path else None, given)
+    if given.get("tune", {}).get("trials") and settings.tune.search != "tpe":
+        raise UsageError('trials applies only to search="tpe"; add that, or leave it out.')
+    return settings
 
 
 def _plain(value: Any) -> Any:

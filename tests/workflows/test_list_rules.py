@@ -65,6 +65,15 @@ def test_results_under_rules_are_kept_apart_and_named(shop):
         assert NAMED in " ".join(shop(f"evaluate --format {form} {RULES}").stdout.split())
 
 
+def test_paired_tests_name_their_rules(shop, tmp_path):
+    (tmp_path / "rules.yaml").write_text(CONFIG)
+    rows = toccf_cli.paired_tests(config="rules.yaml", workdir=shop.workdir)
+    (path,) = shop.workdir.glob("shop/results/rules/*/significance.csv")
+    stored = csv_rows(path.read_text("utf-8"))
+    assert {row["rules"] for row in rows} == {row["rules"] for row in stored} == {NAMED}
+    assert list(rows[0]) == list(stored[0])
+
+
 @pytest.mark.parametrize("cuts", ["--cuts 2023-03-13,2023-03-20", "--folds 2"])
 def test_a_backtest_keeps_to_the_rules(shop, cuts):
     ask = f"backtest -m buy-again {cuts} -k 6"

@@ -7,6 +7,8 @@ import duckdb
 import pytest
 from commands import SMALL_DEMO
 
+import toccf_cli
+
 SHOP = f"{SMALL_DEMO} --repeats keep"
 TWO = "-m trending -m buy-again"
 
@@ -71,6 +73,17 @@ def test_one_config_gives_the_table_of_two_data_sets(toccf):
 )
 def test_bad_choices_name_the_remedy(toccf, line, words):
     assert words in toccf(line, code=2).stderr
+
+
+def test_one_file_of_outside_lists_is_never_scored_on_several_data_sets(toccf):
+    for name in "ab":
+        toccf(f"{SMALL_DEMO} --as {name}")
+    Path("c.yaml").write_text("evaluate: {lists: {als: als.csv}}")
+    for command in ("evaluate", "report", "run"):
+        assert "one data set" in toccf(f"{command} -c c.yaml -m pop -d a -d b", code=2).stderr
+    for function in (toccf_cli.evaluate, toccf_cli.report, toccf_cli.paired_tests):
+        with pytest.raises(toccf_cli.UsageError, match="one data set"):
+            function("pop", dataset=["a", "b"], config="c.yaml")
 
 
 def test_the_report_follows_the_config_and_takes_the_longest_names(toccf):

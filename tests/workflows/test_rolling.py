@@ -215,6 +215,8 @@ def test_groups_metrics_seeds_and_an_empty_period_leave_no_nan(toccf):
         ("backtest -m pop --horizon 90d", 1, "shorter --horizon"),
         ("backtest -m trending --horizon 7d --folds 9", 1, "to choose parameters on"),
         ("backtest -m pop --stale 2", 2, "needs a --horizon"),
+        (f"backtest -m pop --tune-until {day(9)}", 2, "needs a --horizon"),
+        (f"backtest -m trending --horizon 7d --tune-until {day(1)}", 1, "later --tune-until"),
         (f"backtest -m pop --horizon 7d --cuts {day(9)}", 2, "keep one"),
     ],
 )
@@ -225,6 +227,8 @@ def test_what_the_log_cannot_give_is_explained(toccf, line, code, words):
 
 def test_python_gets_the_same_rows_the_tests_and_the_report(toccf):
     prepare_shop(toccf, "--horizon 10%", log())
+    with pytest.raises(toccf_cli.UsageError, match="trials applies only"):
+        toccf_cli.backtest("trending", trials=5)
     tables = toccf_cli.backtest(["pop", "trending"], folds=3, k=5)
     stored = toccf.results("backtest-summary.csv", "shop")
     assert [row["value"] for row in tables["summary"]] == [float(row["value"]) for row in stored]

@@ -15,7 +15,6 @@ from toccf_cli.errors import UsageError
 if TYPE_CHECKING:
     from toccf_cli.config.schema import Config
     from toccf_cli.evaluation.comparison import Comparison
-    from toccf_cli.store.dataset import Dataset
     from toccf_cli.store.result_store import Row
 
 scoring_flags = flags.together(
@@ -55,11 +54,13 @@ def evaluate(**given: Any) -> None:
       toccf evaluate --lists als=als.csv --baseline tsl
     """
     from toccf_cli.workflows.evaluate import evaluate
+    from toccf_cli.workflows.opening import open_to_score
 
     config = flags.config_of(given)
     if given["evaluate__gain_of"] and config.evaluate.layout != "wide":
         raise UsageError("--gain-of applies only to --layout wide; add that, or leave it out.")
-    scored = [evaluate(dataset, config, given["models"]) for dataset in _datasets(config, given)]
+    datasets = open_to_score(config, given["datasets"])
+    scored = [evaluate(dataset, config, given["models"]) for dataset in datasets]
     rows = chosen_rows([row for _, own in scored for row in own], config, given)
     print_results([comparison for comparison, _ in scored], rows, config, given)
 
@@ -81,21 +82,12 @@ def report(**given: Any) -> None:
       toccf report -d ml10m -d netflix --out paper/report.html
       toccf report --metric recall --curve alpha --untitled
     """
+    from toccf_cli.workflows.opening import open_to_score
     from toccf_cli.workflows.report import report
 
     config = flags.config_of(given)
-    click.echo(report(_datasets(config, given), config, given["models"], given["out"])[0])
-
-
-def _datasets(config: Config, given: flags.Flags) -> list[Dataset]:
-    from toccf_cli.workflows.opening import open_datasets
-
-    if len(set(given["datasets"]) or config.data) > 1 and config.evaluate.lists:
-        raise UsageError(
-            "--lists belong to one data set. Score them with a single -d; "
-            "later tables of several data sets will include them."
-        )
-    return open_datasets(config, given["datasets"])
+    datasets = open_to_score(config, given["datasets"])
+    click.echo(report(datasets, config, given["models"], given["out"])[0])
 
 
 def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row]:

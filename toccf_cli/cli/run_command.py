@@ -38,7 +38,7 @@ def run(target: str | None, **given: Any) -> None:
       toccf run configs/best.yaml -d shop
     """
     from toccf_cli.store.workdir import dataset_names, find_workdir, note_latest
-    from toccf_cli.workflows.opening import open_datasets
+    from toccf_cli.workflows.opening import open_to_score
     from toccf_cli.workflows.prepare import is_prepared, prepare
     from toccf_cli.workflows.report import report
     from toccf_cli.workflows.train import train
@@ -68,7 +68,7 @@ def run(target: str | None, **given: Any) -> None:
             print_audit(prepare(options, workdir), err=True)
         elif name and not names:
             note_latest(workdir, name)
-    datasets = open_datasets(config, names)
+    datasets = open_to_score(config, names)
     for dataset in each_announced(datasets, err=True):
         if dataset.manifest.has_valid:
             print_fits(tune_all(dataset, config, request), err=True)

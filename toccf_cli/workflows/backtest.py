@@ -54,6 +54,10 @@ def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
         return Backtest(rolling=rolling, rows=rows)
     if config.backtest.stale:
         raise UsageError("--stale counts periods, so it needs a --horizon, such as 7d.")
+    if config.backtest.tune_until:
+        raise UsageError(
+            "--tune-until needs a --horizon, such as 7d; without one, each fold is tuned anew."
+        )
     folds, rows = fold_backtest(dataset, config, request)
     return Backtest(folds, rows=rows)
 

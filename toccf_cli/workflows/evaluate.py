@@ -133,6 +133,16 @@ def compare(
     )
 
 
+def significance_rows(
+    dataset: Dataset, comparison: Comparison, asked: Sequence[str]
+) -> list[result_store.Row]:
+    context, rules = (
+        {"dataset": dataset.name, "split": comparison.split},
+        result_store.rules_cell(dataset),
+    )
+    return [context | row | rules for row in difference_rows(comparison, asked)]
+
+
 def _block(measured: Measured, on: str, asked: Sequence[str]) -> result_store.Row:
     ranked = measured.ranked
     shared = {"params": ranked.params, "seeds": len(ranked.lists)}
@@ -145,9 +155,10 @@ def _write_details(dataset: Dataset, options: EvaluateOptions, comparison: Compa
     task, folder = comparison.task, dataset.results
     # Files from `valid` never take the place of those from `test`.
     suffix = "" if options.on == "test" else "-valid"
-    context = {"dataset": dataset.name, "split": options.on}
-    differences = [context | row for row in difference_rows(comparison, options.metric)]
-    text = result_store.csv_text((*context, *DIFFERENCE_COLUMNS), differences, options.raw)
+    differences = significance_rows(dataset, comparison, options.metric)
+    text = result_store.csv_text(
+        ("dataset", "split", *DIFFERENCE_COLUMNS), differences, options.raw
+    )
     atomic.write_text(folder / f"significance{suffix}.csv", text)
     for measured in comparison.models:
         ranked = measured.ranked

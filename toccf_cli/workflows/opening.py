@@ -25,6 +25,16 @@ def open_dataset(config: Config, names: Sequence[str] = ()) -> Dataset:
     return open_datasets(config, names)[0]
 
 
+def open_to_score(config: Config, names: Sequence[str] = ()) -> list[Dataset]:
+    """As `open_datasets`, for work that also scores the config's outside lists."""
+    if len(set(names) or config.data) > 1 and config.evaluate.lists:
+        raise UsageError(
+            "--lists belong to one data set. Score them with a single -d; "
+            "later tables of several data sets will include them."
+        )
+    return open_datasets(config, names)
+
+
 def open_all(config: Config, names: Sequence[str] = ()) -> list[Dataset]:
     """The named data sets, else every one that can be read."""
     if names:

@@ -46,7 +46,8 @@ def retune(
         if found and (verdict := contest(runner, fit, found, judged, options, rules)):
             verdicts[fit.name] = verdict
             log.info(
-                f"{fit.name} {'takes' if verdict.won else 'does not take'} {found.summary()}: "
+                f"{fit.name} {'takes' if verdict.won else 'does not take'} the search's choice "
+                f"({found.summary()}): "
                 f"{verdict.metric} is {verdict.searched:.4f} against {verdict.present:.4f} on the "
                 f"last {len(judged)} periods" + (f" (p = {verdict.p:.2g})." if verdict.p else ".")
             )

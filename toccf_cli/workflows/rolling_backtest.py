@@ -183,9 +183,10 @@ def _choose(
             fits.append(untuned_fit(choice, seeds))
     bases = period_bases(timeline, periods[-options.periods :]) if searches else []
     if searches and not bases:
+        later = "give a later --tune-until" if config.backtest.tune_until else "lower --folds"
         raise ToccfError(
-            "No period with events is left before the first cut to choose parameters on; lower "
-            "--folds, raise --periods, or choose a shorter --horizon."
+            f"No period with events is left before the first cut to choose parameters on; {later}, "
+            "raise --periods, or choose a shorter --horizon."
         )
     for as_asked, own in searches.items():
         judge = Judge(runner, bases, options, config.seed, plans=False)
