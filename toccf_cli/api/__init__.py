@@ -1,0 +1,27 @@
+"""The Python API: the same functions as the commands, with the flags as arguments."""
+
+from toccf_cli.api.experiments import (
+    backtest,
+    evaluate,
+    paired_tests,
+    prepare,
+    refresh,
+    report,
+    train,
+    tune,
+)
+from toccf_cli.api.loaded_model import Model, load_model, recommend
+
+__all__ = [
+    "Model",
+    "backtest",
+    "evaluate",
+    "load_model",
+    "paired_tests",
+    "prepare",
+    "recommend",
+    "refresh",
+    "report",
+    "train",
+    "tune",
+]

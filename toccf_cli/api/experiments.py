@@ -1,0 +1,271 @@
+"""The commands that work on a data set, as functions."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from toccf_cli.api.arguments import (
+    Models,
+    Names,
+    Rows,
+    RuleArguments,
+    as_axes,
+    as_models,
+    as_names,
+    config_from,
+    paths_or_frame,
+    plain,
+    ruled,
+    rules_of,
+)
+from toccf_cli.config.choices import Request
+from toccf_cli.config.loading import name_models
+from toccf_cli.data.read.frames import Frame
+from toccf_cli.errors import UsageError
+from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of, rules_cell
+from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.workdir import find_workdir
+from toccf_cli.workflows import backtest as backtesting
+from toccf_cli.workflows import evaluate as evaluating
+from toccf_cli.workflows import prepare as preparing
+from toccf_cli.workflows import refresh as refreshing
+from toccf_cli.workflows import report as reporting
+from toccf_cli.workflows import train as training
+from toccf_cli.workflows import tune as tuning
+from toccf_cli.workflows.backtest_record import COLUMNS
+from toccf_cli.workflows.given_ids import File, as_texts
+from toccf_cli.workflows.opening import open_dataset, open_datasets, open_to_score
+
+
+def prepare(
+    name: str | None = None,
+    source: File | Sequence[File] | Frame | None = None,
+    *,
+    workdir: File | None = None,
+    config: File | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Prepare a data set, and return its manifest.
+
+    `source` is a path, a list of paths, or a pandas or Polars frame. `options` are the config's
+    `data` keys, with `as_` for `as`.
+    """
+    paths, frame = paths_or_frame(source)
+    data = {key.rstrip("_"): value for key, value in options.items()}
+    if paths is not None:
+        data["from"] = paths
+    settings = config_from(config, workdir, data={"name": name, **data})
+    if len(settings.data) > 1:
+        raise UsageError("The config has several data sets; name the one to prepare.")
+    dataset = preparing.prepare(settings.data[0], find_workdir(settings.workdir), frame)
+    return dataset.manifest.model_dump(by_alias=True)
+
+
+def train(
+    models: Models = (),
+    *,
+    params: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    final: bool = False,
+    workers: int | None = None,
+    force: bool = False,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Fit and save models, and describe each by name. `params` is `--set`."""
+    settings = config_from(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
+    settings, names = name_models(settings, as_models(models), params or {})
+    request = Request(names, plain(params or {}), force=force)
+    fits = training.train(open_dataset(settings, as_names(dataset)), settings, request, final)
+    return _described(fits)
+
+
+def tune(
+    models: Models = (),
+    *,
+    grid: Names = (),
+    values: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    search: Literal["grid", "tpe"] | None = None,
+    trials: int | None = None,
+    periods: int | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Choose parameters on `valid`, save the winners, and describe each by name."""
+    how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
+    where = {"workers": workers, "scheduler": scheduler}
+    settings = config_from(config, workdir, seed=seed, seeds=seeds, tune=how | where)
+    settings, names = name_models(settings, as_models(models), params or {})
+    request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
+    fits = tuning.tune(open_dataset(settings, as_names(dataset)), settings, request)
+    return _described(fits)
+
+
+def evaluate(
+    models: Models = (),
+    *,
+    k: int | Sequence[int] | None = None,
+    on: Literal["test", "valid"] | None = None,
+    metrics: Names = (),
+    baseline: str | None = None,
+    lists: Mapping[str, File] | None = None,
+    save_lists: bool | None = None,
+    dataset: Names | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+    **rules: Unpack[RuleArguments],
+) -> Rows:
+    """Score the fitted models, and return their rows of metrics.csv.
+
+    `metrics` names any to measure besides the standard ones, such as "new-recall".
+    """
+    options = {
+        "k": k,
+        "on": on,
+        "metric": as_texts(metrics) or None,
+        "baseline": baseline,
+        "lists": lists,
+        "save_lists": save_lists,
+    }
+    settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
+    datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
+    rows = [row for own in datasets for row in evaluating.evaluate(own, settings, names)[1]]
+    return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
+
+
+def paired_tests(
+    models: Models = (),
+    *,
+    k: int | Sequence[int] | None = None,
+    on: Literal["test", "valid"] | None = None,
+    baseline: str | None = None,
+    dataset: Names | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> Rows:
+    """Score the fitted models, and return their rows of significance.csv."""
+    settings = config_from(config, workdir, evaluate={"k": k, "on": on, "baseline": baseline})
+    settings, names = name_models(settings, as_models(models))
+    rows = []
+    for own in ruled(open_to_score(settings, as_names(dataset)), settings, {}):
+        comparison, _ = evaluating.evaluate(own, settings, names)
+        rows += evaluating.significance_rows(own, comparison, settings.evaluate.metric)
+    return rows
+
+
+def backtest(
+    models: Models = (),
+    *,
+    horizon: str | None = None,
+    folds: int | None = None,
+    stale: int | None = None,
+    cuts: Names | None = None,
+    grid: Names = (),
+    values: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    search: Literal["grid", "tpe"] | None = None,
+    trials: int | None = None,
+    periods: int | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    k: int | Sequence[int] | None = None,
+    baseline: str | None = None,
+    save_lists: bool | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
+    dataset: Names | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+    **rules: Unpack[RuleArguments],
+) -> dict[str, Rows]:
+    """Run a backtest, and return its rows: `periods`, the pooled `summary`, and paired `tests`."""
+    how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
+    sections = {
+        "tune": how | {"workers": workers, "scheduler": scheduler},
+        "backtest": {"horizon": horizon, "folds": folds, "stale": stale, "cuts": cuts},
+        "evaluate": {"k": k, "baseline": baseline, "save_lists": save_lists},
+    }
+    settings = config_from(config, workdir, seed=seed, seeds=seeds, **sections)
+    settings, names = name_models(settings, as_models(models), params or {})
+    request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
+    tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
+    for own in ruled(open_datasets(settings, as_names(dataset)), settings, rules):
+        result = backtesting.backtest(own, settings, request)
+        named, columns = {"dataset": own.name} | rules_cell(own), columns_of(COLUMNS, result.rows)
+        tables["periods"] += [{key: row[key] for key in columns} for row in result.rows]
+        tables["summary"] += [
+            named | row for row in (result.rolling.summary if result.rolling else ())
+        ]
+        tables["tests"] += [named | row for row in result.differences()]
+    return tables
+
+
+def report(
+    models: Models = (),
+    *,
+    out: File | None = None,
+    k: int | Sequence[int] | None = None,
+    on: Literal["test", "valid"] | None = None,
+    baseline: str | None = None,
+    lists: Mapping[str, File] | None = None,
+    dataset: Names | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+    **rules: Unpack[RuleArguments],
+) -> Path:
+    """Write the HTML report, and return its path."""
+    options = {"k": k, "on": on, "baseline": baseline, "lists": lists}
+    settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
+    datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
+    # The report's commands must name them.
+    settings = settings.model_copy(update={"rules": rules_of(settings.rules, rules)[0]})
+    return reporting.report(datasets, settings, names, Path(out) if out else None)[0]
+
+
+def refresh(
+    source: File | Sequence[File] | Frame | None = None,
+    *,
+    code: Models = (),
+    retune: bool = False,
+    rollback: bool = False,
+    force: bool = False,
+    k: int | Sequence[int] | None = None,
+    baseline: str | None = None,
+    workers: int | None = None,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+    **rules: Unpack[RuleArguments],
+) -> dict[str, Any]:
+    """Read the sources again and replace the final models; return what `--format json` prints."""
+    if rollback and (retune or source is not None):
+        raise UsageError("A rollback reads and fits nothing; leave out source and retune.")
+    scoring = {"k": k, "baseline": baseline}
+    settings = config_from(config, workdir, evaluate=scoring, tune={"workers": workers})
+    settings, _ = name_models(settings, as_models(code))
+    opened = open_dataset(settings, as_names(dataset))
+    if rollback:
+        return refreshing.roll_back(opened, force).as_dict()
+    paths, frame = paths_or_frame(source)
+    order = refreshing.Order(paths or (), frame, Request() if retune else None, force)
+    (served,) = ruled([opened], settings, rules)
+    return refreshing.refresh(served, settings, order).as_dict()
+
+
+def _described(fits: list[Fit]) -> dict[str, dict[str, Any]]:
+    return {
+        fit.name: {"params": fit.params, "seeds": fit.seeds, "valid_score": fit.valid_score}
+        for fit in fits
+    }

@@ -1,0 +1,129 @@
+"""A fitted model in memory, and its lists."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Unpack
+
+from toccf_cli.api.arguments import (
+    Models,
+    Rows,
+    RuleArguments,
+    as_models,
+    as_names,
+    config_from,
+    rules_of,
+)
+from toccf_cli.config.loading import name_models
+from toccf_cli.config.schema import RuleOptions
+from toccf_cli.models.own.definition import Definition
+from toccf_cli.serving.list_files import Columns, output_format, write_blocks
+from toccf_cli.serving.recommender import Query, Recommender
+from toccf_cli.workflows.given_ids import File, History, Id, Ids, Items, Titles, as_known
+from toccf_cli.workflows.recommend import make_query, open_recommender
+
+
+class ItemOptions(RuleArguments, total=False):
+    allow: Items | None
+    deny: Items | None
+    titles: Titles | None
+    title_column: str | None
+
+
+class ListOptions(ItemOptions, total=False):
+    history: History | None  # a file, a data frame, or each user's items
+    cold: bool
+    explain: bool
+    mark_repeats: bool
+
+
+class Model:
+    """A fitted model in memory, from `load_model`."""
+
+    def __init__(self, recommender: Recommender, rules: RuleOptions) -> None:
+        self._recommender, self._rules = recommender, rules
+        self.name: str = recommender.fit.name
+        self.params: dict[str, Any] = dict(recommender.fit.params)
+        self.final: bool = recommender.final
+
+    def __repr__(self) -> str:
+        users, items = len(self._recommender.user_ids), self._recommender.train.n_items
+        basis = "final" if self.final else "evaluated"
+        return f"<Model {self.name} ({basis}): {users:,} users, {items:,} items>"
+
+    def recommend(
+        self, users: Ids | None = None, k: int = 10, **options: Unpack[ListOptions]
+    ) -> Rows:
+        """Rows of user, rank, item and score."""
+        query = self._query(k, users, options)
+        return _rows(self._recommender.recommend(query))
+
+    def recommend_to_file(
+        self,
+        out: File,
+        users: Ids | None = None,
+        k: int = 10,
+        *,
+        raw: bool = False,
+        **options: Unpack[ListOptions],
+    ) -> int:
+        """Stream the rows to a .csv, .jsonl or .parquet file, and return how many there were."""
+        form = output_format(Path(out), None)
+        query = self._query(k, users, options)
+        return write_blocks(Path(out), self._recommender.recommend(query), form, raw)
+
+    def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
+        """Rows of item, rank, similar and score."""
+        query = self._query(k, None, options)
+        texts = as_known(item, self._recommender.item_index)
+        return _rows([self._recommender.similar(texts[0] if len(texts) == 1 else str(item), query)])
+
+    def _query(self, k: int, users: Ids | None, options: Mapping[str, Any]) -> Query:
+        given = {key: own for key, own in options.items() if key in RuleOptions.model_fields}
+        others = {key: own for key, own in options.items() if key not in given}
+        rules, catalog = rules_of(self._rules, given)
+        return make_query(self._recommender, k, users, rules=rules, catalog=catalog, **others)
+
+
+def load_model(
+    model: File | Definition | None = None,
+    *,
+    code: Models = (),
+    workers: int | None = None,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> Model:
+    """Load a model by its name in the work directory, or from a saved model's folder.
+
+    `code` names the own models whose custom scorers it may run.
+    """
+    name = str(Path(model).absolute()) if isinstance(model, PathLike) else model
+    settings = config_from(config, workdir, tune={"workers": workers})
+    name_models(settings, as_models(code))
+    settings, labels = name_models(settings, [] if name is None else [name])
+    recommender = open_recommender(settings, as_names(dataset), labels[0] if labels else None)
+    return Model(recommender, settings.rules)
+
+
+def recommend(
+    model: File | Definition | None = None,
+    users: Ids | None = None,
+    k: int = 10,
+    *,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+    **options: Unpack[ListOptions],
+) -> Rows:
+    """`load_model(...).recommend(...)` in one call."""
+    loaded = load_model(model, dataset=dataset, workdir=workdir, config=config)
+    return loaded.recommend(users, k, **options)
+
+
+def _rows(blocks: Iterable[Columns]) -> Rows:
+    return [
+        dict(zip(block, row, strict=True))
+        for block in blocks
+        for row in zip(*(column.tolist() for column in block.values()), strict=True)
+    ]
