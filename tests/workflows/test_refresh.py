@@ -17,6 +17,7 @@ from workflows.weekly import MONDAY, WEEK, contents, deliver, week, write
 
 import toccf_cli
 from toccf_cli.data.manifest import iso
+from toccf_cli.models.ranker import forest, schooling
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import SavedModel
 
@@ -45,12 +46,12 @@ def killed(toccf, rename, *words):
 
 
 def test_eight_weeks_with_a_kill_a_truncated_file_and_a_doubled_one(toccf, tmp_path):
-    orders, models = tmp_path / "orders", ("blend", "ease", "tsl", "markov")
+    orders, models = tmp_path / "orders", ("blend", "ease", "tsl", "markov", "ranker")
     deliver(orders, *range(8))
     toccf(f"{PREPARE} --repeats keep --window 60")
     toccf("tune -m blend --set components=trending,rp3beta --periods 1")
     toccf("tune -m ease --values regularization=5,50")
-    toccf("train -m tsl -m markov --set T=3")
+    toccf("train -m tsl -m markov -m ranker --set T=3")
     toccf("train --final" + "".join(f" -m {model}" for model in models))
     chosen = {"models": {model: params(toccf, model) for model in models}}
     (tmp_path / "chosen.yaml").write_text(json.dumps(chosen))
@@ -81,6 +82,27 @@ def test_eight_weeks_with_a_kill_a_truncated_file_and_a_doubled_one(toccf, tmp_p
     assert len({row["cut"] for row in record}) == 8
     assert {row["model"] for row in record} == {"trending", *models}
     assert len(record) == len({(*row.values(),) for row in record})
+
+
+def test_a_ranker_that_reuses_earlier_weeks_equals_a_new_one(toccf, tmp_path, monkeypatch):
+    drawn, draw = [], schooling.draw_lesson
+    monkeypatch.setattr(schooling, "draw_lesson", lambda *given: drawn.append(1) or draw(*given))
+    monkeypatch.setattr(forest, "ROUNDS", 5)
+    orders, prepare = tmp_path / "orders", f"{PREPARE} --repeats keep"
+    deliver(orders, *range(8))
+    toccf(prepare)
+    assert "too little history" not in toccf("train --final -m ranker").stderr
+    for number in range(8, 16):
+        deliver(orders, number)
+        if number == 11:  # a late event, which every later cut has learnt without
+            write(orders / "late.csv", [("u1", "i2", MONDAY + 5 * WEEK)])
+        drawn.clear()
+        toccf("refresh")
+        assert len(drawn) > 1 if number == 11 else len(drawn) == 1
+        new = Toccf(tmp_path / f"new-{number}")
+        new(prepare)
+        new("train --final -m ranker")
+        assert lists(toccf, ["ranker"]) == lists(new, ["ranker"])
 
 
 @pytest.mark.parametrize("command", ["refresh", "refresh --rollback"])

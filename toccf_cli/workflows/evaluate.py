@@ -36,6 +36,7 @@ from toccf_cli.workflows.model_lists import rank_models
 
 log = logging.getLogger(__name__)
 
+SIGNIFICANCE_COLUMNS = ("dataset", "split", *DIFFERENCE_COLUMNS)
 OUTSIDE_DEPTH = 100  # outside lists are stored this deep, so that later commands may raise K
 
 
@@ -136,10 +137,8 @@ def compare(
 def significance_rows(
     dataset: Dataset, comparison: Comparison, asked: Sequence[str]
 ) -> list[result_store.Row]:
-    context, rules = (
-        {"dataset": dataset.name, "split": comparison.split},
-        result_store.rules_cell(dataset),
-    )
+    context = {"dataset": dataset.name, "split": comparison.split}
+    rules = result_store.rules_cell(dataset)
     return [context | row | rules for row in difference_rows(comparison, asked)]
 
 
@@ -156,9 +155,7 @@ def _write_details(dataset: Dataset, options: EvaluateOptions, comparison: Compa
     # Files from `valid` never take the place of those from `test`.
     suffix = "" if options.on == "test" else "-valid"
     differences = significance_rows(dataset, comparison, options.metric)
-    text = result_store.csv_text(
-        ("dataset", "split", *DIFFERENCE_COLUMNS), differences, options.raw
-    )
+    text = result_store.csv_text(SIGNIFICANCE_COLUMNS, differences, options.raw)
     atomic.write_text(folder / f"significance{suffix}.csv", text)
     for measured in comparison.models:
         ranked = measured.ranked
