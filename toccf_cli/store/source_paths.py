@@ -40,10 +40,16 @@ def with_sources(options: DataOptions, sources: Sequence[str]) -> DataOptions:
     return options.model_copy(update={"from_": list(sources)})
 
 
-def note_sources(data: Path, options: DataOptions) -> None:
-    """Keep the paths in full beside the prepared data, since the options hold them as typed."""
+def note_sources(data: Path, options: DataOptions, dataset_folder: Path) -> None:
+    """Keep the paths in full beside the prepared data, since the options may hold them as typed."""
     full = [located(source, [Path()]) or source for source in sources_of(options)]
-    write_json(data / SOURCES, {"sources": full, "unended": _unended(full)})
+    nearby = [path.removeprefix(f"{_project(dataset_folder)}{os.sep}") for path in full]
+    write_json(data / SOURCES, {"sources": full, "nearby": nearby, "unended": _unended(full)})
+
+
+def _project(dataset_folder: Path) -> Path:
+    """The folder that holds the work directory."""
+    return dataset_folder.absolute().parent.parent
 
 
 def cut_off_files(old_data: Path, new_data: Path) -> list[str]:
@@ -72,11 +78,13 @@ def _unended(sources: Sequence[str]) -> list[str]:
 def find_sources(dataset: Dataset, finals: Iterable[Path]) -> list[str]:
     """Where they were, else beside a work directory that has moved with them, else here."""
     typed, note = sources_of(dataset.options), dataset.folder / "data" / SOURCES
-    noted = read_json(note)["sources"] if note.exists() else _in_configs(finals, typed)
-    folders = [dataset.folder.absolute().parent.parent, Path()]
-    found = []
-    for source, full in zip(typed, noted, strict=True):
-        if source == "-" or not (path := located(full, folders) or located(source, folders)):
+    noted = read_json(note) if note.exists() else {"sources": _in_configs(finals, typed)}
+    folders, found = [_project(dataset.folder), Path()], []
+    for source, full, nearby in zip(
+        typed, noted["sources"], noted.get("nearby", typed), strict=True
+    ):
+        places = (located(each, folders) for each in (full, nearby, source))
+        if source == "-" or not (path := next(filter(None, places), None)):
             cause = "read from standard input" if source == "-" else f"read from {full}, now gone"
             raise ToccfError(f"{dataset.name!r} was {cause}; name the whole log with --from.")
         found.append(path)

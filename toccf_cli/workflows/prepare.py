@@ -24,7 +24,7 @@ def prepare(options: DataOptions, workdir: Path, frame: object | None = None) ->
 
     def fill(scratch: Path) -> Manifest:
         manifest = build(options, scratch, frame)
-        note_sources(scratch, options)
+        note_sources(scratch, options, workdir / name)
         return manifest
 
     dataset = install(name, workdir / name, fill)

@@ -176,7 +176,7 @@ def _read_again(old: Dataset, options: DataOptions, frame: object | None, staged
     except ToccfError as error:
         flags = " Flags on reading belong to `toccf prepare`." * ("--" in str(error))
         raise ToccfError(f"{error} Nothing was changed.{flags}") from None
-    note_sources(staged / "data", options)
+    note_sources(staged / "data", options, old.folder)
     _repeat_new_warnings(old.manifest, manifest)
     return Dataset(old.name, staged, manifest)
 
@@ -219,7 +219,7 @@ def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:
     """The same events at another path: later refreshes read them there."""
     manifest = old.manifest.model_copy(update={"options": with_sources(old.options, options.from_)})
     with old.unchanged(events=True):
-        note_sources(old.folder / "data", options)
+        note_sources(old.folder / "data", options, old.folder)
         write_manifest(old.folder / "data", manifest)
     return Dataset(old.name, old.folder, manifest)
 
