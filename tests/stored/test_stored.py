@@ -46,7 +46,7 @@ def test_its_models_recommend_as_they_did(toccf, stored, model):
 
 
 def test_nothing_is_stale_and_its_trials_are_reused(toccf, stored):
-    assert "stale" not in toccf("status").stdout.lower()
+    assert "stale" not in toccf("status -d demo").stdout.lower()
     earlier = toccf.results("tuning.csv")
     assert "and ran 0" in toccf("tune -c config.yaml -m bpr -m tsl -m ials").stderr
     tpe = "tune -m fism --search tpe --trials 2 --grid alpha --set d=4 --set T=4 --workers 1"
@@ -58,3 +58,39 @@ def test_its_data_trains_and_its_backtest_is_reported(toccf, stored):
     toccf("train -m rp3beta --final")
     toccf("report -m trending")
     assert (toccf.workdir / "demo" / "results" / "figures" / "demo-backtest.png").exists()
+
+
+@pytest.fixture(params=FOLDERS[1:], ids=lambda folder: folder.name)
+def weekly(request, toccf):
+    """From format 2 on, there is a weekly job too."""
+    shutil.copytree(request.param, Path.cwd(), dirs_exist_ok=True)
+    return request.param
+
+
+@pytest.mark.parametrize("model", ["markov", "tale", "sasrec", "ranker", "own"])
+def test_its_refreshed_models_recommend_as_they_did(toccf, weekly, model):
+    earlier = csv_rows((weekly / f"weekly-{model}.csv").read_text())
+    rows = toccf.rows(f"recommend -d weekly -c weekly.yaml -m {model} -k 2")
+    assert_same(rows, earlier, "score")
+
+
+def test_its_rolling_backtest_is_reused(toccf, weekly):
+    earlier = toccf.results("backtest-summary.csv", "weekly")
+    notes = toccf("backtest -d weekly -m trending -m markov --folds 2 --stale 1 -k 5").stderr
+    assert "and ran 0" in notes
+    assert "made those of 0" in notes
+    assert_same(toccf.results("backtest-summary.csv", "weekly"), earlier, "value")
+
+
+def test_its_weekly_job_goes_on(toccf, weekly):
+    record = toccf.results("refresh.csv", "weekly")
+    shutil.move("3.csv", "orders")
+    toccf("refresh -d weekly -c weekly.yaml")
+    longer = toccf.results("refresh.csv", "weekly")
+    assert 0 < len(record) < len(longer)
+    assert longer[: len(record)] == record
+
+
+def test_its_last_refresh_can_be_undone(toccf, weekly):
+    toccf("refresh -d weekly --rollback")
+    assert "up to 2023-11-25" in toccf("recommend -d weekly -m ranker").stderr

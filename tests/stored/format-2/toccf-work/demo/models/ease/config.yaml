@@ -1,0 +1,20 @@
+# Repeat this fit with `toccf train -c` and this file.
+data:
+  name: demo
+  split: chronological
+  repeats: keep
+  events: 1500
+  users: 120
+  items: 30
+seed: 0
+seeds: 1
+models:
+  ease:
+    kind: ease
+    decay: none
+    scale: null
+    power: 0.5
+    normalize: true
+    history_half_life: null
+    regularization: 300.0
+    max_items: 20000
