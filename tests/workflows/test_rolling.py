@@ -243,6 +243,13 @@ def test_python_gets_the_same_rows_the_tests_and_the_report(toccf):
     assert "Refitted for every period" in toccf_cli.report("pop").read_text("utf-8")
 
 
+@pytest.mark.parametrize("form", ["table", "markdown", "latex"])
+def test_the_verdict_is_plain_text_in_every_format(toccf, form):
+    prepare_shop(toccf, WEEKLY, log())
+    text = toccf(f"backtest -m pop -m trending --folds 3 -k 5 --format {form}").stdout
+    assert re.search(r"\(p[\xa0~]", text)
+
+
 def test_a_limit_that_every_cut_meets_is_warned_of_once(toccf):
     prepare_shop(toccf, WEEKLY, log())
     notes = toccf("backtest -m ease --set max_items=10 --folds 3 -k 5").stderr

@@ -4,6 +4,7 @@ import html
 import re
 import unicodedata
 
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},
     # After a row's \\ these would be read as its arguments; the others form ligatures.
@@ -15,6 +16,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
+    _NO_BREAK: "~",
     "±": r"$\pm$",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
@@ -36,7 +38,7 @@ _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
 
 def printable(text: str) -> str:
     """Spell out control characters, which could break a row or steer a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(c if c.isprintable() or c == _NO_BREAK else ascii(c)[1:-1] for c in text)
 
 
 def markdown(text: str) -> str:
