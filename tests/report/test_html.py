@@ -136,6 +136,14 @@ def test_a_model_looks_the_same_in_a_figure_that_lacks_others():
     assert look(["tsl"]) == look(["pop", "bpr", "tsl"])
 
 
+def test_a_variant_of_a_model_has_its_colour_and_another_line():
+    series = [Series("tsl", [0.1]), Series("tsl, fresh", [0.2], variant_of="tsl")]
+    chart = Lines("t", "K", "y", [1], ["1"], series)
+    plain, fresh = drawing.draw(chart, ["pop", "tsl"]).axes[0].lines[:2]
+    assert plain.get_color() == fresh.get_color()
+    assert plain.get_linestyle() != fresh.get_linestyle()
+
+
 def test_ageing_follows_each_pairs_own_date():
     train = interactions([[0, 1]])
     users = task(train, [[0, 1]] * 200, [-1] * 200, days=[[2, 30]] * 200)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 class Series(NamedTuple):
     name: str
     values: Sequence[float | None]
+    variant_of: str = ""  # the model whose look it takes, with a dotted line
 
 
 class Lines(NamedTuple):

@@ -63,7 +63,8 @@ def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "
 def draw(chart: Chart, models: Sequence[str] = ()) -> Figure:
     match chart:
         case Lines():
-            figure = _lines(chart, _styles([line.name for line in chart.series], models))
+            names = [line.variant_of or line.name for line in chart.series]
+            figure = _lines(chart, _styles(names, models))
         case Curves():
             figure = _curves(chart, _styles([curve.name for curve in chart.curves], models))
         case Intervals():
@@ -107,7 +108,7 @@ def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
     ends = []
     for index, series in enumerate(chart.series):
         values = [math.nan if value is None else value for value in series.values]
-        dashes = DASHES[styles[index] // len(COLOURS) % len(DASHES)]
+        dashes = ":" if series.variant_of else DASHES[styles[index] // len(COLOURS) % len(DASHES)]
         axes.plot(chart.x, values, dashes, lw=1.3, ms=4, clip_on=False, **_look(styles[index]))
         x, y = [point for point in zip(chart.x, values, strict=True) if point[1] >= 0][-1]
         ends.append((y, x, index))

@@ -295,8 +295,9 @@ class RollingView:
             plain, fresh = (
                 [self._value(model, age, kind) for age in ages] for kind in ("as-fitted", "fresh")
             )
-            series.append(Series(self._name(model), plain))
-            series += [Series(f"{self._name(model)}, fresh", fresh)] * (fresh != plain)
+            name = self._name(model)
+            series.append(Series(name, plain))
+            series += [Series(f"{name}, fresh", fresh, variant_of=name)] * (fresh != plain)
         step = -(-len(ages) // MOST_TICKS)
         return Lines(
             title=f"{self.label}: the cost of waiting",
