@@ -131,6 +131,29 @@ def test_the_default_worker_count_respects_memory(demo, monkeypatch, memory, fla
     assert events.index("result") == at_once
 
 
+@pytest.mark.parametrize(("gigabytes", "at_once"), [(4, 4), (5, 3), (9, 1), (99, 1)])
+def test_a_large_fit_gets_several_cores_however_much_memory_is_free(
+    monkeypatch, gigabytes, at_once
+):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 4)
+    monkeypatch.setattr(machine, "usable_memory", lambda: 2**40)
+    assert workers.Threads(None).slots(gigabytes * 10**9) == at_once
+
+
+@pytest.mark.parametrize(("memory", "freed"), [(2**40, False), (1000, True)])
+def test_where_memory_is_short_a_view_keeps_no_order_after_its_fits(
+    demo, monkeypatch, memory, freed
+):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 2)
+    monkeypatch.setattr(machine, "usable_memory", lambda: memory)
+    views, submit = set(), workers.Threads.submit
+    monkeypatch.setattr(
+        workers.Threads, "submit", lambda *args: views.add(args[2].view) or submit(*args)
+    )
+    demo("train -m markov")
+    assert {vars(view).keys().isdisjoint({"events", "sequences"}) for view in views} == {freed}
+
+
 def test_memory_limits_of_containers_and_batch_jobs_are_found(tmp_path):
     files = {
         "job/step/memory.max": "max",

@@ -68,6 +68,11 @@ class View(Interactions):
         indptr = np.concatenate(([0], np.cumsum(np.bincount(users, minlength=self.n_users))))
         return Sequences(indptr.astype(np.int64), items[order], times[order])
 
+    def forget_order(self) -> None:
+        """Free `events` and `sequences`, which are as large as the view, until they are needed."""
+        for name in ("events", "sequences"):
+            vars(self).pop(name, None)
+
     def before(self, moment: int) -> "View":
         """What this view knew at an earlier moment, with rows and items of its own."""
         events = self.as_events()

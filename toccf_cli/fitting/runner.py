@@ -190,6 +190,7 @@ class Runner:
             return
         busy: dict[Future[list[Progress]], tuple[list[Run], float]] = {}
         total = sum(run.waiting[-1].setting.epochs for run in runs)
+        views = {run.next.basis.view for run in runs}
         label = "tuning" if ks else "fitting"
         with tqdm(total=total, desc=label, unit="epoch", disable=None, leave=False) as bar:
             while runs:
@@ -211,6 +212,9 @@ class Runner:
                         bar.update(progress.epoch - run.epoch)
                         self._note_progress(run, progress, seconds, finished)
                 runs = [run for run in runs if run.waiting]
+                if slots < self.workers.slots(0):  # memory is short
+                    for view in views - {run.next.basis.view for run in runs}:
+                        view.forget_order()
 
     def _check_data(self) -> None:
         """Stop soon if a `prepare` has replaced the data, not hours later on saving."""

@@ -13,6 +13,8 @@ from toccf_cli.data.tasks import Basis
 from toccf_cli.errors import needs_extra
 from toccf_cli.fitting.segments import Progress, Segment, advance
 
+BYTES_PER_CORE = 4 * 10**9  # a larger fit gets several cores, and not a neighbour as large
+
 
 class Workers(Protocol):
     def slots(self, trial_bytes: int) -> int:
@@ -41,7 +43,7 @@ class Threads:
 
     def __init__(self, asked: int | None) -> None:
         self.count = core_count(asked)
-        self.memory = None if asked else machine.usable_memory()
+        self.memory = None if asked else min(machine.usable_memory(), BYTES_PER_CORE * self.count)
         self.pool = ThreadPoolExecutor(self.count)
         self.stop = Event()
 

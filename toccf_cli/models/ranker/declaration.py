@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -49,8 +50,9 @@ def solve(params: RankerParams, job: Job) -> Ranker:
     job = replace(job, goal=replace(job.goal, horizon=job.goal.horizon or DEFAULT_HORIZON))
     names = [part.name for part in params.parts]
     with serial_blas():
-        present = take_snapshot(job.train, job.goal, job.parts, job)
-        school = School(job, present, params.parts)
+        # Taken as late as can be, so that it is not held beside each cut's.
+        snapshot = cache(partial(take_snapshot, job.train, job.goal, job.parts, job))
+        school = School(job, snapshot, params.parts)
         courses = school.courses()
         cuts = max(courses, key=lambda own: max((cut.number for cut in own), default=0))
         if forests := school.forests(courses):
@@ -67,6 +69,7 @@ def solve(params: RankerParams, job: Job) -> Ranker:
             )
             note += ", chosen with valid" if job.held_out else ""
             log.warning("ranker has %s.", note)
+        present = snapshot()
         prior = starting_slopes(job.goal, school.n_features)[: len(ITEM_FEATURES)]
         trend = (present.item_features * prior).sum(axis=1)
     return Ranker(

@@ -25,9 +25,7 @@ def item_features(view: View, period: float, keep_repeats: bool, timeless: bool)
     counts = np.bincount(items, minlength=view.n_items)
     table[:, ROW["repeat rate"]] = np.log((counts + 1) / (view.item_users + 1))
     if not keep_repeats and view.event_times is not None:
-        pairs = users.astype(np.int64) * view.n_items + items
-        firsts = np.sort(np.unique(pairs, return_index=True)[1])
-        users, items, times = users[firsts], items[firsts], times[firsts]
+        users, items, times = _first_choices(view)
     ages = ((view.now - times) / period).astype(np.float32)
 
     def shares(name: str, votes: Array) -> None:
@@ -45,16 +43,11 @@ def item_features(view: View, period: float, keep_repeats: bool, timeless: bool)
     for name, longer in pairwise(names):
         table[:, ROW[name.replace("share", "rise")]] = table[:, ROW[name]] - table[:, ROW[longer]]
 
-    joined = view.sequences.times[view.sequences.indptr[:-1]]
-    visits = (times - joined[users]) // visit_length(view)
-    _, visit, sizes = np.unique(
-        visits * view.n_users + users, return_inverse=True, return_counts=True
-    )
-    votes = (1 / np.sqrt(sizes)).astype(np.float32)[visit]
+    votes, in_first_visit = _visits(view, users, times)
     for name in ("visits 1/2", "visits 4", "visits 32"):
         shares(name, votes)
     for name in ("newcomers 1", "newcomers 8", "newcomers"):
-        shares(name, visits == 0)
+        shares(name, in_first_visit)
 
     first, last = np.full(view.n_items, len(items)), np.zeros(view.n_items, np.int64)
     np.minimum.at(first, items, np.arange(len(items)))
@@ -65,3 +58,20 @@ def item_features(view: View, period: float, keep_repeats: bool, timeless: bool)
     exposure = since[first] / (since[0] + 1e-9)
     table[:, ROW["uptake"]] = table[:, ROW["visits 32"]] - np.log(exposure + 0.05)
     return table
+
+
+def _first_choices(view: View) -> tuple[Array, Array, Array]:
+    """The view's events without the repeats."""
+    users, items, times = view.events
+    firsts = np.sort(np.unique(users.astype(np.int64) * view.n_items + items, return_index=True)[1])
+    return users[firsts], items[firsts], times[firsts]
+
+
+def _visits(view: View, users: Array, times: Array) -> tuple[Array, Array]:
+    """Each event's vote, which is less in a large visit, and whether that is its user's first."""
+    joined = view.sequences.times[view.sequences.indptr[:-1]]
+    keys = (times - joined[users]) // visit_length(view) * view.n_users + users
+    sizes = np.unique(keys, return_counts=True)[1]
+    votes = np.empty(len(keys), np.float32)
+    votes[np.argsort(keys)] = np.repeat((1 / np.sqrt(sizes)).astype(np.float32), sizes)
+    return votes, keys < view.n_users

@@ -37,21 +37,18 @@ def links(view: View, period: float, timeless: bool, job: Job) -> tuple[Array, A
     powers = np.array([SOURCE_POWERS, TARGET_POWERS], np.float32)[:, None]
     scales = (counts + 1).astype(np.float32)[:, None] ** -powers
     width = int(np.clip(ALL_LINKS // view.n_items, FEWEST_LINKS, MOST_LINKS))
-    found: dict[int, tuple[Array, Array, Array]] = {}
+    targets = np.full((view.n_items, width), -1, np.int32)
+    strengths = np.empty((*targets.shape, KINDS), np.float32)
 
     def link(part: slice) -> None:
-        targets = np.full((part.stop - part.start, width), -1, np.int32)
-        strengths = np.empty((*targets.shape, KINDS), np.float32)
         slots = np.zeros(view.n_items, np.int32)
-        link_items(part.start, trails, scales, slots, targets, strengths)
-        kept = targets >= 0
-        found[part.start] = kept.sum(axis=1), targets[kept], strengths[kept]
+        link_items(part.start, trails, scales, slots, targets[part], strengths[part])
 
     pieces = slices_by_cost(np.minimum(counts, SAMPLE) + 4, EVENTS_PER_PIECE)
     run_pieces(link, pieces, job.threads, job.check_stop)
-    in_order = (found[part.start] for part in pieces)
-    lengths, targets, strengths = map(np.concatenate, zip(*in_order, strict=True))
-    return np.concatenate(([0], np.cumsum(lengths))), targets, strengths
+    kept = targets >= 0
+    starts = np.concatenate(([0], np.cumsum(kept.sum(axis=1))))
+    return starts, targets[kept], strengths.reshape(-1, KINDS)[kept.ravel()]
 
 
 def regression(view: View, period: float, timeless: bool, job: Job) -> tuple[Array, Array]:

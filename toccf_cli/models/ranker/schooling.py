@@ -35,7 +35,7 @@ class School:
     """The job's goal has a horizon."""
 
     job: Job
-    present: Snapshot
+    present: Callable[[], Snapshot]
     components: Sequence[Component]
     _lessons: dict[str, Lesson | None] = field(default_factory=dict)
 
@@ -102,7 +102,7 @@ class School:
 
     def _draw(self, cut: Cut, task: Task, job: Job) -> Lesson:
         if task is job.held_out:
-            return draw_lesson(self.present, task, HELD_OUT_USERS, cut.number, job)
+            return draw_lesson(self.present(), task, HELD_OUT_USERS, cut.number, job)
         snapshot = take_snapshot(task.train, job.goal, _parts_on(task.train, job), job)
         users = (
             HELD_OUT_USERS if job.goal.last_out else SAMPLED_USERS // affordable_cuts(cut.events)
