@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from commands import Toccf
+from own.examples import forget_own_models
 
 
 @pytest.fixture
@@ -12,7 +13,8 @@ def toccf(tmp_path, monkeypatch):
     monkeypatch.setenv("TOCCF_CACHE", str(tmp_path / "cache"))
     for variable in ("TOCCF_WORKDIR", "TOCCF_DEBUG"):
         monkeypatch.delenv(variable, raising=False)
-    return Toccf(tmp_path / "toccf-work")
+    yield Toccf(tmp_path / "toccf-work")
+    forget_own_models()
 
 
 @pytest.fixture(scope="session")

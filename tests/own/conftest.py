@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from commands import SMALL_DEMO, Toccf
-from own.examples import FOLLOWS, RECENT, forget_own_models
+from own.examples import FOLLOWS, RECENT
 
 
 @pytest.fixture(scope="session")
@@ -19,8 +19,7 @@ def lab(toccf, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "recent.py").write_text(RECENT)
     (tmp_path / "follows.py").write_text(FOLLOWS)
-    yield toccf
-    forget_own_models()
+    return toccf
 
 
 @pytest.fixture
