@@ -11,9 +11,9 @@ from toccf_cli.data.division import Division, divide
 from toccf_cli.data.events import DROPPED
 from toccf_cli.data.manifest import TABLE_3, Manifest, Step
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
-from toccf_cli.data.read.archives import ARCHIVES, PAPER_RATING_ABOVE
 from toccf_cli.data.read.database import session
-from toccf_cli.data.read.intake import Intake, generated_log, read_log
+from toccf_cli.data.read.ingest import IngestedLog, generated_log, read_log
+from toccf_cli.data.read.known_datasets import ARCHIVES, PAPER_RATING_ABOVE
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.part_tables import writing_parts
 from toccf_cli.store.prepared_data import read_manifest, read_timeline, write_events, write_manifest
@@ -68,11 +68,11 @@ def resplit(source: Path, options: DataOptions, folder: Path) -> Manifest:
         events = events.select(np.argsort(events.places))
     events = replace(events, parts=np.zeros_like(events.parts))
     steps = [Step(reason=f"events of {original.source}", dropped=0, left=len(events))]
-    log = Intake(events, options, original.source_hash, steps, original.inferred)
+    log = IngestedLog(events, options, original.source_hash, steps, original.inferred)
     return _split_and_write(log, folder)
 
 
-def _split_and_write(intake: Intake, folder: Path, skip_empty: bool = False) -> Manifest:
+def _split_and_write(intake: IngestedLog, folder: Path, skip_empty: bool = False) -> Manifest:
     split = divide(intake.events, intake.options, intake.steps, skip_empty)
     del intake.events  # the split has them in order, and a large log is not held twice
     with writing_parts(folder, split.pairs, split.timeline.events):
@@ -82,7 +82,7 @@ def _split_and_write(intake: Intake, folder: Path, skip_empty: bool = False) -> 
     return manifest
 
 
-def _describe(intake: Intake, split: Division) -> Manifest:
+def _describe(intake: IngestedLog, split: Division) -> Manifest:
     events, options, parts = split.timeline.events, intake.options, split.kept_parts
     described = audit.describe_parts(split)
     train, kept = described["train"], parts != DROPPED

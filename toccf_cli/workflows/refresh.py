@@ -16,7 +16,7 @@ from toccf_cli.data.delivery import Delivery
 from toccf_cli.data.events import Events
 from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.read.archives import ARCHIVES
+from toccf_cli.data.read.known_datasets import ARCHIVES
 from toccf_cli.data.strays import plausible_span
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save

@@ -14,6 +14,7 @@ import numpy as np
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read import columns
+from toccf_cli.data.read.bad_lines import count_ragged_rows, place_of_row
 from toccf_cli.data.read.database import Database, fetch, session, write_parquet
 from toccf_cli.data.read.frames import Frame, stage_frame
 from toccf_cli.data.read.id_lists import (
@@ -22,9 +23,8 @@ from toccf_cli.data.read.id_lists import (
     header_with_items,
     warn_of_unread_columns,
 )
-from toccf_cli.data.read.lines import count_ragged_rows, place_of_row
 from toccf_cli.data.read.plans import number
-from toccf_cli.data.read.rows import Reader
+from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import Staged, stage
 from toccf_cli.data.read.tables import RawTable, blaming, head, open_table

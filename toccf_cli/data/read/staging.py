@@ -14,7 +14,7 @@ from typing import Literal
 from tqdm import tqdm
 
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.read.line_ends import JSON_ARRAY, text_blocks
+from toccf_cli.data.read.decoding import JSON_ARRAY, text_blocks
 from toccf_cli.data.read.sources import Walk, streams
 from toccf_cli.data.read.workbooks import sheets_as_csv
 from toccf_cli.errors import ToccfError

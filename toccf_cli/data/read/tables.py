@@ -10,8 +10,8 @@ from itertools import islice
 import duckdb
 
 from toccf_cli.data.read.database import Database, file_literal, first_line, literal
+from toccf_cli.data.read.decoding import MAX_LINE
 from toccf_cli.data.read.dialect import MAX_COLUMNS, SAMPLE_LINES, Layout, find_layout, squeezed
-from toccf_cli.data.read.line_ends import MAX_LINE
 from toccf_cli.data.read.parquet import parquet_columns
 from toccf_cli.data.read.staging import Staged
 from toccf_cli.errors import ToccfError

@@ -9,7 +9,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import ChosenColumn, share
 from toccf_cli.data.read.columns import listed, plain, spelling
 from toccf_cli.data.read.plans import number
-from toccf_cli.data.read.rows import Reader
+from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.samples import PLACEHOLDERS, Sample
 
 FEW_IDS = 10

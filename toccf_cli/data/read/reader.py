@@ -10,9 +10,14 @@ from toccf_cli.data.events import Events
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import COLUMN_FIELDS, DataOptions, refuse
 from toccf_cli.data.read import times, zones
+from toccf_cli.data.read.bad_lines import (
+    count_ragged_rows,
+    joined_lines,
+    place_of_row,
+    swallowed_rows,
+)
 from toccf_cli.data.read.database import Database, fetch, first_line
-from toccf_cli.data.read.folders import with_folder_columns
-from toccf_cli.data.read.lines import count_ragged_rows, joined_lines, place_of_row, swallowed_rows
+from toccf_cli.data.read.partitions import with_folder_columns
 from toccf_cli.data.read.plans import (
     BAD_RATING,
     KEPT,

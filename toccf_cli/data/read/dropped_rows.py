@@ -11,7 +11,7 @@ from toccf_cli.data.lots import mix
 from toccf_cli.data.manifest import share
 from toccf_cli.data.read.columns import listed, spelling
 from toccf_cli.data.read.plans import Plan
-from toccf_cli.data.read.rows import Reader
+from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.samples import Sample
 
 SMALL_SHARE = 0.01

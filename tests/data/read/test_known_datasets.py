@@ -19,8 +19,8 @@ import trustme
 from data.logs import DAY, ODD_IDS, sample, text, written
 
 from toccf_cli.data.manifest import TABLE_3
-from toccf_cli.data.read import archives
-from toccf_cli.data.read.archives import ARCHIVES
+from toccf_cli.data.read import known_datasets
+from toccf_cli.data.read.known_datasets import ARCHIVES
 from toccf_cli.errors import ToccfError
 
 LOG = sample()
@@ -96,7 +96,7 @@ def mirror(monkeypatch):
         Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("TOCCF_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(archives, "RETRY_PAUSES", (0, 0))
+        monkeypatch.setattr(known_datasets, "RETRY_PAUSES", (0, 0))
         yield files
         server.shutdown()
 

@@ -8,13 +8,13 @@ from toccf_cli.data import demo
 from toccf_cli.data.events import PARTS, Events
 from toccf_cli.data.manifest import ChosenColumn, Step
 from toccf_cli.data.options import DataOptions, refuse
-from toccf_cli.data.read import doubts, losses
-from toccf_cli.data.read.archives import ARCHIVES, download
+from toccf_cli.data.read import checks, dropped_rows
 from toccf_cli.data.read.columns import listed, plain
 from toccf_cli.data.read.database import Database
 from toccf_cli.data.read.frames import stage_frame
+from toccf_cli.data.read.known_datasets import ARCHIVES, download
 from toccf_cli.data.read.plans import LOW_RATING, OTHER_VALUE
-from toccf_cli.data.read.rows import Reader
+from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.samples import Sample
 from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import Staged, stage
@@ -23,7 +23,7 @@ from toccf_cli.errors import ToccfError, UsageError, nearest
 
 
 @dataclass
-class Intake:
+class IngestedLog:
     events: Events
     options: DataOptions  # with what was inferred filled in
     source_hash: str
@@ -33,15 +33,19 @@ class Intake:
     columns: list[ChosenColumn] = field(default_factory=list)
 
 
-def generated_log(options: DataOptions) -> Intake:
+def generated_log(options: DataOptions) -> IngestedLog:
     options = demo.sized(options)
     assert options.events and options.users and options.items
     recipe = (options.events, options.users, options.items, options.seed)
     steps = [Step(reason="generated (synthetic)", dropped=0, left=options.events)]
-    return Intake(demo.generate(*recipe), options, "demo:{}/{}/{}/{}".format(*recipe), steps, [])
+    return IngestedLog(
+        demo.generate(*recipe), options, "demo:{}/{}/{}/{}".format(*recipe), steps, []
+    )
 
 
-def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | None) -> Intake:
+def read_log(
+    db: Database, scratch: Path, options: DataOptions, frame: object | None
+) -> IngestedLog:
     archive = ARCHIVES.get(options.name or "")
     search = Walk(archive.members if archive else None, scratch, least_columns=3)
     digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
@@ -80,15 +84,17 @@ def read_log(db: Database, scratch: Path, options: DataOptions, frame: object | 
         options = options.model_copy(update={"time_format": reader.date_order})
     source_hash = f"sha256:{digest.hexdigest()}"
     sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted))
-    chosen = doubts.chosen_columns(sample, events)
-    warnings = losses.where_warnings(reader) + losses.loss_warnings(reader)
+    chosen = checks.chosen_columns(sample, events)
+    warnings = dropped_rows.where_warnings(reader) + dropped_rows.loss_warnings(reader)
     if not options.given_parts:
-        warnings += losses.overlap_warnings(events, origins, [file.label for file, _ in files])
+        warnings += dropped_rows.overlap_warnings(
+            events, origins, [file.label for file, _ in files]
+        )
     if archive is None:
-        warnings += doubts.guess_warnings(reader, chosen) + doubts.label_warnings(reader, sample)
-    warnings += doubts.id_warnings(reader, sample, "user", events.users, events.user_ids)
-    warnings += doubts.id_warnings(reader, sample, "item", events.items, events.item_ids)
-    return Intake(events, options, source_hash, steps, inferred, warnings, chosen)
+        warnings += checks.guess_warnings(reader, chosen) + checks.label_warnings(reader, sample)
+    warnings += checks.id_warnings(reader, sample, "user", events.users, events.user_ids)
+    warnings += checks.id_warnings(reader, sample, "item", events.items, events.item_ids)
+    return IngestedLog(events, options, source_hash, steps, inferred, warnings, chosen)
 
 
 def _without_blank_parts(files: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:
@@ -151,7 +157,7 @@ def _nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
     elif reader.verdicts[OTHER_VALUE]:
         examples = (
             f"{name} holds {listed(sorted(found, key=lambda v: (-found[v], v))[:8])}"
-            for name, (_, found) in losses.tested_columns(reader).items()
+            for name, (_, found) in dropped_rows.tested_columns(reader).items()
         )
         remedy = f"check --where, since {' and '.join(examples)}"
     causes = ", ".join(f"{step.reason}: {step.dropped:,}" for step in steps if step.dropped)
