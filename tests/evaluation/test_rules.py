@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from builders import random_interactions
 
+from toccf_cli.data.conditions import parse_conditions
 from toccf_cli.data.interactions import Sequences
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation import ruled_lists
@@ -26,6 +27,10 @@ class Given(Scorer):
         return self.table[rows]
 
 
+def conditions(*texts):
+    return parse_conditions(texts, "--only")
+
+
 def naive_list(rules, ranking, own, k):
     chosen, counts = [], Counter()
     for item in ranking:
@@ -33,7 +38,7 @@ def naive_list(rules, ranking, own, k):
         limits = {(column, cells[column] or ""): n for column, n in rules.caps.items()}
         if item in own and rules.max_repeats is not None:
             limits["own"] = rules.max_repeats
-        wanted = all(cells[column] in values for column, values in rules.only.items())
+        wanted = not rules.only or cells["stock"] in ("1", "2")
         if wanted and len(chosen) < k and all(counts[key] < n for key, n in limits.items()):
             chosen.append(item)
             counts.update(limits.keys())
@@ -49,7 +54,7 @@ def random_rules(rng):
     }
     return ListRules(
         [None, 0, 1, 3][rng.integers(4)],
-        {"stock": ["1", "2"]} if rng.random() < 0.5 else {},
+        conditions("stock=1", "stock=2") if rng.random() < 0.5 else [],
         {column: int(rng.integers(1, 4)) for column in ("aisle", "brand") if rng.random() < 0.6},
         {column: dict(zip(listed, map(str, own), strict=True)) for column, own in cells.items()},
     )
@@ -104,7 +109,7 @@ def test_no_more_than_a_block_of_deep_rankings_is_held(monkeypatch):
 def test_the_key_follows_the_cells_that_the_rules_read():
     def key(stock, title="a"):
         catalog = {"stock": {"i1": stock}, "title": {"i1": title}}
-        return ListRules(only={"stock": ["1"]}, catalog=catalog).key
+        return ListRules(only=conditions("stock=1"), catalog=catalog).key
 
     assert key("1") == key("1", "b") != key("0")
 
@@ -112,11 +117,11 @@ def test_the_key_follows_the_cells_that_the_rules_read():
 @pytest.mark.parametrize(
     ("only", "cells", "words"),
     [
-        ({"a": ["1"]}, {"x9": "1"}, "its IDs read like 'x9', and the log's like 'i0'"),
-        ({"a": ["Yes"]}, {"i1": "yes"}, "give --only one of 'yes'"),
-        ({"a": ["1"], "b": ["2"]}, {"i1": "1", "i2": "2"}, "leave no item"),
+        (["a=1"], {"x9": "1"}, "its IDs read like 'x9', and the log's like 'i0'"),
+        (["a=Yes"], {"i1": "yes"}, "give --only one of 'yes'"),
+        (["a=1", "b=2"], {"i1": "1", "i2": "2"}, "leave no item"),
     ],
 )
 def test_rules_that_leave_nothing_are_refused(only, cells, words):
     with pytest.raises(ToccfError, match=words):
-        ListRules(only=only, catalog={"a": cells, "b": cells}).quotas(IDS)
+        ListRules(only=conditions(*only), catalog={"a": cells, "b": cells}).quotas(IDS)

@@ -147,7 +147,11 @@ paper_table = together(
 item_rules = together(
     option("--catalog", "rules__catalog", "FILE", "A table of items, for the flags that follow."),
     option(
-        "--only", "rules__only", "COLUMN=VALUE", "List only such items; repeats.", multiple=True
+        "--only",
+        "rules__only",
+        "CONDITION",
+        "List only such items, as 'stock>0'; repeats.",
+        multiple=True,
     ),
     option("--cap", "rules__cap", "COLUMN=N", "At most N with one value; repeats.", multiple=True),
 )

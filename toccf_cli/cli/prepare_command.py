@@ -35,7 +35,7 @@ data_flags = flags.together(
     _data("time", "COLUMN", "The time column."),
     _data("rating", "COLUMN", "The column that --rating-above tests."),
     _data("rating-above", "X", "Keep ratings above X (4 for known data sets).", type=float),
-    _data("where", "COLUMN=VALUE", "Keep only such rows; repeats.", multiple=True),
+    _data("where", "CONDITION", "Keep only such rows, as 'price>0'; repeats.", multiple=True),
     _data("encoding", "NAME", "The text encoding, if it is not UTF-8."),
     _data("separator", "TEXT", "The column separator, if it is not found."),
     _data("time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M', day-first or month-first."),

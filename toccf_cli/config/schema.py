@@ -137,11 +137,14 @@ class BacktestOptions(ConfigSection):
 
 
 def _as_pairs(given: Any) -> Any:
-    """`{aisle: 2, stock: [few, many]}` says the same as `[aisle=2, stock=few, stock=many]`."""
+    """`{price<: 9, stock: [few, many]}` says the same as `[price<9, stock=few, stock=many]`."""
     if not isinstance(given, dict):
         return given if isinstance(given, list) else [given]
-    lists = {key: own if isinstance(own, list) else [own] for key, own in given.items()}
-    return [f"{key}={id_text(value) or ''}" for key, own in lists.items() for value in own]
+    return [
+        f"{key}{'' if str(key).endswith(tuple('<=>')) else '='} {id_text(value) or ''}"
+        for key, values in given.items()
+        for value in (values if isinstance(values, list) else [values])
+    ]
 
 
 class RuleOptions(ConfigSection):

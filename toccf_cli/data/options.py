@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from toccf_cli.data.conditions import Condition, parse_conditions
 from toccf_cli.data.periods import Horizon
 from toccf_cli.data.tasks import Goal
 from toccf_cli.errors import UsageError
@@ -149,17 +150,10 @@ class DataOptions(BaseModel):
     def column_names(self) -> list[str]:
         """Those that the options mention."""
         given = [getattr(self, field) for field in (*COLUMN_FIELDS, "fill_down")]
-        return [name for name in given if name] + [name for name, _ in self.conditions()]
+        return [name for name in given if name] + [c.column for c in self.conditions()]
 
-    def conditions(self) -> list[tuple[str, str]]:
-        """`where` as (column, value) pairs."""
-        pairs = []
-        for condition in self.where:
-            column, equals, value = condition.partition("=")
-            if not equals or not column.strip():
-                raise UsageError(f"--where {condition!r} must be written COLUMN=VALUE.")
-            pairs.append((column.strip(), value.strip()))
-        return pairs
+    def conditions(self) -> list[Condition]:
+        return parse_conditions(self.where, "--where")
 
 
 def parse_moment(text: str, where: str) -> int:

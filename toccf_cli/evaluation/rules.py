@@ -10,7 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from toccf_cli.data.conditions import Condition, by_column, describe
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.read.matching import matching_cells
 from toccf_cli.errors import ToccfError
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,7 @@ class Quotas:
 @dataclass(frozen=True, eq=False)
 class ListRules:
     max_repeats: int | None = None
-    only: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values, by column
+    only: Sequence[Condition] = ()
     caps: Mapping[str, int] = field(default_factory=dict)
     catalog: Catalog = field(default_factory=dict)  # has the columns of `only` and `caps`
     _warned: set[str] = field(default_factory=set)  # once is enough, however many fits there are
@@ -61,14 +63,18 @@ class ListRules:
 
     def __str__(self) -> str:
         words = [] if self.max_repeats is None else [f"max-repeats {self.max_repeats}"]
-        for column, values in sorted(self.only.items()):
-            words.append(f"only {column}={' or '.join(sorted(set(values)))}")
+        words += [f"only {phrase}" for phrase in describe(self.only)]
         return ", ".join(words + [f"cap {column}={n}" for column, n in sorted(self.caps.items())])
+
+    @property
+    def columns(self) -> list[str]:
+        """The catalogue's columns that the rules read."""
+        return list({**by_column(self.only), **self.caps})
 
     @cached_property
     def key(self) -> str:
         """Equal for two sets of rules just if they read the same and have the same cells."""
-        cells = {column: dict(self.catalog[column]) for column in {*self.only, *self.caps}}
+        cells = {column: dict(self.catalog[column]) for column in self.columns}
         text = json.dumps([str(self), cells], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -77,8 +83,8 @@ class ListRules:
         quotas = replace(Quotas.none(len(item_ids)), max_own=self.max_repeats)
         if self.only or self.caps:
             self._check_coverage(item_ids)
-        for column, values in self.only.items():
-            quotas = quotas.within(self._matching(column, values, item_ids))
+        for column, conditions in by_column(self.only).items():
+            quotas = quotas.within(self._matching(column, conditions, item_ids))
         groups: list[Array] = []
         limits: list[int] = []
         for column, limit in self.caps.items():
@@ -93,7 +99,7 @@ class ListRules:
         return quotas
 
     def _check_coverage(self, item_ids: Array) -> None:
-        listed = self.catalog[next(iter({**self.only, **self.caps}))]
+        listed = self.catalog[self.columns[0]]
         missing = [item for item in item_ids if item not in listed]
         if len(missing) == len(item_ids):
             raise ToccfError(
@@ -109,20 +115,15 @@ class ListRules:
                 f"{min(missing)!r}; they {fate}."
             )
 
-    def _matching(self, column: str, values: Sequence[str], item_ids: Array) -> Array:
+    def _matching(self, column: str, conditions: Sequence[Condition], item_ids: Array) -> Array:
         cells = [self.catalog[column].get(item) for item in item_ids]
         found = Counter(cell for cell in cells if cell is not None)
-        wanted, present = set(map(_comparable, values)), set(map(_comparable, found))
-        if absent := [value for value in values if _comparable(value) not in present]:
+        matching = matching_cells(conditions, found, "--only")
+        wanted = [condition for condition in conditions if condition.operator == "="]
+        if absent := [c.value for c in wanted if not matching_cells([c], found, "--only")]:
             usual = ", ".join(repr(value[:40]) for value, _ in found.most_common(8))
             cause = f"No item that the model knows has the {column} {absent[0]!r}"
-            if wanted.isdisjoint(present):
+            if not matching:
                 raise ToccfError(f"{cause}, which leaves nothing; give --only one of {usual}.")
             log.warning("%s; the catalogue has %s.", cause, usual)
-        matching = {cell for cell in found if _comparable(cell) in wanted}
         return np.array([cell in matching for cell in cells])
-
-
-def _comparable(cell: str) -> str:
-    """Text is exact, but for booleans, which every tool writes in a case of its own."""
-    return cell.lower() if cell.lower() in ("true", "false") else cell

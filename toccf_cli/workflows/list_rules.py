@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 
 from toccf_cli.config.schema import RuleOptions
+from toccf_cli.data.conditions import by_column, parse_conditions
 from toccf_cli.data.read.side_files import Source, read_columns
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.rules import ListRules
@@ -16,16 +17,15 @@ def read_rules(
     options: RuleOptions, catalog: Source | None = None, encoding: str | None = None
 ) -> ListRules:
     """`catalog` stands in for the options' own. The rules' catalogue has the title column too."""
-    only: dict[str, list[str]] = {}
-    for column, value in _pairs(options.only, "--only", "COLUMN=VALUE"):
-        only.setdefault(column, []).append(value)
+    only = parse_conditions(options.only, "--only")
     caps: dict[str, int] = {}
     for column, value in _pairs(options.cap, "--cap", "COLUMN=N"):
         if column in caps or not (value.isdecimal() and len(value) < 10 and int(value)):
             raise UsageError(f"--cap {column}={value}: give each column one whole number, from 1.")
         caps[column] = int(value)
     catalog = options.catalog if catalog is None else catalog
-    names = list(dict.fromkeys([*only, *caps, *filter(None, [options.title_column])]))
+    ruled = [*by_column(only), *caps]
+    names = list(dict.fromkeys([*ruled, *filter(None, [options.title_column])]))
     if not names:
         if catalog is not None:
             log.warning("--catalog has no effect without --only, --cap or --title-column.")
@@ -33,7 +33,7 @@ def read_rules(
     if catalog is None:
         raise UsageError(f"{names[0]!r} must be a column of a table of items; add --catalog FILE.")
     items, cells = read_columns(catalog, names, encoding)
-    columns = {name: _by_item(items, cells[name], name, name in only | caps) for name in names}
+    columns = {name: _by_item(items, cells[name], name, name in ruled) for name in names}
     return ListRules(options.max_repeats, only, caps, columns)
 
 

@@ -2,14 +2,17 @@
 
 import shlex
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
+from toccf_cli.data.conditions import Condition
 from toccf_cli.data.events import Events, pair_keys, run_starts
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.lots import mix
 from toccf_cli.data.manifest import share
 from toccf_cli.data.read.columns import listed, spelling
+from toccf_cli.data.read.matching import matching_cells
 from toccf_cli.data.read.plans import Plan
 from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.samples import Sample
@@ -60,6 +63,8 @@ def _remedy(sample: Sample, column: int, cause: str) -> str:
     if role not in ("item", "rating") and (advice := sample.fill_down_advice(column)):
         return advice
     if role is None:
+        if any(condition.operator != "=" for condition in plan.conditions[column]):
+            return "if they should count, fill those cells"
         name = plan.table.names[column] if plan.table.names else column + 1
         return f"to keep them, add --where {shlex.quote(f'{name}=')}"
     if role in ("user", "item") and (other := sample.fuller_column(role)) is not None:
@@ -69,9 +74,9 @@ def _remedy(sample: Sample, column: int, cause: str) -> str:
     return f"if they should count, fill those cells or choose another --{role}"
 
 
-def tested_columns(reader: Reader) -> dict[str, tuple[list[str], Counter[str]]]:
-    """For each column of --where: the values wanted, and those found in all files together."""
-    tested: dict[str, tuple[list[str], Counter[str]]] = {}
+def tested_columns(reader: Reader) -> dict[str, tuple[list[Condition], Counter[str]]]:
+    """For each column of --where: the conditions, and the values found in all files together."""
+    tested: dict[str, tuple[list[Condition], Counter[str]]] = {}
     for plan in reader.plans:
         for column, found in plan.values.items():
             name = plan.table.names[column] if plan.table.names else f"column {column + 1}"
@@ -82,14 +87,20 @@ def tested_columns(reader: Reader) -> dict[str, tuple[list[str], Counter[str]]]:
 def where_warnings(reader: Reader) -> list[str]:
     """--where compares exactly, so say when that may not have been what was meant."""
     warnings = []
-    for name, (wanted, found) in tested_columns(reader).items():
-        spellings = set(map(spelling, wanted))
-        if alike := sorted(v for v in found if v not in wanted and spelling(v) in spellings):
-            warnings.append(
-                f"--where dropped {sum(found[value] for value in alike):,} of the rows because "
-                f"their {name} is spelt {listed(alike)}; to keep them, add a --where for each."
-            )
-        if absent := [value for value in wanted if value not in found]:
+    for name, (conditions, found) in tested_columns(reader).items():
+        named = {
+            condition: matching_cells([replace(condition, operator="=")], found, "--where")
+            for condition in conditions
+        }
+        others = found.keys() - set().union(*named.values())
+        for operator, fate, aim in (("=", "dropped", "keep"), ("!=", "kept", "drop")):
+            spellings = {spelling(c.value) for c in conditions if c.operator == operator}
+            if alike := sorted(value for value in others if spelling(value) in spellings):
+                warnings.append(
+                    f"--where {fate} {sum(found[value] for value in alike):,} of the rows because "
+                    f"their {name} is spelt {listed(alike)}; to {aim} them, add a --where for each."
+                )
+        if absent := [condition.value for condition, cells in named.items() if not cells]:
             warnings.append(f"No row has the {name} {listed(absent)}; check --where.")
     return warnings
 

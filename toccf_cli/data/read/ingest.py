@@ -159,6 +159,6 @@ def _nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
             f"{name} holds {listed(sorted(found, key=lambda v: (-found[v], v))[:8])}"
             for name, (_, found) in dropped_rows.tested_columns(reader).items()
         )
-        remedy = f"check --where, since {' and '.join(examples)}"
+        remedy = ", since ".join(filter(None, ["check --where", " and ".join(examples)]))
     causes = ", ".join(f"{step.reason}: {step.dropped:,}" for step in steps if step.dropped)
     return ToccfError(f"None of the {steps[0].left:,} rows is left ({causes}); {remedy}.")

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
+from toccf_cli.data.conditions import Condition
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read import columns, times
-from toccf_cli.data.read.database import literal
+from toccf_cli.data.read.database import Database
+from toccf_cli.data.read.matching import condition_sql, not_comparable
 from toccf_cli.data.read.tables import RawTable
 
 # What becomes of a row; the first that applies counts.
@@ -19,9 +22,10 @@ class Plan:
     table: RawTable
     part: int
     roles: dict[str, int]
-    conditions: dict[int, list[str]]  # the values to keep, by column
+    conditions: dict[int, list[Condition]]  # by column
     order: int | None  # the column within whose values cells are filled down
     clock: times.Clock = field(default_factory=lambda: times.Clock("0", ""))
+    tests: dict[int, str] = field(default_factory=dict)  # the SQL for `conditions`
     # What the scan finds
     values: dict[int, Counter[str]] = field(default_factory=dict)  # in the columns of `conditions`
     wanted: int = 0  # rows that are not blank, and that no value of theirs rules out
@@ -32,12 +36,32 @@ class Plan:
     def cell(self, role: str) -> str:
         return self.table.cells[self.roles[role]] if role in self.roles else "NULL::VARCHAR"
 
-    def tally(self, verdict: int, count: int, empty: list[str], values: list[str]) -> None:
-        """Count rows whose `empty` roles have no value, and with those `values` under --where."""
+    def bind_conditions(self, db: Database, zone: str | None) -> None:
+        for n, conditions in self.conditions.items():
+            moment = "moment" if n == self.roles.get("time") else None
+            self.tests[n] = condition_sql(db, conditions, f"w{n}", moment, zone)
+
+    def tallied_cells(self) -> str:
+        """Returns SQL for each tested column's verdict and cell, for `tally`.
+
+        An ordered column may have millions of values, so its cells are told only where needed.
+        """
+        sql = ""
+        for n, conditions in self.conditions.items():
+            is_ordered = any(condition.is_ordering for condition in conditions)
+            cell = f"if(met{n} ISNULL OR w{n} ISNULL, w{n}, '...')" if is_ordered else f"w{n}"
+            sql += f", met{n}, coalesce({cell}, '')"
+        return sql
+
+    def tally(self, verdict: int, count: int, empty: list[str], tested: list[Any]) -> None:
+        """Counts rows whose `empty` roles have no value. `tested` is from `tallied_cells`."""
         unmatched = {}
-        for (column, wanted), value in zip(self.conditions.items(), values, strict=False):
-            self.values.setdefault(column, Counter())[value] += count
-            if value not in wanted:
+        for column, met, value in zip(self.conditions, tested[::2], tested[1::2], strict=False):
+            if met is None and verdict == OTHER_VALUE and False not in tested[::2]:
+                raise not_comparable(self.conditions[column], value, "--where")
+            if not any(condition.is_ordering for condition in self.conditions[column]):
+                self.values.setdefault(column, Counter())[value] += count
+            if not met:
                 unmatched[column] = value
         is_blank = verdict == NO_ID and empty[:2] == ["user", "item"] and "time" in empty
         if any(unmatched.values()) or is_blank or not count:
@@ -66,10 +90,10 @@ def make_plan(table: RawTable, part: int, options: DataOptions, lenient: bool) -
         return column
 
     roles = columns.find_roles(names, width, table.label, options, lenient)
-    conditions: dict[int, list[str]] = {}
-    for name, value in options.conditions():
-        if (column := find("--where", name)) is not None:
-            conditions.setdefault(column, []).append(value)
+    conditions: dict[int, list[Condition]] = {}
+    for condition in options.conditions():
+        if (column := find("--where", condition.column)) is not None:
+            conditions.setdefault(column, []).append(condition)
     order = None if options.fill_down is None else find("--fill-down", options.fill_down)
     return Plan(table, part, roles, conditions, order)
 
@@ -77,10 +101,8 @@ def make_plan(table: RawTable, part: int, options: DataOptions, lenient: bool) -
 def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
     """SQL for every row with its verdict, in file order."""
     table = plan.table
-    wanted = " AND ".join(
-        f"coalesce(w{column}, '') IN ({', '.join(map(literal, values))})"
-        for column, values in plan.conditions.items()
-    )
+    wanted = " AND ".join(f"met{n} IS TRUE" for n in plan.tests)
+    met = "".join(f", {test} AS met{n}" for n, test in plan.tests.items())
     tested = "".join(f"{table.cells[n]} AS w{n}, " for n in plan.conditions)
     by_rating = f"""WHEN r ISNULL THEN {NO_RATING}
         WHEN stars ISNULL THEN if(lower(r) IN {NOT_RATED}, {NO_RATING}, {BAD_RATING})
@@ -102,7 +124,7 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
                 THEN {BAD_TIME}
             {by_rating if "rating" in plan.roles else ""}
             ELSE {KEPT} END)::UTINYINT AS verdict
-        FROM ({_filled_down(plan, values)})"""
+        FROM (SELECT * {met} FROM ({_filled_down(plan, values)}))"""
 
 
 def _filled_down(plan: Plan, rows: str) -> str:

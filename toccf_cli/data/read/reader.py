@@ -164,7 +164,8 @@ class Reader:
 
     def _scan(self, plan: Plan, file: int) -> None:
         # One pass stores the kept rows and only counts the others, which may be most of the file.
-        tested = "".join(f", coalesce(w{column}, '')" for column in plan.conditions)
+        plan.bind_conditions(self.db, self.zone)
+        tested = plan.tallied_cells()
         rows = judged(plan, plan.table.checked_rows, self.options.rating_above)
         # In this form DuckDB streams `judged` to both uses; a UNION would hold every row.
         totals = self.db.execute(f"""

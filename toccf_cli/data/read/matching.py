@@ -1,0 +1,153 @@
+"""Tests cells against conditions. A log and a table of items go through the same SQL."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from toccf_cli.data.conditions import NUMBER, NUMBER_LIKE_ID, Condition
+from toccf_cli.data.read.database import Database, session
+from toccf_cli.data.read.zones import local_time
+from toccf_cli.errors import ToccfError
+
+EMPTY = r"('', 'NULL', 'null', '\N', 'NaN', 'nan', '#N/A', '[]')"
+# These can be real text, such as Namibia's code, but among numbers or dates they are gaps.
+NOT_AVAILABLE = "('na', 'n/a', 'none', 'nat', '<na>', '-')"
+THOUSANDS = r"[+-]?[1-9]\d?\d?(,\d\d\d)+(\.\d*)?"
+DECIMAL_COMMA = r"[+-]?(\d+|[1-9]\d?\d?(\.\d\d\d)+),\d+"
+
+
+def condition_sql(
+    db: Database,
+    conditions: Sequence[Condition],
+    cell: str,
+    moment: str | None = None,
+    zone: str | None = None,
+) -> str:
+    """Returns SQL for whether `cell` meets the conditions on its column.
+
+    It gives NULL for a cell that an ordering cannot compare. The values are bound in `db`. For a
+    log's time column, `moment` is the time as it was read, and `zone` is that of its local times.
+    """
+    cell = f"coalesce({cell}, '')"
+    alternatives, required = [], []
+    for condition in conditions:
+        if moment is not None and condition.start:
+            test = f"coalesce({_compare_times(db, condition, moment, zone)}, false)"
+        else:
+            test = _for_any_value(cell, _value_test(db, condition), not condition.is_ordering)
+        if condition.operator == "=":
+            alternatives.append(test)
+        else:
+            required.append(f"NOT {test}" if condition.operator == "!=" else test)
+    if alternatives:
+        required.append(f"({' OR '.join(alternatives)})")
+    return f"({' AND '.join(required)})"
+
+
+def matching_cells(conditions: Sequence[Condition], cells: Iterable[str], flag: str) -> set[str]:
+    """Returns those cells of one column that meet the conditions on it."""
+    with session() as (db, _):
+        verdicts = _for_each(db, condition_sql(db, conditions, "cell"), cells)
+    for cell, verdict in verdicts.items():
+        if verdict is None:
+            raise not_comparable(conditions, cell, flag)
+    return {cell for cell, verdict in verdicts.items() if verdict}
+
+
+def cell_values(cells: Iterable[str]) -> dict[str, list[str]]:
+    """Returns the distinct values that each cell holds: `Tea|Home` has two, and a gap has none."""
+    with session() as (db, _):
+        values = _for_each(db, f"list_filter({_values('cell')}, lambda v: v NOT IN {EMPTY})", cells)
+    return {cell: list(dict.fromkeys(found)) for cell, found in values.items()}
+
+
+def not_comparable(conditions: Sequence[Condition], cell: str, flag: str) -> ToccfError:
+    ordering = next(condition for condition in conditions if condition.is_ordering)
+    kind = "a date such as 2024-01-31" if ordering.number is None else "a number such as 1234.5"
+    return ToccfError(
+        f"{flag} {str(ordering)!r} cannot be tested on the cell {cell[:40]!r}, which is not "
+        f"clearly {kind}. Rewrite such cells, or leave their rows out by adding "
+        f"{flag} {f'{ordering.column}!={cell[:40]}'!r}."
+    )
+
+
+def _for_each(db: Database, sql: str, cells: Iterable[str]) -> dict[str, Any]:
+    if not (distinct := list(dict.fromkeys(cells))):
+        return {}
+    db.register("cells", {"text": np.array(distinct, object)})
+    rows = db.execute(f"SELECT {sql} FROM (SELECT text::VARCHAR AS cell FROM cells)").fetchall()
+    return {cell: row[0] for cell, row in zip(distinct, rows, strict=True)}
+
+
+def _bind(db: Database, value: str | float) -> str:
+    """Returns SQL that stands for the value, which is itself never part of a query's text."""
+    name = "value_" + hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+    db.execute(f"SET VARIABLE {name} = ?", [value])
+    return f"getvariable('{name}')"
+
+
+def _values(cell: str) -> str:
+    """Returns SQL for the values in `a|b`, or in a list as JSON, Python or DuckDB writes it."""
+    as_list = f"""CASE WHEN {cell} LIKE '[%]' THEN coalesce(
+        try_cast(try_cast({cell} AS JSON) AS VARCHAR[]), try_cast({cell} AS VARCHAR[])) END"""
+    values = f"coalesce({as_list}, string_split({cell}, '|'))"
+    return f"list_transform({values}, lambda v: trim(coalesce(v, '')))"
+
+
+def _for_any_value(cell: str, test: Callable[[str], str], or_whole: bool) -> str:
+    """Returns SQL for whether any value in the cell passes, or with `or_whole`, the cell itself."""
+    values = f"list_filter({_values(cell)}, lambda v: v NOT IN {EMPTY})"
+    verdicts = f"list_transform({values}, lambda v: {test('v')})"
+    several = f"coalesce(list_bool_or({verdicts}), if(len({values}) = 0, false, NULL))"
+    return f"""(CASE WHEN contains({cell}, '|') OR {cell} LIKE '[%]'
+        THEN {several} {f"OR {test(cell)}" if or_whole else ""} ELSE {test(cell)} END)"""
+
+
+def _value_test(db: Database, condition: Condition) -> Callable[[str], str]:
+    """Returns a maker of SQL that tests one value. It tests `!=` as `=`; the caller negates it."""
+    text, number = _bind(db, condition.value), condition.number
+
+    def test(value: str) -> str:
+        if number is not None:
+            verdict = _compare_numbers(condition, value, _bind(db, number))
+        elif condition.start:
+            time = f"""CASE WHEN regexp_matches({value}, '^\\d{{4}}[-/]')
+                THEN epoch_us(try_cast({value} AS TIMESTAMPTZ)) END"""
+            verdict = _compare_times(db, condition, time, None)
+        else:
+            verdict = "false" if condition.value else f"{value} IN {EMPTY}"
+        if condition.is_ordering:
+            is_gap = f"{value} IN {EMPTY} OR lower({value}) IN {NOT_AVAILABLE}"
+            return f"coalesce({verdict}, CASE WHEN {is_gap} THEN false END)"
+        return f"({value} = {text} OR coalesce({verdict}, false))"
+
+    return test
+
+
+def _compare_numbers(condition: Condition, value: str, number: str) -> str:
+    """`1,234` may be a thousand or a little over one. It has a verdict only if both give it."""
+    test = f"{condition.operator if condition.is_ordering else '='} {number}"
+    thousands = f"replace({value}, ',', '')::DOUBLE {test}"
+    decimal = f"replace(replace({value}, '.', ''), ',', '.')::DOUBLE {test}"
+
+    def like(pattern: str) -> str:
+        return f"regexp_full_match({value}, '{pattern}')"
+
+    return f"""CASE WHEN {"false" if condition.is_ordering else like(NUMBER_LIKE_ID)} THEN false
+        WHEN {like(NUMBER)} THEN try_cast({value} AS DOUBLE) {test}
+        WHEN {like(THOUSANDS)} AND {like(DECIMAL_COMMA)}
+            THEN CASE WHEN ({thousands}) = ({decimal}) THEN {decimal} END
+        WHEN {like(THOUSANDS)} THEN {thousands}
+        WHEN {like(DECIMAL_COMMA)} THEN {decimal}
+        WHEN lower({value}) IN ('true', 'false') THEN (lower({value}) = 'true')::INTEGER {test}
+        END"""
+
+
+def _compare_times(db: Database, condition: Condition, time: str, zone: str | None) -> str:
+    """`zone` is that of a value that names none."""
+    zone = None if condition.start and condition.start.tzinfo else zone
+    first, end = (local_time(_bind(db, bound), zone) for bound in condition.period)
+    tests = {">=": f">= {first}", ">": f">= {end}", "<": f"< {first}", "<=": f"< {end}"}
+    return f"({time}) {tests.get(condition.operator, f'BETWEEN {first} AND {end} - 1')}"
