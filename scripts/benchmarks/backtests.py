@@ -55,7 +55,7 @@ def retail_rows(folder: Path, retail_csv: Path, scratch: Path, repeats: int) -> 
     options = {"rating": "Quantity", "rating_above": 0.0, "horizon": "7d"}
     toccf_cli.prepare("retail", retail_csv, workdir=prepared, **options)
     timeline = read_timeline(prepared / "retail" / "data")
-    periods = timeline.periods(timeline.options.goal.horizon, WEEKS)
+    periods = timeline.periods(timeline.options.task_kind.horizon, WEEKS)
     tasks = [timeline.period_task(period, timeline.before(period.cut)) for period in periods]
     events = timeline.events.select(timeline.events.parts != UNSCORED)
     np.savez(scratch / "events.npz", **events.arrays())

@@ -10,7 +10,7 @@ import pytest
 from evaluation.logs import START, events, prepare_shop, write_log
 
 from toccf_cli.data.interactions import DAY
-from toccf_cli.data.strays import plausible_span
+from toccf_cli.data.outlier_times import plausible_span
 
 MODELS = "-m trending -m markov -m tsl --set T=2"
 YEAR_2099 = 4_070_908_800

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from data.logs import DAY, START, Event, sample, text, written
 
+from toccf_cli.data.assignment import part_sizes
 from toccf_cli.data.manifest import TABLE_3
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.splits import part_sizes
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.prepared_data import load_task, load_view, read_timeline
 from toccf_cli.store.saved_models import SavedModel

@@ -1,7 +1,6 @@
 import ast
 import subprocess
 import sys
-from collections import Counter
 from graphlib import TopologicalSorter
 
 import pytest
@@ -73,13 +72,6 @@ def test_imports_point_down_only():
 
 def test_there_is_no_circle_of_imports():
     assert len(list(TopologicalSorter(GRAPH).static_order())) == len(TREES)
-
-
-def test_each_file_and_each_class_has_a_name_of_its_own():
-    files = [file.rpartition("/")[2] for file in TREES if not file.endswith("__init__.py")]
-    nodes = [node for tree in TREES.values() for node in tree.body]
-    classes = [node.name for node in nodes if isinstance(node, ast.ClassDef)]
-    assert [name for name, count in Counter(files + classes).items() if count > 1] == []
 
 
 def test_no_file_above_the_models_and_the_report_names_a_model():

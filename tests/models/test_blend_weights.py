@@ -23,7 +23,7 @@ def fit(kind, train, **given):
 
 
 @dataclass
-class Bench:
+class ValidationTasks:
     tasks: list
     k = 5
 
@@ -72,7 +72,7 @@ def test_the_true_weights_are_recovered_whatever_their_sign():
     rng = np.random.default_rng(0)
     logs, true = rng.uniform(0, 3, (3, ITEMS)), np.array([1.5, -0.8, 0])
     task = cold_task(choices(rng, np.tile(true @ logs, (6000, 1))))
-    weights = learn_weights([[counts(own) for own in logs]], Bench([task]), False)
+    weights = learn_weights([[counts(own) for own in logs]], ValidationTasks([task]), False)
     np.testing.assert_allclose(weights, true, atol=0.1)
 
 
@@ -81,7 +81,7 @@ def test_periods_too_small_alone_are_pooled_each_with_its_own_fits():
     periods = rng.uniform(0, 3, (100, 3, ITEMS))
     tasks = [cold_task(choices(rng, np.tile(true @ logs, (MIN_USERS - 1, 1)))) for logs in periods]
     fits = [[counts(own) for own in logs] for logs in periods]
-    np.testing.assert_allclose(learn_weights(fits, Bench(tasks), False), true, atol=0.2)
+    np.testing.assert_allclose(learn_weights(fits, ValidationTasks(tasks), False), true, atol=0.2)
 
 
 def test_warm_users_lean_on_the_part_that_knows_them():
@@ -94,7 +94,7 @@ def test_warm_users_lean_on_the_part_that_knows_them():
     rows = np.arange(600)
     task = builders.task(train, choices(rng, knows.scores(train, rows)), rows)
     parts = [counts(rng.uniform(0, 3, ITEMS)), guesses, knows]
-    *others, weight = learn_weights([parts], Bench([task]), True)
+    *others, weight = learn_weights([parts], ValidationTasks([task]), True)
     assert weight > 5 * np.abs(others).max()
 
 
@@ -105,7 +105,7 @@ def test_on_a_small_valid_noise_seldom_displaces_the_one_good_part():
         logs = rng.uniform(0, 3, (16, ITEMS))
         logs[0] = np.where(np.arange(ITEMS) < 5, 3, 0)
         task = cold_task(choices(rng, np.tile(logs[0], (40, 1))))
-        weights = learn_weights([[counts(own) for own in logs]], Bench([task]), False)
+        weights = learn_weights([[counts(own) for own in logs]], ValidationTasks([task]), False)
         alone += weights.tolist() == [1] + [0] * 15
         right += set(np.argsort(-weights @ logs)[:5]) == set(range(5))
     # The five good items tie, so a blend that merely reorders them wins about every other time.
@@ -117,7 +117,7 @@ def test_on_a_small_valid_noise_seldom_displaces_the_one_good_part():
 def test_a_group_too_small_to_learn_from_gets_equal_weights(warm):
     logs = np.random.default_rng(0).uniform(0, 3, (4, ITEMS))
     task = cold_task([[0]] * (MIN_USERS - 1))
-    weights = learn_weights([[counts(own) for own in logs]], Bench([task]), warm)
+    weights = learn_weights([[counts(own) for own in logs]], ValidationTasks([task]), warm)
     assert weights.tolist() == [0.25] * 4
 
 

@@ -6,7 +6,7 @@ from toccf_cli.data.events import Events, in_order
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import Timeline
-from toccf_cli.models.base import Job, Memo
+from toccf_cli.models.base import Cache, Job
 from toccf_cli.models.ranker import declaration
 
 START = 19_005 * DAY  # a whole number of weeks
@@ -40,12 +40,12 @@ def timeline(signal, users=150, items=120, events=3000, days=140, seed=0, **opti
 
 
 def last_task(log, back=1):
-    period = log.periods(log.options.goal.horizon, back)[0]
+    period = log.periods(log.options.task_kind.horizon, back)[0]
     return log.period_task(period, log.before(period.cut))
 
 
-def fit(view, goal, **more):
-    return declaration.solve(declaration.RankerParams(), Job(view, goal=goal, **more))
+def fit(view, task_kind, **more):
+    return declaration.solve(declaration.RankerParams(), Job(view, task_kind=task_kind, **more))
 
 
 def write_csv(log, path):
@@ -60,7 +60,7 @@ def write_csv(log, path):
     return path
 
 
-class Notebook(Memo):
+class Notebook(Cache):
     def __init__(self):
         self.kept = {}
 

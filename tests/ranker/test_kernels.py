@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ranker.shoppers import last_task, timeline
 from scipy.special import log_softmax
 
-from toccf_cli.data.tasks import Goal
+from toccf_cli.data.tasks import TaskKind
 from toccf_cli.kernels import candidates, linking
 from toccf_cli.kernels.trees import SPLITS, softmax_slopes
 from toccf_cli.models.base import Job
@@ -24,8 +24,8 @@ VIEW = last_task(LOG).train
 
 @cache
 def snapshot(keep_repeats=True, last_out=False):
-    goal = Goal(last_out, LOG.options.goal.horizon, keep_repeats, last_out)
-    return take_snapshot(VIEW, goal, (), Job(VIEW))
+    task_kind = TaskKind(last_out, LOG.options.task_kind.horizon, keep_repeats, last_out)
+    return take_snapshot(VIEW, task_kind, (), Job(VIEW))
 
 
 def sequence(user):

@@ -13,7 +13,7 @@ from ranker.shoppers import Notebook, fit, last_task, timeline
 
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.periods import Horizon
-from toccf_cli.data.tasks import Goal
+from toccf_cli.data.tasks import TaskKind
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task, top_k
@@ -35,7 +35,7 @@ def few_rounds(monkeypatch):
 def fitted(signal):
     log = timeline(signal, items=300 if signal == "habit" else 120, **OPTIONS[signal])
     task = last_task(log)
-    return fit(task.train, log.options.goal), task, log
+    return fit(task.train, log.options.task_kind), task, log
 
 
 def ndcg(scorer, task):
@@ -61,36 +61,36 @@ def test_it_finds_the_signal_and_names_it(signal):
 def test_threads_and_the_memo_change_nothing(monkeypatch):
     scorer, task, log = fitted("habit")
     monkeypatch.setattr(relations, "EVENTS_PER_PIECE", 300)
-    memo = Notebook()
-    fit(last_task(log, back=3).train, log.options.goal, memo=memo)
-    assert_same(fit(task.train, log.options.goal, memo=memo, threads=3), scorer)
+    cache = Notebook()
+    fit(last_task(log, back=3).train, log.options.task_kind, cache=cache)
+    assert_same(fit(task.train, log.options.task_kind, cache=cache, threads=3), scorer)
 
 
 @pytest.mark.parametrize("horizon", ["7d", "5%"])
 def test_one_more_period_costs_a_lesson_or_two_and_their_forests(horizon):
-    log, memo = timeline("trend", horizon=horizon), Notebook()
-    fit(last_task(log, back=2).train, log.options.goal, memo=memo)
-    earlier = set(memo.kept)
-    later = fit(last_task(log).train, log.options.goal, memo=memo)
-    new = ["slopes" in memo.kept[key] for key in memo.kept.keys() - earlier]
+    log, cache = timeline("trend", horizon=horizon), Notebook()
+    fit(last_task(log, back=2).train, log.options.task_kind, cache=cache)
+    earlier = set(cache.kept)
+    later = fit(last_task(log).train, log.options.task_kind, cache=cache)
+    new = ["slopes" in cache.kept[key] for key in cache.kept.keys() - earlier]
     assert 1 <= new.count(True) == new.count(False) <= 1 + (horizon != "7d")
-    assert_same(later, fit(last_task(log).train, log.options.goal))
+    assert_same(later, fit(last_task(log).train, log.options.task_kind))
 
 
 def test_a_changed_past_is_not_taken_from_the_memo():
-    log, memo = timeline("trend"), Notebook()
-    fit(last_task(log).train, log.options.goal, memo=memo)
+    log, cache = timeline("trend"), Notebook()
+    fit(last_task(log).train, log.options.task_kind, cache=cache)
     times = log.events.times.copy()
     times[times.argmin()] -= DAY
     view = last_task(replace(log, events=replace(log.events, times=times))).train
-    assert_same(fit(view, log.options.goal, memo=memo), fit(view, log.options.goal))
+    assert_same(fit(view, log.options.task_kind, cache=cache), fit(view, log.options.task_kind))
 
 
 @pytest.mark.parametrize("horizon", ["7d", "5%"])
 def test_no_cut_sees_its_own_period(horizon):
     log = timeline("habit", horizon=horizon, repeats="keep")
     view = last_task(log).train
-    tasks = [cut.task() for cut in cuts.cuts_in_time(view, log.options.goal)]
+    tasks = [cut.task() for cut in cuts.cuts_in_time(view, log.options.task_kind)]
     assert len(tasks) > 10
     for later, task in zip([view, *(task.train for task in tasks)], tasks, strict=False):
         assert task.train.now < task.truth.times.min()
@@ -102,7 +102,7 @@ def test_under_last_out_valid_teaches_only_the_trees():
     events, parts = log.events, log.events.parts.copy()
     parts[events.last_of_users(np.arange(len(events)))] = 1
     task = replace(log, events=replace(events, parts=parts)).split_task("valid")
-    alone, taught = (fit(task.train, log.options.goal, held_out=held) for held in (None, task))
+    alone, taught = (fit(task.train, log.options.task_kind, held_out=held) for held in (None, task))
     assert ndcg(alone, task) > 0.5
     for field in fields(schooling.Snapshot):
         assert_array_equal(getattr(alone, field.name), getattr(taught, field.name))
@@ -159,12 +159,18 @@ def test_an_items_reasons_do_not_depend_on_its_place_in_the_list():
 
 
 @pytest.mark.parametrize(
-    "goal", [Goal(), Goal(True), Goal(True, None, True, True), Goal(horizon=Horizon.parse("1h"))]
+    "task_kind",
+    [
+        TaskKind(),
+        TaskKind(True),
+        TaskKind(True, None, True, True),
+        TaskKind(horizon=Horizon.parse("1h")),
+    ],
 )
 @pytest.mark.parametrize("rows", [[[0]], [[0, 1, 2]], [[0], [1], [2]], [[0, 1], [0, 1]]], ids=str)
-def test_the_smallest_logs_fall_back_and_say_so(rows, goal):
+def test_the_smallest_logs_fall_back_and_say_so(rows, task_kind):
     train = interactions(rows)
-    scorer = fit(train, goal)
+    scorer = fit(train, task_kind)
     assert np.isfinite(scorer.scores(train, np.arange(len(rows), dtype=np.int32))).all()
     assert scorer.remark().startswith("too little history")
     assert scorer.leanings() == {}
@@ -174,18 +180,18 @@ def test_the_fallback_is_the_simple_model_that_did_best(monkeypatch):
     monkeypatch.setattr(schooling, "FEWEST_USERS", 10**6)
     for signal, words in (("habit", "own items"), ("trend", "recent popularity")):
         log = timeline(signal, repeats="keep")
-        assert fit(last_task(log).train, log.options.goal).remark().endswith(words)
+        assert fit(last_task(log).train, log.options.task_kind).remark().endswith(words)
 
 
 def test_a_fit_can_be_stopped():
     stop = Event()
     stop.set()
     with pytest.raises(Cancelled):
-        fit(last_task(timeline("trend")).train, Goal(), stop=stop)
+        fit(last_task(timeline("trend")).train, TaskKind(), stop=stop)
 
 
 def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
     log = timeline("trend")
     with pytest.raises(ToccfError, match="pip install xgboost-cpu"):
-        fit(last_task(log).train, log.options.goal)
+        fit(last_task(log).train, log.options.task_kind)

@@ -19,7 +19,7 @@ from toccf_cli.models.scorers import Popularity
 from toccf_cli.serving import recommender
 from toccf_cli.serving.list_files import write_blocks
 from toccf_cli.spreadsheet import guard, unguard, write_csv
-from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.saved_models import Choice
 
 READERS = {
     "csv": lambda path: csv_rows(path.read_text(encoding="utf-8")),
@@ -132,7 +132,9 @@ def test_memory_does_not_grow_with_the_rows_written(tmp_path, monkeypatch):
     ids, ones = np.arange(size).astype(str).astype(object), np.ones(size, np.int32)
     train = Interactions(np.arange(size + 1), ones, ones.astype(np.int64), ones, ids, ids[:100])
     scorer = Popularity(np.arange(1.0, 101))
-    model = recommender.Recommender(Fit("pop", "pop", {}, [0]), True, scorer, train, DataOptions())
+    model = recommender.Recommender(
+        Choice("pop", "pop", {}, [0]), True, scorer, train, DataOptions()
+    )
 
     def peak_for(k):
         tracemalloc.start()

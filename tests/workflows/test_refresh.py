@@ -37,7 +37,7 @@ def lists(toccf, models=("ease", "pop")):
 
 
 def params(toccf, model):
-    return SavedModel.open(toccf.workdir / "shop" / "final" / model).fit.params
+    return SavedModel.open(toccf.workdir / "shop" / "final" / model).choice.params
 
 
 def killed(toccf, rename, *words):
@@ -232,7 +232,7 @@ def test_a_week_without_events_does_not_stop_the_job(shop, tmp_path):
     deliver(tmp_path / "orders", 10)
     assert "120 new events" in shop("refresh").stdout
     dataset = Dataset.open("shop", shop.workdir / "shop")
-    targets = [basis.tasks[0].truth.times for basis in dataset.validation(4)]
+    targets = [data.tasks[0].truth.times for data in dataset.validation(4)]
     assert all(
         one.max() < other.min()
         for one, other in pairwise([*targets, dataset.task("test").truth.times])

@@ -18,12 +18,12 @@ from toccf_cli.api.arguments import (
     ruled,
     rules_of,
 )
-from toccf_cli.config.choices import Request
 from toccf_cli.config.loading import name_models
+from toccf_cli.config.model_specs import Request
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError
 from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of, rules_cell
-from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.saved_models import Choice
 from toccf_cli.store.workdir import find_workdir
 from toccf_cli.workflows import backtest as backtesting
 from toccf_cli.workflows import evaluate as evaluating
@@ -33,8 +33,8 @@ from toccf_cli.workflows import report as reporting
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
 from toccf_cli.workflows.backtest_record import COLUMNS
+from toccf_cli.workflows.datasets import open_dataset, open_datasets, open_to_score
 from toccf_cli.workflows.given_ids import File, as_texts
-from toccf_cli.workflows.opening import open_dataset, open_datasets, open_to_score
 
 
 def prepare(
@@ -78,8 +78,8 @@ def train(
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
     settings, names = name_models(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), force=force)
-    fits = training.train(open_dataset(settings, as_names(dataset)), settings, request, final)
-    return _described(fits)
+    choices = training.train(open_dataset(settings, as_names(dataset)), settings, request, final)
+    return _described(choices)
 
 
 def tune(
@@ -107,8 +107,8 @@ def tune(
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune=how | where)
     settings, names = name_models(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
-    fits = tuning.tune(open_dataset(settings, as_names(dataset)), settings, request)
-    return _described(fits)
+    choices = tuning.tune(open_dataset(settings, as_names(dataset)), settings, request)
+    return _described(choices)
 
 
 def evaluate(
@@ -264,8 +264,12 @@ def refresh(
     return refreshing.refresh(served, settings, order).as_dict()
 
 
-def _described(fits: list[Fit]) -> dict[str, dict[str, Any]]:
+def _described(choices: list[Choice]) -> dict[str, dict[str, Any]]:
     return {
-        fit.name: {"params": fit.params, "seeds": fit.seeds, "valid_score": fit.valid_score}
-        for fit in fits
+        choice.name: {
+            "params": choice.params,
+            "seeds": choice.seeds,
+            "valid_score": choice.valid_score,
+        }
+        for choice in choices
     }

@@ -42,8 +42,8 @@ class Model:
 
     def __init__(self, recommender: Recommender, rules: RuleOptions) -> None:
         self._recommender, self._rules = recommender, rules
-        self.name: str = recommender.fit.name
-        self.params: dict[str, Any] = dict(recommender.fit.params)
+        self.name: str = recommender.choice.name
+        self.params: dict[str, Any] = dict(recommender.choice.params)
         self.final: bool = recommender.final
 
     def __repr__(self) -> str:

@@ -60,8 +60,8 @@ def backtest(**given: Any) -> None:
     """
     from toccf_cli.workflows.backtest import backtest, horizon_of
     from toccf_cli.workflows.backtest_record import COLUMNS
+    from toccf_cli.workflows.datasets import open_datasets
     from toccf_cli.workflows.list_rules import under_rules
-    from toccf_cli.workflows.opening import open_datasets
 
     if given["backtest__folds"] and given["backtest__cuts"]:
         raise UsageError("--folds and --cuts both choose the cuts; keep one.")

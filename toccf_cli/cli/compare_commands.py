@@ -53,8 +53,8 @@ def evaluate(**given: Any) -> None:
       toccf evaluate --max-repeats 5 --catalog items.csv --cap category=2 -k 10
       toccf evaluate --lists als=als.csv --baseline tsl
     """
+    from toccf_cli.workflows.datasets import open_to_score
     from toccf_cli.workflows.evaluate import evaluate
-    from toccf_cli.workflows.opening import open_to_score
 
     config = flags.config_of(given)
     if given["evaluate__gain_of"] and config.evaluate.layout != "wide":
@@ -82,7 +82,7 @@ def report(**given: Any) -> None:
       toccf report -d ml10m -d netflix --out paper/report.html
       toccf report --metric recall --curve alpha --untitled
     """
-    from toccf_cli.workflows.opening import open_to_score
+    from toccf_cli.workflows.datasets import open_to_score
     from toccf_cli.workflows.report import report
 
     config = flags.config_of(given)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from toccf_cli.store.dataset import Dataset
-    from toccf_cli.store.saved_models import Fit
+    from toccf_cli.store.saved_models import Choice
 
 
 @click.command()
@@ -29,7 +29,7 @@ def train(**given: Any) -> None:
       toccf train -m tsl --set alpha=0.001 --set T=500
       toccf train -m tsl --final
     """
-    from toccf_cli.workflows.opening import open_datasets
+    from toccf_cli.workflows.datasets import open_datasets
     from toccf_cli.workflows.train import train
 
     config = flags.config_of(given)
@@ -56,7 +56,7 @@ def tune(**given: Any) -> None:
       toccf tune -m tsl --values alpha=0.01,0.1 --values d=20,64 --seeds 3
       toccf tune -m blend
     """
-    from toccf_cli.workflows.opening import open_datasets
+    from toccf_cli.workflows.datasets import open_datasets
     from toccf_cli.workflows.tune import tune
 
     config = flags.config_of(given)
@@ -72,12 +72,12 @@ def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Datas
         yield dataset
 
 
-def print_fits(fits: list[Fit], err: bool = False) -> None:
+def print_fits(choices: list[Choice], err: bool = False) -> None:
     from toccf_cli.report.table_formats import plain_table
 
-    metrics = [fit.search["metric"] for fit in fits if fit.search]
+    metrics = [choice.search["metric"] for choice in choices if choice.search]
     rows = [["model", f"{metrics[0]} on valid", "chosen"] if metrics else ["model", "parameters"]]
-    for fit in fits:
-        score = "" if fit.valid_score is None else f"{fit.valid_score:.4f}"
-        rows.append([fit.name, *([score] if metrics else []), fit.summary()])
+    for choice in choices:
+        score = "" if choice.valid_score is None else f"{choice.valid_score:.4f}"
+        rows.append([choice.name, *([score] if metrics else []), choice.summary()])
     click.echo(plain_table(rows).rstrip(), err=err)

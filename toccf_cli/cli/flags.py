@@ -11,7 +11,7 @@ import click
 from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
-    from toccf_cli.config.choices import Request
+    from toccf_cli.config.model_specs import Request
     from toccf_cli.config.schema import Config
 
 Decorator = Callable[[Any], Any]
@@ -178,7 +178,7 @@ def config_of(flags: Flags) -> Config:
 
 
 def request_of(flags: Flags) -> Request:
-    from toccf_cli.config.choices import Request
+    from toccf_cli.config.model_specs import Request
     from toccf_cli.config.yaml_text import parse_value
 
     return Request(

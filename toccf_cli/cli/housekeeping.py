@@ -12,7 +12,7 @@ from toccf_cli.cli import flags
 from toccf_cli.errors import ToccfError, UsageError
 
 if TYPE_CHECKING:
-    from toccf_cli.config.choices import Choice
+    from toccf_cli.config.model_specs import ModelSpec
 
 every_dataset = flags.option(
     "-d --dataset", "datasets", "NAME", "A data set; repeats (default: all).", multiple=True
@@ -36,7 +36,7 @@ def status(**given: Any) -> None:
     """
     from toccf_cli.store.workdir import find_workdir, latest_name
     from toccf_cli.workflows import status
-    from toccf_cli.workflows.opening import open_all
+    from toccf_cli.workflows.datasets import open_all
     from toccf_cli.workflows.superseded import drop_outside
 
     config, as_json = flags.config_of(given), given["format"] == "json"
@@ -97,7 +97,7 @@ def datasets(**given: Any) -> None:
       toccf datasets -d ml10m -d netflix --format latex
     """
     from toccf_cli.report.dataset_table import datasets_table
-    from toccf_cli.workflows.opening import open_all, open_datasets
+    from toccf_cli.workflows.datasets import open_all, open_datasets
 
     config = flags.config_of(given)
     opened = open_all(config, given["datasets"]) or open_datasets(config)
@@ -117,7 +117,7 @@ def models(check: bool | None, **given: Any) -> None:
       toccf models tsl ease
       toccf models --check recent.py:MODEL
     """
-    from toccf_cli.config.choices import choose
+    from toccf_cli.config.model_specs import find_spec
     from toccf_cli.models.own.references import installed_models
     from toccf_cli.models.registry import MODELS
     from toccf_cli.models.settings import as_text
@@ -127,12 +127,12 @@ def models(check: bool | None, **given: Any) -> None:
     if check and not given["models"]:
         raise UsageError("--check needs a model, as in `toccf models --check FILE.py:NAME`.")
     names = given["models"] or {**MODELS, **installed_models(), **config.models}
-    choices = [choose(name, config.models) for name in names]
+    specs = [find_spec(name, config.models) for name in names]
     if check:
-        _print_checks(choices)
+        _print_checks(specs)
         return
-    for choice in choices:
-        schema, values = choice.schema, choice.params().model_dump()
+    for spec in specs:
+        schema, values = spec.schema, spec.params().model_dump()
         axes = f" (a bare tune searches {', '.join(schema.default_axes)})" * bool(
             schema.default_axes
         )
@@ -141,19 +141,19 @@ def models(check: bool | None, **given: Any) -> None:
             for key, field in schema.model_fields.items()
         ]
         table = plain_table([["parameter", "default", "meaning"], *rows]).rstrip()
-        click.echo(f"{choice.name}{axes}\n{table if rows else 'No parameters.'}\n")
+        click.echo(f"{spec.name}{axes}\n{table if rows else 'No parameters.'}\n")
 
 
-def _print_checks(choices: list["Choice"]) -> None:
+def _print_checks(specs: list["ModelSpec"]) -> None:
     from toccf_cli.workflows.check_model import check_model
 
     failed = {}
-    for choice in choices:
-        for promise, fault in check_model(choice):
-            click.echo(f"{'FAILED' if fault else 'ok':6}  {choice.name} {promise}")
+    for spec in specs:
+        for promise, fault in check_model(spec):
+            click.echo(f"{'FAILED' if fault else 'ok':6}  {spec.name} {promise}")
             if fault:
                 click.echo(indent(fault, " " * 8))
-                failed[choice.name] = fault
+                failed[spec.name] = fault
     if failed:
         raise ToccfError(f"{', '.join(failed)} did not pass; mend what is named above.")
 

@@ -49,8 +49,8 @@ def refresh(**given: Any) -> None:
       toccf refresh --retune --format json
       toccf refresh --rollback
     """
+    from toccf_cli.workflows.datasets import open_dataset
     from toccf_cli.workflows.list_rules import under_rules
-    from toccf_cli.workflows.opening import open_dataset
     from toccf_cli.workflows.refresh import Order, refresh, roll_back
 
     if given["rollback"] and (given["retune"] or given["sources"]):

@@ -38,7 +38,7 @@ def run(target: str | None, **given: Any) -> None:
       toccf run configs/best.yaml -d shop
     """
     from toccf_cli.store.workdir import dataset_names, find_workdir, note_latest
-    from toccf_cli.workflows.opening import open_to_score
+    from toccf_cli.workflows.datasets import open_to_score
     from toccf_cli.workflows.prepare import is_prepared, prepare
     from toccf_cli.workflows.report import report
     from toccf_cli.workflows.train import train

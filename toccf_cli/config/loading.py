@@ -34,7 +34,7 @@ def name_models(
     texts = [*map(str, (assigned or {}).values()), baseline or ""]
     if all(isinstance(n, str) and ":" not in n and not n.endswith(".py") for n in names + texts):
         return config, names  # without the wait for Numba
-    from toccf_cli.config.choices import default_entries
+    from toccf_cli.config.model_specs import default_entries
     from toccf_cli.config.own_models import admit_components, with_own_models
 
     entries, labels = with_own_models(config.models, names)
@@ -91,7 +91,7 @@ def _read(path: Path) -> dict[str, Any]:
     config = validated(Config, content, str(path))
     if config.models or config.tune.grid or config.tune.ranges:
         # Imported here because the models load Numba, which a plain `prepare` does not need.
-        from toccf_cli.config.choices import check_models
+        from toccf_cli.config.model_specs import check_models
         from toccf_cli.config.own_models import admit_entries
 
         try:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from toccf_cli.config.choices import Entries, own_label
+from toccf_cli.config.model_specs import Entries, own_label
 from toccf_cli.config.schema import ModelEntry
 from toccf_cli.errors import UsageError
 from toccf_cli.models.own.definition import Definition

@@ -4,12 +4,12 @@ import time
 
 import numpy as np
 
-from toccf_cli.data.division import Division
 from toccf_cli.data.events import PARTS, TRAIN, VALID, Events, run_starts, used_codes
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso, share
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.strays import STRAY_RULES, plausible_span
+from toccf_cli.data.outlier_times import STRAY_RULES, plausible_span
+from toccf_cli.data.split import Split
 
 BINS = 60
 FEW_USERS = 100
@@ -30,7 +30,7 @@ def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float
     }
 
 
-def describe_parts(split: Division) -> dict[str, PartSummary]:
+def describe_parts(split: Split) -> dict[str, PartSummary]:
     events, parts, pairs = split.timeline.events, split.kept_parts, split.pairs
     repeats = repeat_shares(events, events.parts, split.refits)
     known_users = np.zeros(len(events.user_ids), bool)
@@ -76,14 +76,14 @@ def timeline(events: Events, parts: Array, names: list[str]) -> EventCounts:
     )
 
 
-def tied_targets(split: Division) -> dict[str, int]:
+def tied_targets(split: Split) -> dict[str, int]:
     """Where a user's target is their last event: how many share its time with another item."""
     if split.timeline.options.split not in ("last-out", "next-item"):
         return {}
     return {name: _tied(split, PARTS.index(name)) for name in split.pairs if name != "train"}
 
 
-def _tied(split: Division, part: int) -> int:
+def _tied(split: Split, part: int) -> int:
     events, options = split.timeline.events, split.timeline.options
     eligible = split.kept_parts == part
     if options.split == "next-item" and options.repeats == "drop":

@@ -8,7 +8,7 @@ import numpy as np
 from toccf_cli.data.events import Events, pair_keys, run_starts, sort_order, used_codes
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import iso
-from toccf_cli.data.strays import plausible_span
+from toccf_cli.data.outlier_times import plausible_span
 
 MOST_GONE = 0.1  # of the old events; a few go with cancelled orders and deleted accounts
 MOST_ROLLED_OFF = 0.25  # from the start of an export that always covers the same length of time

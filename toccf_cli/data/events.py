@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from toccf_cli.data.hashes import event_hashes, id_hashes
 from toccf_cli.data.interactions import Array, Interactions
-from toccf_cli.data.lots import event_lots, id_hashes
 
 PARTS = ("train", "valid", "test")
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1
@@ -59,14 +59,14 @@ class Events:
             id_hashes(self.item_ids, self.seed, b"item"),
         )
 
-    def lots(self, rows: Array | slice) -> Array:
+    def hashes(self, rows: Array | slice) -> Array:
         """A seeded random number for each of the given events."""
         users, items = self._hashes
-        return event_lots(users[self.users[rows]], items[self.items[rows]], self.times[rows])
+        return event_hashes(users[self.users[rows]], items[self.items[rows]], self.times[rows])
 
     def tie_ranks(self, rows: Array | slice) -> Array:
         """Of two events at one time, the one with the lower number is the earlier."""
-        return self.lots(rows) if self.places is None else self.places[rows]
+        return self.hashes(rows) if self.places is None else self.places[rows]
 
     def last_of_users(self, rows: Array) -> Array:
         """Each user's last event among `rows`, once they are `in_order`."""

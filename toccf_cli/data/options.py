@@ -9,10 +9,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from toccf_cli.data.conditions import Condition, parse_conditions
 from toccf_cli.data.periods import Horizon
-from toccf_cli.data.tasks import Goal
+from toccf_cli.data.tasks import TaskKind
 from toccf_cli.errors import UsageError
 
-Split = Literal["paper", "chronological", "last-out", "next-item"]
+SplitKind = Literal["paper", "chronological", "last-out", "next-item"]
 ValidRole = Literal["refit", "history", "unused"]
 TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "excel"]
 
@@ -86,7 +86,7 @@ class DataOptions(BaseModel):
     skip_bad_rows: bool = False
     strict: bool = False
 
-    split: Split | None = None
+    split: SplitKind | None = None
     shares: str | None = None
     horizon: Text = None
     valid_from: Text = None
@@ -113,10 +113,10 @@ class DataOptions(BaseModel):
         return self.valid_as or ("unused" if self.split in (None, "paper") else "refit")
 
     @property
-    def goal(self) -> Goal:
+    def task_kind(self) -> TaskKind:
         horizon = None if self.horizon is None else Horizon.parse(self.horizon)
         next_event = self.split in ("last-out", "next-item")
-        return Goal(next_event, horizon, self.repeats == "keep", self.split == "last-out")
+        return TaskKind(next_event, horizon, self.repeats == "keep", self.split == "last-out")
 
     @property
     def given_parts(self) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toccf_cli.data.interactions import DAY, Array
-from toccf_cli.data.strays import plausible_span
+from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.errors import UsageError
 
 LENGTHS = {"h": DAY // 24, "d": DAY, "w": 7 * DAY}

@@ -10,7 +10,7 @@ from toccf_cli.data.view import View, content_key
 
 
 @dataclass(frozen=True)
-class Goal:
+class TaskKind:
     """What the lists are for, for a model that makes its own labels from the past."""
 
     next_event: bool = False  # a user's one next event, and not all those of a period
@@ -67,11 +67,11 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class FitData:
     """All that a fit may be given, and the tasks on which it is to be scored, if any."""
 
     view: View
-    goal: Goal
+    task_kind: TaskKind
     tasks: tuple[Task, ...] = ()
     held_out: Task | None = None  # `valid`, where `test` is scored without a refit
     note: str = ""  # which of a model's fits this is, for messages

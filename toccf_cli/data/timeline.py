@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from toccf_cli.data import filters
+from toccf_cli.data.assignment import wants_valid
 from toccf_cli.data.events import (
     PARTS,
     TEST,
@@ -20,9 +21,8 @@ from toccf_cli.data.events import (
 )
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.periods import Horizon, Period, last_periods
-from toccf_cli.data.splits import wants_valid
-from toccf_cli.data.strays import plausible_span
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.trimmed import trimmed_rows
 from toccf_cli.data.view import View

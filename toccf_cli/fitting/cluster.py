@@ -18,29 +18,29 @@ from threadpoolctl import threadpool_limits
 
 from toccf_cli import version
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.tasks import Basis
+from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.segments import Progress, Segment, advance
 from toccf_cli.fitting.shipping import Parcel, unwrap, wrap
-from toccf_cli.models.base import Memo
+from toccf_cli.models.base import Cache
 from toccf_cli.store.encoding import canonical
 
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 5
 DELIVERY_SECONDS = 600
-MEMO_BYTES = 2**29
+CACHE_BYTES = 2**29
 PREFIX = "toccf-data"  # a plugin is named PREFIX/client/number
 
 
 class _Data(WorkerPlugin):
     """Unlike scattered data, a plugin reaches late workers too and outlives lost ones."""
 
-    def __init__(self, data: Basis) -> None:
+    def __init__(self, data: FitData) -> None:
         self.data = data
 
 
-class _WorkerMemo(Memo):
+class _WorkerCache(Cache):
     """In a worker's memory, since it shares no folder; what was kept first is forgotten first."""
 
     def __init__(self) -> None:
@@ -54,11 +54,11 @@ class _WorkerMemo(Memo):
     def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
         with self.lock:
             self.kept[key] = dict(arrays)
-            while sum(a.nbytes for own in self.kept.values() for a in own.values()) > MEMO_BYTES:
+            while sum(a.nbytes for own in self.kept.values() for a in own.values()) > CACHE_BYTES:
                 del self.kept[next(iter(self.kept))]
 
 
-_memo = _WorkerMemo()
+_cache = _WorkerCache()
 
 
 def _advance_on_worker(parcel: Parcel, plugin: str, client_version: str) -> list[Progress]:
@@ -72,7 +72,7 @@ def _advance_on_worker(parcel: Parcel, plugin: str, client_version: str) -> list
         time.sleep(0.1)
     holder: Any = worker.plugins[plugin]
     threadpool_limits(1)  # for good: lifting it would change the rounding in other threads' fits
-    return advance(replace(unwrap(parcel), memo=_memo), holder.data, Event())
+    return advance(replace(unwrap(parcel), cache=_cache), holder.data, Event())
 
 
 def _check_version(who: str, theirs: str | None, ours: str) -> None:
@@ -100,7 +100,7 @@ class Cluster:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.executor = client.get_executor(pure=False)
-        self.sent: dict[Basis, str] = {}
+        self.sent: dict[FitData, str] = {}
         self.machines: dict[str, dict[str, Any]] = {}  # by address
         self.staffed = True
         self.numbers = count()
@@ -117,12 +117,12 @@ class Cluster:
     def threads(self) -> int:
         return 1
 
-    def submit(self, segment: Segment, data: Basis) -> Future[list[Progress]]:
+    def submit(self, segment: Segment, data: FitData) -> Future[list[Progress]]:
         with self.connected(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # it is the fit's state
             future: Future[list[Progress]] = self.executor.submit(
                 _advance_on_worker,
-                wrap(replace(segment, memo=Memo())),
+                wrap(replace(segment, cache=Cache())),
                 self._plugin(data),
                 version.__version__,
             )
@@ -132,7 +132,7 @@ class Cluster:
         with self.connected():
             return future.result()
 
-    def forget(self, data: Basis) -> None:
+    def forget(self, data: FitData) -> None:
         if name := self.sent.pop(data, None):
             with self.connected(), suppress(OSError):  # as when it was sent
                 self.client.unregister_worker_plugin(name)
@@ -141,7 +141,7 @@ class Cluster:
         distinct = {canonical(machine): machine for machine in self.machines.values()}
         return [distinct[key] for key in sorted(distinct)]
 
-    def _plugin(self, data: Basis) -> str:
+    def _plugin(self, data: FitData) -> str:
         if data not in self.sent:
             name = self.sent[data] = f"{PREFIX}/{self.client.id}/{next(self.numbers)}"
             with suppress(OSError):  # a worker that dies meanwhile is no reason to stop

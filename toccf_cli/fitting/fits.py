@@ -4,74 +4,74 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from toccf_cli.config.choices import Choice
-from toccf_cli.data.tasks import Basis
+from toccf_cli.config.model_specs import ModelSpec
+from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import ToccfError
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.dataset import Dataset
-from toccf_cli.store.saved_models import Fit, Use, save_model
+from toccf_cli.store.saved_models import Choice, Use, save_model
 from toccf_cli.store.trial_store import Trial
 
 Scorers = dict[tuple[Use, int], Scorer]  # by use and seed
 
 
-def settle(choice: Choice, params: Mapping[str, Any], seeds: Sequence[int]) -> Fit:
+def settle(spec: ModelSpec, params: Mapping[str, Any], seeds: Sequence[int]) -> Choice:
     """A fit over the seeds, or over one if the model has no randomness."""
-    fit = Fit(choice.name, choice.kind, dict(params), list(seeds))
-    return fit if fit.setting().random else replace(fit, seeds=fit.seeds[:1])
+    choice = Choice(spec.name, spec.kind, dict(params), list(seeds))
+    return choice if choice.setting().random else replace(choice, seeds=choice.seeds[:1])
 
 
-def untuned_fit(choice: Choice, seeds: Sequence[int]) -> Fit:
-    return settle(choice, choice.params().model_dump(), seeds)
+def untuned_choice(spec: ModelSpec, seeds: Sequence[int]) -> Choice:
+    return settle(spec, spec.params().model_dump(), seeds)
 
 
-def basis_of(dataset: Dataset, fit: Fit, use: Use) -> Basis:
+def fit_data_of(dataset: Dataset, choice: Choice, use: Use) -> FitData:
     if use == "final":
-        return dataset.basis("everything")
-    return dataset.basis_for(use, any(a.learns_from_valid for a in fit.setting().algorithms))
+        return dataset.fit_data("everything")
+    return dataset.fit_data_for(use, any(a.learns_from_valid for a in choice.setting().algorithms))
 
 
 def fit_scorers(
-    runner: Runner, fits: Sequence[Fit], bases: Callable[[Fit], Mapping[Use, Basis]]
-) -> tuple[list[tuple[Fit, Scorers]], list[str]]:
+    runner: Runner, choices: Sequence[Choice], fit_data: Callable[[Choice], Mapping[Use, FitData]]
+) -> tuple[list[tuple[Choice, Scorers]], list[str]]:
     """Fit side by side: the fits that end well, and a sentence on each that diverged."""
-    for fit in fits:
-        if fit.setting().needs_tuning:
+    for choice in choices:
+        if choice.setting().needs_tuning:
             raise ToccfError(
-                f"{fit.name} learns its weights on `valid`; run `toccf tune -m {fit.name}`."
+                f"{choice.name} learns its weights on `valid`; run `toccf tune -m {choice.name}`."
             )
     plans = [
         {
-            (use, seed): Trial(fit.setting(seed), basis)
-            for use, basis in bases(fit).items()
-            for seed in fit.seeds
+            (use, seed): Trial(choice.setting(seed), data)
+            for use, data in fit_data(choice).items()
+            for seed in choice.seeds
         }
-        for fit in fits
+        for choice in choices
     ]
     fitted, diverged = runner.attempt([trial for plan in plans for trial in plan.values()])
     finished, failures = [], []
-    for fit, plan in zip(fits, plans, strict=True):
+    for choice, plan in zip(choices, plans, strict=True):
         if failed := [diverged[trial] for trial in plan.values() if trial in diverged]:
-            failures.append(failed[0].sentence(fit.name, len(fit.seeds) > 1))
+            failures.append(failed[0].sentence(choice.name, len(choice.seeds) > 1))
         else:
-            finished.append((fit, {key: fitted[trial] for key, trial in plan.items()}))
+            finished.append((choice, {key: fitted[trial] for key, trial in plan.items()}))
     return finished, failures
 
 
-def fit_and_save(runner: Runner, fits: Sequence[Fit], final: bool = False) -> list[str]:
+def fit_and_save(runner: Runner, choices: Sequence[Choice], final: bool = False) -> list[str]:
     """Save every fit that ends well, and return a sentence on each that diverged."""
     dataset = runner.dataset
 
-    def bases(fit: Fit) -> dict[Use, Basis]:
+    def fit_data(choice: Choice) -> dict[Use, FitData]:
         if final:
-            return {"final": basis_of(dataset, fit, "final")}
-        test, valid = basis_of(dataset, fit, "test"), basis_of(dataset, fit, "valid")
+            return {"final": fit_data_of(dataset, choice, "final")}
+        test, valid = fit_data_of(dataset, choice, "test"), fit_data_of(dataset, choice, "valid")
         return {"test": test} if test is valid else {"valid": valid, "test": test}
 
-    finished, failures = fit_scorers(runner, fits, bases)
-    for fit, scorers in finished:
-        save_model(dataset, fit, scorers, runner.workers.remote_machines())
+    finished, failures = fit_scorers(runner, choices, fit_data)
+    for choice, scorers in finished:
+        save_model(dataset, choice, scorers, runner.workers.remote_machines())
     return failures
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.periods import Period
-from toccf_cli.data.tasks import Basis, Task
+from toccf_cli.data.tasks import FitData, Task
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.data.trimmed import sequences_key
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.parallel import run_pieces
-from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.saved_models import Choice
 from toccf_cli.store.trial_store import Trial
 
 BATCH_EVENTS = 8_000_000  # the cuts that are worked on together hold about this many
@@ -42,7 +42,7 @@ class PeriodLists:
 
     runner: Runner
     timeline: Timeline
-    fits: Sequence[Fit]
+    choices: Sequence[Choice]
     periods: Sequence[Period]
     depth: int
     stale: int = 0
@@ -60,19 +60,19 @@ class PeriodLists:
         cuts: dict[int, dict[Occasion, Task]] = {number: {} for number in numbers}
         threads = self.runner.workers.threads()
         run_pieces(lambda n: cuts[n].update(self._tasks(n)), numbers, threads, lambda: None)
-        bases = {n: self._basis(n, list(tasks.values())) for n, tasks in cuts.items() if tasks}
+        fit_data = {n: self._basis(n, list(tasks.values())) for n, tasks in cuts.items() if tasks}
         # Next week's backtest will ask the latest fits about one more period.
-        lasting = [basis for n, basis in bases.items() if n >= len(self.periods) - self.stale]
-        found = self._lists(list(bases.values()), lasting)
-        for number, basis in bases.items():
-            self.views.append(basis.view.key)
+        lasting = [data for n, data in fit_data.items() if n >= len(self.periods) - self.stale]
+        found = self._lists(list(fit_data.values()), lasting)
+        for number, data in fit_data.items():
+            self.views.append(data.view.key)
             for occasion, task in cuts[number].items():
                 lists = {
-                    fit.name: np.stack(
-                        [found[trial][self._key(task)] for trial in _trials(fit, basis)]
+                    choice.name: np.stack(
+                        [found[trial][self._key(task)] for trial in _trials(choice, data)]
                     )
-                    for fit in self.fits
-                    if fit.name not in self.failures
+                    for choice in self.choices
+                    if choice.name not in self.failures
                 }
                 yield Served(occasion, task, lists)
 
@@ -90,9 +90,9 @@ class PeriodLists:
         # Asking for the key hashes it here, on this thread.
         return {occasion: task for occasion, task in tasks.items() if task and task.key}
 
-    def _basis(self, number: int, tasks: list[Task]) -> Basis:
+    def _basis(self, number: int, tasks: list[Task]) -> FitData:
         note = f"at {iso(self.periods[number].cut)}"
-        return Basis(tasks[0].train, self.timeline.options.goal, tuple(tasks), note=note)
+        return FitData(tasks[0].train, self.timeline.options.task_kind, tuple(tasks), note=note)
 
     def _key(self, task: Task) -> str:
         """That of its lists, which rules change, and under rules so do the trimmed events."""
@@ -101,43 +101,47 @@ class PeriodLists:
         key = f"{task.key}-{rules.key}"
         return key if task.trimmed is None else sequences_key(task.trimmed, key)
 
-    def _lists(self, bases: list[Basis], lasting: list[Basis]) -> dict[Trial, dict[str, Array]]:
+    def _lists(
+        self, fit_data: list[FitData], lasting: list[FitData]
+    ) -> dict[Trial, dict[str, Array]]:
         """Each trial's lists by their task's key: those stored, and the others made now."""
         runner, store = self.runner, self.runner.store
-        fits = [fit for fit in self.fits if fit.name not in self.failures]
+        choices = [choice for choice in self.choices if choice.name not in self.failures]
         found: dict[Trial, dict[str, Array]] = {}
         pending: dict[Trial, Trial] = {}  # from one with only the missing tasks, to the whole
-        for basis in bases:
+        for data in fit_data:
             own = {
                 trial: {} if runner.force else store.stored_lists(trial, self.depth)
-                for fit in fits
-                for trial in _trials(fit, basis)
+                for choice in choices
+                for trial in _trials(choice, data)
             }
             found |= own
-            keys = {task: self._key(task) for task in basis.tasks}
+            keys = {task: self._key(task) for task in data.tasks}
             short = [trial for trial, lists in own.items() if not {*keys.values()} <= lists.keys()]
-            missing = [t for t in basis.tasks if any(keys[t] not in own[trial] for trial in short)]
-            rest = replace(basis, tasks=tuple(missing))
+            missing = [t for t in data.tasks if any(keys[t] not in own[trial] for trial in short)]
+            rest = replace(data, tasks=tuple(missing))
             pending |= {Trial(trial.setting, rest): trial for trial in short}
             self.computed += bool(short)
 
         def take(trial: Trial, lists: list[Array]) -> None:
             own = found[pending[trial]]
-            own.update(zip(map(self._key, trial.basis.tasks), lists, strict=True))
+            own.update(zip(map(self._key, trial.data.tasks), lists, strict=True))
             store.store_lists(trial, self.depth, own)
 
-        kept = {trial.basis for trial, whole in pending.items() if whole.basis in lasting}
+        kept = {trial.data for trial, whole in pending.items() if whole.data in lasting}
         for trial, divergence in runner.rank(list(pending), self.depth, take, kept).items():
-            for fit in (
-                fit for fit in fits if pending[trial] in _trials(fit, pending[trial].basis)
+            for choice in (
+                choice
+                for choice in choices
+                if pending[trial] in _trials(choice, pending[trial].data)
             ):
                 self.failures.setdefault(
-                    fit.name, divergence.sentence(fit.name, len(fit.seeds) > 1)
+                    choice.name, divergence.sentence(choice.name, len(choice.seeds) > 1)
                 )
-        for basis in {trial.basis for trial in pending}:
-            runner.workers.forget(basis)
+        for data in {trial.data for trial in pending}:
+            runner.workers.forget(data)
         return found
 
 
-def _trials(fit: Fit, basis: Basis) -> list[Trial]:
-    return [Trial(setting, basis) for setting in fit.settings]
+def _trials(choice: Choice, data: FitData) -> list[Trial]:
+    return [Trial(setting, data) for setting in choice.settings]

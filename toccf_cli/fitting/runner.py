@@ -11,13 +11,13 @@ from tqdm import tqdm
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import iso
-from toccf_cli.data.tasks import Basis
+from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.scheduling import Run, gather_runs, next_groups
 from toccf_cli.fitting.segments import Progress, Segment
 from toccf_cli.fitting.workers import Workers, open_workers
-from toccf_cli.models.base import Memo
+from toccf_cli.models.base import Cache
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.trial_store import CHECKPOINT_BYTES, Outcome, Trial, TrialStore
@@ -40,7 +40,7 @@ class Divergence:
         culprit = self.progress.culprit
         details = [f"its {culprit.kind} part"] if culprit else []
         details += [f"seed {self.trial.setting.seed}"] * several_seeds
-        details += filter(None, [self.trial.basis.note])
+        details += filter(None, [self.trial.data.note])
         which = f"{name} ({', '.join(details)})" if details else name
         remedy = (culprit or self.trial.setting).params.against_divergence
         return f"{which} diverged in epoch {self.progress.epoch}; {remedy} with --set."
@@ -117,18 +117,18 @@ class Runner:
         trials: Sequence[Trial],
         depth: int,
         take: Callable[[Trial, list[Array]], None],
-        lasting: Container[Basis] = (),
+        lasting: Container[FitData] = (),
     ) -> dict[Trial, Divergence]:
         """Hand `take` each trial's lists for each of its tasks. Fits on `lasting` are kept."""
         self._begin(trials)
-        parts = {Trial(part, trial.basis) for trial in trials for part in trial.setting.parts}
+        parts = {Trial(part, trial.data) for trial in trials for part in trial.setting.parts}
         diverged = {}
 
         def finished(trial: Trial, progress: Progress) -> None:
             if progress.scorer is None:
                 diverged[trial] = Divergence(trial, progress)
                 return
-            if trial in parts or trial.basis in lasting:
+            if trial in parts or trial.data in lasting:
                 self._keep_if_costly(trial, progress.scorer)
             take(trial, progress.lists)
 
@@ -141,7 +141,7 @@ class Runner:
             self.store.keep_fit(trial, scorer)
 
     def _begin(self, trials: Sequence[Trial]) -> None:
-        for view in {trial.basis.view for trial in trials}:
+        for view in {trial.data.view for trial in trials}:
             if view.strays:
                 log.warning(
                     f"{view.strays:,} of the events lie far after the rest, so the fit counts them "
@@ -164,17 +164,19 @@ class Runner:
         composites = [run for run in runs if run.setting.parts]
         self._advance([run for run in runs if not run.setting.parts], finished, ks, depth)
         # A few bases at a time, since all their parts are held meanwhile.
-        bases = list(dict.fromkeys(run.next.basis for run in composites))
-        step = self.workers.slots(0) if bases else 1
-        for first in range(0, len(bases), step):
+        fit_data = list(dict.fromkeys(run.next.data for run in composites))
+        step = self.workers.slots(0) if fit_data else 1
+        for first in range(0, len(fit_data), step):
             near = [
-                run for run in composites if run.waiting and run.next.basis in bases[first:][:step]
+                run
+                for run in composites
+                if run.waiting and run.next.data in fit_data[first:][:step]
             ]
             self._supply_parts(near, finished)
             self._advance([run for run in near if run.waiting], finished, ks, depth)
 
     def _supply_parts(self, runs: Sequence[Run], finished: Finished) -> None:
-        needs = {run: [Trial(part, run.next.basis) for part in run.setting.parts] for run in runs}
+        needs = {run: [Trial(part, run.next.data) for part in run.setting.parts] for run in runs}
         scorers, diverged = self.attempt([trial for own in needs.values() for trial in own])
         for run, own in needs.items():
             if failed := next((trial for trial in own if trial in diverged), None):
@@ -190,7 +192,7 @@ class Runner:
             return
         busy: dict[Future[list[Progress]], tuple[list[Run], float]] = {}
         total = sum(run.waiting[-1].setting.epochs for run in runs)
-        views = {run.next.basis.view for run in runs}
+        views = {run.next.data.view for run in runs}
         label = "tuning" if ks else "fitting"
         with tqdm(total=total, desc=label, unit="epoch", disable=None, leave=False) as bar:
             while runs:
@@ -203,7 +205,7 @@ class Runner:
                 threads = max(1, self.workers.threads() // min(slots, len(runs)))
                 for group in next_groups(ready, slots - len(busy)):
                     segment = self._segment(group, ks, depth, threads)
-                    future = self.workers.submit(segment, group[0].next.basis)
+                    future = self.workers.submit(segment, group[0].next.data)
                     busy[future] = group, time.monotonic()
                 for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
                     group, started = busy.pop(future)
@@ -213,7 +215,7 @@ class Runner:
                         self._note_progress(run, progress, seconds, finished)
                 runs = [run for run in runs if run.waiting]
                 if slots < self.workers.slots(0):  # memory is short
-                    for view in views - {run.next.basis.view for run in runs}:
+                    for view in views - {run.next.data.view for run in runs}:
                         view.forget_order()
 
     def _check_data(self) -> None:
@@ -272,7 +274,7 @@ class Runner:
             depth=depth,
             rules=self.dataset.rules if depth else ListRules(),  # a stored score has no rules
             parts=group[0].parts,
-            memo=Memo() if self.force else self.store,
+            cache=Cache() if self.force else self.store,
         )
 
 

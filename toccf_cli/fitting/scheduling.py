@@ -39,10 +39,10 @@ class Run:
 def gather_runs(trials: Iterable[Trial], store: TrialStore) -> list[Run]:
     by_run = defaultdict(list)
     for trial in dict.fromkeys(trials):
-        by_run[store.run_key(trial), trial.basis].append(trial)
+        by_run[store.run_key(trial), trial.data].append(trial)
     runs = [Run(sorted(stops, key=lambda t: t.setting.epochs)) for stops in by_run.values()]
     for run in runs:
-        run.memory = run.setting.algorithm.memory(run.next.basis.view, run.setting.params)
+        run.memory = run.setting.algorithm.memory(run.next.data.view, run.setting.params)
     return runs
 
 
@@ -52,7 +52,7 @@ def next_groups(ready: Sequence[Run], free: int) -> list[list[Run]]:
     for run in ready:
         setting = run.setting
         shared = canonical(setting.params.model_dump(exclude=set(setting.algorithm.lockstep)))
-        alike[setting.kind, setting.seed, run.next.basis, run.epoch, shared].append(run)
+        alike[setting.kind, setting.seed, run.next.data, run.epoch, shared].append(run)
     groups = []
     for runs in alike.values():
         count = math.ceil(len(runs) / runs[0].setting.algorithm.max_lanes)

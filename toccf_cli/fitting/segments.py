@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from threading import Event
 
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.tasks import Basis, Goal
+from toccf_cli.data.tasks import FitData, TaskKind
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ruled_lists import rank_under
 from toccf_cli.evaluation.rules import ListRules
-from toccf_cli.models.base import Job, Memo, Params
+from toccf_cli.models.base import Cache, Job, Params
 from toccf_cli.models.registry import algorithm_of
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.settings import Setting
@@ -30,7 +30,7 @@ class Segment:
     threads: int
     depth: int = 0  # or else, the length of the lists to make for every task
     parts: tuple[Scorer, ...] = ()  # those of a composite
-    memo: Memo = field(default_factory=Memo)
+    cache: Cache = field(default_factory=Cache)
     rules: ListRules = field(default_factory=ListRules)  # for the lists of `depth`
 
 
@@ -45,11 +45,11 @@ class Progress:
     culprit: Setting | None = None  # the part that diverged, if it was not the model itself
 
 
-def advance(segment: Segment, basis: Basis, stop: Event) -> list[Progress]:
+def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
     algorithm = algorithm_of(segment.kind)
     own = Setting(segment.kind, segment.settings[0], segment.seed)
     job = Job(
-        basis.view,
+        data.view,
         segment.seed,
         segment.threads,
         segment.epoch,
@@ -58,14 +58,14 @@ def advance(segment: Segment, basis: Basis, stop: Event) -> list[Progress]:
         parts=segment.parts,
         recipes=[(part.algorithm, part.params) for part in own.parts],
         # A trial's key covers these only if its model says that it reads them.
-        goal=basis.goal if algorithm.follows_goal else Goal(),
-        held_out=basis.held_out if algorithm.learns_from_valid else None,
-        memo=segment.memo,
+        task_kind=data.task_kind if algorithm.reads_task_kind else TaskKind(),
+        held_out=data.held_out if algorithm.learns_from_valid else None,
+        cache=segment.cache,
     )
     lanes = _fit(segment, job)
-    depth = min(max(segment.ks, default=segment.depth), basis.view.n_items)
+    depth = min(max(segment.ks, default=segment.depth), data.view.n_items)
     for lane in lanes:
-        for task in basis.tasks if depth and lane.epoch == segment.until else ():
+        for task in data.tasks if depth and lane.epoch == segment.until else ():
             if lane.scorer:
                 lists = rank_under(
                     segment.rules, lane.scorer, task, depth, segment.threads, job.check_stop

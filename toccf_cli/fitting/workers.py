@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from threadpoolctl import threadpool_limits
 
 from toccf_cli import machine
-from toccf_cli.data.tasks import Basis
+from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import needs_extra
 from toccf_cli.fitting.segments import Progress, Segment, advance
 
@@ -23,11 +23,11 @@ class Workers(Protocol):
     def threads(self) -> int:
         """How many threads one segment may use if it runs alone."""
 
-    def submit(self, segment: Segment, data: Basis) -> Future[list[Progress]]: ...
+    def submit(self, segment: Segment, data: FitData) -> Future[list[Progress]]: ...
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]: ...
 
-    def forget(self, data: Basis) -> None:
+    def forget(self, data: FitData) -> None:
         """No more segments will need it."""
 
     def remote_machines(self) -> list[dict[str, Any]]:
@@ -55,13 +55,13 @@ class Threads:
     def threads(self) -> int:
         return self.count
 
-    def submit(self, segment: Segment, data: Basis) -> Future[list[Progress]]:
+    def submit(self, segment: Segment, data: FitData) -> Future[list[Progress]]:
         return self.pool.submit(advance, segment, data, self.stop)
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]:
         return future.result()
 
-    def forget(self, data: Basis) -> None:
+    def forget(self, data: FitData) -> None:
         pass
 
     def remote_machines(self) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ def solve_rows(
     indptr: Array,
     indices: Array,
     weights: Array,
-    basis: Table,
+    data: Table,
     confidence: np.float32,
     steps: int,
     solutions: Table,
@@ -34,7 +34,7 @@ def solve_rows(
         x = load(solutions, row)
         residual = zero_row(solutions) - x
         for entry in entries:
-            v = load(basis, indices[entry])
+            v = load(data, indices[entry])
             residual = residual + weights[entry] * (target - confidence * dot(v, x)) * v
         direction = residual
         remaining = dot(residual, residual)
@@ -44,7 +44,7 @@ def solve_rows(
                 break
             image = direction
             for entry in entries:
-                v = load(basis, indices[entry])
+                v = load(data, indices[entry])
                 image = image + confidence * weights[entry] * dot(v, direction) * v
             step = remaining / dot(direction, image)
             x = x + step * direction

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.tasks import Goal, Task
+from toccf_cli.data.tasks import Task, TaskKind
 from toccf_cli.data.view import View
 from toccf_cli.models.scorers import Scorer
 
@@ -46,7 +46,7 @@ class Cancelled(Exception):
     """The fit was told to stop."""
 
 
-class Memo:
+class Cache:
     """Arrays that one fit computed and another can use. This one remembers nothing."""
 
     def recall(self, key: str) -> dict[str, Array] | None:
@@ -70,9 +70,9 @@ class Job:
     parts: Sequence[Scorer] = ()  # the fits on `train` that a composite's `needs` named
     # How each of those was made, for a composite that fits them on earlier views too.
     recipes: Sequence[tuple["Algorithm[Any]", Params]] = ()
-    goal: Goal = field(default_factory=Goal)  # for a model that `follows_goal`
+    task_kind: TaskKind = field(default_factory=TaskKind)  # for a model that `reads_task_kind`
     held_out: Task | None = None  # for one that `learns_from_valid`, where no refit is allowed
-    memo: Memo = field(default_factory=Memo)
+    cache: Cache = field(default_factory=Cache)
 
     def check_stop(self) -> None:
         """Call between slices of work, at least a few times a second."""
@@ -107,7 +107,7 @@ class Algorithm(Generic[P]):
     # Without a horizon, it is searched only for its own sake: on the spot, and as a composite's
     # part, it keeps its defaults.
     plain_baseline: bool = False
-    follows_goal: bool = False  # whether it reads `Job.goal`
+    reads_task_kind: bool = False  # whether it reads `Job.task_kind`
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
     memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes
     version: int | str = 1  # change it when results change, so that stored trials are not reused

@@ -27,7 +27,7 @@ class Component(Params):
     params: dict[str, Any] = Field(default_factory=dict)
 
 
-class Bench(Protocol):
+class ValidationTasks(Protocol):
     """The tuner's means, lent to a composite that learns on `valid` how to join its parts."""
 
     @property
@@ -59,7 +59,7 @@ class CompositeParams(Params):
         """The names of the models to tune. `for_repeats` are those that the data adds."""
         return self.components
 
-    def settled(self, tuned: Sequence[Component], bench: Bench) -> Self:
+    def settled(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
         """These parameters with the `parts` that `needs` will name."""
         raise NotImplementedError
 

@@ -122,7 +122,7 @@ class FoldedFactors(Scorer):
 class _Whitened:
     """One side's factors F, in the basis where F'F + regularization * I is I."""
 
-    basis: Table  # F L^-T, with L L' = F'F + regularization * I
+    data: Table  # F L^-T, with L L' = F'F + regularization * I
     into: Array  # L: takes the other side's factors into that basis
     back: Array  # L^-1
 
@@ -138,7 +138,7 @@ def fit(settings: Sequence[IalsParams], job: Job) -> Iterator[Solved]:
         users = _improve(users, by_user, item_side, params, job)
         items = _improve(items, by_item, _whiten(users, params, job), params, job)
         item_side = _whiten(items, params, job)
-        whitened = np.ascontiguousarray(item_side.basis.values[:, : params.d])
+        whitened = np.ascontiguousarray(item_side.data.values[:, : params.d])
         yield Solved(
             FoldedFactors(
                 users, items, whitened, params.confidence, popularity, params.history_half_life
@@ -157,7 +157,7 @@ def _start(params: IalsParams, job: Job) -> tuple[Array, Array]:
 
 def _whiten(factors: Array, params: IalsParams, job: Job) -> _Whitened:
     parts = even_slices(len(factors), PIECE_VALUES // 8 // params.d)
-    basis = as_table(factors)
+    data = as_table(factors)
     gram = params.regularization * np.eye(params.d)
     with serial_blas():
         for part in parts:
@@ -169,10 +169,10 @@ def _whiten(factors: Array, params: IalsParams, job: Job) -> _Whitened:
         back = np.linalg.inv(into).astype(np.float32)
 
         def transform(part: slice) -> None:
-            np.matmul(factors[part], back.T, out=basis.values[part, : params.d])
+            np.matmul(factors[part], back.T, out=data.values[part, : params.d])
 
         run_pieces(transform, parts, job.threads, job.check_stop)
-    return _Whitened(basis, into.astype(np.float32), back)
+    return _Whitened(data, into.astype(np.float32), back)
 
 
 def _improve(factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, job: Job) -> Array:
@@ -183,7 +183,7 @@ def _improve(factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, 
     def improve(part: slice) -> None:
         rows = (starts[part.start : part.stop + 1], indices, weights)
         start = factors[part] @ fixed.into
-        solved = _solve(rows, fixed.basis, params.confidence, params.cg_steps, start)
+        solved = _solve(rows, fixed.data, params.confidence, params.cg_steps, start)
         np.matmul(solved, fixed.back, out=improved[part])
 
     parts = slices_by_cost((np.diff(starts) + 8) * params.d, PIECE_VALUES)
@@ -192,9 +192,9 @@ def _improve(factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, 
     return improved
 
 
-def _solve(pairs: Rows, basis: Table, confidence: float, steps: int, start: Array) -> Array:
+def _solve(pairs: Rows, data: Table, confidence: float, steps: int, start: Array) -> Array:
     solutions = as_table(start)
-    solve_rows(*pairs, basis, np.float32(confidence), steps, solutions)
+    solve_rows(*pairs, data, np.float32(confidence), steps, solutions)
     return solutions.values[:, : start.shape[1]]
 
 

@@ -48,7 +48,7 @@ def ties_note(manifest: Manifest) -> str | None:
     """None where the order of ties has next to no say in what is held out."""
     options = manifest.options
     events = sum(part.events for part in manifest.parts.values())
-    matters = options.goal.next_event or manifest.tied_at_cut > MANY_TIED * events
+    matters = options.task_kind.next_event or manifest.tied_at_cut > MANY_TIED * events
     return _order_of_ties(manifest) if matters or options.ties == "file" else None
 
 

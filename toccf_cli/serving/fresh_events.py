@@ -9,7 +9,7 @@ from toccf_cli.data import filters
 from toccf_cli.data.events import Events, pair_keys, positions, run_starts, sort_order, used_codes
 from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.manifest import iso
-from toccf_cli.data.strays import plausible_span
+from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
 

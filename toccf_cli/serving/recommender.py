@@ -23,7 +23,7 @@ from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import Held, with_fresh_events
 from toccf_cli.serving.list_files import Columns
 from toccf_cli.store.encoding import Damaged
-from toccf_cli.store.saved_models import MANIFEST, REMEDY, Fit, SavedModel
+from toccf_cli.store.saved_models import MANIFEST, REMEDY, Choice, SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class _ZerosOrdered(Scorer):
 
 @dataclass(frozen=True)
 class Recommender:
-    fit: Fit
+    choice: Choice
     final: bool  # whether it was fitted on every event
     scorer: Scorer
     train: View
@@ -79,14 +79,14 @@ class Recommender:
     def load(cls, saved: SavedModel, threads: int) -> "Recommender":
         try:
             stage, options = saved.record["basis"], DataOptions.model_validate(saved.record["data"])
-            scorer, history = saved.scorer(saved.fit.seeds[0]).for_serving(), saved.history()
+            scorer, history = saved.scorer(saved.choice.seeds[0]).for_serving(), saved.history()
             final, trimmed = LAST_PARTS[stage] == UNSCORED, saved.trimmed()
         except (AttributeError, LookupError, TypeError, ValueError):
             # The arrays have checksums, so the fault is in the manifest.
             raise Damaged(saved.folder / MANIFEST, REMEDY) from None
         if "views" not in saved.record:  # in format 1, a fit's window was not its own last days
             options = options.model_copy(update={"window": None})
-        return cls(saved.fit, final, scorer, history, options, threads, trimmed)
+        return cls(saved.choice, final, scorer, history, options, threads, trimmed)
 
     @cached_property
     def user_ids(self) -> Array:
@@ -115,7 +115,7 @@ class Recommender:
         labels = self._labels(query)
         if query.explain and not can_explain(self.scorer):
             raise ToccfError(
-                f"{self.fit.name}'s scores are no sum over history items; leave out --explain, "
+                f"{self.choice.name}'s scores are no sum over history items; leave out --explain, "
                 "or choose a model such as tsl or ease."
             )
         k = min(query.k, quotas.longest)
@@ -157,13 +157,13 @@ class Recommender:
         """Items of similarity 0, about which the model knows nothing, are left out."""
         if item not in self.item_index:
             raise ToccfError(
-                f"{self.fit.name} has no item {item!r}; the nearest ID is "
+                f"{self.choice.name} has no item {item!r}; the nearest ID is "
                 f"{nearest_id(item, self.train.item_ids)!r}."
             )
         scores = self.scorer.similarities(self.item_index[item])
         if scores is None:
             raise ToccfError(
-                f"{self.fit.name} has no item similarity; choose a model such as tsl or ease."
+                f"{self.choice.name} has no item similarity; choose a model such as tsl or ease."
             )
         candidates = scores != 0
         candidates[self.item_index[item]] = False
@@ -172,7 +172,7 @@ class Recommender:
         best = thinned(self._quotas(query), order[candidates[order]][None], [], k)[0]
         best = best[best >= 0]
         if not len(best):
-            log.warning("%s links %r to none of the items on offer.", self.fit.name, item)
+            log.warning("%s links %r to none of the items on offer.", self.choice.name, item)
         columns = {
             "item": np.full(len(best), item, object),
             "rank": np.arange(1, len(best) + 1),
@@ -243,7 +243,7 @@ class Recommender:
     def _warn_of_unknown(self, unknown: Sequence[str], total: int, what: str) -> None:
         if unknown:
             log.warning(
-                f"Ignoring {len(unknown):,} of {total:,} {what}, as {self.fit.name} never saw "
+                f"Ignoring {len(unknown):,} of {total:,} {what}, as {self.choice.name} never saw "
                 f"the item: such as {unknown[0]!r}, where the nearest ID is "
                 f"{nearest_id(unknown[0], self.train.item_ids)!r}."
             )
@@ -257,7 +257,7 @@ class Recommender:
             return self._as_fitted(self.user_ids[rows], rows)
         if query.history is not None and not self.scorer.serves_histories:
             raise ToccfError(
-                f"{self.fit.name} learns a vector per user, so it cannot serve --history; "
+                f"{self.choice.name} learns a vector per user, so it cannot serve --history; "
                 "train it again on the new events, or choose a model such as tsl or ease."
             )
         fresh = query.history.audience if query.history else []
@@ -267,7 +267,7 @@ class Recommender:
             user = min(unknown)
             later = "" if self.final else " One who joined after `train` needs `train --final`."
             raise ToccfError(
-                f"{self.fit.name} has no user {user!r}; the nearest ID is "
+                f"{self.choice.name} has no user {user!r}; the nearest ID is "
                 f"{nearest_id(user, [*self.user_ids, *fresh])!r}. "
                 f"For a new user, give --history or --cold.{later}"
             )

@@ -11,7 +11,7 @@ from toccf_cli.data.events import VALID
 from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Period
-from toccf_cli.data.tasks import Basis, Task
+from toccf_cli.data.tasks import FitData, Task
 from toccf_cli.data.timeline import LAST_PARTS, HeldOut, Stage, Timeline, stage_for
 from toccf_cli.data.trimmed import Trimmed, trimmed_from
 from toccf_cli.data.view import View
@@ -36,8 +36,8 @@ class Dataset:
     rules: ListRules = field(default_factory=ListRules)  # those under which lists are measured
     _trimmed: dict[Stage, Trimmed | None] = field(default_factory=dict)
     _tasks: dict[HeldOut, Task] = field(default_factory=dict)
-    _bases: dict[Stage, Basis] = field(default_factory=dict)
-    _pooled: dict[int, list[Basis]] = field(default_factory=dict)
+    _bases: dict[Stage, FitData] = field(default_factory=dict)
+    _pooled: dict[int, list[FitData]] = field(default_factory=dict)
 
     @classmethod
     def open(cls, name: str, folder: Path) -> "Dataset":
@@ -104,18 +104,18 @@ class Dataset:
         if on not in self._tasks:
             require_part(self.manifest, on)
             task, stage = self.timeline().split_task(on), self.stage_for(on)
-            basis = self._bases.get(stage) or self._basis(stage, task.train)
-            self._tasks[on] = task = replace(task, train=basis.view)
-            self._bases[stage] = replace(basis, tasks=(task,)) if on == "valid" else basis
+            data = self._bases.get(stage) or self._basis(stage, task.train)
+            self._tasks[on] = task = replace(task, train=data.view)
+            self._bases[stage] = replace(data, tasks=(task,)) if on == "valid" else data
         return self._tasks[on]
 
-    def basis(self, stage: Stage) -> Basis:
+    def fit_data(self, stage: Stage) -> FitData:
         if stage not in self._bases:
             self._bases[stage] = self._basis(stage, self.timeline().at(stage).view)
         return self._bases[stage]
 
     def view(self, stage: Stage) -> View:
-        return self.basis(stage).view
+        return self.fit_data(stage).view
 
     def trimmed(self, stage: Stage) -> Trimmed | None:
         """What was known at that stage and is not in its view."""
@@ -125,40 +125,40 @@ class Dataset:
             self._trimmed[stage] = trimmed_from(timeline.events, known, timeline.learnt(known)[0])
         return self._trimmed.get(stage)
 
-    def basis_for(self, on: HeldOut, learns_from_valid: bool = False) -> Basis:
+    def fit_data_for(self, on: HeldOut, learns_from_valid: bool = False) -> FitData:
         """That of the fits which are scored on a part."""
         stage = self.stage_for(on)
         if learns_from_valid and on == "test" and stage == "train" and self.manifest.has_valid:
             held_out = self.task("valid")
-            return replace(self.basis(stage), held_out=held_out, former=())
-        return self.basis(stage)
+            return replace(self.fit_data(stage), held_out=held_out, former=())
+        return self.fit_data(stage)
 
-    def validation(self, periods: int) -> list[Basis]:
+    def validation(self, periods: int) -> list[FitData]:
         """What tuning scores on: `valid`, after the periods before it if there is a horizon."""
         self.task("valid")
-        horizon = self.options.goal.horizon
+        horizon = self.options.task_kind.horizon
         if horizon and periods > 1 and periods not in self._pooled:
             timeline = self.timeline()
             # Not simply all but the last two, since a refresh passes over empty periods.
             start = timeline.events.times[timeline.events.parts == VALID].min()
             earlier = [p for p in timeline.periods(horizon, periods + 1) if p.until <= start]
-            self._pooled[periods] = period_bases(timeline, earlier)
+            self._pooled[periods] = period_fit_data(timeline, earlier)
             if (found := len(self._pooled[periods]) + 1) < periods:
                 log.info("Tuning pools %d periods and not %d: no more have events.", found, periods)
-        return [*self._pooled.get(periods, ()), self.basis("train")]
+        return [*self._pooled.get(periods, ()), self.fit_data("train")]
 
-    def _basis(self, stage: Stage, view: View) -> Basis:
+    def _basis(self, stage: Stage, view: View) -> FitData:
         note = "refitted on train + valid" if stage == "refit" else ""
         right = stage != "everything" and format_1.had_right_data(self.manifest, stage, view)
         former = (self.fingerprint, "", stage) if right else ()
-        return Basis(view, self.options.goal, note=note, former=former)
+        return FitData(view, self.options.task_kind, note=note, former=former)
 
 
-def period_bases(timeline: Timeline, periods: Sequence[Period]) -> list[Basis]:
+def period_fit_data(timeline: Timeline, periods: Sequence[Period]) -> list[FitData]:
     """One for each period that has a target, with the period's task."""
     tasks = {each: timeline.period_task(each, timeline.before(each.cut)) for each in periods}
     return [
-        Basis(task.train, timeline.options.goal, (task,), note=f"at {iso(period.cut)}")
+        FitData(task.train, timeline.options.task_kind, (task,), note=f"at {iso(period.cut)}")
         for period, task in tasks.items()
         if task is not None
     ]

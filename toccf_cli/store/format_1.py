@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from toccf_cli.data import splits
+from toccf_cli.data import assignment
 from toccf_cli.data.events import PARTS, UNSCORED, Events, pair_keys
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import Manifest
@@ -16,7 +16,7 @@ from toccf_cli.store.encoding import read_arrays
 def parts_of(events: Events, manifest: Manifest, folder: Path) -> Array:
     """Each event's part, which format 1 did not store."""
     if not manifest.options.given_parts:
-        return splits.assign(events, manifest.options)
+        return assignment.assign(events, manifest.options)
     # Only the parts' pairs tell of given files. Each pair claims its number of events, the latest.
     parts = np.full(len(events), UNSCORED, np.int8)
     keys = pair_keys(events.users, events.items)

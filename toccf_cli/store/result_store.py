@@ -66,7 +66,7 @@ def is_outdated(block: Row, dataset: Dataset) -> bool:
     """Whether a block of metrics was measured on other fits' data than the split now gives."""
     if "task" in block:
         return bool(block["task"] != dataset.task(block["split"]).key)
-    return not dataset.basis_for(block["split"]).former
+    return not dataset.fit_data_for(block["split"]).former
 
 
 def store_path(dataset: Dataset, table: str) -> Path:

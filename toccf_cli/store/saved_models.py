@@ -38,7 +38,7 @@ REMEDY = "copy the model's folder again, or fit the model again"
 
 
 @dataclass(frozen=True)
-class Fit:
+class Choice:
     """A model's settled parameters, and how they were chosen."""
 
     name: str
@@ -68,7 +68,7 @@ class Fit:
 @dataclass(frozen=True)
 class SavedModel:
     folder: Path
-    fit: Fit
+    choice: Choice
     record: dict[str, Any]  # the rest of the manifest
 
     @classmethod
@@ -78,21 +78,23 @@ class SavedModel:
             raise encoding.Damaged(folder / MANIFEST, REMEDY)
         try:
             # Fields and parameters that were added since the model was saved take their defaults.
-            fit = Fit(**{key: record.pop(key) for key in Fit.__dataclass_fields__ if key in record})
-            params = dict(fit.params)  # an own model's code may be absent, or edited since
-            if not is_reference(fit.kind):
-                params = make_params(fit.kind, params, fit.name).model_dump()
+            choice = Choice(
+                **{key: record.pop(key) for key in Choice.__dataclass_fields__ if key in record}
+            )
+            params = dict(choice.params)  # an own model's code may be absent, or edited since
+            if not is_reference(choice.kind):
+                params = make_params(choice.kind, params, choice.name).model_dump()
         except (AttributeError, TypeError, UsageError):
             raise encoding.Damaged(folder / MANIFEST, REMEDY) from None
-        return cls(folder, replace(fit, params=params), record)
+        return cls(folder, replace(choice, params=params), record)
 
     @classmethod
     def open_as_named(cls, folder: Path) -> "SavedModel":
         """A copied folder is a model of its own, whatever name its manifest holds."""
         model, name = cls.open(folder), check_name(folder.name, "model")
-        if name in RESERVED and name not in (model.fit.name, model.fit.kind):
-            raise ToccfError(f"{folder} holds a {model.fit.kind} model; give it another name.")
-        return replace(model, fit=replace(model.fit, name=name))
+        if name in RESERVED and name not in (model.choice.name, model.choice.kind):
+            raise ToccfError(f"{folder} holds a {model.choice.kind} model; give it another name.")
+        return replace(model, choice=replace(model.choice, name=name))
 
     def is_current(self, dataset: Dataset) -> bool:
         """Whether the data set would give its fits the same data today, and the same code."""
@@ -182,15 +184,15 @@ def current_models(dataset: Dataset, final: bool = False) -> dict[str, SavedMode
 
 def save_model(
     dataset: Dataset,
-    fit: Fit,
+    choice: Choice,
     scorers: dict[tuple[Use, int], Scorer],
     remote_machines: Sequence[dict[str, Any]] = (),
 ) -> None:
     """Scorers for `valid` are given only where they differ from those for `test`."""
-    final = ("final", fit.seeds[0]) in scorers
+    final = ("final", choice.seeds[0]) in scorers
     stage: Stage = "everything" if final else dataset.stage_for("test")
     stages: list[Stage] = [stage] if final else ["train", stage]
-    folder = model_folder(dataset, fit.name, final)
+    folder = model_folder(dataset, choice.name, final)
     options = dataset.options.model_dump(by_alias=True, exclude_defaults=True)
     with atomic.scratch_folder(folder) as scratch:
         encoding.write_view(scratch / HISTORY, dataset.view(stage))
@@ -207,14 +209,14 @@ def save_model(
             "views": {each: dataset.view(each).key for each in stages},
             "trimmed": trimmed.key if trimmed else None,
             "data": options,
-            "algorithm_version": algorithm_of(fit.kind).version,
-            "code": code_record(fit.setting().kinds),
+            "algorithm_version": algorithm_of(choice.kind).version,
+            "code": code_record(choice.setting().kinds),
             **machine.describe(),
             "remote_machines": list(remote_machines),
             "files": {path.name: encoding.file_digest(path) for path in visible(scratch)},
         }
-        encoding.write_json(scratch / MANIFEST, asdict(fit) | record)
-        atomic.write_text(scratch / "config.yaml", _resolved_config(fit, options, final))
+        encoding.write_json(scratch / MANIFEST, asdict(choice) | record)
+        atomic.write_text(scratch / "config.yaml", _resolved_config(choice, options, final))
         with dataset.unchanged(events=final):
             atomic.swap_in(scratch, folder)
 
@@ -228,12 +230,12 @@ def _scorer_name(seed: int, spare: bool) -> str:
     return f"{'valid-' if spare else ''}seed-{seed}.npz"
 
 
-def _resolved_config(fit: Fit, options: dict[str, Any], final: bool) -> str:
+def _resolved_config(choice: Choice, options: dict[str, Any], final: bool) -> str:
     config = {
         "data": options | _sources(options),
-        "seed": fit.seeds[0],
-        "seeds": len(fit.seeds),
-        "models": {fit.name: {"kind": fit.kind, **fit.params}},
+        "seed": choice.seeds[0],
+        "seeds": len(choice.seeds),
+        "models": {choice.name: {"kind": choice.kind, **choice.params}},
     }
     # Text such as 1e3 needs quotes, which PyYAML would leave out.
     dumper = type("QuotingDumper", (yaml.SafeDumper,), {})

@@ -10,8 +10,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.tasks import Basis
-from toccf_cli.models.base import Memo
+from toccf_cli.data.tasks import FitData
+from toccf_cli.models.base import Cache
 from toccf_cli.models.own.references import without_folder
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.settings import Setting
@@ -36,7 +36,7 @@ TRIMS_PER_FILL = 32  # a trim looks at every checkpoint, which is too slow to do
 @dataclass(frozen=True)
 class Trial:
     setting: Setting
-    basis: Basis
+    data: FitData
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Outcome:
     diverged_at: int | None = None  # the epoch
 
 
-class TrialStore(Memo):
+class TrialStore(Cache):
     """Outcomes last for good. Checkpoints are a bounded cache: a lost one is computed again.
 
     Both are named by the content of their data, so that any task with the same past finds them.
@@ -57,7 +57,7 @@ class TrialStore(Memo):
         self.checkpoints = folder / "checkpoints"
         self.writable = os.access(folder, os.W_OK)  # if not, work is done and not remembered
         self._room = 0  # bytes to write before the next trim
-        self._run_keys: WeakKeyDictionary[Basis, dict[Setting, list[str]]] = WeakKeyDictionary()
+        self._run_keys: WeakKeyDictionary[FitData, dict[Setting, list[str]]] = WeakKeyDictionary()
 
     def run_key(self, trial: Trial) -> str:
         """Shared by trials that differ only in their epochs, which are stops along one run."""
@@ -69,7 +69,7 @@ class TrialStore(Memo):
     def key(self, trial: Trial) -> str:
         """That of its outcome. If format 1 stored it, that name stays."""
         run, *former = self._names(trial)
-        tasks = [task.key for task in trial.basis.tasks]
+        tasks = [task.key for task in trial.data.tasks]
         for name in (f"{each}-{trial.setting.epochs}" for each in former):
             if (self.trials / f"{name}.json").exists():
                 return name
@@ -77,9 +77,9 @@ class TrialStore(Memo):
 
     def _names(self, trial: Trial) -> list[str]:
         """Its run's key, and then the one that format 1 gave it, if that had the right data."""
-        known = self._run_keys.setdefault(trial.basis, {})
+        known = self._run_keys.setdefault(trial.data, {})
         if trial.setting not in known:
-            known[trial.setting] = _run_keys(trial.setting, trial.basis)
+            known[trial.setting] = _run_keys(trial.setting, trial.data)
         return known[trial.setting]
 
     def outcome(self, trial: Trial) -> Outcome | None:
@@ -190,22 +190,20 @@ class TrialStore(Memo):
                 excess -= size
 
 
-def _run_keys(setting: Setting, basis: Basis) -> list[str]:
+def _run_keys(setting: Setting, data: FitData) -> list[str]:
     algorithms = setting.algorithms
-    data: list[object] = [basis.view.key, PROTOCOL_VERSION]
-    if any(each.follows_goal for each in algorithms):
-        data.append(repr(basis.goal))
-    if basis.held_out and any(each.learns_from_valid for each in algorithms):
-        data.append(basis.held_out.key)
+    data_key: list[object] = [data.view.key, PROTOCOL_VERSION]
+    if any(each.reads_task_kind for each in algorithms):
+        data_key.append(repr(data.task_kind))
+    if data.held_out and any(each.learns_from_valid for each in algorithms):
+        data_key.append(data.held_out.key)
     code = (without_folder(setting.kind), *(each.version for each in algorithms))
     # Defaults never change and are left out, so that a new parameter orphans no stored trial.
     epochs = {setting.algorithm.epochs or ""}
     rest = (code, setting.params.model_dump(exclude=epochs, exclude_defaults=True), setting.seed)
-    keys = [f"{basis.view.key[:PREFIX]}-{digest(data, *rest)}"]
-    if basis.former:
-        keys.append(
-            f"{basis.former[0][:PREFIX]}-{digest((*basis.former, PROTOCOL_VERSION), *rest)}"
-        )
+    keys = [f"{data.view.key[:PREFIX]}-{digest(data_key, *rest)}"]
+    if data.former:
+        keys.append(f"{data.former[0][:PREFIX]}-{digest((*data.former, PROTOCOL_VERSION), *rest)}")
     return keys
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toccf_cli.config.choices import Choice, Entries, Request
+from toccf_cli.config.model_specs import Entries, ModelSpec, Request
 from toccf_cli.config.schema import AUTO, ModelEntry, TuneOptions
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.tasks import Basis
+from toccf_cli.data.tasks import FitData
 from toccf_cli.evaluation.metrics import per_user
 from toccf_cli.evaluation.panel import Panel
 from toccf_cli.evaluation.ruled_lists import rank_under
@@ -18,10 +18,10 @@ from toccf_cli.evaluation.statistics import LEVEL
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.composite import CompositeParams
-from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.saved_models import Choice
 from toccf_cli.store.trial_store import Trial
 from toccf_cli.tuning.grids import axis_names
-from toccf_cli.tuning.search import Judge
+from toccf_cli.tuning.search import Validation
 from toccf_cli.tuning.winners import choose_winners
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Verdict:
-    challenger: Fit
+    challenger: Choice
     metric: str
     present: float  # means over the pairs of user and period that the search did not use
     searched: float
@@ -42,53 +42,53 @@ class Verdict:
 
 def challenger(
     runner: Runner,
-    fit: Fit,
-    bases: Sequence[Basis],
+    choice: Choice,
+    fit_data: Sequence[FitData],
     options: TuneOptions,
     request: Request,
     entries: Entries,
-) -> Fit | None:
+) -> Choice | None:
     """The search's winner; None if there is nothing to search, or it finds no other setting."""
-    choice = _search_of(fit, entries, options)
-    if not (choice.composite or axis_names(choice, options, request)):
-        log.info("%s has nothing to search.", fit.name)
+    spec = _search_of(choice, entries, options)
+    if not (spec.composite or axis_names(spec, options, request)):
+        log.info("%s has nothing to search.", choice.name)
         return None
-    seed = fit.seeds[0]
-    judge = Judge(runner, bases, options, seed, plans=False)
-    winners = choose_winners(judge, [choice], request, entries, range(seed, seed + 1))
+    seed = choice.seeds[0]
+    validation = Validation(runner, fit_data, options, seed, plans=False)
+    winners = choose_winners(validation, [spec], request, entries, range(seed, seed + 1))
     for failure in winners.failures:
         log.warning("%s", failure)
-    if winners.fits and winners.fits[0].params == fit.params:
-        log.info("%s keeps its parameters, which the search chose again.", fit.name)
-    return next((found for found in winners.fits if found.params != fit.params), None)
+    if winners.choices and winners.choices[0].params == choice.params:
+        log.info("%s keeps its parameters, which the search chose again.", choice.name)
+    return next((found for found in winners.choices if found.params != choice.params), None)
 
 
-def searched_as_before(fit: Fit, options: TuneOptions) -> TuneOptions:
+def searched_as_before(choice: Choice, options: TuneOptions) -> TuneOptions:
     """The method and the objective of the fit's own search, unless others are asked for."""
-    before = {"search": fit.search.get("method"), "metric": fit.search.get("metric")}
+    before = {"search": choice.search.get("method"), "metric": choice.search.get("metric")}
     unasked = before.keys() - options.model_fields_set
     return options.model_copy(update={key: before[key] for key in unasked if before[key]})
 
 
-def _search_of(fit: Fit, entries: Entries, options: TuneOptions) -> Choice:
+def _search_of(choice: Choice, entries: Entries, options: TuneOptions) -> ModelSpec:
     """The config's axes, else those searched before; other parameters keep their values."""
-    params, entry = fit.setting().params, entries.get(fit.name, ModelEntry.model_validate({}))
+    params, entry = choice.setting().params, entries.get(choice.name, ModelEntry.model_validate({}))
     learnt = set(params.structure) - {"components"} if isinstance(params, CompositeParams) else None
     kept = params.model_dump(exclude=learnt, exclude_defaults=True)
     grid, shared = entry.grid, {*options.grid, *options.ranges} & type(params).model_fields.keys()
     if grid is None and not entry.ranges and not shared:
-        before = {axis: values or AUTO for axis, values in fit.grid.items()}
+        before = {axis: values or AUTO for axis, values in choice.grid.items()}
         grid = before or dict.fromkeys(params.default_axes, AUTO)
     fixed = params.overridden(kept, entry.model_extra or {})
     entry = ModelEntry.model_validate({**fixed, "grid": grid, "ranges": entry.ranges})
-    return Choice(fit.name, fit.kind, entry)
+    return ModelSpec(choice.name, choice.kind, entry)
 
 
 def contest(
     runner: Runner,
-    present: Fit,
-    searched: Fit,
-    bases: Sequence[Basis],
+    present: Choice,
+    searched: Choice,
+    fit_data: Sequence[FitData],
     options: TuneOptions,
     rules: ListRules,
 ) -> Verdict | None:
@@ -96,16 +96,16 @@ def contest(
     (name, k), threads = options.objective, core_count(options.workers)
     metric = f"{'ndcg' if name == 'coverage' else name}@{k}"  # no user has a coverage
     values: list[list[Array]] = [[], []]
-    for basis in bases:
-        trials = [Trial(fit.setting(fit.seeds[0]), basis) for fit in (present, searched)]
+    for data in fit_data:
+        trials = [Trial(choice.setting(choice.seeds[0]), data) for choice in (present, searched)]
         scorers, diverged = runner.attempt(trials)
         for divergence in diverged.values():
             log.warning("The parameters stay: %s", divergence.sentence(present.name))
             return None
         for own, trial in zip(values, trials, strict=True):
-            lists = rank_under(rules, scorers[trial], basis.tasks[0], k, threads)
-            own.append(per_user(lists, basis.tasks[0], [k])[metric])
-    users = [basis.tasks[0].truth.user_ids for basis in bases]
+            lists = rank_under(rules, scorers[trial], data.tasks[0], k, threads)
+            own.append(per_user(lists, data.tasks[0], [k])[metric])
+    users = [data.tasks[0].truth.user_ids for data in fit_data]
     panel = Panel(np.concatenate(users), np.repeat(range(len(users)), list(map(len, users))))
     old, new = map(np.concatenate, values)
     p = panel.paired_test(new[None], old[None]).p

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
-from toccf_cli.config.choices import Choice, Request
+from toccf_cli.config.model_specs import ModelSpec, Request
 from toccf_cli.config.schema import AUTO, TuneOptions
 from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
@@ -19,75 +19,75 @@ log = logging.getLogger(__name__)
 MAX_POINTS = 10_000
 
 
-def axis_names(choice: Choice, options: TuneOptions, request: Request) -> list[str]:
+def axis_names(spec: ModelSpec, options: TuneOptions, request: Request) -> list[str]:
     """The axes named by flags, else by the model's entry, else by `tune`, else the defaults."""
     ranged = options.search == "tpe"
     named = [*request.grid, *request.values]
-    if not named and (choice.entry.grid is not None or (ranged and choice.entry.ranges)):
-        named = [*(choice.entry.grid or {}), *(choice.entry.ranges if ranged else ())]
+    if not named and (spec.entry.grid is not None or (ranged and spec.entry.ranges)):
+        named = [*(spec.entry.grid or {}), *(spec.entry.ranges if ranged else ())]
     elif not named:
         shared = [*options.grid, *(options.ranges if ranged else ())]
-        defaults = [axis for axis in choice.schema.default_axes if axis not in choice.fixed]
-        named = [axis for axis in shared if axis in choice.keys] or defaults
-    epochs = choice.algorithm.epochs
-    if epochs and choice.algorithm.patience and epochs not in choice.fixed:
+        defaults = [axis for axis in spec.schema.default_axes if axis not in spec.fixed]
+        named = [axis for axis in shared if axis in spec.keys] or defaults
+    epochs = spec.algorithm.epochs
+    if epochs and spec.algorithm.patience and epochs not in spec.fixed:
         named.append(epochs)  # it stops early, whatever else is searched
-    return [a for a in dict.fromkeys(named) if a in choice.keys and a not in choice.assigned]
+    return [a for a in dict.fromkeys(named) if a in spec.keys and a not in spec.assigned]
 
 
-def grid_of(choice: Choice, options: TuneOptions, request: Request, train: View) -> Grid:
+def grid_of(spec: ModelSpec, options: TuneOptions, request: Request, train: View) -> Grid:
     """An axis that TPE searches over a configured range has no values."""
     ranged = options.search == "tpe"
-    own = choice.schema.axis_values(train)
+    own = spec.schema.axis_values(train)
     values = {
         **options.grid,
         **{axis: [] for axis in options.ranges if ranged},
-        **(choice.entry.grid or {}),
-        **{axis: [] for axis in choice.entry.ranges if ranged},
+        **(spec.entry.grid or {}),
+        **{axis: [] for axis in spec.entry.ranges if ranged},
         **request.values,
     }
     values = own | {axis: given for axis, given in values.items() if given != AUTO}
-    axes = axis_names(choice, options, request)
+    axes = axis_names(spec, options, request)
     for axis in axes:
         if axis not in values:
             raise UsageError(
-                f"{choice.name} has no default values for {axis!r}; give --values {axis}=A,B."
+                f"{spec.name} has no default values for {axis!r}; give --values {axis}=A,B."
             )
     return {axis: values[axis] for axis in axes}
 
 
-def points_of(choice: Choice, grid: Grid) -> list[Params]:
+def points_of(spec: ModelSpec, grid: Grid) -> list[Params]:
     count = math.prod(map(len, grid.values()))
     if count > MAX_POINTS:
         raise UsageError(
-            f"The grid of {choice.name} has {count:,} points, over the limit of "
+            f"The grid of {spec.name} has {count:,} points, over the limit of "
             f"{MAX_POINTS:,}; narrow it, or use --search tpe."
         )
     points = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    distinct = {repr(params): params for params in (params_at(choice, p) for p in points)}
+    distinct = {repr(params): params for params in (params_at(spec, p) for p in points)}
     return list(distinct.values())
 
 
-def params_at(choice: Choice, point: Mapping[str, Any]) -> Params:
+def params_at(spec: ModelSpec, point: Mapping[str, Any]) -> Params:
     """A bad value is an error. Values that are bad only together are let through, for `clash`."""
     with suppress(UsageError):
-        return choice.params(point)
+        return spec.params(point)
     agreeing: dict[str, Any] = {}
     clashing = {}
-    for key, value in {**choice.fixed, **point}.items():
-        alone = make_params(choice.kind, {key: value}, choice.name)
+    for key, value in {**spec.fixed, **point}.items():
+        alone = make_params(spec.kind, {key: value}, spec.name)
         try:
-            make_params(choice.kind, agreeing | {key: value}, choice.name)
+            make_params(spec.kind, agreeing | {key: value}, spec.name)
             agreeing[key] = value
         except UsageError:
             clashing[key] = getattr(alone, key)
-    return make_params(choice.kind, agreeing, choice.name).model_copy(update=clashing)
+    return make_params(spec.kind, agreeing, spec.name).model_copy(update=clashing)
 
 
-def clash(choice: Choice, params: Params) -> UsageError | None:
+def clash(spec: ModelSpec, params: Params) -> UsageError | None:
     """Why the model refuses these values together, if it does."""
     try:
-        make_params(choice.kind, params.model_dump(), choice.name)
+        make_params(spec.kind, params.model_dump(), spec.name)
     except UsageError as error:
         return error
     return None

@@ -9,9 +9,9 @@ from itertools import takewhile
 from statistics import fmean
 from typing import Literal
 
-from toccf_cli.config.choices import Choice
+from toccf_cli.config.model_specs import ModelSpec
 from toccf_cli.config.schema import TuneOptions
-from toccf_cli.data.tasks import Basis
+from toccf_cli.data.tasks import FitData
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.base import Grid
 from toccf_cli.models.settings import Setting
@@ -22,24 +22,24 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Judge:
+class Validation:
     """Scores settings on one task, or on several periods pooled, each with a fit of its own."""
 
     runner: Runner
-    bases: Sequence[Basis]  # in time order
+    fit_data: Sequence[FitData]  # in time order
     options: TuneOptions
     seed: int
     plans: bool = True  # whether these are the searches that `status` reports on
 
     def trial(self, setting: Setting) -> Trial:
         """The latest, whose fit is the one to keep."""
-        return Trial(setting, self.bases[-1])
+        return Trial(setting, self.fit_data[-1])
 
     def score(
         self, searches: Sequence["Search"], settings: Sequence[Setting]
     ) -> dict[Setting, Outcome]:
-        k, earlier = self.options.objective[1], self.bases[:-1]
-        before = self.runner.score([Trial(s, basis) for basis in earlier for s in settings], k)
+        k, earlier = self.options.objective[1], self.fit_data[:-1]
+        before = self.runner.score([Trial(s, data) for data in earlier for s in settings], k)
 
         def pooled(trial: Trial, latest: Outcome) -> Outcome:
             return self._pooled([*(before[Trial(trial.setting, b)] for b in earlier), latest])
@@ -55,7 +55,7 @@ class Judge:
         """The mean over all pairs of user and period."""
         if len(outcomes) == 1 or any(outcome.diverged_at for outcome in outcomes):
             return max(outcomes, key=lambda outcome: bool(outcome.diverged_at))
-        users = [basis.tasks[0].truth.n_users for basis in self.bases]
+        users = [data.tasks[0].truth.n_users for data in self.fit_data]
         values = [outcome.metrics[self.options.metric] for outcome in outcomes]
         return Outcome({self.options.metric: fmean(values, users)})
 
@@ -71,7 +71,7 @@ class Point:
 class Search:
     """One model's search. It follows the leader, so that only the leader's fit is kept."""
 
-    choice: Choice
+    spec: ModelSpec
     grid: Grid
     metric: str
     points: list[Point] = field(default_factory=list)
@@ -79,26 +79,26 @@ class Search:
     _keys: list[str] = field(default_factory=list)
     _leader: tuple[float, int, Setting] | None = None
 
-    def plan(self, settings: Sequence[Setting], judge: Judge) -> None:
+    def plan(self, settings: Sequence[Setting], validation: Validation) -> None:
         """Enter settings in the order that settles ties, and leave word of them for `status`."""
-        store = judge.runner.store
+        store = validation.runner.store
         for setting in settings:
             if setting not in self._order:
                 self._order[setting] = len(self._order)
-                self._keys += [store.key(Trial(setting, basis)) for basis in judge.bases]
-        if judge.plans:
+                self._keys += [store.key(Trial(setting, data)) for data in validation.fit_data]
+        if validation.plans:
             plan = {"fingerprint": store.fingerprint, "trials": self._keys}
-            store.write_note(f"searches/{self.choice.name}.json", plan)
+            store.write_note(f"searches/{self.spec.name}.json", plan)
 
-    def leads(self, setting: Setting, outcome: Outcome, judge: Judge) -> bool:
+    def leads(self, setting: Setting, outcome: Outcome, validation: Validation) -> bool:
         if setting not in self._order or outcome.diverged_at:
             return False
         standing = (outcome.metrics[self.metric], -self._order[setting])
         if self._leader and standing < self._leader[:2]:
-            judge.runner.store.hold(judge.trial(self._leader[2]))
+            validation.runner.store.hold(validation.trial(self._leader[2]))
             return False
         if self._leader and self._leader[2] != setting:
-            judge.runner.store.release(judge.trial(self._leader[2]))
+            validation.runner.store.release(validation.trial(self._leader[2]))
         self._leader = (*standing, setting)
         return True
 
@@ -110,7 +110,7 @@ class Search:
     def report_invalid(self) -> None:
         """Some points that the model refuses are a warning; nothing but those, an error."""
         invalid = [point.setting.params for point in self.points if point.status == "invalid"]
-        if invalid and (error := clash(self.choice, invalid[0])):
+        if invalid and (error := clash(self.spec, invalid[0])):
             if len(invalid) == len(self.points):
                 raise error
             count = f"{len(invalid)} of {len(self.points)}"
@@ -123,21 +123,21 @@ class Search:
         return max(scored, key=lambda p: -math.inf if p.value is None else p.value, default=None)
 
 
-def search_grids(judge: Judge, searches: Sequence[Search]) -> None:
+def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
     """Score every point of every grid, all side by side."""
     plans = [
-        [Setting(s.choice.kind, params, judge.seed) for params in points_of(s.choice, s.grid)]
+        [Setting(s.spec.kind, params, validation.seed) for params in points_of(s.spec, s.grid)]
         for s in searches
     ]
     valid = [
-        [setting for setting in settings if not clash(search.choice, setting.params)]
+        [setting for setting in settings if not clash(search.spec, setting.params)]
         for search, settings in zip(searches, plans, strict=True)
     ]
     outcomes: dict[Setting, Outcome] = {}
     while any(due := [_due(s, own, outcomes) for s, own in zip(searches, valid, strict=True)]):
         for search, settings in zip(searches, due, strict=True):
-            search.plan(settings, judge)
-        outcomes |= judge.score(searches, [setting for own in due for setting in own])
+            search.plan(settings, validation)
+        outcomes |= validation.score(searches, [setting for own in due for setting in own])
     for search, settings, runnable in zip(searches, plans, map(set, valid), strict=True):
         search.points = [
             search.point(each, outcomes[each]) if each in runnable else Point(each, None, "invalid")
@@ -151,7 +151,7 @@ def _due(
     search: Search, settings: Sequence[Setting], outcomes: Mapping[Setting, Outcome]
 ) -> list[Setting]:
     """What to score next: everything, or with a patience, the next stop of each run that gains."""
-    algorithm = search.choice.algorithm
+    algorithm = search.spec.algorithm
     if not (algorithm.epochs and algorithm.patience):
         return [setting for setting in settings if setting not in outcomes]
     runs = defaultdict(list)

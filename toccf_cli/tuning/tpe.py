@@ -21,27 +21,27 @@ from toccf_cli.models.settings import Setting
 from toccf_cli.store.encoding import Damaged, digest, read_json
 from toccf_cli.store.trial_store import PREFIX
 from toccf_cli.tuning.grids import clash, params_at
-from toccf_cli.tuning.search import Judge, Point, Search, stalled
+from toccf_cli.tuning.search import Point, Search, Validation, stalled
 
 RANDOM_TRIALS = 5  # before TPE and the pruner have anything to go on
 PROBES = (4, 2)  # with one number of epochs, the pruner looks after a quarter and a half of it
 
 
-def search_tpe(judge: Judge, search: Search) -> None:
+def search_tpe(validation: Validation, search: Search) -> None:
     """Resumes by asking again for the points in its journal, whose trials are stored."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    runner, options = judge.runner, judge.options
-    ranges = {**options.ranges, **search.choice.entry.ranges}
+    runner, options = validation.runner, validation.options
+    ranges = {**options.ranges, **search.spec.entry.ranges}
     space = _space(search, ranges)
     stops, probes = _stops(search)
     axes = {axis: values or dict(ranges[axis]) for axis, values in search.grid.items()}
-    version = search.choice.algorithm.version  # an own model's is the hash of its source
-    code = version if isinstance(version, str) else search.choice.kind
-    identity = (code, search.choice.fixed, axes, stops, search.metric)
+    version = search.spec.algorithm.version  # an own model's is the hash of its source
+    code = version if isinstance(version, str) else search.spec.kind
+    identity = (code, search.spec.fixed, axes, stops, search.metric)
     # One task is named by the split, as in format 1; pooled periods by their content.
-    pooled = [basis.tasks[0].key for basis in judge.bases if not basis.former]
-    data = judge.bases[-1].view.key if pooled else runner.dataset.fingerprint
-    name = f"searches/tpe/{data[:PREFIX]}-{digest(identity, judge.seed, *pooled)}.json"
+    pooled = [data.tasks[0].key for data in validation.fit_data if not data.former]
+    data_key = validation.fit_data[-1].view.key if pooled else runner.dataset.fingerprint
+    name = f"searches/tpe/{data_key[:PREFIX]}-{digest(identity, validation.seed, *pooled)}.json"
     journal: list[list[dict[str, Any]]] = []
     if not runner.force:
         with suppress(Damaged):
@@ -50,7 +50,7 @@ def search_tpe(judge: Judge, search: Search) -> None:
     study = optuna.create_study(direction="maximize", pruner=pruner)
     replay = iter(list(journal))
     while left := options.trials - len(search.points):
-        seed = (judge.seed * 10_007 + len(search.points)) % 2**32
+        seed = (validation.seed * 10_007 + len(search.points)) % 2**32
         # Optuna's defaults for these differ between its versions.
         with catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             study.sampler = optuna.samplers.TPESampler(
@@ -67,13 +67,13 @@ def search_tpe(judge: Judge, search: Search) -> None:
         runs = {
             asked: [
                 Setting(
-                    search.choice.kind, params_at(search.choice, asked.params | stop), judge.seed
+                    search.spec.kind, params_at(search.spec, asked.params | stop), validation.seed
                 )
                 for stop in stops
             ]
             for asked in batch
         }
-        for asked, point in _run_batch(judge, search, runs, probes).items():
+        for asked, point in _run_batch(validation, search, runs, probes).items():
             search.points.append(point)
             if point.status == "pruned":
                 study.tell(asked, state=TrialState.PRUNED)
@@ -84,31 +84,31 @@ def search_tpe(judge: Judge, search: Search) -> None:
 
 def _stops(search: Search) -> tuple[list[dict[str, int]], int]:
     """Where each fit is scored, and how many of those stops are only probes, which cannot win."""
-    axis = search.choice.algorithm.epochs
+    axis = search.spec.algorithm.epochs
     if axis is None or search.grid.get(axis) == []:
         return [{}], 0
     points = [{axis: value} for value in search.grid.get(axis, [])] or [{}]
-    epochs = sorted({params_at(search.choice, point).model_dump()[axis] for point in points})
+    epochs = sorted({params_at(search.spec, point).model_dump()[axis] for point in points})
     probes = sorted({epochs[0] // part for part in PROBES} - {0}) if len(epochs) == 1 else []
     return [{axis: stop} for stop in probes + epochs], len(probes)
 
 
 def _run_batch(
-    judge: Judge,
+    validation: Validation,
     search: Search,
     runs: Mapping[optuna.Trial, list[Setting]],
     probes: int,
 ) -> dict[optuna.Trial, Point]:
     """One point for each of Optuna's trials: its best stop."""
     best = {asked: Point(stops[-1], None, "invalid") for asked, stops in runs.items()}
-    alive = [asked for asked, stops in runs.items() if not clash(search.choice, stops[-1].params)]
-    step, patience = 0, search.choice.algorithm.patience
+    alive = [asked for asked, stops in runs.items() if not clash(search.spec, stops[-1].params)]
+    step, patience = 0, search.spec.algorithm.patience
     curves: dict[optuna.Trial, list[float | None]] = {asked: [] for asked in alive}
     while alive:
         trials = {asked: runs[asked][step] for asked in alive}
         if step >= probes:
-            search.plan(list(trials.values()), judge)
-        outcomes = judge.score([search], list(trials.values()))
+            search.plan(list(trials.values()), validation)
+        outcomes = validation.score([search], list(trials.values()))
         alive = []
         for asked, trial in trials.items():
             point, earlier = search.point(trial, outcomes[trial]), best[asked].value
@@ -129,10 +129,10 @@ def _run_batch(
 
 def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
     """A configured range, else the span of the axis's numbers, else a choice of its values."""
-    fields = search.choice.schema.model_fields
+    fields = search.spec.schema.model_fields
     space: dict[str, BaseDistribution] = {}
     for axis, values in search.grid.items():
-        if axis == search.choice.algorithm.epochs and values:
+        if axis == search.spec.algorithm.epochs and values:
             continue
         if values and not all(type(value) in (int, float) for value in values):
             space[axis] = CategoricalDistribution(values)
@@ -140,13 +140,13 @@ def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistrib
         low, high = (min(values), max(values)) if values else (ranges[axis].low, ranges[axis].high)
         log = 0 < 10 * low <= high if values else ranges[axis].log
         for end in (low, high):
-            params_at(search.choice, {axis: end})
+            params_at(search.spec, {axis: end})
         if int in (fields[axis].annotation, *get_args(fields[axis].annotation)):
             space[axis] = IntDistribution(int(low), int(high), log=log)
         else:
             space[axis] = FloatDistribution(low, high, log=log)
     if not space:
         raise UsageError(
-            f"TPE needs an axis other than its epochs for {search.choice.name}; name one."
+            f"TPE needs an axis other than its epochs for {search.spec.name}; name one."
         )
     return space

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from toccf_cli.config.choices import Request, experiment_models
+from toccf_cli.config.model_specs import Request, experiment_models
 from toccf_cli.config.schema import Config
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import BEST, difference_rows

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from toccf_cli import atomic
-from toccf_cli.config.choices import Request, kinds_in, select
+from toccf_cli.config.model_specs import Request, kinds_in, select
 from toccf_cli.config.schema import Config, TuneOptions
 from toccf_cli.data.options import DataOptions
 from toccf_cli.models.own.named_models import code_record, is_edited
@@ -24,13 +24,13 @@ class Asked(NamedTuple):
 def write_record(
     dataset: Dataset, config: Config, request: Request, rows: Sequence[Row], more: Mapping[str, Any]
 ) -> None:
-    choices = select(config.models, request, dataset.keeps_repeats)
+    specs = select(config.models, request, dataset.keeps_repeats)
     content = {
         "fingerprint": dataset.fingerprint,
         "source_hash": dataset.manifest.source_hash,
         "data": dataset.options.model_dump(by_alias=True, exclude_defaults=True),
         "config": _recorded(config),
-        "code": code_record(sorted(kinds_in(choices, config.models))),
+        "code": code_record(sorted(kinds_in(specs, config.models))),
         "request": {
             "models": request.models,
             "set": request.assigned,

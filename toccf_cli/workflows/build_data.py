@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from toccf_cli.data import audit, splits
-from toccf_cli.data.division import Division, divide
+from toccf_cli.data import assignment, audit
 from toccf_cli.data.events import DROPPED
 from toccf_cli.data.manifest import TABLE_3, Manifest, Step
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.ingest import IngestedLog, generated_log, read_log
 from toccf_cli.data.read.known_datasets import ARCHIVES, PAPER_RATING_ABOVE
+from toccf_cli.data.split import Split, split_log
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.part_tables import writing_parts
 from toccf_cli.store.prepared_data import read_manifest, read_timeline, write_events, write_manifest
@@ -73,7 +73,7 @@ def resplit(source: Path, options: DataOptions, folder: Path) -> Manifest:
 
 
 def _split_and_write(intake: IngestedLog, folder: Path, skip_empty: bool = False) -> Manifest:
-    split = divide(intake.events, intake.options, intake.steps, skip_empty)
+    split = split_log(intake.events, intake.options, intake.steps, skip_empty)
     del intake.events  # the split has them in order, and a large log is not held twice
     with writing_parts(folder, split.pairs, split.timeline.events):
         manifest = _describe(intake, split)
@@ -82,7 +82,7 @@ def _split_and_write(intake: IngestedLog, folder: Path, skip_empty: bool = False
     return manifest
 
 
-def _describe(intake: IngestedLog, split: Division) -> Manifest:
+def _describe(intake: IngestedLog, split: Split) -> Manifest:
     events, options, parts = split.timeline.events, intake.options, split.kept_parts
     described = audit.describe_parts(split)
     train, kept = described["train"], parts != DROPPED
@@ -100,7 +100,7 @@ def _describe(intake: IngestedLog, split: Division) -> Manifest:
         parts=described,
         steps=split.steps,
         density=train.pairs / (train.users * train.items),
-        tied_at_cut=splits.tied_at_cut(events, events.parts, options),
+        tied_at_cut=assignment.tied_at_cut(events, events.parts, options),
         tied_targets=audit.tied_targets(split),
         columns=intake.columns,
         inferred=intake.inferred + split.notes,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from toccf_cli.config.choices import Choice
+from toccf_cli.config.model_specs import ModelSpec
 from toccf_cli.data.events import Events, in_order
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.view import View
@@ -27,14 +27,14 @@ TOLERANCE = 1e-4  # of the largest score; BLAS rounds differently for different 
 
 @dataclass(frozen=True)
 class Specimen:
-    choice: Choice
+    spec: ModelSpec
     train: View
 
     def fit(self, seed: int = 0, epochs: int = EPOCHS, start: Scorer | None = None) -> Scorer:
         """`start` is the fit after one epoch."""
-        algorithm, done = self.choice.algorithm, int(start is not None)
+        algorithm, done = self.spec.algorithm, int(start is not None)
         job = Job(self.train, seed, epoch=done, start=[start] if start else [])
-        states = algorithm.fit([self.choice.params()], job)
+        states = algorithm.fit([self.spec.params()], job)
         return next(islice(states, epochs - done - 1 if algorithm.epochs else 0, None)).scorer(0)
 
     @cached_property
@@ -58,11 +58,11 @@ class Specimen:
         return np.allclose(scores, self.expected[rows], rtol=0, atol=margin)
 
 
-def check_model(choice: Choice) -> Iterator[tuple[str, str | None]]:
+def check_model(spec: ModelSpec) -> Iterator[tuple[str, str | None]]:
     """Each promise, and what is wrong if the model breaks it."""
-    if choice.composite:
-        raise UsageError(f"{choice.name} is built from other models; check those.")
-    specimen = Specimen(choice, _synthetic_view())
+    if spec.composite:
+        raise UsageError(f"{spec.name} is built from other models; check those.")
+    specimen = Specimen(spec, _synthetic_view())
     promises: list[tuple[str, Callable[[Specimen], str | None]]] = [
         ("fits, and gives a finite score for every user and item", _scores),
         ("takes every value of its grid", _grid),
@@ -71,7 +71,7 @@ def check_model(choice: Choice) -> Iterator[tuple[str, str | None]]:
         ("serves a new history, or says that it cannot", _histories),
         ("saves and loads", _reloads),
     ]
-    if choice.algorithm.epochs:
+    if spec.algorithm.epochs:
         promises.append(("continues from a saved epoch", _continues))
     for promise, test in promises:
         try:
@@ -93,9 +93,9 @@ def _scores(specimen: Specimen) -> str | None:
 
 
 def _grid(specimen: Specimen) -> None:
-    for axis, values in specimen.choice.schema.axis_values(specimen.train).items():
+    for axis, values in specimen.spec.schema.axis_values(specimen.train).items():
         for value in values:
-            specimen.choice.params({axis: value})
+            specimen.spec.params({axis: value})
 
 
 def _repeats(specimen: Specimen) -> str | None:
@@ -105,7 +105,7 @@ def _repeats(specimen: Specimen) -> str | None:
     with ThreadPoolExecutor(2) as pool:
         if not all(map(specimen.same, list(pool.map(specimen.fit, (0, 0))))):
             return f"Fits differ when two run side by side, as in `tune`; {remedy}"
-    if not specimen.choice.algorithm.random and not specimen.same(specimen.fit(seed=1)):
+    if not specimen.spec.algorithm.random and not specimen.same(specimen.fit(seed=1)):
         return "The seed changes the fit; take random=False out of define_model."
     return None
 

@@ -146,8 +146,8 @@ def _block(measured: Measured, on: str, asked: Sequence[str]) -> result_store.Ro
     ranked = measured.ranked
     shared = {"params": ranked.params, "seeds": len(ranked.lists)}
     rows = [row._asdict() | shared for row in measured.rows(asked)]
-    fit = {"params": ranked.params, "seeds": list(ranked.seeds)}
-    return {"model": ranked.name, "kind": ranked.kind, "split": on, "fit": fit, "rows": rows}
+    choice = {"params": ranked.params, "seeds": list(ranked.seeds)}
+    return {"model": ranked.name, "kind": ranked.kind, "split": on, "fit": choice, "rows": rows}
 
 
 def _write_details(dataset: Dataset, options: EvaluateOptions, comparison: Comparison) -> None:

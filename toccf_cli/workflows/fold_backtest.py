@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from toccf_cli.config.choices import Choice, Request, select
+from toccf_cli.config.model_specs import ModelSpec, Request, select
 from toccf_cli.config.schema import BacktestOptions, Config
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import as_datetime, parse_moment
-from toccf_cli.data.strays import plausible_span
+from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.fitting.fits import fit_and_save, raise_failures
@@ -26,7 +26,7 @@ from toccf_cli.report.fold_tables import Fold, write_backtest_figure
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, canonical
-from toccf_cli.tuning.winners import quick_fit
+from toccf_cli.tuning.winners import baseline_choice
 from toccf_cli.workflows.backtest_record import write_record
 from toccf_cli.workflows.build_data import resplit
 from toccf_cli.workflows.evaluate import compare, evaluate
@@ -45,7 +45,7 @@ def fold_backtest(
     dataset: Dataset, config: Config, request: Request
 ) -> tuple[list[Fold], list[result_store.Row]]:
     config = _for_folds(config)
-    choices = select(config.models, request, dataset.keeps_repeats)
+    specs = select(config.models, request, dataset.keeps_repeats)
     times = np.sort(dataset.timeline().events.times)
     times = times[times <= plausible_span(times)[1]]  # a stray time must not end the last fold
     cuts = _cuts(times, config.backtest)
@@ -56,15 +56,11 @@ def fold_backtest(
             "Fold %d of %d: cut at %s", len(folds) + 1, len(cuts), f"{as_datetime(cut):%F %H:%M}"
         )
         part = _prepare_fold(dataset, times, cut, until)
-        tuned = {fit.name for fit in tune(part, config, request)}
+        tuned = {choice.name for choice in tune(part, config, request)}
         # Saved anew and scored by name, so that no fit of an earlier backtest takes part.
-        baselines = [
-            choice for choice in choices if choice.algorithm.quick and choice.name not in tuned
-        ]
+        baselines = [spec for spec in specs if spec.algorithm.quick and spec.name not in tuned]
         _save_baselines(part, config, baselines)
-        names = [
-            choice.name for choice in choices if choice.name in tuned or choice.algorithm.quick
-        ]
+        names = [spec.name for spec in specs if spec.name in tuned or spec.algorithm.quick]
         comparison, fold_rows = evaluate(part.under(dataset.rules), config, names)
         folds.append(Fold(as_datetime(cut), as_datetime(until), comparison))
         period = {"cut": as_datetime(cut).isoformat(), "until": as_datetime(until).isoformat()}
@@ -77,10 +73,12 @@ def fold_backtest(
     return folds, rows
 
 
-def _save_baselines(dataset: Dataset, config: Config, choices: list[Choice]) -> None:
+def _save_baselines(dataset: Dataset, config: Config, specs: list[ModelSpec]) -> None:
     with open_runner(dataset, config.tune.workers) as runner:
-        fits = [quick_fit(runner, choice, config.tune, config.training_seeds) for choice in choices]
-        raise_failures(fit_and_save(runner, fits))
+        choices = [
+            baseline_choice(runner, spec, config.tune, config.training_seeds) for spec in specs
+        ]
+        raise_failures(fit_and_save(runner, choices))
 
 
 def shown_metric(config: Config) -> str:
@@ -119,8 +117,8 @@ def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fol
     comparison = compare(part, ranked, "test", options.k, options.baseline, options.names)
     kinds = {each.name: each.kind for each in ranked}
     recorded = {
-        name: fit | {"params": completed(kinds[name], fit["params"])}
-        for name, fit in entry["fits"].items()
+        name: choice | {"params": completed(kinds[name], choice["params"])}
+        for name, choice in entry["fits"].items()
     }
     for each in ranked:  # only a model's code tells that it has no seeds
         if is_unnamed(each.kind) and not recorded[each.name]["seeds"]:

@@ -7,14 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from toccf_cli.config.choices import Choice, choose, experiment_models, is_defined, typed_name
+from toccf_cli.config.model_specs import (
+    ModelSpec,
+    experiment_models,
+    find_spec,
+    is_defined,
+    typed_name,
+)
 from toccf_cli.config.schema import Config
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.timeline import HeldOut
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.ruled_lists import rank_under
-from toccf_cli.fitting.fits import basis_of, fit_scorers, raise_failures
+from toccf_cli.fitting.fits import fit_data_of, fit_scorers, raise_failures
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.own.custom_scorer import CodeNeeded
@@ -22,8 +28,8 @@ from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
-from toccf_cli.store.saved_models import Fit, SavedModel, Use, note_skipped, saved_models
-from toccf_cli.tuning.winners import quick_fit
+from toccf_cli.store.saved_models import Choice, SavedModel, Use, note_skipped, saved_models
+from toccf_cli.tuning.winners import baseline_choice
 
 log = logging.getLogger(__name__)
 
@@ -36,32 +42,32 @@ def rank_models(
     needed = {*(names or ()), baseline}
     saved = saved_models(dataset, needed=needed)
     current = {name: model for name, model in saved.items() if model.is_current(dataset)}
-    kinds = {name: model.fit.kind for name, model in saved.items()}
+    kinds = {name: model.choice.kind for name, model in saved.items()}
     wanted = (
         [*experiment_models(entries, dataset.keeps_repeats), *saved] if names is None else [*names]
     )
     if baseline in {*MODELS, *entries, *saved}:
         wanted.append(baseline)
-    choices = [choose(name, entries, kinds) for name in dict.fromkeys(wanted)]
-    unfitted = [choice for choice in choices if choice.name not in current]
+    specs = [find_spec(name, entries, kinds) for name in dict.fromkeys(wanted)]
+    unfitted = [spec for spec in specs if spec.name not in current]
     quick = [c for c in unfitted if c.algorithm.quick and is_defined(c.name, entries)]
-    missing = [choice for choice in unfitted if choice not in quick]
+    missing = [spec for spec in unfitted if spec not in quick]
     _explain_unfitted(missing, saved, required=names is not None)
 
     threads, k = core_count(config.tune.workers), min(k, task.train.n_items)
 
-    def ranked_by(fit: Fit, scorers: list[Scorer]) -> Ranked:
+    def ranked_by(choice: Choice, scorers: list[Scorer]) -> Ranked:
         layers = [rank_under(dataset.rules, each, task, k, threads) for each in scorers]
-        own = as_ranked(fit, np.stack(layers))
+        own = as_ranked(choice, np.stack(layers))
         remark = "; ".join(filter(None, [own.remark, scorers[0].remark()]))
         return replace(own, remark=remark, leanings=scorers[0].leanings())
 
     ranked = [ranked_by(*fitted) for fitted in fit_baselines(dataset, config, quick, on)]
-    for name in (choice.name for choice in choices if choice.name in current):
+    for name in (spec.name for spec in specs if spec.name in current):
         try:
             with dataset.unchanged():
                 model = SavedModel.open_as_named(current[name].folder)
-                scorers = [model.scorer(seed, on) for seed in model.fit.seeds]
+                scorers = [model.scorer(seed, on) for seed in model.choice.seeds]
         except CodeNeeded as error:
             if name in needed:
                 raise
@@ -71,27 +77,29 @@ def rank_models(
                 raise
             note_skipped(current[name].folder, error)
         else:
-            ranked.append(ranked_by(model.fit, scorers))
+            ranked.append(ranked_by(model.choice, scorers))
     return ranked
 
 
 def fit_baselines(
-    dataset: Dataset, config: Config, choices: Sequence[Choice], use: Use
-) -> list[tuple[Fit, list[Scorer]]]:
+    dataset: Dataset, config: Config, specs: Sequence[ModelSpec], use: Use
+) -> list[tuple[Choice, list[Scorer]]]:
     """Fitted on the spot, and not saved: a later config may give them other parameters."""
     with open_runner(dataset, config.tune.workers) as runner:
-        fits = [quick_fit(runner, choice, config.tune, config.training_seeds) for choice in choices]
+        choices = [
+            baseline_choice(runner, spec, config.tune, config.training_seeds) for spec in specs
+        ]
         finished, failures = fit_scorers(
-            runner, fits, lambda fit: {use: basis_of(dataset, fit, use)}
+            runner, choices, lambda choice: {use: fit_data_of(dataset, choice, use)}
         )
     raise_failures(failures)
-    return [(fit, list(scorers.values())) for fit, scorers in finished]
+    return [(choice, list(scorers.values())) for choice, scorers in finished]
 
 
 def _explain_unfitted(
-    choices: list[Choice], saved: Mapping[str, SavedModel], required: bool
+    specs: list[ModelSpec], saved: Mapping[str, SavedModel], required: bool
 ) -> None:
-    names = {choice.name: choice for choice in choices}
+    names = {spec.name: spec for spec in specs}
     edited = [name for name in names if name in saved and saved[name].is_edited()]
     stale = [name for name in names if name in saved and name not in edited]
     for group, why in (
@@ -108,16 +116,16 @@ def _explain_unfitted(
             log.info("Left out, %s: %s. Run `toccf tune` or `toccf train`.", why, ", ".join(group))
 
 
-def as_ranked(fit: Fit, lists: Array) -> Ranked:
+def as_ranked(choice: Choice, lists: Array) -> Ranked:
     """`lists` has a layer for each of the fit's seeds."""
-    setting = fit.setting()
+    setting = choice.setting()
     return Ranked(
-        name=fit.name,
-        kind=fit.kind,
+        name=choice.name,
+        kind=choice.kind,
         lists=lists,
-        params=fit.params,
-        tuned=tuple(fit.grid),
+        params=choice.params,
+        tuned=tuple(choice.grid),
         tunable=bool(setting.params.default_axes),
-        seeds=tuple(fit.seeds) if setting.random else (),
+        seeds=tuple(choice.seeds) if setting.random else (),
         remark=setting.params.summary(),
     )

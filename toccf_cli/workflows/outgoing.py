@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from toccf_cli.config.choices import Choice, choose, is_defined
+from toccf_cli.config.model_specs import ModelSpec, find_spec, is_defined
 from toccf_cli.config.schema import Config
 from toccf_cli.data.manifest import iso
+from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.periods import Period
-from toccf_cli.data.strays import plausible_span
-from toccf_cli.data.tasks import Basis, Task
+from toccf_cli.data.tasks import FitData, Task
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import BEST
@@ -19,7 +19,7 @@ from toccf_cli.evaluation.measures import measure
 from toccf_cli.evaluation.metric_names import METRICS
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.rules import ListRules
-from toccf_cli.fitting.fits import untuned_fit
+from toccf_cli.fitting.fits import untuned_choice
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.own.custom_scorer import CodeNeeded
@@ -31,24 +31,24 @@ from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.result_store import Row
 from toccf_cli.store.saved_models import SavedModel
 from toccf_cli.store.trial_store import Trial
-from toccf_cli.tuning.winners import quick_fit
+from toccf_cli.tuning.winners import baseline_choice
 
 log = logging.getLogger(__name__)
 
 GROUPS = ("all", "warm", "cold")
 
 
-def baseline_choice(config: Config, finals: Mapping[str, SavedModel]) -> Choice:
+def baseline_spec(config: Config, finals: Mapping[str, SavedModel]) -> ModelSpec:
     name = config.evaluate.baseline
     if name is None or name == BEST:
         name = next(kind for kind, algorithm in MODELS.items() if algorithm.yardstick)
-    choice = choose(name, config.models, {own: model.fit.kind for own, model in finals.items()})
-    if name not in finals and not (choice.algorithm.quick and is_defined(name, config.models)):
+    spec = find_spec(name, config.models, {own: model.choice.kind for own, model in finals.items()})
+    if name not in finals and not (spec.algorithm.quick and is_defined(name, config.models)):
         raise UsageError(
             f"The baseline {name} has no final fit; run `toccf train --final -m {name}` first, or "
             "name a count such as trending with --baseline."
         )
-    return choice
+    return spec
 
 
 def score_outgoing(
@@ -56,7 +56,7 @@ def score_outgoing(
     known_until: int,
     new: Timeline,
     finals: Mapping[str, SavedModel],
-    baseline: Choice,
+    baseline: ModelSpec,
     config: Config,
 ) -> list[Row]:
     """Rows of the service log. `known_until` is the time of the old data's last event."""
@@ -102,25 +102,27 @@ def _task(timeline: Timeline, period: Period) -> Task | None:
 
 
 def _baseline_beside(
-    model: Recommender, choice: Choice, old: Dataset, current: bool, config: Config
+    model: Recommender, spec: ModelSpec, old: Dataset, current: bool, config: Config
 ) -> Recommender:
     """Fitted on the model's own view, and tuned only on data that ends where that does."""
     seeds = range(config.seed, config.seed + 1)
     with open_runner(old, config.tune.workers) as runner:
-        fit = (
-            quick_fit(runner, choice, config.tune, seeds) if current else untuned_fit(choice, seeds)
+        choice = (
+            baseline_choice(runner, spec, config.tune, seeds)
+            if current
+            else untuned_choice(spec, seeds)
         )
-        trial = Trial(fit.setting(config.seed), Basis(model.train, old.options.goal))
-        return replace(model, fit=fit, scorer=runner.fit([trial])[trial].for_serving())
+        trial = Trial(choice.setting(config.seed), FitData(model.train, old.options.task_kind))
+        return replace(model, choice=choice, scorer=runner.fit([trial])[trial].for_serving())
 
 
 def _scores(model: Recommender, task: Task, rules: ListRules, ks: list[int]) -> list[Row]:
-    fit, lists = model.fit, model.lists_for(task.truth.user_ids, max(ks), rules)
+    choice, lists = model.choice, model.lists_for(task.truth.user_ids, max(ks), rules)
     # The model has its own codes. An item that the new log lacks keeps its place, as a miss.
     codes = np.append(look_up(model.train.item_ids, index_of(task.truth.item_ids)), np.int32(-1))
-    measured = measure(Ranked(fit.name, fit.kind, codes[lists][None]), task, ks)
+    measured = measure(Ranked(choice.name, choice.kind, codes[lists][None]), task, ks)
     return [
-        {"model": fit.name, "params": fit.params}
+        {"model": choice.name, "params": choice.params}
         | {
             key: own
             for key, own in measured.row(group, metric, k)._asdict().items()

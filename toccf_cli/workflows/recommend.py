@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from numbers import Integral
 from pathlib import Path
 
-from toccf_cli.config.choices import choose, is_defined, typed_name
+from toccf_cli.config.model_specs import find_spec, is_defined, typed_name
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
@@ -17,8 +17,9 @@ from toccf_cli.fitting.workers import core_count
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.prepared_data import read_manifest
-from toccf_cli.store.saved_models import MANIFEST, Fit, SavedModel, saved_models
+from toccf_cli.store.saved_models import MANIFEST, Choice, SavedModel, saved_models
 from toccf_cli.store.workdir import LOCK, locked
+from toccf_cli.workflows.datasets import open_dataset
 from toccf_cli.workflows.given_ids import (
     History,
     Ids,
@@ -30,7 +31,6 @@ from toccf_cli.workflows.given_ids import (
     given_titles,
 )
 from toccf_cli.workflows.list_rules import note_idle_rules, read_rules
-from toccf_cli.workflows.opening import open_dataset
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +81,9 @@ def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recomm
             raise ToccfError(f"{state}; run `toccf tune` or `toccf train` first.")
         name = _best_name(finals or evaluated) if model is None else model
         if model is None and name in finals:
-            _note_better(finals[name].fit, [saved.fit for saved in evaluated.values()])
+            _note_better(finals[name].choice, [saved.choice for saved in evaluated.values()])
         if name in finals.keys() & evaluated.keys():
-            if finals[name].fit.params != evaluated[name].fit.params:
+            if finals[name].choice.params != evaluated[name].choice.params:
                 log.warning(
                     f"The final {name} has other parameters than its latest fit; "
                     f"`toccf train --final -m {name}` renews it."
@@ -99,18 +99,20 @@ def _from_workdir(dataset: Dataset, config: Config, model: str | None) -> Recomm
 def _best_name(models: dict[str, SavedModel]) -> str:
     if len(models) == 1:
         return next(iter(models))
-    tuned = [model.fit for model in models.values() if model.fit.valid_score is not None]
-    if len({fit.search["metric"] for fit in tuned}) != 1:
+    tuned = [model.choice for model in models.values() if model.choice.valid_score is not None]
+    if len({choice.search["metric"] for choice in tuned}) != 1:
         raise UsageError(f"There are several fitted models ({', '.join(models)}); choose with -m.")
-    best = max(tuned, key=lambda fit: fit.valid_score or 0)
-    among = ", ".join(fit.name for fit in tuned)
+    best = max(tuned, key=lambda choice: choice.valid_score or 0)
+    among = ", ".join(choice.name for choice in tuned)
     log.info("%s has the best %s on valid, among %s.", best.name, best.search["metric"], among)
     return best.name
 
 
-def _note_better(final: Fit, evaluated: list[Fit]) -> None:
-    rivals = [fit for fit in evaluated if fit.search.get("metric") == final.search.get("metric")]
-    best = max([final, *rivals], key=lambda fit: fit.valid_score or 0)
+def _note_better(final: Choice, evaluated: list[Choice]) -> None:
+    rivals = [
+        choice for choice in evaluated if choice.search.get("metric") == final.search.get("metric")
+    ]
+    best = max([final, *rivals], key=lambda choice: choice.valid_score or 0)
     if best.name != final.name:
         log.warning(
             f"{best.name} is better on valid than the final {final.name}; "
@@ -122,9 +124,9 @@ def _load(saved: SavedModel, config: Config) -> Recommender:
     model = Recommender.load(saved, core_count(config.tune.workers))
     fitted_on = FITTED_ON[saved.record["basis"]].format(_extent(model.train, model.data_options))
     if saved.is_edited():  # only a folder that was named gets here so
-        log.warning("The code of %s has been edited since this fit.", saved.fit.name)
+        log.warning("The code of %s has been edited since this fit.", saved.choice.name)
     synthetic = " (synthetic data)" if saved.record.get("synthetic") else ""
-    log.info("Using %s%s: %s.", model.fit.name, synthetic, fitted_on)
+    log.info("Using %s%s: %s.", model.choice.name, synthetic, fitted_on)
     return model
 
 
@@ -138,18 +140,20 @@ def _baseline(
 ) -> Recommender:
     from toccf_cli.workflows.model_lists import fit_baselines  # seldom needed, and slow to import
 
-    choice = choose(name, config.models, {known: model.fit.kind for known, model in saved.items()})
-    if not (choice.algorithm.quick and is_defined(name, config.models)):
+    spec = find_spec(
+        name, config.models, {known: model.choice.kind for known, model in saved.items()}
+    )
+    if not (spec.algorithm.quick and is_defined(name, config.models)):
         why = "was fitted on another version of the data" if name in saved else "is not fitted yet"
         if name in saved and saved[name].is_edited():
             why = "was fitted with another version of its code"
-        flag = f"-m {typed_name(choice)}"
+        flag = f"-m {typed_name(spec)}"
         raise ToccfError(f"{name} {why}; run `toccf tune {flag}` or `toccf train` first.")
-    ((fit, (scorer,)),) = fit_baselines(dataset, config, [choice], "final")
+    ((choice, (scorer,)),) = fit_baselines(dataset, config, [spec], "final")
     events, options = dataset.view("everything"), dataset.manifest.options
     log.info("Using %s: fitted just now on %s.", name, _extent(events, options))
     threads, trimmed = core_count(config.tune.workers), dataset.trimmed("everything")
-    return Recommender(fit, True, scorer.for_serving(), events, options, threads, trimmed)
+    return Recommender(choice, True, scorer.for_serving(), events, options, threads, trimmed)
 
 
 def make_query(

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from toccf_cli import atomic
-from toccf_cli.config.choices import Choice, Request, require_keys
+from toccf_cli.config.model_specs import ModelSpec, Request, require_keys
 from toccf_cli.config.schema import Config, ModelEntry
 from toccf_cli.data.delivery import Delivery
 from toccf_cli.data.events import Events
 from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.read.known_datasets import ARCHIVES
-from toccf_cli.data.strays import plausible_span
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save
 from toccf_cli.fitting.runner import open_runner
@@ -25,9 +25,9 @@ from toccf_cli.store import generations
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
 from toccf_cli.store.prepared_data import write_manifest
+from toccf_cli.store.refresh_record import COLUMNS, extend_refresh_record
 from toccf_cli.store.result_store import Row
 from toccf_cli.store.saved_models import SavedModel, model_folder, saved_models
-from toccf_cli.store.service_log import COLUMNS, extend_service_log
 from toccf_cli.store.source_paths import (
     cut_off_files,
     find_sources,
@@ -39,7 +39,7 @@ from toccf_cli.store.trial_store import TrialStore
 from toccf_cli.store.workdir import visible
 from toccf_cli.tuning.challenge import Verdict
 from toccf_cli.workflows.build_data import build
-from toccf_cli.workflows.outgoing import baseline_choice, score_outgoing
+from toccf_cli.workflows.outgoing import baseline_spec, score_outgoing
 from toccf_cli.workflows.retune import retune
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class Refreshed:
             "new_events": self.added,
             "gone_events": self.gone,
             "overridden": list(self.faults),
-            "models": {name: {"params": model.fit.params} for name, model in finals.items()},
+            "models": {name: {"params": model.choice.params} for name, model in finals.items()},
             "retuned": {
                 name: {"changed": own.won, "params": own.challenger.params}
                 | {key: getattr(own, key) for key in ("metric", "present", "searched", "p")}
@@ -92,7 +92,7 @@ def refresh(old: Dataset, config: Config, order: Order) -> Refreshed:
     if not finals:
         raise ToccfError(f"{old.name!r} has no final model; run `toccf train --final` first.")
     _check_search(order.search, finals)
-    baseline, options = baseline_choice(config, finals), _options(old, finals, order)
+    baseline, options = baseline_spec(config, finals), _options(old, finals, order)
     with atomic.scratch_folder(old.folder / "generation") as staged:
         new = _read_again(old, options, order.frame, staged)
         timeline, held = new.timeline(), old.timeline().events
@@ -104,19 +104,19 @@ def refresh(old: Dataset, config: Config, order: Order) -> Refreshed:
         if not due:
             _note_no_news(new)
         scores = score_outgoing(old, known_until, timeline, finals, baseline, config) if due else []
-        fits, verdicts = [model.fit for model in finals.values()], dict[str, Verdict]()
+        choices, verdicts = [model.choice for model in finals.values()], dict[str, Verdict]()
         with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
             # Work that outlives this command, such as a ranker's tables of past cuts.
             runner.store = TrialStore(old.folder, new.fingerprint)
             if order.search:
-                verdicts = retune(runner, timeline, fits, config, order.search, old.rules)
+                verdicts = retune(runner, timeline, choices, config, order.search, old.rules)
             del timeline
             winners = {name: own.challenger for name, own in verdicts.items() if own.won}
             if not (due or winners):
                 kept = _keep_sources(old, options) if order.sources else old
                 return Refreshed(kept, "unchanged", verdicts=verdicts)
-            fits = [winners.get(fit.name, fit) for fit in fits]
-            if failures := fit_and_save(runner, fits, final=True):
+            choices = [winners.get(choice.name, choice) for choice in choices]
+            if failures := fit_and_save(runner, choices, final=True):
                 raise ToccfError(f"{' '.join(failures)} No final model was replaced.")
         _put_to_use(old, new, finals, scores, config.evaluate.raw)
     now = Dataset(old.name, old.folder, new.manifest)
@@ -143,9 +143,9 @@ def roll_back(dataset: Dataset, force: bool = False) -> Refreshed:
 
 def _check_search(search: Request | None, finals: Mapping[str, SavedModel]) -> None:
     blank = ModelEntry.model_validate({})
-    choices = [Choice(name, model.fit.kind, blank) for name, model in finals.items()]
-    require_keys(choices, search.grid if search else (), "--grid")
-    require_keys(choices, search.values if search else (), "--values")
+    specs = [ModelSpec(name, model.choice.kind, blank) for name, model in finals.items()]
+    require_keys(specs, search.grid if search else (), "--grid")
+    require_keys(specs, search.values if search else (), "--values")
 
 
 def _options(old: Dataset, finals: Mapping[str, SavedModel], order: Order) -> DataOptions:
@@ -237,5 +237,5 @@ def _put_to_use(
             if path.name not in finals:  # no model that opens, but not ours to drop
                 copy = shutil.copytree if path.is_dir() else shutil.copy2
                 copy(path, model_folder(new, path.name, final=True))
-        extend_service_log(old, scores, raw)
+        extend_refresh_record(old, scores, raw)
         generations.advance(old.folder, new.folder)

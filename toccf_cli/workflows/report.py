@@ -8,8 +8,8 @@ from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.report.html import Section, Wishes, write_report
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.refresh_record import read_refresh_record
 from toccf_cli.store.saved_models import current_models
-from toccf_cli.store.service_log import read_service_log
 from toccf_cli.workflows.backtest import latest_backtest
 from toccf_cli.workflows.evaluate import evaluate, shown_ks
 from toccf_cli.workflows.list_rules import under_rules
@@ -29,19 +29,19 @@ def report(
         comparison, own_rows = evaluate(dataset, config, models, CURVE_DEPTH)
         rows += own_rows
         names = {measured.name for measured in comparison.models}
-        fits = {name: m.fit for name, m in current_models(dataset).items() if name in names}
-        tuned = {name for name, fit in fits.items() if fit.search}
+        choices = {name: m.choice for name, m in current_models(dataset).items() if name in names}
+        tuned = {name for name, choice in choices.items() if choice.search}
         blocks = [b for b in result_store.read_blocks(dataset, "tuning") if b["model"] in tuned]
         backtest = latest_backtest(dataset, config)
         sections.append(
             Section(
                 comparison,
                 tuning=result_store.flat_rows(dataset, blocks),
-                commands=commands(comparison, fits, config, backtest.asked),
+                commands=commands(comparison, choices, config, backtest.asked),
                 backtest=backtest.folds,
                 rolling=view_of(backtest.rolling, dataset, config) if backtest.rolling else None,
                 ks=shown_ks(config.evaluate),
-                service=read_service_log(dataset),
+                service=read_refresh_record(dataset),
             )
         )
     path = out or datasets[0].results / "report.html"

@@ -12,14 +12,14 @@ from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.own.references import IN_PYTHON, as_typed, is_reference
 from toccf_cli.models.registry import DEFAULT_EXPERIMENT, MODELS, algorithm_of, repeat_baselines
 from toccf_cli.models.settings import as_text
-from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.saved_models import Choice
 from toccf_cli.workflows.backtest_record import Asked
 
 CONFIG_FILE = "reproduce.yaml"  # for what flags cannot say
 
 
 def commands(
-    comparison: Comparison, saved: Mapping[str, Fit], config: Config, backtest: Asked | None
+    comparison: Comparison, saved: Mapping[str, Choice], config: Config, backtest: Asked | None
 ) -> list[str]:
     dataset = ["-d", comparison.dataset]
     lines = [_line(_prepare(comparison))]
@@ -32,7 +32,7 @@ def commands(
             lines += _fit(saved[name], dataset)
         elif name in config.models or config.tune.model_fields_set - {"workers", "scheduler"}:
             # Fitted on the spot, but not as a report without the config would fit it.
-            lines += _fit(Fit(name, ranked.kind, ranked.params, [0]), dataset)
+            lines += _fit(Choice(name, ranked.kind, ranked.params, [0]), dataset)
     if backtest:
         lines += _backtest(backtest, dataset + _rule_flags(config))
 
@@ -59,10 +59,12 @@ def commands(
     return [*lines, _line(final)]
 
 
-def _own_entries(saved: Mapping[str, Fit]) -> dict[str, dict[str, str]]:
+def _own_entries(saved: Mapping[str, Choice]) -> dict[str, dict[str, str]]:
     """A config's `models` that names the code of every own model, so that its scorers may run."""
-    named = {name: fit.kind for name, fit in saved.items() if is_reference(fit.kind)}
-    kinds = {kind for fit in saved.values() for kind in fit.setting().kinds if is_reference(kind)}
+    named = {name: choice.kind for name, choice in saved.items() if is_reference(choice.kind)}
+    kinds = {
+        kind for choice in saved.values() for kind in choice.setting().kinds if is_reference(kind)
+    }
     named |= {f"part-{n}": kind for n, kind in enumerate(sorted(kinds - {*named.values()}))}
     return {name: {"kind": kind} for name, kind in named.items()}
 
@@ -88,27 +90,27 @@ def _prepare(comparison: Comparison) -> list[str]:
     return words
 
 
-def _fit(fit: Fit, dataset: list[str]) -> list[str]:
+def _fit(choice: Choice, dataset: list[str]) -> list[str]:
     """A grid search is repeated; any other search is replaced by what it chose."""
-    params = fit.setting().params
+    params = choice.setting().params
     composite = isinstance(params, CompositeParams)
-    searched = bool(fit.grid) and not composite and fit.search["method"] == "grid"
-    grid = fit.grid if searched else {}
+    searched = bool(choice.grid) and not composite and choice.search["method"] == "grid"
+    grid = choice.grid if searched else {}
     changed = params.model_dump(exclude_defaults=True)
     fixed = {
-        k: v for k, v in changed.items() if k not in grid and not _implied(fit.kind, changed, k)
+        k: v for k, v in changed.items() if k not in grid and not _implied(choice.kind, changed, k)
     }
-    algorithm = algorithm_of(fit.kind)
+    algorithm = algorithm_of(choice.kind)
     if searched and algorithm.patience and algorithm.epochs and algorithm.epochs not in grid:
-        fixed[algorithm.epochs] = fit.params[algorithm.epochs]  # or else it would stop early
-    words = ["tune" if searched else "train", *dataset, "-m", fit.name]
+        fixed[algorithm.epochs] = choice.params[algorithm.epochs]  # or else it would stop early
+    words = ["tune" if searched else "train", *dataset, "-m", choice.name]
     words += _value_flags(grid)
-    if searched and fit.search["metric"] != "ndcg@5":
-        words += ["--metric", fit.search["metric"]]
-    words += ["--seed", str(fit.seeds[0])] if fit.seeds[0] else []
-    words += ["--seeds", str(len(fit.seeds))] if len(fit.seeds) > 1 else []
-    if fit.name != fit.kind or composite:
-        return _with_config(words, {"models": {fit.name: {"kind": fit.kind, **fixed}}})
+    if searched and choice.search["metric"] != "ndcg@5":
+        words += ["--metric", choice.search["metric"]]
+    words += ["--seed", str(choice.seeds[0])] if choice.seeds[0] else []
+    words += ["--seeds", str(len(choice.seeds))] if len(choice.seeds) > 1 else []
+    if choice.name != choice.kind or composite:
+        return _with_config(words, {"models": {choice.name: {"kind": choice.kind, **fixed}}})
     return [_line(words + _set_flags(fixed))]
 
 

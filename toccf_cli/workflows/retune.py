@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from fractions import Fraction
 
-from toccf_cli.config.choices import Request
+from toccf_cli.config.model_specs import Request
 from toccf_cli.config.schema import Config
 from toccf_cli.data.periods import Horizon
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.runner import Runner
-from toccf_cli.store.dataset import period_bases
-from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.dataset import period_fit_data
+from toccf_cli.store.saved_models import Choice
 from toccf_cli.tuning.challenge import Verdict, challenger, contest, searched_as_before
 
 log = logging.getLogger(__name__)
@@ -23,16 +23,18 @@ DEFAULT_HORIZON = Horizon(share=Fraction(5, 100))  # for a data set that was pre
 def retune(
     runner: Runner,
     timeline: Timeline,
-    fits: Sequence[Fit],
+    choices: Sequence[Choice],
     config: Config,
     request: Request,
     rules: ListRules,
 ) -> dict[str, Verdict]:
     """By model, for each whose search found another setting."""
-    horizon = timeline.options.goal.horizon or DEFAULT_HORIZON
+    horizon = timeline.options.task_kind.horizon or DEFAULT_HORIZON
     periods = timeline.periods(horizon, config.tune.periods + JUDGED_PERIODS)
     first = max(len(periods) - JUDGED_PERIODS, min(len(periods) // 2, config.tune.periods))
-    searched, judged = (period_bases(timeline, own) for own in (periods[:first], periods[first:]))
+    searched, judged = (
+        period_fit_data(timeline, own) for own in (periods[:first], periods[first:])
+    )
     if not (searched and judged):
         log.warning(
             "The parameters stay: --retune needs periods with events to search on, and later "
@@ -40,13 +42,13 @@ def retune(
         )
         return {}
     verdicts = {}
-    for fit in fits:
-        options = searched_as_before(fit, config.tune)
-        found = challenger(runner, fit, searched, options, request, config.models)
-        if found and (verdict := contest(runner, fit, found, judged, options, rules)):
-            verdicts[fit.name] = verdict
+    for choice in choices:
+        options = searched_as_before(choice, config.tune)
+        found = challenger(runner, choice, searched, options, request, config.models)
+        if found and (verdict := contest(runner, choice, found, judged, options, rules)):
+            verdicts[choice.name] = verdict
             log.info(
-                f"{fit.name} {'takes' if verdict.won else 'does not take'} the search's choice "
+                f"{choice.name} {'takes' if verdict.won else 'does not take'} the search's choice "
                 f"({found.summary()}): "
                 f"{verdict.metric} is {verdict.searched:.4f} against {verdict.present:.4f} on the "
                 f"last {len(judged)} periods" + (f" (p = {verdict.p:.2g})." if verdict.p else ".")

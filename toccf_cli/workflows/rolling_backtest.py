@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from toccf_cli import atomic
-from toccf_cli.config.choices import Choice, Request, select
+from toccf_cli.config.model_specs import ModelSpec, Request, select
 from toccf_cli.config.schema import BacktestOptions, Config
 from toccf_cli.data.manifest import dataset_label, iso
 from toccf_cli.data.options import as_datetime, parse_moment
@@ -18,18 +18,18 @@ from toccf_cli.evaluation.comparison import BEST, DIFFERENCE_COLUMNS
 from toccf_cli.evaluation.measures import measure
 from toccf_cli.evaluation.metric_names import REPEAT_METRICS, STANDARD_METRICS, optional_among
 from toccf_cli.evaluation.pooling import SUMMARY_COLUMNS, Pool, Rolling
-from toccf_cli.fitting.fits import raise_failures, untuned_fit
+from toccf_cli.fitting.fits import raise_failures, untuned_choice
 from toccf_cli.fitting.period_lists import PeriodLists
 from toccf_cli.fitting.runner import Runner, open_runner
 from toccf_cli.models.registry import table_order
 from toccf_cli.report.exports import write_period_lists
 from toccf_cli.report.rolling_tables import RollingView
-from toccf_cli.store.dataset import Dataset, period_bases
+from toccf_cli.store.dataset import Dataset, period_fit_data
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.result_store import Row, csv_text, rules_cell
-from toccf_cli.store.saved_models import Fit
+from toccf_cli.store.saved_models import Choice
 from toccf_cli.tuning.grids import axis_names
-from toccf_cli.tuning.search import Judge
+from toccf_cli.tuning.search import Validation
 from toccf_cli.tuning.winners import choose_winners
 from toccf_cli.workflows.backtest_record import read_record, write_record
 from toccf_cli.workflows.evaluate import shown_ks
@@ -46,7 +46,7 @@ def rolling_backtest(
 ) -> tuple[Rolling, list[Row]]:
     """The pooled result, and the rows of backtest.csv. A model that diverges is left out."""
     options, stale = config.evaluate, config.backtest.stale
-    choices = select(config.models, request, dataset.keeps_repeats)
+    specs = select(config.models, request, dataset.keeps_repeats)
     timeline = _by_periods(dataset.timeline(), horizon)
     periods = timeline.periods(Horizon.parse(horizon), MOST_PERIODS)
     first = len(periods) - _folds(len(periods), config.backtest, horizon)
@@ -61,19 +61,21 @@ def rolling_backtest(
     entries: dict[str, list[Any]] = {}  # for --save-lists
     with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
         earlier = [period for period in periods if period.until <= tuned_until]
-        fits, failures, views = _choose(runner, timeline, earlier, choices, request, config)
-        served = PeriodLists(runner, timeline, fits, periods[first - stale :], max(pool.ks), stale)
+        choices, failures, views = _choose(runner, timeline, earlier, specs, request, config)
+        served = PeriodLists(
+            runner, timeline, choices, periods[first - stale :], max(pool.ks), stale
+        )
         for (period, age, history), task, lists in served:
-            for fit in (fit for fit in fits if fit.name in lists):
-                measured = measure(as_ranked(fit, lists[fit.name]), task, pool.ks)
+            for choice in (choice for choice in choices if choice.name in lists):
+                measured = measure(as_ranked(choice, lists[choice.name]), task, pool.ks)
                 pool.add(period.cut, age, history, measured)
                 if options.save_lists and not age:
                     cut = as_datetime(period.cut).isoformat()
-                    own = (cut, lists[fit.name][0], task.truth.user_ids, task.train.item_ids)
-                    entries.setdefault(fit.name, []).append(own)
+                    own = (cut, lists[choice.name][0], task.truth.user_ids, task.train.item_ids)
+                    entries.setdefault(choice.name, []).append(own)
     failures += served.failures.values()
-    fits = [fit for fit in fits if fit.name not in served.failures]
-    if not fits:
+    choices = [choice for choice in choices if choice.name not in served.failures]
+    if not choices:
         raise_failures(failures)
     if served.computed < len(served.views):
         log.info(
@@ -83,12 +85,14 @@ def rolling_backtest(
         )
 
     scored = _scored_periods(periods[first:], pool)
-    result = _pooled(pool, fits, scored, cuts, options.baseline)
-    rows = _period_rows(dataset, pool, fits, scored)
+    result = _pooled(pool, choices, scored, cuts, options.baseline)
+    rows = _period_rows(dataset, pool, choices, scored)
     with dataset.unchanged():
         more = {"cuts": cuts, "views": [*views, *served.views], "rolling": vars(result)}
         write_record(dataset, config, request, rows, more)
-        _write_files(dataset, config, result, {fit.name: entries.get(fit.name) for fit in fits})
+        _write_files(
+            dataset, config, result, {choice.name: entries.get(choice.name) for choice in choices}
+        )
     raise_failures(failures)
     return result, rows
 
@@ -165,39 +169,43 @@ def _choose(
     runner: Runner,
     timeline: Timeline,
     periods: Sequence[Period],
-    choices: Sequence[Choice],
+    specs: Sequence[ModelSpec],
     request: Request,
     config: Config,
-) -> tuple[list[Fit], list[str], list[str]]:
+) -> tuple[list[Choice], list[str], list[str]]:
     """The models' parameters, a sentence on each that has none, and the keys of the views used."""
     options, seeds, named = config.tune, config.training_seeds, {*request.grid, *request.values}
-    fits, views, failures = [], [], list[str]()
-    searches: dict[bool, list[Choice]] = {}
-    for choice in choices:
-        as_asked = not named or bool(named & set(choice.keys))  # else it gets its own grid
-        axes = axis_names(choice, options, request if as_asked else Request())
-        untuned = untuned_fit(choice, seeds).setting()
+    choices, views, failures = [], [], list[str]()
+    searches: dict[bool, list[ModelSpec]] = {}
+    for spec in specs:
+        as_asked = not named or bool(named & set(spec.keys))  # else it gets its own grid
+        axes = axis_names(spec, options, request if as_asked else Request())
+        untuned = untuned_choice(spec, seeds).setting()
         if axes or untuned.needs_tuning or untuned.parts:
-            searches.setdefault(as_asked, []).append(choice)
+            searches.setdefault(as_asked, []).append(spec)
         else:
-            fits.append(untuned_fit(choice, seeds))
-    bases = period_bases(timeline, periods[-options.periods :]) if searches else []
-    if searches and not bases:
+            choices.append(untuned_choice(spec, seeds))
+    fit_data = period_fit_data(timeline, periods[-options.periods :]) if searches else []
+    if searches and not fit_data:
         later = "give a later --tune-until" if config.backtest.tune_until else "lower --folds"
         raise ToccfError(
             f"No period with events is left before the first cut to choose parameters on; {later}, "
             "raise --periods, or choose a shorter --horizon."
         )
     for as_asked, own in searches.items():
-        judge = Judge(runner, bases, options, config.seed, plans=False)
+        validation = Validation(runner, fit_data, options, config.seed, plans=False)
         winners = choose_winners(
-            judge, own, request if as_asked else Request(), config.models, seeds
+            validation, own, request if as_asked else Request(), config.models, seeds
         )
-        fits, failures = fits + winners.fits, failures + winners.failures
-    for basis in bases:
-        views.append(basis.view.key)
-        runner.workers.forget(basis)
-    return sorted(fits, key=lambda fit: table_order(fit.name, fit.kind)), failures, views
+        choices, failures = choices + winners.choices, failures + winners.failures
+    for data in fit_data:
+        views.append(data.view.key)
+        runner.workers.forget(data)
+    return (
+        sorted(choices, key=lambda choice: table_order(choice.name, choice.kind)),
+        failures,
+        views,
+    )
 
 
 def _scored_periods(periods: Sequence[Period], pool: Pool) -> dict[int, Row]:
@@ -223,24 +231,30 @@ def _scored_periods(periods: Sequence[Period], pool: Pool) -> dict[int, Row]:
 
 def _pooled(
     pool: Pool,
-    fits: Sequence[Fit],
+    choices: Sequence[Choice],
     periods: dict[int, Row],
     cuts: dict[str, Any],
     baseline: str | None,
 ) -> Rolling:
-    names = [fit.name for fit in fits]
+    names = [choice.name for choice in choices]
     if baseline not in names:
-        yardsticks = [fit for fit in fits if fit.setting().algorithm.yardstick and baseline != BEST]
+        yardsticks = [
+            choice
+            for choice in choices
+            if choice.setting().algorithm.yardstick and baseline != BEST
+        ]
         baseline = (
-            min(yardsticks, key=lambda fit: fit.name != fit.kind).name if yardsticks else None
+            min(yardsticks, key=lambda choice: choice.name != choice.kind).name
+            if yardsticks
+            else None
         )
     models = {
-        fit.name: {
-            "params": fit.params,
-            "seeds": fit.seeds if fit.setting().random else [],
-            "chosen": fit.summary() if fit.search else "",
+        choice.name: {
+            "params": choice.params,
+            "seeds": choice.seeds if choice.setting().random else [],
+            "chosen": choice.summary() if choice.search else "",
         }
-        for fit in fits
+        for choice in choices
     }
     return Rolling(
         horizon=cuts["horizon"],
@@ -256,15 +270,15 @@ def _pooled(
 
 
 def _period_rows(
-    dataset: Dataset, pool: Pool, fits: Sequence[Fit], periods: dict[int, Row]
+    dataset: Dataset, pool: Pool, choices: Sequence[Choice], periods: dict[int, Row]
 ) -> list[Row]:
     rows = []
     for cut, dates in periods.items():
-        for fit in fits:
-            shared = {"dataset": dataset.name, **dates, "model": fit.name, "split": "test"}
+        for choice in choices:
+            shared = {"dataset": dataset.name, **dates, "model": choice.name, "split": "test"}
             shared |= rules_cell(dataset)
-            fitted = {"params": fit.params, "seeds": len(fit.seeds)}
-            rows += [shared | row | fitted for row in pool.rows[fit.name][cut]]
+            fitted = {"params": choice.params, "seeds": len(choice.seeds)}
+            rows += [shared | row | fitted for row in pool.rows[choice.name][cut]]
     return rows
 
 

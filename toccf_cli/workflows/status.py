@@ -61,7 +61,7 @@ def model_statuses(dataset: Dataset) -> list[ModelStatus]:
     }
     blocks = result_store.read_blocks(dataset, "metrics")
     kinds: dict[str, str] = {b["model"]: b["kind"] for b in blocks} | {
-        n: m.fit.kind for n, m in (finals | saved).items()
+        n: m.choice.kind for n, m in (finals | saved).items()
     }
     statuses = []
     for name in sorted({*kinds, *planned}, key=lambda n: table_order(n, kinds.get(n) or n)):
@@ -70,7 +70,7 @@ def model_statuses(dataset: Dataset) -> list[ModelStatus]:
         statuses.append(
             ModelStatus(
                 name=name,
-                fit=_state(model, dataset, "tuned" if model and model.fit.search else "trained"),
+                fit=_state(model, dataset, "tuned" if model and model.choice.search else "trained"),
                 final=_state(final, dataset, "yes"),
                 finished=len(trials & finished),
                 missing=len(trials - finished),
@@ -91,8 +91,8 @@ def _scored(block: result_store.Row, model: SavedModel | None, dataset: Dataset)
         model is not None
         and model.is_current(dataset)
         and (
-            completed(model.fit.kind, scored["params"]) != model.fit.params
-            or scored["seeds"] not in ([], model.fit.seeds)
+            completed(model.choice.kind, scored["params"]) != model.choice.params
+            or scored["seeds"] not in ([], model.choice.seeds)
         )
     )
     edited = model is not None and model.is_edited()
@@ -121,8 +121,8 @@ def _of_other_views(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[P
     )
     for stage in ("train", dataset.stage_for("test"), "everything"):
         if paths:  # a view takes a moment to make
-            basis = dataset.basis(stage)
-            paths = _without(paths, [basis.view.key, *basis.former[:1]])
+            data = dataset.fit_data(stage)
+            paths = _without(paths, [data.view.key, *data.former[:1]])
     return paths
 
 

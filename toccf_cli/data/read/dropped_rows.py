@@ -8,8 +8,8 @@ import numpy as np
 
 from toccf_cli.data.conditions import Condition
 from toccf_cli.data.events import Events, pair_keys, run_starts
+from toccf_cli.data.hashes import mix
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.lots import mix
 from toccf_cli.data.manifest import share
 from toccf_cli.data.read.columns import listed, spelling
 from toccf_cli.data.read.matching import matching_cells

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 from toccf_cli.models.blend.mixture import Blend, term
-from toccf_cli.models.composite import Bench
+from toccf_cli.models.composite import ValidationTasks
 from toccf_cli.models.scorers import Popularity, Scorer
 
 SLATE_DEPTHS = (1, 3)  # in multiples of K: the very top, and enough items to steady the fit
@@ -45,7 +45,9 @@ class Group:
     task: Task
 
 
-def learn_weights(fits: Sequence[Sequence[Scorer]], bench: Bench, warm: bool) -> Array:
+def learn_weights(
+    fits: Sequence[Sequence[Scorer]], validation: ValidationTasks, warm: bool
+) -> Array:
     """The fitted weights, unless on held-out users they do no better than the best part alone.
 
     `fits` has the parts for each of the bench's tasks, whose users are pooled.
@@ -55,23 +57,24 @@ def learn_weights(fits: Sequence[Sequence[Scorer]], bench: Bench, warm: bool) ->
     most = MAX_WARM_USERS // len(fits) if warm else None
     groups = [
         Group(parts, task.only(members[:most]))
-        for parts, task in zip(fits, bench.tasks, strict=True)
+        for parts, task in zip(fits, validation.tasks, strict=True)
         if len(members := np.flatnonzero((task.history_lengths > 0) == warm))
     ]
     sizes = [group.task.truth.n_users for group in groups]
     if sum(sizes) < MIN_USERS:
         return prior
     fewest_items = min(group.task.train.n_items for group in groups)
-    depths = [min(bench.k * multiple, MAX_DEPTH, fewest_items) for multiple in SLATE_DEPTHS]
+    depths = [min(validation.k * multiple, MAX_DEPTH, fewest_items) for multiple in SLATE_DEPTHS]
 
     def lists_of(weights: Array, among: Sequence[Group] = groups) -> list[Array]:
         return [
-            bench.lists(Blend(tuple(g.parts), weights, weights), g.task, depths[-1]) for g in among
+            validation.lists(Blend(tuple(g.parts), weights, weights), g.task, depths[-1])
+            for g in among
         ]
 
     def values_of(lists: Sequence[Array], among: Sequence[Group] = groups) -> Array:
         return np.concatenate(
-            [bench.values(own, g.task) for own, g in zip(lists, among, strict=True)]
+            [validation.values(own, g.task) for own, g in zip(lists, among, strict=True)]
         )
 
     def by_group(mask: Array) -> list[tuple[Group, Array]]:
@@ -79,7 +82,7 @@ def learn_weights(fits: Sequence[Sequence[Scorer]], bench: Bench, warm: bool) ->
 
     def fitted(slates: Sequence[Slates], counted: Array) -> Array:
         gains = [
-            _gains(own, group.task, mask, bench.k)
+            _gains(own, group.task, mask, validation.k)
             for own, (group, mask) in zip(slates, by_group(counted), strict=True)
         ]
         return _fit(_joined(slates), np.concatenate(gains), depths, prior)

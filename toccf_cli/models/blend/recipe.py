@@ -9,7 +9,7 @@ from pydantic import Field
 from toccf_cli.data.view import View
 from toccf_cli.models.base import Algorithm, Job, closed_form
 from toccf_cli.models.blend.mixture import Blend
-from toccf_cli.models.composite import Bench, Component, CompositeParams, Names
+from toccf_cli.models.composite import Component, CompositeParams, Names, ValidationTasks
 from toccf_cli.models.crowd import CrowdParams
 from toccf_cli.models.weights import time_scales
 
@@ -33,12 +33,12 @@ class BlendParams(CompositeParams):
     def wanted(self, for_repeats: Sequence[str]) -> list[str]:
         return [*self.components, *for_repeats]
 
-    def settled(self, tuned: Sequence[Component], bench: Bench) -> Self:
+    def settled(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
         from toccf_cli.models.blend.logit import learn_weights  # SciPy's optimiser loads slowly
 
-        named = {part.name: part for part in [*_counts(bench.tasks[-1].train), *tuned]}
-        fits = bench.fit(list(named.values()))
-        cold, warm = (learn_weights(fits, bench, warm).tolist() for warm in (False, True))
+        named = {part.name: part for part in [*_counts(validation.tasks[-1].train), *tuned]}
+        fits = validation.fit(list(named.values()))
+        cold, warm = (learn_weights(fits, validation, warm).tolist() for warm in (False, True))
         parts = [
             WeightedPart(**part.model_dump(), cold=c, warm=w)
             for part, c, w in zip(named.values(), cold, warm, strict=True)

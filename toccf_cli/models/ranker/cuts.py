@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from toccf_cli.data.events import TEST, TRAIN, VALID
+from toccf_cli.data.hashes import event_hashes, id_hashes, mix
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.lots import event_lots, id_hashes, mix
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Horizon, Period
-from toccf_cli.data.tasks import Goal, Task
+from toccf_cli.data.tasks import Task, TaskKind
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.data.view import View
 
@@ -37,20 +37,20 @@ def affordable_cuts(events: int) -> int:
     return int(np.clip(EVENTS_READ // events, FEWEST_CUTS, MOST_CUTS))
 
 
-def cuts_in_time(view: View, goal: Goal) -> list[Cut]:
+def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
     """The whole periods that have events, latest first."""
-    assert goal.horizon is not None
+    assert task_kind.horizon is not None
     users, items, times = view.events
-    timeline = _timeline(view, goal)
+    timeline = _timeline(view, task_kind)
     hashes = id_hashes(view.user_ids, view.seed, b"user")[users]
-    lots = event_lots(hashes, id_hashes(view.item_ids, view.seed, b"item")[items], times)
+    lots = event_hashes(hashes, id_hashes(view.item_ids, view.seed, b"item")[items], times)
     digests = np.cumsum(mix(lots + np.arange(len(lots), dtype=np.uint64)))
 
     def task(period: Period) -> Task | None:
         return timeline.period_task(period, timeline.before(period.cut))
 
     cuts = []
-    for number, cut, until in _periods(times, goal.horizon).tolist():
+    for number, cut, until in _periods(times, task_kind.horizon).tolist():
         first, stop = np.searchsorted(times, (cut, until)).tolist()
         if max(LEAST_PAST, stop - first) <= first < stop:
             key = f"{cut} {until} {stop} {digests[stop - 1]}"
@@ -70,9 +70,9 @@ def _periods(times: Array, horizon: Horizon) -> Array:
     return np.column_stack((numbers[:-1], times[firsts[:-1]], times[firsts[1:]]))
 
 
-def cuts_by_user(view: View, goal: Goal) -> list[Cut]:
+def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
     """Each user's last event as the target, then their last but one, and so on."""
-    timeline, sequences = _timeline(view, goal), view.sequences
+    timeline, sequences = _timeline(view, task_kind), view.sequences
     events = timeline.events
 
     def task(depth: int) -> Task | None:
@@ -85,7 +85,7 @@ def cuts_by_user(view: View, goal: Goal) -> list[Cut]:
         return replace(timeline, events=replace(events, parts=parts)).split_task("valid")
 
     def _any_new(parts: Array) -> bool:
-        if goal.keep_repeats:
+        if task_kind.keep_repeats:
             return bool((parts == VALID).any())
         return bool((parts[events.pair_starts] == VALID).any())
 
@@ -96,9 +96,13 @@ def cuts_by_user(view: View, goal: Goal) -> list[Cut]:
     ]
 
 
-def _timeline(view: View, goal: Goal) -> Timeline:
+def _timeline(view: View, task_kind: TaskKind) -> Timeline:
     options = DataOptions(
-        split="last-out" if goal.last_out else "next-item" if goal.next_event else "chronological",
-        repeats="keep" if goal.keep_repeats else "drop",
+        split="last-out"
+        if task_kind.last_out
+        else "next-item"
+        if task_kind.next_event
+        else "chronological",
+        repeats="keep" if task_kind.keep_repeats else "drop",
     )
     return Timeline(view.as_events(), options)

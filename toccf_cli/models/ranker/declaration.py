@@ -13,7 +13,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.periods import Horizon
 from toccf_cli.data.view import View
 from toccf_cli.models.base import Algorithm, Job, closed_form
-from toccf_cli.models.composite import Bench, Component, CompositeParams, Names
+from toccf_cli.models.composite import Component, CompositeParams, Names, ValidationTasks
 from toccf_cli.models.parallel import serial_blas
 from toccf_cli.models.ranker.features import ITEM_FEATURES, THEMES, with_components
 from toccf_cli.models.ranker.forest import Forest, averaged
@@ -35,7 +35,7 @@ class RankerParams(CompositeParams):
     )
     parts: list[Component] = Field(default=[], description="those models as `tune` left them")
 
-    def settled(self, tuned: Sequence[Component], bench: Bench) -> Self:
+    def settled(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
         return self.model_copy(update={"parts": list(tuned)})
 
     def needs(self) -> Sequence[Component] | None:
@@ -47,11 +47,13 @@ class RankerParams(CompositeParams):
 
 
 def solve(params: RankerParams, job: Job) -> Ranker:
-    job = replace(job, goal=replace(job.goal, horizon=job.goal.horizon or DEFAULT_HORIZON))
+    job = replace(
+        job, task_kind=replace(job.task_kind, horizon=job.task_kind.horizon or DEFAULT_HORIZON)
+    )
     names = [part.name for part in params.parts]
     with serial_blas():
         # Taken as late as can be, so that it is not held beside each cut's.
-        snapshot = cache(partial(take_snapshot, job.train, job.goal, job.parts, job))
+        snapshot = cache(partial(take_snapshot, job.train, job.task_kind, job.parts, job))
         school = School(job, snapshot, params.parts)
         courses = school.courses()
         cuts = max(courses, key=lambda own: max((cut.number for cut in own), default=0))
@@ -62,7 +64,7 @@ def solve(params: RankerParams, job: Job) -> Ranker:
             )
             shares = _theme_shares(forest, school.lesson(cuts[:MEASURED_CUTS]), names)
         else:
-            name, forest = best_simple_model(school.lesson(cuts), job.goal, school.n_features)
+            name, forest = best_simple_model(school.lesson(cuts), job.task_kind, school.n_features)
             note, shares = (
                 f"too little history for trees, so it ranks by {name}",
                 np.zeros(len(THEMES)),
@@ -70,7 +72,7 @@ def solve(params: RankerParams, job: Job) -> Ranker:
             note += ", chosen with valid" if job.held_out else ""
             log.warning("ranker has %s.", note)
         present = snapshot()
-        prior = starting_slopes(job.goal, school.n_features)[: len(ITEM_FEATURES)]
+        prior = starting_slopes(job.task_kind, school.n_features)[: len(ITEM_FEATURES)]
         trend = (present.item_features * prior).sum(axis=1)
     return Ranker(
         **{field.name: getattr(present, field.name) for field in fields(present)},
@@ -102,7 +104,7 @@ def memory(train: View, params: RankerParams) -> int:
 MODEL = Algorithm(
     RankerParams,
     closed_form(solve),
-    follows_goal=True,
+    reads_task_kind=True,
     learns_from_valid=True,
     memory=memory,
     version=VERSION,

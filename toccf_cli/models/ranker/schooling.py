@@ -48,11 +48,11 @@ class School:
 
         The forests take turns to move up to a new period, so one more period regrows only one.
         """
-        view, goal, held_out = self.job.train, self.job.goal, self.job.held_out
+        view, task_kind, held_out = self.job.train, self.job.task_kind, self.job.held_out
         given = [Cut(0, 0, held_out.key, lambda: held_out)] if held_out else []
-        if goal.last_out:
-            return [given + cuts_by_user(view, goal)] * FORESTS
-        cuts, courses = cuts_in_time(view, goal), []
+        if task_kind.last_out:
+            return [given + cuts_by_user(view, task_kind)] * FORESTS
+        cuts, courses = cuts_in_time(view, task_kind), []
         for turn in range(FORESTS):
             last = cuts[0].number - (cuts[0].number - turn) % FORESTS if cuts else 0
             own = [cut for cut in cuts if cut.number <= last] or cuts
@@ -71,9 +71,9 @@ class School:
         def grow(turn: int) -> None:
             lesson = self.lesson(courses[turn])
             if lesson is not None and lesson.users.sum() >= FEWEST_USERS:
-                prior = starting_slopes(self.job.goal, self.n_features)
+                prior = starting_slopes(self.job.task_kind, self.n_features)
                 grown[turn] = forest = grow_forest(lesson, prior, turn, self.job)
-                self.job.memo.keep(keys[turn], forest._asdict())
+                self.job.cache.keep(keys[turn], forest._asdict())
 
         run_pieces(grow, missing, self.job.threads, self.job.check_stop)
         return [forest for forest in grown if forest is not None]
@@ -95,7 +95,7 @@ class School:
             lesson = self._recall(Lesson, key)
             if lesson is None and (task := cut.task()):
                 lesson = self._draw(cut, task, job)
-                job.memo.keep(key, lesson._asdict())
+                job.cache.keep(key, lesson._asdict())
             self._lessons[cut.key] = lesson
 
         run_pieces(prepare, new, threads, job.check_stop)
@@ -103,14 +103,16 @@ class School:
     def _draw(self, cut: Cut, task: Task, job: Job) -> Lesson:
         if task is job.held_out:
             return draw_lesson(self.present(), task, HELD_OUT_USERS, cut.number, job)
-        snapshot = take_snapshot(task.train, job.goal, _parts_on(task.train, job), job)
+        snapshot = take_snapshot(task.train, job.task_kind, _parts_on(task.train, job), job)
         users = (
-            HELD_OUT_USERS if job.goal.last_out else SAMPLED_USERS // affordable_cuts(cut.events)
+            HELD_OUT_USERS
+            if job.task_kind.last_out
+            else SAMPLED_USERS // affordable_cuts(cut.events)
         )
         return draw_lesson(snapshot, task, users, cut.number, job)
 
     def _recall(self, kind: Callable[..., Kept], key: str) -> Kept | None:
-        arrays = self.job.memo.recall(key)
+        arrays = self.job.cache.recall(key)
         return None if arrays is None else kind(**arrays)
 
     def _key(self, *words: object) -> str:
@@ -118,7 +120,7 @@ class School:
         parts = [part.model_dump(exclude={"name"}) for part in self.components]
         parts += [{"version": each.version} for each, _ in job.recipes]
         seed = job.seed if any(each.random for each, _ in job.recipes) else 0
-        text = repr(("ranker", VERSION, job.goal, job.train.seed, parts, seed, words))
+        text = repr(("ranker", VERSION, job.task_kind, job.train.seed, parts, seed, words))
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -126,7 +128,9 @@ def _parts_on(view: View, job: Job) -> list[Scorer]:
     """The components as they would have been fitted then."""
     parts = []
     for algorithm, params in job.recipes:
-        own = Job(view, job.seed, job.threads, stop=job.stop, goal=job.goal, memo=job.memo)
+        own = Job(
+            view, job.seed, job.threads, stop=job.stop, task_kind=job.task_kind, cache=job.cache
+        )
         epochs = getattr(params, algorithm.epochs) if algorithm.epochs else 1
         parts.append(next(islice(algorithm.fit([params], own), epochs - 1, None)).scorer(0))
     return parts

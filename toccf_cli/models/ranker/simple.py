@@ -3,7 +3,7 @@
 import numpy as np
 
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.tasks import Goal
+from toccf_cli.data.tasks import TaskKind
 from toccf_cli.models.ranker.features import ROW
 from toccf_cli.models.ranker.forest import Forest
 from toccf_cli.models.ranker.lessons import Lesson
@@ -25,13 +25,15 @@ def slopes_of(name: str, n_features: int) -> Array:
     return slopes
 
 
-def starting_slopes(goal: Goal, n_features: int) -> Array:
-    return slopes_of("popularity" if goal.last_out else "recent popularity", n_features)
+def starting_slopes(task_kind: TaskKind, n_features: int) -> Array:
+    return slopes_of("popularity" if task_kind.last_out else "recent popularity", n_features)
 
 
-def best_simple_model(lesson: Lesson | None, goal: Goal, n_features: int) -> tuple[str, Forest]:
+def best_simple_model(
+    lesson: Lesson | None, task_kind: TaskKind, n_features: int
+) -> tuple[str, Forest]:
     """By the discounted gain on the lesson; without one, the first that suits the goal."""
-    suits = (goal.keep_repeats, goal.next_event, not goal.last_out, True, True)
+    suits = (task_kind.keep_repeats, task_kind.next_event, not task_kind.last_out, True, True)
     names = [name for name, suitable in zip(SIMPLE_MODELS, suits, strict=True) if suitable]
     forests = {name: Forest.linear(slopes_of(name, n_features)) for name in names}
 

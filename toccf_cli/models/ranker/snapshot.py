@@ -10,7 +10,7 @@ import numpy as np
 
 from toccf_cli.data.events import positions, sort_order
 from toccf_cli.data.interactions import Array, Histories, Sequences
-from toccf_cli.data.tasks import Goal
+from toccf_cli.data.tasks import TaskKind
 from toccf_cli.data.view import View
 from toccf_cli.kernels import candidates as kernels
 from toccf_cli.kernels.selection import select_best
@@ -150,9 +150,9 @@ class Snapshot(Scorer):
             features[len(known.FEATURES) + 1 :: 2] = _over_highest(above_lowest, starts)
 
 
-def take_snapshot(view: View, goal: Goal, parts: Sequence[Scorer], job: Job) -> Snapshot:
-    period, timeless = period_length(view, goal), goal.last_out
-    table = item_features(view, period, goal.keep_repeats, timeless)
+def take_snapshot(view: View, task_kind: TaskKind, parts: Sequence[Scorer], job: Job) -> Snapshot:
+    period, timeless = period_length(view, task_kind), task_kind.last_out
+    table = item_features(view, period, task_kind.keep_repeats, timeless)
     charted = [ROW[name] for name in (("share",) if timeless else CHARTS)]
     charts = np.argsort(-table[:, charted].T, kind="stable")[:, :CHART_LENGTH]
     starts, targets, strengths = links(view, period, timeless, job)
@@ -172,19 +172,19 @@ def take_snapshot(view: View, goal: Goal, parts: Sequence[Scorer], job: Job) -> 
         regression=matrix,
         now=view.now,
         period=period,
-        keep_repeats=goal.keep_repeats,
+        keep_repeats=task_kind.keep_repeats,
         event_starts=event_starts,
         event_times=event_times,
         parts=tuple(parts),
     )
 
 
-def period_length(view: View, goal: Goal) -> float:
+def period_length(view: View, task_kind: TaskKind) -> float:
     """How long a list must last; for a share of the events, how long that has lately taken."""
-    assert goal.horizon is not None
-    if goal.horizon.length:
-        return float(goal.horizon.length)
-    times, share = view.events.times, float(goal.horizon.share)
+    assert task_kind.horizon is not None
+    if task_kind.horizon.length:
+        return float(task_kind.horizon.length)
+    times, share = view.events.times, float(task_kind.horizon.share)
     recent = min(1.0, PERIODS_AVERAGED * share)
     span = view.now - int(times[int((1 - recent) * (len(times) - 1))])
     return max(1.0, span * share / recent or (view.now - int(times[0])) * share)

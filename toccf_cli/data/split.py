@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toccf_cli.data import filters, splits
+from toccf_cli.data import assignment, filters
 from toccf_cli.data.events import (
     DROPPED,
     PARTS,
@@ -25,7 +25,7 @@ from toccf_cli.errors import ToccfError
 
 
 @dataclass(frozen=True)
-class Division:
+class Split:
     timeline: Timeline
     kept_parts: Array  # each event's part, or DROPPED
     pairs: dict[str, Pairs]  # by part
@@ -56,9 +56,9 @@ class Division:
         return digest.hexdigest()
 
 
-def divide(
+def split_log(
     events: Events, options: DataOptions, steps: list[Step], skip_empty: bool = False
-) -> Division:
+) -> Split:
     """`steps` are those of the reading. `skip_empty` passes over periods that have no events."""
     steps, notes = list(steps), []
 
@@ -80,8 +80,8 @@ def divide(
         count(f"on or after {options.test_until}", int((~earlier).sum()))
         events = events.select(earlier)
     events = in_order(events, options.seed, options.ties == "file")
-    names = [name for name in PARTS if name != "valid" or splits.wants_valid(options)]
-    events = replace(events, parts=splits.assign(events, options, skip_empty))
+    names = [name for name in PARTS if name != "valid" or assignment.wants_valid(options)]
+    events = replace(events, parts=assignment.assign(events, options, skip_empty))
     timeline, parts = Timeline(events, options), events.parts.copy()
     _require_events(parts, names, _why_empty(events, options))
     if (unscored := parts == UNSCORED).any():
@@ -102,7 +102,7 @@ def divide(
         drop(which, f"outside train's {options.k_core}-core", "lower --k-core")
     pairs = {name: events.pairs(parts == PARTS.index(name)) for name in names}
     count("merged with the same pair in its part", steps[-1].left - sum(map(len, pairs.values())))
-    return Division(timeline, parts, pairs, steps, notes)
+    return Split(timeline, parts, pairs, steps, notes)
 
 
 def _require_events(parts: Array, names: list[str], why: str) -> None:

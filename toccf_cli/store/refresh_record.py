@@ -13,16 +13,16 @@ COLUMNS = (
 )
 
 
-def read_service_log(dataset: Dataset) -> list[Row]:
+def read_refresh_record(dataset: Dataset) -> list[Row]:
     """Oldest first. It outlives every version of the data."""
     return read_json(_path(dataset))["rows"] if _path(dataset).exists() else []
 
 
-def extend_service_log(dataset: Dataset, rows: list[Row], raw: bool) -> None:
+def extend_refresh_record(dataset: Dataset, rows: list[Row], raw: bool) -> None:
     """A period that is scored again, after a kill or a rollback, replaces its earlier rows."""
     if rows:
         cuts = {row["cut"] for row in rows}
-        rows = [row for row in read_service_log(dataset) if row["cut"] not in cuts] + rows
+        rows = [row for row in read_refresh_record(dataset) if row["cut"] not in cuts] + rows
         write_json(_path(dataset), {"rows": rows})
         atomic.write_text(dataset.folder / "results" / "refresh.csv", csv_text(COLUMNS, rows, raw))
 

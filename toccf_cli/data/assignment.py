@@ -7,8 +7,8 @@ from math import floor
 import numpy as np
 
 from toccf_cli.data.events import TEST, TRAIN, VALID, Events
+from toccf_cli.data.hashes import mix
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.lots import mix
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Horizon, last_periods
@@ -55,7 +55,7 @@ def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Ar
     else:
         later = np.flatnonzero(~in_train)
         # Mixed again, so that the draw is independent of the order among ties at the cut.
-        parts[later[_lowest(mix(events.lots(later)), valid, np.zeros_like)]] = VALID
+        parts[later[_lowest(mix(events.hashes(later)), valid, np.zeros_like)]] = VALID
     parts[in_train] = TRAIN
     return parts
 

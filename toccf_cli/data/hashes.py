@@ -23,6 +23,6 @@ def mix(x: Array) -> Array:
     return mixed
 
 
-def event_lots(user_hashes: Array, item_hashes: Array, times: Array) -> Array:
+def event_hashes(user_hashes: Array, item_hashes: Array, times: Array) -> Array:
     """A number for each event, from the hashes of its IDs."""
     return mix(mix(user_hashes ^ item_hashes) ^ times.view(np.uint64))

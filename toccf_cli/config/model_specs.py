@@ -37,7 +37,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelSpec:
     """A selected model."""
 
     name: str
@@ -72,7 +72,9 @@ class Choice:
         return make_params(self.kind, given, self.name)
 
 
-def choose(name: str, entries: Entries, saved_kinds: Mapping[str, str] | None = None) -> Choice:
+def find_spec(
+    name: str, entries: Entries, saved_kinds: Mapping[str, str] | None = None
+) -> ModelSpec:
     """`saved_kinds` lets a fitted variant be named without the config that defined it."""
     saved_kinds = saved_kinds or {}
     if is_reference(name) and name not in {*entries, *saved_kinds}:  # as a composite's component
@@ -98,7 +100,7 @@ def choose(name: str, entries: Entries, saved_kinds: Mapping[str, str] | None = 
         )
     if name in RESERVED and kind != name:
         raise UsageError(f"{name!r} is a built-in model; give this {kind} variant another name.")
-    return Choice(check_name(name, "model"), kind, entry)
+    return ModelSpec(check_name(name, "model"), kind, entry)
 
 
 def own_label(kind: str, entries: Entries) -> str:
@@ -113,19 +115,19 @@ def own_label(kind: str, entries: Entries) -> str:
     return check_name(label, "model")
 
 
-def typed_name(choice: Choice) -> str:
+def typed_name(spec: ModelSpec) -> str:
     """What to give -m, for a message. An own model's label alone would not name its code."""
-    place = choice.kind.rpartition(":")[0]
-    label = NAMED[choice.kind][0].label if choice.kind in NAMED else Path(place).stem
-    return as_typed(choice.kind) if place.endswith(".py") and label == choice.name else choice.name
+    place = spec.kind.rpartition(":")[0]
+    label = NAMED[spec.kind][0].label if spec.kind in NAMED else Path(place).stem
+    return as_typed(spec.kind) if place.endswith(".py") and label == spec.name else spec.name
 
 
-def kinds_in(choices: Iterable[Choice], entries: Entries) -> set[str]:
+def kinds_in(specs: Iterable[ModelSpec], entries: Entries) -> set[str]:
     """Theirs, and those of their components."""
     kinds = set()
-    for choice in choices:
-        names = choice.params().model_dump()["components"] if choice.composite else ()
-        kinds |= {choice.kind, *(choose(name, entries).kind for name in names)}
+    for spec in specs:
+        names = spec.params().model_dump()["components"] if spec.composite else ()
+        kinds |= {spec.kind, *(find_spec(name, entries).kind for name in names)}
     return kinds
 
 
@@ -149,37 +151,37 @@ def select(
     request: Request,
     keeps_repeats: bool = False,
     saved_kinds: Mapping[str, str] | None = None,
-) -> list[Choice]:
+) -> list[ModelSpec]:
     names = dict.fromkeys(request.models or experiment_models(entries, keeps_repeats))
-    choices = [choose(name, entries, saved_kinds) for name in names]
-    require_keys(choices, request.assigned, "--set")
-    require_keys(choices, request.grid, "--grid")
-    require_keys(choices, request.values, "--values")
+    specs = [find_spec(name, entries, saved_kinds) for name in names]
+    require_keys(specs, request.assigned, "--set")
+    require_keys(specs, request.grid, "--grid")
+    require_keys(specs, request.values, "--values")
     for key in request.assigned.keys() & request.values.keys():
         raise UsageError(f"{key!r} is in both --set and --values; keep one.")
     return [
-        replace(choice, assigned={k: v for k, v in request.assigned.items() if k in choice.keys})
-        for choice in choices
+        replace(spec, assigned={k: v for k, v in request.assigned.items() if k in spec.keys})
+        for spec in specs
     ]
 
 
-def require_keys(choices: Sequence[Choice], keys: Iterable[str], where: str) -> None:
-    known = {key for choice in choices for key in choice.keys}
+def require_keys(specs: Sequence[ModelSpec], keys: Iterable[str], where: str) -> None:
+    known = {key for spec in specs for key in spec.keys}
     for key in keys:
         if key not in known:
-            names = ", ".join(choice.name for choice in choices)
+            names = ", ".join(spec.name for spec in specs)
             remedy = f"did you mean {nearest(key, known)!r}?" if known else "leave it out."
-            if all(choice.composite for choice in choices):
+            if all(spec.composite for spec in specs):
                 remedy = "set its components' parameters in a config, or choose `components`."
             raise UsageError(f"{where}: {key!r} is no parameter of {names}; {remedy}")
 
 
 def check_models(entries: Entries, tune: TuneOptions) -> None:
     """Refuse a misspelt model, parameter or axis."""
-    for choice in select(entries, Request()):
-        choice.params()
-        axes = [*(choice.entry.grid or {}), *choice.entry.ranges]
-        require_keys([choice], axes, f"models.{choice.name}")
+    for spec in select(entries, Request()):
+        spec.params()
+        axes = [*(spec.entry.grid or {}), *spec.entry.ranges]
+        require_keys([spec], axes, f"models.{spec.name}")
     # Against every kind, since -m may name a model that the file does not list.
-    anything = [choose(name, entries) for name in {**MODELS, **entries}]
+    anything = [find_spec(name, entries) for name in {**MODELS, **entries}]
     require_keys(anything, [*tune.grid, *tune.ranges], "tune")
