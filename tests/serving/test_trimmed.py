@@ -3,6 +3,8 @@
 import pytest
 from serving.shop import EVENTS, USERS, column, seen_by, without_user, write_log
 
+from toccf_cli.data.manifest import iso
+
 FILTERS = ["--window 12", "--k-core 5"]
 
 
@@ -40,10 +42,13 @@ def test_lists_are_scored_from_the_window_alone(toccf, tmp_path):
     assert all(row["repeat"] == str(int(row["item"] in seen_by(row["user"]))) for row in known)
 
 
-def test_a_final_model_names_the_date_of_its_last_event(toccf, tmp_path):
-    toccf("prepare shop --test-until 2024-01-20 --from", write_log(tmp_path / "log.csv"))
-    toccf("train --final -m ease")
+def test_a_final_model_reads_on_past_the_end_of_the_test_part(toccf, tmp_path):
+    for name, flags in (("bounded", "--test-until 2024-01-20"), ("whole", "")):
+        toccf(f"prepare {name} {flags} --from", write_log(tmp_path / "log.csv"))
+        toccf("train --final -m ease")
+    last_day = iso(max(time for _, _, time in EVENTS) * 10**6)[:10]
+    assert last_day > "2024-01-20"
     for model in ("ease", "pop"):
-        notes = toccf("recommend --cold -m", model).stderr
-        assert "the events up to 2024-01-19" in notes
-        assert "every event" not in notes
+        bounded, whole = (toccf(f"recommend -d {name} -m {model}") for name in ("bounded", "whole"))
+        assert f"every event, up to {last_day}" in bounded.stderr
+        assert bounded.stdout == whole.stdout

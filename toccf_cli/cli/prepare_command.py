@@ -51,7 +51,7 @@ data_flags = flags.together(
     _data("shares", "60/20/20", "Percent of the events in train, valid and test."),
     _data("valid-from", "DATE", "Chronological split: when valid starts."),
     _data("test-from", "DATE", "Chronological split: when test starts."),
-    _data("test-until", "DATE", "Drop the events from this date on."),
+    _data("test-until", "DATE", "Score no event from this date on."),
     _data("valid-as", ["refit", "history", "unused"], "What valid is when test is scored."),
     _data("ties", ["hash", "file"], "The order of events at one time (default: hash)."),
     _data("k-core", "K", "Every fit learns from users and items with K pairs or more.", type=int),

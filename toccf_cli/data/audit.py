@@ -1,20 +1,28 @@
 """Figures that describe a split, and warnings about what would spoil an experiment on it."""
 
-import time
-
 import numpy as np
 
-from toccf_cli.data.events import PARTS, TRAIN, VALID, Events, run_starts, used_codes
+from toccf_cli.data.events import (
+    LATER,
+    OUTLIER,
+    PARTS,
+    TRAIN,
+    VALID,
+    Events,
+    run_starts,
+    used_codes,
+)
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso, share
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.outlier_times import STRAY_RULES, plausible_span
-from toccf_cli.data.split import Split
+from toccf_cli.data.outlier_times import OUTLIER_RULES, plausible_span
+from toccf_cli.data.split import MOST_OUTLIERS, Split
+from toccf_cli.errors import ToccfError
 
 BINS = 60
 FEW_USERS = 100
-# A fit must not mistake a real pause for stray times; a warning can afford to.
-WARNING_RULES = (*STRAY_RULES, (0.5, 365))
+# A fit must not mistake a real pause for outlier times; a warning can afford to.
+WARNING_RULES = (*OUTLIER_RULES, (0.5, 365))
 
 
 def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float]:
@@ -98,11 +106,26 @@ def _tied(split: Split, part: int) -> int:
 
 
 def time_warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]:
-    """About times that were probably written or read wrongly."""
-    column = next((f" in {own.column}" for own in manifest.columns if own.role == "time"), "")
-    training_times = events.times[parts == TRAIN]
-    found = _stray_times(events.times, training_times.min(), column, manifest.options)
-    found = found or _stray_times(training_times, training_times.min(), column, manifest.options)
+    """Warns of times that were probably written or read wrongly.
+
+    `parts` has each event's part, or DROPPED. Many times far before the rest are an error.
+    """
+    column = next((f" in {each.column}" for each in manifest.columns if each.role == "time"), "")
+    times, training_times = events.times[events.parts < LATER], events.times[parts == TRAIN]
+    first_learnt, options = int(training_times.min()), manifest.options
+    found = []
+    if outliers := int(np.count_nonzero(events.parts == OUTLIER)):
+        end = int(events.times[events.parts != OUTLIER].max())
+        remedy = f", or drop them with --test-until {iso(end + DAY)[:10]}"
+        found.append(
+            f"{share(outliers, len(events), 'events')} have times{column} far after the rest (up "
+            f"to {iso(events.times.max())[:10]}, while the others end on {iso(end)[:10]}), so they "
+            "are not scored, and a final fit counts them as of that day; mend them"
+            f"{remedy * (not options.given_parts)}."
+        )
+    _refuse_early_outliers(times, first_learnt, column)
+    distant = _distant_times(times, first_learnt, column, options)
+    found += distant or _distant_times(training_times, first_learnt, column, options)
     if training_times.min() // DAY == training_times.max() // DAY:
         found.append(
             "All training events fall on one day, so every time weight is the same and TSL equals "
@@ -117,8 +140,21 @@ def time_warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]
     return found
 
 
-def _stray_times(times: Array, first_learnt: int, column: str, options: DataOptions) -> list[str]:
-    first, last = plausible_span(times, WARNING_RULES)
+def _refuse_early_outliers(times: Array, first_learnt: int, column: str) -> None:
+    """Refuses a log in which many events would pass for ancient, as when two units are mixed."""
+    first = plausible_span(times)[0]
+    if first_learnt < first and len(early := times[times < first]) > MOST_OUTLIERS * len(times):
+        raise ToccfError(
+            f"{share(len(early), len(times), 'events')} have times{column} far before the rest "
+            f"(from {iso(early.min())[:10]}, while the others start on {iso(first)[:10]}); mend "
+            "them if they are a placeholder or in another unit, or drop them with --window "
+            f"{(first - early.max()) // DAY}."
+        )
+
+
+def _distant_times(times: Array, first_learnt: int, column: str, options: DataOptions) -> list[str]:
+    """Warns of times that are taken as they stand, although they lie apart from the rest."""
+    first, last = plausible_span(times, WARNING_RULES, allow_pauses=False)
     spread = times[:: len(times) // 100_000 + 1]  # ample for percentiles, and quick
     low, high = (
         np.quantile(spread, 0.01, method="higher"),
@@ -127,9 +163,6 @@ def _stray_times(times: Array, first_learnt: int, column: str, options: DataOpti
     reach = max(high - low, 30 * DAY)
     # A log often starts with a long trickle, but it ends at once.
     first, last = max(first, low - 3 * reach), min(last, high + reach)
-    next_year = time.time_ns() // 1000 + 365 * DAY
-    if times.min() < next_year < last:  # however many they are, the others are the real ones
-        first, last = plausible_span(times[times < next_year], WARNING_RULES)
 
     def among(count: int) -> str:
         return f"{share(count, len(times), 'events')} have times{column}"
@@ -137,11 +170,10 @@ def _stray_times(times: Array, first_learnt: int, column: str, options: DataOpti
     found = []
     if late := int(np.count_nonzero(times > last)):
         end = int(times[times <= last].max())
-        flag = "--test-until" if options.test_until is None else "the earlier --test-until"
         found.append(
             f"{among(late)} far after the rest (up to {iso(times.max())[:10]}, while the others "
-            f"end on {iso(end)[:10]}), which distorts the split; mend them, or drop them with "
-            f"{flag} {iso(end + DAY)[:10]}."
+            f"end on {iso(end)[:10]}), and are taken for real events after a pause; mend them if "
+            "they are not."
         )
     windowed_out = options.window is not None and first_learnt >= first
     if not windowed_out and (early := int(np.count_nonzero(times < first))):

@@ -11,7 +11,10 @@ from toccf_cli.data.interactions import Array, Interactions
 
 PARTS = ("train", "valid", "test")
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1
-UNSCORED = 3  # in no part, but known to a final fit
+# These are in no part, but known to a final fit.
+UNSCORED = 3  # after the last whole period
+LATER = 4  # from --test-until on
+OUTLIER = 5  # dated in the future, or far after the rest
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,8 @@ import numpy as np
 from toccf_cli.data import assignment, filters
 from toccf_cli.data.events import (
     DROPPED,
+    LATER,
+    OUTLIER,
     PARTS,
     TRAIN,
     UNSCORED,
@@ -17,11 +19,14 @@ from toccf_cli.data.events import (
     in_order,
     interactions,
 )
-from toccf_cli.data.interactions import Array
-from toccf_cli.data.manifest import Step, iso
+from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.manifest import Step, iso, share
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.outlier_times import last_before_future, last_real_time, present_time
 from toccf_cli.data.timeline import Timeline, stage_for
 from toccf_cli.errors import ToccfError
+
+MOST_OUTLIERS = 0.1  # of the events
 
 
 @dataclass(frozen=True)
@@ -70,20 +75,31 @@ def split_log(
         parts[which] = DROPPED
         _require_events(parts, names, f"after dropping what is {reason}; {remedy}")
 
+    # The clock is read once, here, and the stored parts keep what it decided.
+    cut_by_user = options.given_parts or options.test_from is not None
+    end = (last_before_future if cut_by_user else last_real_time)(events.times, present_time())
     if (until := options.moment("test_until")) is not None:
-        earlier = events.times < until
-        if not earlier.any():
+        if events.times.min() >= until:
             raise ToccfError(
                 f"No event is left, since the log starts on {iso(events.times.min())}; "
                 "give a later --test-until."
             )
-        count(f"on or after {options.test_until}", int((~earlier).sum()))
-        events = events.select(earlier)
+        if (unwanted := events.times > max(end, until - 1)).any():
+            count("dated far after the rest", int(unwanted.sum()))
+            events = events.select(~unwanted)
     events = in_order(events, options.seed, options.ties == "file")
     names = [name for name in PARTS if name != "valid" or assignment.wants_valid(options)]
-    events = replace(events, parts=assignment.assign(events, options, skip_empty))
+    events = replace(events, parts=_assign(events, options, end, skip_empty))
     timeline, parts = Timeline(events, options), events.parts.copy()
-    _require_events(parts, names, _why_empty(events, options))
+    _require_events(parts, names, _why_empty(timeline.scored_times(), options))
+    if (outliers := parts == OUTLIER).any():
+        drop(outliers, "dated far after the rest, so not scored", "mend those times")
+    if (later := parts == LATER).any():
+        drop(later, f"on or after {options.test_until}", "give a later --test-until")
+        notes.append(
+            f"The {steps[-1].dropped:,} events from {options.test_until} on are not scored; a "
+            "final fit learns from them."
+        )
     if (unscored := parts == UNSCORED).any():
         drop(unscored, "after the last whole period", "choose another --horizon")
         notes.append(
@@ -105,18 +121,36 @@ def split_log(
     return Split(timeline, parts, pairs, steps, notes)
 
 
+def _assign(events: Events, options: DataOptions, end: int, skip_empty: bool) -> Array:
+    """Splits the events up to `end` and before --test-until, and marks the others as in no part."""
+    until = options.moment("test_until")
+    scored = events.times <= (end if until is None else min(end, until - 1))
+    if scored.all():
+        return assignment.assign(events, options, skip_empty)
+    parts = np.where(events.times > end, np.int8(OUTLIER), np.int8(LATER))
+    if (outliers := int(np.count_nonzero(parts == OUTLIER))) > MOST_OUTLIERS * len(events):
+        remedy = f", or drop them with --test-until {iso(end + DAY)[:10]}"
+        raise ToccfError(
+            f"{share(outliers, len(events), 'events')} have times in the future or far after the "
+            f"rest (up to {iso(events.times.max())[:10]}, while the others end on {iso(end)[:10]})"
+            f"; check --time-format and --time-unit, mend them{remedy * (not options.given_parts)}."
+        )
+    parts[scored] = assignment.assign(events.select(scored), options, skip_empty)
+    return parts
+
+
 def _require_events(parts: Array, names: list[str], why: str) -> None:
     for name in names:
         if not (parts == PARTS.index(name)).any():
             raise ToccfError(f"The {name} part is empty {why}.")
 
 
-def _why_empty(events: Events, options: DataOptions) -> str:
+def _why_empty(times: Array, options: DataOptions) -> str:
     if options.given_parts:
         return "after reading its file; check that file, --rating-above and --where"
     if options.split == "last-out":
         return "because no user has three events; choose another --split"
     if options.test_from is not None:
-        span = f"{iso(events.times.min())} to {iso(events.times.max())}"
+        span = f"{iso(times.min())} to {iso(times.max())}"
         return f"because of the dates; choose --valid-from and --test-from within {span}"
-    return f"because there are only {len(events)} events; use a larger log or other --shares"
+    return f"because there are only {len(times)} events; use a larger log or other --shares"

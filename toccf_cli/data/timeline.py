@@ -8,10 +8,11 @@ import numpy as np
 from toccf_cli.data import filters
 from toccf_cli.data.assignment import wants_valid
 from toccf_cli.data.events import (
+    LATER,
+    OUTLIER,
     PARTS,
     TEST,
     TRAIN,
-    UNSCORED,
     VALID,
     Events,
     interactions,
@@ -31,7 +32,7 @@ from toccf_cli.errors import ToccfError
 HeldOut = Literal["valid", "test"]
 # The moments of a split: when `train` is known, when `valid` is too, and the log's end.
 Stage = Literal["train", "refit", "everything"]
-LAST_PARTS = {"train": TRAIN, "refit": VALID, "everything": UNSCORED}
+LAST_PARTS = {"train": TRAIN, "refit": VALID, "everything": OUTLIER}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +49,19 @@ class Timeline:
     events: Events  # `in_order`, each with its part
     options: DataOptions
 
+    def last_time(self, known: Array | bool = True) -> int:
+        """Returns the time of the last known event, leaving aside those with outlier times."""
+        dated = known & (self.events.parts != OUTLIER)
+        return plausible_span(self.events.times[dated if dated.any() else known])[1]
+
+    def scored_times(self) -> Array:
+        """Returns the times of the events that may be scored, by which the cuts are placed."""
+        times: Array = self.events.times[self.events.parts < LATER]
+        return times
+
     def learnt(self, known: Array) -> tuple[Array, int]:
         """Of the known events, those that the window and the core leave; and when it is now."""
-        now = plausible_span(self.events.times[known])[1]
+        now = self.last_time(known)
         if self.options.window is not None:
             known = known & ~filters.before_window(self.events, now, self.options.window)
         if self.options.k_core > 1:
@@ -77,7 +88,7 @@ class Timeline:
         return self.past(self.events.parts <= LAST_PARTS[stage])
 
     def periods(self, horizon: Horizon, count: int) -> list[Period]:
-        return last_periods(self.events.times, horizon, count, self.options.moment("test_until"))
+        return last_periods(self.scored_times(), horizon, count, self.options.moment("test_until"))
 
     def split_task(self, on: HeldOut) -> Task:
         past = self.at(stage_for(on, self.options))
@@ -122,7 +133,7 @@ class Timeline:
             return task
         # A model can make nothing of an item that it never saw.
         told = past.learnt | fresh
-        now = plausible_span(events.times[told])[1]
+        now = self.last_time(told)
         told &= np.isin(events.users, users) & np.isin(events.items, seen)
         known = events.select(told)
         np.minimum(known.times, now, out=known.times)

@@ -145,7 +145,7 @@ class Runner:
             if view.strays:
                 log.warning(
                     f"{view.strays:,} of the events lie far after the rest, so the fit counts them "
-                    f"as of {iso(view.now)[:10]}; mend them, or drop them with --test-until."
+                    f"as of {iso(view.now)[:10]}; mend their times if that is wrong."
                 )
         for trial in trials if self.force else ():
             # A run's checkpoints go once only: later ones are this command's own work.

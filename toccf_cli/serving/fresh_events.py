@@ -9,7 +9,7 @@ from toccf_cli.data import filters
 from toccf_cli.data.events import Events, pair_keys, positions, run_starts, sort_order, used_codes
 from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.manifest import iso
-from toccf_cli.data.outlier_times import plausible_span
+from toccf_cli.data.outlier_times import last_real_time, present_time
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
 
@@ -104,7 +104,7 @@ def _strays(times: Array, held: Held) -> Array:
     if times.max() <= held.view.now:
         return np.zeros(len(times), bool)
     earlier = [] if held.trimmed is None else [held.trimmed.times]
-    last = plausible_span(np.concatenate([held.view.times, *earlier, times]))[1]
+    last = last_real_time(np.concatenate([held.view.times, *earlier, times]), present_time())
     stray: Array = times > max(last, held.view.now)
     if stray.any():
         log.warning(

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from toccf_cli.data.events import UNSCORED
+from toccf_cli.data.events import TEST
 from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import LAST_PARTS
@@ -80,7 +80,7 @@ class Recommender:
         try:
             stage, options = saved.record["basis"], DataOptions.model_validate(saved.record["data"])
             scorer, history = saved.scorer(saved.choice.seeds[0]).for_serving(), saved.history()
-            final, trimmed = LAST_PARTS[stage] == UNSCORED, saved.trimmed()
+            final, trimmed = LAST_PARTS[stage] > TEST, saved.trimmed()
         except (AttributeError, LookupError, TypeError, ValueError):
             # The arrays have checksums, so the fault is in the manifest.
             raise Damaged(saved.folder / MANIFEST, REMEDY) from None

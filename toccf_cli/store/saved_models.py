@@ -105,7 +105,8 @@ class SavedModel:
             options = DataOptions.model_validate(record["data"])
             if "views" not in record:
                 return self._escaped_format_1_faults(dataset, options)
-            if dataset.has_origin(record["source_hash"], options):
+            # An older final fit under --test-until lacks the later events of the same source.
+            if dataset.has_origin(record["source_hash"], options) and options.test_until is None:
                 return True  # which spares reading the events
             if record["basis"] == "everything" and record.get("trimmed") != _trimmed_key(dataset):
                 return False

@@ -46,7 +46,7 @@ def fold_backtest(
 ) -> tuple[list[Fold], list[result_store.Row]]:
     config = _for_folds(config)
     specs = select(config.models, request, dataset.keeps_repeats)
-    times = np.sort(dataset.timeline().events.times)
+    times = np.sort(dataset.timeline().scored_times())
     times = times[times <= plausible_span(times)[1]]  # a stray time must not end the last fold
     cuts = _cuts(times, config.backtest)
     folds: list[Fold] = []

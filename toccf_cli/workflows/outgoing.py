@@ -1,6 +1,7 @@
 """Score the final models on the events that came after their fit, beside the baseline."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -8,11 +9,13 @@ import numpy as np
 
 from toccf_cli.config.model_specs import ModelSpec, find_spec, is_defined
 from toccf_cli.config.schema import Config
+from toccf_cli.data.events import Events
+from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import iso
-from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.periods import Period
 from toccf_cli.data.tasks import FitData, Task
 from toccf_cli.data.timeline import Timeline
+from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import BEST
 from toccf_cli.evaluation.measures import measure
@@ -60,12 +63,12 @@ def score_outgoing(
     config: Config,
 ) -> list[Row]:
     """Rows of the service log. `known_until` is the time of the old data's last event."""
-    end, tasks, rows = plausible_span(new.events.times)[1], dict[int, Task | None](), list[Row]()
+    end, tasks, rows = new.last_time(), dict[int, Task | None](), list[Row]()
     for name, model, current in _loaded(old, finals, core_count(config.tune.workers)):
         cut = 1 + (known_until if current else model.train.now)
         lists_of = [model]
         if cut not in tasks:
-            tasks[cut] = _task(new, Period(cut, end + 1))
+            tasks[cut] = _task(_as_fitted(new, model.train), Period(cut, end + 1))
             if tasks[cut] and baseline.name not in finals:
                 lists_of.append(_baseline_beside(model, baseline, old, current, config))
         if (task := tasks[cut]) is None:
@@ -90,6 +93,25 @@ def _loaded(
             log.warning("The outgoing %s is not scored: %s", name, error)
         else:
             yield name, model, saved.is_current(old)
+
+
+def _as_fitted(timeline: Timeline, view: View) -> Timeline:
+    """Dates the outliers that a fit learnt from as that fit did, so that none is a later target."""
+    if not view.strays:
+        return timeline
+
+    def pairs(events: Events, rows: Array) -> list[tuple[str, str]]:
+        users, items = events.user_ids[events.users[rows]], events.item_ids[events.items[rows]]
+        return list(zip(users, items, strict=True))
+
+    fitted, events, times = view.as_events(), timeline.events, timeline.events.times.copy()
+    unmatched = Counter(pairs(fitted, fitted.times == view.now))
+    rows = np.flatnonzero(times >= view.now)  # by pair, and then by time
+    for row, pair in zip(rows, pairs(events, rows), strict=True):
+        if unmatched[pair] > 0:
+            unmatched[pair] -= 1
+            times[row] = view.now
+    return replace(timeline, events=replace(events, times=times))
 
 
 def _task(timeline: Timeline, period: Period) -> Task | None:

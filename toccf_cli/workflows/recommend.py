@@ -131,7 +131,7 @@ def _load(saved: SavedModel, config: Config) -> Recommender:
 
 
 def _extent(view: View, options: DataOptions) -> str:
-    whole = not options.flags_among("test_until", "window") and options.k_core <= 1
+    whole = options.window is None and options.k_core <= 1
     return f"{'every event,' if whole else 'the events'} up to {iso(view.now)[:10]}"
 
 

@@ -14,9 +14,8 @@ from toccf_cli.config.model_specs import ModelSpec, Request, require_keys
 from toccf_cli.config.schema import Config, ModelEntry
 from toccf_cli.data.delivery import Delivery
 from toccf_cli.data.events import Events
-from toccf_cli.data.manifest import Manifest, iso
+from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.read.known_datasets import ARCHIVES
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save
@@ -95,14 +94,14 @@ def refresh(old: Dataset, config: Config, order: Order) -> Refreshed:
     baseline, options = baseline_spec(config, finals), _options(old, finals, order)
     with atomic.scratch_folder(old.folder / "generation") as staged:
         new = _read_again(old, options, order.frame, staged)
-        timeline, held = new.timeline(), old.timeline().events
+        timeline, held = new.timeline(), old.timeline()
         cut_off = cut_off_files(old.folder / "data", staged / "data")
-        added, gone, faults = _inspect(held, timeline.events, cut_off, order.force)
-        known_until = plausible_span(held.times)[1]
+        added, gone, faults = _inspect(held.events, timeline.events, cut_off, order.force)
+        known_until = held.last_time()
         del held
         due = added or gone or not all(model.is_current(old) for model in finals.values())
         if not due:
-            _note_no_news(new)
+            log.info("No new events, so the final models are up to date.")
         scores = score_outgoing(old, known_until, timeline, finals, baseline, config) if due else []
         choices, verdicts = [model.choice for model in finals.values()], dict[str, Verdict]()
         with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
@@ -204,15 +203,6 @@ def _inspect(
     for fault in faults:
         log.warning("Going on under --force, although %s.", fault)
     return int(delivery.added.sum()), int(delivery.gone.sum()), faults
-
-
-def _note_no_news(new: Dataset) -> None:
-    log.info("No new events, so the final models are up to date.")
-    if (until := new.options.moment("test_until")) is not None:
-        log.warning(
-            f"{new.name!r} was prepared with --test-until, which leaves out every event from "
-            f"{iso(until)[:10]} on; prepare it without, and `toccf refresh` keeps the parameters."
-        )
 
 
 def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from toccf_cli.config.model_specs import Request
 from toccf_cli.config.schema import Config
-from toccf_cli.data.periods import Horizon
+from toccf_cli.data.periods import Horizon, last_periods
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.runner import Runner
@@ -30,7 +30,9 @@ def retune(
 ) -> dict[str, Verdict]:
     """By model, for each whose search found another setting."""
     horizon = timeline.options.task_kind.horizon or DEFAULT_HORIZON
-    periods = timeline.periods(horizon, config.tune.periods + JUDGED_PERIODS)
+    # The latest periods, whatever --test-until says: the parameters are for the days to come.
+    times = timeline.events.times[timeline.events.times <= timeline.last_time()]
+    periods = last_periods(times, horizon, config.tune.periods + JUDGED_PERIODS, None)
     first = max(len(periods) - JUDGED_PERIODS, min(len(periods) // 2, config.tune.periods))
     searched, judged = (
         period_fit_data(timeline, own) for own in (periods[:first], periods[first:])

@@ -180,20 +180,6 @@ def test_an_id_of_0_must_stand_out(doubts):
     assert "The item '0' in 'item' has 900 of" in doubts(log(900))
 
 
-@pytest.mark.parametrize("count", [1, 4, 40, 100, 120])
-def test_stray_times_are_found_at_any_share(doubts, count):
-    def moved(time):
-        return text([event._replace(time=time(event.time)) for event in LOG[:count]] + LOG[count:])
-
-    late = moved(lambda time: time + 40_000 * DAY)
-    assert f"{count} of 200 events" in doubts(late)
-    assert "in 'time' far after the rest" in doubts(late)
-    assert doubts(late, test_until=doubts(late).rstrip(".").split()[-1]) == ""
-    if count < 100:
-        assert f"{count} of 200 events" in doubts(moved(lambda time: time // 1000))
-        assert "far after" in doubts(moved(lambda time: time + 700 * DAY))
-
-
 def test_advice_that_was_taken_is_not_repeated(doubts):
     content = text([*LOG, Event("1", "20", 5, 259)])
     assert "drop them with --window" in doubts(content)
