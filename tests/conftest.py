@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from commands import Toccf
-from own.examples import forget_own_models
+from plugins.examples import forget_plugins
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def toccf(tmp_path, monkeypatch):
     for variable in ("TOCCF_WORKDIR", "TOCCF_DEBUG"):
         monkeypatch.delenv(variable, raising=False)
     yield Toccf(tmp_path / "toccf-work")
-    forget_own_models()
+    forget_plugins()
 
 
 @pytest.fixture(scope="session")

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
         tune,
     )
     from toccf_cli.models.base import Params
-    from toccf_cli.models.own.custom_scorer import CustomScorer
-    from toccf_cli.models.own.definition import define_model
-    from toccf_cli.models.own.event_log import Log
-    from toccf_cli.models.own.ready_scorers import dot_scores, item_matrix
+    from toccf_cli.models.plugins.builtin_scorers import dot_scores, item_matrix
+    from toccf_cli.models.plugins.custom_scorer import CustomScorer
+    from toccf_cli.models.plugins.definition import define_model
+    from toccf_cli.models.plugins.event_log import Log
     from toccf_cli.models.scorers import Popularity, UserFactors
 
 __all__ = [
@@ -56,14 +56,14 @@ __all__ = [
 
 # The names that are not in `api`, which a built-in model cannot import: it imports them all.
 _HOMES = {
-    "CustomScorer": "models.own.custom_scorer",
-    "Log": "models.own.event_log",
+    "CustomScorer": "models.plugins.custom_scorer",
+    "Log": "models.plugins.event_log",
     "Params": "models.base",
     "Popularity": "models.scorers",
     "UserFactors": "models.scorers",
-    "define_model": "models.own.definition",
-    "dot_scores": "models.own.ready_scorers",
-    "item_matrix": "models.own.ready_scorers",
+    "define_model": "models.plugins.definition",
+    "dot_scores": "models.plugins.builtin_scorers",
+    "item_matrix": "models.plugins.builtin_scorers",
 }
 
 if not TYPE_CHECKING:

@@ -15,7 +15,7 @@ from toccf_cli.models import pairs
 from toccf_cli.models.buy_again import DecayedCounts
 from toccf_cli.models.ials import FoldedFactors
 from toccf_cli.models.item_matrices import SparseItemMatrix
-from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, UserFactors
+from toccf_cli.models.scorers import HistoryCounts, PooledFactors, Popularity, UserFactors
 from toccf_cli.serving.recommender import _ZerosOrdered
 
 N_USERS = 30
@@ -71,7 +71,7 @@ def popularity(rng, n_items, tied):
 
 
 def own_counts(rng, n_items, tied):
-    return OwnCounts(numbers(rng, n_items, tied=tied).astype(np.float64) / 2)
+    return HistoryCounts(numbers(rng, n_items, tied=tied).astype(np.float64) / 2)
 
 
 def decayed_counts(rng, n_items, tied):
@@ -182,11 +182,13 @@ def test_neighbours_beside_giant_users_equal_those_from_all_pairs(name, scale, m
     train = interactions(rows, 500, [rng.uniform(0, 9, len(row)).tolist() for row in rows])
     expected = fit(name, train, scale=scale, neighbors=8)
 
-    handled, beside = [], pairs.keep_nearest_beside
-    monkeypatch.setattr(pairs, "GIANT_ITEMS", 30)
+    handled, beside = [], pairs.keep_nearest_with_heavy_user
+    monkeypatch.setattr(pairs, "HEAVY_USER_ITEMS", 30)
     monkeypatch.setattr(pairs, "TERMS_PER_PIECE", 2000)
     monkeypatch.setattr(
-        pairs, "keep_nearest_beside", lambda *args: (handled.extend(args[1]), beside(*args))
+        pairs,
+        "keep_nearest_with_heavy_user",
+        lambda *args: (handled.extend(args[1]), beside(*args)),
     )
     found = fit(name, train, threads=2, scale=scale, neighbors=8)
     assert 400 < len(handled) < 500

@@ -10,8 +10,8 @@ from ranker.shoppers import last_task, timeline
 from scipy.special import log_softmax
 
 from toccf_cli.data.tasks import TaskKind
-from toccf_cli.kernels import candidates, linking
-from toccf_cli.kernels.trees import SPLITS, softmax_slopes
+from toccf_cli.kernels import candidates, sequence_cooccurrence
+from toccf_cli.kernels.trees import SPLITS, softmax_loss
 from toccf_cli.models.base import Job
 from toccf_cli.models.ranker import forest, relations
 from toccf_cli.models.ranker.features import ROW
@@ -37,14 +37,14 @@ def plain_links(period):
     sums, visit = np.zeros((VIEW.n_items, VIEW.n_items, 4)), visit_length(VIEW)
     for items, times in map(sequence, range(VIEW.n_users)):
         for here, source in enumerate(items):
-            near = np.flatnonzero(abs(np.arange(len(items)) - here) <= linking.REACH)
+            near = np.flatnonzero(abs(np.arange(len(items)) - here) <= sequence_cooccurrence.WINDOW)
             apart, share = abs(near - here) - 1.0, np.full(len(near), len(near) ** -0.5)
             close = 0.1 + visit / (visit + 4 * abs(times[near] - times[here]))
             fresh = 2 ** -((VIEW.now - times[near]) / period / relations.LINK_HALF_LIFE)
             kinds = [
                 share,
-                linking.NEXT_DECAY**apart * (near > here),
-                linking.VISIT_DECAY**apart * close,
+                sequence_cooccurrence.NEXT_DECAY**apart * (near > here),
+                sequence_cooccurrence.VISIT_DECAY**apart * close,
                 share * fresh,
             ]
             np.add.at(sums[source], items[near], np.transpose(kinds))
@@ -86,9 +86,9 @@ def test_candidates_and_their_matches_follow_the_history(keep_repeats):
         history, times = (array[::-1] for array in sequence(user))
         firsts = np.sort(np.unique(history, return_index=True)[1])
         own, places = history[firsts], np.arange(len(firsts))
-        last = candidates.PLACE_DECAY**places * (places < 29)
+        last = candidates.POSITION_DECAY**places * (places < 29)
         visit = 1 / (1 + 2 * (times[0] - times[firsts]) / taken.period)
-        linked = places < candidates.LINKED_ITEMS
+        linked = places < candidates.COOCCURRENCE_HISTORY
         ages = (VIEW.now - times) / taken.period
         expected = {
             "together whole": linked @ links[own, :, 0],
@@ -136,7 +136,7 @@ def random_lists(seed, lists=300, size=9):
 def test_softmax_slopes_are_the_gradient_of_the_loss():
     table, gains, starts = random_lists(0)
     scores, (slopes, expected) = table[:, 1] / 3, np.empty((2, len(gains)), np.float32)
-    loss = softmax_slopes(starts, scores, gains, slopes, expected)
+    loss = softmax_loss(starts, scores, gains, slopes, expected)
     logs, gains = log_softmax(scores.reshape(-1, 9), axis=1), gains.reshape(-1, 9)
     assert loss == pytest.approx(-(gains * logs).sum(), rel=1e-5)
     plain = np.exp(logs) * gains.sum(axis=1, keepdims=True)

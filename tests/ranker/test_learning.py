@@ -52,9 +52,9 @@ def test_it_finds_the_signal_and_names_it(signal):
     scorer, task, _ = fitted(signal)
     baseline = trending.solve(trending.TrendingParams(), Job(task.train))
     assert ndcg(scorer, task) > 2 * ndcg(baseline, task)
-    leanings = scorer.leanings()
-    assert max(leanings, key=leanings.get) == signal
-    assert sum(leanings.values()) == pytest.approx(1)
+    feature_importance = scorer.feature_importance()
+    assert max(feature_importance, key=feature_importance.get) == signal
+    assert sum(feature_importance.values()) == pytest.approx(1)
     assert scorer.remark() == ""
 
 
@@ -118,7 +118,10 @@ def test_a_users_scores_do_not_depend_on_who_else_is_scored_or_on_saving(tmp_pat
     assert np.isfinite(expected).all()
     for rows in map(np.int32, ([5], [69, -1, 3, 3, 149], [-1], [])):
         assert_array_equal(loaded.scores(task.train.take(rows), rows), expected[rows])
-    assert (loaded.leanings(), loaded.remark()) == (scorer.leanings(), scorer.remark())
+    assert (loaded.feature_importance(), loaded.remark()) == (
+        scorer.feature_importance(),
+        scorer.remark(),
+    )
 
 
 @pytest.mark.parametrize("keep_seen", [False, True])
@@ -173,7 +176,7 @@ def test_the_smallest_logs_fall_back_and_say_so(rows, task_kind):
     scorer = fit(train, task_kind)
     assert np.isfinite(scorer.scores(train, np.arange(len(rows), dtype=np.int32))).all()
     assert scorer.remark().startswith("too little history")
-    assert scorer.leanings() == {}
+    assert scorer.feature_importance() == {}
 
 
 def test_the_fallback_is_the_simple_model_that_did_best(monkeypatch):

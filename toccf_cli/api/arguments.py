@@ -11,7 +11,7 @@ from toccf_cli.config.loading import load_config
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError
-from toccf_cli.models.own.definition import Definition
+from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.validation import validated
 from toccf_cli.workflows.given_ids import File, as_texts

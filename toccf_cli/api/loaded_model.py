@@ -16,7 +16,7 @@ from toccf_cli.api.arguments import (
 )
 from toccf_cli.config.loading import name_models
 from toccf_cli.config.schema import RuleOptions
-from toccf_cli.models.own.definition import Definition
+from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.workflows.given_ids import File, History, Id, Ids, Items, Titles, as_known

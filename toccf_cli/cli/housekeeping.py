@@ -118,7 +118,7 @@ def models(check: bool | None, **given: Any) -> None:
       toccf models --check recent.py:MODEL
     """
     from toccf_cli.config.model_specs import find_spec
-    from toccf_cli.models.own.references import installed_models
+    from toccf_cli.models.plugins.references import installed_models
     from toccf_cli.models.registry import MODELS
     from toccf_cli.models.settings import as_text
     from toccf_cli.report.table_formats import plain_table

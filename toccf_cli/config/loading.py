@@ -35,16 +35,16 @@ def name_models(
     if all(isinstance(n, str) and ":" not in n and not n.endswith(".py") for n in names + texts):
         return config, names  # without the wait for Numba
     from toccf_cli.config.model_specs import default_entries
-    from toccf_cli.config.own_models import admit_components, with_own_models
+    from toccf_cli.config.plugins import load_component_plugins, with_plugins
 
-    entries, labels = with_own_models(config.models, names)
-    admit_components(assigned or {}, entries, Path.cwd())
+    entries, labels = with_plugins(config.models, names)
+    load_component_plugins(assigned or {}, entries, Path.cwd())
     changes: dict[str, Any] = {}
     if baseline:
         # Without -m the entries are the experiment, which the baseline joins if it must be fitted.
         joins = not names and assigned is not None
         others = default_entries() if joins and not entries else entries
-        joined, (label,) = with_own_models(others, [baseline])
+        joined, (label,) = with_plugins(others, [baseline])
         entries = joined if (names or joins) and joined != others else entries
         changes["evaluate"] = config.evaluate.model_copy(update={"baseline": label})
     changes |= {"models": entries} if entries != config.models else {}
@@ -92,11 +92,11 @@ def _read(path: Path) -> dict[str, Any]:
     if config.models or config.tune.grid or config.tune.ranges:
         # Imported here because the models load Numba, which a plain `prepare` does not need.
         from toccf_cli.config.model_specs import check_models
-        from toccf_cli.config.own_models import admit_entries
+        from toccf_cli.config.plugins import load_entry_plugins
 
         try:
             if config.models:
-                entries = admit_entries(config.models, path.absolute().parent)
+                entries = load_entry_plugins(config.models, path.absolute().parent)
                 config = config.model_copy(update={"models": entries})
             check_models(config.models, config.tune)
         except UsageError as error:

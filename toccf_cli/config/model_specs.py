@@ -9,9 +9,14 @@ from toccf_cli.config.schema import ModelEntry, TuneOptions
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models.base import Algorithm, Params
 from toccf_cli.models.composite import CompositeParams
-from toccf_cli.models.own.model_loader import load
-from toccf_cli.models.own.named_models import NAMED, register
-from toccf_cli.models.own.references import anchored, as_typed, installed_models, is_reference
+from toccf_cli.models.plugins.loader import load
+from toccf_cli.models.plugins.references import (
+    absolute_reference,
+    installed_models,
+    is_reference,
+    relative_reference,
+)
+from toccf_cli.models.plugins.registry import PLUGINS, register
 from toccf_cli.models.registry import (
     DEFAULT_EXPERIMENT,
     MODELS,
@@ -78,13 +83,13 @@ def find_spec(
     """`saved_kinds` lets a fitted variant be named without the config that defined it."""
     saved_kinds = saved_kinds or {}
     if is_reference(name) and name not in {*entries, *saved_kinds}:  # as a composite's component
-        kind = anchored(name, Path.cwd())
-        if kind not in NAMED:
+        kind = absolute_reference(name, Path.cwd())
+        if kind not in PLUGINS:
             raise UsageError(
                 f"There is no model, and no module, for {name!r}; check the name, install the "
                 "module, or name its file as FILE.py:NAME."
             )
-        name = own_label(kind, entries)
+        name = plugin_label(kind, entries)
         saved_kinds = {name: kind}
     entry = entries.get(name, ModelEntry.model_validate({}))
     kind = entry.kind or saved_kinds.get(name, name)
@@ -103,14 +108,14 @@ def find_spec(
     return ModelSpec(check_name(name, "model"), kind, entry)
 
 
-def own_label(kind: str, entries: Entries) -> str:
+def plugin_label(kind: str, entries: Entries) -> str:
     """The name of an own model that was given none."""
-    label = NAMED[kind][0].label
+    label = PLUGINS[kind][0].label
     taken = entries[label].kind != kind if label in entries else label in MODELS
     if taken:
         raise UsageError(
-            f"{as_typed(kind)} would be called {label}, as another model is; give define_model "
-            "another `name`, or give the model a key of its own in a config."
+            f"{relative_reference(kind)} would be called {label}, as another model is; "
+            "give define_model another `name`, or give the model a key of its own in a config."
         )
     return check_name(label, "model")
 
@@ -118,8 +123,10 @@ def own_label(kind: str, entries: Entries) -> str:
 def typed_name(spec: ModelSpec) -> str:
     """What to give -m, for a message. An own model's label alone would not name its code."""
     place = spec.kind.rpartition(":")[0]
-    label = NAMED[spec.kind][0].label if spec.kind in NAMED else Path(place).stem
-    return as_typed(spec.kind) if place.endswith(".py") and label == spec.name else spec.name
+    label = PLUGINS[spec.kind][0].label if spec.kind in PLUGINS else Path(place).stem
+    return (
+        relative_reference(spec.kind) if place.endswith(".py") and label == spec.name else spec.name
+    )
 
 
 def kinds_in(specs: Iterable[ModelSpec], entries: Entries) -> set[str]:

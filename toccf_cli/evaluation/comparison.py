@@ -117,7 +117,9 @@ class Comparison:
     @property
     def yardstick(self) -> Measured | None:
         """The simple model that any other should beat; itself rather than a named variant."""
-        found = [m for m in self.models if m.ranked.algorithm and m.ranked.algorithm.yardstick]
+        found = [
+            m for m in self.models if m.ranked.algorithm and m.ranked.algorithm.default_baseline
+        ]
         return min(found, key=lambda model: model.name != model.ranked.kind, default=None)
 
     @property

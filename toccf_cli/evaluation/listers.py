@@ -11,14 +11,14 @@ from toccf_cli.kernels.selection import select_best
 from toccf_cli.kernels.sparse_lists import (
     Shared,
     list_candidates,
-    list_own_scores,
+    list_history_scores,
     list_sparse_sums,
 )
 from toccf_cli.models.parallel import even_slices
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.shortcuts import (
     FactorProduct,
-    OwnScores,
+    HistoryScores,
     SharedScores,
     Shortlisted,
     SparseSum,
@@ -41,7 +41,7 @@ class Lister(NamedTuple):
 
 def lister_for(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> Lister:
     form = scorer.shortcut
-    if isinstance(form, OwnScores) and len(form.base.values) >= SHORTCUT_ITEMS:
+    if isinstance(form, HistoryScores) and len(form.base.values) >= SHORTCUT_ITEMS:
         return _own(form, keep_seen, allowed)
     if isinstance(form, SparseSum) and len(form.base.values) >= SHORTCUT_ITEMS:
         return _sparse(form, keep_seen, allowed)
@@ -70,13 +70,15 @@ def _among(shared: SharedScores, allowed: Array | None) -> Shared:
     return shared.values, shared.order if allowed is None else shared.order[allowed[shared.order]]
 
 
-def _own(form: OwnScores, keep_seen: bool, allowed: Array | None) -> Lister:
+def _own(form: HistoryScores, keep_seen: bool, allowed: Array | None) -> Lister:
     base, dtype = _among(form.base, allowed), form.base.values.dtype
     marks = np.ones(len(form.base.values), bool) if allowed is None else allowed
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
-        own = form.own(users) if keep_seen else np.full(len(users.items), -np.inf)
-        list_own_scores(users.indptr, users.items, own.astype(dtype), base, marks, items, scores)
+        own = form.history_scores(users) if keep_seen else np.full(len(users.items), -np.inf)
+        list_history_scores(
+            users.indptr, users.items, own.astype(dtype), base, marks, items, scores
+        )
 
     return Lister(fill, dtype, BLOCK_SPARSE_USERS)
 

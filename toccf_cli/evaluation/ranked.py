@@ -22,7 +22,7 @@ class Ranked:
     tunable: bool = False  # whether a bare `tune` would have searched any
     seeds: tuple[int, ...] = ()  # one per layer of `lists`; empty if training has no randomness
     remark: str = ""  # for its table row, such as the weights that a blend chose
-    leanings: dict[str, float] = field(default_factory=dict)  # as its scorer tells them
+    feature_importance: dict[str, float] = field(default_factory=dict)  # as its scorer tells them
 
     @property
     def algorithm(self) -> Algorithm[Any] | None:

@@ -20,8 +20,8 @@ from toccf_cli import version
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.fitting.remote_job import RemoteJob, unwrap, wrap
 from toccf_cli.fitting.segments import Progress, Segment, advance
-from toccf_cli.fitting.shipping import Parcel, unwrap, wrap
 from toccf_cli.models.base import Cache
 from toccf_cli.store.encoding import canonical
 
@@ -61,7 +61,7 @@ class _WorkerCache(Cache):
 _cache = _WorkerCache()
 
 
-def _advance_on_worker(parcel: Parcel, plugin: str, client_version: str) -> list[Progress]:
+def _advance_on_worker(parcel: RemoteJob, plugin: str, client_version: str) -> list[Progress]:
     worker = get_worker()
     _check_version(f"Worker {worker.address}", version.__version__, client_version)
     # If another worker died as the data went out, the client did not wait for this one to get it.

@@ -42,7 +42,7 @@ class Divergence:
         details += [f"seed {self.trial.setting.seed}"] * several_seeds
         details += filter(None, [self.trial.data.note])
         which = f"{name} ({', '.join(details)})" if details else name
-        remedy = (culprit or self.trial.setting).params.against_divergence
+        remedy = (culprit or self.trial.setting).params.divergence_advice
         return f"{which} diverged in epoch {self.progress.epoch}; {remedy} with --set."
 
 
@@ -74,7 +74,7 @@ class Runner:
 
         def finished(trial: Trial, progress: Progress) -> None:
             outcome = Outcome(progress.metrics, None if progress.scorer else progress.epoch)
-            if progress.scorer and leads(trial, outcome) and trial.setting.algorithm.kept:
+            if progress.scorer and leads(trial, outcome) and trial.setting.algorithm.checkpointed:
                 self.store.keep_fit(trial, progress.scorer)
             self.store.record(trial, outcome)
             outcomes[trial] = outcome
@@ -137,7 +137,7 @@ class Runner:
 
     def _keep_if_costly(self, trial: Trial, scorer: Scorer) -> None:
         algorithm = trial.setting.algorithm
-        if algorithm.kept and not (algorithm.epochs or algorithm.quick):
+        if algorithm.checkpointed and not (algorithm.epochs or algorithm.quick):
             self.store.keep_fit(trial, scorer)
 
     def _begin(self, trials: Sequence[Trial]) -> None:

@@ -56,7 +56,7 @@ def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
         segment.start,
         stop,
         parts=segment.parts,
-        recipes=[(part.algorithm, part.params) for part in own.parts],
+        part_models=[(part.algorithm, part.params) for part in own.parts],
         # A trial's key covers these only if its model says that it reads them.
         task_kind=data.task_kind if algorithm.reads_task_kind else TaskKind(),
         held_out=data.held_out if algorithm.learns_from_valid else None,

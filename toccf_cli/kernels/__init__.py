@@ -1,1 +1,1 @@
-"""All Numba code: arrays and scalars in, nothing imported from the rest of the package."""
+"""All Numba code lives here. It works on bare arrays, and imports nothing else from toccf."""

@@ -1,7 +1,8 @@
-"""The SGD steps of BPR.
+"""Takes the SGD steps of BPR.
 
-A step moves the user along the gap between its two items. The next step does not wait for that:
-it puts its margin together from products with the old user and with that gap.
+A step moves the user's factors along `gap`, the positive item's factors less the negative's. The
+next step would have to wait for that move. Instead it is applied one step late, and the next margin
+is computed from dot products with the unmoved user and with `last_gap`.
 """
 
 from typing import NamedTuple
@@ -44,7 +45,10 @@ _LAST = np.float32(len(_TANGENTS) - 1)
 
 
 class BprPack(NamedTuple):
-    """Some settings' parameters, updated in place, and how they learn."""
+    """Holds the factors and learning rates of the settings that train side by side.
+
+    See `packs.py` for the layout. The factors and biases are updated in place.
+    """
 
     user_factors: PackTable
     item_factors: PackTable
@@ -56,55 +60,58 @@ class BprPack(NamedTuple):
 
 @inlined
 def _sigmoid_of_minus(x: Numbers) -> Numbers:
+    """Approximates sigmoid(-x) by the nearest tangent in the table."""
     intercept, slope = look_up(_TANGENTS, fma(x, _PER_UNIT, _MIDDLE), _LAST)
     return fma(slope, x, intercept)
 
 
 @inlined
 def _take_turn(pack: BprPack, user: int, steps: Ints, weights: Floats) -> None:
+    """Takes all of one user's steps. `steps` has the negatives first, and then the positives."""
     gamma, shrink, factors = load(pack.gamma, 0), load(pack.shrink, 0), pack.item_factors
-    pairs = np.uint64(len(steps) // 2)
-    u, last_gap, push = load(pack.user_factors, user), zero_row(factors), zero_row(pack.bias)
-    for at in range(pairs):
-        i, j = np.uint32(~steps[at + pairs]), np.uint32(steps[at])
+    n_pairs = np.uint64(len(steps) // 2)
+    u, last_gap, step_size = load(pack.user_factors, user), zero_row(factors), zero_row(pack.bias)
+    for at in range(n_pairs):
+        i, j = np.uint32(~steps[at + n_pairs]), np.uint32(steps[at])
         v_i, v_j = load(factors, i), load(factors, j)
         p_i, p_j = load(pack.bias, i), load(pack.bias, j)
         gap = v_i - v_j
         with_user, with_last = two_dots(gap, u, last_gap)
-        margin = fma(push, with_last, with_user + (p_i - p_j))
-        u = fma(push, last_gap, u)
+        margin = fma(step_size, with_last, with_user + (p_i - p_j))
+        u = fma(step_size, last_gap, u)
         rate = gamma * weights[i]
         if weights[i] > 1:
             curvature = _QUARTER * (_TWO + _TWO * sum_of_squares(u) + lane_dot(gap, gap))
             rate = gamma * stable_weight(weights[i], gamma, curvature)
-        push = rate * _sigmoid_of_minus(margin)
-        move = push * u
+        step_size = rate * _sigmoid_of_minus(margin)
+        move = step_size * u
         store(factors, i, shrunk(v_i, shrink) + move)
         store(factors, j, shrunk(v_j, shrink) - move)
-        store(pack.bias, i, shrunk(p_i, shrink) + push)
-        store(pack.bias, j, shrunk(p_j, shrink) - push)
+        store(pack.bias, i, shrunk(p_i, shrink) + step_size)
+        store(pack.bias, j, shrunk(p_j, shrink) - step_size)
         u, last_gap = shrunk(u, shrink), gap
         prefetch_item(factors, pack.bias, item_of(steps[at + _AHEAD]))
-        prefetch_item(factors, pack.bias, item_of(steps[at + pairs + _AHEAD]))
-    store(pack.user_factors, user, fma(push, last_gap, u))
+        prefetch_item(factors, pack.bias, item_of(steps[at + n_pairs + _AHEAD]))
+    store(pack.user_factors, user, fma(step_size, last_gap, u))
 
 
 @inlined
-def _take_turns(pack: BprPack, log: PairRows, turns: Turns, weights: Floats) -> None:
+def _take_turns(pack: BprPack, pairs: PairRows, turns: Turns, weights: Floats) -> None:
+    """Takes each user's steps in turn, after copying that user's pair weights into `weights`."""
     for turn, user in enumerate(turns.users):
         prefetch_row(pack.user_factors, coming_user(turns, turn))
         if len(pack.weights):
-            prefetch_run(pack.weights, prefetch_coming_row(log, turns, turn))
-            first, end = entries_of(log, user)
+            prefetch_run(pack.weights, prefetch_coming_row(pairs, turns, turn))
+            first, end = entries_of(pairs, user)
             for entry in range(first, end):
-                weights[np.uint32(log.items[entry])] = pack.weights[entry]
+                weights[np.uint32(pairs.items[entry])] = pack.weights[entry]
         _take_turn(pack, user, turns.steps[turns.bounds[turn] : turns.bounds[turn + 1]], weights)
 
 
 @kernel
-def train_bpr(pack: BprPack, log: PairRows, turns: Turns) -> None:
-    """Each turn is paired: its k-th negative goes with its k-th positive."""
-    weights = np.ones(log.n_items, np.float32)  # of the current user's items
+def train_bpr(pack: BprPack, pairs: PairRows, turns: Turns) -> None:
+    """Trains the pack on a slice of an epoch, pairing a user's k-th negative and k-th positive."""
+    weights = np.ones(pairs.n_items, np.float32)  # of the current user's items
     mode = flush_subnormals()
-    _take_turns(pack, log, turns, weights)
+    _take_turns(pack, pairs, turns, weights)
     restore_float_mode(mode)

@@ -1,5 +1,8 @@
-"""Each user's candidates, and what their history says of each, at a cost that owes nothing to the
-size of the catalogue."""
+"""Finds each user's candidates for `ranker`, and the features that depend on user and item.
+
+The cost does not grow with the catalogue. Each item that a user's history touches gets a small
+number, its slot, and all sums are kept by slot. Slot 0 means that the item has none.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,57 +10,64 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toccf_cli.kernels.compiling import inlined, kernel
-from toccf_cli.kernels.linking import KINDS, LATELY, NEXT, SAME_VISIT, TOGETHER
 from toccf_cli.kernels.selection import beats, replace_worst
+from toccf_cli.kernels.sequence_cooccurrence import KINDS, NEXT, RECENT, SAME_VISIT, TOGETHER
 
 Array = NDArray[Any]
 
-# A history is weighed in three ways.
-WHOLE, LAST_FEW, LAST_VISITS = range(3)
-WAYS = 3
-PLACE_DECAY = 0.6
-LINKED_ITEMS, REGRESSED_ITEMS = 60, 200  # the latest of a history that have a say
-OWN_HALF_LIVES = (1.0, 4.0, 16.0)  # in periods
+# A history's items are weighted in three ways: equally, by position from its end, and by age.
+WHOLE_HISTORY, LAST_ITEMS, LAST_VISITS = range(3)
+WEIGHTINGS = 3
+POSITION_DECAY = 0.6
+COOCCURRENCE_HISTORY, EASE_HISTORY = 60, 200  # how many of a user's latest items count
+REPEAT_HALF_LIVES = (1.0, 4.0, 16.0)  # in periods
 
-# The rows of the output: links by way and kind, the regression by way, and the user's own events.
-LINK_ROWS, REGRESSION_ROWS = WAYS * KINDS, 2
-OWN_ROWS = len(OWN_HALF_LIVES) + 3  # and their number, the latest's age and the first's
-PAIR_ROWS = LINK_ROWS + REGRESSION_ROWS + OWN_ROWS
+# The rows of `pairs`: co-occurrence for each weighting and kind, EASE for the whole and the recent
+# history, and the user's earlier events with the candidate itself.
+COOCCURRENCE_ROWS, EASE_ROWS = WEIGHTINGS * KINDS, 2
+REPEAT_ROWS = len(REPEAT_HALF_LIVES) + 3  # decayed counts, count, latest age and first age
+PAIR_ROWS = COOCCURRENCE_ROWS + EASE_ROWS + REPEAT_ROWS
 
-# Each source adds so many items that are not yet candidates.
-PER_SOURCE, PER_CHART, OWN_CANDIDATES = 16, 14, 60
-PROPOSERS = (
-    LAST_FEW * KINDS + NEXT,
+# How many new candidates each source adds, and the co-occurrence rows that serve as sources.
+PER_SOURCE, PER_POPULAR_LIST, REPEAT_CANDIDATES = 16, 14, 60
+SOURCE_ROWS = (
+    LAST_ITEMS * KINDS + NEXT,
     LAST_VISITS * KINDS + SAME_VISIT,
-    WHOLE * KINDS + TOGETHER,
-    WHOLE * KINDS + LATELY,
+    WHOLE_HISTORY * KINDS + TOGETHER,
+    WHOLE_HISTORY * KINDS + RECENT,
 )
 
 
 class Sources(NamedTuple):
-    link_starts: Array
-    link_targets: Array
-    link_strengths: Array  # links x KINDS
-    regressed: Array  # the items of `regression`
-    regression_slots: Array  # each item's place among them, or -1
-    regression: Array
-    charts: Array  # rows of items, best first, that are offered to everyone
-    most_links: int  # of one item
+    """Holds what is known of the items at a cut, from which the candidates are drawn."""
+
+    neighbor_starts: Array  # with the next two, compressed sparse rows of each item's neighbours
+    neighbors: Array
+    cooccurrences: Array  # entries x KINDS
+    ease_items: Array  # the items that `ease_matrix` covers
+    ease_slots: Array  # each item's position among them, or -1
+    ease_matrix: Array
+    popular_items: Array  # rows of items, best first, that are offered to everyone
+    most_neighbors: int  # that any one item has
     now: int
     period: float
     keep_repeats: bool
 
 
-def most_candidates(charts: int, offered: int) -> int:
-    sources = len(PROPOSERS) + REGRESSION_ROWS
-    return sources * PER_SOURCE + charts * PER_CHART + OWN_CANDIDATES + offered
+def most_candidates(n_popular_lists: int, n_extra: int) -> int:
+    """Returns the most candidates that one user can get."""
+    sources = len(SOURCE_ROWS) + EASE_ROWS
+    return sources * PER_SOURCE + n_popular_lists * PER_POPULAR_LIST + REPEAT_CANDIDATES + n_extra
 
 
 @inlined
 def _add_best(
     values: Array, items: Array, taken: Array, best: Array, heap: Array, out: Array, end: int
 ) -> int:
-    """Append the `len(best)` untaken items of highest positive value to `out[:end]`."""
+    """Appends the `len(best)` untaken items of highest positive value to `out[:end]`.
+
+    Returns the new end. `best` and `heap` are working space.
+    """
     for place in range(len(best)):
         best[place], heap[place] = -1, 0
     for place in range(len(items)):
@@ -72,75 +82,80 @@ def _add_best(
 
 
 @kernel
-def propose(
+def generate_candidates(
     sequences: tuple[Array, Array, Array],
     sources: Sources,
-    offered: Array,
+    extra: Array,
     scratch: tuple[Array, Array],
     starts: Array,
     out: Array,
     pairs: Array,
 ) -> None:
-    """Fill `out` with the candidates, `starts` with each user's first, and the zeros of `pairs`.
+    """Fills `out` with all users' candidates, and `pairs` with a column of features for each.
 
-    `offered` has a row of further candidates per user, or -1. `scratch` has an int32 zero and a
-    False per item, and keeps them.
+    User u's candidates begin at `starts[u]`. `pairs` must arrive as zeros. `extra` has a row of
+    further candidates for each user, padded with -1. `scratch` has an int32 zero and a False for
+    each item, and is left that way.
     """
     indptr, items, times = sequences
     slots, taken = scratch
     longest = np.max(np.diff(indptr))
-    room = 1 + min(len(slots), longest + LINKED_ITEMS * sources.most_links)
-    met, links = np.empty(room, np.int32), np.zeros((room, LINK_ROWS), np.float32)
-    own = np.zeros((longest + 1, OWN_ROWS), np.float32)
-    weights = np.empty((REGRESSED_ITEMS + 1, WAYS), np.float32)
-    regression = np.empty((REGRESSION_ROWS, len(sources.regressed)), np.float32)
-    best, heap = np.empty(OWN_CANDIDATES, np.int32), np.empty(OWN_CANDIDATES, np.float32)
+    room = 1 + min(len(slots), longest + COOCCURRENCE_HISTORY * sources.most_neighbors)
+    slot_items, sums = np.empty(room, np.int32), np.zeros((room, COOCCURRENCE_ROWS), np.float32)
+    repeats = np.zeros((longest + 1, REPEAT_ROWS), np.float32)
+    weights = np.empty((EASE_HISTORY + 1, WEIGHTINGS), np.float32)
+    ease_scores = np.empty((EASE_ROWS, len(sources.ease_items)), np.float32)
+    best, heap = np.empty(REPEAT_CANDIDATES, np.int32), np.empty(REPEAT_CANDIDATES, np.float32)
     few, end = best[:PER_SOURCE], 0
     for user in range(len(indptr) - 1):
         starts[user] = end
-        owned = _read_history(
+        history_end = _read_history(
             items[indptr[user] : indptr[user + 1]],
             times[indptr[user] : indptr[user + 1]],
             sources,
             slots,
-            met,
-            own,
+            slot_items,
+            repeats,
             weights,
         )
-        used = _follow_links(owned, weights, sources, slots, met, links)
-        _regress(met[:owned], weights, sources, regression)
+        used = _sum_cooccurrences(history_end, weights, sources, slots, slot_items, sums)
+        _sum_ease_rows(slot_items[:history_end], weights, sources, ease_scores)
 
         if sources.keep_repeats:
-            end = _add_best(own[1:owned, 2], met[1:owned], taken, best, heap, out, end)
-        for slot in range(1, owned):
-            taken[met[slot]] = True
-        for chart in sources.charts:
-            stop = end + PER_CHART
-            for item in chart:
+            end = _add_best(
+                repeats[1:history_end, 2], slot_items[1:history_end], taken, best, heap, out, end
+            )
+        for slot in range(1, history_end):
+            taken[slot_items[slot]] = True
+        for popular in sources.popular_items:
+            stop = end + PER_POPULAR_LIST
+            for item in popular:
                 if end < stop and not taken[item]:
                     out[end], taken[item], end = item, True, end + 1
-        if owned > 1:
-            for row in PROPOSERS:
-                end = _add_best(links[:used, row][1:], met[1:used], taken, few, heap, out, end)
-            for row in range(REGRESSION_ROWS):
-                end = _add_best(regression[row], sources.regressed, taken, few, heap, out, end)
-        for item in offered[user]:
+        if history_end > 1:
+            for row in SOURCE_ROWS:
+                end = _add_best(
+                    sums[:used, row][1:], slot_items[1:used], taken, few, heap, out, end
+                )
+            for row in range(EASE_ROWS):
+                end = _add_best(ease_scores[row], sources.ease_items, taken, few, heap, out, end)
+        for item in extra[user]:
             if item >= 0 and not taken[item]:
                 out[end], taken[item], end = item, True, end + 1
 
         for place in range(starts[user], end):
             item = out[place]
-            slot, column, taken[item] = slots[item], sources.regression_slots[item], False
-            for row in range(LINK_ROWS):
-                pairs[row, place] = links[slot, row]  # slot 0 stays all zeros
-            for row in range(REGRESSION_ROWS if column >= 0 else 0):
-                pairs[LINK_ROWS + row, place] = regression[row, column]
-            for row in range(OWN_ROWS if 0 < slot < owned else 0):
-                pairs[LINK_ROWS + REGRESSION_ROWS + row, place] = own[slot, row]
+            slot, column, taken[item] = slots[item], sources.ease_slots[item], False
+            for row in range(COOCCURRENCE_ROWS):
+                pairs[row, place] = sums[slot, row]  # slot 0 stays all zeros
+            for row in range(EASE_ROWS if column >= 0 else 0):
+                pairs[COOCCURRENCE_ROWS + row, place] = ease_scores[row, column]
+            for row in range(REPEAT_ROWS if 0 < slot < history_end else 0):
+                pairs[COOCCURRENCE_ROWS + EASE_ROWS + row, place] = repeats[slot, row]
         for slot in range(1, used):
-            slots[met[slot]], taken[met[slot]] = 0, False
-            for row in range(LINK_ROWS):
-                links[slot, row] = 0
+            slots[slot_items[slot]], taken[slot_items[slot]] = 0, False
+            for row in range(COOCCURRENCE_ROWS):
+                sums[slot, row] = 0
     starts[len(indptr) - 1] = end
 
 
@@ -150,65 +165,72 @@ def _read_history(
     times: Array,
     sources: Sources,
     slots: Array,
-    met: Array,
-    own: Array,
+    slot_items: Array,
+    repeats: Array,
     weights: Array,
 ) -> int:
-    """Give the user's items the slots from 1 on, latest first, and return the next free one."""
-    used, decays = 1, len(OWN_HALF_LIVES)
+    """Gives the user's items the slots from 1 on, latest first, and returns the next free slot.
+
+    It also fills in each item's weights, and its repeat features.
+    """
+    used, decays = 1, len(REPEAT_HALF_LIVES)
     for event in range(len(items) - 1, -1, -1):
         item, latest = items[event], times[len(items) - 1]
         age = (max(sources.now, latest) - times[event]) / sources.period
         if slots[item] == 0:
-            slots[item], met[used] = used, item
-            for row in range(OWN_ROWS):
-                own[used, row] = 0
-            own[used, decays + 1] = age
-            if used <= REGRESSED_ITEMS:
-                weights[used, WHOLE] = 1
-                weights[used, LAST_FEW] = PLACE_DECAY ** (used - 1) if used < 30 else 0
+            slots[item], slot_items[used] = used, item
+            for row in range(REPEAT_ROWS):
+                repeats[used, row] = 0
+            repeats[used, decays + 1] = age
+            if used <= EASE_HISTORY:
+                weights[used, WHOLE_HISTORY] = 1
+                weights[used, LAST_ITEMS] = POSITION_DECAY ** (used - 1) if used < 30 else 0
                 weights[used, LAST_VISITS] = 1 / (1 + 2 * (latest - times[event]) / sources.period)
             used += 1
         if sources.keep_repeats:
             slot = slots[item]
             for row in range(decays):
-                own[slot, row] += 2 ** -min(age / OWN_HALF_LIVES[row], 60.0)
-            own[slot, decays] += 1
-            own[slot, decays + 2] = age
+                repeats[slot, row] += 2 ** -min(age / REPEAT_HALF_LIVES[row], 60.0)
+            repeats[slot, decays] += 1
+            repeats[slot, decays + 2] = age
     return used
 
 
 @inlined
-def _follow_links(
-    owned: int, weights: Array, sources: Sources, slots: Array, met: Array, links: Array
+def _sum_cooccurrences(
+    history_end: int, weights: Array, sources: Sources, slots: Array, slot_items: Array, sums: Array
 ) -> int:
-    starts, targets, strengths = sources.link_starts, sources.link_targets, sources.link_strengths
-    used = owned
-    for source in range(1, min(owned, LINKED_ITEMS + 1)):
-        whole, last_few, last_visits = weights[source, 0], weights[source, 1], weights[source, 2]
-        for link in range(np.uint64(starts[met[source]]), np.uint64(starts[met[source] + 1])):
-            target = np.uint64(targets[link])
+    """Sums the neighbours of the user's latest items by slot, and returns the next free slot."""
+    starts, targets, strengths = sources.neighbor_starts, sources.neighbors, sources.cooccurrences
+    used = history_end
+    for source in range(1, min(history_end, COOCCURRENCE_HISTORY + 1)):
+        whole, last_items, last_visits = weights[source, 0], weights[source, 1], weights[source, 2]
+        for entry in range(
+            np.uint64(starts[slot_items[source]]), np.uint64(starts[slot_items[source] + 1])
+        ):
+            target = np.uint64(targets[entry])
             if slots[target] == 0:
-                slots[target], met[used] = used, target
+                slots[target], slot_items[used] = used, target
                 used += 1
             slot = np.uint64(slots[target])
             for kind in range(KINDS):
-                strength = strengths[link, kind]
-                links[slot, WHOLE * KINDS + kind] += whole * strength
-                links[slot, LAST_FEW * KINDS + kind] += last_few * strength
-                links[slot, LAST_VISITS * KINDS + kind] += last_visits * strength
+                strength = strengths[entry, kind]
+                sums[slot, WHOLE_HISTORY * KINDS + kind] += whole * strength
+                sums[slot, LAST_ITEMS * KINDS + kind] += last_items * strength
+                sums[slot, LAST_VISITS * KINDS + kind] += last_visits * strength
     return used
 
 
 @inlined
-def _regress(met: Array, weights: Array, sources: Sources, sums: Array) -> None:
-    matrix = sources.regression
+def _sum_ease_rows(slot_items: Array, weights: Array, sources: Sources, sums: Array) -> None:
+    """Sums the EASE rows of the user's latest items, once unweighted and once by recency."""
+    matrix = sources.ease_matrix
     for column in range(len(matrix)):
         sums[0, column] = sums[1, column] = 0
-    for source in range(1, min(len(met), REGRESSED_ITEMS + 1)):
-        row = sources.regression_slots[met[source]]
+    for source in range(1, min(len(slot_items), EASE_HISTORY + 1)):
+        row = sources.ease_slots[slot_items[source]]
         if row >= 0:
-            recent = weights[source, LAST_FEW] + weights[source, LAST_VISITS]
+            recent = weights[source, LAST_ITEMS] + weights[source, LAST_VISITS]
             for column in range(len(matrix)):
                 sums[0, column] += matrix[row, column]
                 sums[1, column] += recent * matrix[row, column]
@@ -216,11 +238,16 @@ def _regress(met: Array, weights: Array, sources: Sources, sums: Array) -> None:
 
 @kernel
 def count_until(
-    starts: Array, times: Array, items: Array, moments: Array, spans: Array, counts: Array
+    starts: Array, times: Array, items: Array, ends: Array, spans: Array, counts: Array
 ) -> None:
-    """Each item's events in each span that ends with its moment. An item's `times` rise."""
+    """Counts each item's events in each of the `spans` that lead up to its time in `ends`.
+
+    Item i's event times are `times[starts[i]:starts[i + 1]]`, in ascending order.
+    """
     for place in range(len(items)):
-        own = times[starts[items[place]] : starts[items[place] + 1]]
-        own = own[: np.searchsorted(own, moments[place], "right")]
+        item_times = times[starts[items[place]] : starts[items[place] + 1]]
+        item_times = item_times[: np.searchsorted(item_times, ends[place], "right")]
         for row in range(len(spans)):
-            counts[row, place] = len(own) - np.searchsorted(own, moments[place] - spans[row])
+            counts[row, place] = len(item_times) - np.searchsorted(
+                item_times, ends[place] - spans[row]
+            )

@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached."""
+"""Compiles kernels with Numba, and caches the machine code on disk."""
 
 import hashlib
 import logging
@@ -21,7 +21,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def kernel(function: F) -> F:
-    """Compile on first call, free of the GIL, cached on disk."""
+    """Makes a function that is compiled on first call, releases the GIL and is cached on disk."""
     compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if not numba.config.DISABLE_JIT:
         compiled._cache = _KernelCache(function)
@@ -29,9 +29,10 @@ def kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """A part of a hot loop, callable from kernels only. It cannot allocate or return arrays.
+    """Makes a function that is inlined into a hot loop, and that only kernels can call.
 
-    In exchange it counts no references. Its multiplications and additions may be fused.
+    It cannot allocate or return arrays, and in exchange it does no reference counting. Its
+    multiplications and additions may be fused.
     """
     compiler = numba.njit(
         error_model="numpy",
@@ -45,15 +46,17 @@ def inlined(function: F) -> F:
 
 
 def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
-    """Numba's `intrinsic`, typed: `typer` gives a signature and a function that emits LLVM code."""
+    """Wraps Numba's `intrinsic` for mypy. `typer` returns a signature and an LLVM emitter."""
     return cast(Callable[..., Any], extending.intrinsic(typer))
 
 
 class _KernelCache(caching.NullCache):  # type: ignore[misc]
-    """One checksummed file per kernel, signature and CPU, in the folder that Numba would use.
+    """Stores one checksummed file per kernel, signature and CPU, in Numba's usual folder.
 
-    Numba's own cache misses edits to a callee in another file, fails without a writable folder
-    or on a damaged file, and shares an index that two processes can write at once.
+    This rests on Numba's private classes, because no public option does the job. With `cache=True`,
+    Numba runs stale code after an edit to a callee in another file, fails on import without a
+    writable folder, and fails on a damaged file. Its files also share an index, which two processes
+    can write at once.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -95,7 +98,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
 
 @cache
 def _hash_sources(folder: Path) -> str:
-    """Kernels import only their neighbours, so the folder holds every callee."""
+    """Hashes a folder's source files, which include every callee of its kernels."""
     digest = hashlib.sha256()
     for source in sorted(folder.glob("*.py")):
         with suppress(OSError):  # such as an editor's dangling lock link

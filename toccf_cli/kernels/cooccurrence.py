@@ -1,4 +1,4 @@
-"""Items x users times users x items, one row at a time."""
+"""Computes the co-occurrence matrix (items x users, times users x items) one row at a time."""
 
 from typing import Any
 
@@ -14,22 +14,22 @@ Rows = tuple[Array, Array, Array]  # compressed sparse rows: int64 starts, uint3
 
 @inlined
 def add_cooccurrences(item: int, by_item: Rows, by_user: Rows, sums: Array) -> int:
-    """Add the item's row of the product to `sums`, and return the number of terms."""
+    """Adds the item's row of the product to `sums`, and returns the number of terms."""
     item_starts, users, left = by_item
     user_starts, others, right = by_user
     terms = 0
     for entry in range(item_starts[item], item_starts[item + 1]):
         user, weight = users[entry], left[entry]
         first, stop = user_starts[user], user_starts[user + 1]
-        for link in range(np.uint64(first), np.uint64(stop)):
-            sums[others[link]] += weight * right[link]
+        for cell in range(np.uint64(first), np.uint64(stop)):
+            sums[others[cell]] += weight * right[cell]
         terms += stop - first
     return terms
 
 
 @kernel
 def fill_product(first: int, by_item: Rows, by_user: Rows, out: Array) -> None:
-    """Add the product's rows from `first` on to `out`."""
+    """Adds the product's rows, from row `first` on, to `out`."""
     for row in range(len(out)):
         add_cooccurrences(first + row, by_item, by_user, out[row])
 
@@ -44,10 +44,11 @@ def keep_nearest(
     neighbors: Array,
     values: Array,
 ) -> None:
-    """For the items in `rows`, replace blanks (-1, 0) by the other items of highest value.
+    """Finds the most similar other items for each item in `rows`, in no particular order.
 
-    With c an entry of the product, the value of j for i is c / (size_i + size_j - c) under
-    `jaccard`, else c / size_j. The lists are left in no particular order.
+    With c an entry of the product, the similarity of j to i is c / (size_i + size_j - c) under
+    `jaccard`, and otherwise c / size_j. `neighbors` must arrive filled with -1, and `values` with
+    0.
     """
     item_starts, users, _ = by_item
     user_starts, others, _ = by_user
@@ -67,8 +68,8 @@ def keep_nearest(
             continue
         # Retracing a few terms is cheaper than a pass over a large catalogue.
         for entry in range(item_starts[item], item_starts[item + 1]):
-            for link in range(user_starts[users[entry]], user_starts[users[entry] + 1]):
-                other = int(others[link])
+            for cell in range(user_starts[users[entry]], user_starts[users[entry] + 1]):
+                other = int(others[cell])
                 common, sums[other] = sums[other], 0
                 value = common / (size + sizes[other] - common if jaccard else sizes[other])
                 if beats(value, other, best_values[0], best[0]):

@@ -1,14 +1,16 @@
-"""The SGD steps of FISM and TSL, each in O(d).
+"""Takes the SGD steps of FISM and TSL, each in O(d).
 
-A literal step updates every W_j of the user's history. But within a turn they all get the same
-update, up to their history weight h_j, so it is kept aside and written back at the end:
+V is `item_factors`, and W is `history_factors`. A user's pool is the sum of their items' W, each
+times its history weight h. A plain step would update every W_j of the history. But during one
+user's steps they all get the same update, up to h_j, so it is applied lazily: it is collected in
+`scale` and `drift`, and written back at the end.
 
     current W_j = scale * (stored W_j + h_j * drift)
     sum of h_j * current W_j = scale * pool
 
-Each step needs the product of its V with the pool, which the step before has just moved along its
-own V (`last`). To wait for that would take most of a step's time. So the move is made a step late,
-and meanwhile the product is put together from those with the old pool and with `last`.
+Each step needs the dot product of its V with the pool, which the previous step has just moved along
+that step's V (`last`). Waiting for the move would take most of a step's time. So the move is made
+one step late, and the product is computed from those with the old pool and with `last`.
 """
 
 import math
@@ -35,7 +37,7 @@ from toccf_cli.kernels.stability import stable_weight
 from toccf_cli.kernels.vectors import Row, load, prefetch_row, store, zero_row
 
 Floats = NDArray[np.float32]
-Entries = NDArray[np.uint32]  # for each item of the current user, its entry in the log
+Entries = NDArray[np.uint32]  # for each item of the current user, its entry in the pairs
 Rates = tuple[Numbers, Numbers]  # gamma and shrink
 
 _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
@@ -47,7 +49,10 @@ _SMALLEST_REST = np.float32(0.02)
 
 
 class FismPack(NamedTuple):
-    """Some settings' parameters, updated in place, and how they learn."""
+    """Holds the factors and learning rates of the settings that train side by side.
+
+    See `packs.py` for the layout. The factors and biases are updated in place.
+    """
 
     history_factors: PackTable
     item_factors: PackTable
@@ -60,7 +65,7 @@ class FismPack(NamedTuple):
 
 
 @inlined
-def _h(recency: Floats | None, entry: Any) -> np.float32:
+def _history_weight(recency: Floats | None, entry: Any) -> np.float32:
     return _ONE if recency is None else recency[entry]
 
 
@@ -70,12 +75,15 @@ def _normaliser(mass: np.float32) -> np.float32:
 
 
 @inlined
-def _pool(pack: FismPack, log: PairRows, user: int, entries: Entries) -> tuple[Row, np.float32]:
-    """The sums of h_j W_j and of h_j squared (the mass). Notes each own item's entry."""
+def _pool(pack: FismPack, pairs: PairRows, user: int, entries: Entries) -> tuple[Row, np.float32]:
+    """Returns the user's sums of h_j W_j (the pool) and of h_j squared (the mass).
+
+    It also records the entry of each of the user's items in `entries`.
+    """
     pool, mass = zero_row(pack.history_factors), np.float64(0)
-    first, end = entries_of(log, user)
+    first, end = entries_of(pairs, user)
     for entry in range(first, end):
-        item, h = np.uint32(log.items[entry]), _h(pack.recency, entry)
+        item, h = np.uint32(pairs.items[entry]), _history_weight(pack.recency, entry)
         entries[item] = entry
         pool = fma(h, load(pack.history_factors, item), pool)
         mass += h * h
@@ -83,39 +91,43 @@ def _pool(pack: FismPack, log: PairRows, user: int, entries: Entries) -> tuple[R
 
 
 @inlined
-def _write_back(pack: FismPack, log: PairRows, user: int, scale: Numbers, shift: Row) -> None:
-    first, end = entries_of(log, user)
+def _write_back(pack: FismPack, pairs: PairRows, user: int, scale: Numbers, shift: Row) -> None:
+    """Applies the collected update to the W of each of the user's items."""
+    first, end = entries_of(pairs, user)
     for entry in range(first, end):
-        item = np.uint32(log.items[entry])
-        moved = fma(scale, load(pack.history_factors, item), _h(pack.recency, entry) * shift)
+        item = np.uint32(pairs.items[entry])
+        moved = fma(
+            scale, load(pack.history_factors, item), _history_weight(pack.recency, entry) * shift
+        )
         store(pack.history_factors, item, moved)
 
 
 @inlined
-def _literal_step(
-    pack: FismPack, rates: Rates, log: PairRows, user: int, item: np.uint32, entry: np.uint32
+def _plain_step(
+    pack: FismPack, rates: Rates, pairs: PairRows, user: int, item: np.uint32, entry: np.uint32
 ) -> None:
-    """For the one positive, at most, that outweighs the rest of its user's history."""
+    """Takes a step without the lazy update, for a positive that dominates its user's history."""
     gamma, shrink = rates
     pool, mass = zero_row(pack.history_factors), _ZERO
-    first, end = entries_of(log, user)
+    first, end = entries_of(pairs, user)
     for other in range(first, end):
-        h = _ZERO if other == entry else _h(pack.recency, other)
-        pool = fma(h, load(pack.history_factors, log.items[other]), pool)
+        h = _ZERO if other == entry else _history_weight(pack.recency, other)
+        pool = fma(h, load(pack.history_factors, pairs.items[other]), pool)
         mass += h * h
     c = _normaliser(mass)
-    z, v, own = c * pool, load(pack.item_factors, item), load(pack.history_factors, item)
+    z, v, target_w = c * pool, load(pack.item_factors, item), load(pack.history_factors, item)
     bias, user_bias = load(pack.bias, item), load(pack.user_bias, user)
-    push = _rate(pack, gamma, entry, z, v) * (_ONE - lane_dot(z, v) - user_bias - bias)
-    store(pack.item_factors, item, fma(push, z, shrunk(v, shrink)))
-    store(pack.bias, item, bias + fms(shrink, bias, push))
-    store(pack.user_bias, user, user_bias + fms(shrink, user_bias, push))
-    _write_back(pack, log, user, _ONE - shrink, push * c * v)
-    store(pack.history_factors, item, own)
+    step_size = _rate(pack, gamma, entry, z, v) * (_ONE - lane_dot(z, v) - user_bias - bias)
+    store(pack.item_factors, item, fma(step_size, z, shrunk(v, shrink)))
+    store(pack.bias, item, bias + fms(shrink, bias, step_size))
+    store(pack.user_bias, user, user_bias + fms(shrink, user_bias, step_size))
+    _write_back(pack, pairs, user, _ONE - shrink, step_size * c * v)
+    store(pack.history_factors, item, target_w)
 
 
 @inlined
 def _rate(pack: FismPack, gamma: Numbers, entry: np.uint32, z: Row, v: Row) -> Numbers:
+    """Returns the learning rate times the pair's weight, capped so that the step is stable."""
     weight: np.float32 = pack.weights[entry] if len(pack.weights) else _ONE
     if weight <= 1:
         return gamma * weight
@@ -123,24 +135,27 @@ def _rate(pack: FismPack, gamma: Numbers, entry: np.uint32, z: Row, v: Row) -> N
 
 
 @inlined
-def _stretch(
+def _lazy_steps(
     pack: FismPack,
     rates: Rates,
-    log: PairRows,
+    pairs: PairRows,
     user: int,
     next_user: int,
     steps: Ints,
     entries: Entries,
 ) -> int:
-    """Take steps between one pooling and one write-back, up to any literal one; count them."""
+    """Takes steps between one pooling and one write-back, and returns how many it took.
+
+    It stops early at a positive that needs `_plain_step`.
+    """
     gamma, shrink = rates
     growth = shrink / (_ONE - shrink)
-    pool, mass = _pool(pack, log, user, entries)
+    pool, mass = _pool(pack, pairs, user, entries)
     c_whole, c_less_one = _normaliser(mass), _normaliser(mass - _ONE)
     drift = last = zero_row(pack.history_factors)
-    to_pool = to_drift = zero_row(pack.bias)  # the multiples of `last` that each is still owed
+    to_pool = to_drift = zero_row(pack.bias)  # the multiples of `last` not yet added to each
     scale, user_bias = _ONE + to_pool, load(pack.user_bias, user)
-    next_entry, next_end = entries_of(log, next_user)
+    next_entry, next_end = entries_of(pairs, next_user)
     at = np.uint64(0)
     while at < np.uint64(len(steps)):
         step = steps[at]
@@ -153,55 +168,57 @@ def _stretch(
         if step >= 0:
             # Fetched one by one here, the next pool's rows cost less than all at once there.
             if next_entry < next_end:
-                prefetch_row(pack.history_factors, np.uint32(log.items[next_entry]))
+                prefetch_row(pack.history_factors, np.uint32(pairs.items[next_entry]))
                 next_entry += _STEP
             drift = fma(to_drift, last, drift)
-            reach = c_whole * scale
-            push = fms(gamma * reach, product, fms(gamma, bias, -_ONE * gamma * user_bias))
-            store(pack.item_factors, item, fma(push * reach, pool, shrunk(v, shrink)))
+            pool_scale = c_whole * scale
+            step_size = fms(
+                gamma * pool_scale, product, fms(gamma, bias, -_ONE * gamma * user_bias)
+            )
+            store(pack.item_factors, item, fma(step_size * pool_scale, pool, shrunk(v, shrink)))
             scale = shrunk(scale, shrink)
-            pull = c_whole / scale
-            to_pool, to_drift = push * (mass * pull), push * pull
+            drift_scale = c_whole / scale
+            to_pool, to_drift = step_size * (mass * drift_scale), step_size * drift_scale
         else:
             entry = entries[item]
-            h = _h(pack.recency, entry)
+            h = _history_weight(pack.recency, entry)
             rest = mass - h * h
             if _is_dominant(pack.recency, rest, mass):
                 break
             stored = load(pack.history_factors, item)
-            with_own = fma(h * to_drift, with_last, lane_dot(fma(h, drift, stored), v))
-            product = fms(h, with_own, product)
+            with_target = fma(h * to_drift, with_last, lane_dot(fma(h, drift, stored), v))
+            product = fms(h, with_target, product)
             drift = fma(to_drift, last, drift)
-            own = fma(h, drift, stored)
-            others = fms(h, own, pool)
+            target_w = fma(h, drift, stored)
+            others = fms(h, target_w, pool)
             c = _rest_normaliser(pack.recency, rest, c_less_one)
-            reach = c * scale
-            rate = _rate(pack, gamma, entry, reach * others, v)
-            push = fma(rate, _ONE - bias - user_bias, -_ONE * rate * reach * product)
-            store(pack.item_factors, item, fma(push * reach, others, shrunk(v, shrink)))
+            pool_scale = c * scale
+            rate = _rate(pack, gamma, entry, pool_scale * others, v)
+            step_size = fma(rate, _ONE - bias - user_bias, -_ONE * rate * pool_scale * product)
+            store(pack.item_factors, item, fma(step_size * pool_scale, others, shrunk(v, shrink)))
             scale = shrunk(scale, shrink)
-            pull = c / scale
-            to_pool, to_drift = push * (rest * pull), push * pull
-            # The target's own W takes no part in this step, so undo its share of it.
-            regrown, pool = _regrow(pack.recency, h, growth, own, stored, pool)
-            store(pack.history_factors, item, fms(h * to_drift, v, regrown))
-        store(pack.bias, item, shrunk(bias, shrink) + push)
-        user_bias = shrunk(user_bias, shrink) + push
+            drift_scale = c / scale
+            to_pool, to_drift = step_size * (rest * drift_scale), step_size * drift_scale
+            # The target's W takes no part in this step, so undo its share of it.
+            restored, pool = _undo_shrinking(pack.recency, h, growth, target_w, stored, pool)
+            store(pack.history_factors, item, fms(h * to_drift, v, restored))
+        store(pack.bias, item, shrunk(bias, shrink) + step_size)
+        user_bias = shrunk(user_bias, shrink) + step_size
         last = v
         at += _STEP
     store(pack.user_bias, user, user_bias)
-    _write_back(pack, log, user, scale, scale * fma(to_drift, last, drift))
+    _write_back(pack, pairs, user, scale, scale * fma(to_drift, last, drift))
     return int(np.int64(at))
 
 
 @inlined
-def _regrow(
-    recency: Floats | None, h: np.float32, growth: Numbers, own: Row, stored: Row, pool: Row
+def _undo_shrinking(
+    recency: Floats | None, h: np.float32, growth: Numbers, target_w: Row, stored: Row, pool: Row
 ) -> tuple[Row, Row]:
-    """The stored W and the pool, with `own` spared one step's shrinking."""
+    """Returns the stored W and the pool, with one step's shrinking of the target's W undone."""
     if recency is None:
-        return growth * own + stored, growth * own + pool
-    return fma(growth, own, stored), fma(h * growth, own, pool)
+        return growth * target_w + stored, growth * target_w + pool
+    return fma(growth, target_w, stored), fma(h * growth, target_w, pool)
 
 
 @inlined
@@ -216,10 +233,10 @@ def _is_dominant(recency: Floats | None, rest: np.float32, mass: np.float32) -> 
 
 @inlined
 def _take_turns(
-    pack: FismPack, log: PairRows, turns: Turns, longest: NDArray[np.int64], entries: Entries
+    pack: FismPack, pairs: PairRows, turns: Turns, longest: NDArray[np.int64], entries: Entries
 ) -> None:
     for turn, user in enumerate(turns.users):
-        coming_entry = prefetch_coming_row(log, turns, turn)
+        coming_entry = prefetch_coming_row(pairs, turns, turn)
         if len(pack.weights):
             prefetch_run(pack.weights, coming_entry)
         prefetch_row(pack.user_bias, coming_user(turns, turn))
@@ -231,16 +248,18 @@ def _take_turns(
             rates, at = (load(pack.gamma, row), load(pack.shrink, row)), start
             while at < end:
                 stop = min(end, at + longest[row])
-                at += _stretch(pack, rates, log, user, next_user, turns.steps[at:stop], entries)
+                at += _lazy_steps(
+                    pack, rates, pairs, user, next_user, turns.steps[at:stop], entries
+                )
                 if at < stop:
                     item = item_of(turns.steps[at])
-                    _literal_step(pack, rates, log, user, item, entries[item])
+                    _plain_step(pack, rates, pairs, user, item, entries[item])
                     at += 1
 
 
 @inlined
-def _longest_stretch(shrinks: PackTable, row: int) -> int:
-    """The most steps before any lane's `scale` gets too small to divide by."""
+def _longest_lazy_run(shrinks: PackTable, row: int) -> int:
+    """Returns the most steps before any lane's `scale` gets too small to divide by."""
     shrink = 0.0
     for lane in range(len(shrinks.lanes)):
         shrink = max(shrink, shrinks.values[row, lane])
@@ -248,10 +267,14 @@ def _longest_stretch(shrinks: PackTable, row: int) -> int:
 
 
 @kernel
-def train_fism(pack: FismPack, log: PairRows, turns: Turns) -> None:
-    entries, longest = np.empty(log.n_items, np.uint32), np.empty(len(pack.shrink.values), np.int64)
+def train_fism(pack: FismPack, pairs: PairRows, turns: Turns) -> None:
+    """Trains the pack on a slice of an epoch."""
+    entries, longest = (
+        np.empty(pairs.n_items, np.uint32),
+        np.empty(len(pack.shrink.values), np.int64),
+    )
     mode = flush_subnormals()
     for row in range(len(longest)):
-        longest[row] = _longest_stretch(pack.shrink, row)
-    _take_turns(pack, log, turns, longest, entries)
+        longest[row] = _longest_lazy_run(pack.shrink, row)
+    _take_turns(pack, pairs, turns, longest, entries)
     restore_float_mode(mode)

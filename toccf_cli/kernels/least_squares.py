@@ -1,4 +1,4 @@
-"""The least-squares step of iALS, by conjugate gradients."""
+"""Solves the least-squares step of iALS by conjugate gradients."""
 
 from typing import Any
 
@@ -24,9 +24,10 @@ def solve_rows(
     steps: int,
     solutions: Table,
 ) -> None:
-    """Move each row x of `solutions` towards that of (I + c sum w v v') x = (1 + c) sum w v.
+    """Improves each row x of `solutions` for (I + c sum w v v') x = (1 + c) sum w v.
 
-    The sums run over the row's entries, with v a row of `basis` and c the confidence.
+    The sums run over the row's entries, with w an entry's weight, v its row of `basis`, and c the
+    confidence.
     """
     target = np.float32(1) + confidence
     for row in range(len(solutions.values)):

@@ -1,6 +1,7 @@
-"""Dot products for each lane of a pack.
+"""Computes a dot product for each lane of a pack, as `packs.py` lays them out.
 
-The order of every sum here shapes a fit's last bits. To change one is to raise the models' version.
+The order of every sum here decides the last bits of a fit. If you change one, raise the `version`
+of the SGD models.
 """
 
 from collections.abc import Sequence
@@ -23,13 +24,13 @@ from toccf_cli.kernels.vectors import (
 
 
 def _factors(builder: Any, lanes: int, vector: Any, chosen: Sequence[int], more: Any = None) -> Any:
-    """Those factors of every lane; those of `more` are numbered on from `vector`'s."""
+    """Picks the chosen factors of every lane. Those of `more` are numbered after `vector`'s."""
     places = [factor * lanes + lane for factor in chosen for lane in range(lanes)]
     return shuffle(builder, vector, places, more)
 
 
 def _add_products(builder: Any, blocks: list[Any], d: int, first: int) -> Any:
-    """Of up to three blocks. Three are fused, onto the product of block `first`."""
+    """Sums the products of up to three pairs of blocks. Three are fused, starting at `first`."""
     if d <= 2 * BLOCK:
         products = [builder.fmul(x, y, flags=UNFUSED) for x, y in blocks]
         return builder.fadd(*products) if len(products) > 1 else products[0]
@@ -40,7 +41,7 @@ def _add_products(builder: Any, blocks: list[Any], d: int, first: int) -> Any:
 
 
 def _block_sums(builder: Any, row: RowType, left: Any, right: Any, first: int = 1) -> Any:
-    """For each lane, one block of floats that add up to its dot product."""
+    """Returns, for each lane, one block of floats that add up to its dot product."""
     d = row.width // row.lanes
     if most_lanes(d) == 1:  # with no fuller pack to agree with, the compiler may fuse as it likes
         return partial_sums(builder, left, right)
@@ -59,6 +60,7 @@ def _block_sums(builder: Any, row: RowType, left: Any, right: Any, first: int = 
 
 
 def _total(builder: Any, row: RowType, sums: Any) -> Any:
+    """Adds up each lane's block of partial sums to one number."""
     while sums.type.count > row.lanes:
         sums = add_halves(builder, sums)
     return cgutils.make_anonymous_struct(builder, [sums])
@@ -66,6 +68,8 @@ def _total(builder: Any, row: RowType, sums: Any) -> Any:
 
 @intrinsic
 def lane_dot(_: Any, left: Any, right: Any) -> Any:
+    """Returns the dot product of two rows in each lane."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _total(builder, left, _block_sums(builder, left, *args))
 
@@ -74,7 +78,7 @@ def lane_dot(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def sum_of_squares(_: Any, row: Any) -> Any:
-    """`lane_dot(row, row)`, but summed from the first block on."""
+    """Returns `lane_dot(row, row)`, but summed from the first block on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _total(builder, row, _block_sums(builder, row, args[0], args[0], first=0))
@@ -84,7 +88,7 @@ def sum_of_squares(_: Any, row: Any) -> Any:
 
 @intrinsic
 def two_dots(_: Any, row: Any, first: Any, second: Any) -> Any:
-    """The row's dot products with two others, which share the instructions that add them up."""
+    """Returns the row's dot products with two others, sharing the instructions that sum them."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         one, other = (_block_sums(builder, row, args[0], arg) for arg in args[1:])

@@ -1,8 +1,11 @@
-"""The lanes of an SGD fit side by side in one row, so that one instruction serves them all.
+"""Lays out several SGD fits side by side, so that one SIMD instruction serves them all.
 
-A pack's row holds factor 0 of every lane, then factor 1, and so on. `Numbers` hold one float for
-each lane. A lane must round alike in a pack of any size, so the compiler may fuse none of a pack's
-multiplications: `fma` and `fms` say which are fused.
+Each fit (one setting of the parameters) is a lane, and the lanes that train together are a pack. A
+pack's row holds factor 0 of every lane, then factor 1, and so on. `Numbers` hold one float for each
+lane.
+
+A lane must round alike in a pack of any size, so the compiler may not fuse a pack's multiplications
+by itself. `fma` and `fms` say which are fused.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,7 +30,7 @@ _INT = ir.IntType(32)
 
 
 class PackTable(NamedTuple):
-    """A `Table` of a pack's rows or, with no blocks, of its `Numbers`."""
+    """A `Table` of a pack's rows. Without blocks, it holds `Numbers` instead."""
 
     values: NDArray[np.float32]
     blocks: tuple[int, ...]
@@ -35,15 +38,17 @@ class PackTable(NamedTuple):
 
 
 def most_lanes(d: int) -> int:
+    """Returns how many fits with `d` factors can share a pack on this CPU."""
     return PACK_LANES if d <= _MOST_FACTORS and has_avx512() else 1
 
 
 def _lanes_for(parts: Sequence[Any]) -> tuple[int, ...]:
-    """One lane, or a full pack. Spare lanes are zeros, and stay so."""
+    """Returns `PackTable.lanes` for one lane or a full pack. Spare lanes stay zero."""
     return (0,) * (1 if len(parts) == 1 else PACK_LANES)
 
 
 def pack_rows(matrices: Sequence[NDArray[Any]]) -> PackTable:
+    """Interleaves one matrix for each lane into a table."""
     (rows, d), lanes = matrices[0].shape, _lanes_for(matrices)
     width = -(-d // _FACTORS) * _FACTORS * len(lanes)
     table = PackTable(*as_table(np.broadcast_to(np.float32(0), (rows, width))), lanes)
@@ -53,6 +58,7 @@ def pack_rows(matrices: Sequence[NDArray[Any]]) -> PackTable:
 
 
 def pack_numbers(vectors: Sequence[NDArray[Any]]) -> PackTable:
+    """Interleaves one vector for each lane into a table."""
     lanes = _lanes_for(vectors)
     values = np.zeros((len(vectors[0]), len(lanes)), np.float32)
     for lane, vector in enumerate(vectors):
@@ -61,7 +67,7 @@ def pack_numbers(vectors: Sequence[NDArray[Any]]) -> PackTable:
 
 
 def lane_of(table: PackTable, lane: int, d: int) -> NDArray[np.float32]:
-    """A view of one of the matrices or vectors that were packed."""
+    """Returns a view of one of the matrices or vectors that were packed."""
     if not table.blocks:
         return table.values[:, lane]
     return table.values[:, lane :: len(table.lanes)][:, :d]
@@ -75,13 +81,14 @@ def prefetch_item(factors: PackTable, bias: PackTable, item: np.uint32) -> None:
 
 
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    """Rounded once on a CPU that can, and twice on any other."""
+    """Emits a * b + c, which is rounded once on a CPU that has FMA, and twice on any other."""
     prototype = ir.FunctionType(a.type, [a.type] * 3)
     name = f"llvm.fmuladd.v{a.type.count}f32"
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), [a, b, c])
 
 
 def _piecewise(combine: Callable[..., Any], *operands: Any) -> Any:
+    """Builds an intrinsic that applies `combine` to each LLVM vector of its operands."""
     row = widest(*operands)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -94,24 +101,24 @@ def _piecewise(combine: Callable[..., Any], *operands: Any) -> Any:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """c + a * b, fused."""
+    """Returns c + a * b, fused."""
     return _piecewise(emit_fma, a, b, c)
 
 
 @intrinsic
 def fms(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """c - a * b, fused."""
+    """Returns c - a * b, fused."""
     return _piecewise(lambda builder, a, b, c: emit_fma(builder, builder.fneg(a), b, c), a, b, c)
 
 
 @intrinsic
 def shrunk(_: Any, row: Any, share: Any) -> Any:
-    """row - share * row, fused."""
+    """Returns row - share * row, fused."""
     return _piecewise(lambda builder, x, k: emit_fma(builder, builder.fneg(k), x, x), row, share)
 
 
 def _limited(builder: Any, comparison: str, x: Any, limit: Any) -> Any:
-    """NaN becomes the limit too."""
+    """Emits x where the comparison with the limit holds, and the limit elsewhere or for NaN."""
     return builder.select(builder.fcmp_ordered(comparison, x, limit), x, limit)
 
 
@@ -125,12 +132,13 @@ def clip(_: Any, row: Any, low: Any, high: Any) -> Any:
 
 
 def two_numbers(context: Any, builder: Any, signature: Any, vectors: list[Any]) -> Any:
+    """Emits a tuple of two `Numbers` from two LLVM vectors."""
     rows = [cgutils.make_anonymous_struct(builder, [vector]) for vector in vectors]
     return context.make_tuple(builder, signature.return_type, rows)
 
 
 def _clipped_indices(builder: Any, places: Any, last: Any) -> Any:
-    """Few places need clipping, so a branch spares the others the wait for it."""
+    """Turns floats into indices from 0 to `last`. Clipping is rare, so it sits behind a branch."""
     first, lanes = places.type(None), places.type.count
     whole, mask = ir.VectorType(_INT, lanes), ir.IntType(lanes)
     indices = cgutils.alloca_once_value(builder, builder.fptosi(places, whole))
@@ -143,7 +151,7 @@ def _clipped_indices(builder: Any, places: Any, last: Any) -> Any:
 
 @intrinsic
 def look_up(_: Any, pairs: Any, places: Any, last: Any) -> Any:
-    """`pairs[int(clip(place, 0, last))]` in every lane, from a float32 array of two columns."""
+    """Returns `pairs[int(clip(place, 0, last))]` in every lane. `pairs` has two float32 columns."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(pairs)(context, builder, args[0]).data

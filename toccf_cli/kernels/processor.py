@@ -1,4 +1,4 @@
-"""Processor controls that Numba does not expose, for use inside kernels."""
+"""Gives kernels the processor controls that Numba lacks: prefetching and the float mode."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ _SUBNORMALS_ARE_ZERO = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bi
 
 
 def has_avx512() -> bool:
-    """Of the CPU that Numba compiles for, which need not be this one."""
+    """Tells whether the CPU that Numba compiles for has AVX-512. That need not be this CPU."""
     return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
@@ -37,7 +37,7 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to fetch `array[index]`. An index out of range does no harm."""
+    """Starts to fetch `array[index]` into the cache. An index out of range does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
@@ -48,14 +48,14 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @inlined
 def prefetch_run(array: NDArray[Any], index: int) -> None:
-    """Start to fetch 64 four-byte values from `array[index]` on; the processor sees to any more."""
+    """Starts to fetch 64 four-byte values from `array[index]` on. The CPU fetches the rest."""
     for line in range(4):
         prefetch(array, index + line * (CACHE_LINE // 4))
 
 
 @intrinsic
 def flush_subnormals(_: Any) -> Any:
-    """Make this thread treat subnormal floats as zero. Returns the mode to restore."""
+    """Makes this thread treat subnormal floats as zero, and returns the mode to restore."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if not _IS_X86:

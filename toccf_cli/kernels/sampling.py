@@ -1,7 +1,8 @@
-"""The samples of an SGD epoch, drawn a slice of users at a time.
+"""Draws the samples of an SGD epoch, for a slice of the users at a time.
 
-A turn is all the steps of one user. Each turn has a random stream of its own, which depends on
-the epoch's key and the user alone, so how an epoch is sliced changes nothing.
+An epoch visits each user once, and all the steps of that visit are the user's turn. Each turn has a
+random stream that depends only on the epoch's key and the user, so the samples do not depend on how
+the epoch is sliced.
 """
 
 from typing import NamedTuple
@@ -22,7 +23,7 @@ _ONE, _HALF, _LOW_HALF = np.uint64(1), np.uint64(32), np.uint64(2**32 - 1)
 
 
 class PairRows(NamedTuple):
-    """The training pairs as compressed sparse rows. An entry is a position in `items`."""
+    """Holds the training pairs as compressed sparse rows. An entry is a position in `items`."""
 
     indptr: NDArray[np.int64]
     items: Ints
@@ -30,7 +31,7 @@ class PairRows(NamedTuple):
 
 
 class Turns(NamedTuple):
-    """A slice of an epoch: turn t is `users[t]` taking `steps[bounds[t]:bounds[t + 1]]`."""
+    """Holds a slice of an epoch. In turn t, `users[t]` takes `steps[bounds[t]:bounds[t + 1]]`."""
 
     users: NDArray[np.int64]
     bounds: NDArray[np.int64]
@@ -39,7 +40,7 @@ class Turns(NamedTuple):
 
 @inlined
 def _mix(state: np.uint64) -> np.uint64:
-    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    """Applies the output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
@@ -47,59 +48,65 @@ def _mix(state: np.uint64) -> np.uint64:
 
 @inlined
 def _below(bits: np.uint64, limit: int | np.uint64) -> np.uint64:
-    """From the low 32 bits: uniform on 0 to limit - 1, with chances equal to within 2^-32."""
+    """Maps the low 32 bits to a number from 0 to limit - 1, uniformly to within 2^-32."""
     return (bits & _LOW_HALF) * np.uint64(limit) >> _HALF
 
 
 @inlined
-def entries_of(log: PairRows, user: int) -> tuple[np.uint64, np.uint64]:
-    """Unsigned, so that Numba does not check each index for counting from the end."""
-    return np.uint64(log.indptr[user]), np.uint64(log.indptr[user + 1])
+def entries_of(pairs: PairRows, user: int) -> tuple[np.uint64, np.uint64]:
+    """Returns the user's range of entries, unsigned to skip Numba's negative-index check."""
+    return np.uint64(pairs.indptr[user]), np.uint64(pairs.indptr[user + 1])
 
 
 @inlined
 def item_of(step: np.int32) -> np.uint32:
+    """Returns a step's item, whether the step is a positive or a negative."""
     return np.uint32(step ^ (step >> 31))
 
 
 @inlined
 def coming_user(turns: Turns, turn: int) -> int:
-    """Whose data to prefetch now. Users come in random order, so theirs is never in cache."""
+    """Returns the user whose data to prefetch now. In random order, it is never in cache."""
     user: int = turns.users[min(turn + _TURNS_AHEAD, len(turns.users) - 1)]
     return user
 
 
 @inlined
-def prefetch_coming_row(log: PairRows, turns: Turns, turn: int) -> int:
-    """Gives that row's first entry."""
-    prefetch(log.indptr, coming_user(turns, turn + _TURNS_AHEAD))
-    first: int = log.indptr[coming_user(turns, turn)]
-    prefetch_run(log.items, first)
+def prefetch_coming_row(pairs: PairRows, turns: Turns, turn: int) -> int:
+    """Prefetches the items of the coming user, and returns that user's first entry."""
+    prefetch(pairs.indptr, coming_user(turns, turn + _TURNS_AHEAD))
+    first: int = pairs.indptr[coming_user(turns, turn)]
+    prefetch_run(pairs.items, first)
     return first
 
 
 @inlined
-def _draw_by_rejection(owners: Ints, user: int, state: np.uint64, out: Ints) -> np.uint64:
-    """Fill `out` with items of other owners, two to a random number. May write one place past."""
+def _draw_by_rejection(last_user: Ints, user: int, state: np.uint64, out: Ints) -> np.uint64:
+    """Fills `out` with items that the user lacks, and returns the new random state.
+
+    Each random number gives two items, so this may write one place past the end of `out`.
+    """
     filled = np.uint64(0)
     while filled < np.uint64(len(out)):
         state += _STRIDE
         bits = _mix(state)
-        low, high = _below(bits, len(owners)), _below(bits >> _HALF, len(owners))
+        low, high = _below(bits, len(last_user)), _below(bits >> _HALF, len(last_user))
         out[filled] = low
-        filled += np.uint64(owners[low] != user)
+        filled += np.uint64(last_user[low] != user)
         out[filled] = high
-        filled += np.uint64(owners[high] != user)
+        filled += np.uint64(last_user[high] != user)
     return state
 
 
 @inlined
-def _draw_from_list(owners: Ints, user: int, state: np.uint64, out: Ints, free: Ints) -> np.uint64:
-    """For a user with most of the items, for whom rejection would crawl."""
+def _draw_from_list(
+    last_user: Ints, user: int, state: np.uint64, out: Ints, free: Ints
+) -> np.uint64:
+    """Fills `out` with items that the user lacks, for a user who has too many for rejection."""
     count = 0
-    for item in range(len(owners)):
+    for item in range(len(last_user)):
         free[count] = item
-        count += owners[item] != user
+        count += last_user[item] != user
     for step in range(len(out)):
         state += _STRIDE
         out[step] = free[_below(_mix(state), count)]
@@ -107,45 +114,49 @@ def _draw_from_list(owners: Ints, user: int, state: np.uint64, out: Ints, free: 
 
 
 @inlined
-def _shuffle_in_positives(log: PairRows, user: int, state: np.uint64, steps: Ints) -> None:
-    """Inside-out Fisher-Yates. The negatives at the front are independent, so as if shuffled."""
-    first, end = entries_of(log, user)
+def _shuffle_in_positives(pairs: PairRows, user: int, state: np.uint64, steps: Ints) -> None:
+    """Shuffles the user's positives in among the negatives, by inside-out Fisher-Yates.
+
+    The negatives at the front were drawn independently, so they need no shuffle.
+    """
+    first, end = entries_of(pairs, user)
     filled = np.uint64(len(steps)) - (end - first)
     for entry in range(first, end):
         state += _STRIDE
         spot = _below(_mix(state), filled + _ONE)
         steps[filled] = steps[spot]
-        steps[spot] = ~log.items[entry]
+        steps[spot] = ~pairs.items[entry]
         filled += _ONE
 
 
 @inlined
 def _draw(
-    log: PairRows, turns: Turns, key: np.uint64, paired: bool, owners: Ints, free: Ints
+    pairs: PairRows, turns: Turns, key: np.uint64, paired: bool, last_user: Ints, free: Ints
 ) -> None:
     for turn, user in enumerate(turns.users):
-        prefetch_coming_row(log, turns, turn)
+        prefetch_coming_row(pairs, turns, turn)
         steps = turns.steps[turns.bounds[turn] : turns.bounds[turn + 1]]
         if not len(steps):
             continue
-        first, end = entries_of(log, user)
+        first, end = entries_of(pairs, user)
         for entry in range(first, end):
-            owners[np.uint32(log.items[entry])] = user
+            last_user[np.uint32(pairs.items[entry])] = user
         positives = np.int64(end - first)
         negatives = len(steps) - positives
         state = _mix(key + np.uint64(user) * _STRIDE)
-        if 2 * positives <= log.n_items:
-            state = _draw_by_rejection(owners, user, state, steps[:negatives])
+        if 2 * positives <= pairs.n_items:
+            state = _draw_by_rejection(last_user, user, state, steps[:negatives])
         else:
-            state = _draw_from_list(owners, user, state, steps[:negatives], free)
-        _shuffle_in_positives(log, user, state, steps[negatives:] if paired else steps)
+            state = _draw_from_list(last_user, user, state, steps[:negatives], free)
+        _shuffle_in_positives(pairs, user, state, steps[negatives:] if paired else steps)
 
 
 @kernel
-def draw_steps(log: PairRows, turns: Turns, key: np.uint64, paired: bool) -> None:
-    """Fill each turn that is not empty with all its user's positives, and negatives for the rest.
+def draw_steps(pairs: PairRows, turns: Turns, key: np.uint64, paired: bool) -> None:
+    """Fills each turn with all its user's positives, and the rest with negatives.
 
-    They are shuffled together, or if `paired` the negatives come first, then the positives.
+    An empty turn stays empty. Positives and negatives are shuffled together, unless `paired`, which
+    puts the negatives first.
     """
-    owners = np.full(log.n_items, -1, np.int32)  # each item's latest user
-    _draw(log, turns, key, paired, owners, np.empty(log.n_items, np.int32))
+    last_user = np.full(pairs.n_items, -1, np.int32)  # each item's latest user
+    _draw(pairs, turns, key, paired, last_user, np.empty(pairs.n_items, np.int32))

@@ -1,6 +1,6 @@
-"""Scores for a block of users. No user's arithmetic depends on the others in the block.
+"""Computes the scores of a block of users, each exactly as if they were scored alone.
 
-A BLAS product cannot promise that: it rounds differently for different numbers of rows.
+A BLAS product cannot promise that, since it rounds differently for different numbers of rows.
 """
 
 from typing import Any
@@ -17,7 +17,10 @@ PANEL = 16  # items scored side by side
 
 
 def pack_panels(item_factors: Array, bias: Array) -> Table:
-    """For each panel of items, a row of their biases and then a row for each factor."""
+    """Rearranges item factors into panels of PANEL items, which are scored side by side.
+
+    A panel has one row of biases, and then a row for each factor.
+    """
     n_items, d = item_factors.shape
     padded = np.zeros((n_items + -n_items % PANEL, d + 1), np.float32)
     padded[:n_items, 0] = bias
@@ -27,9 +30,10 @@ def pack_panels(item_factors: Array, bias: Array) -> Table:
 
 @kernel
 def multiply_panels(vectors: Array, panels: Table, out: Array) -> None:
-    """out = vectors x item factors + bias, six users at a time: as many as fit AVX2 registers.
+    """Sets `out` to vectors x item factors + bias.
 
-    The vectors may be padded beyond the number of factors.
+    It takes six users at a time, which is as many as fit the AVX2 registers. The vectors may be
+    padded beyond the number of factors.
     """
     n_users, n_items = out.shape
     n_panels = -(-n_items // PANEL)
@@ -77,12 +81,12 @@ def pool_histories(
     history_factors: Table,
     item_factors: Table,
     pools: Array,
-    own: Array,
+    history_scores: Array,
 ) -> None:
-    """Fill each user's pool, and each entry's product with the pool that leaves that entry out.
+    """Computes each user's FISM pool, and each history item's score from the user's other items.
 
-    That pool adds up the entries on either side. Subtracting the entry from the whole would leave
-    only rounding errors when its weight dwarfs the rest.
+    The pool without an item is the sum of the entries on either side of it. Subtracting the item
+    from the whole would leave only rounding errors when its weight dwarfs the rest.
     """
     longest = 1
     for user in range(len(pools)):
@@ -106,7 +110,7 @@ def pool_histories(
             item, weight = items[first + place], weights[first + place]
             product = dot(total + load(later, place), load(item_factors, item))
             others = squares + later_squares[place]
-            own[first + place] = product / np.sqrt(others) if others else 0
+            history_scores[first + place] = product / np.sqrt(others) if others else 0
             total = total + weight * load(history_factors, item)
             squares += weight * weight
 
@@ -121,21 +125,24 @@ def add_sparse_rows(
     values: Array,
     out: Array,
 ) -> None:
-    """out += weighted histories x a matrix in compressed sparse rows."""
+    """Adds to `out` the weighted histories times a matrix in compressed sparse rows."""
     for user in range(len(out)):
         for entry in range(indptr[user], indptr[user + 1]):
             item, weight = items[entry], weights[entry]
             if weight == 0:
                 continue
-            for link in range(np.uint64(starts[item]), np.uint64(starts[item + 1])):
-                out[user, np.uint32(targets[link])] += weight * values[link]
+            for cell in range(np.uint64(starts[item]), np.uint64(starts[item + 1])):
+                out[user, np.uint32(targets[cell])] += weight * values[cell]
 
 
 @kernel
 def add_dense_rows(
     indptr: Array, slots: Array, weights: Array, matrix: Array, columns: Array, out: Array
 ) -> None:
-    """out[:, columns] = weighted histories x matrix; an entry in slot -1 has no row there."""
+    """Sets `out[:, columns]` to the weighted histories times a matrix.
+
+    `slots` has each entry's row in the matrix, or -1 if it has none.
+    """
     width = len(columns)
     sums = np.empty(width, np.float32)
     for user in range(len(out)):
@@ -151,7 +158,7 @@ def add_dense_rows(
 
 @kernel
 def fill_blank_rows(out: Array, filling: Array) -> None:
-    """Replace each row of zeros."""
+    """Replaces each row of `out` that is all zeros by `filling`."""
     for user in range(len(out)):
         item = 0
         while item < len(filling) and out[user, item] == 0:

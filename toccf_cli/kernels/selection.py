@@ -1,7 +1,7 @@
-"""The best few of many scores. Equal scores go to the lower index.
+"""Selects the top K of many scores. Among equal scores, the lower index wins.
 
-A list under construction is a binary heap with its worst entry first. It starts full of blanks
-(item -1, score -inf), so scores of -inf and NaN are never listed.
+A list under construction is a binary heap with its worst entry first. It starts blank, with items
+of -1 and scores of -inf, so a score of -inf or NaN is never listed.
 """
 
 from typing import Any
@@ -14,17 +14,18 @@ from toccf_cli.kernels.compiling import inlined, kernel
 Array = NDArray[Any]
 
 GROUPS = 128
-TURNS = 4  # scores of a group that are compared before its maximum is stored again
+UNROLL = 4  # scores of a group that are compared before its maximum is stored again
 
 
 @inlined
 def beats(score: float, item: int, other_score: float, other_item: int) -> bool:
+    """Tells whether the first item ranks above the other."""
     return (score > other_score) | ((score == other_score) & (item < other_item))
 
 
 @inlined
 def replace_worst(items: Array, scores: Array, size: int, item: int, score: float) -> None:
-    """Put an entry in place of the worst of the heap's first `size` entries."""
+    """Puts an entry in place of the worst of the heap's first `size` entries."""
     hole = 0
     while 2 * hole + 1 < size:
         left = 2 * hole + 1
@@ -39,7 +40,7 @@ def replace_worst(items: Array, scores: Array, size: int, item: int, score: floa
 
 @inlined
 def sort_heap(items: Array, scores: Array) -> None:
-    """Turn a heap into a list, best first."""
+    """Turns a heap into a list, best first."""
     for size in range(len(items) - 1, 0, -1):
         item, score = int(items[size]), scores[size]
         items[size], scores[size] = items[0], scores[0]
@@ -47,17 +48,19 @@ def sort_heap(items: Array, scores: Array) -> None:
 
 
 @inlined
-def holds(rising: Array, item: int) -> bool:
-    first, size = 0, len(rising)
+def contains(ascending: Array, item: int) -> bool:
+    """Tells by binary search whether an ascending array has the item."""
+    first, size = 0, len(ascending)
     while size > 1:
         half = size // 2
-        first += half * (rising[first + half] <= item)
+        first += half * (ascending[first + half] <= item)
         size -= half
-    return size == 1 and rising[first] == item
+    return size == 1 and ascending[first] == item
 
 
 @inlined
 def offer_items(offered: Array, values: Array, allowed: Array, items: Array, scores: Array) -> None:
+    """Puts each allowed item into the heap if it beats the worst entry there."""
     for place in range(len(offered)):
         item, score = int(offered[place]), values[place]
         if beats(score, item, scores[0], items[0]) and allowed[item]:
@@ -66,20 +69,21 @@ def offer_items(offered: Array, values: Array, allowed: Array, items: Array, sco
 
 @inlined
 def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
-    """Offer a heap every score of the row that could enter it. `maxima` is room for GROUPS scores.
+    """Puts a whole row of scores through the heap. `maxima` is working space for GROUPS scores.
 
-    One vectorised pass finds the maximum of each group of every GROUPS-th score. With k the
-    heap's size, k scores reach the k-th largest maximum, so groups below it need no second look.
+    Group g has every GROUPS-th score from g on, and one vectorised pass finds each group's maximum.
+    With k the heap's size, at least k scores reach the k-th largest maximum, so the groups below it
+    need no second look.
     """
     k = len(items)
     for group in range(GROUPS):
         maxima[group] = -np.inf
-    whole = len(row) - len(row) % (TURNS * GROUPS)
-    for first in range(0, whole, TURNS * GROUPS):
+    whole = len(row) - len(row) % (UNROLL * GROUPS)
+    for first in range(0, whole, UNROLL * GROUPS):
         for group in range(GROUPS):
             best = maxima[group]
-            for turn in range(TURNS):
-                score = row[np.uint64(first + turn * GROUPS + group)]
+            for step in range(UNROLL):
+                score = row[np.uint64(first + step * GROUPS + group)]
                 best = score if score > best else best
             maxima[group] = best
     for first in range(whole, len(row), GROUPS):
@@ -110,7 +114,7 @@ def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
 
 @kernel
 def select_best(block: Array, indptr: Array, seen: Array, items: Array, scores: Array) -> None:
-    """Turn blank lists into each row's best items but its `seen`, best first. Spoils `block`."""
+    """Fills blank lists with each row's best items that are not `seen`. It overwrites `block`."""
     maxima = np.empty(GROUPS, block.dtype)
     for user in range(len(block)):
         row, best_items, best_scores = block[user], items[user], scores[user]

@@ -1,6 +1,7 @@
-"""Lists where a history changes few scores, at a cost that does not grow with the catalogue.
+"""Finds top-K lists where a user's history changes only a few of the scores that all share.
 
-The best of the other items, worst first, are a heap as they stand; the few are offered to it.
+The cost does not grow with the catalogue. The best unchanged items, put worst first, already form a
+heap (see `selection.py`), and only the changed items are offered to it.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from toccf_cli.kernels.compiling import inlined, kernel
 from toccf_cli.kernels.cooccurrence import Rows
 from toccf_cli.kernels.processor import prefetch
-from toccf_cli.kernels.selection import beats, holds, offer_items, replace_worst, sort_heap
+from toccf_cli.kernels.selection import beats, contains, offer_items, replace_worst, sort_heap
 
 Array = NDArray[Any]
 Shared = tuple[Array, Array]  # a score for each item, and the allowed items from best to worst
@@ -20,52 +21,61 @@ AHEAD = 4  # history entries between the prefetch of a row and its use
 
 
 @kernel
-def list_own_scores(
+def list_history_scores(
     indptr: Array,
     seen: Array,
-    own_scores: Array,
+    seen_scores: Array,
     base: Shared,
     allowed: Array,
     items: Array,
     scores: Array,
 ) -> None:
-    """Turn blank lists into each user's best items, best first.
+    """Fills blank lists with each user's best items, best first.
 
-    An item in a user's rising `seen` has its entry of `own_scores` in place of the shared one.
+    Each user's `seen` items must be in ascending order. They get their entry of `seen_scores` in
+    place of the shared score.
     """
     shared_scores, order = base
     for user in range(len(items)):
         entries, room = slice(indptr[user], indptr[user + 1]), items.shape[1]
-        own = seen[entries]
+        history = seen[entries]
         for item in order:
             if room == 0 or not shared_scores[item] > -np.inf:
                 break
-            if not holds(own, item):
+            if not contains(history, item):
                 room -= 1
                 items[user, room], scores[user, room] = item, shared_scores[item]
-        offer_items(own, own_scores[entries], allowed, items[user], scores[user])
+        offer_items(history, seen_scores[entries], allowed, items[user], scores[user])
         sort_heap(items[user], scores[user])
 
 
 @kernel
 def list_candidates(
     candidates: Rows,
-    barred: tuple[Array, Array],
+    excluded: tuple[Array, Array],
     base: Shared,
     allowed: Array,
     items: Array,
     scores: Array,
 ) -> None:
-    """Turn blank lists into each user's candidates, best first, and then the shared order."""
-    (starts, offered, values), (indptr, seen), (shared_scores, order) = candidates, barred, base
+    """Fills blank lists with each user's candidates, best first, and then in the shared order."""
+    (starts, candidate_items, values), (indptr, seen), (shared_scores, order) = (
+        candidates,
+        excluded,
+        base,
+    )
     for user in range(len(items)):
-        own, best, best_scores = seen[indptr[user] : indptr[user + 1]], items[user], scores[user]
+        history, best, best_scores = (
+            seen[indptr[user] : indptr[user + 1]],
+            items[user],
+            scores[user],
+        )
         for entry in range(starts[user], starts[user + 1]):
-            item, score = int(offered[entry]), values[entry]
+            item, score = int(candidate_items[entry]), values[entry]
             if (
                 beats(score, item, best_scores[0], best[0])
                 and allowed[item]
-                and not holds(own, item)
+                and not contains(history, item)
             ):
                 replace_worst(best, best_scores, len(best), item, score)
         sort_heap(best, best_scores)
@@ -75,7 +85,7 @@ def list_candidates(
             for item in order:
                 if place == len(best):
                     break
-                if not (holds(own, item) or holds(listed, item)):
+                if not (contains(history, item) or contains(listed, item)):
                     best[place], best_scores[place] = item, shared_scores[item]
                     place += 1
 
@@ -91,10 +101,10 @@ def list_sparse_sums(
     items: Array,
     scores: Array,
 ) -> None:
-    """Turn blank lists into each user's best items, best first.
+    """Fills blank lists with the best items of each weighted history times a sparse matrix.
 
-    An item whose sum is zero has its score from `base`, or from `cold` if all sums are. The sums
-    round just as those of `add_sparse_rows` do.
+    An item whose sum is zero gets its score from `base`, or from `cold` if all sums are zero. The
+    sums round just as those of `add_sparse_rows` do.
     """
     indptr, seen, weights = histories
     starts, targets, values = matrix
@@ -111,23 +121,23 @@ def list_sparse_sums(
             weight = weights[entry]
             if weight == 0:
                 continue
-            links = range(np.uint64(starts[seen[entry]]), np.uint64(starts[seen[entry] + 1]))
-            if count + np.uint64(len(links)) >= np.uint64(len(allowed)):
+            cells = range(np.uint64(starts[seen[entry]]), np.uint64(starts[seen[entry] + 1]))
+            if count + np.uint64(len(cells)) >= np.uint64(len(allowed)):
                 count = np.uint64(len(allowed))  # which stands for every item
-                for link in links:
-                    sums[targets[link]] += weight * values[link]
+                for cell in cells:
+                    sums[targets[cell]] += weight * values[cell]
                 continue
-            for link in links:
-                item = targets[link]
+            for cell in cells:
+                item = targets[cell]
                 touched[count] = item
                 count += np.uint64(sums[item] == 0)
-                sums[item] += weight * values[link]
+                sums[item] += weight * values[cell]
         if count == len(allowed):
             for item in range(len(allowed)):
                 touched[item] = item
         shared = cold if _all_zero(sums, touched[:count]) else base
-        barred = seen[first : first if keep_seen else stop]
-        _select(sums, touched[:count], barred, shared, allowed, items[user], scores[user])
+        excluded = seen[first : first if keep_seen else stop]
+        _select(sums, touched[:count], excluded, shared, allowed, items[user], scores[user])
 
 
 @inlined
@@ -142,15 +152,15 @@ def _all_zero(sums: Array, touched: Array) -> bool:
 def _select(
     sums: Array,
     touched: Array,
-    barred: Array,
+    excluded: Array,
     shared: Shared,
     allowed: Array,
     items: Array,
     scores: Array,
 ) -> None:
-    """Fill one list, and leave `sums` all zeros again."""
+    """Fills one user's list, and leaves `sums` all zeros again."""
     shared_scores, order = shared
-    for item in barred:
+    for item in excluded:
         sums[item] = np.nan
     room = len(items)
     for item in order:
@@ -164,6 +174,6 @@ def _select(
         total, sums[item] = sums[item], 0
         if beats(total, int(item), scores[0], items[0]) and total != 0 and allowed[item]:
             replace_worst(items, scores, len(items), int(item), total)
-    for item in barred:
+    for item in excluded:
         sums[item] = 0
     sort_heap(items, scores)

@@ -1,4 +1,4 @@
-"""What keeps SGD's numbers in range."""
+"""Keeps the numbers of an SGD fit in range, and detects divergence."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ _TINY = np.float32(1e-12)
 
 @inlined
 def stable_weight(weight: np.float32, gamma: Numbers, curvature: Numbers) -> Numbers:
-    """Cut a weight above 1 so that its step does not pass the minimum of the sample's loss.
+    """Caps a weight above 1, so that its step does not pass the minimum of the sample's loss.
 
     `curvature` bounds that loss's second derivative along its gradient, to first order in the step.
     """
@@ -23,15 +23,16 @@ def stable_weight(weight: np.float32, gamma: Numbers, curvature: Numbers) -> Num
 
 
 @kernel
-def settle(values: NDArray[np.float32]) -> bool:
-    """Round vanishing values to zero, and say whether all are of a sane size."""
-    sane = True
+def zero_tiny_values(values: NDArray[np.float32]) -> bool:
+    """Rounds vanishing values to zero, and returns False if any value has diverged."""
+    bounded = True
     for index in range(len(values)):
         size = abs(values[index])
         values[index] = np.float32(0) if size < _TINY else values[index]
-        sane &= size < _HUGE
-    return sane
+        bounded &= size < _HUGE
+    return bounded
 
 
-def is_sane(values: NDArray[np.float32]) -> bool:
+def is_bounded(values: NDArray[np.float32]) -> bool:
+    """Tells whether no value has diverged."""
     return bool((np.abs(values) < _HUGE).all())

@@ -1,4 +1,4 @@
-"""Sums over the pairs of events that lie close together in one user's sequence."""
+"""Sums the weights of pairs of events that lie close together in one user's sequence."""
 
 from typing import Any, NamedTuple
 
@@ -13,16 +13,16 @@ Array = NDArray[Any]
 LEAST_WEIGHT = 1e-6  # products of smaller ones become slow subnormal floats
 
 
-class Closeness(NamedTuple):
-    """Two events d places and g apart weigh steps[d] * max(exp(-g * rate), floor)."""
+class PairDecay(NamedTuple):
+    """Two events d positions and g in time apart weigh steps[d] * max(exp(-g * rate), floor)."""
 
     steps: Array  # float64
     rate: float  # per microsecond
     floor: float
 
 
-class Trail(NamedTuple):
-    """All users' sequences end to end."""
+class EventWindows(NamedTuple):
+    """Holds all users' sequences end to end, and how far each event's window reaches."""
 
     items: Array  # int32
     times: Array  # int64
@@ -31,46 +31,48 @@ class Trail(NamedTuple):
 
 
 @inlined
-def _gap_weight(previous: float, gap: int, closeness: Closeness) -> float:
-    """Gaps only grow along a sequence, so a weight that has reached the floor stays there."""
-    if previous <= closeness.floor:
+def _gap_weight(previous: float, gap: int, pair_decay: PairDecay) -> float:
+    """Weighs a gap in time. Gaps only grow with distance, so a weight at the floor stays there."""
+    if previous <= pair_decay.floor:
         return previous
-    return max(float(np.exp(-gap * closeness.rate)), closeness.floor)
+    return max(float(np.exp(-gap * pair_decay.rate)), pair_decay.floor)
 
 
 @kernel
 def keep_transitions(
     event_starts: Array,
     events: Array,
-    trail: Trail,
-    closeness: Closeness,
+    windows: EventWindows,
+    pair_decay: PairDecay,
     backward: float,
     target_scales: Array,
     starts: Array,
     targets: Array,
     values: Array,
 ) -> None:
-    """Replace each row's blanks (-1, 0) by its highest sums, in no particular order.
+    """Finds each item's strongest transitions to other items, in no particular order.
 
-    Row r is the item of events[event_starts[r] : event_starts[r + 1]], and has the room from
-    starts[r] to starts[r + 1].
+    Row r is the item of `events[event_starts[r] : event_starts[r + 1]]`. Its transitions go into
+    `targets` and `values` from `starts[r]` to `starts[r + 1]`, which must arrive as -1 and 0.
     """
     sums = np.zeros(len(target_scales))
     touched = np.empty(len(target_scales), np.int32)
     for row in range(len(starts) - 1):
         count = 0
         for event in events[event_starts[row] : event_starts[row + 1]]:
-            for way in (1, -1):
-                share = 1.0 if way > 0 else backward
+            for direction in (1, -1):
+                share = 1.0 if direction > 0 else backward
                 gap_weight = 1.0
-                for places in range(1, 1 + (trail.ahead if way > 0 else trail.behind)[event]):
-                    other = event + way * places
-                    gap = abs(trail.times[other] - trail.times[event])
-                    gap_weight = _gap_weight(gap_weight, gap, closeness)
-                    weight = share * closeness.steps[places] * gap_weight
+                for distance in range(
+                    1, 1 + (windows.ahead if direction > 0 else windows.behind)[event]
+                ):
+                    other = event + direction * distance
+                    gap = abs(windows.times[other] - windows.times[event])
+                    gap_weight = _gap_weight(gap_weight, gap, pair_decay)
+                    weight = share * pair_decay.steps[distance] * gap_weight
                     if weight < LEAST_WEIGHT:
                         break
-                    item = trail.items[other]
+                    item = windows.items[other]
                     if sums[item] == 0:
                         touched[count] = item
                         count += 1
@@ -87,17 +89,17 @@ def keep_transitions(
 
 
 @kernel
-def weigh_places(
+def weigh_by_position(
     indptr: Array, items: Array, event_starts: Array, event_items: Array, decay: float, out: Array
 ) -> None:
-    """Add decay ^ (places from its sequence's end) to each event's entry among its user's items."""
+    """Adds decay ^ (the number of later events) to each event's (user, item) entry in `out`."""
     for user in range(len(indptr) - 1):
         first = indptr[user]
-        own, weight = items[first : indptr[user + 1]], 1.0
+        history, weight = items[first : indptr[user + 1]], 1.0
         for event in range(event_starts[user + 1] - 1, event_starts[user] - 1, -1):
             if weight < LEAST_WEIGHT:
                 break
-            place = np.searchsorted(own, event_items[event])
-            if place < len(own) and own[place] == event_items[event]:
+            place = np.searchsorted(history, event_items[event])
+            if place < len(history) and history[place] == event_items[event]:
                 out[first + place] += weight
             weight *= decay

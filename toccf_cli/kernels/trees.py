@@ -1,7 +1,7 @@
-"""Complete trees of four levels, and the loss that they are grown on.
+"""Evaluates `ranker`'s trees, and the loss that they are trained on.
 
-Node n has the children 2n + 1, for a feature below its threshold, and 2n + 2. `features` has a
-row per feature and a column per candidate.
+Every tree is complete, with four levels of splits. Node n has the children 2n + 1, for a feature
+below its threshold, and 2n + 2. `features` has a row per feature and a column per candidate.
 """
 
 from typing import Any
@@ -19,24 +19,27 @@ CHUNK = 512  # candidates whose features stay in the cache for all the trees
 
 
 @kernel
-def add_slopes(features: Array, slopes: Array, scores: Array) -> None:
-    """BLAS would round a candidate's score differently by its place among the others."""
-    for row in range(len(slopes)):
-        slope, values = slopes[row], features[row]
-        for place in range(len(scores) if slope else 0):
-            scores[place] += slope * values[place]
+def add_linear_scores(features: Array, weights: Array, scores: Array) -> None:
+    """Adds weights x features to `scores`. BLAS would round each column by its position."""
+    for row in range(len(weights)):
+        weight, values = weights[row], features[row]
+        for place in range(len(scores) if weight else 0):
+            scores[place] += weight * values[place]
 
 
 @kernel
 def add_leaves(
-    features: Array, tested: Array, thresholds: Array, values: Array, scores: Array
+    features: Array, split_features: Array, thresholds: Array, values: Array, scores: Array
 ) -> None:
-    """Every node is tested for every candidate: with no branch, that runs in vector lanes."""
+    """Adds each tree's leaf value to each candidate's score.
+
+    It tests every node for every candidate, because code without branches is vectorised.
+    """
     lower = np.empty((4, CHUNK), np.float32)
     for first in range(0, len(scores), CHUNK):
         stop = min(first + CHUNK, len(scores))
-        for tree in range(len(tested)):
-            rows, limits, leaves = tested[tree], thresholds[tree], values[tree]
+        for tree in range(len(split_features)):
+            rows, limits, leaves = split_features[tree], thresholds[tree], values[tree]
             for quarter in range(4):
                 node = 3 + quarter
                 left, right = 2 * node + 1, 2 * node + 2
@@ -60,26 +63,29 @@ def add_leaves(
 
 
 @kernel
-def credit_features(
-    features: Array, tested: Array, thresholds: Array, values: Array, credits: Array
+def add_contributions(
+    features: Array, split_features: Array, thresholds: Array, values: Array, contributions: Array
 ) -> None:
-    """Add each step's change of value to the feature that was tested (Saabas, 2014)."""
-    for tree in range(len(tested)):
+    """Adds each split's change of value to the contribution of its feature (Saabas, 2014)."""
+    for tree in range(len(split_features)):
         for place in range(features.shape[1]):
             node = 0
             while node < SPLITS:
-                row = tested[tree, node]
+                row = split_features[tree, node]
                 child = 2 * node + 2 - (features[row, place] < thresholds[tree, node])
-                credits[row, place] += values[tree, child] - values[tree, node]
+                contributions[row, place] += values[tree, child] - values[tree, node]
                 node = child
 
 
 @kernel
-def softmax_slopes(
-    starts: Array, scores: Array, gains: Array, slopes: Array, expected: Array
+def softmax_loss(
+    starts: Array, scores: Array, gains: Array, gradient: Array, expected: Array
 ) -> float:
-    """The loss -sum(gain * log softmax(score)) over each list, its gradient, and the gains that
-    the scores expect, which bound its curvature."""
+    """Returns the loss -sum(gain * log softmax(score)), with a softmax over each user's list.
+
+    It fills `gradient`, and `expected` with the gains that the scores predict, which bound the
+    loss's second derivative.
+    """
     loss = 0.0
     for user in range(len(starts) - 1):
         first, stop = starts[user], starts[user + 1]
@@ -92,5 +98,5 @@ def softmax_slopes(
         loss += gain * np.log(total)
         for place in range(first, stop):
             expected[place] *= gain / total
-            slopes[place] = expected[place] - gains[place]
+            gradient[place] = expected[place] - gains[place]
     return loss

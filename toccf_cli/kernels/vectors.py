@@ -1,8 +1,8 @@
-"""Rows of float32 factors as values in SIMD registers, for use inside kernels.
+"""Lets kernels hold a row of float32 factors as one value in SIMD registers.
 
-Numba's own array expressions allocate, and its loops over twenty floats spend their time on
-set-up. A row here has its width in its type, so `k * v + g * z` is a few instructions.
-LLVM splits them to fit whatever CPU it compiles for.
+Numba's array expressions allocate, and its loops over twenty floats spend their time on set-up. A
+row here has its width in its type, so `k * v + g * z` is a few instructions. A row is made of LLVM
+vectors, its pieces, which LLVM splits to fit the CPU.
 """
 
 import operator
@@ -31,7 +31,7 @@ UNFUSED = ("arcp",)
 
 
 class Table(NamedTuple):
-    """A matrix whose rows kernels can `load` and `store`."""
+    """Holds a matrix whose rows kernels can `load` and `store`."""
 
     values: NDArray[np.float32]
     blocks: tuple[int, ...]  # only its length matters: that puts the width into the Numba type
@@ -42,7 +42,7 @@ def padded_width(d: int) -> int:
 
 
 def as_table(matrix: NDArray[Any]) -> Table:
-    """A padded copy that starts on a cache line."""
+    """Returns a padded copy of the matrix that starts on a cache line."""
     rows, d = matrix.shape
     width = padded_width(d)
     memory = np.zeros(rows * width + CACHE_LINE // 4, np.float32)
@@ -53,6 +53,8 @@ def as_table(matrix: NDArray[Any]) -> Table:
 
 
 class RowType(types.Type):  # type: ignore[misc]
+    """This is Numba's type for a row. `lanes` is 0 unless the row belongs to a pack."""
+
     def __init__(self, width: int, lanes: int) -> None:
         self.width, self.lanes = width, lanes
         # Rows of 24 start mid-line, where a piece of 16 costs more than the instruction it saves.
@@ -75,11 +77,12 @@ def _row_of(table: Any) -> RowType:
 
 
 def split(builder: Any, row: Any) -> list[Any]:
+    """Returns the LLVM vectors that make up a row."""
     return [builder.extract_value(row, index) for index in range(len(row.type.elements))]
 
 
 def _pointers(context: Any, builder: Any, signature: Any, args: Any, offsets: range) -> list[Any]:
-    """Addresses at `offsets` floats along the row that the arguments (table, index) name."""
+    """Returns the addresses at `offsets` floats into the row that (table, index) in `args` name."""
     table, width = signature.args[0], _row_of(signature.args[0]).width
     data = context.make_array(table[0])(context, builder, builder.extract_value(args[0], 0)).data
     index = context.cast(builder, args[1], signature.args[1], types.intp)
@@ -134,6 +137,7 @@ def shuffle(builder: Any, vector: Any, places: list[int], second: Any = None) ->
 
 
 def add_halves(builder: Any, vector: Any) -> Any:
+    """Adds the upper half of an LLVM vector to its lower half."""
     places = list(range(vector.type.count))
     half = len(places) // 2
     low, high = shuffle(builder, vector, places[:half]), shuffle(builder, vector, places[half:])
@@ -141,7 +145,7 @@ def add_halves(builder: Any, vector: Any) -> Any:
 
 
 def partial_sums(builder: Any, left: Any, right: Any) -> Any:
-    """One block of floats that add up to the dot product, summed as a tree to shorten the wait."""
+    """Returns one block of floats that add up to the dot product, summed as a tree for speed."""
     pairs = zip(split(builder, left), split(builder, right), strict=True)
     terms = [builder.fmul(x, y, flags=_FUSABLE) for x, y in pairs]
     while len(terms) > 1 or terms[0].type.count > BLOCK:
@@ -166,7 +170,7 @@ def dot(_: Any, left: Any, right: Any) -> Any:
 
 
 def widest(*operands: Any) -> RowType | None:
-    """The type that an operation gives, if `pieces_as` can bring every operand to it."""
+    """Returns the type of an operation's result, or None if `pieces_as` cannot widen an operand."""
     rows = [operand for operand in operands if isinstance(operand, RowType)]
     row = max(rows, key=lambda each: each.width, default=None)
     if row is None or not set(operands) <= {row, RowType(row.lanes or 1, row.lanes), types.float32}:
@@ -175,7 +179,7 @@ def widest(*operands: Any) -> RowType | None:
 
 
 def pieces_as(builder: Any, row: RowType, operand: Any) -> list[Any]:
-    """A row's own pieces, or a float32 or a number for each lane repeated to fill `row`'s."""
+    """Returns an operand as pieces of `row`, repeating a float32 or a number per lane to fit."""
     if operand.type == _FLOAT:
         unit = builder.insert_element(ir.VectorType(_FLOAT, 1)(None), operand, _INT(0))
     elif list(operand.type.elements) == row.pieces:
@@ -187,7 +191,7 @@ def pieces_as(builder: Any, row: RowType, operand: Any) -> list[Any]:
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
-    """Teach Numba `left <operation> right`, where one is a row and the other may be a float32."""
+    """Teaches Numba `left <operation> right`, where one is a row and the other may be a float32."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         row, combine = signature.return_type, getattr(builder, instruction)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from toccf_cli.data.interactions import DAY, Array, Histories
-from toccf_cli.kernels.transitions import weigh_places
+from toccf_cli.kernels.transitions import weigh_by_position
 
 
 def ages(times: Array, last: int | Array, scale: float) -> Array:
@@ -30,5 +30,5 @@ def place_weights(users: Histories, decay: float) -> Array:
     Events that would count less than a millionth count nothing.
     """
     weights, events = np.zeros(len(users.items), np.float32), users.sequences
-    weigh_places(users.indptr, users.items, events.indptr, events.items, float(decay), weights)
+    weigh_by_position(users.indptr, users.items, events.indptr, events.items, float(decay), weights)
     return weights

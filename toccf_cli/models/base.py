@@ -21,8 +21,8 @@ class Params(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     default_axes: ClassVar[tuple[str, ...]] = ()  # what a bare `tune` searches
-    headline: ClassVar[tuple[str, ...]] = ()  # those that get a column of their own in a table
-    against_divergence: ClassVar[str] = "regularise it more"
+    table_columns: ClassVar[tuple[str, ...]] = ()  # those that get a column of their own in a table
+    divergence_advice: ClassVar[str] = "regularise it more"
 
     @classmethod
     def axis_values(cls, train: View) -> Grid:
@@ -67,9 +67,9 @@ class Job:
     epoch: int = 0  # epochs already done
     start: Sequence[Scorer] = ()  # each setting's scorer after `epoch`, to continue from
     stop: Event = field(default_factory=Event)
-    parts: Sequence[Scorer] = ()  # the fits on `train` that a composite's `needs` named
+    parts: Sequence[Scorer] = ()  # the fits on `train` that a composite's `required_parts` named
     # How each of those was made, for a composite that fits them on earlier views too.
-    recipes: Sequence[tuple["Algorithm[Any]", Params]] = ()
+    part_models: Sequence[tuple["Algorithm[Any]", Params]] = ()
     task_kind: TaskKind = field(default_factory=TaskKind)  # for a model that `reads_task_kind`
     held_out: Task | None = None  # for one that `learns_from_valid`, where no refit is allowed
     cache: Cache = field(default_factory=Cache)
@@ -101,9 +101,11 @@ class Algorithm(Generic[P]):
     lockstep: tuple[str, ...] = ()  # the parameters in which the settings of one fit may differ
     max_lanes: int = 1
     quick: bool = False  # takes seconds, so `evaluate` fits it on the spot
-    kept: bool = True  # whether a finished fit, unless quick, is worth a checkpoint
+    checkpointed: bool = True  # whether a finished fit, unless quick, is worth a checkpoint
     for_repeats: bool = False  # joins every experiment whose data keeps repeats
-    yardstick: bool = False  # the others are tested against it, unless --baseline names another
+    default_baseline: bool = (
+        False  # the others are tested against it, unless --baseline names another
+    )
     # Without a horizon, it is searched only for its own sake: on the spot, and as a composite's
     # part, it keeps its defaults.
     plain_baseline: bool = False

@@ -10,8 +10,8 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.data.view import View
 from toccf_cli.models.ages import ages
 from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
-from toccf_cli.models.scorers import OwnCounts, Scorer
-from toccf_cli.models.shortcuts import OwnScores, SharedScores
+from toccf_cli.models.scorers import HistoryCounts, Scorer
+from toccf_cli.models.shortcuts import HistoryScores, SharedScores
 from toccf_cli.models.weights import time_scales
 
 
@@ -46,8 +46,8 @@ class DecayedCounts(Scorer):
         scores: Array = 1 + self._counts(users) + self.bias[users.items]
         return scores
 
-    def _shortcut(self) -> OwnScores:
-        return OwnScores(SharedScores(self.bias), self._own_scores)
+    def _shortcut(self) -> HistoryScores:
+        return HistoryScores(SharedScores(self.bias), self._own_scores)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         return (items[:, None] == user.items) * (1 + self._counts(user)), self.bias[items]
@@ -65,7 +65,9 @@ class DecayedCounts(Scorer):
 
 def solve(params: BuyAgainParams, job: Job) -> Scorer:
     bias = job.train.item_users / (job.train.n_users + 1)
-    return OwnCounts(bias) if params.half_life is None else DecayedCounts(bias, params.half_life)
+    return (
+        HistoryCounts(bias) if params.half_life is None else DecayedCounts(bias, params.half_life)
+    )
 
 
 MODEL = Algorithm(

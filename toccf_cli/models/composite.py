@@ -9,12 +9,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 from toccf_cli.models.base import Params
-from toccf_cli.models.own.references import anchored
+from toccf_cli.models.plugins.references import absolute_reference
 from toccf_cli.models.scorers import Scorer
 
 # A file's path is kept in full, since a saved config's relative ones start from its own folder.
 Names = Annotated[
-    list[Annotated[str, AfterValidator(lambda name: anchored(name, Path.cwd()))]],
+    list[Annotated[str, AfterValidator(lambda name: absolute_reference(name, Path.cwd()))]],
     BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v),
 ]
 
@@ -48,21 +48,21 @@ class ValidationTasks(Protocol):
 
 
 class CompositeParams(Params):
-    """`tune` first tunes the `components`, then calls `settled`, then searches any axes."""
+    """`tune` first tunes the `components`, then calls `with_parts`, then searches any axes."""
 
     components: Names
 
-    # What `settled` owns; these cannot be axes.
+    # What `with_parts` owns; these cannot be axes.
     structure: ClassVar[tuple[str, ...]] = ("components", "parts")
 
-    def wanted(self, for_repeats: Sequence[str]) -> list[str]:
+    def component_names(self, for_repeats: Sequence[str]) -> list[str]:
         """The names of the models to tune. `for_repeats` are those that the data adds."""
         return self.components
 
-    def settled(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
-        """These parameters with the `parts` that `needs` will name."""
+    def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
+        """These parameters with the `parts` that `required_parts` will name."""
         raise NotImplementedError
 
-    def needs(self) -> Sequence[Component] | None:
+    def required_parts(self) -> Sequence[Component] | None:
         """The fits to hand to `fit` as `Job.parts`; None if only `tune` can tell."""
         raise NotImplementedError

@@ -49,7 +49,7 @@ class IalsParams(RecencyWeighted):
     # On by default, so that one regularization suits every time scale.
     normalize: bool = Field(default=True, description="rescale the weights to mean 1")
 
-    headline: ClassVar[tuple[str, ...]] = ("T",)
+    table_columns: ClassVar[tuple[str, ...]] = ("T",)
     default_axes: ClassVar[tuple[str, ...]] = ("regularization", "scale")
 
     @classmethod

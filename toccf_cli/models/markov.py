@@ -19,7 +19,7 @@ from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
 from toccf_cli.models.item_matrices import SparseItemMatrix
 from toccf_cli.models.pairs import TERMS_PER_PIECE
 from toccf_cli.models.parallel import run_pieces, slices_by_cost
-from toccf_cli.models.succession import Successive, trail_of
+from toccf_cli.models.succession import Successive, event_windows
 
 
 class MarkovParams(Successive):
@@ -49,7 +49,7 @@ class MarkovParams(Successive):
 
 def transition_matrix(params: MarkovParams, job: Job) -> csr_array:
     """Items x items: a row per history item, with its `neighbors` highest entries."""
-    n_items, trail = job.train.n_items, trail_of(job.train.sequences, params.reach)
+    n_items, trail = job.train.n_items, event_windows(job.train.sequences, params.reach)
     n_events = np.bincount(trail.items, minlength=n_items)
     event_starts, events = np.concatenate(([0], np.cumsum(n_events))), sort_order(trail.items)
     partners = trail.ahead + trail.behind if params.backward else trail.ahead

@@ -9,14 +9,14 @@ from scipy.sparse import csr_array
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import View
 from toccf_cli.kernels.cooccurrence import Rows, fill_product, keep_nearest
-from toccf_cli.kernels.giants import Giant, keep_nearest_beside
+from toccf_cli.kernels.heavy_users import HeavyUser, keep_nearest_with_heavy_user
 from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import run_pieces, slices_by_cost
 
 NEGLIGIBLE = 1e-6  # of the largest weight; products of smaller ones become slow subnormal floats
 TERMS_PER_PIECE = 5_000_000
-GIANT_ITEMS = 4096  # a user with fewer is not worth sorting
-GIANT_COST = 4  # of another user's term, once a giant's are left out
+HEAVY_USER_ITEMS = 4096  # a user with fewer is not worth sorting
+HEAVY_USER_COST = 4  # of another user's term, once a giant's are left out
 
 
 def pair_matrix(train: View, weights: Array) -> csr_array:
@@ -78,14 +78,14 @@ def nearest_items(
         )
 
     terms, ordinary, lengths = _terms(left, right), np.ones(n_items, bool), np.diff(right[0])
-    for user in np.flatnonzero(lengths >= GIANT_ITEMS).tolist():
+    for user in np.flatnonzero(lengths >= HEAVY_USER_ITEMS).tolist():
         own = slice(*right[0][user : user + 2])
         items = right[1][own].astype(np.int64)
-        costs = GIANT_COST * (terms[items] - len(items) + neighbors.shape[1])
+        costs = HEAVY_USER_COST * (terms[items] - len(items) + neighbors.shape[1])
         if (dwarfed := costs < len(items)).any():
             giant = _giant(user, items, right[2][own], sizes)
             costs += len(np.unique(giant.next_weight))
-            fill(partial(keep_nearest_beside, giant), items[dwarfed], costs[dwarfed])
+            fill(partial(keep_nearest_with_heavy_user, giant), items[dwarfed], costs[dwarfed])
             ordinary[items[dwarfed]] = False
     fill(keep_nearest, np.flatnonzero(ordinary), terms[ordinary])
     found = neighbors >= 0
@@ -104,13 +104,13 @@ def _terms(by_item: Rows, by_user: Rows) -> Array:
     return np.diff(terms_before[item_starts])
 
 
-def _giant(user: int, items: Array, weights: Array, sizes: Array) -> Giant:
+def _giant(user: int, items: Array, weights: Array, sizes: Array) -> HeavyUser:
     row = np.zeros(len(sizes), np.float32)
     row[items] = weights
     order = items[np.lexsort((items, sizes[items], -weights))]
     new_weight = np.diff(row[order]) != 0
     new_size = new_weight | (np.diff(sizes[order]) != 0)
-    return Giant(user, row, order, _run_ends(new_weight), _run_ends(new_size))
+    return HeavyUser(user, row, order, _run_ends(new_weight), _run_ends(new_size))
 
 
 def _run_ends(breaks: Array) -> Array:

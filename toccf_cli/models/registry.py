@@ -23,14 +23,14 @@ from toccf_cli.models.base import Algorithm
 from toccf_cli.models.blend import recipe
 from toccf_cli.models.blend.mixture import Blend
 from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
-from toccf_cli.models.own.adapter import as_algorithm
-from toccf_cli.models.own.custom_scorer import PackedScorer
-from toccf_cli.models.own.named_models import own_algorithm
-from toccf_cli.models.own.references import is_reference
+from toccf_cli.models.plugins.adapter import as_algorithm
+from toccf_cli.models.plugins.custom_scorer import PackedScorer
+from toccf_cli.models.plugins.references import is_reference
+from toccf_cli.models.plugins.registry import plugin_algorithm
 from toccf_cli.models.ranker import declaration
 from toccf_cli.models.ranker.reranking import Ranker
 from toccf_cli.models.sasrec import self_attention
-from toccf_cli.models.scorers import OwnCounts, PooledFactors, Popularity, Scorer, UserFactors
+from toccf_cli.models.scorers import HistoryCounts, PooledFactors, Popularity, Scorer, UserFactors
 
 # In the order of the tables.
 MODELS: dict[str, Algorithm[Any]] = {
@@ -62,7 +62,7 @@ DEFAULT_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fi
 
 SCORERS: dict[str, type[Scorer]] = {
     "popularity": Popularity,
-    "own-counts": OwnCounts,
+    "own-counts": HistoryCounts,
     "decayed-counts": buy_again.DecayedCounts,
     "user-factors": UserFactors,
     "pooled-factors": PooledFactors,
@@ -77,7 +77,7 @@ SCORERS: dict[str, type[Scorer]] = {
 
 def algorithm_of(kind: str) -> Algorithm[Any]:
     if kind not in MODELS and is_reference(kind):
-        return own_algorithm(kind)
+        return plugin_algorithm(kind)
     if kind not in MODELS:
         raise UsageError(f"{kind!r} is no model; did you mean {nearest(kind, MODELS)!r}?")
     return MODELS[kind]

@@ -10,7 +10,7 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import multiply_panels, pack_panels, pool_histories
 from toccf_cli.kernels.vectors import Table, as_table
 from toccf_cli.models.ages import history_weights
-from toccf_cli.models.shortcuts import FactorProduct, OwnScores, SharedScores, Shortcut
+from toccf_cli.models.shortcuts import FactorProduct, HistoryScores, SharedScores, Shortcut
 
 
 class Reasons(NamedTuple):
@@ -61,7 +61,7 @@ class Scorer:
         """What the reader of a table must know about this fit."""
         return ""
 
-    def leanings(self) -> dict[str, float]:
+    def feature_importance(self) -> dict[str, float]:
         """The share that each kind of signal has in the scores, if the fit can tell."""
         return {}
 
@@ -87,13 +87,13 @@ class Popularity(Scorer):
     def scores(self, users: Histories, rows: Array) -> Array:
         return np.tile(self.bias, (users.n_users, 1))
 
-    def _shortcut(self) -> OwnScores:
+    def _shortcut(self) -> HistoryScores:
         bias = self.bias
-        return OwnScores(SharedScores(bias), lambda users: bias[users.items])
+        return HistoryScores(SharedScores(bias), lambda users: bias[users.items])
 
 
 @dataclass(frozen=True, eq=False)
-class OwnCounts(Scorer):
+class HistoryCounts(Scorer):
     """The user's own number of events with an item + bias."""
 
     bias: Array  # float64; below 1, so that it only settles equal counts
@@ -103,9 +103,9 @@ class OwnCounts(Scorer):
         scores[users.entry_rows(), users.items] += users.counts
         return scores
 
-    def _shortcut(self) -> OwnScores:
+    def _shortcut(self) -> HistoryScores:
         bias = self.bias
-        return OwnScores(SharedScores(bias), lambda users: bias[users.items] + users.counts)
+        return HistoryScores(SharedScores(bias), lambda users: bias[users.items] + users.counts)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         return (items[:, None] == user.items) * user.counts.astype(np.float64), self.bias[items]

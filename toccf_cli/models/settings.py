@@ -9,8 +9,8 @@ from typing import Any, Union, get_args, get_origin
 from toccf_cli.errors import UsageError
 from toccf_cli.models.base import Algorithm, Params
 from toccf_cli.models.composite import CompositeParams
-from toccf_cli.models.own.references import is_reference
-from toccf_cli.models.own.user_errors import their_code
+from toccf_cli.models.plugins.references import is_reference
+from toccf_cli.models.plugins.user_errors import user_code
 from toccf_cli.models.registry import algorithm_of
 from toccf_cli.validation import validated
 
@@ -42,13 +42,13 @@ class Setting:
     @property
     def parts(self) -> list["Setting"]:
         """The fits that a composite is built from."""
-        needs = self.params.needs() if isinstance(self.params, CompositeParams) else None
+        needs = self.params.required_parts() if isinstance(self.params, CompositeParams) else None
         return [Setting.of(part.kind, part.params, self.seed) for part in needs or ()]
 
     @property
     def needs_tuning(self) -> bool:
         """Whether it cannot be fitted before `tune` has chosen its parts."""
-        return isinstance(self.params, CompositeParams) and self.params.needs() is None
+        return isinstance(self.params, CompositeParams) and self.params.required_parts() is None
 
     @property
     def algorithms(self) -> list[Algorithm[Any]]:
@@ -84,7 +84,7 @@ def make_params(kind: str, given: Mapping[str, Any], where: str) -> Params:
             values[key] = tuple(values[key])  # JSON and YAML have none
     if not is_reference(kind):
         return validated(schema, values, where)
-    with their_code(f"Checking the parameters of {where}"):
+    with user_code(f"Checking the parameters of {where}"):
         return validated(schema, values, where)
 
 

@@ -17,7 +17,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import View
 from toccf_cli.kernels.packs import PACK_LANES, PackTable, lane_of, most_lanes, pack_numbers
 from toccf_cli.kernels.sampling import LOOKAHEAD, PairRows, Turns, draw_steps
-from toccf_cli.kernels.stability import is_sane, settle
+from toccf_cli.kernels.stability import is_bounded, zero_tiny_values
 from toccf_cli.kernels.vectors import padded_width
 from toccf_cli.models.base import Grid, Job
 from toccf_cli.models.scorers import Scorer
@@ -41,8 +41,8 @@ class SgdParams(TimeWeighted):
     T: int = Field(default=100, ge=1, le=1_000_000, description="the number of epochs")
 
     default_axes: ClassVar[tuple[str, ...]] = ("alpha", "T")
-    headline: ClassVar[tuple[str, ...]] = ("alpha", "T")
-    against_divergence: ClassVar[str] = "lower gamma"
+    table_columns: ClassVar[tuple[str, ...]] = ("alpha", "T")
+    divergence_advice: ClassVar[str] = "lower gamma"
 
     @model_validator(mode="after")
     def _refuse_total_shrinkage(self) -> Self:
@@ -190,6 +190,6 @@ class Lanes(Generic[Pack]):
 
     def _settle(self, pack: Pack, lanes: Sequence[int]) -> None:
         for table in self._learnt(pack):
-            if not settle(table.values.reshape(-1)):
+            if not zero_tiny_values(table.values.reshape(-1)):
                 parts = {lane: lane_of(table, at, self._d) for at, lane in enumerate(lanes)}
-                self._diverged |= {lane for lane, part in parts.items() if not is_sane(part)}
+                self._diverged |= {lane for lane, part in parts.items() if not is_bounded(part)}

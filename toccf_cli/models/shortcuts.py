@@ -31,18 +31,18 @@ class SharedScores:
 
 
 @dataclass(frozen=True, eq=False)
-class OwnScores:
+class HistoryScores:
     """`base`, but for a user's own items."""
 
     base: SharedScores
-    own: Callable[[Histories], Array]  # a score per entry
+    history_scores: Callable[[Histories], Array]  # a score per entry
 
-    def with_zeros_as(self, others: Array) -> "OwnScores":
-        def own(users: Histories) -> Array:
-            scores = self.own(users)
+    def with_zeros_as(self, others: Array) -> "HistoryScores":
+        def history_scores(users: Histories) -> Array:
+            scores = self.history_scores(users)
             return np.where(scores == 0, others[users.items], scores)
 
-        return OwnScores(self.base.with_zeros_as(others), own)
+        return HistoryScores(self.base.with_zeros_as(others), history_scores)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,4 +95,4 @@ class Shortlisted:
     block_users: int
 
 
-Shortcut = OwnScores | SparseSum | FactorProduct | Shortlisted
+Shortcut = HistoryScores | SparseSum | FactorProduct | Shortlisted

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from toccf_cli.data.interactions import DAY, Sequences
 from toccf_cli.data.view import View
-from toccf_cli.kernels.transitions import Closeness, Trail
+from toccf_cli.kernels.transitions import EventWindows, PairDecay
 from toccf_cli.models.base import Grid, Params
 from toccf_cli.models.weights import time_scales
 
@@ -44,13 +44,13 @@ class Successive(Params):
             "history_decay": [0.4, 0.6, 0.8],
         }
 
-    def closeness(self) -> Closeness:
+    def closeness(self) -> PairDecay:
         steps = self.step_decay ** np.arange(-1.0, self.reach).clip(0)
-        return Closeness(steps, 1 / (self.gap_scale * DAY), float(self.gap_floor))
+        return PairDecay(steps, 1 / (self.gap_scale * DAY), float(self.gap_floor))
 
 
-def trail_of(sequences: Sequences, reach: int) -> Trail:
+def event_windows(sequences: Sequences, reach: int) -> EventWindows:
     places = np.arange(len(sequences.items)) - np.repeat(sequences.indptr[:-1], sequences.lengths)
     behind = np.minimum(places, reach).astype(np.int32)
     ahead = np.minimum(np.repeat(sequences.lengths - 1, sequences.lengths) - places, reach)
-    return Trail(sequences.items, sequences.times, behind, ahead.astype(np.int32))
+    return EventWindows(sequences.items, sequences.times, behind, ahead.astype(np.int32))

@@ -16,14 +16,14 @@ from scipy.sparse import csr_array
 from toccf_cli.data.events import positions, sort_order
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.view import View
-from toccf_cli.kernels.transitions import LEAST_WEIGHT, Closeness, Trail
+from toccf_cli.kernels.transitions import LEAST_WEIGHT, EventWindows, PairDecay
 from toccf_cli.models.base import Algorithm, Grid, Job
 from toccf_cli.models.dense_limits import matrix_bytes, modelled_items
 from toccf_cli.models.inversion import invert_ridge
 from toccf_cli.models.item_matrices import DenseItemMatrix
 from toccf_cli.models.pairs import add_gram_matrix
 from toccf_cli.models.parallel import even_slices, run_pieces, slices_by_cost
-from toccf_cli.models.succession import Successive, trail_of
+from toccf_cli.models.succession import Successive, event_windows
 from toccf_cli.models.weights import time_scales
 
 PAIRS_AT_ONCE = 2_000_000  # entries of S, which as a whole can be `reach` times the log
@@ -101,7 +101,7 @@ def _examples(
     params: TaleParams, train: View, kept: Array
 ) -> Iterator[tuple[csr_array, csr_array]]:
     """S and Y over the kept items, some rows at a time."""
-    trail = trail_of(train.sequences, params.reach)
+    trail = event_windows(train.sequences, params.reach)
     slots = positions(kept, train.n_items)[trail.items]
     popularity = 1.0 + _event_popularity(trail, params.trend_days)
     source_scales = (slots >= 0) * popularity**-params.source_beta
@@ -123,7 +123,7 @@ def _examples(
         )
 
 
-def _earlier_events(trail: Trail, later: Array, closeness: Closeness) -> tuple[Array, Array]:
+def _earlier_events(trail: EventWindows, later: Array, closeness: PairDecay) -> tuple[Array, Array]:
     """The events that each of `later` is paired with, end to end, and the pairs' weights."""
     lengths = trail.behind[later]
     places = 1 + np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
@@ -133,7 +133,7 @@ def _earlier_events(trail: Trail, later: Array, closeness: Closeness) -> tuple[A
     return later - places, closeness.steps[places] * gap_weights
 
 
-def _event_popularity(trail: Trail, days: float | None) -> Array:
+def _event_popularity(trail: EventWindows, days: float | None) -> Array:
     """How many events each event's item has: in all, or in the days up to its time."""
     if days is None:
         return np.bincount(trail.items)[trail.items]

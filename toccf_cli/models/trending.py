@@ -25,4 +25,4 @@ def solve(params: TrendingParams, job: Job) -> Popularity:
     return Popularity(recent_popularity(job.train, weights))
 
 
-MODEL = Algorithm(TrendingParams, closed_form(solve), quick=True, yardstick=True)
+MODEL = Algorithm(TrendingParams, closed_form(solve), quick=True, default_baseline=True)

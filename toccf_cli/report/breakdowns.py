@@ -81,9 +81,13 @@ def tail_table(comparison: Comparison, k: int) -> TextTable:
     return TextTable(_header(comparison, TAIL_METRICS, k), [Block("Head and tail", rows)], [note])
 
 
-def leanings_table(comparison: Comparison) -> TextTable | None:
+def feature_importance_table(comparison: Comparison) -> TextTable | None:
     """None if no model can tell what it leans on."""
-    told = {m.name: m.ranked.leanings for m in comparison.models if m.ranked.leanings}
+    told = {
+        m.name: m.ranked.feature_importance
+        for m in comparison.models
+        if m.ranked.feature_importance
+    }
     if not told:
         return None
     signals = list(dict.fromkeys(signal for shares in told.values() for signal in shares))

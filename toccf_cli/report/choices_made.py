@@ -11,7 +11,7 @@ LONGEST_OTHER = 16  # characters; longer parameter lists go into a note
 
 def headline(ranked: Ranked) -> list[str]:
     """The model's parameters that get a column of their own."""
-    declared = ranked.algorithm.params.headline if ranked.algorithm else ()
+    declared = ranked.algorithm.params.table_columns if ranked.algorithm else ()
     return [key for key in declared if key in ranked.params]
 
 

@@ -174,7 +174,7 @@ def _contents(
         "repeats": breakdowns.repeats_table([comparison], ["all"], k),
         "differences": breakdowns.differences_table(comparison, metric, k),
         "measures": breakdowns.measures_table(comparison, k),
-        "leanings": breakdowns.leanings_table(comparison),
+        "feature_importance": breakdowns.feature_importance_table(comparison),
         "tail": breakdowns.tail_table(comparison, k),
         "history": breakdowns.history_table(comparison, metric, k),
         "warm_finding": findings.against_baseline(comparison, "warm", metric, k),

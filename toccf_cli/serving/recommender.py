@@ -17,7 +17,7 @@ from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.ruled_lists import own_marks, thinned, top_k_within
 from toccf_cli.evaluation.rules import ListRules, Quotas
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.models.shortcuts import OwnScores, SparseSum
+from toccf_cli.models.shortcuts import HistoryScores, SparseSum
 from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up, nearest_id
 from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import Held, with_fresh_events
@@ -58,9 +58,9 @@ class _ZerosOrdered(Scorer):
         scores = self.scorer.scores(users, rows)
         return np.where(scores == 0, self.in_place_of_zero, scores)
 
-    def _shortcut(self) -> OwnScores | SparseSum | None:
+    def _shortcut(self) -> HistoryScores | SparseSum | None:
         form = self.scorer.shortcut
-        if isinstance(form, OwnScores | SparseSum):
+        if isinstance(form, HistoryScores | SparseSum):
             return form.with_zeros_as(self.in_place_of_zero)
         return None
 

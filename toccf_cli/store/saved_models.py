@@ -17,8 +17,8 @@ from toccf_cli.data.timeline import Stage
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View, content_key
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.models.own.named_models import code_record, is_edited, load_if_installed
-from toccf_cli.models.own.references import is_reference
+from toccf_cli.models.plugins.references import is_reference
+from toccf_cli.models.plugins.registry import code_record, is_edited, load_if_installed
 from toccf_cli.models.registry import RESERVED, algorithm_of
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.settings import Setting, as_text, make_params

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData
 from toccf_cli.models.base import Cache
-from toccf_cli.models.own.references import without_folder
+from toccf_cli.models.plugins.references import without_folder
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.settings import Setting
 from toccf_cli.store.encoding import (

@@ -53,7 +53,7 @@ class _ValidationTasks:
 
 def components_of(composite: ModelSpec, entries: Entries, keeps_repeats: bool) -> list[ModelSpec]:
     """The models that must be tuned before it can be."""
-    names = _params(composite).wanted(repeat_baselines() if keeps_repeats else [])
+    names = _params(composite).component_names(repeat_baselines() if keeps_repeats else [])
     components = [find_spec(name, entries) for name in dict.fromkeys(names)]
     for component in components:
         if component.composite:
@@ -76,7 +76,7 @@ def settled_spec(
             tuned.append(Component(name=name, kind=kind, params=params))
         else:
             log.warning("%s leaves out %s, whose every trial diverged.", composite.name, name)
-    settled = _params(composite).settled(tuned, _ValidationTasks(validation))
+    settled = _params(composite).with_parts(tuned, _ValidationTasks(validation))
     structure = settled.model_dump(include=set(settled.structure))
     return replace(composite, assigned={**composite.assigned, **structure})
 

@@ -143,9 +143,7 @@ def _findings(search: Search, options: TuneOptions) -> str | None:
     """Give the warnings, and return a sentence if the search has no winner."""
     name, points = search.spec.name, search.points
     if search.winner is None:
-        return (
-            f"Every trial of {name} diverged; {search.spec.schema.against_divergence} with --set."
-        )
+        return f"Every trial of {name} diverged; {search.spec.schema.divergence_advice} with --set."
     if diverged := sum(point.status == "diverged" for point in points):
         log.warning("%s diverged in %d of %d trials.", name, diverged, len(points))
     if options.search == "grid":

@@ -7,7 +7,7 @@ from toccf_cli import atomic
 from toccf_cli.config.model_specs import Request, kinds_in, select
 from toccf_cli.config.schema import Config, TuneOptions
 from toccf_cli.data.options import DataOptions
-from toccf_cli.models.own.named_models import code_record, is_edited
+from toccf_cli.models.plugins.registry import code_record, is_edited
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
 from toccf_cli.store.result_store import METRIC_COLUMNS, Row, csv_text, store_path

@@ -19,8 +19,8 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.fitting.fits import fit_and_save, raise_failures
 from toccf_cli.fitting.runner import open_runner
-from toccf_cli.models.own.custom_scorer import CodeNeeded
-from toccf_cli.models.own.named_models import is_unnamed
+from toccf_cli.models.plugins.custom_scorer import CodeNeeded
+from toccf_cli.models.plugins.registry import is_unloaded
 from toccf_cli.models.settings import completed
 from toccf_cli.report.fold_tables import Fold, write_backtest_figure
 from toccf_cli.store import result_store
@@ -121,7 +121,7 @@ def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fol
         for name, choice in entry["fits"].items()
     }
     for each in ranked:  # only a model's code tells that it has no seeds
-        if is_unnamed(each.kind) and not recorded[each.name]["seeds"]:
+        if is_unloaded(each.kind) and not recorded[each.name]["seeds"]:
             recorded[each.name]["seeds"] = each.seeds
     if canonical(_fits(comparison)) != canonical(recorded):  # a later backtest was cut short
         raise Damaged(folder)

@@ -23,7 +23,7 @@ from toccf_cli.evaluation.ruled_lists import rank_under
 from toccf_cli.fitting.fits import fit_data_of, fit_scorers, raise_failures
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
-from toccf_cli.models.own.custom_scorer import CodeNeeded
+from toccf_cli.models.plugins.custom_scorer import CodeNeeded
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.dataset import Dataset
@@ -60,7 +60,7 @@ def rank_models(
         layers = [rank_under(dataset.rules, each, task, k, threads) for each in scorers]
         own = as_ranked(choice, np.stack(layers))
         remark = "; ".join(filter(None, [own.remark, scorers[0].remark()]))
-        return replace(own, remark=remark, leanings=scorers[0].leanings())
+        return replace(own, remark=remark, feature_importance=scorers[0].feature_importance())
 
     ranked = [ranked_by(*fitted) for fitted in fit_baselines(dataset, config, quick, on)]
     for name in (spec.name for spec in specs if spec.name in current):

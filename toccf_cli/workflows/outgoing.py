@@ -25,7 +25,7 @@ from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.fits import untuned_choice
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
-from toccf_cli.models.own.custom_scorer import CodeNeeded
+from toccf_cli.models.plugins.custom_scorer import CodeNeeded
 from toccf_cli.models.registry import MODELS
 from toccf_cli.serving.audience import index_of, look_up
 from toccf_cli.serving.recommender import Recommender
@@ -44,7 +44,7 @@ GROUPS = ("all", "warm", "cold")
 def baseline_spec(config: Config, finals: Mapping[str, SavedModel]) -> ModelSpec:
     name = config.evaluate.baseline
     if name is None or name == BEST:
-        name = next(kind for kind, algorithm in MODELS.items() if algorithm.yardstick)
+        name = next(kind for kind, algorithm in MODELS.items() if algorithm.default_baseline)
     spec = find_spec(name, config.models, {own: model.choice.kind for own, model in finals.items()})
     if name not in finals and not (spec.algorithm.quick and is_defined(name, config.models)):
         raise UsageError(

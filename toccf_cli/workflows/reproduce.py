@@ -9,7 +9,7 @@ from toccf_cli.config.schema import Config
 from toccf_cli.data.options import flag
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.models.composite import CompositeParams
-from toccf_cli.models.own.references import IN_PYTHON, as_typed, is_reference
+from toccf_cli.models.plugins.references import IN_PYTHON, is_reference, relative_reference
 from toccf_cli.models.registry import DEFAULT_EXPERIMENT, MODELS, algorithm_of, repeat_baselines
 from toccf_cli.models.settings import as_text
 from toccf_cli.store.saved_models import Choice
@@ -72,7 +72,7 @@ def _own_entries(saved: Mapping[str, Choice]) -> dict[str, dict[str, str]]:
 def _need(kind: str) -> str:
     if kind.startswith(IN_PYTHON):
         return f"# {kind} was defined in Python; write its FILE.py:NAME in its place below."
-    return f"# This needs the code of {as_typed(kind)}."
+    return f"# This needs the code of {relative_reference(kind)}."
 
 
 def _rule_flags(config: Config) -> list[str]:
@@ -158,7 +158,7 @@ def _portable(value: Any) -> Any:
         return {key: _portable(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_portable(each) for each in value]
-    return as_typed(value) if isinstance(value, str) and ".py:" in value else value
+    return relative_reference(value) if isinstance(value, str) and ".py:" in value else value
 
 
 def _line(words: list[str]) -> str:

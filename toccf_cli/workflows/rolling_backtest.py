@@ -241,7 +241,7 @@ def _pooled(
         yardsticks = [
             choice
             for choice in choices
-            if choice.setting().algorithm.yardstick and baseline != BEST
+            if choice.setting().algorithm.default_baseline and baseline != BEST
         ]
         baseline = (
             min(yardsticks, key=lambda choice: choice.name != choice.kind).name

@@ -8,8 +8,8 @@ from toccf_cli.config.schema import Config
 from toccf_cli.errors import UsageError
 from toccf_cli.fitting.fits import fit_and_save, raise_failures, untuned_choice
 from toccf_cli.fitting.runner import open_runner
-from toccf_cli.models.own.named_models import is_unnamed
-from toccf_cli.models.own.references import without_folder
+from toccf_cli.models.plugins.references import without_folder
+from toccf_cli.models.plugins.registry import is_unloaded
 from toccf_cli.models.settings import make_params
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import Choice, SavedModel, saved_models
@@ -35,7 +35,7 @@ def train(dataset: Dataset, config: Config, request: Request, final: bool = Fals
     if not request.models and 0 < len(unready) < len(choices):
         log.info("Left out, needing `toccf tune` and a `valid` part: %s.", ", ".join(unready))
         choices = [choice for choice in choices if choice.name not in unready]
-    lacking = [choice.name for choice in choices if any(map(is_unnamed, choice.setting().kinds))]
+    lacking = [choice.name for choice in choices if any(map(is_unloaded, choice.setting().kinds))]
     if not request.models and 0 < len(lacking) < len(choices):
         log.info("Left out, needing -m FILE.py:NAME or the config: %s.", ", ".join(lacking))
         choices = [choice for choice in choices if choice.name not in lacking]
@@ -67,7 +67,7 @@ def _final_fit(
             log.info("%s has no earlier fit, so its parameters are not tuned.", spec.name)
         return untuned_choice(spec, [seed or 0])
     choice, current = replace(earlier.choice, kind=spec.kind), earlier.is_current(dataset)
-    if earlier.is_edited() and not is_unnamed(spec.kind):  # some parameters may be gone
+    if earlier.is_edited() and not is_unloaded(spec.kind):  # some parameters may be gone
         choice = replace(choice, params={k: v for k, v in choice.params.items() if k in spec.keys})
         choice = replace(
             choice, grid={axis: choice.grid[axis] for axis in choice.grid if axis in choice.params}

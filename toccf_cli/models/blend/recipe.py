@@ -30,10 +30,10 @@ class BlendParams(CompositeParams):
         default=[], description="what `tune` chose: parts and their weights"
     )
 
-    def wanted(self, for_repeats: Sequence[str]) -> list[str]:
+    def component_names(self, for_repeats: Sequence[str]) -> list[str]:
         return [*self.components, *for_repeats]
 
-    def settled(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
+    def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
         from toccf_cli.models.blend.logit import learn_weights  # SciPy's optimiser loads slowly
 
         named = {part.name: part for part in [*_counts(validation.tasks[-1].train), *tuned]}
@@ -46,7 +46,7 @@ class BlendParams(CompositeParams):
         ]
         return self.model_copy(update={"parts": parts})
 
-    def needs(self) -> Sequence[Component] | None:
+    def required_parts(self) -> Sequence[Component] | None:
         return self.parts or None
 
     def summary(self) -> str:
@@ -92,4 +92,4 @@ def assemble(params: BlendParams, job: Job) -> Blend:
     return Blend(tuple(job.parts), cold.copy(), warm.copy())
 
 
-MODEL = Algorithm(BlendParams, closed_form(assemble), kept=False)
+MODEL = Algorithm(BlendParams, closed_form(assemble), checkpointed=False)

@@ -35,10 +35,10 @@ class RankerParams(CompositeParams):
     )
     parts: list[Component] = Field(default=[], description="those models as `tune` left them")
 
-    def settled(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
+    def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
         return self.model_copy(update={"parts": list(tuned)})
 
-    def needs(self) -> Sequence[Component] | None:
+    def required_parts(self) -> Sequence[Component] | None:
         return None if self.components and not self.parts else self.parts
 
     def summary(self) -> str:

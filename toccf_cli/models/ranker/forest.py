@@ -17,10 +17,10 @@ from toccf_cli.kernels.trees import (
     DEPTH,
     NODES,
     SPLITS,
+    add_contributions,
     add_leaves,
-    add_slopes,
-    credit_features,
-    softmax_slopes,
+    add_linear_scores,
+    softmax_loss,
 )
 from toccf_cli.models.base import Job
 from toccf_cli.models.ranker.lessons import Lesson
@@ -56,14 +56,14 @@ class Forest(NamedTuple):
 
     def scores(self, features: Array) -> Array:
         scores = np.zeros(features.shape[1], np.float32)
-        add_slopes(features, self.slopes, scores)
+        add_linear_scores(features, self.slopes, scores)
         add_leaves(features, self.tested, self.thresholds, self.values, scores)
         return scores
 
     def credits(self, features: Array, sizes: Array) -> Array:
         """What each feature adds to each score, beyond its mean over the same list."""
         credits = self.slopes[:, None] * features
-        credit_features(features, self.tested, self.thresholds, self.values, credits)
+        add_contributions(features, self.tested, self.thresholds, self.values, credits)
         return _centred(credits, sizes)
 
 
@@ -102,7 +102,7 @@ def _linear_slopes(lesson: Lesson, starts: Array, prior: Array, job: Job) -> Arr
 
     def loss(slopes: Array) -> float:
         scores = slopes.astype(np.float32) @ centred + lesson.offsets
-        misfit = softmax_slopes(starts, scores, lesson.gains, residuals, expected)
+        misfit = softmax_loss(starts, scores, lesson.gains, residuals, expected)
         return misfit + float(ridge @ np.square(slopes - prior)) / 2
 
     slopes, lowest = prior, loss(prior)
@@ -130,7 +130,7 @@ def boost(table: Array, margins: Array, starts: Array, gains: Array, seed: int, 
     residuals, expected = np.empty((2, len(gains)), np.float32)
 
     def objective(added: Array, _: object) -> tuple[Array, Array]:
-        softmax_slopes(starts, margins + added, gains, residuals, expected)
+        softmax_loss(starts, margins + added, gains, residuals, expected)
         return residuals, expected
 
     for number in range(ROUNDS):

@@ -5,7 +5,12 @@ import numpy as np
 from toccf_cli.data.events import sort_order
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import View
-from toccf_cli.kernels.linking import KINDS, SAMPLE, Trails, link_items
+from toccf_cli.kernels.sequence_cooccurrence import (
+    KINDS,
+    SAMPLED_EVENTS,
+    IndexedSequences,
+    count_cooccurrences,
+)
 from toccf_cli.models.base import Job
 from toccf_cli.models.inversion import invert
 from toccf_cli.models.pairs import column_sums, gram_matrix, pair_matrix
@@ -24,7 +29,7 @@ def links(view: View, period: float, timeless: bool, job: Job) -> tuple[Array, A
     sequences = view.sequences
     positions = sort_order(sequences.items)
     counts = np.bincount(sequences.items, minlength=view.n_items)
-    trails = Trails(
+    trails = IndexedSequences(
         sequences.indptr,
         sequences.items,
         sequences.times,
@@ -42,9 +47,9 @@ def links(view: View, period: float, timeless: bool, job: Job) -> tuple[Array, A
 
     def link(part: slice) -> None:
         slots = np.zeros(view.n_items, np.int32)
-        link_items(part.start, trails, scales, slots, targets[part], strengths[part])
+        count_cooccurrences(part.start, trails, scales, slots, targets[part], strengths[part])
 
-    pieces = slices_by_cost(np.minimum(counts, SAMPLE) + 4, EVENTS_PER_PIECE)
+    pieces = slices_by_cost(np.minimum(counts, SAMPLED_EVENTS) + 4, EVENTS_PER_PIECE)
     run_pieces(link, pieces, job.threads, job.check_stop)
     kept = targets >= 0
     starts = np.concatenate(([0], np.cumsum(kept.sum(axis=1))))

@@ -87,7 +87,7 @@ class Ranker(Snapshot):
     def remark(self) -> str:
         return self.note
 
-    def leanings(self) -> dict[str, float]:
+    def feature_importance(self) -> dict[str, float]:
         return (
             dict(zip(THEMES, self.theme_shares.tolist(), strict=True))
             if self.theme_shares.any()

@@ -118,8 +118,8 @@ class School:
     def _key(self, *words: object) -> str:
         job = self.job
         parts = [part.model_dump(exclude={"name"}) for part in self.components]
-        parts += [{"version": each.version} for each, _ in job.recipes]
-        seed = job.seed if any(each.random for each, _ in job.recipes) else 0
+        parts += [{"version": each.version} for each, _ in job.part_models]
+        seed = job.seed if any(each.random for each, _ in job.part_models) else 0
         text = repr(("ranker", VERSION, job.task_kind, job.train.seed, parts, seed, words))
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -127,7 +127,7 @@ class School:
 def _parts_on(view: View, job: Job) -> list[Scorer]:
     """The components as they would have been fitted then."""
     parts = []
-    for algorithm, params in job.recipes:
+    for algorithm, params in job.part_models:
         own = Job(
             view, job.seed, job.threads, stop=job.stop, task_kind=job.task_kind, cache=job.cache
         )

@@ -80,19 +80,21 @@ class Snapshot(Scorer):
         starts, items = np.empty(users.n_users + 1, np.int64), np.empty(room, np.int32)
         pairs = np.zeros((kernels.PAIR_ROWS, room), np.float32)
         arrays = sequences.indptr, sequences.items, sequences.times
-        kernels.propose(arrays, self._sources, offered, _scratch(n_items), starts, items, pairs)
+        kernels.generate_candidates(
+            arrays, self._sources, offered, _scratch(n_items), starts, items, pairs
+        )
         items, pairs, sizes = items[: starts[-1]], pairs[:, : starts[-1]], np.diff(starts)
 
         features = np.zeros((len(known.FEATURES) + 2 * len(self.parts), len(items)), np.float32)
         features[rows_of(known.ITEM_FEATURES)] = self.item_features.take(items, axis=0).T
         own, latest, fame = self._user_features(sequences)
         features[rows_of(known.USER_FEATURES)] = np.repeat(own, sizes, axis=1)
-        matches = pairs[: -kernels.OWN_ROWS]
+        matches = pairs[: -kernels.REPEAT_ROWS]
         roots = np.copysign(np.sqrt(np.abs(matches)), matches)
         features[rows_of(known.MATCH_FEATURES)] = roots
         features[rows_of(known.RELATIVE_FEATURES)] = _over_highest(roots, starts)
         if self.keep_repeats:
-            features[rows_of(known.OWN_FEATURES)] = _habits(pairs[-kernels.OWN_ROWS :], starts)
+            features[rows_of(known.OWN_FEATURES)] = _habits(pairs[-kernels.REPEAT_ROWS :], starts)
         warm = np.repeat(sequences.lengths > 0, sizes)
         features[ROW["mainstream"]] = warm * np.abs(features[ROW["share"]] - np.repeat(fame, sizes))
         if self.event_starts is not None and self.event_times is not None:

@@ -22,7 +22,7 @@ class SasrecParams(toccf.Params):
     weight_decay: float = Field(default=0.1, ge=0, description="decoupled, as in AdamW")
     T: int = Field(default=30, ge=1, description="epochs")
 
-    against_divergence: ClassVar[str] = "lower gamma"
+    divergence_advice: ClassVar[str] = "lower gamma"
 
     @model_validator(mode="after")
     def _heads_divide_d(self) -> Self:

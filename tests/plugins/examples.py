@@ -5,7 +5,7 @@ from pathlib import Path
 
 from commands import ROOT
 
-from toccf_cli.models.own import custom_scorer, model_loader, named_models
+from toccf_cli.models.plugins import custom_scorer, loader, registry
 
 PAGE = (ROOT / "docs" / "own-model.md").read_text(encoding="utf-8")
 
@@ -20,13 +20,13 @@ BARE = RECENT[: RECENT.index("MODEL =")] + "MODEL = toccf.define_model(Params, f
 TELLTALE = "\nopen(__file__ + '.ran', 'w').close()\n"
 
 
-def forget_own_models():
+def forget_plugins():
     """As a new process would have."""
-    for kind in list(named_models.NAMED):
-        model, _ = named_models.NAMED.pop(kind)
+    for kind in list(registry.PLUGINS):
+        model, _ = registry.PLUGINS.pop(kind)
         custom_scorer.CLASSES.pop(model.source, None)
-    model_loader._loaded.clear()
-    named_models._is_installed.cache_clear()
+    loader._loaded.clear()
+    registry._is_installed.cache_clear()
 
 
 def edit(file, old, new):

@@ -10,9 +10,9 @@ from scipy.sparse import csr_array, issparse
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.errors import ToccfError
-from toccf_cli.models.own.event_log import Log, history_log, read_only
-from toccf_cli.models.own.references import as_typed, naming_advice
-from toccf_cli.models.own.user_errors import their_code
+from toccf_cli.models.plugins.event_log import Log, history_log, read_only
+from toccf_cli.models.plugins.references import loading_advice, relative_reference
+from toccf_cli.models.plugins.user_errors import user_code
 from toccf_cli.models.scorers import Scorer
 
 _SPARSE = ("data", "indices", "indptr", "shape")
@@ -54,12 +54,12 @@ class PackedScorer(Scorer):
         if self.source not in CLASSES:
             raise CodeNeeded(
                 f"This fit scores with the code of {self.model} as it was when fitted; "
-                f"{naming_advice(self.kind)}, or fit the model again."
+                f"{loading_advice(self.kind)}, or fit the model again."
             )
 
     @property
     def model(self) -> str:
-        return as_typed(self.kind)
+        return relative_reference(self.kind)
 
     @property
     def serves_histories(self) -> bool:  # type: ignore[override]
@@ -84,7 +84,7 @@ class PackedScorer(Scorer):
         if not users.n_users:
             return np.zeros(shape)
         scorer = self._scorer
-        with their_code(f"The scorer of {self.model}"):
+        with user_code(f"The scorer of {self.model}"):
             given: Any = scorer.scores(history_log(users, rows, self.n_items))
             scores = np.array(given.toarray() if issparse(given) else given, np.float64, order="C")
         if scores.shape != shape:
@@ -107,7 +107,9 @@ class PackedScorer(Scorer):
 def pack(scorer: CustomScorer, kind: str, source: str, n_items: int) -> PackedScorer:
     slots = getattr(scorer, "__slots__", ())
     attributes = {name: getattr(scorer, name) for name in slots} | vars(scorer)
-    return PackedScorer(kind, source, n_items, dict(_pack(attributes, "", as_typed(kind))))
+    return PackedScorer(
+        kind, source, n_items, dict(_pack(attributes, "", relative_reference(kind)))
+    )
 
 
 def _pack(values: Mapping[Any, Any], prefix: str, model: str) -> Iterator[tuple[str, Array]]:

@@ -11,7 +11,7 @@ _PLUMBING = (str(Path(__file__).parent), "<frozen importlib", contextmanager.__c
 
 
 @contextmanager
-def their_code(what: str) -> Iterator[None]:
+def user_code(what: str) -> Iterator[None]:
     """The traceback is part of the message, so that it also arrives from a cluster's worker."""
     try:
         yield

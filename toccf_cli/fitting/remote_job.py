@@ -17,15 +17,15 @@ from toccf_cli.errors import ToccfError
 from toccf_cli.fitting.segments import Segment
 from toccf_cli.models.base import Params
 from toccf_cli.models.composite import CompositeParams
-from toccf_cli.models.own.model_loader import OwnModel
-from toccf_cli.models.own.named_models import NAMED, present_kind, refuse_unnamed, register
-from toccf_cli.models.own.references import as_typed, is_reference
-from toccf_cli.models.own.user_errors import their_code
+from toccf_cli.models.plugins.loader import Plugin
+from toccf_cli.models.plugins.references import is_reference, relative_reference
+from toccf_cli.models.plugins.registry import PLUGINS, current_kind, refuse_unloaded, register
+from toccf_cli.models.plugins.user_errors import user_code
 from toccf_cli.models.settings import Setting, make_params
 
 
 @dataclass(frozen=True)
-class Parcel:
+class RemoteJob:
     """A segment in a form that the scheduler can unpack without the user's code."""
 
     segment: Segment  # without its settings
@@ -45,31 +45,31 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 _unpacking = Lock()
 
 
-def wrap(segment: Segment) -> Parcel:
+def wrap(segment: Segment) -> RemoteJob:
     kinds = filter(is_reference, Setting(segment.kind, segment.settings[0]).kinds)
-    models = {kind: _named(present_kind(kind)) for kind in kinds}
+    models = {kind: _named(current_kind(kind)) for kind in kinds}
     there = {kind: _kind_on_workers(model) for kind, model in models.items()}
-    return Parcel(
+    return RemoteJob(
         replace(segment, kind=there.get(segment.kind, segment.kind), settings=()),
         tuple(_with_kinds(params, there) for params in segment.settings),
         tuple(map(_by_value, models.values())),
     )
 
 
-def unwrap(parcel: Parcel) -> Segment:
+def unwrap(parcel: RemoteJob) -> Segment:
     kind = parcel.segment.kind
-    with _unpacking, their_code(f"Loading {kind.rpartition('@')[0] or kind} on a worker"):
+    with _unpacking, user_code(f"Loading {kind.rpartition('@')[0] or kind} on a worker"):
         for model in map(_unpacked, parcel.code):
             register(model, _kind_on_workers(model))
     settings = tuple(make_params(kind, params, kind) for params in parcel.settings)
     return replace(parcel.segment, settings=settings)
 
 
-def _named(kind: str) -> OwnModel:
-    return NAMED[kind][0] if kind in NAMED else refuse_unnamed(kind)
+def _named(kind: str) -> Plugin:
+    return PLUGINS[kind][0] if kind in PLUGINS else refuse_unloaded(kind)
 
 
-def _kind_on_workers(model: OwnModel) -> str:
+def _kind_on_workers(model: Plugin) -> str:
     """Another client may be running another version of the same file there."""
     return f"{model.kind}@{model.source}"
 
@@ -83,7 +83,7 @@ def _with_kinds(params: Params, kinds: Mapping[str, str]) -> dict[str, Any]:
 
 
 @lru_cache(32)
-def _by_value(model: OwnModel) -> bytes:
+def _by_value(model: Plugin) -> bytes:
     modules = [sys.modules[name] for name in model.modules if name in sys.modules]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
@@ -93,8 +93,8 @@ def _by_value(model: OwnModel) -> bytes:
         return pickled.getvalue()
     except Exception as error:  # pickling runs arbitrary code, which fails in any way
         raise ToccfError(
-            f"{as_typed(model.kind)} cannot be sent to the workers ({error}); make that object "
-            "inside `fit`, and not at the top of the file."
+            f"{relative_reference(model.kind)} cannot be sent to the workers ({error}); make "
+            "that object inside `fit`, and not at the top of the file."
         ) from error
     finally:
         for module in modules:
@@ -102,6 +102,6 @@ def _by_value(model: OwnModel) -> bytes:
 
 
 @lru_cache(32)
-def _unpacked(code: bytes) -> OwnModel:
-    model: OwnModel = cloudpickle.loads(code)
+def _unpacked(code: bytes) -> Plugin:
+    model: Plugin = cloudpickle.loads(code)
     return model

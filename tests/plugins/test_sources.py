@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from commands import Toccf
-from own.examples import FOLLOWS, RECENT, TELLTALE, edit, forget_own_models, ndcg
+from plugins.examples import FOLLOWS, RECENT, TELLTALE, edit, forget_plugins, ndcg
 
 import toccf_cli
 
@@ -16,7 +16,7 @@ def valid_scores(toccf):
 
 
 @pytest.mark.parametrize("file", ["recent.py", "units_of_time.py"])
-@pytest.mark.parametrize("restart", [forget_own_models, lambda: None], ids=["shell", "python"])
+@pytest.mark.parametrize("restart", [forget_plugins, lambda: None], ids=["shell", "python"])
 def test_an_edit_never_returns_an_old_score(demo, file, restart):
     Path("units_of_time.py").write_text("DAY = 86400\n")
     edit("recent.py", "86400", "min(86400, DAY)")
@@ -42,7 +42,7 @@ def test_a_moved_project_keeps_its_work_until_it_is_edited(demo, tmp_path, monke
     shutil.copytree(".", "moved", ignore=shutil.ignore_patterns("moved"))
     monkeypatch.chdir("moved")
     moved = Toccf(tmp_path / "moved/toccf-work")
-    forget_own_models()
+    forget_plugins()
     assert ndcg(moved, "-m follows.py:MODEL") == before
     edit("follows.py", "0.3", "0.4")
     assert "another version of its code" in moved("evaluate -m follows.py:MODEL", code=1).stderr
@@ -52,12 +52,12 @@ def test_a_moved_project_keeps_its_work_until_it_is_edited(demo, tmp_path, monke
 
 def test_a_refresh_needs_the_code_wherever_it_now_lies(demo):
     demo("train --final -m follows.py:MODEL")
-    forget_own_models()
+    forget_plugins()
     Path("lib").mkdir()
     edit(shutil.move("follows.py", "lib"), "0.3", "0.3 + 0")
     assert "leave out `-m follows`" in demo("refresh -m follows", code=2).stderr
     demo("refresh -m lib/follows.py:MODEL")
-    forget_own_models()
+    forget_plugins()
     assert demo.rows("recommend -m lib/follows.py:MODEL --cold --format csv")
 
 
@@ -66,7 +66,7 @@ def test_parameters_that_are_lists_and_tuples(demo):
     edit("recent.py", "= 30.0", "= 30.0" + fields)
     edit("recent.py", "import numpy", "from __future__ import annotations\nimport numpy")
     demo("tune -m recent.py:MODEL --set sizes=[3,4]")
-    forget_own_models()
+    forget_plugins()
     assert ndcg(demo, "-m recent.py:MODEL")["recent"] > 0
     assert toccf_cli.train("recent.py:MODEL", final=True)["recent"]["params"]["sizes"] == (3, 4)
 
@@ -85,7 +85,7 @@ def test_nothing_stored_runs_code_that_was_not_named(demo):
     demo(f"tune {both} -m pop")
     demo(f"backtest {both} --folds 2")
     scores = ndcg(demo, both)
-    forget_own_models()
+    forget_plugins()
     for file in ("recent.py.ran", "follows.py.ran"):
         Path(file).unlink()
 
@@ -103,7 +103,7 @@ def test_nothing_stored_runs_code_that_was_not_named(demo):
     assert not list(Path().glob("*.ran"))
 
     demo("recommend -m ./served -m follows.py:MODEL --cold")
-    forget_own_models()
+    forget_plugins()
     assert toccf_cli.load_model(folder, code="follows.py:MODEL").recommend(cold=True)
 
 

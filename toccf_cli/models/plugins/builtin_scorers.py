@@ -10,7 +10,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.errors import ToccfError
 from toccf_cli.kernels.scoring import pack_panels
 from toccf_cli.models.item_matrices import DenseItemMatrix, ItemMatrix, SparseItemMatrix
-from toccf_cli.models.own.event_log import Log
+from toccf_cli.models.plugins.event_log import Log
 from toccf_cli.models.scorers import Popularity, Scorer, UserFactors, factor_scores
 
 

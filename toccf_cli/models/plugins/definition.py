@@ -7,7 +7,7 @@ from typing import Any
 
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models.base import Grid, Params
-from toccf_cli.models.own.custom_scorer import CustomScorer
+from toccf_cli.models.plugins.custom_scorer import CustomScorer
 
 ENTRY_KEYS = ("kind", "grid", "ranges")  # a config's entry has these beside the parameters
 

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
-from own.examples import edit
+from plugins.examples import edit
 from pydantic import create_model
 from scipy.sparse import coo_array
 
 import toccf_cli
-from toccf_cli.models.own import custom_scorer
+from toccf_cli.models.plugins import custom_scorer
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
 
 COUNTS = "np.bincount(log.items[recent], minlength=log.n_items)"

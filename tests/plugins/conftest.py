@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from commands import SMALL_DEMO, Toccf
-from own.examples import FOLLOWS, RECENT
+from plugins.examples import FOLLOWS, RECENT
 
 
 @pytest.fixture(scope="session")

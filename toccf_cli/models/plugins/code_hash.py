@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.sparse import csr_array, issparse
 
-from toccf_cli.models.own.source_files import is_installed, is_library
+from toccf_cli.models.plugins.source_files import is_installed, is_library
 
 _PLAIN = (type(None), int, float, complex, str, bytes, range, PurePath, np.generic)
 _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)

@@ -12,15 +12,15 @@ from pathlib import Path
 from types import ModuleType
 
 from toccf_cli.errors import UsageError
-from toccf_cli.models.own.definition import Definition
-from toccf_cli.models.own.live_code import code_hash
-from toccf_cli.models.own.references import IN_PYTHON, anchored, as_typed
-from toccf_cli.models.own.source_files import file_hash, is_installed, own_modules
-from toccf_cli.models.own.user_errors import their_code
+from toccf_cli.models.plugins.code_hash import code_hash
+from toccf_cli.models.plugins.definition import Definition
+from toccf_cli.models.plugins.references import IN_PYTHON, absolute_reference, relative_reference
+from toccf_cli.models.plugins.source_files import file_hash, is_installed, source_modules
+from toccf_cli.models.plugins.user_errors import user_code
 
 
 @dataclass(frozen=True, eq=False)
-class OwnModel:
+class Plugin:
     """A definition, and where it came from."""
 
     definition: Definition
@@ -31,10 +31,10 @@ class OwnModel:
     modules: tuple[str, ...] = ()  # those that a cluster's worker cannot be expected to have
 
 
-_loaded: dict[tuple[str, str], OwnModel] = {}  # by kind and source
+_loaded: dict[tuple[str, str], Plugin] = {}  # by kind and source
 
 
-def names_code(text: str) -> bool:
+def looks_like_reference(text: str) -> bool:
     """Whether this is meant as a reference, and not as a label or a folder. It runs nothing."""
     place, colon, name = text.rpartition(":")
     if place.endswith(".py") or (not colon and text.endswith(".py") and Path(text).is_file()):
@@ -45,9 +45,9 @@ def names_code(text: str) -> bool:
         return place in sys.modules or bool(importlib.util.find_spec(place.split(".")[0]))
 
 
-def load(text: str) -> OwnModel:
+def load(text: str) -> Plugin:
     """An edited source is run afresh."""
-    kind = anchored(text, Path.cwd())
+    kind = absolute_reference(text, Path.cwd())
     place, _, name = kind.rpartition(":")
     if not (place and name.isidentifier()):
         raise UsageError(
@@ -56,7 +56,7 @@ def load(text: str) -> OwnModel:
         )
     is_file = place.endswith(".py")
     module, path, root = _find_file(Path(place)) if is_file else _find_module(place, text)
-    paths = own_modules(module, path, root)
+    paths = source_modules(module, path, root)
     hashes = {own: file_hash(file) for own, file in paths.items()}
     contents = [name, hashes[module], sorted(item for item in hashes.items() if item[0] != module)]
     source = hashlib.sha256(repr(contents).encode()).hexdigest()[:20]
@@ -65,18 +65,18 @@ def load(text: str) -> OwnModel:
         upgraded = any(known == kind for known, _ in _loaded)
         with (
             _fresh_imports(root, list(paths) if upgraded else local),
-            their_code(f"Loading {as_typed(kind)}"),
+            user_code(f"Loading {relative_reference(kind)}"),
         ):
             ran = _run_file(module, path) if is_file else importlib.import_module(module)
-        definition = _definition_in(ran, name, as_typed(place))
+        definition = _definition_in(ran, name, relative_reference(place))
         stem = path.stem if is_file else module.rpartition(".")[2]
         label = definition.name or stem
         files = {str(paths[own]): value for own, value in hashes.items()}
-        _loaded[kind, source] = OwnModel(definition, kind, label, source, files, tuple(local))
+        _loaded[kind, source] = Plugin(definition, kind, label, source, files, tuple(local))
     return _loaded[kind, source]
 
 
-def adopt(definition: Definition) -> OwnModel:
+def from_definition(definition: Definition) -> Plugin:
     """A model that was passed as an object. What counts is its code in memory, not any file."""
     module = getattr(definition.fit, "__module__", "__main__")
     file = getattr(sys.modules.get(module), "__file__", None)
@@ -86,7 +86,7 @@ def adopt(definition: Definition) -> OwnModel:
     source, modules = code_hash(vars(definition))
     paths = [Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules]
     files = {str(path.resolve()): file_hash(path) for path in paths if path.is_file()}
-    return OwnModel(definition, f"{IN_PYTHON}:{label}", label, source, files, modules)
+    return Plugin(definition, f"{IN_PYTHON}:{label}", label, source, files, modules)
 
 
 def _find_file(path: Path) -> tuple[str, Path, Path]:
@@ -101,7 +101,7 @@ def _find_module(module: str, text: str) -> tuple[str, Path, Path]:
     spec = None
     if all(part.isidentifier() for part in module.split(".")):
         # `python -m` looks in the current folder, and the `toccf` script should do the same.
-        with _fresh_imports(Path.cwd(), []), their_code(f"Loading {text}"):
+        with _fresh_imports(Path.cwd(), []), user_code(f"Loading {text}"):
             top = importlib.util.find_spec(module.split(".")[0])
             spec = top and importlib.util.find_spec(module)
     if not (spec and spec.origin and spec.has_location):

@@ -4,40 +4,42 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from toccf_cli.config.model_specs import Entries, own_label
+from toccf_cli.config.model_specs import Entries, plugin_label
 from toccf_cli.config.schema import ModelEntry
 from toccf_cli.errors import UsageError
-from toccf_cli.models.own.definition import Definition
-from toccf_cli.models.own.model_loader import adopt, load, names_code
-from toccf_cli.models.own.named_models import register
-from toccf_cli.models.own.references import anchored, is_reference
+from toccf_cli.models.plugins.definition import Definition
+from toccf_cli.models.plugins.loader import from_definition, load, looks_like_reference
+from toccf_cli.models.plugins.references import absolute_reference, is_reference
+from toccf_cli.models.plugins.registry import register
 
 
-def admit(name: str | Definition) -> str:
+def load_plugin(name: str | Definition) -> str:
     """Let a model's code run from now on, and return its kind."""
-    return register(adopt(name) if isinstance(name, Definition) else load(name)).kind
+    return register(from_definition(name) if isinstance(name, Definition) else load(name)).kind
 
 
-def with_own_models(
+def with_plugins(
     entries: Entries, names: Iterable[str | Definition]
 ) -> tuple[dict[str, ModelEntry], list[str]]:
     """Each own model becomes an entry and its label, so that the rest sees only a variant."""
     entries, labels = dict(entries), []
     for name in names:
-        if isinstance(name, Definition) or (name not in entries and names_code(name)):
-            kind = admit(name)
-            name = own_label(kind, entries)
+        if isinstance(name, Definition) or (name not in entries and looks_like_reference(name)):
+            kind = load_plugin(name)
+            name = plugin_label(kind, entries)
             entries.setdefault(name, ModelEntry.model_validate({"kind": kind}))
         labels.append(name)
     return entries, labels
 
 
-def admit_components(params: Mapping[str, Any], entries: Entries, folder: Path) -> dict[str, Any]:
+def load_component_plugins(
+    params: Mapping[str, Any], entries: Entries, folder: Path
+) -> dict[str, Any]:
     """A composite's parameters, with the paths of the own models in them starting at `folder`."""
 
     def admitted(name: Any) -> Any:
-        own = isinstance(name, str) and name not in entries and names_code(name)
-        return admit(anchored(name, folder)) if own else name
+        own = isinstance(name, str) and name not in entries and looks_like_reference(name)
+        return load_plugin(absolute_reference(name, folder)) if own else name
 
     params = dict(params)
     components, parts = params.get("components"), params.get("parts")
@@ -49,16 +51,16 @@ def admit_components(params: Mapping[str, Any], entries: Entries, folder: Path) 
     return params
 
 
-def admit_entries(entries: Entries, folder: Path) -> dict[str, ModelEntry]:
+def load_entry_plugins(entries: Entries, folder: Path) -> dict[str, ModelEntry]:
     """A config's `models`, whose relative paths start from its `folder`."""
     admitted: dict[str, ModelEntry] = {}
     for name, entry in entries.items():
         given = entry.model_dump(by_alias=True, exclude_unset=True)
-        given = admit_components(given, entries, folder)
+        given = load_component_plugins(given, entries, folder)
         kind = entry.kind or name
         if is_reference(kind) or kind.endswith(".py"):
-            given["kind"] = admit(anchored(kind, folder))
-        label = own_label(given["kind"], {}) if is_reference(name) and not entry.kind else name
+            given["kind"] = load_plugin(absolute_reference(kind, folder))
+        label = plugin_label(given["kind"], {}) if is_reference(name) and not entry.kind else name
         if label in admitted:
             raise UsageError(f"Two models are called {label}; give each a key and a `kind`.")
         admitted[label] = ModelEntry.model_validate(given)

@@ -10,18 +10,18 @@ from pydantic import create_model
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.base import Algorithm, Epoch, Job, Params, Solved
-from toccf_cli.models.own.custom_scorer import CLASSES, CustomScorer, PackedScorer, pack
-from toccf_cli.models.own.definition import Definition
-from toccf_cli.models.own.event_log import Log, training_log
-from toccf_cli.models.own.ready_scorers import conformed
-from toccf_cli.models.own.references import as_typed
-from toccf_cli.models.own.user_errors import their_code
+from toccf_cli.models.plugins.builtin_scorers import conformed
+from toccf_cli.models.plugins.custom_scorer import CLASSES, CustomScorer, PackedScorer, pack
+from toccf_cli.models.plugins.definition import Definition
+from toccf_cli.models.plugins.event_log import Log, training_log
+from toccf_cli.models.plugins.references import relative_reference
+from toccf_cli.models.plugins.user_errors import user_code
 from toccf_cli.models.scorers import Scorer
 
 
 def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[Any]:
     """From now on, the scorers that were saved from this `source` may run its code."""
-    model = as_typed(kind)
+    model = relative_reference(kind)
     if definition.scorer:
         CLASSES[source] = definition.scorer
 
@@ -40,7 +40,7 @@ def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[An
             job.check_stop()
             # Always from a stored copy, so that a fit which was resumed cannot differ.
             more = (epoch, _to_continue(scorer)) if definition.epochs else ()
-            with their_code(f"Fitting {model}"):
+            with user_code(f"Fitting {model}"):
                 scorer = stored(definition.fit(params, log, job.seed, *more), log)
             yield Solved(scorer)
 

@@ -9,18 +9,18 @@ from pydantic import ConfigDict
 
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.base import Algorithm, Params
-from toccf_cli.models.own.adapter import as_algorithm
-from toccf_cli.models.own.model_loader import OwnModel, load
-from toccf_cli.models.own.references import (
-    as_typed,
+from toccf_cli.models.plugins.adapter import as_algorithm
+from toccf_cli.models.plugins.loader import Plugin, load
+from toccf_cli.models.plugins.references import (
     installed_models,
     is_reference,
-    naming_advice,
+    loading_advice,
+    relative_reference,
     without_folder,
 )
-from toccf_cli.models.own.source_files import edited
+from toccf_cli.models.plugins.source_files import edited
 
-NAMED: dict[str, tuple[OwnModel, Algorithm[Any]]] = {}  # by kind
+PLUGINS: dict[str, tuple[Plugin, Algorithm[Any]]] = {}  # by kind
 
 
 class UnknownParams(Params):
@@ -29,44 +29,46 @@ class UnknownParams(Params):
     model_config = ConfigDict(extra="allow")
 
 
-def register(model: OwnModel, alias: str | None = None) -> OwnModel:
+def register(model: Plugin, alias: str | None = None) -> Plugin:
     kind = alias or model.kind
-    if kind not in NAMED or NAMED[kind][0] is not model:
-        NAMED[kind] = model, as_algorithm(model.definition, model.kind, model.source)
+    if kind not in PLUGINS or PLUGINS[kind][0] is not model:
+        PLUGINS[kind] = model, as_algorithm(model.definition, model.kind, model.source)
     return model
 
 
-def own_algorithm(kind: str) -> Algorithm[Any]:
+def plugin_algorithm(kind: str) -> Algorithm[Any]:
     """For a kind that only a stored file names, one that describes its fits but makes none."""
     load_if_installed(kind)
-    kind = present_kind(kind)
-    return NAMED[kind][1] if kind in NAMED else _stand_in(kind)
+    kind = current_kind(kind)
+    return PLUGINS[kind][1] if kind in PLUGINS else _stand_in(kind)
 
 
 def load_if_installed(kind: str) -> None:
-    if kind not in NAMED and _is_installed(kind):
+    if kind not in PLUGINS and _is_installed(kind):
         register(load(kind))
 
 
-def present_kind(kind: str) -> str:
+def current_kind(kind: str) -> str:
     """For a file that is gone, the one that was named in its place, as after a move."""
-    if kind in NAMED or not is_reference(kind) or Path(kind.rpartition(":")[0]).exists():
+    if kind in PLUGINS or not is_reference(kind) or Path(kind.rpartition(":")[0]).exists():
         return kind
     namesakes = _namesakes(kind)
     return namesakes[0].kind if len(namesakes) == 1 else kind
 
 
-def is_unnamed(kind: str) -> bool:
-    return is_reference(kind) and present_kind(kind) not in NAMED and not _is_installed(kind)
+def is_unloaded(kind: str) -> bool:
+    return is_reference(kind) and current_kind(kind) not in PLUGINS and not _is_installed(kind)
 
 
-def refuse_unnamed(kind: str) -> NoReturn:
-    raise ToccfError(f"Fitting needs the code of {as_typed(kind)}; {naming_advice(kind)}.")
+def refuse_unloaded(kind: str) -> NoReturn:
+    raise ToccfError(
+        f"Fitting needs the code of {relative_reference(kind)}; {loading_advice(kind)}."
+    )
 
 
 def code_record(kinds: Iterable[str]) -> dict[str, dict[str, Any]]:
     """For a manifest: the source of each own model among `kinds`."""
-    models = [NAMED[kind][0] for kind in map(present_kind, kinds) if kind in NAMED]
+    models = [PLUGINS[kind][0] for kind in map(current_kind, kinds) if kind in PLUGINS]
     return {model.kind: {"hash": model.source, "files": model.files} for model in models}
 
 
@@ -81,8 +83,8 @@ def is_edited(record: Mapping[str, Mapping[str, Any]]) -> bool:
     return False
 
 
-def _namesakes(kind: str) -> list[OwnModel]:
-    return [NAMED[own][0] for own in NAMED if without_folder(own) == without_folder(kind)]
+def _namesakes(kind: str) -> list[Plugin]:
+    return [PLUGINS[own][0] for own in PLUGINS if without_folder(own) == without_folder(kind)]
 
 
 @cache  # asking takes a look at every installed package
@@ -91,4 +93,4 @@ def _is_installed(kind: str) -> bool:
 
 
 def _stand_in(kind: str) -> Algorithm[Any]:
-    return Algorithm(UnknownParams, lambda *_: refuse_unnamed(kind), random=True)
+    return Algorithm(UnknownParams, lambda *_: refuse_unloaded(kind), random=True)

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 
-def own_modules(name: str, path: Path, root: Path) -> dict[str, Path]:
+def source_modules(name: str, path: Path, root: Path) -> dict[str, Path]:
     """The module `name` and all that it imports, directly or not, but for installed libraries.
 
     `root` is the folder that holds the module, or its outermost package.

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from commands import Toccf
 from fitting.test_cluster import Site
-from own.examples import BARE, FOLLOWS, blocks, edit, forget_own_models, ndcg
+from plugins.examples import BARE, FOLLOWS, blocks, edit, forget_plugins, ndcg
 
 import toccf_cli
 from toccf_cli.config import choices
@@ -35,7 +35,7 @@ def test_the_manuals_example_from_its_file_to_a_compiled_table(lab):
     for line in blocks("sh")[0].splitlines():
         command, _, file = line.removeprefix("toccf ").partition(" > ")
         output = lab(command).stdout
-        forget_own_models()
+        forget_plugins()
     Path(file).write_text(output)
     head = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     Path("paper.tex").write_text(head + r"\input{table}\end{document}")
@@ -82,10 +82,10 @@ def test_a_configs_paths_start_from_its_folder(demo):
         "  blend: {components: ['follows.py:MODEL', week]}\n"
     )
     demo("tune -c study/c.yaml")
-    forget_own_models()
+    forget_plugins()
     assert ndcg(demo, "-c study/c.yaml").keys() == {"week", "recent", "blend"}
     assert saved(demo, "week")["params"] == {"days": 7}
-    forget_own_models()
+    forget_plugins()
     demo("train -c", demo.workdir / "demo/models/blend/config.yaml")
 
 
@@ -95,7 +95,7 @@ def test_backtests(demo, flags):
     rows = demo.results("backtest.csv")
     assert len({(r["model"], r["cut"]) for r in rows if r["model"] in ("follows", "recent")}) == 4
     for edited in (False, True):
-        forget_own_models()
+        forget_plugins()
         demo("report -m trending -c", _naming_follows())
         assert any(line.startswith("toccf backtest") for line in reproducing_lines(demo)) != edited
         edit("recent.py", "86400", "86400 + 1")
@@ -120,9 +120,9 @@ def test_a_blend_holds_it_and_goes_stale_with_it(demo):
     demo("tune -m blend --set components=follows.py:MODEL,recent.py:MODEL")
     parts = {part["name"] for part in saved(demo, "blend")["params"]["parts"]}
     assert parts & {"follows", "recent"}
-    forget_own_models()
+    forget_plugins()
     assert ndcg(demo, "-m blend -c toccf-work/demo/models/blend/config.yaml")["blend"] > 0
-    forget_own_models()
+    forget_plugins()
     for name in ("follows.py", "recent.py"):
         edit(name, "import numpy as np", "import numpy as np  # edited")
     assert "another version of its code" in demo("evaluate -m blend", code=1).stderr
@@ -131,7 +131,7 @@ def test_a_blend_holds_it_and_goes_stale_with_it(demo):
 def test_lists_for_known_users_and_new_histories(demo):
     demo("tune -m follows.py:MODEL")
     demo("train --final -m follows.py:MODEL")
-    forget_own_models()
+    forget_plugins()
     first = demo.rows("recommend -m follows.py:MODEL -k 3 --format csv")[0]
     model = toccf_cli.load_model("follows.py:MODEL")
     assert model.final
@@ -143,12 +143,12 @@ def test_lists_for_known_users_and_new_histories(demo):
 
 def test_the_reports_commands_reproduce_it_beside_a_copy_of_the_code(demo, tmp_path, monkeypatch):
     demo("tune -m follows.py:MODEL -m recent.py:MODEL")
-    forget_own_models()
+    forget_plugins()
     demo("report -m follows.py:MODEL -m recent")
     lines = reproducing_lines(demo)
     assert lines[0].startswith("# This needs the code of")
     assert str(tmp_path) not in "".join(lines)
-    forget_own_models()
+    forget_plugins()
     shutil.copytree(".", "copy", ignore=shutil.ignore_patterns("toccf-work", "copy"))
     monkeypatch.chdir("copy")
     again = Toccf(tmp_path / "copy/toccf-work")
@@ -157,7 +157,7 @@ def test_the_reports_commands_reproduce_it_beside_a_copy_of_the_code(demo, tmp_p
             Path(words[-1]).write_text(words[2])
         else:
             again("", *words[1:])
-            forget_own_models()
+            forget_plugins()
     assert again.results("metrics.csv") == demo.results("metrics.csv")
 
 
@@ -168,15 +168,15 @@ def test_a_module_and_an_entry_point(demo, monkeypatch):
     (site / "ourlab/walker.py").write_text(FOLLOWS)
     monkeypatch.syspath_prepend(site)
     demo("train -m ourlab.walker:MODEL -m recent:MODEL")
-    forget_own_models()
+    forget_plugins()
     assert "-m ourlab.walker:MODEL" in demo("evaluate -m walker", code=1).stderr
     (info := site / "ourlab-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: ourlab\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[toccf.models]\nstroll = ourlab.walker:MODEL\n")
-    forget_own_models()
+    forget_plugins()
     assert "stroll (a bare tune searches T)" in demo("models").stdout
     demo("train -m stroll")
-    forget_own_models()
+    forget_plugins()
     scores = ndcg(demo)
     assert scores["stroll"] == scores["walker"] > 0
     assert "recent" in scores
@@ -222,7 +222,7 @@ def test_matrices_and_factors_of_any_type_score_as_numpy_does(demo, form):
     for fit in (cooccurrence, factors):
         model = toccf_cli.define_model(toccf_cli.Params, fit, name=fit.__name__)
         toccf_cli.train(model, final=True)
-        forget_own_models()
+        forget_plugins()
         rows = toccf_cli.recommend(fit.__name__, seen["users"][3])
         expected = seen["matrix"][3] @ seen["matrix"].T @ seen["matrix"]
         assert [r["score"] for r in rows] == [

@@ -9,11 +9,14 @@ IN_PYTHON = "<python>"  # stands for the file of a model that was passed as an o
 
 
 def is_reference(text: str) -> bool:
-    """Of a kind. A name may also have a colon, so `names_code` is for what a user types."""
+    """Tells whether a model's kind names a plugin.
+
+    A label may also have a colon, so use `looks_like_reference` for what a user types.
+    """
     return ":" in text
 
 
-def anchored(reference: str, folder: Path) -> str:
+def absolute_reference(reference: str, folder: Path) -> str:
     """With a file's path in full, a relative one starting from `folder`."""
     place, colon, name = reference.rpartition(":")
     if not place.endswith(".py"):
@@ -21,7 +24,7 @@ def anchored(reference: str, folder: Path) -> str:
     return f"{(folder / Path(place).expanduser()).resolve()}{colon}{name}"
 
 
-def as_typed(kind: str) -> str:
+def relative_reference(kind: str) -> str:
     """With a file's path from the current folder, if it lies below."""
     return kind.removeprefix(f"{Path.cwd().resolve()}{os.sep}")
 
@@ -31,13 +34,13 @@ def without_folder(kind: str) -> str:
     return Path(kind).name
 
 
-def naming_advice(kind: str) -> str:
+def loading_advice(kind: str) -> str:
     """Why a saved model's code did not run, and what makes it."""
     if kind.startswith(IN_PYTHON):
         return "it was defined in Python, so pass it again, as `models` or `code`"
     return (
-        f"toccf runs no code that you have not named, so give `-m {as_typed(kind)}` or a config "
-        "with that `kind` (in Python, `code=` for `load_model` and `refresh`)"
+        f"toccf runs no code that you have not named, so give `-m {relative_reference(kind)}` "
+        "or a config with that `kind` (in Python, `code=` for `load_model` and `refresh`)"
     )
 
 
