@@ -17,3 +17,13 @@ def clean(tmp_path_factory):
     return prepare_in(
         tmp_path_factory.mktemp("clean"), text(sample()), rating_above=4.0
     ).fingerprint
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "file"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(path)
+
+    return save

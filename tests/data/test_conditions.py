@@ -8,6 +8,7 @@ import pytest
 
 from toccf_cli.config.schema import RuleOptions
 from toccf_cli.data.conditions import Condition, parse_conditions
+from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.ingest import read_log
@@ -29,7 +30,8 @@ def kept_rows(path, conditions, **options):
 
 def listed_items(path, conditions, items):
     """The items that --only allows."""
-    rules = read_rules(RuleOptions(catalog=str(path), only=conditions))
+    known = KnownIds("item", set(items))
+    rules = read_rules(RuleOptions(catalog=str(path), only=conditions), known)
     items = np.array(items, object)
     return set(items[rules.quotas(items).allowed])
 

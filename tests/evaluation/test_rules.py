@@ -9,6 +9,7 @@ from builders import random_interactions
 
 from toccf_cli.data.conditions import parse_conditions
 from toccf_cli.data.interactions import Sequences
+from toccf_cli.data.item_lists import ItemList
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation import ruled_lists
 from toccf_cli.evaluation.ruled_lists import thinned, top_k_within
@@ -17,6 +18,7 @@ from toccf_cli.models.scorers import Scorer
 
 ITEMS = 150
 IDS = np.array([f"i{item}" for item in range(ITEMS)], object)
+USERS = np.array([f"u{user}" for user in range(25)], object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,32 +33,51 @@ def conditions(*texts):
     return parse_conditions(texts, "--only")
 
 
-def naive_list(rules, ranking, own, k):
+def names(item_list, user, item):
+    return f"i{item}" in [*item_list.for_all, *item_list.by_user.get(USERS[user], [])]
+
+
+def naive_list(rules, ranking, user, history, k):
     chosen, counts = [], Counter()
     for item in ranking:
-        cells = {column: values.get(f"i{item}") for column, values in rules.catalog.items()}
-        limits = {(column, cells[column] or ""): n for column, n in rules.caps.items()}
-        if item in own and rules.max_repeats is not None:
-            limits["own"] = rules.max_repeats
+        cells = {column: values.get(f"i{item}", "") for column, values in rules.catalog.items()}
+        limits = {(c, value): n for c, n in rules.caps.items() for value in cells[c].split("|")}
+        if item in history and rules.max_repeats is not None:
+            limits["repeats"] = rules.max_repeats
         wanted = not rules.only or cells["stock"] in ("1", "2")
+        wanted &= rules.allow is None or names(rules.allow, user, item)
+        wanted &= rules.deny is None or not names(rules.deny, user, item)
         if wanted and len(chosen) < k and all(counts[key] < n for key, n in limits.items()):
             chosen.append(item)
             counts.update(limits.keys())
     return chosen + [-1] * (k - len(chosen))
 
 
+def random_item_list(rng):
+    if rng.random() < 0.5:
+        return None
+    users = USERS[rng.random(len(USERS)) < rng.choice([0, 0.8, 0.8])]
+    by_user = {user: list(rng.choice(IDS, rng.integers(1, 60))) for user in users}
+    return ItemList(list(rng.choice(IDS, rng.choice([0, 30]) if by_user else 60)), by_user)
+
+
 def random_rules(rng):
     listed = IDS[rng.random(ITEMS) < 0.9]
     cells = {
         "aisle": rng.geometric(0.6, len(listed)),
-        "brand": rng.integers(20, size=len(listed)),
+        "brand": ["|".join(map(str, rng.integers(20, size=rng.integers(4)))) for _ in listed],
         "stock": rng.integers(3, size=len(listed)),
     }
     return ListRules(
         [None, 0, 1, 3][rng.integers(4)],
         conditions("stock=1", "stock=2") if rng.random() < 0.5 else [],
         {column: int(rng.integers(1, 4)) for column in ("aisle", "brand") if rng.random() < 0.6},
-        {column: dict(zip(listed, map(str, own), strict=True)) for column, own in cells.items()},
+        {
+            column: dict(zip(listed, map(str, values), strict=True))
+            for column, values in cells.items()
+        },
+        allow=random_item_list(rng),
+        deny=random_item_list(rng),
     )
 
 
@@ -64,28 +85,29 @@ def items_of(rows, user):
     return set(rows.items[rows.indptr[user] : rows.indptr[user + 1]].tolist())
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(90))
 def test_lists_are_those_of_a_walk_down_the_whole_ranking(seed, monkeypatch):
     monkeypatch.setattr(ruled_lists, "BLOCK_ENTRIES", 300)
     monkeypatch.setattr(ruled_lists, "DEEPENING", 2)
+    monkeypatch.setattr(ruled_lists, "PERSONAL_ENTRIES", 600)
     rng = np.random.default_rng(seed)
     users, more = (random_interactions(seed + n, 25, ITEMS, 60) for n in (0, 100))
     trimmed = Sequences(more.indptr, more.items, more.times) if seed % 2 else None
     rules, k, keep = random_rules(rng), int(rng.integers(1, 12)), bool(seed % 3)
     table = rng.integers(30, size=(25, ITEMS)).astype(np.float32)
     table[users.entry_rows(), users.items] += 20
-    rows, quotas = np.arange(25, dtype=np.int32), rules.quotas(IDS)
+    rows, quotas = np.arange(25, dtype=np.int32), rules.quotas(IDS).for_users(USERS)
     lists, scores = top_k_within(
         quotas, Given(table), users, rows, k, keep_seen=keep, trimmed=trimmed
     )
     rankings = np.argsort(-table, axis=1, kind="stable")
     finished = thinned(quotas, rankings, [users], k)
     for user, ranking in enumerate(rankings.tolist()):
-        own = items_of(users, user) | (items_of(more, user) if trimmed else set())
-        offered = [item for item in ranking if keep or item not in own]
-        assert lists[user].tolist() == naive_list(rules, offered, own, k)
+        history = items_of(users, user) | (items_of(more, user) if trimmed else set())
+        offered = [item for item in ranking if keep or item not in history]
+        assert lists[user].tolist() == naive_list(rules, offered, user, history, k)
         assert scores[user].tolist() == [table[user, i] if i >= 0 else -np.inf for i in lists[user]]
-        assert finished[user].tolist() == naive_list(rules, ranking, items_of(users, user), k)
+        assert finished[user].tolist() == naive_list(rules, ranking, user, items_of(users, user), k)
 
 
 def test_no_more_than_a_block_of_deep_rankings_is_held(monkeypatch):

@@ -10,9 +10,10 @@ from workflows.weekly import contents, deliver, week, write, write_catalog
 
 import toccf_cli
 
-RULES = "--max-repeats 2 --catalog items.csv --only stock=yes --cap aisle=2"
+RULES = "--max-repeats 2 --catalog items.csv --only stock=yes --cap aisle=2 --constant stock"
 NAMED = "max-repeats 2, only stock=yes, cap aisle=2"
-CONFIG = "rules: {max_repeats: 2, catalog: items.csv, only: stock=yes, cap: {aisle: 2}}"
+CONFIG = """rules:
+  {max_repeats: 2, catalog: items.csv, only: stock=yes, cap: {aisle: 2}, constant: stock}"""
 
 
 @pytest.fixture
@@ -121,6 +122,7 @@ def test_the_config_and_python_give_the_lists_of_the_flags(shop, tmp_path, monke
     assert by_user(toccf_cli.recommend("ease", k=6, config=config, **where)) == expected
     frame = pd.read_csv(tmp_path / "items.csv").assign(stock=lambda items: items.stock == "yes")
     rules = {"max_repeats": 2, "catalog": frame, "only": {"stock": True}, "cap": {"aisle": 2}}
+    rules["constant"] = "stock"
     assert by_user(toccf_cli.recommend("ease", k=6, **rules, **where)) == expected
     scored = toccf_cli.evaluate("ease", **rules, **where)
     assert [row["value"] for row in scored] == [row["value"] for row in measured]
@@ -152,7 +154,11 @@ def test_bad_rules_say_what_to_do(shop, tmp_path, command):
         ("--catalog items.csv --only stock", 2, "COLUMN=VALUE"),
         ("--max-repeats -1", 2, "max_repeats"),
         ("--catalog items.csv --cap isle=2", 1, "'aisle'"),
-        ("--catalog items.csv --only stock=Yes", 1, "give --only one of 'yes', 'no'"),
+        (
+            "--catalog items.csv --only stock=Yes --constant stock",
+            1,
+            "give --only one of 'yes', 'no'",
+        ),
         ("--catalog other.csv --cap aisle=1", 1, "none of the model's items"),
     ]:
         result = shop(f"{command} {rules}", code=code)

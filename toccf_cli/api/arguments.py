@@ -27,6 +27,8 @@ class RuleArguments(TypedDict, total=False):
     catalog: File | Frame | None
     only: Mapping[str, Any] | Names | None  # {"stock": "yes"}, or as the flag is written
     cap: Mapping[str, int] | Names | None
+    constant: Names | None
+    encoding: str | None
 
 
 def config_from(path: File | None, workdir: File | None, **flags: Any) -> Config:

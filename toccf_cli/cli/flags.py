@@ -154,6 +154,14 @@ item_rules = together(
         multiple=True,
     ),
     option("--cap", "rules__cap", "COLUMN=N", "At most N with one value; repeats.", multiple=True),
+    option(
+        "--constant",
+        "rules__constant",
+        "COLUMN",
+        "It never changes, so --only holds in past periods too; repeats.",
+        multiple=True,
+    ),
+    option("--encoding", "rules__encoding", "NAME", "That of these files, if it is not UTF-8."),
 )
 max_repeats = option(
     "--max-repeats", "rules__max_repeats", "N", "At most N of a user's own items.", type=int

@@ -29,8 +29,9 @@ listing_flags = flags.together(
     option("--deny", "deny", flags.FILE, "Never offer the items in this file."),
     option("--titles", "titles", flags.FILE, "Join titles from an items file."),
     flags.item_rules,
-    option("--title-column", "rules__title_column", "COLUMN", "Join titles from the catalogue."),
-    option("--encoding", "encoding", "NAME", "That of the files read, if it is not UTF-8."),
+    option(
+        "--title-column", "rules__title_column", "COLUMN", "Its titles, in --titles or --catalog."
+    ),
     option("--out", "out", flags.FILE, "Write a .csv, .jsonl or .parquet file (default: stdout)."),
     option("--format", "format", ["csv", "jsonl", "parquet"], "Default: by the ending, else csv."),
     flags.raw,
@@ -61,7 +62,7 @@ def recommend(**given: Any) -> None:
     from toccf_cli.workflows.recommend import make_query
 
     def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
-        files = {key: given[key] for key in ("history", "allow", "deny", "titles", "encoding")}
+        files = {key: given[key] for key in ("history", "allow", "deny", "titles")}
         switches: flags.Flags = {
             key: bool(given[key]) for key in ("cold", "explain", "mark_repeats")
         }
@@ -87,7 +88,7 @@ def similar(item: str, **given: Any) -> None:
     from toccf_cli.workflows.recommend import make_query
 
     def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
-        files = {key: given[key] for key in ("allow", "deny", "titles", "encoding")}
+        files = {key: given[key] for key in ("allow", "deny", "titles")}
         query = make_query(recommender, given["k"], rules=rules, **files)
         return [recommender.similar(item, query)]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from toccf_cli.data.options import DataOptions
+from toccf_cli.data.options import DataOptions, Text
 from toccf_cli.data.read.id_text import id_text
 from toccf_cli.evaluation.metric_names import ALIASES, ALL_METRICS, STANDARD_METRICS, metric_name
 
@@ -152,7 +152,9 @@ class RuleOptions(ConfigSection):
     catalog: str | None = None
     only: Annotated[list[str], BeforeValidator(_as_pairs)] = []
     cap: Annotated[list[str], BeforeValidator(_as_pairs)] = []
-    title_column: str | None = None
+    constant: Words = []
+    title_column: Text = None
+    encoding: str | None = None
 
 
 class Config(ConfigSection):

@@ -4,16 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array, Histories, Sequences, UserRows
 from toccf_cli.data.tasks import Task
+from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.ranking import rank_task, top_k
-from toccf_cli.evaluation.rules import ListRules, Quotas
-from toccf_cli.kernels.quotas import fill_lists, mark_own
+from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.kernels.quotas import fill_lists, mark_members
 from toccf_cli.models.scorers import Scorer
 
 BLOCK_ENTRIES = 1 << 20  # of the deep rankings that are held at once
 DEEPENING = 6
+PERSONAL_ENTRIES = 1 << 15  # of the rankings for a block of users with allow lists of their own
+
+Block = tuple[Array, int, Array | None]  # users, how deep to rank, and among which items
 
 
 def top_k_within(
@@ -28,12 +33,17 @@ def top_k_within(
     threads: int = 1,
     check_stop: Callable[[], None] = lambda: None,
 ) -> tuple[Array, Array]:
-    """As `top_k`. `trimmed` has more items of each user's own, which the scorer is not shown."""
-    max_own = quotas.max_own if keep_seen else 0
-    keep_seen = max_own != 0
+    """Returns each user's best items that keep to the quotas, and their scores, as `top_k` does.
+
+    `trimmed` has further items of each user's history, which the scorer is not shown.
+    """
+    max_repeats = quotas.max_repeats if keep_seen else 0
+    keep_seen = max_repeats != 0
     # What `top_k` leaves out itself needs no watching here.
-    own: list[Histories | Sequences] = [] if max_own is None or not keep_seen else [users]
-    own += [] if max_own is None or trimmed is None else [trimmed]
+    histories: list[Histories | Sequences] = [users] if max_repeats else []
+    histories += [] if max_repeats is None or trimmed is None else [trimmed]
+    denied = [] if quotas.denied_rows is None else [quotas.denied_rows]
+    caps = quotas.caps
 
     def ranking(chosen: Array | None, depth: int, allowed: Array | None) -> tuple[Array, Array]:
         theirs = (users, rows) if chosen is None else (users.take(chosen), rows[chosen])
@@ -47,85 +57,123 @@ def top_k_within(
             check_stop=check_stop,
         )
 
-    if not (own or len(quotas.limits)) or not len(rows):
+    if not (histories or denied or len(caps.limits) or quotas.allowed_rows) or not len(rows):
         return ranking(None, k, quotas.allowed)
 
     lists, scores = np.full((len(rows), k), -1, np.int32), None
     filled = lists[:, : quotas.longest]
-    own_room = np.full(len(rows), min(max_own or 0, k), np.int64)
-    # Scoring again costs more than a deep first look, so pass all of a user's own items at once.
-    depths = sum((each.lengths for each in own), np.zeros(len(rows), np.int64))
-    depths += filled.shape[1] * (DEEPENING if len(quotas.limits) else 1)
+    repeats_left = np.full(len(rows), min(max_repeats or 0, k), np.int64)
+    # Scoring again costs more than a deep first look, so pass all that a user may skip at once.
+    depths = sum((each.lengths for each in [*histories, *denied]), np.zeros(len(rows), np.int64))
+    depths += filled.shape[1] * (DEEPENING if len(caps.limits) else 1)
     short = np.arange(len(rows))
     while len(short):
         still_short = []
-        for chosen, depth in _blocks(short, np.minimum(depths[short], quotas.n_items)):
-            theirs, room = filled[chosen], own_room[chosen]
-            deep, deep_scores = ranking(chosen, depth, _still_open(quotas, theirs))
-            is_own = own_marks(deep, [each.take(chosen) for each in own], quotas.n_items)
-            places = fill_lists(deep, is_own, room, quotas.groups, quotas.limits, theirs)
-            filled[chosen], own_room[chosen] = theirs, room
+        blocks = _personal_blocks if quotas.allowed_rows else _blocks
+        for chosen, depth, candidates in blocks(quotas, short, depths[short]):
+            theirs, left = filled[chosen], repeats_left[chosen]
+            allowed = _still_open(quotas.within(candidates), theirs)
+            deep, deep_scores = ranking(chosen, depth, allowed)
+            more_below = (deep[:, -1] >= 0) & (depth < quotas.n_items)
+            deep[_barred(quotas, deep, chosen)] = -1
+            is_repeat = own_marks(deep, [each.take(chosen) for each in histories], quotas.n_items)
+            places = fill_lists(
+                deep, is_repeat, left, caps.starts, caps.groups, caps.limits, theirs
+            )
+            filled[chosen], repeats_left[chosen] = theirs, left
             if scores is None:
                 scores = np.full(lists.shape, -np.inf, deep_scores.dtype)
             user, rank = np.nonzero(places >= 0)
             scores[chosen[user], rank] = deep_scores[user, places[user, rank]]
-            depths[chosen] = depth * DEEPENING
-            more_below = (deep[:, -1] >= 0) & (depth < quotas.n_items)
+            depths[chosen] = np.maximum(depths[chosen], depth) * DEEPENING
             still_short.append(chosen[(theirs[:, -1] < 0) & more_below])
         short = np.sort(np.concatenate(still_short))
     assert scores is not None
     return lists, scores
 
 
-def _blocks(users: Array, depths: Array) -> Iterator[tuple[Array, int]]:
-    """Users who need depths within a factor of two, so that one long history slows no other."""
+def _blocks(quotas: Quotas, users: Array, depths: Array) -> Iterator[Block]:
+    """Groups users by the depth that they need, so that one long history slows no other list."""
+    depths = np.minimum(depths, quotas.n_items)
     classes = np.ceil(np.log2(depths))
     for each in np.unique(classes):
         alike, depth = users[classes == each], int(depths[classes == each].max())
         step = max(1, BLOCK_ENTRIES // depth)
         for start in range(0, len(alike), step):
-            yield alike[start : start + step], depth
+            yield alike[start : start + step], depth, None
+
+
+def _personal_blocks(quotas: Quotas, users: Array, depths: Array) -> Iterator[Block]:
+    """Takes a few users at a time, and ranks only the items that any of them is allowed.
+
+    A user's own few items may lie anywhere in the ranking, so going down all of it would be slow.
+    """
+    assert quotas.allowed_rows is not None and quotas.allowed_to_all is not None
+    longest = max(1, int(np.quantile(quotas.allowed_rows.lengths[users], 0.9)))
+    step = max(1, int((PERSONAL_ENTRIES / longest) ** 0.5), PERSONAL_ENTRIES // quotas.n_items)
+    for start in range(0, len(users), step):
+        chosen, candidates = users[start : start + step], quotas.allowed_to_all.copy()
+        personal = np.unique(quotas.allowed_rows.take(chosen).items)
+        candidates[personal] = True
+        depth = len(personal) + int(depths[start : start + step].max())
+        yield chosen, min(depth, quotas.n_items), candidates
+
+
+def _barred(quotas: Quotas, ranking: Array, users: Array) -> Array:
+    """Marks where the rankings of `users` have an item that is not for that user."""
+    denied = [] if quotas.denied_rows is None else [quotas.denied_rows.take(users)]
+    barred = own_marks(ranking, denied, quotas.n_items)
+    if quotas.allowed_rows is not None and quotas.allowed_to_all is not None:
+        personal = own_marks(ranking, [quotas.allowed_rows.take(users)], quotas.n_items)
+        barred |= ~(personal | quotas.allowed_to_all[ranking])
+    return barred
 
 
 def _still_open(quotas: Quotas, lists: Array) -> Array | None:
-    """The allowed items, less the groups that all of these lists have filled."""
+    """Returns the allowed items, less the groups that all of these lists have filled."""
     user, rank = np.nonzero(lists >= 0)
-    if not (len(user) and len(quotas.limits)):
+    caps = quotas.caps
+    if not (len(user) and len(caps.limits)):
         return quotas.allowed
-    keys = quotas.groups[lists[user, rank]].astype(np.int64) * len(lists) + user[:, None]
-    keys, counts = np.unique(keys, return_counts=True)
-    groups = keys // len(lists)
-    full_in = np.bincount(groups[counts >= quotas.limits[groups]], minlength=len(quotas.limits))
-    closed = (full_in == len(lists))[quotas.groups].sum(axis=1)
-    return quotas.within(closed == 0).allowed
+    listed = csr_array(
+        (np.ones(len(user)), (user, lists[user, rank])), (len(lists), quotas.n_items)
+    )
+    shape = quotas.n_items, len(caps.limits)
+    counts = listed @ csr_array((np.ones(len(caps.groups)), caps.groups, caps.starts), shape)
+    full = counts.indices[counts.data >= caps.limits[counts.indices]]
+    is_closed = np.bincount(full, minlength=len(caps.limits)) == len(lists)
+    closed_items = np.bincount(caps.items[is_closed[caps.groups]], minlength=quotas.n_items)
+    return quotas.within(closed_items == 0).allowed
 
 
-def own_marks(lists: Array, own: Sequence[UserRows], n_items: int) -> Array:
-    """Where each list has an item of that user's row in any of `own`."""
+def own_marks(lists: Array, rows: Sequence[UserRows], n_items: int) -> Array:
+    """Marks where each list has an item of that user's row in any of `rows`."""
     marks = np.zeros(lists.shape, bool)
-    for each in own:
-        mark_own(np.ascontiguousarray(lists), each.indptr, each.items, n_items, marks)
+    for each in rows:
+        mark_members(np.ascontiguousarray(lists), each.indptr, each.items, n_items, marks)
     return marks
 
 
-def thinned(quotas: Quotas, ranking: Array, own: Sequence[UserRows], k: int) -> Array:
-    """The rules on finished rankings, which cannot be asked for more."""
-    ranking = np.array(ranking, np.int32)
+def thinned(quotas: Quotas, ranking: Array, histories: Sequence[UserRows], k: int) -> Array:
+    """Applies the quotas to finished rankings, which cannot be asked for more items."""
+    ranking, caps = np.array(ranking, np.int32), quotas.caps
     if quotas.allowed is not None:
         ranking[~quotas.allowed[ranking]] = -1
+    ranking[_barred(quotas, ranking, np.arange(len(ranking)))] = -1
     lists = np.full((len(ranking), k), -1, np.int32)
-    room = np.full(len(ranking), k if quotas.max_own is None else min(quotas.max_own, k), np.int64)
-    is_own = own_marks(ranking, own, quotas.n_items)
-    fill_lists(ranking, is_own, room, quotas.groups, quotas.limits, lists)
+    most = k if quotas.max_repeats is None else min(quotas.max_repeats, k)
+    repeats_left = np.full(len(ranking), most, np.int64)
+    is_repeat = own_marks(ranking, histories, quotas.n_items)
+    fill_lists(ranking, is_repeat, repeats_left, caps.starts, caps.groups, caps.limits, lists)
     return lists
 
 
 def thinned_for(rules: ListRules, lists: Array, task: Task) -> Array:
-    """Another tool's lists for a task's users."""
-    quotas = rules.quotas(task.train.item_ids)
-    own = [task.histories] if task.trimmed is None else [task.histories, task.trimmed]
-    quotas = quotas if task.keep_repeats else replace(quotas, max_own=0)
-    return thinned(quotas, lists, own, lists.shape[1])
+    """Applies the rules to another tool's lists for a task's users."""
+    quotas = rules.quotas(task.train.item_ids).for_users(task.truth.user_ids)
+    histories = [task.histories] if task.trimmed is None else [task.histories, task.trimmed]
+    quotas = quotas if task.keep_repeats else replace(quotas, max_repeats=0)
+    return thinned(quotas, lists, histories, lists.shape[1])
 
 
 def rank_under(
@@ -136,11 +184,11 @@ def rank_under(
     threads: int = 1,
     check_stop: Callable[[], None] = lambda: None,
 ) -> Array:
-    """As `rank_task`."""
+    """Returns a list that keeps to the rules for each of the task's users."""
     if not rules:
         return rank_task(scorer, task, k, threads, check_stop)
     return top_k_within(
-        rules.quotas(task.train.item_ids),
+        rules.quotas(task.train.item_ids).for_users(task.truth.user_ids),
         scorer,
         task.histories,
         task.train_rows,

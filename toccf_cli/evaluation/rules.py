@@ -1,53 +1,27 @@
-"""What a list may hold: the rules as they were asked for, and as they fall on a model's items."""
+"""The rules on what a list may hold, in terms of IDs and the catalogue's columns."""
 
 import hashlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from toccf_cli.data.conditions import Condition, by_column, describe
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.read.matching import matching_cells
+from toccf_cli.data.item_lists import ItemList
+from toccf_cli.data.read.columns import listed, spelling
+from toccf_cli.data.read.matching import cell_values, matching_cells
 from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.quotas import Caps, Quotas
 
 log = logging.getLogger(__name__)
 
 Catalog = Mapping[str, Mapping[str, str]]  # by column and item; "" for an empty cell
-
-
-@dataclass(frozen=True, eq=False)
-class Quotas:
-    """Rules in terms of one view's item indices."""
-
-    allowed: Array | None  # a bool per item
-    groups: Array  # int32, items x caps: indices into `limits`
-    limits: Array  # int64; how many items of each group a list may hold
-    max_own: int | None = None
-
-    @classmethod
-    def none(cls, n_items: int) -> "Quotas":
-        return cls(None, np.zeros((n_items, 0), np.int32), np.zeros(0, np.int64))
-
-    @property
-    def n_items(self) -> int:
-        return len(self.groups)
-
-    def within(self, allowed: Array | None) -> "Quotas":
-        if allowed is None:
-            return self
-        return replace(self, allowed=allowed if self.allowed is None else allowed & self.allowed)
-
-    @cached_property
-    def longest(self) -> int:
-        """No list can be longer than this."""
-        groups = self.groups if self.allowed is None else self.groups[self.allowed]
-        sizes = (np.bincount(cap, minlength=len(self.limits)) for cap in groups.T)
-        return min([len(groups), *(int(np.minimum(own, self.limits).sum()) for own in sizes)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,74 +30,181 @@ class ListRules:
     only: Sequence[Condition] = ()
     caps: Mapping[str, int] = field(default_factory=dict)
     catalog: Catalog = field(default_factory=dict)  # has the columns of `only` and `caps`
+    constant: Sequence[str] = ()  # the catalogue's columns that never change
+    allow: ItemList | None = None
+    deny: ItemList | None = None
+    past: bool = False  # whether the lists are for a time before the catalogue was written
     _warned: set[str] = field(default_factory=set)  # once is enough, however many fits there are
 
     def __bool__(self) -> bool:
-        return self.max_repeats is not None or bool(self.only or self.caps)
+        return bool(str(self))
 
     def __str__(self) -> str:
         words = [] if self.max_repeats is None else [f"max-repeats {self.max_repeats}"]
-        words += [f"only {phrase}" for phrase in describe(self.only)]
-        return ", ".join(words + [f"cap {column}={n}" for column, n in sorted(self.caps.items())])
+        words += [f"only {phrase}" for phrase in describe(self.applied)]
+        words += [f"cap {column}={n}" for column, n in sorted(self.caps.items())]
+        words += ["allow list"] * bool(self.allow) + ["deny list"] * bool(self.deny)
+        if left_out := " and ".join(describe(self.left_out)):
+            return f"{', '.join(words) or 'none'} (scored without --only {left_out})"
+        return ", ".join(words)
+
+    def for_past(self) -> "ListRules":
+        """Returns the rules under which past periods are scored.
+
+        Today's catalogue tells the future: what is in stock now is what went on selling. So a
+        condition holds only if its column is constant. A cap chooses no item, and still holds.
+        """
+        return replace(self, past=True)
+
+    @property
+    def left_out(self) -> list[Condition]:
+        """The conditions that `for_past` set aside."""
+        return [each for each in self.only if self.past and each.column not in self.constant]
+
+    @property
+    def applied(self) -> list[Condition]:
+        return [condition for condition in self.only if condition not in self.left_out]
 
     @property
     def columns(self) -> list[str]:
         """The catalogue's columns that the rules read."""
-        return list({**by_column(self.only), **self.caps})
+        return list({**by_column(self.applied), **self.caps})
 
     @cached_property
     def key(self) -> str:
-        """Equal for two sets of rules just if they read the same and have the same cells."""
+        """Two sets of rules have the same key just if they read the same and hold the same IDs."""
         cells = {column: dict(self.catalog[column]) for column in self.columns}
-        text = json.dumps([str(self), cells], sort_keys=True)
+        item_lists = [vars(each) for each in (self.allow, self.deny) if each]
+        text = json.dumps([str(self), cells, *item_lists], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def quotas(self, item_ids: Array) -> Quotas:
-        """An item that the catalogue lacks fails `only`, and shares the group of empty cells."""
-        quotas = replace(Quotas.none(len(item_ids)), max_own=self.max_repeats)
-        if self.only or self.caps:
+        """Returns the rules as arrays over a model's items."""
+        if self.columns:
             self._check_coverage(item_ids)
-        for column, conditions in by_column(self.only).items():
-            quotas = quotas.within(self._matching(column, conditions, item_ids))
-        groups: list[Array] = []
-        limits: list[int] = []
-        for column, limit in self.caps.items():
-            cells = [self.catalog[column].get(item, "") for item in item_ids]
-            codes = {value: len(limits) + code for code, value in enumerate(dict.fromkeys(cells))}
-            groups.append(np.array([codes[cell] for cell in cells], np.int32))
-            limits += [min(limit, len(item_ids))] * len(codes)
-        if groups:
-            quotas = replace(quotas, groups=np.stack(groups, 1), limits=np.array(limits, np.int64))
+        quotas = Quotas(None, self._caps(item_ids), self.max_repeats)
+        for column, matching in self._matching_cells.items():
+            cells = self.catalog[column]
+            quotas = quotas.within(np.array([cells.get(item) in matching for item in item_ids]))
+        if self.allow or self.deny:
+            quotas = self._with_item_lists(quotas, item_ids)
         if not quotas.longest:
             raise ToccfError(f"The rules ({self}) leave no item that the model knows; relax one.")
         return quotas
 
+    def check_audience(self, user_ids: Array) -> None:
+        """An allow list for single users allows nothing to the others."""
+        if self.allow is None or not self.allow.by_user or self.allow.for_all:
+            return
+        if others := [user for user in user_ids if user not in self.allow.by_user]:
+            cause = f"--allow has a user column, and no row for {others[0]!r}"
+            if len(others) == len(user_ids):
+                raise ToccfError(
+                    f"{cause} or anyone else who is to get a list. Add their rows, or remove that "
+                    "column to allow its items to everyone."
+                )
+            log.warning(f"{len(others):,} of {len(user_ids):,} users get no list: {cause}.")
+
     def _check_coverage(self, item_ids: Array) -> None:
-        listed = self.catalog[self.columns[0]]
-        missing = [item for item in item_ids if item not in listed]
+        in_catalog = self.catalog[self.columns[0]]
+        missing = [item for item in item_ids if item not in in_catalog]
         if len(missing) == len(item_ids):
             raise ToccfError(
                 f"The catalogue has none of the model's items: its IDs read like "
-                f"{next(iter(listed), '')!r}, and the log's like {item_ids[0]!r}. "
+                f"{next(iter(in_catalog), '')!r}, and the log's like {item_ids[0]!r}. "
                 "Write the log's own IDs in its item column."
             )
         if missing and "missing" not in self._warned:
             self._warned.add("missing")
-            fate = "are never listed" if self.only else "count as one group under --cap"
+            fate = "are not capped" if self.past else "count as one group under --cap"
             log.warning(
                 f"{len(missing):,} of {len(item_ids):,} items are not in the catalogue, such as "
-                f"{min(missing)!r}; they {fate}."
+                f"{min(missing)!r}; they {'are never listed' if self.applied else fate}."
             )
 
-    def _matching(self, column: str, conditions: Sequence[Condition], item_ids: Array) -> Array:
-        cells = [self.catalog[column].get(item) for item in item_ids]
-        found = Counter(cell for cell in cells if cell is not None)
-        matching = matching_cells(conditions, found, "--only")
-        wanted = [condition for condition in conditions if condition.operator == "="]
-        if absent := [c.value for c in wanted if not matching_cells([c], found, "--only")]:
-            usual = ", ".join(repr(value[:40]) for value, _ in found.most_common(8))
-            cause = f"No item that the model knows has the {column} {absent[0]!r}"
-            if not matching:
-                raise ToccfError(f"{cause}, which leaves nothing; give --only one of {usual}.")
-            log.warning("%s; the catalogue has %s.", cause, usual)
-        return np.array([cell in matching for cell in cells])
+    @cached_property
+    def _matching_cells(self) -> dict[str, set[str]]:
+        """The cells that meet the conditions, by column."""
+        matching = {}
+        for column, conditions in by_column(self.applied).items():
+            cells = Counter(self.catalog[column].values())
+            matching[column] = matching_cells(conditions, cells, "--only")
+            _check_values(conditions, cells, leaves_nothing=not matching[column])
+        return matching
+
+    @cached_property
+    def _capped_values(self) -> dict[str, dict[str, list[str]]]:
+        """The values in each cell of the capped columns."""
+        return {column: cell_values(self.catalog[column].values()) for column in self.caps}
+
+    def _caps(self, item_ids: Array) -> Caps:
+        """An item is in the group of each of its values. Those with none share one group."""
+        if not self.caps:
+            return Caps.none(len(item_ids))
+        codes: dict[tuple[int, str], int] = {}
+        groups: list[list[int]] = [[] for _ in item_ids]
+        for number, (column, values) in enumerate(self._capped_values.items()):
+            cells = self.catalog[column]
+            for item, item_groups in zip(item_ids, groups, strict=True):
+                if self.past and item not in cells:
+                    continue  # that it would leave the catalogue was not known then
+                found = values.get(cells.get(item, "")) or [""]
+                item_groups += [codes.setdefault((number, value), len(codes)) for value in found]
+        starts = np.cumsum([0, *map(len, groups)], dtype=np.int64)
+        columns = np.array([number for number, _ in codes], np.int64)
+        limits = np.array(list(self.caps.values()), np.int64)[columns]
+        return Caps(starts, np.fromiter(chain.from_iterable(groups), np.int32), limits, columns)
+
+    def _with_item_lists(self, quotas: Quotas, item_ids: Array) -> Quotas:
+        index = {item: place for place, item in enumerate(item_ids)}
+
+        def places(items: Iterable[str]) -> list[int]:
+            return [index[item] for item in items if item in index]
+
+        def marks(items: Iterable[str]) -> Array:
+            return np.bincount(places(items), minlength=len(index)) > 0
+
+        def by_user(item_list: ItemList) -> dict[str, list[int]] | None:
+            return {user: places(items) for user, items in item_list.by_user.items()} or None
+
+        if self.allow:
+            quotas = replace(
+                quotas.within(marks(self.allow.items)),
+                allowed_by_user=by_user(self.allow),
+                allowed_to_all=marks(self.allow.for_all),
+            )
+        if self.deny:
+            quotas = quotas.within(~marks(self.deny.for_all))
+            quotas = replace(quotas, denied_by_user=by_user(self.deny))
+        return quotas
+
+
+def _check_values(conditions: list[Condition], cells: Counter[str], leaves_nothing: bool) -> None:
+    """Refuses a value that is a slip. One that no item happens to have today gets a warning."""
+    named = {
+        condition: matching_cells([replace(condition, operator="=")], cells, "--only")
+        for condition in conditions
+        if not condition.is_ordering
+    }
+    if not named:
+        return
+    counts: Counter[str] = Counter()
+    for cell, values in cell_values(cells).items():
+        counts.update(dict.fromkeys(values, cells[cell]))
+    usual = listed([value for value, _ in counts.most_common(8)])
+    values_named = {condition.value for condition in named}
+    for condition, found in named.items():
+        cause = f"No item of the catalogue has the {condition.column} {condition.value!r}"
+        if not found and leaves_nothing and condition.operator == "=":
+            raise ToccfError(f"{cause}, which leaves nothing; give --only one of {usual}.")
+        if condition.number is None and not condition.quoted:
+            wanted = spelling(condition.value)
+            if alike := [v for v in counts if spelling(v) == wanted and v not in values_named]:
+                raise ToccfError(
+                    f"--only {str(condition)!r} compares text exactly, but the catalogue also "
+                    f"spells it {alike[0]!r}. If they mean the same, add "
+                    f"--only {str(replace(condition, value=alike[0]))!r}; if not, write "
+                    f"--only {str(replace(condition, quoted=True))!r}."
+                )
+        if not found and (condition.operator == "=" or condition.number is None):
+            log.warning("%s; it has %s.", cause, usual)

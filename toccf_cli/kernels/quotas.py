@@ -11,34 +11,41 @@ Array = NDArray[Any]
 
 
 @kernel
-def mark_own(lists: Array, indptr: Array, own: Array, n_items: int, marks: Array) -> None:
-    """Set `marks` wherever a list has one of its user's `own` items."""
-    owner = np.full(n_items, -1, np.int64)
+def mark_members(lists: Array, indptr: Array, items: Array, n_items: int, marks: Array) -> None:
+    """Sets `marks` wherever a list has an item of its user's row in `indptr` and `items`."""
+    member_of = np.full(n_items, -1, np.int64)
     for user in range(len(lists)):
         for entry in range(indptr[user], indptr[user + 1]):
-            owner[own[entry]] = user
+            member_of[items[entry]] = user
         for rank in range(lists.shape[1]):
-            if lists[user, rank] >= 0 and owner[lists[user, rank]] == user:
+            if lists[user, rank] >= 0 and member_of[lists[user, rank]] == user:
                 marks[user, rank] = True
 
 
 @kernel
 def fill_lists(
-    ranking: Array, is_own: Array, own_room: Array, groups: Array, limits: Array, lists: Array
+    ranking: Array,
+    is_repeat: Array,
+    repeats_left: Array,
+    starts: Array,
+    groups: Array,
+    limits: Array,
+    lists: Array,
 ) -> Array:
-    """Extend `lists`, which may be partly filled; return each new entry's place in `ranking`.
+    """Extends `lists`, which may be partly filled, and returns each new entry's place in `ranking`.
 
-    `groups` is items x caps, and holds indices into `limits`. `own_room` is used up.
+    `starts`, `groups` and `limits` are those of `Caps`. `repeats_left` is used up.
     """
     places = np.full(lists.shape, -1, np.int32)
-    listed_by = np.full(len(groups), -1, np.int64)
+    listed_by = np.full(len(starts) - 1, -1, np.int64)
     room = limits.copy()
     for user in range(len(lists)):
         size = 0
         while size < lists.shape[1] and lists[user, size] >= 0:
-            listed_by[lists[user, size]] = user
-            for cap in range(groups.shape[1]):
-                room[groups[lists[user, size], cap]] -= 1
+            item = lists[user, size]
+            listed_by[item] = user
+            for entry in range(starts[item], starts[item + 1]):
+                room[groups[entry]] -= 1
             size += 1
         for place in range(ranking.shape[1]):
             if size == lists.shape[1]:
@@ -46,16 +53,16 @@ def fill_lists(
             item = ranking[user, place]
             if item < 0 or listed_by[item] == user:
                 continue
-            fits = own_room[user] > 0 or not is_own[user, place]
-            for cap in range(groups.shape[1]):
-                fits = fits and room[groups[item, cap]] > 0
+            fits = repeats_left[user] > 0 or not is_repeat[user, place]
+            for entry in range(starts[item], starts[item + 1]):
+                fits = fits and room[groups[entry]] > 0
             if fits:
-                own_room[user] -= is_own[user, place]
-                for cap in range(groups.shape[1]):
-                    room[groups[item, cap]] -= 1
+                repeats_left[user] -= is_repeat[user, place]
+                for entry in range(starts[item], starts[item + 1]):
+                    room[groups[entry]] -= 1
                 lists[user, size], places[user, size] = item, place
                 size += 1
-        for rank in range(size):
-            for cap in range(groups.shape[1]):
-                room[groups[lists[user, rank], cap]] += 1
+        for item in lists[user, :size]:
+            for entry in range(starts[item], starts[item + 1]):
+                room[groups[entry]] += 1
     return places

@@ -10,7 +10,7 @@ from typing import Any
 
 from toccf_cli import atomic
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.read.side_files import write_parquet
+from toccf_cli.data.read.database import write_parquet
 from toccf_cli.errors import UsageError
 from toccf_cli.spreadsheet import CsvCells, all_plain
 

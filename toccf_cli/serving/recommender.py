@@ -14,8 +14,9 @@ from toccf_cli.data.timeline import LAST_PARTS
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.ruled_lists import own_marks, thinned, top_k_within
-from toccf_cli.evaluation.rules import ListRules, Quotas
+from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.shortcuts import HistoryScores, SparseSum
 from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up, nearest_id
@@ -39,8 +40,6 @@ class Query:
     users: Sequence[str] | None = None  # by default those of `history`, else everyone
     history: FreshEvents | None = None
     cold: bool = False
-    allow: Sequence[str] | None = None
-    deny: Sequence[str] = ()
     titles: Mapping[str, str] | None = None
     explain: bool = False
     rules: ListRules = field(default_factory=ListRules)
@@ -111,13 +110,14 @@ class Recommender:
 
     def recommend(self, query: Query) -> Iterator[Columns]:
         """Checks the query at once; the blocks are computed as they are taken."""
-        audience, quotas = self._audience(query), self._quotas(query)
+        audience, quotas = self._audience(query), query.rules.quotas(self.train.item_ids)
         labels = self._labels(query)
         if query.explain and not can_explain(self.scorer):
             raise ToccfError(
                 f"{self.choice.name}'s scores are no sum over history items; leave out --explain, "
                 "or choose a model such as tsl or ease."
             )
+        query.rules.check_audience(audience.ids)
         k = min(query.k, quotas.longest)
         if query.rules and k < query.k:
             log.warning(f"The rules ({query.rules}) leave room for only {k:,} items in a list.")
@@ -125,7 +125,9 @@ class Recommender:
         def columns_for(block: slice) -> Columns:
             users = audience.histories.take(audience.history_rows[block])
             rows, trimmed = audience.model_rows[block], audience.trimmed_of(block)
-            lists, scores = self._best(quotas, users, rows, trimmed, k)
+            lists, scores = self._best(
+                quotas.for_users(audience.ids[block]), users, rows, trimmed, k
+            )
             user, rank = np.nonzero(lists >= 0)
             items = lists[user, rank]
             columns = {
@@ -150,7 +152,7 @@ class Recommender:
         """Users x k item indices, as `recommend` lists them; an unknown user gets the cold list."""
         audience = self._as_fitted(ids, look_up(ids, self.user_index))
         users, trimmed = self.train.take(audience.history_rows), audience.trimmed_of(slice(None))
-        quotas = rules.quotas(self.train.item_ids)
+        quotas = rules.quotas(self.train.item_ids).for_users(ids)
         return self._best(quotas, users, audience.model_rows, trimmed, min(k, quotas.longest))[0]
 
     def similar(self, item: str, query: Query) -> Columns:
@@ -169,7 +171,13 @@ class Recommender:
         candidates[self.item_index[item]] = False
         order = np.argsort(-scores, kind="stable")
         k = min(query.k, self.train.n_items)
-        best = thinned(self._quotas(query), order[candidates[order]][None], [], k)[0]
+        if any(each and each.by_user for each in (query.rules.allow, query.rules.deny)):
+            raise ToccfError(
+                "Similar items are the same for every user, so --allow and --deny cannot name "
+                "users here; remove the user column."
+            )
+        quotas = query.rules.quotas(self.train.item_ids)
+        best = thinned(quotas, order[candidates[order]][None], [], k)[0]
         best = best[best >= 0]
         if not len(best):
             log.warning("%s links %r to none of the items on offer.", self.choice.name, item)
@@ -187,15 +195,19 @@ class Recommender:
         self, quotas: Quotas, users: Histories, rows: Array, trimmed: Sequences | None, k: int
     ) -> tuple[Array, Array]:
         keep_seen = self.data_options.repeats == "keep"
-        rank = partial(top_k_within, quotas, k=k, keep_seen=keep_seen, threads=self.threads)
-        lists, scores = rank(self.scorer, users, rows, trimmed=trimmed)
+        rank = partial(top_k_within, k=k, keep_seen=keep_seen, threads=self.threads)
+        lists, scores = rank(quotas, self.scorer, users, rows, trimmed=trimmed)
         # Where a user's neighbours run out, evaluation fills the list at random. A customer is
         # better served by the cold list.
         short = np.flatnonzero((scores == 0).any(axis=1))
         if len(short):
             trimmed = None if trimmed is None else trimmed.take(short)
             lists[short], ordered = rank(
-                self._zeros_ordered, users.take(short), rows[short], trimmed=trimmed
+                quotas.take(short),
+                self._zeros_ordered,
+                users.take(short),
+                rows[short],
+                trimmed=trimmed,
             )
             scores[short] = np.where(abs(ordered) <= TINY * quotas.n_items, 0, ordered)
         return lists, scores
@@ -206,39 +218,7 @@ class Recommender:
         if query.titles is not None:
             titles = [query.titles.get(item, "") for item in self.train.item_ids]
             labels["_title"] = np.array(titles, object)
-            if not any(titles):
-                log.warning(
-                    "--titles names none of the model's items, whose IDs look like %r.",
-                    self.train.item_ids[0],
-                )
         return labels
-
-    def _quotas(self, query: Query) -> Quotas:
-        quotas = query.rules.quotas(self.train.item_ids).within(self._allowed(query))
-        if not quotas.longest:
-            raise ToccfError(
-                f"No item is left by both the rules ({query.rules}) and --allow and --deny; "
-                "relax one of them."
-            )
-        return quotas
-
-    def _allowed(self, query: Query) -> Array | None:
-        if query.allow is None and not query.deny:
-            return None
-        allowed = np.full(self.train.n_items, query.allow is None)
-        allowed[self._known_items(query.allow or (), "items to allow")] = True
-        allowed[self._known_items(query.deny, "items to deny")] = False
-        if not allowed.any():
-            raise ToccfError(
-                "--allow and --deny leave no item that the model knows; check the IDs."
-            )
-        return allowed
-
-    def _known_items(self, ids: Sequence[str], what: str) -> Array:
-        items = look_up(ids, self.item_index)
-        self._warn_of_unknown([i for i in ids if i not in self.item_index], len(ids), what)
-        known: Array = items[items >= 0]
-        return known
 
     def _warn_of_unknown(self, unknown: Sequence[str], total: int, what: str) -> None:
         if unknown:

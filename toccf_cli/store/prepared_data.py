@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from toccf_cli.data.events import Events, Pairs
+from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.timeline import HeldOut, Stage, Timeline
@@ -48,6 +49,13 @@ def write_events(folder: Path, events: Events, parts: dict[str, Pairs]) -> None:
     write_arrays(folder / "events.npz", events.arrays())
     for name, pairs in parts.items():
         write_arrays(folder / f"{name}.npz", vars(pairs))
+
+
+def read_item_ids(folder: Path) -> Array:
+    try:
+        return ids_from_array(read_arrays(folder / "ids.npz", REMEDY)["items"])
+    except (KeyError, ValueError):
+        raise Damaged(folder / "ids.npz", REMEDY) from None
 
 
 def read_timeline(folder: Path) -> Timeline:

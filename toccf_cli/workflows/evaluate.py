@@ -9,7 +9,8 @@ import numpy as np
 
 from toccf_cli import atomic
 from toccf_cli.config.schema import Config, EvaluateOptions
-from toccf_cli.data.read.side_files import read_lists, write_parquet
+from toccf_cli.data.read.database import write_parquet
+from toccf_cli.data.read.ranked_lists import read_lists
 from toccf_cli.data.timeline import HeldOut
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.comparison import DIFFERENCE_COLUMNS, Comparison, difference_rows
@@ -51,7 +52,7 @@ def evaluate(
         raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
     task = dataset.task(options.on)
     given = [
-        from_outside(name, *read_lists(path), task, max(k, OUTSIDE_DEPTH))
+        from_outside(name, *read_lists(path, config.rules.encoding), task, max(k, OUTSIDE_DEPTH))
         for name, path in options.lists.items()
     ]
     # A model may since have taken the name of stored lists.

@@ -1,22 +1,29 @@
-"""The users, items, titles and histories that a call names, as the IDs that a log would give."""
+"""Turns the users, items, titles and histories that a call names into the log's IDs."""
 
+import logging
 from collections.abc import Container, Iterable, Iterator, Mapping
 from os import PathLike, fspath
 from typing import Any, cast
 
 import numpy as np
 
+from toccf_cli.data.item_lists import ItemList
+from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.catalogs import read_titles
 from toccf_cli.data.read.frames import Frame
+from toccf_cli.data.read.histories import read_history
 from toccf_cli.data.read.id_text import id_text, id_texts
-from toccf_cli.data.read.side_files import read_events, read_ids, read_titles
-from toccf_cli.errors import UsageError
-from toccf_cli.serving.audience import FreshEvents
+from toccf_cli.data.read.item_lists import item_list_of, read_item_list
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.serving.audience import FreshEvents, nearest_id
+
+log = logging.getLogger(__name__)
 
 File = str | PathLike[str]
 Id = str | int | float  # a number stands for its text
 Ids = Id | Iterable[Id]
-Items = File | Frame | Iterable[Id]
+Items = File | Frame | Iterable[Id] | Mapping[Any, Ids]  # a mapping has each user's items
 History = File | Frame | Mapping[Any, Ids]
 Titles = File | Frame | Mapping[Any, str]
 
@@ -28,57 +35,74 @@ def as_texts(ids: Ids) -> list[str]:
 
 
 def as_known(ids: Ids, known: Container[str]) -> list[str]:
-    """Only a float may stand for another spelling."""
+    """Returns the IDs as text. The float 17850.0 is `17850` or `17850.0`, as the log has it."""
     if isinstance(ids, Iterator):
         ids = list(ids)  # it is read twice
     texts, values = as_texts(ids), ids if isinstance(ids, Iterable) else [ids]
     floats = {id_text(each) for each in values if isinstance(each, float | np.floating)}
-    return [_as_logged(text, known) if text in floats else text for text in texts]
+    dotted = {text for text in floats if text and text not in known and text + ".0" in known}
+    return [text + ".0" if text in dotted else text for text in texts]
 
 
-def _as_logged(text: str, known: Container[str]) -> str:
-    """A text file may spell a whole number as 17850.0, which a number in memory cannot show."""
-    return text + ".0" if text not in known and text + ".0" in known else text
+def given_items(
+    given: Items, flag: str, items: KnownIds, users: KnownIds, encoding: str | None
+) -> ItemList:
+    """Returns the list that `flag`, which is --allow or --deny, was given."""
+    if isinstance(given, str | PathLike) or hasattr(given, "columns"):
+        found = read_item_list(cast(File | Frame, given), items, users, encoding)
+    elif isinstance(given, Mapping):
+        pairs = [(item, user) for user, theirs in _by_user(given) for item in theirs]
+        found = item_list_of(pairs, items, users, flag)
+    else:
+        found = item_list_of([(item, "") for item in as_texts(given)], items, users, flag)
+    if unknown := [item for item in found.items if item not in items]:
+        log.warning(
+            f"Ignoring {len(unknown):,} of {len(found.items):,} items of {flag}, which the model "
+            f"never saw and cannot list: such as {unknown[0]!r}, where the nearest ID is "
+            f"{nearest_id(unknown[0], items.ids)!r}."
+        )
+    return found
 
 
-def given_items(items: Items, known: Container[str], encoding: str | None) -> list[str]:
-    if isinstance(items, str | PathLike):
-        return read_ids(items, encoding)
-    if hasattr(items, "columns"):
-        return [_as_logged(text, known) for text in read_ids(cast(Frame, items))]
-    return as_known(items, known)
-
-
-def given_titles(titles: Titles, known: Container[str], encoding: str | None) -> dict[str, str]:
-    if isinstance(titles, str | PathLike):
-        return read_titles(titles, encoding)
-    if hasattr(titles, "columns"):
-        return {_as_logged(item, known): title for item, title in read_titles(titles).items()}
-    found: dict[str, str] = {}
-    for key, value in titles.items():
-        if title := id_text(value):
-            found.update(dict.fromkeys(as_known(key, known), title))
+def given_titles(
+    titles: Titles, items: KnownIds, column: str | None, encoding: str | None
+) -> dict[str, str]:
+    if isinstance(titles, str | PathLike) or hasattr(titles, "columns"):
+        return read_titles(titles, items, column, encoding)
+    texts = ((id_text(key), id_text(value)) for key, value in titles.items())
+    found = {items.as_logged(item): title for item, title in texts if item and title}
+    if found and not any(item in items for item in found):
+        raise ToccfError(
+            f"The titles name none of the model's items: their IDs read like "
+            f"{next(iter(found))!r}, and the log's like {next(iter(items.ids))!r}."
+        )
     return found
 
 
 def given_history(
-    history: History, users: Container[str], items: Container[str], like: DataOptions
+    history: History, users: KnownIds, items: KnownIds, like: DataOptions
 ) -> FreshEvents:
-    """`users` and `items` are those that the model knows."""
+    """`users` and `items` are those that the model knows, and `like` has the log's options."""
+    times, label = None, "the history"
     if isinstance(history, Mapping):
-        lists = [(user, own) for key, own in history.items() for user in as_known(key, users)]
-        pairs = [(user, item) for user, own in lists for item in as_known(own, items)]
+        lists = _by_user(history)
+        audience = [user for user, _ in lists]
+        pairs = [(user, item) for user, theirs in lists for item in theirs]
         who, what = np.array(pairs, object).reshape(-1, 2).T
-        return FreshEvents(who, what, None, list(dict.fromkeys(user for user, _ in lists)))
-    if isinstance(history, str | PathLike):
-        who, what, times = read_events([fspath(history)], like)
-    elif hasattr(history, "columns"):
-        who, what, times = read_events(history, like)
-        who = np.array([_as_logged(text, users) for text in who], object)
-        what = np.array([_as_logged(text, items) for text in what], object)
+    elif isinstance(history, str | PathLike) or hasattr(history, "columns"):
+        source = [fspath(history)] if isinstance(history, str | PathLike) else history
+        who, what, times = read_history(source, like)
+        audience = who.tolist()
     else:
         raise UsageError(
             f"A {type(history).__name__} is not a history; pass a file, a pandas or Polars "
             "DataFrame, or a dict of each user's items."
         )
-    return FreshEvents(who, what, times, list(dict.fromkeys(who)))
+    # New users and items are the rule here, so a difference of case is no sign of damage.
+    who = np.array(users.matched(who, label, check_case=False), object)
+    what = np.array(items.matched(what, label, check_case=False), object)
+    return FreshEvents(who, what, times, list(dict.fromkeys(map(users.as_logged, audience))))
+
+
+def _by_user(given: Mapping[Any, Ids]) -> list[tuple[str, list[str]]]:
+    return [(user, as_texts(items)) for key, items in given.items() for user in as_texts(key)]

@@ -1,48 +1,62 @@
-"""From the options on lists to the rules themselves, and the titles that a catalogue gives."""
+"""Reads the catalogue that the options on lists name, and makes the rules from both."""
 
 import logging
-from collections import Counter
+import shlex
+from dataclasses import replace
 
 from toccf_cli.config.schema import RuleOptions
-from toccf_cli.data.conditions import by_column, parse_conditions
-from toccf_cli.data.read.side_files import Source, read_columns
+from toccf_cli.data.conditions import by_column, describe, parse_conditions
+from toccf_cli.data.known_ids import KnownIds
+from toccf_cli.data.read.catalogs import read_catalog
+from toccf_cli.data.read.columns import plain
+from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.prepared_data import read_item_ids
 
 log = logging.getLogger(__name__)
 
 
-def read_rules(
-    options: RuleOptions, catalog: Source | None = None, encoding: str | None = None
-) -> ListRules:
-    """`catalog` stands in for the options' own. The rules' catalogue has the title column too."""
-    only = parse_conditions(options.only, "--only")
-    caps: dict[str, int] = {}
-    for column, value in _pairs(options.cap, "--cap", "COLUMN=N"):
-        if column in caps or not (value.isdecimal() and len(value) < 10 and int(value)):
-            raise UsageError(f"--cap {column}={value}: give each column one whole number, from 1.")
-        caps[column] = int(value)
+def read_rules(options: RuleOptions, items: KnownIds, catalog: Source | None = None) -> ListRules:
+    """Returns the rules for lists of the log's `items`. `catalog` replaces the options' own."""
+    only, caps = parse_conditions(options.only, "--only"), _parse_caps(options.cap)
     catalog = options.catalog if catalog is None else catalog
-    ruled = [*by_column(only), *caps]
-    names = list(dict.fromkeys([*ruled, *filter(None, [options.title_column])]))
-    if not names:
-        if catalog is not None:
+    # Names of columns are matched without regard to case and spacing.
+    spellings = {plain(c.column) or c.column: c.column for c in reversed(only)}
+    only = [replace(c, column=spellings[plain(c.column) or c.column]) for c in only]
+    constant = [spellings.get(plain(name) or name, name) for name in options.constant]
+    flags = dict.fromkeys(by_column(only), "--only") | dict.fromkeys(caps, "--cap")
+    if not flags:
+        if catalog is not None and not options.title_column:
             log.warning("--catalog has no effect without --only, --cap or --title-column.")
         return ListRules(options.max_repeats)
     if catalog is None:
-        raise UsageError(f"{names[0]!r} must be a column of a table of items; add --catalog FILE.")
-    items, cells = read_columns(catalog, names, encoding)
-    columns = {name: _by_item(items, cells[name], name, name in ruled) for name in names}
-    return ListRules(options.max_repeats, only, caps, columns)
+        raise without_catalog(next(iter(flags)))
+    flags = dict.fromkeys(constant, "--constant") | flags
+    cells = read_catalog(catalog, flags, items, options.encoding)
+    return ListRules(options.max_repeats, only, caps, cells, constant)
+
+
+def without_catalog(column: str) -> UsageError:
+    return UsageError(f"{column!r} must be a column of a table of items; add --catalog FILE.")
 
 
 def under_rules(dataset: Dataset, options: RuleOptions, catalog: Source | None = None) -> Dataset:
-    """The data set, for measuring lists as they would be sent."""
+    """Returns the data set with the rules under which its past periods are scored."""
     if dataset.rules:
         return dataset
-    rules = read_rules(options, catalog)
+    has_catalog = options.catalog is not None or catalog is not None
+    item_ids = read_item_ids(dataset.folder / "data") if has_catalog else ()
+    items = KnownIds("item", dict.fromkeys(item_ids), dataset.options.item)
+    rules = read_rules(options, items, catalog).for_past()
     note_idle_rules(rules, dataset.keeps_repeats)
+    if rules.left_out:
+        log.info(
+            f"Past periods are scored without --only {' and '.join(describe(rules.left_out))}, "
+            "since today's catalogue knows their future. If a column never changes, say so with "
+            f"--constant {shlex.quote(rules.left_out[0].column)}."
+        )
     return dataset.under(rules) if rules else dataset
 
 
@@ -54,27 +68,13 @@ def note_idle_rules(rules: ListRules, keeps_repeats: bool) -> None:
         )
 
 
-def _pairs(texts: list[str], flag: str, form: str) -> list[tuple[str, str]]:
-    pairs = []
+def _parse_caps(texts: list[str]) -> dict[str, int]:
+    caps: dict[str, int] = {}
     for text in texts:
-        column, equals, value = text.partition("=")
-        if not equals or not column.strip():
-            raise UsageError(f"{flag} {text!r} must be written {form}.")
-        pairs.append((column.strip(), value.strip()))
-    return pairs
-
-
-def _by_item(items: list[str], cells: list[str], column: str, ruled: bool) -> dict[str, str]:
-    """Where an item has several rows, its most frequent cell that is not empty, else the first."""
-    found = dict(zip(items, cells, strict=True))
-    if len(found) == len(items):
-        return found
-    counts = Counter(zip(items, cells, strict=True))
-    ordered = sorted(counts, key=lambda pair: (not pair[1], -counts[pair]))
-    found = dict(reversed(ordered))
-    if ruled and (mixed := {item for item, cell in counts if cell != found[item]}):
-        log.warning(
-            f"{len(mixed):,} items of the catalogue have rows that differ in {column}, such as "
-            f"{min(mixed)!r}; the most frequent value counts."
-        )
-    return found
+        column, _, count = (part.strip() for part in text.rpartition("="))
+        if not column or column[-1] in "!<>":
+            raise UsageError(f"--cap {text!r} must be written COLUMN=N.")
+        if column in caps or not (count.isdecimal() and len(count) < 10 and int(count)):
+            raise UsageError(f"--cap {column}={count}: give each column one whole number, from 1.")
+        caps[column] = int(count)
+    return caps

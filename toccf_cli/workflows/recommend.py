@@ -1,20 +1,24 @@
 """Find the model to recommend with, and read what is asked of it."""
 
 import logging
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 
 from toccf_cli.config.model_specs import find_spec, is_defined, typed_name
 from toccf_cli.config.schema import Config, RuleOptions
+from toccf_cli.data.item_lists import ItemList
+from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.read.side_files import Source
+from toccf_cli.data.read.side_tables import Source
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
-from toccf_cli.serving.recommender import Query, Recommender
+from toccf_cli.serving.recommender import COLD_USER, Query, Recommender
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.prepared_data import read_manifest
 from toccf_cli.store.saved_models import MANIFEST, Choice, SavedModel, saved_models
@@ -30,7 +34,7 @@ from toccf_cli.workflows.given_ids import (
     given_items,
     given_titles,
 )
-from toccf_cli.workflows.list_rules import note_idle_rules, read_rules
+from toccf_cli.workflows.list_rules import note_idle_rules, read_rules, without_catalog
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +171,6 @@ def make_query(
     deny: Items | None = None,
     titles: Titles | None = None,
     explain: bool = False,
-    encoding: str | None = None,
     rules: RuleOptions | None = None,
     catalog: Source | None = None,
     mark_repeats: bool = False,
@@ -177,23 +180,39 @@ def make_query(
         raise UsageError(f"k is {k!r}; ask for a whole number of items, at least one.")
     if cold and (users is not None or history is not None):
         raise UsageError("--cold is for a user with no history; leave out --user and --history.")
-    like = recommender.data_options
+    rules = rules or RuleOptions.model_validate({})
+    like, encoding = recommender.data_options, rules.encoding
     if encoding:
         like = like.model_copy(update={"encoding": encoding})
-    rules = rules or RuleOptions.model_validate({})
-    list_rules = read_rules(rules, catalog, encoding)
+    known_items = KnownIds("item", recommender.item_index, like.item)
+    known_users = KnownIds("user", recommender.user_index, like.user)
+    fresh = None if history is None else given_history(history, known_users, known_items, like)
+    newcomers = dict.fromkeys([COLD_USER, *(fresh.audience if fresh else ())], -1)
+    known_users = replace(known_users, ids=ChainMap(recommender.user_index, newcomers))
+
+    def item_list(given: Items | None, flag: str) -> ItemList | None:
+        if given is None:
+            return None
+        return given_items(given, flag, known_items, known_users, encoding)
+
+    list_rules = replace(
+        read_rules(rules, known_items, catalog),
+        allow=item_list(allow, "--allow"),
+        deny=item_list(deny, "--deny"),
+    )
     note_idle_rules(list_rules, like.repeats == "keep")
     if titles is None and rules.title_column:
-        titles = list_rules.catalog[rules.title_column]
-    known_users, known_items = recommender.user_index, recommender.item_index
+        titles = rules.catalog if catalog is None else catalog
+        if titles is None:
+            raise without_catalog(rules.title_column)
+    if titles is not None:
+        titles = given_titles(titles, known_items, rules.title_column, encoding)
     return Query(
         k=int(k),
-        users=None if users is None else as_known(users, known_users),
-        history=None if history is None else given_history(history, known_users, known_items, like),
+        users=None if users is None else as_known(users, recommender.user_index),
+        history=fresh,
         cold=cold,
-        allow=None if allow is None else given_items(allow, known_items, encoding),
-        deny=() if deny is None else given_items(deny, known_items, encoding),
-        titles=None if titles is None else given_titles(titles, known_items, encoding),
+        titles=titles,
         explain=explain,
         rules=list_rules,
         mark_repeats=mark_repeats,

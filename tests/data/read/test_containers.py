@@ -14,8 +14,9 @@ import xlsxwriter
 from arro3.core import Array, DataType, Table
 from arro3.io import write_parquet
 from data.logs import DAY, HEADER, START, sample, text, written
+from data.read.side_files import items, read_ids
 
-from toccf_cli.data.read.side_files import read_ids, read_titles
+from toccf_cli.data.read.catalogs import read_titles
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.prepared_data import read_timeline
 
@@ -112,10 +113,10 @@ def test_a_workbook_that_cannot_be_read_is_refused(prepare, book, cause):
 def test_side_files_may_be_workbooks(tmp_path):
     path = tmp_path / "items.xlsx"
     path.write_bytes(workbook(Items=[("sku", "name"), (17850, "Mug"), ("007", 'A "cup"')]))
-    assert read_titles(path) == {"17850": "Mug", "007": 'A "cup"'}
-    assert read_ids(path) == ["17850", "007"]
+    assert read_titles(path, items("17850", "007")) == {"17850": "Mug", "007": 'A "cup"'}
+    assert read_ids(path, "17850", "007") == ["17850", "007"]
     path.write_bytes(workbook(Items=[("sku",), (17850,), ('12" mix',)]))
-    assert read_ids(path) == ["17850", '12" mix']
+    assert read_ids(path, "17850") == ["17850", '12" mix']
 
 
 @pytest.mark.parametrize("source", ["out", "out/[p_][aS]*"])

@@ -8,10 +8,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from data.logs import START
+from data.read import side_files
 
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.catalogs import read_catalog, read_titles
+from toccf_cli.data.read.histories import read_history
 from toccf_cli.data.read.id_text import id_texts
-from toccf_cli.data.read.side_files import read_columns, read_events, read_ids, read_titles
 from toccf_cli.errors import ToccfError
 
 COLUMNS = {
@@ -37,22 +39,23 @@ COLUMNS = {
 def test_a_column_and_its_values_give_the_same_ids(kind):
     column, expected = COLUMNS[kind]
     assert id_texts(column) == expected
-    assert read_ids(column.to_frame("item")) == expected
+    assert side_files.read_ids(column.to_frame("item"), *expected) == expected
 
 
 @pytest.mark.parametrize("library", [pd, pl])
 def test_a_history_frame_is_not_decoded_like_the_data_set_s_file(library):
     frame = library.DataFrame({"user": [150.0], "item": ["café"], "time": [START]})
-    users, items, times = read_events(frame, DataOptions(encoding="cp1252", separator=";"))
+    users, items, times = read_history(frame, DataOptions(encoding="cp1252", separator=";"))
     assert (list(users), list(items), list(times)) == (["150"], ["café"], [START * 10**6])
 
 
 def test_a_catalogue_is_text_from_a_file_or_a_frame(tmp_path):
     frame = pd.DataFrame({"sku": [7.0, None, 9.0], "In Stock": [1, 1, None], "name": list("abc")})
     (tmp_path / "items.csv").write_text("Stock\n\nsku;In Stock;name\n7;1;a\n;1;b\n9;;c\n")
+    items = side_files.items("7", "9")
     for source in (frame, tmp_path / "items.csv"):
-        found = read_columns(source, ["in_stock", "name"])
-        assert found == (["7", "9"], {"in_stock": ["1", ""], "name": ["a", "c"]})
-        assert read_titles(source) == {"7": "a", "9": "c"}
+        found = read_catalog(source, {"in_stock": "--only", "name": "--cap"}, items)
+        assert found == {"in_stock": {"7": "1", "9": ""}, "name": {"7": "a", "9": "c"}}
+        assert read_titles(source, items) == {"7": "a", "9": "c"}
         with pytest.raises(ToccfError, match=r"no column 'stock'.*'In Stock' is nearest"):
-            read_columns(source, ["stock"])
+            read_catalog(source, {"stock": "--only"}, items)

@@ -39,7 +39,7 @@ def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[
     except UnicodeError:
         raise ToccfError(
             f"{stream.label} is not {encoding or 'UTF-8'} text; save it as UTF-8, or give "
-            "its --encoding to `prepare` or `recommend` (Excel writes cp1252 or utf-16)."
+            "its --encoding (Excel writes cp1252 or utf-16)."
         ) from None
 
 

@@ -1,0 +1,61 @@
+"""Reads the fresh events that `recommend --history` is given, as the log itself was read."""
+
+import logging
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.database import session
+from toccf_cli.data.read.frames import Frame, stage_frame
+from toccf_cli.data.read.reader import Reader
+from toccf_cli.data.read.side_tables import MENDING, without_prepare_flags
+from toccf_cli.data.read.sources import Walk
+from toccf_cli.data.read.staging import stage
+from toccf_cli.data.read.tables import head, open_table
+from toccf_cli.errors import ToccfError
+
+log = logging.getLogger(__name__)
+
+
+def read_history(source: list[str] | Frame, like: DataOptions) -> tuple[Array, Array, Array | None]:
+    """Returns users, items and times, by user and then in the order given.
+
+    `like` has the log's options. The times are None if the file has no column for them.
+    """
+    with session() as (db, scratch), without_prepare_flags():
+        if isinstance(source, list):
+            files, label = (
+                stage(source, Walk(None, scratch), like.model_copy(update={"sheet": []})),
+                ", ".join(source),
+            )
+        else:
+            files, label = [stage_frame(db, source, scratch)], "the data frame"
+        tables = []
+        for file in files:
+            fits = file.kind == "text" and like.separator and like.separator in "".join(head(file))
+            separator = like.separator if fits else None
+            tables.append(
+                (open_table(db, file, like.column_names(), separator, not like.no_quotes), 0)
+            )
+        reader = Reader(db, like.model_copy(update={"ties": "file"}), lenient=True)
+        events = reader.read(tables)[0]
+    for plan in reader.plans:
+        if plan.swallowed:
+            raise ToccfError(
+                f"A stray quote makes {plan.swallowed.total():,} rows of {plan.table.label} the "
+                f"text of one cell; {MENDING['--no-quotes']}."
+            )
+    timed = {"time" in plan.roles: plan.table.label for plan in reader.plans}
+    if len(timed) > 1:
+        raise ToccfError(
+            f"{timed[True]} has times but {timed[False]} has none; give both or neither."
+        )
+    for reason, count in reader.dropped():
+        if count:
+            log.info("Dropped %s of the rows in %s: %s.", f"{count:,}", label, reason)
+    if len(events) == 0:
+        raise ToccfError(f"No event is left in {label}; add rows with a user and an item.")
+    users, items = events.user_ids[events.users], events.item_ids[events.items]
+    order = np.argsort(np.argsort(np.argsort(events.user_ids))[events.users], kind="stable")
+    return users[order], items[order], events.times[order] if True in timed else None

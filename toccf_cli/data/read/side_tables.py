@@ -1,0 +1,254 @@
+"""Opens a catalogue, titles or a list with the log's reader, and finds its items' column."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+
+from toccf_cli.data.known_ids import KnownIds
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read import columns
+from toccf_cli.data.read.bad_lines import count_ragged_rows, place_of_row
+from toccf_cli.data.read.database import Database, session
+from toccf_cli.data.read.dialect import unquoted
+from toccf_cli.data.read.frames import Frame, stage_frame
+from toccf_cli.data.read.matching import EMPTY
+from toccf_cli.data.read.sources import Walk
+from toccf_cli.data.read.staging import Staged, stage
+from toccf_cli.data.read.tables import RawTable, blaming, head, open_table
+from toccf_cli.errors import ToccfError
+
+Source = str | PathLike[str] | Frame
+
+# The reader advises the flags of `prepare`. The commands that read these files have only
+# --encoding, so the advice for the others is to mend the file.
+MENDING = {
+    "--no-quotes": 'put such a cell in quotes and double those inside, as in "12"" plate"',
+    "--sheet": "save that sheet as a file of its own",
+    "--separator": "save it as a table with commas between its columns",
+    "--time-": "write its times as 2024-01-31 18:00, in UTC or with an offset such as +01:00",
+}
+MENDING_OTHERWISE = "mend the file"
+
+
+@contextmanager
+def without_prepare_flags() -> Iterator[None]:
+    """Replaces any advice to use a flag of `prepare` with advice on the file itself."""
+    try:
+        yield
+    except ToccfError as error:
+        cause, *advice = str(error).rstrip(".").split("; ")
+        flags = re.findall(r"(?<![\w'-])--(?!encoding)[a-z-]+", " ".join(advice))
+        if not flags:
+            raise
+        mending = [text for start, text in MENDING.items() if flags[0].startswith(start)]
+        raise ToccfError(f"{cause}; {mending[0] if mending else MENDING_OTHERWISE}.") from None
+
+
+@contextmanager
+def side_file(source: Source, encoding: str | None) -> Iterator[tuple[Database, Staged]]:
+    """Unpacks and decodes one file, or takes a data frame."""
+    with session() as (db, scratch):
+        with without_prepare_flags():
+            if isinstance(source, str | PathLike):
+                files = stage([fspath(source)], Walk(None, scratch), DataOptions(encoding=encoding))
+            else:
+                files = [stage_frame(db, source, scratch)]
+        if len(files) > 1:
+            raise ToccfError(f"{source} holds {len(files)} tables; name a file with just one.")
+        with blaming(files[0]):
+            yield db, files[0]
+
+
+@dataclass(frozen=True)
+class SideTable:
+    """A table whose cells are loaded as text, into the columns c0, c1, ... of the table `cells`."""
+
+    db: Database
+    raw: RawTable
+    ran_on: bool = False  # whether unquoted separators were taken as a part of the last cell
+
+    @classmethod
+    def load(
+        cls,
+        db: Database,
+        file: Staged,
+        named: Sequence[str] = (),
+        items: KnownIds | None = None,
+        may_run_on: bool = False,
+    ) -> "SideTable":
+        """`named` are column names that help to find the header. The log's `items` help too."""
+        named = ["id", *named, *([items.column] if items and items.column else [])]
+        with without_prepare_flags():
+            table = cls(db, open_table(db, file, named))
+            try:
+                table._scan()
+                table._refuse_swallowed_rows(items)
+            except ToccfError as error:
+                table = table._line_by_line(named, may_run_on, error)
+        return table if items is None else table._with_no_item_above(items)
+
+    @property
+    def label(self) -> str:
+        return self.raw.label
+
+    @property
+    def names(self) -> list[str]:
+        return self.raw.names
+
+    @property
+    def width(self) -> int:
+        return len(self.raw.cells)
+
+    def distinct(self, column: int) -> list[str]:
+        """Returns the column's values, in no order, and none for a gap."""
+        query = f"SELECT DISTINCT c{column} FROM cells WHERE c{column} NOT IN {EMPTY}"
+        return [text for (text,) in self.db.execute(query).fetchall()]
+
+    def count_rows(self, first: int, second: int) -> list[tuple[str, str, int]]:
+        """Returns the distinct pairs of cells in file order, and how many rows have each."""
+        return self.db.execute(f"""
+            SELECT c{first} AS a, coalesce(c{second}, '') AS b, count(*) FROM cells
+            WHERE a NOTNULL GROUP BY a, b ORDER BY min(rowid)""").fetchall()
+
+    def refuse_rows(self, condition: str, cause: str) -> None:
+        """Refuses the table if any row meets the SQL condition, and names the first."""
+        query = f"SELECT min(rowid) + 1 FROM cells WHERE {condition}"
+        if row := self.db.execute(query).fetchall()[0][0]:
+            raise ToccfError(f"{place_of_row(self.raw, row)} {cause}; mend it.")
+
+    def column(self, name: str, flag: str) -> int:
+        """Finds a column by the name or the position that `flag` gave."""
+        found = columns.by_name(name, self.names, self.label)
+        if found is None:
+            found = columns.by_position(name, self.names, self.width)
+        if found is None:
+            raise columns.no_such_column(flag, name, self.names, self.width, self.label)
+        return found
+
+    def usual_column(self, role: str, remedy: str = "keep only one of them") -> int | None:
+        return columns.by_usual_name(role, self.names, self.label, remedy)
+
+    def item_column(self, items: KnownIds) -> int:
+        """Finds the column that holds the log's items, by its name and by its IDs."""
+        plain = list(map(columns.plain, self.names))
+        if "item" in plain or self.width == 1:
+            return plain.index("item") if "item" in plain else 0
+        tiers = [{columns.plain(items.column or "item")}, *columns.USUAL_NAMES["item"], {"id"}]
+        by_tier = [[n for n, name in enumerate(plain) if name in tier] for tier in tiers]
+        named = [n for tier in by_tier for n in tier]
+        held = {n: self._held(n, items) for n in named}
+        if not any(2 * len(ids) >= len(items.ids) for ids in held.values()):
+            for n in set(range(self.width)) - set(named):
+                ids = self._held(n, items)
+                # Counts and ranks equal numbered items by chance.
+                if not named or 2 * len(ids) >= len(items.ids) or not all(map(str.isdigit, ids)):
+                    held[n] = ids
+        most = max(map(len, held.values()))
+        likely = [n for n in sorted(held) if 2 * len(held[n]) > most]
+        if not most:
+            likely = next(filter(None, by_tier), [] if self.names else [0])[:1]
+        # A column that is named as the items' and has some of them beats row numbers under `id`.
+        for tier in by_tier[:-1]:
+            if found := [n for n in tier if n in likely or (held[n] and likely == by_tier[-1])]:
+                likely = found
+                break
+        if not likely:
+            raise ToccfError(
+                f"{self.label} has no item column: none of {columns.listed(self.names)} holds the "
+                "log's items. Call the column with their IDs item."
+            )
+        if any(self._differ(likely[0], n) for n in likely[1:]):
+            raise ToccfError(
+                f"In {self.label}, the items could be {' or '.join(map(self.raw.title, likely))}; "
+                "give it a header in which the right one is called item."
+            )
+        return likely[0]
+
+    def _held(self, column: int, known: KnownIds) -> list[str]:
+        return [text for text in self.distinct(column) if text in known]
+
+    def _differ(self, one: int, other: int) -> bool:
+        return bool(self.db.execute(f"FROM cells WHERE c{one} <> c{other} LIMIT 1").fetchall())
+
+    def _scan(self) -> None:
+        select = "".join(f"{cell} AS c{n}, " for n, cell in enumerate(self.raw.cells))
+        self.db.execute(f"""CREATE OR REPLACE TABLE cells AS
+            SELECT {select} {self.raw.unparsed} AS unparsed FROM {self.raw.checked_rows}""")
+        count_ragged_rows(self.db, self.raw, skip=False, remedy="mend it")
+        self.refuse_rows("unparsed", "is not a JSON object")
+
+    def _refuse_swallowed_rows(self, items: KnownIds | None) -> None:
+        """Two stray quotes make one cell of all the rows between them."""
+        layout = self.raw.layout
+        if layout is None or self.raw.file.kind != "text":
+            return
+        cells = ", ".join(f"c{n}" for n in range(self.width))
+        query = f"FROM (SELECT unnest([{cells}]) AS cell FROM cells) WHERE contains(cell, chr(10))"
+        for (cell,) in self.db.execute(query).fetchall():
+            rows = [line.split(layout.separator) for line in cell.split("\n")]
+            # The first line's end and the last line's start make up one row between them.
+            widths = [len(rows[0]) + len(rows[-1]) - 1, *map(len, filter(any, rows[1:-1]))]
+            fields = (field.strip() for row in rows if len(row) > 1 for field in row)
+            if min(widths) >= self.width and any(items is None or f in items for f in fields):
+                raise ToccfError(
+                    f"In {self.label}, the quote before {cell[:30]!r} makes one cell of "
+                    f"{len(rows):,} rows; {MENDING['--no-quotes']}."
+                )
+
+    def _line_by_line(self, named: list[str], may_run_on: bool, error: ToccfError) -> "SideTable":
+        """Reads the file as one that quotes nothing on purpose: each line is a row.
+
+        Titles such as `"Dune" the mug` are written so. Raises `error` if that gives no table.
+        """
+        file, layout = self.raw.file, self.raw.layout
+        if file.kind != "text" or layout is None or not layout.quoted:
+            raise error
+        path, ran_on = file.path.with_suffix(".quoted"), False
+        with (
+            file.path.open(encoding="utf-8", newline="\n") as lines,
+            path.open("w", encoding="utf-8", newline="") as copy,
+        ):
+            for line in lines:
+                cells = _cells(line.rstrip("\n"), layout.separator)
+                if may_run_on and any(cells[layout.width :]):
+                    cells[layout.width - 1 :] = [layout.separator.join(cells[layout.width - 1 :])]
+                    ran_on = True
+                quoted = ('"' + cell.replace('"', '""') + '"' if cell else "" for cell in cells)
+                copy.write(layout.separator.join(quoted) + "\n")
+        try:
+            raw = open_table(self.db, replace(file, path=path), named, layout.separator)
+            table = SideTable(self.db, raw, ran_on)
+            table._scan()
+        except ToccfError:
+            raise error from None
+        return table
+
+    def _with_no_item_above(self, items: KnownIds) -> "SideTable":
+        """A first row without digits looks like a header, but is none if it holds an item."""
+        layout = self.raw.layout
+        if layout is None:
+            return self
+        for line in head(self.raw.file)[: layout.skip - bool(self.names)]:
+            if (first := unquoted(line.split(layout.separator)[0].strip())) in items:
+                raise ToccfError(
+                    f"In {self.label}, the line of the item {first!r} is unlike the rows below "
+                    "it; give every line the same columns, under a header that names one item."
+                )
+        is_header = any(columns.plain(name) in columns.ALL_USUAL_NAMES for name in self.names)
+        is_header |= self.names == [str(n) for n in range(self.width)]  # as pandas numbers them
+        if is_header or not any(name in items for name in self.names):
+            return self
+        self.db.execute(f"INSERT INTO cells VALUES ({'?, ' * self.width} false)", self.names)
+        return replace(self, raw=replace(self.raw, names=[]))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """Splits a line. If its quotes break the rules of CSV, they are ordinary characters."""
+    try:
+        cells = next(csv.reader([line.replace(separator, "\x1f")], delimiter="\x1f", strict=True))
+    except csv.Error:
+        return list(map(unquoted, line.split(separator)))
+    return [cell.replace("\x1f", separator) for cell in cells]

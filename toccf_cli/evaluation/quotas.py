@@ -1,0 +1,101 @@
+"""List rules as arrays over one model's items, which is how the ranking code takes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array, Sequences
+
+
+@dataclass(frozen=True, eq=False)
+class Caps:
+    """Groups of items, such as categories, and how many of each group a list may hold."""
+
+    starts: Array  # int64; item i is in the groups `groups[starts[i] : starts[i + 1]]`
+    groups: Array  # int32
+    limits: Array  # int64, by group
+    columns: Array  # by group, the number of the capped column that it is a value of
+
+    @classmethod
+    def none(cls, n_items: int) -> "Caps":
+        nothing = np.zeros(0, np.int64)
+        return cls(np.zeros(n_items + 1, np.int64), nothing.astype(np.int32), nothing, nothing)
+
+    @cached_property
+    def items(self) -> Array:
+        """The item of each entry of `groups`."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def most_listed(self, allowed: Array) -> int:
+        """Returns a bound on the length of a list of the allowed items."""
+        bounds = [int(allowed.sum())]
+        for column in np.unique(self.columns):
+            entries = allowed[self.items] & (self.columns[self.groups] == column)
+            sizes = np.bincount(self.groups[entries], minlength=len(self.limits))
+            in_no_group = bounds[0] - np.count_nonzero(np.bincount(self.items[entries]))
+            bounds.append(int(np.minimum(sizes, self.limits).sum() + in_no_group))
+        return min(bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class Quotas:
+    """The rules that hold for every list, and those that hold for single users."""
+
+    allowed: Array | None  # a bool per item: whether any user may get it
+    caps: Caps
+    max_repeats: int | None = None
+    denied_by_user: Mapping[str, Sequence[int]] | None = None
+    allowed_by_user: Mapping[str, Sequence[int]] | None = None
+    allowed_to_all: Array | None = None  # a bool per item, beside `allowed_by_user`
+    user_ids: Array | None = None  # whose lists are being made, in order
+
+    @classmethod
+    def none(cls, n_items: int) -> "Quotas":
+        return cls(None, Caps.none(n_items))
+
+    @property
+    def n_items(self) -> int:
+        return len(self.caps.starts) - 1
+
+    def within(self, allowed: Array | None) -> "Quotas":
+        if allowed is None:
+            return self
+        return replace(self, allowed=allowed if self.allowed is None else allowed & self.allowed)
+
+    @cached_property
+    def longest(self) -> int:
+        """No list can be longer than this."""
+        everything = np.ones(self.n_items, bool)
+        return self.caps.most_listed(everything if self.allowed is None else self.allowed)
+
+    def for_users(self, user_ids: Array) -> "Quotas":
+        """Says whose lists are made next, which the rules for single users need to know."""
+        if self.denied_by_user is None and self.allowed_by_user is None:
+            return self
+        return replace(self, user_ids=user_ids)
+
+    def take(self, users: Array) -> "Quotas":
+        """Keeps some of the users that `for_users` named."""
+        return self if self.user_ids is None else self.for_users(self.user_ids[users])
+
+    @cached_property
+    def denied_rows(self) -> Sequences | None:
+        """The items denied to each of `user_ids`."""
+        return self._rows(self.denied_by_user)
+
+    @cached_property
+    def allowed_rows(self) -> Sequences | None:
+        """The items allowed to each of `user_ids`, beside `allowed_to_all`."""
+        return self._rows(self.allowed_by_user)
+
+    def _rows(self, by_user: Mapping[str, Sequence[int]] | None) -> Sequences | None:
+        if by_user is None:
+            return None
+        assert self.user_ids is not None, "call for_users first"
+        rows = [by_user.get(user, ()) for user in self.user_ids]
+        indptr = np.cumsum([0, *map(len, rows)], dtype=np.int64)
+        items = np.fromiter(chain.from_iterable(rows), np.int32, indptr[-1])
+        return Sequences(indptr, items, np.zeros(len(items), np.int64))
