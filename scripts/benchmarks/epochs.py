@@ -169,7 +169,7 @@ def literal_fit(train: Interactions) -> Iterator[PooledFactors]:
     rates = np.float32(params.gamma), np.float32(params.alpha)
     for epoch in count(1):
         for turns in sampler.slices(epoch):
-            literal_steps(sampler.log, turns, weights, *learnt, *rates)
+            literal_steps(sampler.pairs, turns, weights, *learnt, *rates)
         yield state
 
 

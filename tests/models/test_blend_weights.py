@@ -9,8 +9,8 @@ from toccf_cli.evaluation.metrics import per_user
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models import crowd
 from toccf_cli.models.base import Job
-from toccf_cli.models.blend.logit import MIN_USERS, learn_weights
-from toccf_cli.models.blend.mixture import COUNT_PRIOR, Blend
+from toccf_cli.models.blend.scorer import COUNT_PRIOR, Blend
+from toccf_cli.models.blend.weights import MIN_USERS, learn_weights
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Popularity, UserFactors
 

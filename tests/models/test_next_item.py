@@ -9,7 +9,7 @@ from toccf_cli.data.events import Events
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.view import View
 from toccf_cli.models import markov, tale
-from toccf_cli.models.ages import place_weights
+from toccf_cli.models.ages import position_weights
 from toccf_cli.models.base import Job
 from toccf_cli.models.registry import MODELS
 
@@ -132,7 +132,7 @@ def test_scores_equal_the_twins_for_known_and_fresh_histories(name, given, monke
 def test_a_repeated_item_counts_at_each_of_its_places():
     users = view_of([[(7, 0), (2, 0), (7, 1), (4, 1)], [(1, 5)]]).take(np.array([1, -1, 0]))
     assert users.items.tolist() == [1, 2, 4, 7]
-    assert place_weights(users, 0.5).tolist() == [1, 0.25, 1, 0.5 + 0.125]
+    assert position_weights(users, 0.5).tolist() == [1, 0.25, 1, 0.5 + 0.125]
 
 
 @pytest.mark.parametrize("name", TWINS)

@@ -1,4 +1,4 @@
-"""The one place where own models' code is let in: the user's flags, arguments and config."""
+"""Loads the plugins that the user's flags, arguments and config name. No other code is run."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,14 +14,17 @@ from toccf_cli.models.plugins.registry import register
 
 
 def load_plugin(name: str | Definition) -> str:
-    """Let a model's code run from now on, and return its kind."""
+    """Lets a plugin's code run from now on, and returns its kind."""
     return register(from_definition(name) if isinstance(name, Definition) else load(name)).kind
 
 
 def with_plugins(
     entries: Entries, names: Iterable[str | Definition]
 ) -> tuple[dict[str, ModelEntry], list[str]]:
-    """Each own model becomes an entry and its label, so that the rest sees only a variant."""
+    """Loads the plugins among `names`, and returns the config's entries and each name's label.
+
+    Each plugin gets an entry, so the rest of toccf treats it like any model of the config.
+    """
     entries, labels = dict(entries), []
     for name in names:
         if isinstance(name, Definition) or (name not in entries and looks_like_reference(name)):
@@ -35,25 +38,28 @@ def with_plugins(
 def load_component_plugins(
     params: Mapping[str, Any], entries: Entries, folder: Path
 ) -> dict[str, Any]:
-    """A composite's parameters, with the paths of the own models in them starting at `folder`."""
+    """Loads the plugins among a composite's components, whose paths start from `folder`.
 
-    def admitted(name: Any) -> Any:
-        own = isinstance(name, str) and name not in entries and looks_like_reference(name)
-        return load_plugin(absolute_reference(name, folder)) if own else name
+    Returns the parameters with those paths in full.
+    """
+
+    def loaded(name: Any) -> Any:
+        is_plugin = isinstance(name, str) and name not in entries and looks_like_reference(name)
+        return load_plugin(absolute_reference(name, folder)) if is_plugin else name
 
     params = dict(params)
     components, parts = params.get("components"), params.get("parts")
     components = components.split(",") if isinstance(components, str) else components
-    if isinstance(components, list) and (kinds := list(map(admitted, components))) != components:
+    if isinstance(components, list) and (kinds := list(map(loaded, components))) != components:
         params["components"] = kinds
     if isinstance(parts, list) and all(isinstance(p, dict) and "kind" in p for p in parts):
-        params["parts"] = [part | {"kind": admitted(part["kind"])} for part in parts]
+        params["parts"] = [part | {"kind": loaded(part["kind"])} for part in parts]
     return params
 
 
 def load_entry_plugins(entries: Entries, folder: Path) -> dict[str, ModelEntry]:
-    """A config's `models`, whose relative paths start from its `folder`."""
-    admitted: dict[str, ModelEntry] = {}
+    """Loads the plugins in a config's `models`, whose relative paths start from `folder`."""
+    loaded: dict[str, ModelEntry] = {}
     for name, entry in entries.items():
         given = entry.model_dump(by_alias=True, exclude_unset=True)
         given = load_component_plugins(given, entries, folder)
@@ -61,7 +67,7 @@ def load_entry_plugins(entries: Entries, folder: Path) -> dict[str, ModelEntry]:
         if is_reference(kind) or kind.endswith(".py"):
             given["kind"] = load_plugin(absolute_reference(kind, folder))
         label = plugin_label(given["kind"], {}) if is_reference(name) and not entry.kind else name
-        if label in admitted:
+        if label in loaded:
             raise UsageError(f"Two models are called {label}; give each a key and a `kind`.")
-        admitted[label] = ModelEntry.model_validate(given)
-    return admitted
+        loaded[label] = ModelEntry.model_validate(given)
+    return loaded

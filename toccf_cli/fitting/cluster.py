@@ -1,4 +1,4 @@
-"""Segments on Dask distributed. Workers need toccf, but no shared file system."""
+"""Runs segments of fits on Dask distributed. Workers need toccf, but no shared file system."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from toccf_cli import version
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.fitting.remote_job import RemoteJob, unwrap, wrap
+from toccf_cli.fitting.remote_job import RemoteJob, from_remote_job, to_remote_job
 from toccf_cli.fitting.segments import Progress, Segment, advance
 from toccf_cli.models.base import Cache
 from toccf_cli.store.encoding import canonical
@@ -33,35 +33,38 @@ CACHE_BYTES = 2**29
 PREFIX = "toccf-data"  # a plugin is named PREFIX/client/number
 
 
-class _Data(WorkerPlugin):
-    """Unlike scattered data, a plugin reaches late workers too and outlives lost ones."""
+class _DataPlugin(WorkerPlugin):
+    """Carries a fit's data. Unlike scattered data, it reaches late workers and survives losses."""
 
     def __init__(self, data: FitData) -> None:
         self.data = data
 
 
 class _WorkerCache(Cache):
-    """In a worker's memory, since it shares no folder; what was kept first is forgotten first."""
+    """Keeps arrays in a worker's memory, and drops the oldest when they pass a limit."""
 
     def __init__(self) -> None:
-        self.kept: dict[str, dict[str, Array]] = {}
+        self.entries: dict[str, dict[str, Array]] = {}
         self.lock = Lock()
 
     def recall(self, key: str) -> dict[str, Array] | None:
-        arrays = self.kept.get(key)
+        arrays = self.entries.get(key)
         return None if arrays is None else dict(arrays)
 
     def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
         with self.lock:
-            self.kept[key] = dict(arrays)
-            while sum(a.nbytes for own in self.kept.values() for a in own.values()) > CACHE_BYTES:
-                del self.kept[next(iter(self.kept))]
+            self.entries[key] = dict(arrays)
+            while (
+                sum(a.nbytes for entry in self.entries.values() for a in entry.values())
+                > CACHE_BYTES
+            ):
+                del self.entries[next(iter(self.entries))]
 
 
 _cache = _WorkerCache()
 
 
-def _advance_on_worker(parcel: RemoteJob, plugin: str, client_version: str) -> list[Progress]:
+def _advance_on_worker(job: RemoteJob, plugin: str, client_version: str) -> list[Progress]:
     worker = get_worker()
     _check_version(f"Worker {worker.address}", version.__version__, client_version)
     # If another worker died as the data went out, the client did not wait for this one to get it.
@@ -72,7 +75,7 @@ def _advance_on_worker(parcel: RemoteJob, plugin: str, client_version: str) -> l
         time.sleep(0.1)
     holder: Any = worker.plugins[plugin]
     threadpool_limits(1)  # for good: lifting it would change the rounding in other threads' fits
-    return advance(replace(unwrap(parcel), cache=_cache), holder.data, Event())
+    return advance(replace(from_remote_job(job), cache=_cache), holder.data, Event())
 
 
 def _check_version(who: str, theirs: str | None, ours: str) -> None:
@@ -84,7 +87,10 @@ def _check_version(who: str, theirs: str | None, ours: str) -> None:
 
 
 def _probe() -> Any:
-    """A function that travels as code, being nested, so that it runs where toccf is missing."""
+    """Returns a function that describes the machine it runs on.
+
+    Being nested, it is pickled with its code, and so runs even where toccf is missing.
+    """
 
     def installed() -> dict[str, Any]:
         try:
@@ -97,21 +103,23 @@ def _probe() -> Any:
 
 
 class Cluster:
+    """Offers a Dask cluster through the `Workers` protocol."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self.executor = client.get_executor(pure=False)
         self.sent: dict[FitData, str] = {}
         self.machines: dict[str, dict[str, Any]] = {}  # by address
-        self.staffed = True
+        self.has_workers = True
         self.numbers = count()
 
     def slots(self, trial_bytes: int) -> int:
         with self.connected():
             threads: dict[str, int] = self.client.nthreads()
-            self._admit([address for address in threads if address not in self.machines])
-        if self.staffed and not threads:
+            self._check_workers([address for address in threads if address not in self.machines])
+        if self.has_workers and not threads:
             log.warning("The scheduler has no workers; waiting for a `dask worker` to join.")
-        self.staffed = bool(threads)
+        self.has_workers = bool(threads)
         return max(1, sum(threads.values()))
 
     def threads(self) -> int:
@@ -122,8 +130,8 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")  # it is the fit's state
             future: Future[list[Progress]] = self.executor.submit(
                 _advance_on_worker,
-                wrap(replace(segment, cache=Cache())),
-                self._plugin(data),
+                to_remote_job(replace(segment, cache=Cache())),
+                self._send_data(data),
                 version.__version__,
             )
         return future
@@ -141,14 +149,16 @@ class Cluster:
         distinct = {canonical(machine): machine for machine in self.machines.values()}
         return [distinct[key] for key in sorted(distinct)]
 
-    def _plugin(self, data: FitData) -> str:
+    def _send_data(self, data: FitData) -> str:
+        """Sends the data to all workers, once, and returns the name that they hold it under."""
         if data not in self.sent:
             name = self.sent[data] = f"{PREFIX}/{self.client.id}/{next(self.numbers)}"
             with suppress(OSError):  # a worker that dies meanwhile is no reason to stop
-                self.client.register_plugin(_Data(data), name=name)
+                self.client.register_plugin(_DataPlugin(data), name=name)
         return self.sent[data]
 
-    def _admit(self, addresses: list[str]) -> None:
+    def _check_workers(self, addresses: list[str]) -> None:
+        """Records the machines of new workers, and refuses one that runs other code."""
         if addresses:
             found = self.client.run(_probe(), workers=addresses, on_error="ignore")
             for address, machine in found.items():
@@ -159,18 +169,18 @@ class Cluster:
                 log.warning("The workers' CPUs differ, so results may not repeat to the last bit.")
 
     def check_scheduler(self) -> None:
-        """It needs toccf too, since it unpacks each task."""
+        """Refuses a scheduler that runs other code. It needs toccf too, as it unpickles tasks."""
         theirs = self.client.run_on_scheduler(_probe())["versions"].get("toccf")
         _check_version("The scheduler", theirs, version.__version__)
 
-    def drop_data(self, own: bool) -> None:
-        """Free the workers of the data that killed commands left, and of this one's if `own`."""
+    def drop_data(self, including_ours: bool) -> None:
+        """Frees the workers of the data that killed commands left, and if asked of this one's."""
         plugins, clients = self.client.run_on_scheduler(
             lambda dask_scheduler: [
                 *map(list, (dask_scheduler.worker_plugins, dask_scheduler.clients))
             ]
         )
-        present = set(clients) - ({self.client.id} if own else set())
+        present = set(clients) - ({self.client.id} if including_ours else set())
         for name in plugins:
             if name.startswith(f"{PREFIX}/") and name.split("/")[1] not in present:
                 with suppress(OSError, KeyError, ValueError):  # another command was quicker
@@ -178,6 +188,7 @@ class Cluster:
 
     @contextmanager
     def connected(self) -> Iterator[None]:
+        """Turns Dask's errors for a lost scheduler or lost workers into ones with a remedy."""
         try:
             if self.client.status != "running":
                 raise CancelledError
@@ -194,8 +205,11 @@ class Cluster:
             ) from None
 
 
-async def _greet(address: str) -> None:
-    """A Client would wait for ever on a port that is open but silent, such as the dashboard's."""
+async def _ping(address: str) -> None:
+    """Asks the scheduler for a sign of life, with a timeout.
+
+    A `Client` would wait for ever on a port that is open but silent, such as the dashboard's.
+    """
     security = Security().get_connection_args("client")
     async with rpc(address, connection_args=security) as scheduler:
         await asyncio.wait_for(scheduler.identity(), CONNECT_SECONDS)
@@ -203,6 +217,7 @@ async def _greet(address: str) -> None:
 
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
+    """Connects to the scheduler at `address`, and cleans up this command's data afterwards."""
     # Dask logs a traceback for each lost connection, which the errors here say in a sentence.
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -214,7 +229,7 @@ def connect(address: str) -> Iterator[Cluster]:
         ) from None
     try:
         with ThreadPoolExecutor(1) as pool:  # the caller, if a notebook, has an event loop running
-            pool.submit(asyncio.run, _greet(address)).result()
+            pool.submit(asyncio.run, _ping(address)).result()
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception:  # each protocol, and each kind of stranger on the port, fails its own way
         raise ToccfError(
@@ -225,11 +240,11 @@ def connect(address: str) -> Iterator[Cluster]:
     try:
         with cluster.connected():
             cluster.check_scheduler()
-            cluster.drop_data(own=False)
+            cluster.drop_data(including_ours=False)
         cluster.slots(0)
         yield cluster
     finally:
         with suppress(ToccfError), cluster.connected():
-            cluster.drop_data(own=True)
+            cluster.drop_data(including_ours=True)
         with suppress(OSError):
             client.close(timeout=CONNECT_SECONDS)

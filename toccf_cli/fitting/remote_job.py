@@ -1,4 +1,4 @@
-"""Own models' code on its way to a cluster's workers, which have none of the user's files."""
+"""Packs a segment of a fit, with its plugins' code, for workers that lack the user's files."""
 
 import marshal
 import sys
@@ -26,11 +26,11 @@ from toccf_cli.models.settings import Setting, make_params
 
 @dataclass(frozen=True)
 class RemoteJob:
-    """A segment in a form that the scheduler can unpack without the user's code."""
+    """Holds a segment in a form that the scheduler can unpickle without the user's code."""
 
     segment: Segment  # without its settings
     settings: tuple[dict[str, Any], ...]
-    code: tuple[bytes, ...]
+    code: tuple[bytes, ...]  # each plugin, pickled
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -42,40 +42,41 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-_unpacking = Lock()
+_loading = Lock()
 
 
-def wrap(segment: Segment) -> RemoteJob:
+def to_remote_job(segment: Segment) -> RemoteJob:
     kinds = filter(is_reference, Setting(segment.kind, segment.settings[0]).kinds)
-    models = {kind: _named(current_kind(kind)) for kind in kinds}
-    there = {kind: _kind_on_workers(model) for kind, model in models.items()}
+    models = {kind: _loaded_plugin(current_kind(kind)) for kind in kinds}
+    worker_kinds = {kind: _kind_on_workers(model) for kind, model in models.items()}
     return RemoteJob(
-        replace(segment, kind=there.get(segment.kind, segment.kind), settings=()),
-        tuple(_with_kinds(params, there) for params in segment.settings),
-        tuple(map(_by_value, models.values())),
+        replace(segment, kind=worker_kinds.get(segment.kind, segment.kind), settings=()),
+        tuple(_with_kinds(params, worker_kinds) for params in segment.settings),
+        tuple(map(_pickled, models.values())),
     )
 
 
-def unwrap(parcel: RemoteJob) -> Segment:
-    kind = parcel.segment.kind
-    with _unpacking, user_code(f"Loading {kind.rpartition('@')[0] or kind} on a worker"):
-        for model in map(_unpacked, parcel.code):
+def from_remote_job(job: RemoteJob) -> Segment:
+    """Loads the job's plugins on a worker, and returns its segment."""
+    kind = job.segment.kind
+    with _loading, user_code(f"Loading {kind.rpartition('@')[0] or kind} on a worker"):
+        for model in map(_unpickled, job.code):
             register(model, _kind_on_workers(model))
-    settings = tuple(make_params(kind, params, kind) for params in parcel.settings)
-    return replace(parcel.segment, settings=settings)
+    settings = tuple(make_params(kind, params, kind) for params in job.settings)
+    return replace(job.segment, settings=settings)
 
 
-def _named(kind: str) -> Plugin:
+def _loaded_plugin(kind: str) -> Plugin:
     return PLUGINS[kind][0] if kind in PLUGINS else refuse_unloaded(kind)
 
 
 def _kind_on_workers(model: Plugin) -> str:
-    """Another client may be running another version of the same file there."""
+    """Adds the source hash to a plugin's kind, since another client may send another version."""
     return f"{model.kind}@{model.source}"
 
 
 def _with_kinds(params: Params, kinds: Mapping[str, str]) -> dict[str, Any]:
-    """A composite may fit its parts itself, so they too must name the code that is sent."""
+    """Returns the parameters as a dict, with a composite's parts under their worker kinds."""
     values = params.model_dump()
     for part in values["parts"] if isinstance(params, CompositeParams) else ():
         part["kind"] = kinds.get(part["kind"], part["kind"])
@@ -83,7 +84,8 @@ def _with_kinds(params: Params, kinds: Mapping[str, str]) -> dict[str, Any]:
 
 
 @lru_cache(32)
-def _by_value(model: Plugin) -> bytes:
+def _pickled(model: Plugin) -> bytes:
+    """Pickles a plugin together with the code of the user's modules that it needs."""
     modules = [sys.modules[name] for name in model.modules if name in sys.modules]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
@@ -102,6 +104,6 @@ def _by_value(model: Plugin) -> bytes:
 
 
 @lru_cache(32)
-def _unpacked(code: bytes) -> Plugin:
+def _unpickled(code: bytes) -> Plugin:
     model: Plugin = cloudpickle.loads(code)
     return model

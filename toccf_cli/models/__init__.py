@@ -1,1 +1,1 @@
-"""One file per model; `registry` lists them."""
+"""Each model has a file or a folder here, and `registry` lists them all."""

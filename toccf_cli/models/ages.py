@@ -1,4 +1,4 @@
-"""How old an event is, and how much it then counts within its user's history."""
+"""Computes the ages of events, and the weights that let a user's latest items count most."""
 
 import numpy as np
 
@@ -7,13 +7,16 @@ from toccf_cli.kernels.transitions import weigh_by_position
 
 
 def ages(times: Array, last: int | Array, scale: float) -> Array:
-    """Age in days: whole UTC days as in the paper, unless the scale is finer than a day."""
+    """Returns ages in days. They are whole UTC days, as in the paper, unless `scale` is below 1."""
     age: Array = last // DAY - times // DAY if scale >= 1 else (last - times) / DAY
     return age
 
 
 def history_weights(users: Histories, half_life: float | None) -> Array:
-    """One float32 weight per entry, halving with its age before that user's own latest event."""
+    """Weighs each (user, item) entry by how long before that user's latest event it was.
+
+    The float32 weight halves with each `half_life` days. Without a half-life, all are 1.
+    """
     if half_life is None or not len(users.items):
         return np.ones(len(users.items), np.float32)
     active = users.lengths > 0
@@ -24,10 +27,11 @@ def history_weights(users: Histories, half_life: float | None) -> Array:
     return weights
 
 
-def place_weights(users: Histories, decay: float) -> Array:
-    """One float32 weight per entry: the sum over its events of decay ^ (the user's later events).
+def position_weights(users: Histories, decay: float) -> Array:
+    """Weighs each (user, item) entry by how near its events are to the end of the history.
 
-    Events that would count less than a millionth count nothing.
+    An event counts decay ^ (the user's number of later events), or nothing if that is below a
+    millionth. An entry's float32 weight is the sum over its events.
     """
     weights, events = np.zeros(len(users.items), np.float32), users.sequences
     weigh_by_position(users.indptr, users.items, events.indptr, events.items, float(decay), weights)

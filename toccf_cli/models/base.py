@@ -1,4 +1,4 @@
-"""What a model is: a strict parameter class and a `fit` that yields after each epoch."""
+"""Defines what a model is: a class of parameters, and a `fit` that yields after each epoch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,26 +16,26 @@ Grid = dict[str, list[Any]]
 
 
 class Params(BaseModel):
-    """The only home of a model's defaults and grid."""
+    """A model's parameters. Each subclass declares their defaults, limits and grid."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     default_axes: ClassVar[tuple[str, ...]] = ()  # what a bare `tune` searches
-    table_columns: ClassVar[tuple[str, ...]] = ()  # those that get a column of their own in a table
+    table_columns: ClassVar[tuple[str, ...]] = ()  # parameters shown as columns in result tables
     divergence_advice: ClassVar[str] = "regularise it more"
 
     @classmethod
     def axis_values(cls, train: View) -> Grid:
-        """The values to try on each axis that the user names without giving any."""
+        """Returns the values that `tune` tries for each parameter, unless the user gives others."""
         return {}
 
     @classmethod
     def overridden(cls, given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-        """`given` with `changes` on top, less whatever would make a change count for nothing."""
+        """Merges `changes` into `given`, dropping any given value that would cancel a change."""
         return {**given, **changes}
 
     def summary(self) -> str:
-        """What was chosen, in words, if a list of the parameters would not tell a reader."""
+        """Describes the parameters in words, or returns "" if listing them is clear enough."""
         return ""
 
 
@@ -43,23 +43,23 @@ P = TypeVar("P", bound=Params)
 
 
 class Cancelled(Exception):
-    """The fit was told to stop."""
+    """Raised inside a fit that was told to stop."""
 
 
 class Cache:
-    """Arrays that one fit computed and another can use. This one remembers nothing."""
+    """Stores arrays that one fit computed and another can reuse. This base class stores nothing."""
 
     def recall(self, key: str) -> dict[str, Array] | None:
-        """`key` must tell of everything that shaped the arrays, such as a view's `key`."""
+        """Returns the arrays kept under `key`, which must cover everything that shaped them."""
         return None
 
     def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
-        """They may be forgotten at any time."""
+        """Stores arrays under `key`. The cache may drop them at any time."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """Everything that a fit needs but its parameters."""
+    """Holds everything that a fit needs, apart from its parameters."""
 
     train: View
     seed: int = 0
@@ -67,39 +67,44 @@ class Job:
     epoch: int = 0  # epochs already done
     start: Sequence[Scorer] = ()  # each setting's scorer after `epoch`, to continue from
     stop: Event = field(default_factory=Event)
-    parts: Sequence[Scorer] = ()  # the fits on `train` that a composite's `required_parts` named
-    # How each of those was made, for a composite that fits them on earlier views too.
+    parts: Sequence[Scorer] = ()  # a composite's `required_parts`, fitted on `train`
+    # The algorithm and parameters of each part, for a composite that refits them at earlier cuts.
     part_models: Sequence[tuple["Algorithm[Any]", Params]] = ()
     task_kind: TaskKind = field(default_factory=TaskKind)  # for a model that `reads_task_kind`
     held_out: Task | None = None  # for one that `learns_from_valid`, where no refit is allowed
     cache: Cache = field(default_factory=Cache)
 
     def check_stop(self) -> None:
-        """Call between slices of work, at least a few times a second."""
+        """Raises `Cancelled` if the fit should stop. Call it at least a few times a second."""
         if self.stop.is_set():
             raise Cancelled
 
 
 class Epoch(Protocol):
-    """The state after an epoch, valid until the next. A lane is a position in the settings."""
+    """A fit's state after an epoch, which is valid until the next one.
+
+    One fit may train several settings side by side. A lane is the position of one among them.
+    """
 
     def scorer(self, lane: int) -> Scorer:
-        """A copy, from which `Job.start` continues exactly."""
+        """Returns a copy of the lane's scorer, from which `Job.start` can continue exactly."""
 
     def diverged(self, lane: int) -> bool:
-        """Cheap enough to ask after every epoch."""
+        """Tells whether the lane has diverged. It must be cheap enough to ask after every epoch."""
 
 
 @dataclass(frozen=True)
 class Algorithm(Generic[P]):
+    """Describes a model to the rest of toccf: how to fit it, and how it may be tuned and cached."""
+
     params: type[P]
-    # Advances the settings together. With `epochs` it never ends: the caller decides when to stop.
+    # Trains the settings side by side. With `epochs` it never ends, and the caller stops it.
     fit: Callable[[Sequence[P], Job], Iterator[Epoch]]
     random: bool = False  # whether the seed changes the fit
-    epochs: str | None = None  # the parameter that counts them
-    patience: int | None = None  # stops on that axis without a gain, after which `tune` ends a run
+    epochs: str | None = None  # the name of the parameter that counts epochs, if there is one
+    patience: int | None = None  # `tune` ends a run after this many scored epochs without a gain
     lockstep: tuple[str, ...] = ()  # the parameters in which the settings of one fit may differ
-    max_lanes: int = 1
+    max_lanes: int = 1  # the most settings that one fit trains side by side
     quick: bool = False  # takes seconds, so `evaluate` fits it on the spot
     checkpointed: bool = True  # whether a finished fit, unless quick, is worth a checkpoint
     for_repeats: bool = False  # joins every experiment whose data keeps repeats
@@ -117,7 +122,7 @@ class Algorithm(Generic[P]):
 
 @dataclass(frozen=True)
 class Solved:
-    """An `Epoch` with one lane."""
+    """Wraps a single scorer as an `Epoch`."""
 
     result: Scorer
 
@@ -129,7 +134,7 @@ class Solved:
 
 
 def closed_form(solve: Callable[[P, Job], Scorer]) -> Callable[[Sequence[P], Job], Iterator[Epoch]]:
-    """The `fit` of a model that has no epochs."""
+    """Turns a function that solves a model in one go into an `Algorithm.fit`."""
 
     def fit(settings: Sequence[P], job: Job) -> Iterator[Epoch]:
         (params,) = settings

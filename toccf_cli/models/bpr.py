@@ -15,10 +15,11 @@ from toccf_cli.models.scorers import UserFactors
 
 
 class BprParams(sgd.SgdParams):
-    """A time weight scales the gradient of its positive's step."""
+    """BPR's parameters. A pair's time weight scales the gradient of its step."""
 
 
 def start(train: View, params: BprParams, seed: int) -> UserFactors:
+    """Returns the random factors and the biases that training starts from."""
     random = sgd.epoch_random(seed, 0)
     return UserFactors(
         user_factors=sgd.start_factors(random, train.n_users, params.d),
@@ -28,9 +29,10 @@ def start(train: View, params: BprParams, seed: int) -> UserFactors:
 
 
 def sampler(train: View, params: BprParams, seed: int) -> sgd.Sampler:
+    """Returns a sampler that pairs each positive with one negative."""
     # A user with every item has no negative to compare with, so takes no steps.
     lengths = np.where(train.lengths < train.n_items, 2 * train.lengths, 0)
-    return sgd.Sampler(sgd.as_log(train), seed, lambda _: lengths, paired=True, d=params.d)
+    return sgd.Sampler(sgd.pair_rows(train), seed, lambda _: lengths, paired=True, d=params.d)
 
 
 def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
@@ -48,14 +50,14 @@ def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
             *sgd.rates([settings[lane] for lane in lanes]),
         )
 
-    def learnt(pack: BprPack) -> list[PackTable]:
+    def learned_tables(pack: BprPack) -> list[PackTable]:
         return [pack.user_factors, pack.item_factors, pack.bias]
 
     def scorer(lane: int, parts: Sequence[Array]) -> UserFactors:
         user_factors, item_factors, bias = parts
         return UserFactors(user_factors, item_factors, bias)
 
-    lanes = sgd.Lanes(settings, pack, learnt, scorer)
+    lanes = sgd.Lanes(settings, pack, learned_tables, scorer)
     return lanes.epochs(train_bpr, sampler(train, shared, job.seed), job)
 
 

@@ -1,4 +1,4 @@
-"""`buy-again`: the user's own items by their number of events, and then popularity."""
+"""`buy-again` lists a user's past items by how often they chose each, and then popular items."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -29,9 +29,10 @@ class BuyAgainParams(Params):
 
 @dataclass(frozen=True, eq=False)
 class DecayedCounts(Scorer):
-    """Bias + the decayed count + 1, which keeps a user's oldest item ahead of any new one.
+    """Scores a user's past item as 1 + its decayed count + bias, and any other as its bias.
 
-    Ages count from the user's own latest event, so a history needs no `now`.
+    The 1 keeps even the oldest past item ahead of any new one. Ages count from the user's latest
+    event, so scoring needs no current time.
     """
 
     bias: Array  # float64; below 1
@@ -39,28 +40,28 @@ class DecayedCounts(Scorer):
 
     def scores(self, users: Histories, rows: Array) -> Array:
         scores = np.tile(self.bias, (users.n_users, 1))
-        scores[users.entry_rows(), users.items] = self._own_scores(users)
+        scores[users.entry_rows(), users.items] = self._history_scores(users)
         return scores
 
-    def _own_scores(self, users: Histories) -> Array:
+    def _history_scores(self, users: Histories) -> Array:
         scores: Array = 1 + self._counts(users) + self.bias[users.items]
         return scores
 
     def _shortcut(self) -> HistoryScores:
-        return HistoryScores(SharedScores(self.bias), self._own_scores)
+        return HistoryScores(SharedScores(self.bias), self._history_scores)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
         return (items[:, None] == user.items) * (1 + self._counts(user)), self.bias[items]
 
     def _counts(self, users: Histories) -> Array:
-        """One for each pair."""
+        """Returns the decayed count of each (user, item) entry."""
         events, n_items = users.sequences, len(self.bias)
-        owners = events.entry_rows().astype(np.int64)
-        latest = events.times[events.indptr[1:][owners] - 1]
+        rows = events.entry_rows().astype(np.int64)
+        latest = events.times[events.indptr[1:][rows] - 1]
         weights = np.exp2(-ages(events.times, latest, self.half_life) / self.half_life)
         pairs = users.entry_rows().astype(np.int64) * n_items + users.items
-        places = np.searchsorted(pairs, owners * n_items + events.items)
-        return np.bincount(places, weights, len(pairs))
+        entries = np.searchsorted(pairs, rows * n_items + events.items)
+        return np.bincount(entries, weights, len(pairs))
 
 
 def solve(params: BuyAgainParams, job: Job) -> Scorer:

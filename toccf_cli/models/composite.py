@@ -1,4 +1,4 @@
-"""Models that are built from the fits of other models."""
+"""Defines composites: models that are built from the fits of other models, their parts."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from toccf_cli.models.base import Params
 from toccf_cli.models.plugins.references import absolute_reference
 from toccf_cli.models.scorers import Scorer
 
-# A file's path is kept in full, since a saved config's relative ones start from its own folder.
+# A file's path is kept in full, since a saved config's relative paths start from its folder.
 Names = Annotated[
     list[Annotated[str, AfterValidator(lambda name: absolute_reference(name, Path.cwd()))]],
     BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v),
@@ -20,7 +20,7 @@ Names = Annotated[
 
 
 class Component(Params):
-    """A fit that a composite needs."""
+    """Names one part of a composite: a kind of model with its parameters."""
 
     name: str
     kind: str
@@ -28,41 +28,45 @@ class Component(Params):
 
 
 class ValidationTasks(Protocol):
-    """The tuner's means, lent to a composite that learns on `valid` how to join its parts."""
+    """Lets a composite fit its parts and score them on `valid`, to learn how to combine them."""
 
     @property
     def tasks(self) -> Sequence[Task]:
-        """One, or one for each period that is pooled."""
+        """The tasks to score on. Under a horizon there is one for each period that is pooled."""
 
     @property
     def k(self) -> int:
-        """That of the objective."""
+        """The cut-off of the metric that is being tuned for."""
 
     def fit(self, components: Sequence[Component]) -> list[list[Scorer]]:
-        """For each task, the components' fits on its view."""
+        """Fits the components on each task's training events."""
 
     def lists(self, scorer: Scorer, task: Task, depth: int) -> Array: ...
 
     def values(self, lists: Array, task: Task) -> Array:
-        """Each user's value of the objective."""
+        """Returns each user's value of the metric that is being tuned for."""
 
 
 class CompositeParams(Params):
-    """`tune` first tunes the `components`, then calls `with_parts`, then searches any axes."""
+    """A composite's parameters.
+
+    `tune` first tunes the `components`, then calls `with_parts`, and then searches any other
+    parameters.
+    """
 
     components: Names
 
-    # What `with_parts` owns; these cannot be axes.
+    # These say what the composite is built from, so `tune` cannot search over them.
     structure: ClassVar[tuple[str, ...]] = ("components", "parts")
 
     def component_names(self, for_repeats: Sequence[str]) -> list[str]:
-        """The names of the models to tune. `for_repeats` are those that the data adds."""
+        """Returns the models to tune. `for_repeats` are the baselines for data with repeats."""
         return self.components
 
     def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
-        """These parameters with the `parts` that `required_parts` will name."""
+        """Returns these parameters with `parts` filled in from the tuned components."""
         raise NotImplementedError
 
     def required_parts(self) -> Sequence[Component] | None:
-        """The fits to hand to `fit` as `Job.parts`; None if only `tune` can tell."""
+        """Returns the fits that `Job.parts` must hold, or None if `tune` has yet to choose them."""
         raise NotImplementedError

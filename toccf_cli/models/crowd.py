@@ -1,4 +1,4 @@
-"""`crowd`: three other ways than `trending` to count an item's recent users."""
+"""`crowd` counts an item's popularity in three other ways than `trending` does."""
 
 from typing import ClassVar, Literal
 
@@ -49,7 +49,10 @@ def solve(params: CrowdParams, job: Job) -> Popularity:
 
 
 def _visit_numbers(train: View) -> Array:
-    """Whole visit lengths since the user's first pair. A visit is a day, or less in a short log."""
+    """Numbers each pair's visit, from 0 for its user's first.
+
+    A visit lasts a day, or a thirtieth of the log's span if that is less.
+    """
     length = max(1, min(DAY, (train.now - int(train.times.min())) // 30))
     joined = np.minimum.reduceat(train.times, train.indptr[:-1])
     numbers: Array = (train.times - np.repeat(joined, train.lengths)) // length
@@ -57,7 +60,7 @@ def _visit_numbers(train: View) -> Array:
 
 
 def _exposure(train: View, weights: Array) -> Array:
-    """For each item, the share of all pairs' weight that came since its first pair."""
+    """Returns, for each item, the share of all pairs' weight that came since its first pair."""
     appeared = np.full(train.n_items, train.now)
     np.minimum.at(appeared, train.items, train.times)
     order = np.argsort(train.times, kind="stable")

@@ -1,4 +1,4 @@
-"""Which items a model with a full item-item matrix covers, and whether memory holds them."""
+"""Limits the items of a model with a dense item-item matrix to what memory can hold."""
 
 import logging
 
@@ -16,7 +16,10 @@ def matrix_bytes(n_items: int) -> int:
 
 
 def modelled_items(model: str, activity: Array, max_items: int) -> Array:
-    """The most active items, rising. Warns if that leaves any out, and refuses too many."""
+    """Returns the `max_items` most active items, in ascending order.
+
+    It warns if that leaves any out, and raises an error if their matrix will not fit in memory.
+    """
     active = int(np.count_nonzero(activity))
     if active > max_items:
         whole = matrix_bytes(active) / 1e9

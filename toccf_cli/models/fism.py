@@ -1,4 +1,4 @@
-"""FISM (Kabbur, Ning and Karypis, 2013): a user is the pool of the items in their history."""
+"""FISM (Kabbur, Ning and Karypis, 2013) represents a user by the sum of their items' factors."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, cast
@@ -23,7 +23,7 @@ class FismParams(RecencyWeighted, sgd.SgdParams):
     )
     negatives: Literal["uniform", "per-user"] = Field(
         default="uniform",
-        description="draw negatives evenly over all unobserved pairs, or rho per own positive",
+        description="draw negatives evenly over all unobserved pairs, or in proportion per user",
     )
 
     @classmethod
@@ -35,6 +35,7 @@ class FismParams(RecencyWeighted, sgd.SgdParams):
 
 
 def start(train: View, params: FismParams, seed: int) -> PooledFactors:
+    """Returns the random factors and the biases that training starts from."""
     random = sgd.epoch_random(seed, 0)
     return PooledFactors(
         history_factors=sgd.start_factors(random, train.n_items, params.d),
@@ -45,20 +46,21 @@ def start(train: View, params: FismParams, seed: int) -> PooledFactors:
 
 
 def sampler(train: View, params: FismParams, seed: int) -> sgd.Sampler:
+    """Returns a sampler that draws `rho` negatives for each positive."""
     unobserved = train.n_items - train.lengths
     # Users with every item are left out, so that not even rounding can give them a negative.
-    takers = np.flatnonzero(unobserved)
-    shares = unobserved[takers] / unobserved.sum()
+    with_negatives = np.flatnonzero(unobserved)
+    shares = unobserved[with_negatives] / unobserved.sum()
 
     def turn_lengths(random: np.random.Generator) -> Array:
         lengths = train.lengths.copy()
         if params.negatives == "per-user":
-            lengths[takers] *= 1 + params.rho
-        elif len(takers):
-            lengths[takers] += random.multinomial(params.rho * len(train.items), shares)
+            lengths[with_negatives] *= 1 + params.rho
+        elif len(with_negatives):
+            lengths[with_negatives] += random.multinomial(params.rho * len(train.items), shares)
         return lengths
 
-    return sgd.Sampler(sgd.as_log(train), seed, turn_lengths, paired=False, d=params.d)
+    return sgd.Sampler(sgd.pair_rows(train), seed, turn_lengths, paired=False, d=params.d)
 
 
 def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
@@ -82,7 +84,7 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
             *sgd.rates([settings[lane] for lane in lanes]),
         )
 
-    def learnt(pack: FismPack) -> list[PackTable]:
+    def learned_tables(pack: FismPack) -> list[PackTable]:
         return [pack.history_factors, pack.item_factors, pack.bias, pack.user_bias]
 
     def scorer(lane: int, parts: Sequence[Array]) -> PooledFactors:
@@ -90,7 +92,7 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
         half_life = settings[lane].history_half_life
         return PooledFactors(history_factors, item_factors, bias, user_bias, half_life)
 
-    lanes = sgd.Lanes(settings, pack, learnt, scorer)
+    lanes = sgd.Lanes(settings, pack, learned_tables, scorer)
     return lanes.epochs(train_fism, sampler(train, shared, job.seed), job)
 
 

@@ -65,10 +65,10 @@ class IalsParams(RecencyWeighted):
 
 @dataclass(frozen=True, eq=False)
 class FoldedFactors(Scorer):
-    """Solves for each user's factors afresh, so a new history is served just as a known one is.
+    """Scores by fold-in: it solves for a user's factors from their history each time.
 
-    The history weights take the place of the pair weights. A user whose scores are all zero gets
-    `popularity` instead.
+    So a new history is served just as a known one is. The history weights take the place of the
+    pair weights. A user whose scores are all zero gets `popularity` instead.
     """
 
     user_factors: Array  # float32, users x d; left out of scores, but training resumes on them
@@ -107,11 +107,13 @@ class FoldedFactors(Scorer):
         history = self.whitened_items[user.items].astype(np.float64)
         weighted = history.T * history_weights(user, self.history_half_life)
         system = np.eye(len(weighted)) + self.confidence * weighted @ history
-        pulls = np.linalg.solve(system, (1 + self.confidence) * weighted)
-        parts = self.whitened_items[items] @ pulls
+        item_vectors = np.linalg.solve(system, (1 + self.confidence) * weighted)
+        parts = self.whitened_items[items] @ item_vectors
         # Scoring the whole catalogue is needed only where these scores may be zero in float32.
-        faint = np.all(np.abs(parts.sum(axis=1)) < 1e-20)
-        fell_back = faint and np.array_equal(self.scores(user, np.array([row]))[0], self.popularity)
+        near_zero = np.all(np.abs(parts.sum(axis=1)) < 1e-20)
+        fell_back = near_zero and np.array_equal(
+            self.scores(user, np.array([row]))[0], self.popularity
+        )
         return parts, self.popularity[items] * fell_back
 
     def similarities(self, item: int) -> Array:
@@ -120,7 +122,7 @@ class FoldedFactors(Scorer):
 
 @dataclass(frozen=True)
 class _Whitened:
-    """One side's factors F, in the basis where F'F + regularization * I is I."""
+    """Holds the user or item factors F in the basis where F'F + regularization * I is I."""
 
     data: Table  # F L^-T, with L L' = F'F + regularization * I
     into: Array  # L: takes the other side's factors into that basis
@@ -176,7 +178,7 @@ def _whiten(factors: Array, params: IalsParams, job: Job) -> _Whitened:
 
 
 def _improve(factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, job: Job) -> Array:
-    """One side's factors after a half epoch, in a new array."""
+    """Updates the user or item factors while the others stay fixed, and returns a new array."""
     starts, indices, weights = pairs
     improved = np.empty_like(factors)
 

@@ -1,8 +1,8 @@
-"""Inverting a large positive definite matrix in place.
+"""Inverts a large positive definite matrix in place.
 
 LAPACK would take as many operations, but in one call that cannot be interrupted and that rounds
-differently for each number of threads. This sweeps out one band of columns at a time (symmetric
-Gauss-Jordan elimination), in fixed tiles of the lower triangle.
+differently for each number of threads. This code sweeps out one band of columns at a time
+(symmetric Gauss-Jordan elimination), in fixed tiles of the lower triangle.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ TILE_WIDTH = 1024
 
 
 def invert_ridge(model: str, gram: Array, regularization: float, job: Job) -> None:
-    """Turn `gram` into the inverse of gram + regularization * I."""
+    """Turns `gram` into the inverse of gram + regularization * I."""
     np.fill_diagonal(gram, gram.diagonal() + regularization)
     try:
         invert(gram, job)
@@ -30,7 +30,7 @@ def invert_ridge(model: str, gram: Array, regularization: float, job: Job) -> No
 
 
 def invert(matrix: Array, job: Job) -> None:
-    """Raises `LinAlgError` if rounding leaves the matrix not positive definite."""
+    """Inverts the matrix, or raises `LinAlgError` if rounding leaves it not positive definite."""
     bands = even_slices(len(matrix), BAND)
     with serial_blas():
         for pivot in bands:
@@ -45,6 +45,7 @@ def invert(matrix: Array, job: Job) -> None:
 
 
 def _sweep(matrix: Array, pivot: slice, bands: list[slice], job: Job) -> None:
+    """Eliminates the `pivot` band of columns from all other bands."""
     corner = matrix[pivot, pivot].astype(np.float64)
     inverse = cho_solve(cho_factor(corner, lower=True), np.eye(len(corner))).astype(matrix.dtype)
     column = np.concatenate((matrix[pivot, : pivot.start].T, matrix[pivot.start :, pivot]))

@@ -1,4 +1,4 @@
-"""Scorers of the form history x item-item matrix."""
+"""Scorers that multiply a user's history by an item-item matrix."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,30 +10,32 @@ from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import add_dense_rows, add_sparse_rows, fill_blank_rows
-from toccf_cli.models.ages import history_weights, place_weights
+from toccf_cli.models.ages import history_weights, position_weights
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.shortcuts import SharedScores, SparseSum
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ItemMatrix(Scorer):
-    """The sum of the history's rows, each times its history weight."""
+    """Scores a user with the sum of their items' rows, each times its history weight."""
 
     popularity: Array  # float32
     falls_back: bool = True  # whether a user whose scores are all zero gets `popularity` instead
     history_half_life: float | None = None
-    history_decay: float | None = None  # if set, the history is weighted by place and not by age
+    history_decay: float | None = None  # if set, the history is weighted by position and not by age
 
     @property
     def _weights(self) -> Callable[[Histories], Array]:
         if self.history_decay is None:
             return partial(history_weights, half_life=self.history_half_life)
-        return partial(place_weights, decay=self.history_decay)
+        return partial(position_weights, decay=self.history_decay)
 
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
+        """Adds each user's weighted sum of rows to `out`."""
         raise NotImplementedError
 
     def _entries(self, sources: Array, targets: Array) -> Array:
+        """Returns the dense block of the matrix with those rows and columns."""
         raise NotImplementedError
 
     def _sums(self, users: Histories) -> Array:
@@ -42,6 +44,7 @@ class ItemMatrix(Scorer):
         return sums
 
     def _is_blank(self, user: Histories) -> bool:
+        """Tells whether all of one user's scores are zero."""
         return not self._sums(user).any()
 
     def scores(self, users: Histories, rows: Array) -> Array:
@@ -64,12 +67,12 @@ class ItemMatrix(Scorer):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SparseItemMatrix(ItemMatrix):
-    """Compressed sparse rows: a row per history item, a column per item to score."""
+    """Holds the matrix as compressed sparse rows, with a row for each history item."""
 
     starts: Array  # int64
     targets: Array  # int32
     values: Array  # float32
-    symmetric: bool = False  # whether the matrix was so before it was cut down to neighbours
+    symmetric: bool = False  # whether it was symmetric before pruning to nearest neighbours
 
     @classmethod
     def of(cls, matrix: csr_array, popularity: Array, history_half_life: float | None) -> Self:
@@ -83,9 +86,9 @@ class SparseItemMatrix(ItemMatrix):
 
     def similarities(self, item: int) -> Array:
         row = super().similarities(item)
-        if self.symmetric:  # the item's own neighbours are in its column
-            links = np.flatnonzero(self.targets == item)
-            row[np.searchsorted(self.starts, links, "right") - 1] = self.values[links]
+        if self.symmetric:  # the item's neighbours are in its column
+            cells = np.flatnonzero(self.targets == item)
+            row[np.searchsorted(self.starts, cells, "right") - 1] = self.values[cells]
         return row
 
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
@@ -97,34 +100,34 @@ class SparseItemMatrix(ItemMatrix):
         rows = self.starts, self.targets.astype(np.int32, copy=False).view(np.uint32), self.values
         return SparseSum(zeros, cold, rows, self._weights)
 
-    def _links(self, sources: Array) -> tuple[Array, Array]:
-        """The places of those rows' entries, and for each its row's place in `sources`."""
+    def _cells_of(self, sources: Array) -> tuple[Array, Array]:
+        """Returns where those rows' values are stored, and each one's position in `sources`."""
         # SciPy's indexing would take several times as long for one user's few rows.
         lengths = self.starts[sources + 1] - self.starts[sources]
         offsets = self.starts[sources] - (np.cumsum(lengths) - lengths)
-        links = np.repeat(offsets, lengths) + np.arange(lengths.sum())
-        return links, np.repeat(np.arange(len(sources)), lengths)
+        cells = np.repeat(offsets, lengths) + np.arange(lengths.sum())
+        return cells, np.repeat(np.arange(len(sources)), lengths)
 
     def _entries(self, sources: Array, targets: Array) -> Array:
-        links, rows = self._links(sources)
+        cells, rows = self._cells_of(sources)
         wanted, columns = np.unique(targets, return_inverse=True)
-        places = np.searchsorted(wanted, self.targets[links])
-        found = np.append(wanted, -1)[places] == self.targets[links]
+        positions = np.searchsorted(wanted, self.targets[cells])
+        found = np.append(wanted, -1)[positions] == self.targets[cells]
         entries = np.zeros((len(sources), len(wanted)), np.float32)
-        entries[rows[found], places[found]] = self.values[links[found]]
+        entries[rows[found], positions[found]] = self.values[cells[found]]
         return entries[:, columns]
 
     def _is_blank(self, user: Histories) -> bool:
-        links, rows = self._links(user.items)
-        touched, places = np.unique(self.targets[links], return_inverse=True)
+        cells, rows = self._cells_of(user.items)
+        touched, positions = np.unique(self.targets[cells], return_inverse=True)
         sums = np.zeros(len(touched), np.float32)
-        np.add.at(sums, places, self._weights(user)[rows] * self.values[links])
+        np.add.at(sums, positions, self._weights(user)[rows] * self.values[cells])
         return not sums.any()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DenseItemMatrix(ItemMatrix):
-    """A full matrix over some of the items; the rows and columns of the others are zeros."""
+    """Holds a dense matrix over some of the items. The others' rows and columns are zeros."""
 
     kept_items: Array  # int32, increasing
     matrix: Array  # float32, kept x kept

@@ -1,4 +1,4 @@
-"""`markov`: what users chose soon after an item, summed over the end of a history.
+"""`markov` recommends what other users chose soon after the last items of a history.
 
 M[s, t] sums the weights of all pairs of one user's events in which item s comes before item t.
 With n an item's events plus 1, the matrix entry (s, t) is
@@ -16,13 +16,13 @@ from toccf_cli.data.events import sort_order
 from toccf_cli.data.view import View
 from toccf_cli.kernels.transitions import keep_transitions
 from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
+from toccf_cli.models.event_pairs import EventPairParams, event_windows
 from toccf_cli.models.item_matrices import SparseItemMatrix
 from toccf_cli.models.pairs import TERMS_PER_PIECE
 from toccf_cli.models.parallel import run_pieces, slices_by_cost
-from toccf_cli.models.succession import Successive, event_windows
 
 
-class MarkovParams(Successive):
+class MarkovParams(EventPairParams):
     backward: float = Field(
         default=0.3, ge=0, le=1, description="what a pair also counts in the other direction"
     )
@@ -48,22 +48,22 @@ class MarkovParams(Successive):
 
 
 def transition_matrix(params: MarkovParams, job: Job) -> csr_array:
-    """Items x items: a row per history item, with its `neighbors` highest entries."""
-    n_items, trail = job.train.n_items, event_windows(job.train.sequences, params.reach)
-    n_events = np.bincount(trail.items, minlength=n_items)
-    event_starts, events = np.concatenate(([0], np.cumsum(n_events))), sort_order(trail.items)
-    partners = trail.ahead + trail.behind if params.backward else trail.ahead
-    terms = np.bincount(trail.items, partners, n_items).astype(np.int64)
+    """Returns the items x items matrix, with the `neighbors` highest entries of each row."""
+    n_items, windows = job.train.n_items, event_windows(job.train.sequences, params.reach)
+    n_events = np.bincount(windows.items, minlength=n_items)
+    event_starts, events = np.concatenate(([0], np.cumsum(n_events))), sort_order(windows.items)
+    partners = windows.ahead + windows.behind if params.backward else windows.ahead
+    terms = np.bincount(windows.items, partners, n_items).astype(np.int64)
     # Most items of a large catalogue have far fewer successors than `neighbors`.
     room = np.minimum(terms, min(params.neighbors, n_items))
     starts = np.concatenate(([0], np.cumsum(room)))
     targets, values = np.full(starts[-1], -1, np.int32), np.zeros(starts[-1], np.float32)
-    weighing = params.closeness(), float(params.backward), (n_events + 1.0) ** -params.beta
+    weighting = params.pair_decay(), float(params.backward), (n_events + 1.0) ** -params.beta
 
     def fill(part: slice) -> None:
         rows = slice(part.start, part.stop + 1)
         keep_transitions(
-            event_starts[rows], events, trail, *weighing, starts[rows], targets, values
+            event_starts[rows], events, windows, *weighting, starts[rows], targets, values
         )
 
     run_pieces(fill, slices_by_cost(terms, TERMS_PER_PIECE), job.threads, job.check_stop)

@@ -1,4 +1,4 @@
-"""The training pairs as a sparse matrix, and the sums over items that share users."""
+"""Builds the sparse users x items matrix, and the item-item products that come from it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,12 +15,12 @@ from toccf_cli.models.parallel import run_pieces, slices_by_cost
 
 NEGLIGIBLE = 1e-6  # of the largest weight; products of smaller ones become slow subnormal floats
 TERMS_PER_PIECE = 5_000_000
-HEAVY_USER_ITEMS = 4096  # a user with fewer is not worth sorting
-HEAVY_USER_COST = 4  # of another user's term, once a giant's are left out
+HEAVY_USER_ITEMS = 4096  # a user with fewer items is not worth the shortcut in `heavy_users.py`
+HEAVY_USER_COST = 4  # what another user's term costs under that shortcut, beside a usual 1
 
 
 def pair_matrix(train: View, weights: Array) -> csr_array:
-    """Users x items in float32, without the pairs of negligible weight."""
+    """Returns the float32 users x items matrix of `weights`, without those that are negligible."""
     values = np.where(weights < NEGLIGIBLE * weights.max(), 0, weights).astype(np.float32)
     shape = (train.n_users, train.n_items)
     matrix = csr_array((values, train.items, train.indptr), shape, copy=True)
@@ -33,13 +33,13 @@ def column_sums(matrix: csr_array) -> Array:
 
 
 def kernel_rows(matrix: csr_array) -> Rows:
-    """The matrix in the one set of types that the kernels are compiled for."""
+    """Returns the matrix's arrays in the types that the kernels are compiled for."""
     values = matrix.data.astype(np.float32, copy=False)
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), values
 
 
 def gram_matrix(by_user: csr_array, job: Job) -> Array:
-    """X'X as a dense float32 array."""
+    """Returns X'X as a dense float32 array."""
     gram = np.zeros((by_user.shape[1],) * 2, np.float32)
     add_gram_matrix(by_user, gram, job)
     return gram
@@ -58,7 +58,7 @@ def add_gram_matrix(by_user: csr_array, gram: Array, job: Job) -> None:
 def nearest_items(
     by_item: csr_array, by_user: csr_array, sizes: Array, count: int, job: Job, *, jaccard: bool
 ) -> csr_array:
-    """The `count` highest values in each row of the product, off the diagonal.
+    """Returns the `count` highest values in each row of the product, apart from the diagonal.
 
     With c an entry of the product, the value at (i, j) is c / (size_i + size_j - c) under
     `jaccard`, else c / size_j.
@@ -79,14 +79,14 @@ def nearest_items(
 
     terms, ordinary, lengths = _terms(left, right), np.ones(n_items, bool), np.diff(right[0])
     for user in np.flatnonzero(lengths >= HEAVY_USER_ITEMS).tolist():
-        own = slice(*right[0][user : user + 2])
-        items = right[1][own].astype(np.int64)
+        entries = slice(*right[0][user : user + 2])
+        items = right[1][entries].astype(np.int64)
         costs = HEAVY_USER_COST * (terms[items] - len(items) + neighbors.shape[1])
-        if (dwarfed := costs < len(items)).any():
-            giant = _giant(user, items, right[2][own], sizes)
-            costs += len(np.unique(giant.next_weight))
-            fill(partial(keep_nearest_with_heavy_user, giant), items[dwarfed], costs[dwarfed])
-            ordinary[items[dwarfed]] = False
+        if (dominated := costs < len(items)).any():
+            heavy = _heavy_user(user, items, right[2][entries], sizes)
+            costs += len(np.unique(heavy.next_weight))
+            fill(partial(keep_nearest_with_heavy_user, heavy), items[dominated], costs[dominated])
+            ordinary[items[dominated]] = False
     fill(keep_nearest, np.flatnonzero(ordinary), terms[ordinary])
     found = neighbors >= 0
     starts = np.concatenate(([0], np.cumsum(found.sum(axis=1))))
@@ -98,13 +98,13 @@ def nearest_items_memory(train: View, count: int) -> int:
 
 
 def _terms(by_item: Rows, by_user: Rows) -> Array:
-    """How many terms each row of the product sums."""
+    """Counts the terms that each row of the product sums, as a measure of its cost."""
     item_starts, users, _ = by_item
     terms_before = np.concatenate(([0], np.cumsum(np.diff(by_user[0])[users])))
     return np.diff(terms_before[item_starts])
 
 
-def _giant(user: int, items: Array, weights: Array, sizes: Array) -> HeavyUser:
+def _heavy_user(user: int, items: Array, weights: Array, sizes: Array) -> HeavyUser:
     row = np.zeros(len(sizes), np.float32)
     row[items] = weights
     order = items[np.lexsort((items, sizes[items], -weights))]
@@ -114,6 +114,6 @@ def _giant(user: int, items: Array, weights: Array, sizes: Array) -> HeavyUser:
 
 
 def _run_ends(breaks: Array) -> Array:
-    """For each place, where its run ends; `breaks` tells whether the next place starts one."""
+    """Returns the end of each position's run. `breaks` marks where the next position starts one."""
     ends = np.flatnonzero(np.append(breaks, True)) + 1
     return np.repeat(ends, np.diff(ends, prepend=0))

@@ -1,6 +1,6 @@
-"""Sharing out work so that the result does not depend on the number of threads.
+"""Shares work among threads so that the result does not depend on their number.
 
-The pieces are cut without regard to that number, and each writes only its own part of the output.
+The pieces are cut without regard to that number, and each writes only its part of the output.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,38 +26,39 @@ def run_pieces(
     threads: int,
     check_stop: Callable[[], None],
 ) -> None:
-    """Do every piece. After an exception, Ctrl-C included, no thread begins another."""
+    """Calls `work` on every piece. After an exception or Ctrl-C, no thread begins another."""
     waiting: SimpleQueue[Piece] = SimpleQueue()
     for piece in pieces:
         waiting.put(piece)
-    leaving = Event()
+    finished = Event()
 
     def drain() -> None:
         try:
-            while not leaving.is_set():
+            while not finished.is_set():
                 check_stop()
                 work(waiting.get_nowait())
         except Empty:
             pass
         finally:
-            leaving.set()
+            finished.set()
 
     with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
         try:
             others = [pool.submit(drain) for _ in range(min(threads, len(pieces)) - 1)]
             drain()
         finally:
-            leaving.set()
+            finished.set()
         for other in others:
             other.result()
 
 
 def even_slices(length: int, size: int, start: int = 0) -> list[slice]:
+    """Cuts the range from `start` to `length` into slices of `size`."""
     return [slice(first, min(first + size, length)) for first in range(start, length, size)]
 
 
 def slices_by_cost(costs: Array, budget: float) -> list[slice]:
-    """Runs of consecutive rows that cost about `budget` each."""
+    """Cuts rows into slices that cost about `budget` each."""
     spent = (np.cumsum(costs) - costs) // budget
     cuts = [0, *(np.flatnonzero(np.diff(spent)) + 1).tolist(), len(costs)]
     return [slice(first, stop) for first, stop in pairwise(cuts)]
@@ -69,6 +70,6 @@ def _thread_pools() -> Any:
 
 
 def serial_blas() -> AbstractContextManager[Any]:
-    """Hold BLAS at one thread, as it rounds differently with more."""
+    """Holds BLAS at one thread, since it rounds differently with more."""
     limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
     return limit

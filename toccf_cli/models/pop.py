@@ -1,4 +1,4 @@
-"""`pop`: an item's score is its number of training users."""
+"""`pop` scores an item by its number of training users."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from toccf_cli.models.scorers import Popularity
 
 
 class PopParams(Params):
-    """None."""
+    """`pop` has no parameters."""
 
 
 def solve(params: PopParams, job: Job) -> Popularity:

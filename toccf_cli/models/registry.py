@@ -1,4 +1,4 @@
-"""Every model and every kind of scorer, under the names that commands and saved files use."""
+"""Lists every built-in model and scorer, under the names that commands and saved files use."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,8 +20,8 @@ from toccf_cli.models import (
     tsl,
 )
 from toccf_cli.models.base import Algorithm
-from toccf_cli.models.blend import recipe
-from toccf_cli.models.blend.mixture import Blend
+from toccf_cli.models.blend import model as blend
+from toccf_cli.models.blend.scorer import Blend
 from toccf_cli.models.item_matrices import DenseItemMatrix, SparseItemMatrix
 from toccf_cli.models.plugins.adapter import as_algorithm
 from toccf_cli.models.plugins.custom_scorer import PackedScorer
@@ -29,7 +29,7 @@ from toccf_cli.models.plugins.references import is_reference
 from toccf_cli.models.plugins.registry import plugin_algorithm
 from toccf_cli.models.ranker import declaration
 from toccf_cli.models.ranker.reranking import Ranker
-from toccf_cli.models.sasrec import self_attention
+from toccf_cli.models.sasrec import model as sasrec
 from toccf_cli.models.scorers import HistoryCounts, PooledFactors, Popularity, Scorer, UserFactors
 
 # In the order of the tables.
@@ -48,8 +48,8 @@ MODELS: dict[str, Algorithm[Any]] = {
     "rp3beta": rp3beta.MODEL,
     "markov": markov.MODEL,
     "tale": tale.MODEL,
-    "sasrec": replace(as_algorithm(self_attention.MODEL, "sasrec", source="sasrec"), version=1),
-    "blend": recipe.MODEL,
+    "sasrec": replace(as_algorithm(sasrec.MODEL, "sasrec", source="sasrec"), version=1),
+    "blend": blend.MODEL,
     "ranker": declaration.MODEL,
 }
 # No variant or outside list may take these names. Those of later models stay free for the users
@@ -76,6 +76,7 @@ SCORERS: dict[str, type[Scorer]] = {
 
 
 def algorithm_of(kind: str) -> Algorithm[Any]:
+    """Returns the algorithm of a built-in model or a plugin."""
     if kind not in MODELS and is_reference(kind):
         return plugin_algorithm(kind)
     if kind not in MODELS:
@@ -84,9 +85,10 @@ def algorithm_of(kind: str) -> Algorithm[Any]:
 
 
 def repeat_baselines() -> list[str]:
+    """Returns the baselines that join every experiment whose data keeps repeats."""
     return [kind for kind, algorithm in MODELS.items() if algorithm.for_repeats]
 
 
 def table_order(name: str, kind: str) -> tuple[int, str]:
-    """One order for every table and file, however the commands were run."""
+    """Returns the key by which every table and file sorts its models."""
     return (list(MODELS).index(kind) if kind in MODELS else len(MODELS)), name

@@ -1,4 +1,4 @@
-"""`rp3beta` (Paudel et al., 2016): a random walk from item to user to item, less popularity.
+"""`rp3beta` (Paudel et al., 2016): a random walk item-user-item, with a popularity penalty.
 
 Each step follows a pair with probability proportional to its weight. The matrix entry (i, j) is
 the sum over users u of (P(i to u) P(u to j)) ^ walk_exponent, divided by (users of j) ^ beta.
@@ -49,8 +49,9 @@ def solve(params: Rp3betaParams, job: Job) -> SparseItemMatrix:
 
 
 def _steps(weights: csr_array, exponent: float) -> csr_array:
-    chances = weights.data / np.repeat(weights.sum(axis=1), np.diff(weights.indptr))
-    return csr_array((chances**exponent, weights.indices, weights.indptr), weights.shape)
+    """Returns each row's transition probabilities, raised to `exponent`."""
+    probabilities = weights.data / np.repeat(weights.sum(axis=1), np.diff(weights.indptr))
+    return csr_array((probabilities**exponent, weights.indices, weights.indptr), weights.shape)
 
 
 def memory(train: View, params: Rp3betaParams) -> int:

@@ -1,4 +1,4 @@
-"""Fitted models as arrays only. Ranking, saving and explaining are written once, against these."""
+"""A scorer is a fitted model, held as arrays. Ranking, saving and explaining take any."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -14,16 +14,16 @@ from toccf_cli.models.shortcuts import FactorProduct, HistoryScores, SharedScore
 
 
 class Reasons(NamedTuple):
-    """Scores as sums of parts that are told in words."""
+    """Splits some items' scores into a part for each reason, and a bias."""
 
-    words: Array  # str objects
+    words: Array  # str objects; each reason, in words
     parts: Array  # items x words
     bias: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Every field is an array, a number or None, so that any scorer can be saved as it is."""
+    """A fitted model. Its fields are arrays, numbers or None, so that it can be saved as it is."""
 
     # Whether `scores` serves a history that it was not fitted on (row -1, but not empty).
     serves_histories: ClassVar[bool] = True
@@ -35,9 +35,9 @@ class Scorer:
             cls._shortcut = Scorer._shortcut  # type: ignore[method-assign]
 
     def scores(self, users: Histories, rows: Array) -> Array:
-        """A new users x items array; `rows` has each user's training row, or -1.
+        """Returns a new users x items array. `rows` has each user's row in training, or -1.
 
-        A user's scores are the same, to the last bit, whoever else is asked about.
+        A user's scores are the same, to the last bit, whoever else is scored with them.
         """
         raise NotImplementedError
 
@@ -50,27 +50,30 @@ class Scorer:
         return None
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array] | None:
-        """One user's scores for `items`, as items x history parts and a bias, if they split so."""
+        """Splits one user's scores for `items` into a part for each history item, and a bias.
+
+        Returns None if the model's scores are no such sum.
+        """
         return None
 
     def reasons(self, user: Histories, row: int, items: Array) -> Reasons | None:
-        """In place of `contributions`, for scores that split by feature."""
+        """Explains scores that split by feature, where `contributions` splits by history item."""
         return None
 
     def remark(self) -> str:
-        """What the reader of a table must know about this fit."""
+        """Returns a note on this fit for the reader of a result table, or "" if none is needed."""
         return ""
 
     def feature_importance(self) -> dict[str, float]:
-        """The share that each kind of signal has in the scores, if the fit can tell."""
+        """Returns each group of features' share in the scores, if the model can tell."""
         return {}
 
     def similarities(self, item: int) -> Array | None:
-        """How like `item` each item is, or None if the model has no view on that."""
+        """Returns each item's similarity to `item`, or None if the model has no such measure."""
         return None
 
     def for_serving(self) -> Self:
-        """The scorer to recommend with, which has a useful list for a user without history."""
+        """Returns the scorer to recommend with, which has a useful list even for a cold user."""
         return self
 
     def is_finite(self) -> bool:
@@ -80,7 +83,7 @@ class Scorer:
 
 @dataclass(frozen=True, eq=False)
 class Popularity(Scorer):
-    """The same scores for everyone."""
+    """Gives every user the same scores."""
 
     bias: Array  # float64
 
@@ -94,7 +97,7 @@ class Popularity(Scorer):
 
 @dataclass(frozen=True, eq=False)
 class HistoryCounts(Scorer):
-    """The user's own number of events with an item + bias."""
+    """Scores an item as the user's number of events with it, plus its bias."""
 
     bias: Array  # float64; below 1, so that it only settles equal counts
 
@@ -113,7 +116,7 @@ class HistoryCounts(Scorer):
 
 @dataclass(frozen=True, eq=False)
 class UserFactors(Scorer):
-    """User factors x item factors + bias; a cold user gets the bias."""
+    """Scores as user factors x item factors + bias. A cold user gets the bias."""
 
     serves_histories: ClassVar[bool] = False
 
@@ -142,7 +145,7 @@ class UserFactors(Scorer):
 
 @dataclass(frozen=True, eq=False)
 class PooledFactors(Scorer):
-    """Pooled history x item factors + bias; a cold user gets the bias.
+    """Scores as FISM does: the pooled history x item factors + bias. A cold user gets the bias.
 
     With h the history weights and H the history without the target item, the pool is
     the sum of h_j W_j over H, divided by the square root of the sum of h_j squared over H.
@@ -163,17 +166,17 @@ class PooledFactors(Scorer):
         return as_table(self.history_factors), as_table(self.item_factors)
 
     def _vectors(self, users: Histories, rows: Array) -> tuple[Array, Array]:
-        """Each user's pool, and the scores of their own items."""
+        """Returns each user's pool, and the scores of the items in their history."""
         weights = history_weights(users, self.history_half_life)
         pools = np.empty((users.n_users, self._tables[0].values.shape[1]), np.float32)
-        own = np.empty(len(users.items), np.float32)
-        pool_histories(users.indptr, users.items, weights, *self._tables, pools, own)
-        return pools, own + self.bias[users.items]
+        history_scores = np.empty(len(users.items), np.float32)
+        pool_histories(users.indptr, users.items, weights, *self._tables, pools, history_scores)
+        return pools, history_scores + self.bias[users.items]
 
     def scores(self, users: Histories, rows: Array) -> Array:
-        pools, own = self._vectors(users, rows)
+        pools, history_scores = self._vectors(users, rows)
         scores = factor_scores(pools, self._panels, len(self.bias))
-        scores[users.entry_rows(), users.items] = own
+        scores[users.entry_rows(), users.items] = history_scores
         return scores
 
     def _shortcut(self) -> FactorProduct:
@@ -192,13 +195,14 @@ class PooledFactors(Scorer):
 
 
 def factor_scores(vectors: Array, panels: Table, n_items: int) -> Array:
+    """Multiplies user vectors by the item factors that `pack_panels` laid out."""
     scores = np.empty((len(vectors), n_items), np.float32)
     multiply_panels(vectors, panels, scores)
     return scores
 
 
 def cosines(factors: Array, item: int) -> Array:
-    """The cosine of each row with one of them; 0 where either is all zeros."""
+    """Returns the cosine of each row with row `item`, or 0 where either is all zeros."""
     factors = factors.astype(np.float64)
     norms = np.linalg.norm(factors, axis=1)
     norms[norms == 0] = 1

@@ -1,4 +1,4 @@
-"""A kind of model with its parameters and seed: all that shapes a fit, but for the data."""
+"""A setting is a kind of model with its parameters and seed: all of a fit but its data."""
 
 import json
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ from toccf_cli.validation import validated
 
 @dataclass(frozen=True)
 class Setting:
+    """Identifies a fit, apart from its data. Equal settings give equal fits."""
+
     kind: str
     params: Params = field(compare=False)
     seed: int = 0
@@ -41,23 +43,23 @@ class Setting:
 
     @property
     def parts(self) -> list["Setting"]:
-        """The fits that a composite is built from."""
+        """The settings of the fits that a composite is built from."""
         needs = self.params.required_parts() if isinstance(self.params, CompositeParams) else None
         return [Setting.of(part.kind, part.params, self.seed) for part in needs or ()]
 
     @property
     def needs_tuning(self) -> bool:
-        """Whether it cannot be fitted before `tune` has chosen its parts."""
+        """Whether this is a composite whose parts `tune` has yet to choose."""
         return isinstance(self.params, CompositeParams) and self.params.required_parts() is None
 
     @property
     def algorithms(self) -> list[Algorithm[Any]]:
-        """Its own, and those of its parts."""
+        """The algorithms of this model and of all its parts."""
         return [self.algorithm, *(each for part in self.parts for each in part.algorithms)]
 
     @property
     def kinds(self) -> list[str]:
-        """Its own, and those of its parts."""
+        """The kinds of this model and of all its parts."""
         return [self.kind, *(kind for part in self.parts for kind in part.kinds)]
 
     @property
@@ -66,6 +68,7 @@ class Setting:
 
 
 def make_params(kind: str, given: Mapping[str, Any], where: str) -> Params:
+    """Validates parameters from a flag or a config. `where` names their source in an error."""
     try:
         schema: type[Params] = algorithm_of(kind).params
     except UsageError as error:
@@ -94,7 +97,7 @@ def _origins(annotation: Any) -> list[Any]:
 
 
 def completed(kind: str, stored: dict[str, Any]) -> dict[str, Any]:
-    """With the defaults of any parameters added since; unchanged if they do not fit the kind."""
+    """Adds any missing defaults to stored parameters, or returns them unchanged if invalid."""
     try:
         return make_params(kind, stored, kind).model_dump()
     except UsageError:
@@ -102,5 +105,5 @@ def completed(kind: str, stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_text(value: Any) -> str:
-    """A parameter's value as `--set` takes it."""
+    """Writes a parameter's value as `--set` takes it."""
     return value if isinstance(value, str) else "none" if value is None else json.dumps(value)

@@ -1,7 +1,8 @@
-"""What BPR, FISM and TSL share: their parameters, start values and epoch loop.
+"""Holds what BPR, FISM and TSL share: their parameters, start values and epoch loop.
 
-The settings of one fit are lanes. Samples are drawn once, a slice at a time, and each pack of lanes
-then runs over the slice. A lane's result is the same in any pack.
+One fit trains several settings on the same samples, and each setting is called a lane. Lanes that
+differ only in their rates are grouped into packs, which train in one pass (see `kernels/packs.py`).
+A lane's result is the same in any pack.
 """
 
 from collections import defaultdict
@@ -25,7 +26,7 @@ from toccf_cli.models.weights import TimeWeighted, pair_weights
 
 Pack = TypeVar("Pack", bound=tuple[Any, ...])
 
-# The parameters that leave the samples as they are.
+# Settings that differ only in these parameters draw the same samples, so one fit can train them.
 LOCKSTEP = ("alpha", "gamma", "decay", "scale", "power", "normalize")
 MAX_LANES = PACK_LANES  # by then sampling is a small share of the work, and more only take memory
 # Steps times row width: long enough to repay loading a lane into cache, short enough for Ctrl-C.
@@ -64,7 +65,10 @@ class SgdParams(TimeWeighted):
 
 
 def epoch_random(seed: int, epoch: int) -> np.random.Generator:
-    """Epoch 0 draws the start values. No state passes between epochs, so a fit can resume."""
+    """Returns an epoch's random generator. Epoch 0 draws the start values.
+
+    No random state passes between epochs, so a fit can resume after any of them.
+    """
     return np.random.default_rng([seed % 2**64, epoch])
 
 
@@ -73,24 +77,27 @@ def start_factors(random: np.random.Generator, rows: int, d: int) -> Array:
 
 
 def start_bias(shares: Array) -> Array:
-    """Each user's share of the items, or each item's of the users, less the log's density."""
+    """Centres the users' shares of the items, or the items' shares of the users, as biases."""
     bias: Array = (shares - shares.mean()).astype(np.float32)
     return bias
 
 
 def _rate_table(values: Sequence[float]) -> PackTable:
-    """Row 0 has every lane's value, and row 1 + n has only the n-th lane's."""
+    """Builds a table whose row 0 has every lane's value, and row 1 + n only lane n's."""
     return pack_numbers(list(np.vstack([values, np.diag(values)]).T))
 
 
 def rates(settings: Sequence[SgdParams]) -> tuple[PackTable, PackTable]:
-    """Gamma, and the share of a parameter that each step takes away: below 1 even when rounded."""
+    """Returns tables of gamma, and of the share gamma * alpha that a step takes off a factor.
+
+    That share stays below 1 even in float32.
+    """
     shrinks = [min(each.gamma * each.alpha, 1 - 2**-24) for each in settings]
     return _rate_table([each.gamma for each in settings]), _rate_table(shrinks)
 
 
 def packed_lanes(settings: Sequence[SgdParams]) -> list[list[int]]:
-    """The lanes of each pack. They differ in nothing but their rates."""
+    """Groups the lanes into packs, whose settings differ in nothing but their rates."""
     alike = defaultdict(list)
     for lane, params in enumerate(settings):
         alike[params.model_dump_json(exclude={"alpha", "gamma", "T"})].append(lane)
@@ -99,12 +106,12 @@ def packed_lanes(settings: Sequence[SgdParams]) -> list[list[int]]:
 
 
 def _kernel_weights(train: View, params: SgdParams) -> Array:
-    """An empty array stands for ones, which spares the kernel a read from main memory per user."""
+    """Returns the pair weights. An empty array stands for ones, which saves the kernel a read."""
     return np.array([] if params.decay == "none" else pair_weights(train, params), np.float32)
 
 
 def lane_weights(train: View, settings: Sequence[SgdParams]) -> list[Array]:
-    """Each setting's float32 pair weights; equal ones are one array."""
+    """Returns each setting's float32 pair weights. Settings with equal weights share an array."""
     keys = [tuple(getattr(each, name) for name in TimeWeighted.model_fields) for each in settings]
     distinct = dict(zip(keys, settings, strict=True))
     weights = {key: _kernel_weights(train, each) for key, each in distinct.items()}
@@ -112,7 +119,7 @@ def lane_weights(train: View, settings: Sequence[SgdParams]) -> list[Array]:
 
 
 def sgd_memory(train: View, d: int, rows: int) -> int:
-    """Bytes for one lane with that many rows of factors, two copies of it, and working space."""
+    """Estimates bytes for one lane with `rows` rows of factors, two copies, and working space."""
     working = 40 * len(train.items) + 64 * train.n_users + 8 * SLICE_WORK // padded_width(d)
     return 3 * 4 * rows * padded_width(d) + working
 
@@ -121,13 +128,14 @@ def sgd_memory(train: View, d: int, rows: int) -> int:
 class Sampler:
     """Draws the steps of any epoch."""
 
-    log: PairRows
+    pairs: PairRows
     seed: int
     turn_lengths: Callable[[np.random.Generator], Array]  # each user's positives plus negatives
     paired: bool
     d: int
 
     def slices(self, epoch: int) -> Iterator[Turns]:
+        """Yields the epoch's steps for a few users at a time, in a random order of users."""
         random = epoch_random(self.seed, epoch)
         key = np.uint64(random.bit_generator.random_raw())
         lengths = self.turn_lengths(random)
@@ -140,34 +148,34 @@ class Sampler:
             last = min(int(bounds.searchsorted(bounds[first] + size)), len(users))
             steps = np.empty(bounds[last] - bounds[first] + LOOKAHEAD, np.int32)
             turns = Turns(users[first:last], bounds[first : last + 1] - bounds[first], steps)
-            draw_steps(self.log, turns, key, self.paired)
+            draw_steps(self.pairs, turns, key, self.paired)
             yield turns
             first = last
 
 
-def as_log(train: View) -> PairRows:
+def pair_rows(train: View) -> PairRows:
     indptr = np.ascontiguousarray(train.indptr, np.int64)
     return PairRows(indptr, np.ascontiguousarray(train.items, np.int32), train.n_items)
 
 
 class Lanes(Generic[Pack]):
-    """A fit in progress, and the `Epoch` that it yields."""
+    """Holds a fit in progress, and serves as the `Epoch` that it yields."""
 
     def __init__(
         self,
         settings: Sequence[SgdParams],
         pack: Callable[[Sequence[int]], Pack],
-        learnt: Callable[[Pack], Sequence[PackTable]],
+        learned_tables: Callable[[Pack], Sequence[PackTable]],
         scorer: Callable[[int, Sequence[Array]], Scorer],
     ) -> None:
-        """`scorer` is given a lane, and copies of its part of each `learnt` table."""
+        """`scorer` builds a lane's scorer from copies of its part of each of `learned_tables`."""
         self._packs = [(pack(lanes), lanes) for lanes in packed_lanes(settings)]
-        self._learnt, self._scorer, self._d = learnt, scorer, settings[0].d
+        self._learned_tables, self._scorer, self._d = learned_tables, scorer, settings[0].d
         self._diverged: set[int] = set()
 
     def scorer(self, lane: int) -> Scorer:
         pack, lanes = next(each for each in self._packs if lane in each[1])
-        parts = [lane_of(table, lanes.index(lane), self._d) for table in self._learnt(pack)]
+        parts = [lane_of(table, lanes.index(lane), self._d) for table in self._learned_tables(pack)]
         return self._scorer(lane, [part.copy() for part in parts])
 
     def diverged(self, lane: int) -> bool:
@@ -176,20 +184,20 @@ class Lanes(Generic[Pack]):
     def epochs(
         self, train: Callable[[Pack, PairRows, Turns], None], sampler: Sampler, job: Job
     ) -> Iterator[Self]:
-        """Endless. A pack stops once all its lanes have diverged."""
+        """Trains epoch after epoch without end. A pack stops once all its lanes have diverged."""
         for epoch in count(job.epoch + 1):
             job.check_stop()
             running = [each for each in self._packs if not self._diverged.issuperset(each[1])]
             for turns in sampler.slices(epoch) if running else ():
                 for pack, _ in running:
                     job.check_stop()
-                    train(pack, sampler.log, turns)
+                    train(pack, sampler.pairs, turns)
             for pack, lanes in running:
-                self._settle(pack, lanes)
+                self._check_divergence(pack, lanes)
             yield self
 
-    def _settle(self, pack: Pack, lanes: Sequence[int]) -> None:
-        for table in self._learnt(pack):
+    def _check_divergence(self, pack: Pack, lanes: Sequence[int]) -> None:
+        for table in self._learned_tables(pack):
             if not zero_tiny_values(table.values.reshape(-1)):
                 parts = {lane: lane_of(table, at, self._d) for at, lane in enumerate(lanes)}
                 self._diverged |= {lane for lane, part in parts.items() if not is_bounded(part)}

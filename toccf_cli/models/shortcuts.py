@@ -1,6 +1,6 @@
-"""Forms of a scorer whose best items can be found without scoring the whole catalogue.
+"""Shortcuts describe a scorer so that its top K can be found without scoring every item.
 
-Each describes the scorer's own scores exactly. Ranking gives the same lists with or without one.
+Each gives exactly the scorer's scores, so ranking gives the same lists with or without one.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from toccf_cli.kernels.scoring import pack_panels
 
 @dataclass(frozen=True, eq=False)
 class SharedScores:
-    """Scores that are the same for many users."""
+    """Holds scores that are the same for many users, so that they are sorted only once."""
 
     values: Array
 
@@ -32,7 +32,7 @@ class SharedScores:
 
 @dataclass(frozen=True, eq=False)
 class HistoryScores:
-    """`base`, but for a user's own items."""
+    """Every user gets the `base` scores, except for the items in their history."""
 
     base: SharedScores
     history_scores: Callable[[Histories], Array]  # a score per entry
@@ -47,7 +47,10 @@ class HistoryScores:
 
 @dataclass(frozen=True, eq=False)
 class SparseSum:
-    """Weighted history x a sparse matrix, with `base` where that is zero, or `cold` if all is."""
+    """Scores are the weighted history times a sparse matrix.
+
+    An item whose sum is zero gets its `base` score, or its `cold` score if all sums are zero.
+    """
 
     base: SharedScores
     cold: SharedScores  # of the same dtype
@@ -61,18 +64,19 @@ class SparseSum:
 
 @dataclass(frozen=True, eq=False)
 class FactorProduct:
-    """A vector per user x item factors + bias, as `factor_scores` computes it."""
+    """Scores are a vector per user x item factors + bias, as `factor_scores` computes them."""
 
     item_factors: Array
     bias: Array
-    # From the scorer, histories and training rows: the vectors, and each entry's score if that is
-    # not the product. Bound to its scorer, it would make a cycle that delays freeing the model.
+    # Takes the scorer, histories and training rows. Returns the users' vectors, and the scores of
+    # their history items if those are not the product. As a bound method, it would make a
+    # reference cycle that delays freeing the model.
     vectors: Callable[[Any, Histories, Array], tuple[Array, Array | None]]
     falls_back: bool = False  # whether a user whose scores are all zero gets others instead
 
     @cached_property
     def tiles(self) -> Tiles:
-        """Those that can score highest come first, so that most users need few of the rest."""
+        """The items in blocks. The most promising come first, so that most users skip the rest."""
         factors, bias = self.item_factors, self.bias.astype(np.float32).astype(np.float64)
         norms = np.sqrt(np.einsum("if,if->i", factors, factors, dtype=np.float64))
         # Any order is right. This one suits a user whose vector is as long as the longest item's.
@@ -87,10 +91,10 @@ class FactorProduct:
 
 @dataclass(frozen=True, eq=False)
 class Shortlisted:
-    """`base`, but for a few candidates of each user, which all score above it."""
+    """Each user has a few candidates, which score above the `base` scores of all other items."""
 
     base: SharedScores
-    # From the scorer, histories and training rows: the candidates as compressed sparse rows.
+    # Takes the scorer, histories and training rows, and returns compressed sparse rows.
     candidates: Callable[[Any, Histories, Array], tuple[Array, Array, Array]]
     block_users: int
 

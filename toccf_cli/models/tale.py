@@ -19,18 +19,18 @@ from toccf_cli.data.view import View
 from toccf_cli.kernels.transitions import LEAST_WEIGHT, EventWindows, PairDecay
 from toccf_cli.models.base import Algorithm, Grid, Job
 from toccf_cli.models.dense_limits import matrix_bytes, modelled_items
+from toccf_cli.models.event_pairs import EventPairParams, event_windows
 from toccf_cli.models.inversion import invert_ridge
 from toccf_cli.models.item_matrices import DenseItemMatrix
 from toccf_cli.models.pairs import add_gram_matrix
 from toccf_cli.models.parallel import even_slices, run_pieces, slices_by_cost
-from toccf_cli.models.succession import Successive, event_windows
 from toccf_cli.models.weights import time_scales
 
 PAIRS_AT_ONCE = 2_000_000  # entries of S, which as a whole can be `reach` times the log
 BAND = 32  # rows of the inverse that are multiplied together; their transpose stays in the cache
 
 
-class TaleParams(Successive):
+class TaleParams(EventPairParams):
     regularization: float = Field(
         default=100.0, gt=0, le=1e9, description="the weight of the L2 penalty"
     )
@@ -64,8 +64,8 @@ class TaleParams(Successive):
 
 
 @dataclass(frozen=True)
-class _OneMatrix:
-    """An `Epoch` whose lanes differ only in how they weigh a history."""
+class _SharedMatrix:
+    """An `Epoch` whose lanes share one matrix, and differ only in how they weigh a history."""
 
     shared: DenseItemMatrix
     settings: Sequence[TaleParams]
@@ -77,7 +77,7 @@ class _OneMatrix:
         return not self.shared.is_finite()
 
 
-def fit(settings: Sequence[TaleParams], job: Job) -> Iterator[_OneMatrix]:
+def fit(settings: Sequence[TaleParams], job: Job) -> Iterator[_SharedMatrix]:
     params, train = settings[0], job.train
     kept = modelled_items("TALE", train.item_users, params.max_items)
     matrix = np.zeros((len(kept), len(kept)), np.float32)
@@ -87,12 +87,12 @@ def fit(settings: Sequence[TaleParams], job: Job) -> Iterator[_OneMatrix]:
         by_target = by_target + targets.T.tocsr() @ sources
     invert_ridge("TALE", matrix, params.regularization, job)
 
-    def multiply(band: slice) -> None:  # in place, as a row of the product needs only its own
+    def multiply(band: slice) -> None:  # in place, as each row of the product needs only that row
         matrix[band] = (by_target @ matrix[band].T).T
 
     run_pieces(multiply, even_slices(len(matrix), BAND), job.threads, job.check_stop)
     popularity = train.item_users.astype(np.float32)
-    yield _OneMatrix(
+    yield _SharedMatrix(
         DenseItemMatrix(kept_items=kept, matrix=matrix, popularity=popularity), settings
     )
 
@@ -100,10 +100,10 @@ def fit(settings: Sequence[TaleParams], job: Job) -> Iterator[_OneMatrix]:
 def _examples(
     params: TaleParams, train: View, kept: Array
 ) -> Iterator[tuple[csr_array, csr_array]]:
-    """S and Y over the kept items, some rows at a time."""
-    trail = event_windows(train.sequences, params.reach)
-    slots = positions(kept, train.n_items)[trail.items]
-    popularity = 1.0 + _event_popularity(trail, params.trend_days)
+    """Yields the matrices S and Y over the kept items, some rows at a time."""
+    windows = event_windows(train.sequences, params.reach)
+    slots = positions(kept, train.n_items)[windows.items]
+    popularity = 1.0 + _event_popularity(windows, params.trend_days)
     source_scales = (slots >= 0) * popularity**-params.source_beta
     target_scales = (slots >= 0) * popularity**-params.beta
 
@@ -114,36 +114,41 @@ def _examples(
         rows.eliminate_zeros()
         return rows
 
-    for part in slices_by_cost(trail.behind, PAIRS_AT_ONCE):
-        later, lengths = np.arange(part.start, part.stop), trail.behind[part]
-        earlier, weights = _earlier_events(trail, later, params.closeness())
+    for part in slices_by_cost(windows.behind, PAIRS_AT_ONCE):
+        later, lengths = np.arange(part.start, part.stop), windows.behind[part]
+        earlier, weights = _earlier_events(windows, later, params.pair_decay())
         yield (
             rows_of(lengths, earlier, weights * source_scales[earlier]),
             rows_of(np.ones_like(lengths), later, target_scales[later]),
         )
 
 
-def _earlier_events(trail: EventWindows, later: Array, closeness: PairDecay) -> tuple[Array, Array]:
-    """The events that each of `later` is paired with, end to end, and the pairs' weights."""
-    lengths = trail.behind[later]
-    places = 1 + np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+def _earlier_events(
+    windows: EventWindows, later: Array, pair_decay: PairDecay
+) -> tuple[Array, Array]:
+    """Returns the events that each of `later` pairs with, end to end, and the pairs' weights."""
+    lengths = windows.behind[later]
+    distances = 1 + np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     later = np.repeat(later, lengths)
-    gaps = trail.times[later] - trail.times[later - places]
-    gap_weights = np.maximum(np.exp(-gaps * closeness.rate), closeness.floor)
-    return later - places, closeness.steps[places] * gap_weights
+    gaps = windows.times[later] - windows.times[later - distances]
+    gap_weights = np.maximum(np.exp(-gaps * pair_decay.rate), pair_decay.floor)
+    return later - distances, pair_decay.steps[distances] * gap_weights
 
 
-def _event_popularity(trail: EventWindows, days: float | None) -> Array:
-    """How many events each event's item has: in all, or in the days up to its time."""
+def _event_popularity(windows: EventWindows, days: float | None) -> Array:
+    """Counts the events of each event's item, either in all or in the `days` up to that event."""
     if days is None:
-        return np.bincount(trail.items)[trail.items]
-    moments = np.unique(trail.times)
-    span = int(min(days * DAY, moments[-1] - moments[0]))
-    # Places among the moments stand for times, so that an item and a time fit in one number.
-    order = sort_order(trail.items, trail.times)
-    times, item_keys = trail.times[order], trail.items[order].astype(np.int64) * len(moments)
-    keys = item_keys + np.searchsorted(moments, times)
-    oldest = item_keys + np.searchsorted(moments, times - span)
+        return np.bincount(windows.items)[windows.items]
+    distinct_times = np.unique(windows.times)
+    span = int(min(days * DAY, distinct_times[-1] - distinct_times[0]))
+    # Ranks among the distinct times stand for times, so that an item and a time fit in one number.
+    order = sort_order(windows.items, windows.times)
+    times, item_keys = (
+        windows.times[order],
+        windows.items[order].astype(np.int64) * len(distinct_times),
+    )
+    keys = item_keys + np.searchsorted(distinct_times, times)
+    oldest = item_keys + np.searchsorted(distinct_times, times - span)
     counts = np.empty(len(keys), np.int64)
     counts[order] = np.searchsorted(keys, keys, "right") - np.searchsorted(keys, oldest)
     return counts

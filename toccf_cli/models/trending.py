@@ -1,4 +1,4 @@
-"""`trending`: popularity in which each training pair counts half as much per half-life of age."""
+"""`trending` is popularity in which a training pair's weight halves with each half-life of age."""
 
 from typing import ClassVar
 

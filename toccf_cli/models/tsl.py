@@ -1,4 +1,4 @@
-"""TSL (Chen, Pan and Ming, 2016): FISM in which a positive counts less as it ages."""
+"""TSL (Chen, Pan and Ming, 2016) is FISM in which a positive counts less as it ages."""
 
 from dataclasses import replace
 

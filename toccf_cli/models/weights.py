@@ -1,4 +1,4 @@
-"""The family of time weights that the models share."""
+"""Defines the time weights that the models share, by which older training pairs count less."""
 
 import math
 from collections.abc import Mapping
@@ -28,7 +28,11 @@ class TimeWeighted(Params):
     @model_validator(mode="before")
     @classmethod
     def _pair_decay_with_scale(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Each implies the others, and one that the decay does not use returns to its default."""
+        """Fills in what `decay`, `scale` and `power` imply for each other.
+
+        A `scale` alone means exponential decay, and a `power` alone means power decay. A value that
+        the decay does not use returns to its default.
+        """
         implied = "power" if "power" in given else cls.model_fields["decay"].default
         decay = given.get("decay", "none" if given.get("scale", 1) is None else implied)
         if decay != "power" and type(given.get("power")) in (int, float):
@@ -62,7 +66,7 @@ class TimeWeighted(Params):
 
 
 class RecencyWeighted(TimeWeighted):
-    """Parameters of a model that can also lean on a user's latest items when it scores."""
+    """Parameters of a model that can also give a user's latest items more weight when it scores."""
 
     history_half_life: float | None = Field(
         default=None, gt=0, description="days in which an item's say in a user's scores halves"
@@ -74,14 +78,17 @@ class RecencyWeighted(TimeWeighted):
 
 
 def time_scales(train: View) -> list[float]:
-    """Powers of three up to the log's span in days: from 1, or from lower for a short log."""
+    """Returns the half-lives worth trying: powers of three up to the log's span in days.
+
+    They start from 1, or from lower for a log of under nine days.
+    """
     span = max(train.now - int(train.times.min()), 1_000_000) / DAY
     top = math.floor(math.log(span, 3) + 1e-9)
     return [float(f"{3.0**power:.6g}") for power in range(0 if top >= 2 else top - 4, top + 1)]
 
 
 def pair_weights(train: View, params: TimeWeighted) -> Array:
-    """One float64 weight per training pair; the newest has 1 before any normalisation."""
+    """Returns a float64 weight for each training pair. The newest has 1, unless normalised."""
     if params.scale is None:
         return np.ones(len(train.items))
     age = ages(train.times, train.now, params.scale) / params.scale
@@ -96,5 +103,5 @@ def pair_weights(train: View, params: TimeWeighted) -> Array:
 
 
 def recent_popularity(train: View, weights: Array) -> Array:
-    """Each item's sum of pair weights, in float64."""
+    """Sums each item's pair weights, in float64."""
     return np.bincount(train.items, weights, train.n_items)

@@ -1,4 +1,4 @@
-"""`toccf models --check`: what every model promises, tried on a small synthetic log."""
+"""Implements `toccf models --check`, which tests a model's contract on a small synthetic log."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -26,12 +26,14 @@ TOLERANCE = 1e-4  # of the largest score; BLAS rounds differently for different 
 
 
 @dataclass(frozen=True)
-class Specimen:
+class SampleFits:
+    """Fits a model on the synthetic log, and compares other scorers with its first fit."""
+
     spec: ModelSpec
     train: View
 
     def fit(self, seed: int = 0, epochs: int = EPOCHS, start: Scorer | None = None) -> Scorer:
-        """`start` is the fit after one epoch."""
+        """Fits the model. With `start`, its fit after one epoch, it continues from there."""
         algorithm, done = self.spec.algorithm, int(start is not None)
         job = Job(self.train, seed, epoch=done, start=[start] if start else [])
         states = algorithm.fit([self.spec.params()], job)
@@ -46,7 +48,7 @@ class Specimen:
         return self.scores(self.fitted)
 
     def scores(self, scorer: Scorer, rows: list[int] | None = None) -> Array:
-        """By default of every user, and last of one without events."""
+        """Scores the given rows, or by default every user and then one without events."""
         chosen = np.array(rows or [*range(self.train.n_users), -1], np.int32)
         return scorer.scores(self.train.take(chosen), chosen)
 
@@ -59,60 +61,60 @@ class Specimen:
 
 
 def check_model(spec: ModelSpec) -> Iterator[tuple[str, str | None]]:
-    """Each promise, and what is wrong if the model breaks it."""
+    """Yields each requirement with what is wrong, or with None if the model meets it."""
     if spec.composite:
         raise UsageError(f"{spec.name} is built from other models; check those.")
-    specimen = Specimen(spec, _synthetic_view())
-    promises: list[tuple[str, Callable[[Specimen], str | None]]] = [
-        ("fits, and gives a finite score for every user and item", _scores),
-        ("takes every value of its grid", _grid),
-        ("repeats with the same seed", _repeats),
-        ("scores a user alike in any company", _independent),
-        ("serves a new history, or says that it cannot", _histories),
-        ("saves and loads", _reloads),
+    fits = SampleFits(spec, _synthetic_view())
+    checks: list[tuple[str, Callable[[SampleFits], str | None]]] = [
+        ("fits, and gives a finite score for every user and item", _check_scores),
+        ("takes every value of its grid", _check_grid),
+        ("repeats with the same seed", _check_repeatable),
+        ("scores a user alike in any company", _check_independence),
+        ("serves a new history, or says that it cannot", _check_new_histories),
+        ("saves and loads", _check_saving),
     ]
     if spec.algorithm.epochs:
-        promises.append(("continues from a saved epoch", _continues))
-    for promise, test in promises:
+        checks.append(("continues from a saved epoch", _check_resuming))
+    for requirement, check in checks:
         try:
             with serial_blas():
-                fault = test(specimen)
+                fault = check(fits)
         except ToccfError as error:
             fault = str(error)
-        yield promise, fault
-        if fault and test is _scores:  # the others would only say the same
+        yield requirement, fault
+        if fault and check is _check_scores:  # the others would only say the same
             return
 
 
-def _scores(specimen: Specimen) -> str | None:
-    if not (specimen.fitted.is_finite() and np.isfinite(specimen.expected).all()):
+def _check_scores(fits: SampleFits) -> str | None:
+    if not (fits.fitted.is_finite() and np.isfinite(fits.expected).all()):
         return "The scorer holds NaN or infinite values; look for a division by 0 or a log of 0."
-    if not np.ptp(specimen.expected, axis=1).any():
+    if not np.ptp(fits.expected, axis=1).any():
         return "Every item has the same score, so the lists would be arbitrary."
     return None
 
 
-def _grid(specimen: Specimen) -> None:
-    for axis, values in specimen.spec.schema.axis_values(specimen.train).items():
+def _check_grid(fits: SampleFits) -> None:
+    for axis, values in fits.spec.schema.axis_values(fits.train).items():
         for value in values:
-            specimen.spec.params({axis: value})
+            fits.spec.params({axis: value})
 
 
-def _repeats(specimen: Specimen) -> str | None:
+def _check_repeatable(fits: SampleFits) -> str | None:
     remedy = "draw every random number from np.random.default_rng(seed), and change no global."
-    if not specimen.same(specimen.fit()):
+    if not fits.same(fits.fit()):
         return f"Two fits with one seed differ; {remedy}"
     with ThreadPoolExecutor(2) as pool:
-        if not all(map(specimen.same, list(pool.map(specimen.fit, (0, 0))))):
+        if not all(map(fits.same, list(pool.map(fits.fit, (0, 0))))):
             return f"Fits differ when two run side by side, as in `tune`; {remedy}"
-    if not specimen.spec.algorithm.random and not specimen.same(specimen.fit(seed=1)):
+    if not fits.spec.algorithm.random and not fits.same(fits.fit(seed=1)):
         return "The seed changes the fit; take random=False out of define_model."
     return None
 
 
-def _independent(specimen: Specimen) -> str | None:
+def _check_independence(fits: SampleFits) -> str | None:
     for rows in ([5], [-1], [41, -1, 3, 3, 0, 17]):
-        if not specimen.close(specimen.scores(specimen.fitted, rows), rows):
+        if not fits.close(fits.scores(fits.fitted, rows), rows):
             return (
                 "A user's scores change with the others in the log; make each row from that "
                 "user's events alone, and not from `log.now` or a total over users."
@@ -120,22 +122,22 @@ def _independent(specimen: Specimen) -> str | None:
     return None
 
 
-def _histories(specimen: Specimen) -> str | None:
-    rows = np.arange(specimen.train.n_users, dtype=np.int32)
-    if specimen.fitted.serves_histories:
-        strangers = specimen.fitted.scores(specimen.train.take(rows), np.full_like(rows, -1))
-        if not specimen.close(strangers, rows.tolist()):
+def _check_new_histories(fits: SampleFits) -> str | None:
+    rows = np.arange(fits.train.n_users, dtype=np.int32)
+    if fits.fitted.serves_histories:
+        as_new_users = fits.fitted.scores(fits.train.take(rows), np.full_like(rows, -1))
+        if not fits.close(as_new_users, rows.tolist()):
             return "The scores depend on `log.rows`; set serves_histories = False on the scorer."
     return None
 
 
-def _reloads(specimen: Specimen) -> str | None:
-    same = specimen.same(_reloaded(specimen.fitted))
+def _check_saving(fits: SampleFits) -> str | None:
+    same = fits.same(_reloaded(fits.fitted))
     return None if same else "The scores change; `scores` must not change the scorer or be random."
 
 
-def _continues(specimen: Specimen) -> str | None:
-    same = specimen.same(specimen.fit(start=_reloaded(specimen.fit(epochs=1))))
+def _check_resuming(fits: SampleFits) -> str | None:
+    same = fits.same(fits.fit(start=_reloaded(fits.fit(epochs=1))))
     return None if same else "The fit changes; keep all that an epoch needs in the scorer."
 
 
@@ -146,7 +148,7 @@ def _reloaded(scorer: Scorer) -> Scorer:
 
 
 def _synthetic_view() -> View:
-    """With repeats, tied times, rare items, and users with one event or hundreds."""
+    """Builds a log with repeats, tied times, rare items, and users with one event or hundreds."""
     rng = np.random.default_rng(0)
     users, items = ((n * rng.random(EVENTS) ** 3).astype(np.int32) for n in (USERS, ITEMS))
     times = (20_000 * 24 + rng.integers(DAYS * 24, size=EVENTS)) * (DAY // 24)

@@ -1,1 +1,1 @@
-"""`blend`: a weighted sum of other models' scores."""
+"""`blend` is a weighted sum of other models' scores."""

@@ -1,1 +1,1 @@
-"""Models that are written against the public API: how they are defined, found and run."""
+"""A plugin is a model that a user writes against the public API. This package runs them."""

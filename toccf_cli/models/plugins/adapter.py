@@ -1,4 +1,4 @@
-"""A definition as the `Algorithm` that the rest of toccf works with."""
+"""Turns a plugin's definition into the `Algorithm` that the rest of toccf works with."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -10,7 +10,7 @@ from pydantic import create_model
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.base import Algorithm, Epoch, Job, Params, Solved
-from toccf_cli.models.plugins.builtin_scorers import conformed
+from toccf_cli.models.plugins.builtin_scorers import checked_scorer
 from toccf_cli.models.plugins.custom_scorer import CLASSES, CustomScorer, PackedScorer, pack
 from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.models.plugins.event_log import Log, training_log
@@ -20,14 +20,17 @@ from toccf_cli.models.scorers import Scorer
 
 
 def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[Any]:
-    """From now on, the scorers that were saved from this `source` may run its code."""
+    """Wraps a definition, whose code has the hash `source`.
+
+    From now on, scorers that were saved with that hash may run the definition's scorer class.
+    """
     model = relative_reference(kind)
     if definition.scorer:
         CLASSES[source] = definition.scorer
 
-    def stored(result: object, log: Log) -> Scorer:
+    def as_scorer(result: object, log: Log) -> Scorer:
         if not isinstance(result, CustomScorer):
-            return conformed(result, log, model)
+            return checked_scorer(result, log, model)
         if type(result) is not definition.scorer:
             name = type(result).__name__
             raise ToccfError(f"{model} returned a {name}; give define_model `scorer={name}`.")
@@ -39,9 +42,9 @@ def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[An
         for epoch in count(job.epoch + 1) if definition.epochs else [1]:
             job.check_stop()
             # Always from a stored copy, so that a fit which was resumed cannot differ.
-            more = (epoch, _to_continue(scorer)) if definition.epochs else ()
+            epoch_arguments = (epoch, _to_continue(scorer)) if definition.epochs else ()
             with user_code(f"Fitting {model}"):
-                scorer = stored(definition.fit(params, log, job.seed, *more), log)
+                scorer = as_scorer(definition.fit(params, log, job.seed, *epoch_arguments), log)
             yield Solved(scorer)
 
     return Algorithm(
@@ -56,15 +59,17 @@ def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[An
 
 
 def _memory(train: View, params: Params) -> int:
-    """A guess: the log's arrays, and a few hundred floats for each user and item."""
+    """Guesses a fit's bytes: the log's arrays, and a few hundred floats for each user and item."""
     return 64 * len(train.items) + 1000 * (train.n_users + train.n_items)
 
 
 def _to_continue(scorer: Scorer | None) -> object:
+    """Returns a copy of the last epoch's scorer that the plugin may change."""
     return scorer.unpacked(writable=True) if isinstance(scorer, PackedScorer) else deepcopy(scorer)
 
 
 def _with_grid(definition: Definition) -> type[Params]:
+    """Returns the plugin's parameter class, with its grid as what a bare `tune` searches."""
     given, grid = definition.params, definition.grid
     if not grid:
         return given

@@ -1,4 +1,4 @@
-"""toccf's own scorers, made from whatever arrays a user's model has."""
+"""Lets a plugin return one of toccf's scorers, built from the plugin's arrays."""
 
 from dataclasses import replace
 from typing import Any
@@ -32,15 +32,15 @@ def item_matrix(matrix: Any, log: Log) -> Scorer:
 
 
 def dot_scores(users: Array, items: Array) -> Array:
-    """`users @ items.T` in float32, where no user's row is rounded differently for the others."""
+    """Returns `users @ items.T` in float32, with each row rounded as if it were alone."""
     users, items = np.array(users, np.float32, order="C"), np.asarray(items)
     if users.ndim != 2 or items.shape[1:] != users.shape[1:]:
         raise ValueError(f"vectors of shapes {users.shape} and {items.shape} do not match")
     return factor_scores(users, pack_panels(items, np.zeros(len(items))), len(items))
 
 
-def conformed(scorer: object, log: Log, model: str) -> Scorer:
-    """With the types and shapes that the kernels take on trust."""
+def checked_scorer(scorer: object, log: Log, model: str) -> Scorer:
+    """Returns the scorer with the types and shapes that the kernels assume, or raises an error."""
 
     def array(name: str, dtype: type, *shape: int) -> Array:
         given = np.asarray(getattr(scorer, name))

@@ -1,4 +1,4 @@
-"""A hash of code that is in memory, as in a notebook, where no file tells what will run."""
+"""Hashes code that is in memory, as in a notebook, where no file says what will run."""
 
 import hashlib
 import sys
@@ -19,7 +19,7 @@ _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)
 
 
 def code_hash(start: object) -> tuple[str, tuple[str, ...]]:
-    """The hash of the user's code and values that `start` can reach, and their modules.
+    """Hashes the user's code and values that `start` can reach, and also returns their modules.
 
     A library's function or class counts by its name, and its object by its type.
     """
@@ -36,10 +36,10 @@ def code_hash(start: object) -> tuple[str, tuple[str, ...]]:
                 digest.update(f"#{seen[id(value)][0]},".encode())
                 return
             seen[id(value)] = len(seen), value
-        if _is_own(module := _module_of(value)):
+        if _is_user_module(module := _module_of(value)):
             modules.add(module)
         digest.update(f"{type(value).__name__}(".encode())
-        for part in _parts(value, _is_own(module)):
+        for part in _parts(value, _is_user_module(module)):
             visit(part)
         digest.update(b")")
 
@@ -53,14 +53,15 @@ def _module_of(value: Any) -> str:
     return str((value if isinstance(value, type | FunctionType) else type(value)).__module__)
 
 
-def _is_own(module: str) -> bool:
+def _is_user_module(module: str) -> bool:
     if module == "__main__" or is_library(module):
         return module == "__main__"
     file = getattr(sys.modules.get(module), "__file__", None)
     return not is_installed(Path(file).resolve()) if file else module not in sys.modules
 
 
-def _parts(value: Any, own: bool) -> list[Any]:
+def _parts(value: Any, is_user_code: bool) -> list[Any]:
+    """Returns the values that the hash of `value` is made from."""
     if isinstance(value, np.ndarray):
         content = value.tolist() if value.dtype.hasobject else value.tobytes()
         return [str(value.dtype), value.shape, content]
@@ -80,10 +81,10 @@ def _parts(value: Any, own: bool) -> list[Any]:
     if isinstance(value, property | cached_property):
         return [value.fget if isinstance(value, property) else value.func]
     if isinstance(value, ModuleType):
-        return _members(value) if own else [value.__name__]
+        return _members(value) if is_user_code else [value.__name__]
     if isinstance(value, type):
-        return _class_parts(value) if own else [value.__qualname__]
-    if isinstance(value, FunctionType) and own:
+        return _class_parts(value) if is_user_code else [value.__qualname__]
+    if isinstance(value, FunctionType) and is_user_code:
         used = [(n, value.__globals__[n]) for n in _names(value.__code__) if n in value.__globals__]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
@@ -91,7 +92,7 @@ def _parts(value: Any, own: bool) -> list[Any]:
         return [value.__wrapped__]
     if isinstance(value, classmethod):
         return [value.__func__]
-    return [type(value), *_members(value)] if own else [getattr(value, "__name__", None)]
+    return [type(value), *_members(value)] if is_user_code else [getattr(value, "__name__", None)]
 
 
 def _class_parts(cls: type) -> list[Any]:
@@ -100,7 +101,7 @@ def _class_parts(cls: type) -> list[Any]:
     if issubclass(cls, BaseModel):
         fields = cls.model_fields.items()
         defaults = [(name, f.get_default(call_default_factory=True)) for name, f in fields]
-    # Libraries keep their books in a class's private attributes.
+    # Libraries put their bookkeeping in a class's private attributes.
     public = [item for item in _members(cls) if not item[0].startswith("_")]
     return [cls.__name__, cls.__bases__, methods, defaults, public]
 
@@ -110,6 +111,7 @@ def _members(value: object) -> list[Any]:
 
 
 def _names(code: CodeType) -> Iterator[str]:
+    """Yields the global and attribute names that the code uses, in nested functions too."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

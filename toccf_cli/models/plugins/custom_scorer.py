@@ -1,4 +1,4 @@
-"""Scorers that a model brings itself. They are stored, and sent to workers, as arrays alone."""
+"""Supports scorer classes that a plugin defines. They are saved and sent as arrays alone."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
@@ -29,21 +29,22 @@ class CustomScorer:
     serves_histories: ClassVar[bool] = True
 
     def scores(self, log: Log) -> Array:
-        """A users x items array for the users of `log`, some of whom may have no events."""
+        """Returns a users x items array for the users of `log`, who may have no events."""
         raise NotImplementedError("a CustomScorer needs a method scores(self, log)")
 
 
 class CodeNeeded(ToccfError):
-    """A saved scorer is of a class that the user has not named."""
+    """Raised for a saved scorer whose plugin the user has not loaded."""
 
 
-# By the hash of their model's source. Only naming a model adds one; a stored file never does.
+# Scorer classes by the hash of their plugin's source. Only loading a plugin adds one, so a stored
+# file can never make code run.
 CLASSES: dict[str, type[CustomScorer]] = {}
 
 
 @dataclass(frozen=True, eq=False)
 class PackedScorer(Scorer):
-    """A `CustomScorer`'s attributes, and which code gives them a meaning."""
+    """Holds a `CustomScorer`'s attributes as arrays, with the hash of the code that reads them."""
 
     kind: str
     source: str  # the key in CLASSES
@@ -66,6 +67,7 @@ class PackedScorer(Scorer):
         return CLASSES[self.source].serves_histories
 
     def unpacked(self, writable: bool = False) -> CustomScorer:
+        """Rebuilds the plugin's scorer, without calling its `__init__`."""
         scorer = object.__new__(CLASSES[self.source])
         state = {key: a.copy() if writable else read_only(a) for key, a in self.state.items()}
         for name, value in _unpack(state).items():
@@ -105,6 +107,7 @@ class PackedScorer(Scorer):
 
 
 def pack(scorer: CustomScorer, kind: str, source: str, n_items: int) -> PackedScorer:
+    """Turns a plugin's scorer into arrays that can be saved without pickle."""
     slots = getattr(scorer, "__slots__", ())
     attributes = {name: getattr(scorer, name) for name in slots} | vars(scorer)
     return PackedScorer(
@@ -113,7 +116,7 @@ def pack(scorer: CustomScorer, kind: str, source: str, n_items: int) -> PackedSc
 
 
 def _pack(values: Mapping[Any, Any], prefix: str, model: str) -> Iterator[tuple[str, Array]]:
-    """Each value under `path:form`, where a path has a slash after each dict's name."""
+    """Yields each value as an array named `path:form`. A slash in a path follows a dict's name."""
     for name, value in values.items():
         path = f"{prefix}{name}"
         if not isinstance(name, str) or "/" in name:
@@ -142,6 +145,7 @@ def _pack(values: Mapping[Any, Any], prefix: str, model: str) -> Iterator[tuple[
 
 
 def _unpack(state: Mapping[str, Array], prefix: str = "") -> dict[str, Any]:
+    """Reverses `_pack`."""
     values: dict[str, Any] = {}
     for key, array in state.items():
         name, _, form = key.removeprefix(prefix).rpartition(":")

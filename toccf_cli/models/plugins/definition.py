@@ -1,4 +1,4 @@
-"""`define_model`: a model as its author states it."""
+"""Provides `define_model`, with which a user declares a plugin."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ ENTRY_KEYS = ("kind", "grid", "ranges")  # a config's entry has these beside the
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """What `define_model` returns."""
+    """Holds the checked arguments of `define_model`."""
 
     params: type[Params]
     fit: Callable[..., Any]
@@ -37,12 +37,12 @@ def define_model(
     patience: int | None = None,
     name: str | None = None,
 ) -> Definition:
-    """A model, from its parameters and a `fit(params, log, seed)` that returns a scorer.
+    """Declares a model by its parameters and a `fit(params, log, seed)` that returns a scorer.
 
     scorer: the `CustomScorer` that `fit` returns, if it is not one of toccf's.
     grid: the values that a bare `tune` tries.
     random: False if the seed changes nothing, so that one fit serves every seed.
-    epochs: the parameter that counts them. `fit(params, log, seed, epoch, previous)` then runs
+    epochs: the parameter that counts epochs. `fit(params, log, seed, epoch, previous)` then runs
         one, and continues from the scorer of the one before, which is None for epoch 1.
     patience: `tune` stops a run after this many values of `epochs` in a row without a gain.
     name: its label, in place of the file's stem.
@@ -78,6 +78,7 @@ def define_model(
 
 
 def _is_plain(value: Any) -> bool:
+    """Tells whether a config can hold the value."""
     if isinstance(value, dict | list | tuple):
         return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
     return type(value) in (int, float, str, bool, type(None))

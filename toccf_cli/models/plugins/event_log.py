@@ -1,4 +1,4 @@
-"""`Log`: events as a model that uses the public API sees them."""
+"""Provides `Log`, through which a plugin sees events."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -62,23 +62,26 @@ class Log:
         return self._pairs
 
     def matrix(self) -> csr_array:
-        """A new users x items matrix with a 1 for each pair."""
+        """Returns a new users x items matrix with a 1 for each pair."""
         arrays = np.ones(len(self._pairs.items), np.float32), self._pairs.items, self._pairs.indptr
         return csr_array(arrays, shape=(self.n_users, self.n_items), copy=True)
 
     def sequences(self) -> tuple[Array, Array, Array]:
-        """`starts, items, times`: user u's events, in order, are at `starts[u]:starts[u + 1]`."""
+        """Returns `starts, items, times`. User u's events are at `starts[u]:starts[u + 1]`."""
         ordered = self._pairs.sequences
         times = ordered.times.view("datetime64[us]")
         return read_only(ordered.indptr), read_only(ordered.items), read_only(times)
 
 
 def training_log(train: View) -> Log:
+    """Returns the log that a plugin's `fit` gets."""
     rows = np.arange(train.n_users, dtype=np.int32)
     return Log(train, rows, train.n_items, lambda: train.events)
 
 
 def history_log(users: Histories, rows: Array, n_items: int) -> Log:
+    """Returns the log that a `CustomScorer` gets, with the histories of the users to score."""
+
     def events() -> OrderedEvents:
         ordered = users.sequences
         order = np.argsort(ordered.times, kind="stable")
@@ -89,7 +92,7 @@ def history_log(users: Histories, rows: Array, n_items: int) -> Log:
 
 
 def read_only(array: Array) -> Array:
-    """Fits on other threads share the data, so a model must not change it."""
+    """Returns a view that cannot be written to, since fits on other threads share the data."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -1,4 +1,4 @@
-"""Runs the code that FILE.py:NAME or module:NAME names, and nothing else."""
+"""Loads a plugin by running the code that FILE.py:NAME or module:NAME names, and nothing else."""
 
 import hashlib
 import importlib
@@ -21,7 +21,7 @@ from toccf_cli.models.plugins.user_errors import user_code
 
 @dataclass(frozen=True, eq=False)
 class Plugin:
-    """A definition, and where it came from."""
+    """Holds a loaded definition, and where its code came from."""
 
     definition: Definition
     kind: str  # the reference with its path in full
@@ -35,49 +35,52 @@ _loaded: dict[tuple[str, str], Plugin] = {}  # by kind and source
 
 
 def looks_like_reference(text: str) -> bool:
-    """Whether this is meant as a reference, and not as a label or a folder. It runs nothing."""
-    place, colon, name = text.rpartition(":")
-    if place.endswith(".py") or (not colon and text.endswith(".py") and Path(text).is_file()):
+    """Tells whether the text is meant to name a plugin, and not a label or a folder.
+
+    It runs no code.
+    """
+    location, colon, name = text.rpartition(":")
+    if location.endswith(".py") or (not colon and text.endswith(".py") and Path(text).is_file()):
         return True
-    if not all(part.isidentifier() for part in [*place.split("."), name]):
+    if not all(part.isidentifier() for part in [*location.split("."), name]):
         return False
     with _fresh_imports(Path.cwd(), []):
-        return place in sys.modules or bool(importlib.util.find_spec(place.split(".")[0]))
+        return location in sys.modules or bool(importlib.util.find_spec(location.split(".")[0]))
 
 
 def load(text: str) -> Plugin:
-    """An edited source is run afresh."""
+    """Loads the plugin that a reference names. Its code runs again only if it has been edited."""
     kind = absolute_reference(text, Path.cwd())
-    place, _, name = kind.rpartition(":")
-    if not (place and name.isidentifier()):
+    location, _, name = kind.rpartition(":")
+    if not (location and name.isidentifier()):
         raise UsageError(
             f"{text!r} does not name a model; write FILE.py:NAME or module:NAME, where NAME is "
             "the variable that holds the result of toccf.define_model."
         )
-    is_file = place.endswith(".py")
-    module, path, root = _find_file(Path(place)) if is_file else _find_module(place, text)
+    is_file = location.endswith(".py")
+    module, path, root = _find_file(Path(location)) if is_file else _find_module(location, text)
     paths = source_modules(module, path, root)
-    hashes = {own: file_hash(file) for own, file in paths.items()}
+    hashes = {imported: file_hash(file) for imported, file in paths.items()}
     contents = [name, hashes[module], sorted(item for item in hashes.items() if item[0] != module)]
     source = hashlib.sha256(repr(contents).encode()).hexdigest()[:20]
     if (kind, source) not in _loaded:
-        local = [own for own, file in paths.items() if not is_installed(file)]
-        upgraded = any(known == kind for known, _ in _loaded)
+        local = [imported for imported, file in paths.items() if not is_installed(file)]
+        loaded_before = any(known == kind for known, _ in _loaded)
         with (
-            _fresh_imports(root, list(paths) if upgraded else local),
+            _fresh_imports(root, list(paths) if loaded_before else local),
             user_code(f"Loading {relative_reference(kind)}"),
         ):
-            ran = _run_file(module, path) if is_file else importlib.import_module(module)
-        definition = _definition_in(ran, name, relative_reference(place))
+            loaded = _run_file(module, path) if is_file else importlib.import_module(module)
+        definition = _definition_in(loaded, name, relative_reference(location))
         stem = path.stem if is_file else module.rpartition(".")[2]
         label = definition.name or stem
-        files = {str(paths[own]): value for own, value in hashes.items()}
+        files = {str(paths[imported]): value for imported, value in hashes.items()}
         _loaded[kind, source] = Plugin(definition, kind, label, source, files, tuple(local))
     return _loaded[kind, source]
 
 
 def from_definition(definition: Definition) -> Plugin:
-    """A model that was passed as an object. What counts is its code in memory, not any file."""
+    """Makes a plugin of a model that was passed as an object, hashing its code in memory."""
     module = getattr(definition.fit, "__module__", "__main__")
     file = getattr(sys.modules.get(module), "__file__", None)
     label = definition.name or (Path(file).stem if file and file.endswith(".py") else None)
@@ -90,14 +93,16 @@ def from_definition(definition: Definition) -> Plugin:
 
 
 def _find_file(path: Path) -> tuple[str, Path, Path]:
+    """Returns a module name for the file, its path, and the folder to import from."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}; check the path in FILE.py:NAME.")
-    # A name of its own, so that it hides no library and no other model's file.
+    # The name is unique, so that it hides no library and no other model's file.
     suffix = hashlib.sha256(bytes(path)).hexdigest()[:8]
     return re.sub(r"\W", "_", f"{path.stem}_{suffix}"), path, path.parent
 
 
 def _find_module(module: str, text: str) -> tuple[str, Path, Path]:
+    """Returns the module's name, its path, and the folder to import from."""
     spec = None
     if all(part.isidentifier() for part in module.split(".")):
         # `python -m` looks in the current folder, and the `toccf` script should do the same.
@@ -114,7 +119,10 @@ def _find_module(module: str, text: str) -> tuple[str, Path, Path]:
 
 @contextmanager
 def _fresh_imports(root: Path, modules: list[str]) -> Iterator[None]:
-    """What runs must be the text that was hashed, and no earlier import or bytecode of it."""
+    """Imports from `root`, ignoring earlier imports of `modules` and writing no bytecode.
+
+    That way the code that runs is the text that was hashed.
+    """
     for module in modules:
         sys.modules.pop(module, None)
     importlib.invalidate_caches()
@@ -136,11 +144,11 @@ def _run_file(name: str, path: Path) -> ModuleType:
     return module
 
 
-def _definition_in(module: ModuleType, name: str, place: str) -> Definition:
+def _definition_in(module: ModuleType, name: str, location: str) -> Definition:
     found = getattr(module, name, None)
     if isinstance(found, Definition):
         return found
     others = [key for key, value in vars(module).items() if isinstance(value, Definition)]
-    remedy = f"did you mean {place}:{others[0]}?" if others else None
+    remedy = f"did you mean {location}:{others[0]}?" if others else None
     remedy = remedy or f"end it with `{name} = toccf.define_model(Params, fit)`."
-    raise UsageError(f"{place} has no model called {name}; {remedy}")
+    raise UsageError(f"{location} has no model called {name}; {remedy}")

@@ -1,4 +1,4 @@
-"""The text that names an own model, and is its `kind`: FILE.py:NAME or module:NAME."""
+"""Handles references: FILE.py:NAME or module:NAME that names a plugin, and is its kind."""
 
 import importlib.metadata
 import os
@@ -17,25 +17,25 @@ def is_reference(text: str) -> bool:
 
 
 def absolute_reference(reference: str, folder: Path) -> str:
-    """With a file's path in full, a relative one starting from `folder`."""
-    place, colon, name = reference.rpartition(":")
-    if not place.endswith(".py"):
+    """Makes a reference's file path absolute. A relative one starts from `folder`."""
+    location, colon, name = reference.rpartition(":")
+    if not location.endswith(".py"):
         return reference
-    return f"{(folder / Path(place).expanduser()).resolve()}{colon}{name}"
+    return f"{(folder / Path(location).expanduser()).resolve()}{colon}{name}"
 
 
 def relative_reference(kind: str) -> str:
-    """With a file's path from the current folder, if it lies below."""
+    """Shortens a reference's file path for a message, if it lies under the current folder."""
     return kind.removeprefix(f"{Path.cwd().resolve()}{os.sep}")
 
 
 def without_folder(kind: str) -> str:
-    """What stays of a kind when its project is moved."""
+    """Returns the part of a reference that stays the same when its project is moved."""
     return Path(kind).name
 
 
 def loading_advice(kind: str) -> str:
-    """Why a saved model's code did not run, and what makes it."""
+    """Says why a saved model's code did not run, and how to load it."""
     if kind.startswith(IN_PYTHON):
         return "it was defined in Python, so pass it again, as `models` or `code`"
     return (
@@ -45,6 +45,6 @@ def loading_advice(kind: str) -> str:
 
 
 def installed_models() -> dict[str, str]:
-    """Each entry point's `module:NAME`, by its name. Listing them imports none."""
+    """Maps each installed entry point's name to its `module:NAME`, without importing any."""
     points = importlib.metadata.entry_points(group=GROUP)
     return {point.name: point.value.split("[")[0].replace(" ", "") for point in points}

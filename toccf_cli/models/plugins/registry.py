@@ -1,4 +1,4 @@
-"""The own models that this process may run: those that the user has named or installed."""
+"""Keeps the plugins that this process may run: those that the user has named or installed."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -24,12 +24,13 @@ PLUGINS: dict[str, tuple[Plugin, Algorithm[Any]]] = {}  # by kind
 
 
 class UnknownParams(Params):
-    """As they were saved: only the model's code could check them."""
+    """Accepts any saved parameters of a plugin whose code is not there to check them."""
 
     model_config = ConfigDict(extra="allow")
 
 
 def register(model: Plugin, alias: str | None = None) -> Plugin:
+    """Lets a plugin run from now on, under its kind or under `alias`."""
     kind = alias or model.kind
     if kind not in PLUGINS or PLUGINS[kind][0] is not model:
         PLUGINS[kind] = model, as_algorithm(model.definition, model.kind, model.source)
@@ -37,10 +38,10 @@ def register(model: Plugin, alias: str | None = None) -> Plugin:
 
 
 def plugin_algorithm(kind: str) -> Algorithm[Any]:
-    """For a kind that only a stored file names, one that describes its fits but makes none."""
+    """Returns a plugin's algorithm. If its code is not loaded, the result refuses to fit."""
     load_if_installed(kind)
     kind = current_kind(kind)
-    return PLUGINS[kind][1] if kind in PLUGINS else _stand_in(kind)
+    return PLUGINS[kind][1] if kind in PLUGINS else _placeholder(kind)
 
 
 def load_if_installed(kind: str) -> None:
@@ -49,14 +50,18 @@ def load_if_installed(kind: str) -> None:
 
 
 def current_kind(kind: str) -> str:
-    """For a file that is gone, the one that was named in its place, as after a move."""
+    """Returns the kind of a plugin whose file has moved, or otherwise `kind` itself.
+
+    A file counts as moved if it is gone, and just one loaded plugin has the same file and name.
+    """
     if kind in PLUGINS or not is_reference(kind) or Path(kind.rpartition(":")[0]).exists():
         return kind
-    namesakes = _namesakes(kind)
-    return namesakes[0].kind if len(namesakes) == 1 else kind
+    matches = _same_name(kind)
+    return matches[0].kind if len(matches) == 1 else kind
 
 
 def is_unloaded(kind: str) -> bool:
+    """Tells whether the kind is a plugin that the user has neither named nor installed."""
     return is_reference(kind) and current_kind(kind) not in PLUGINS and not _is_installed(kind)
 
 
@@ -67,24 +72,25 @@ def refuse_unloaded(kind: str) -> NoReturn:
 
 
 def code_record(kinds: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """For a manifest: the source of each own model among `kinds`."""
+    """Returns the source hashes of the plugins among `kinds`, for a saved model's manifest."""
     models = [PLUGINS[kind][0] for kind in map(current_kind, kinds) if kind in PLUGINS]
     return {model.kind: {"hash": model.source, "files": model.files} for model in models}
 
 
 def is_edited(record: Mapping[str, Mapping[str, Any]]) -> bool:
-    """Whether a `code_record` is out of date. It reads the files, and runs none."""
+    """Tells whether any source has changed since a `code_record`. It runs none of the code."""
     for kind, saved in record.items():
-        # The named code decides, also if the project has been moved or copied since.
-        models = _namesakes(kind)
+        # A loaded plugin counts before the recorded paths, since the project may have moved.
+        models = _same_name(kind)
         unchanged = [model.files for model in models if model.source == saved["hash"]]
         if all(map(edited, unchanged if models else [saved["files"]])):
             return True
     return False
 
 
-def _namesakes(kind: str) -> list[Plugin]:
-    return [PLUGINS[own][0] for own in PLUGINS if without_folder(own) == without_folder(kind)]
+def _same_name(kind: str) -> list[Plugin]:
+    """Returns the loaded plugins that have this kind's file name and variable, in any folder."""
+    return [PLUGINS[other][0] for other in PLUGINS if without_folder(other) == without_folder(kind)]
 
 
 @cache  # asking takes a look at every installed package
@@ -92,5 +98,5 @@ def _is_installed(kind: str) -> bool:
     return kind in installed_models().values()
 
 
-def _stand_in(kind: str) -> Algorithm[Any]:
+def _placeholder(kind: str) -> Algorithm[Any]:
     return Algorithm(UnknownParams, lambda *_: refuse_unloaded(kind), random=True)

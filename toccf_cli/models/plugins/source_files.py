@@ -1,4 +1,4 @@
-"""The files that make up a model's source, found without running any of them."""
+"""Finds the files that make up a plugin's source, without running any of them."""
 
 import ast
 import hashlib
@@ -13,7 +13,7 @@ from pathlib import Path
 
 
 def source_modules(name: str, path: Path, root: Path) -> dict[str, Path]:
-    """The module `name` and all that it imports, directly or not, but for installed libraries.
+    """Finds the module `name` and all that it imports, directly or not, apart from libraries.
 
     `root` is the folder that holds the module, or its outermost package.
     """
@@ -34,7 +34,10 @@ def file_hash(path: Path) -> str:
 
 
 def edited(hashes: Mapping[str, str]) -> bool:
-    """A file that is gone is no edit: a saved model may have been copied without its source."""
+    """Tells whether any of the files has another hash now.
+
+    A missing file is no edit, since a saved model may have been copied without its source.
+    """
     for path, before in hashes.items():
         with suppress(OSError):
             if Path(path).is_file() and file_hash(Path(path)) != before:
@@ -43,11 +46,12 @@ def edited(hashes: Mapping[str, str]) -> bool:
 
 
 def is_installed(path: Path) -> bool:
+    """Tells whether the path lies in the standard library or among the installed packages."""
     return any(path.is_relative_to(folder) for folder in _library_folders())
 
 
 def is_library(module: str) -> bool:
-    """Whatever its place: toccf's changes are told by its models' versions."""
+    """Tells whether the module is part of Python or toccf, wherever those are installed."""
     return module.split(".")[0] in {"toccf_cli", *sys.stdlib_module_names}
 
 
@@ -58,7 +62,7 @@ def _library_folders() -> list[Path]:
 
 
 def _imports(name: str, path: Path) -> Iterator[str]:
-    """Every name that may be a module which runs with this one, packages on the way included."""
+    """Yields every name that may be a module which this one imports, parent packages included."""
     try:
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
     except (SyntaxError, ValueError):  # importing it will say so
@@ -76,12 +80,12 @@ def _imports(name: str, path: Path) -> Iterator[str]:
         yield from (".".join(parts[:count]) for count in range(1, len(parts) + 1))
 
 
-def _locate(module: str, root: Path, own_package: str) -> Path | None:
+def _locate(module: str, root: Path, plugin_package: str) -> Path | None:
     if is_library(module):
         return None
     top = module.split(".")[0]
     for folder in (root, *_folders_holding(top)):
-        if top == own_package or not is_installed(folder):
+        if top == plugin_package or not is_installed(folder):
             base = folder.joinpath(*module.split("."))
             for path in (base / "__init__.py", base.with_name(f"{base.name}.py")):
                 if path.is_file():
@@ -97,4 +101,6 @@ def _folders_holding(top: str) -> list[Path]:
     if spec is None:
         return []
     files = [spec.origin] if spec.origin and spec.has_location else []
-    return [Path(place).resolve().parent for place in spec.submodule_search_locations or files]
+    return [
+        Path(location).resolve().parent for location in spec.submodule_search_locations or files
+    ]

@@ -1,4 +1,4 @@
-"""An error in a model's own code, shown with that code's traceback."""
+"""Reports an error in a plugin's code with that code's traceback."""
 
 import traceback
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ _PLUMBING = (str(Path(__file__).parent), "<frozen importlib", contextmanager.__c
 
 @contextmanager
 def user_code(what: str) -> Iterator[None]:
-    """The traceback is part of the message, so that it also arrives from a cluster's worker."""
+    """Turns any exception in the block into a `ToccfError` that says `what` failed.
+
+    The traceback is part of the message, so that it also arrives from a cluster's worker.
+    """
     try:
         yield
     except (ToccfError, MemoryError):

@@ -1,1 +1,1 @@
-"""`sasrec`, written against the public API alone, as a user's own model would be."""
+"""`sasrec` is written against the public API alone, just as a plugin would be."""

@@ -1,4 +1,4 @@
-"""One epoch of SASRec in PyTorch. Fits share a process, so none uses a global generator."""
+"""Trains one epoch of SASRec in PyTorch. Fits share a process, so none uses a global generator."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -42,9 +42,9 @@ def train_epoch(
         state = {key: _tensors(model.optimiser[key], device) for key in ("now", "mean", "square")}
         weights = {name: tensor.requires_grad_() for name, tensor in state["now"].items()}
         for batch in batches:
-            items, places, targets = (torch.as_tensor(array, device=device) for array in batch)
+            items, positions, targets = (torch.as_tensor(array, device=device) for array in batch)
             sample = rng.choice(n_items, min(negatives, n_items), replace=False)
-            outputs = forward(weights, items, places, model.layers, model.heads, drop)
+            outputs = forward(weights, items, positions, model.layers, model.heads, drop)
             loss = _loss(weights["items"], outputs, targets, torch.as_tensor(sample, device=device))
             gradients = torch.autograd.grad(loss, list(weights.values()))
             steps += 1
@@ -62,12 +62,12 @@ def train_epoch(
 def forward(
     weights: Tensors,
     items: Tensor,
-    places: Tensor,
+    positions: Tensor,
     layers: int,
     heads: int,
     drop: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """The output at every place of packed rows. An event sees only its own sequence's past."""
+    """Returns the output at every position of packed rows. Each sees only its sequence's past."""
 
     def linear(states: Tensor, name: str) -> Tensor:
         return functional.linear(states, weights[name], weights[f"{name}.bias"])
@@ -78,15 +78,15 @@ def forward(
 
     columns = torch.arange(items.shape[1], device=items.device)
     back = columns[:, None] - columns
-    barrier = torch.where((back >= 0) & (back <= places[:, :, None]), 0.0, -torch.inf)[:, None]
+    mask = torch.where((back >= 0) & (back <= positions[:, :, None]), 0.0, -torch.inf)[:, None]
     states = functional.embedding(items, weights["items"])
-    states = drop(norm(states + functional.embedding(places, weights["places"]), "input"))
+    states = drop(norm(states + functional.embedding(positions, weights["places"]), "input"))
     for layer in range(layers):
         queries, keys, values = (
             linear(states, f"{layer}.{name}").view(*items.shape, heads, -1).transpose(1, 2)
             for name in ("query", "key", "value")
         )
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, barrier)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask)
         mixed = linear(mixed.transpose(1, 2).flatten(2), f"{layer}.mix")
         states = norm(states + drop(mixed), f"{layer}.attended")
         inner = linear(states, f"{layer}.widen").relu()
@@ -95,7 +95,7 @@ def forward(
 
 
 def _loss(table: Tensor, outputs: Tensor, targets: Tensor, sample: Tensor) -> Tensor:
-    """Cross-entropy of each target against one sample of items that the whole batch shares."""
+    """Returns the targets' cross-entropy against one sample of items that the batch shares."""
     outputs, targets = outputs[targets >= 0], targets[targets >= 0]
     vectors = functional.embedding(torch.cat((targets, sample)), table)
     positive = (outputs * vectors[: len(targets)]).sum(1)
@@ -118,7 +118,7 @@ def _adam(
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """More threads would round differently, and the other cores have fits of their own."""
+    """Holds PyTorch at one thread. More would round differently, and other fits use the cores."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

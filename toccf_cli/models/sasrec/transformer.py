@@ -1,4 +1,4 @@
-"""A fitted SASRec. It scores with NumPy, so only training needs PyTorch."""
+"""Scores with a fitted SASRec. It uses NumPy, so only training needs PyTorch."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,8 +26,8 @@ class Transformer(toccf.CustomScorer):
         starts, items, _ = log.sequences()
         table, longest = self.weights["items"], len(self.weights["places"])
         lengths = np.minimum(np.diff(starts), longest)
-        # A user's padding depends on their own length alone, and each has matrix products of
-        # their own, so that no score depends on who else is in the block.
+        # A user's padding depends on that user's length alone, and each user has separate matrix
+        # products, so that no score depends on who else is in the block.
         widths = np.minimum(2 ** np.frexp(np.maximum(lengths, 4) - 1)[1], longest) * (lengths > 0)
         vectors = np.zeros((log.n_users, table.shape[1]), np.float32)
         for width in np.unique(widths[widths > 0]):
@@ -40,16 +40,16 @@ class Transformer(toccf.CustomScorer):
         return scores
 
     def encode(self, items: Array, last: Array) -> Array:
-        """Each row's output at its place `last`; what follows that place is padding."""
-        users, places = np.arange(len(items)), np.arange(items.shape[1])
-        states = self.weights["items"][items] + self.weights["places"][places]
+        """Returns each row's output at its position `last`. What follows that is padding."""
+        users, positions = np.arange(len(items)), np.arange(items.shape[1])
+        states = self.weights["items"][items] + self.weights["places"][positions]
         states = self._norm(states, "input")
-        asking = places[None, :, None]
+        query_positions = positions[None, :, None]
         for layer in range(self.layers):
             sources = states
-            if layer == self.layers - 1:  # no later layer reads the other places
-                states, asking = states[users, last, None], last[:, None, None]
-            mixed = self._attend(states, sources, places <= asking, layer)
+            if layer == self.layers - 1:  # no later layer reads the other positions
+                states, query_positions = states[users, last, None], last[:, None, None]
+            mixed = self._attend(states, sources, positions <= query_positions, layer)
             states = self._norm(states + self._linear(mixed, f"{layer}.mix"), f"{layer}.attended")
             inner = np.maximum(self._linear(states, f"{layer}.widen"), 0)
             states = self._norm(states + self._linear(inner, f"{layer}.narrow"), f"{layer}.output")
@@ -84,6 +84,7 @@ class Transformer(toccf.CustomScorer):
 def first_weights(
     n_items: int, length: int, d: int, layers: int, rng: np.random.Generator
 ) -> Weights:
+    """Returns the random weights that training starts from."""
     shapes = {"items": (n_items, d), "places": (length, d)}
     weights = {name: rng.normal(0, 0.02, shape) for name, shape in shapes.items()}
     norms = ["input"]

@@ -1,4 +1,4 @@
-"""Which parts a blend has, and how it is put together from their fits."""
+"""Declares `blend`: which parts it has, and how it is assembled from their fits."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from toccf_cli.data.view import View
 from toccf_cli.models.base import Algorithm, Job, closed_form
-from toccf_cli.models.blend.mixture import Blend
+from toccf_cli.models.blend.scorer import Blend
 from toccf_cli.models.composite import Component, CompositeParams, Names, ValidationTasks
 from toccf_cli.models.crowd import CrowdParams
 from toccf_cli.models.weights import time_scales
@@ -17,6 +17,8 @@ NAMED_PARTS = 4  # per group, in a summary
 
 
 class WeightedPart(Component):
+    """A part of a blend, with its weights for cold and for warm users."""
+
     cold: float
     warm: float
 
@@ -34,9 +36,11 @@ class BlendParams(CompositeParams):
         return [*self.components, *for_repeats]
 
     def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
-        from toccf_cli.models.blend.logit import learn_weights  # SciPy's optimiser loads slowly
+        from toccf_cli.models.blend.weights import learn_weights  # SciPy's optimiser loads slowly
 
-        named = {part.name: part for part in [*_counts(validation.tasks[-1].train), *tuned]}
+        named = {
+            part.name: part for part in [*_popularity_parts(validation.tasks[-1].train), *tuned]
+        }
         fits = validation.fit(list(named.values()))
         cold, warm = (learn_weights(fits, validation, warm).tolist() for warm in (False, True))
         parts = [
@@ -53,6 +57,7 @@ class BlendParams(CompositeParams):
         return "; ".join(f"{group}: {self._heaviest(group)}" for group in ("warm", "cold"))
 
     def _heaviest(self, group: str) -> str:
+        """Names the parts with the largest weights for the `warm` or the `cold` users."""
         used = [(getattr(part, group), part.name) for part in self.parts if getattr(part, group)]
         used.sort(key=lambda entry: -abs(entry[0]))
         if len(used) == 1:
@@ -61,8 +66,8 @@ class BlendParams(CompositeParams):
         return named + (f" and {len(used) - NAMED_PARTS} more" if len(used) > NAMED_PARTS else "")
 
 
-def _counts(train: View) -> list[Component]:
-    """The parts that are the same for every user, on time scales that follow the log's span."""
+def _popularity_parts(train: View) -> list[Component]:
+    """Returns the parts that are the same for every user, with half-lives that suit the log."""
     scales = time_scales(train)
     short, long = scales[max(-4, -len(scales))], scales[-2]
     crowds = [

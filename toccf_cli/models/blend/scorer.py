@@ -1,7 +1,7 @@
-"""A weighted sum of other models' scores, with one weight for cold users and one for warm.
+"""A fitted blend sums its parts' scores, with one set of weights for cold users and one for warm.
 
 A count enters as its logarithm, so that two half-lives with opposite signs make an item's
-momentum. Any other score enters as a z-score over the user's items, with its tails drawn in.
+momentum. Any other score enters as a z-score over the user's items, damped in the tails.
 """
 
 from dataclasses import dataclass
@@ -28,12 +28,13 @@ class Blend(Scorer):
 
     @cached_property
     def _personal(self) -> list[tuple[np.float32, Scorer]]:
+        """The parts whose scores depend on the user, each with its weight for warm users."""
         weighted = zip(self.warm_weights.astype(np.float32), self.parts, strict=True)
         return [(w, part) for w, part in weighted if w and not isinstance(part, Popularity)]
 
     @cached_property
     def _shared(self) -> Array:
-        """A cold user's scores, and the share of a warm user's that is the same for all."""
+        """Two rows: a cold user's scores, and the part of a warm user's that all share."""
         terms = np.array([term(part, Histories.empty(), np.array([-1]))[0] for part in self.parts])
         counts = [isinstance(part, Popularity) for part in self.parts]
         weights = np.array([self.cold_weights, self.warm_weights * counts])
@@ -48,16 +49,16 @@ class Blend(Scorer):
         return scores
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
-        """Each part's contributions, scaled as its score was; the bias is all the rest."""
+        """Sums the parts' contributions, each scaled as its score was. The bias is the rest."""
         rows, shares = np.array([row]), np.zeros((len(items), len(user.items)))
         for weight, part in self._personal:
             if explained := part.contributions(user, row, items):
-                _, slopes = _centre(part.scores(user, rows))
-                shares += weight * slopes[0, items, None] * explained[0]
+                _, factors = _centre(part.scores(user, rows))
+                shares += weight * factors[0, items, None] * explained[0]
         return shares, self.scores(user, rows)[0, items] - shares.sum(axis=1)
 
     def similarities(self, item: int) -> Array | None:
-        """Those of the heaviest personal part."""
+        """Returns the similarities of the personal part that has the highest weight."""
         if not self._personal:
             return None
         return max(self._personal, key=lambda entry: entry[0])[1].similarities(item)
@@ -67,22 +68,22 @@ class Blend(Scorer):
 
 
 def term(part: Scorer, users: Histories, rows: Array) -> Array:
-    """What a part's weight multiplies: users x items, in the part's own order of preference."""
+    """Returns a part's users x items scores, rescaled for the blend but in the same order."""
     if isinstance(part, Popularity):
-        counts = part.bias - min(part.bias.min(), 0)  # a user's own model may go below 0
+        counts = part.bias - min(part.bias.min(), 0)  # a plugin's scores may go below 0
         logs = np.log1p(counts / COUNT_PRIOR).astype(np.float32)
         return np.broadcast_to(logs, (users.n_users, len(logs)))
-    centred, slopes = _centre(part.scores(users, rows))
-    centred *= slopes
+    centred, factors = _centre(part.scores(users, rows))
+    centred *= factors
     return centred
 
 
 def _centre(scores: Array) -> tuple[Array, Array]:
-    """Scores less their mean, and the factors that turn those into z / sqrt(1 + |z|)."""
+    """Returns the centred scores, and the factors that turn those into z / sqrt(1 + |z|)."""
     centred = (scores - scores.mean(axis=1, keepdims=True)).astype(np.float32, copy=False)
     spread = np.sqrt(np.square(centred).mean(axis=1, keepdims=True))
     spread[spread == 0] = 1
-    slopes = np.abs(centred)
-    slopes += spread
-    np.sqrt(slopes, out=slopes)
-    return centred, np.divide(1 / np.sqrt(spread), slopes, out=slopes)
+    factors = np.abs(centred)
+    factors += spread
+    np.sqrt(factors, out=factors)
+    return centred, np.divide(1 / np.sqrt(spread), factors, out=factors)

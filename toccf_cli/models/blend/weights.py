@@ -1,7 +1,7 @@
-"""Learn a blend's weights for one group of users, on `valid`.
+"""Learns a blend's weights on `valid`, separately for warm and for cold users.
 
-The weights are those of a multinomial logit with a ridge penalty. It is fitted on slates of the
-items that some part ranks highly, since only the head of a list is ever scored.
+The weights are those of a multinomial logit with a ridge penalty. Only the head of a list is ever
+scored, so the logit is fitted on each user's slate: the items that some part ranks highly.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
-from toccf_cli.models.blend.mixture import Blend, term
+from toccf_cli.models.blend.scorer import Blend, term
 from toccf_cli.models.composite import ValidationTasks
 from toccf_cli.models.scorers import Popularity, Scorer
 
@@ -29,9 +29,9 @@ BLOCK_SCORES = 1 << 20
 
 @dataclass(frozen=True)
 class Slates:
-    """Each user's candidates, as rows in user order. All cold users share slate 0."""
+    """Holds each user's candidates, a row each, in user order. All cold users share slate 0."""
 
-    owners: Array
+    users: Array
     items: Array
     terms: Array  # rows x parts
     best_ranks: Array  # from 0: the highest place that any list gave the item
@@ -39,7 +39,7 @@ class Slates:
 
 @dataclass(frozen=True)
 class Group:
-    """One task's warm or cold users, and the parts as they were fitted for it."""
+    """Holds one task's warm or cold users, and the parts as they were fitted for that task."""
 
     parts: Sequence[Scorer]
     task: Task
@@ -48,9 +48,10 @@ class Group:
 def learn_weights(
     fits: Sequence[Sequence[Scorer]], validation: ValidationTasks, warm: bool
 ) -> Array:
-    """The fitted weights, unless on held-out users they do no better than the best part alone.
+    """Returns a weight for each part, for the warm users or for the cold ones.
 
-    `fits` has the parts for each of the bench's tasks, whose users are pooled.
+    `fits` has the fitted parts for each validation task, and the tasks' users are pooled. If
+    cross-validation finds the weights no better than the best part alone, that part gets them all.
     """
     prior = np.array([isinstance(part, Popularity) for part in fits[0]], float)
     prior /= prior.sum()
@@ -74,7 +75,7 @@ def learn_weights(
 
     def values_of(lists: Sequence[Array], among: Sequence[Group] = groups) -> Array:
         return np.concatenate(
-            [validation.values(own, g.task) for own, g in zip(lists, among, strict=True)]
+            [validation.values(listed, g.task) for listed, g in zip(lists, among, strict=True)]
         )
 
     def by_group(mask: Array) -> list[tuple[Group, Array]]:
@@ -82,82 +83,84 @@ def learn_weights(
 
     def fitted(slates: Sequence[Slates], counted: Array) -> Array:
         gains = [
-            _gains(own, group.task, mask, validation.k)
-            for own, (group, mask) in zip(slates, by_group(counted), strict=True)
+            _gains(slate, group.task, mask, validation.k)
+            for slate, (group, mask) in zip(slates, by_group(counted), strict=True)
         ]
         return _fit(_joined(slates), np.concatenate(gains), depths, prior)
 
     alone = np.eye(len(prior))
     lists = [lists_of(weights) for weights in alone]
-    values = np.array([values_of(own) for own in lists])
+    values = np.array([values_of(listed) for listed in lists])
     for _ in range(ROUNDS):
         # Negative weights can lift items that no part ranks highly; those join the slates.
         slates = [
-            _slates(group.parts, group.task, [own[n] if warm else own[n][:1] for own in lists])
+            _slates(group.parts, group.task, [each[n] if warm else each[n][:1] for each in lists])
             for n, group in enumerate(groups)
         ]
         weights = fitted(slates, np.ones(sum(sizes), bool))
         lists.append(lists_of(weights))
 
-    lead = 0.0
+    advantage = 0.0
     for fold in range(FOLDS):
-        held = np.arange(sum(sizes)) % FOLDS == fold
+        held_out = np.arange(sum(sizes)) % FOLDS == fold
         users = [
-            Group(g.parts, g.task.only(np.flatnonzero(m))) for g, m in by_group(held) if m.any()
+            Group(g.parts, g.task.only(np.flatnonzero(m))) for g, m in by_group(held_out) if m.any()
         ]
-        rival = values[:, ~held].sum(axis=1).argmax()
-        lead += (
-            values_of(lists_of(fitted(slates, ~held), users), users).sum()
-            - values[rival, held].sum()
+        best_part = values[:, ~held_out].sum(axis=1).argmax()
+        advantage += (
+            values_of(lists_of(fitted(slates, ~held_out), users), users).sum()
+            - values[best_part, held_out].sum()
         )
-    return weights if lead > 0 else np.array(alone[values.sum(axis=1).argmax()])
+    return weights if advantage > 0 else np.array(alone[values.sum(axis=1).argmax()])
 
 
 def _joined(slates: Sequence[Slates]) -> Slates:
-    firsts = np.cumsum([0, *(own.owners.max(initial=-1) + 1 for own in slates[:-1])])
+    """Concatenates the slates of several tasks, numbering their users on."""
+    firsts = np.cumsum([0, *(slate.users.max(initial=-1) + 1 for slate in slates[:-1])])
     shifted = [
-        (own.owners + first, own.items, own.terms, own.best_ranks)
-        for own, first in zip(slates, firsts, strict=True)
+        (slate.users + first, slate.items, slate.terms, slate.best_ranks)
+        for slate, first in zip(slates, firsts, strict=True)
     ]
     return Slates(*map(np.concatenate, zip(*shifted, strict=True)))
 
 
-def _slates(parts: Sequence[Scorer], group: Task, lists: Sequence[Array]) -> Slates:
-    n_items, stacked = group.train.n_items, np.array(lists)
+def _slates(parts: Sequence[Scorer], task: Task, lists: Sequence[Array]) -> Slates:
+    """Gathers several lists' items into each user's slate, with every part's term for each."""
+    n_items, stacked = task.train.n_items, np.array(lists)
     step = max(1, BLOCK_SCORES // n_items)
-    blocks, everyone = [], group.histories
+    blocks, everyone = [], task.histories
     for first in range(0, stacked.shape[1], step):
         block = stacked[:, first : first + step].transpose(2, 0, 1)  # by rank, list and user
-        rows = group.train_rows[first : first + block.shape[2]]
-        ranks, _, owners = np.nonzero(block >= 0)
-        keys, earliest = np.unique(owners * n_items + block[block >= 0], return_index=True)
-        owners, items = np.divmod(keys, n_items)
+        rows = task.train_rows[first : first + block.shape[2]]
+        ranks, _, users = np.nonzero(block >= 0)
+        keys, earliest = np.unique(users * n_items + block[block >= 0], return_index=True)
+        users, items = np.divmod(keys, n_items)
         histories = everyone.take(first + np.arange(len(rows)))
-        terms = np.stack([term(part, histories, rows)[owners, items] for part in parts], axis=1)
-        blocks.append((first + owners, items, terms, ranks[earliest]))
+        terms = np.stack([term(part, histories, rows)[users, items] for part in parts], axis=1)
+        blocks.append((first + users, items, terms, ranks[earliest]))
     return Slates(*(np.concatenate(column) for column in zip(*blocks, strict=True)))
 
 
-def _gains(slates: Slates, group: Task, counted: Array, k: int) -> Array:
-    """What each candidate is worth in NDCG to the counted users."""
-    truth = group.truth
+def _gains(slates: Slates, task: Task, counted: Array, k: int) -> Array:
+    """Returns each candidate's worth in NDCG to the users that `counted` marks."""
+    truth = task.truth
     ideal = np.cumsum(1 / np.log2(np.arange(k) + 2))[np.minimum(truth.lengths, k) - 1]
-    users = truth.entry_rows()
-    owners = users if group.history_lengths[0] else np.zeros_like(users)
-    worth = csr_array(
-        ((counted / ideal)[users], (owners, truth.items)), (truth.n_users, truth.n_items)
+    truth_users = truth.entry_rows()
+    users = truth_users if task.history_lengths[0] else np.zeros_like(truth_users)
+    gains = csr_array(
+        ((counted / ideal)[truth_users], (users, truth.items)), (truth.n_users, truth.n_items)
     )
-    return np.asarray(worth[slates.owners, slates.items])
+    return np.asarray(gains[slates.users, slates.items])
 
 
 def _fit(slates: Slates, gains: Array, depths: Sequence[int], prior: Array) -> Array:
-    """Maximise the likelihood that, of each slate, the held-out items are the ones chosen."""
+    """Finds the weights under which each slate's held-out items are likeliest to be chosen."""
     chosen, slate_numbers = [], []
     for number, depth in enumerate(depths):
         inside = slates.best_ranks < depth
-        has_hit = np.bincount(slates.owners, gains * inside)[slates.owners] > 0
+        has_hit = np.bincount(slates.users, gains * inside)[slates.users] > 0
         chosen.append(np.flatnonzero(inside & has_hit))
-        slate_numbers.append(slates.owners[chosen[-1]] + number * len(gains))
+        slate_numbers.append(slates.users[chosen[-1]] + number * len(gains))
     rows = np.concatenate(chosen)
     if not len(rows):
         return prior
@@ -171,9 +174,9 @@ def _fit(slates: Slates, gains: Array, depths: Sequence[int], prior: Array) -> A
         scores = terms @ weights
         scores -= np.maximum.reduceat(scores, starts)[slate]
         scores -= np.log(np.add.reduceat(np.exp(scores), starts))[slate]
-        pull = RIDGE * (weights - prior)
-        slope = (totals * np.exp(scores) - gains) @ terms + pull
-        return pull @ (weights - prior) / 2 - gains @ scores, slope
+        penalty_gradient = RIDGE * (weights - prior)
+        gradient = (totals * np.exp(scores) - gains) @ terms + penalty_gradient
+        return penalty_gradient @ (weights - prior) / 2 - gains @ scores, gradient
 
     weights: Array = minimize(loss, prior, jac=True, method="L-BFGS-B").x
     return weights.round(3)

@@ -1,4 +1,4 @@
-"""What the next-item models share: how much one event says about a later one of the same user."""
+"""Weighs pairs of one user's events by how close they are, for `markov` and `tale`."""
 
 from typing import ClassVar
 
@@ -12,10 +12,11 @@ from toccf_cli.models.base import Grid, Params
 from toccf_cli.models.weights import time_scales
 
 
-class Successive(Params):
-    """Events d places and g days apart weigh step_decay ^ (d - 1) times their gap weight.
+class EventPairParams(Params):
+    """The parameters that weigh a pair of events.
 
-    The gap weight is max(exp(-g / gap_scale), gap_floor).
+    Two events d positions and g days apart weigh
+    step_decay ^ (d - 1) * max(exp(-g / gap_scale), gap_floor).
     """
 
     reach: int = Field(default=30, ge=1, le=1000, description="the most places between two events")
@@ -44,13 +45,16 @@ class Successive(Params):
             "history_decay": [0.4, 0.6, 0.8],
         }
 
-    def closeness(self) -> PairDecay:
+    def pair_decay(self) -> PairDecay:
         steps = self.step_decay ** np.arange(-1.0, self.reach).clip(0)
         return PairDecay(steps, 1 / (self.gap_scale * DAY), float(self.gap_floor))
 
 
 def event_windows(sequences: Sequences, reach: int) -> EventWindows:
-    places = np.arange(len(sequences.items)) - np.repeat(sequences.indptr[:-1], sequences.lengths)
-    behind = np.minimum(places, reach).astype(np.int32)
-    ahead = np.minimum(np.repeat(sequences.lengths - 1, sequences.lengths) - places, reach)
+    """Finds how many earlier and later events of its user, up to `reach`, each event pairs with."""
+    positions = np.arange(len(sequences.items)) - np.repeat(
+        sequences.indptr[:-1], sequences.lengths
+    )
+    behind = np.minimum(positions, reach).astype(np.int32)
+    ahead = np.minimum(np.repeat(sequences.lengths - 1, sequences.lengths) - positions, reach)
     return EventWindows(sequences.items, sequences.times, behind, ahead.astype(np.int32))
