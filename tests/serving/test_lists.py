@@ -5,6 +5,7 @@ import shlex
 import numpy as np
 import pytest
 from builders import SINGLE_MODELS
+from commands import csv_rows
 from serving.shop import EVENTS, ITEMS, USERS, column, seen_by, without_user, write_log
 
 from toccf_cli.evaluation import listers
@@ -220,3 +221,34 @@ def test_a_large_catalogues_shortcuts_change_no_byte(shop, name, monkeypatch):
     expected = shop(line).stdout
     monkeypatch.setattr(listers, "SHORTCUT_ITEMS", 0)
     assert shop(line).stdout == expected
+
+
+@pytest.mark.parametrize("name", ["ease", "icf-cosine"])
+def test_an_item_that_is_denied_to_one_user_stays_in_the_other_lists(shop, tmp_path, name):
+    ask = f"recommend -m {name} --raw --user 7 --user NA"
+    full = shop.rows(f"{ask} -k 100")
+    mine, theirs = ([row["item"] for row in full if row["user"] == user] for user in ("7", "NA"))
+    denied = [item for item in mine if item in theirs][::2]
+    pairs = write_log(tmp_path / "pairs.csv", [("7", item) for item in denied], ("user", "item"))
+    left = [item for item in mine if item not in denied]
+    assert column(shop.rows(f"{ask} -k 100 --deny", pairs), "item") == left + theirs
+    allowed = shop(f"{ask} -k 4 --allow", pairs)
+    assert column(csv_rows(allowed.stdout), "item") == denied[:4]
+    assert "1 of 2 users get no list" in allowed.stderr
+    assert "no row for '(cold)'" in shop("recommend -m ease --cold --allow", pairs, code=1).stderr
+    assert "remove the user column" in shop("similar 7 -m ease --deny", pairs, code=1).stderr
+
+
+def test_a_history_joins_a_user_whose_id_the_log_wrote_as_a_float(shop):
+    plain, dotted = (
+        shop("recommend -m ease --history -", stdin=f"user,item\n{user},item29\n").stdout
+        for user in ("17850", "17850.0")
+    )
+    assert plain == dotted
+
+
+def test_a_history_with_its_columns_swapped_is_refused_until_it_has_a_header(shop):
+    ask = "recommend -m ease --history -"
+    assert "Give it a header" in shop(ask, stdin="item3,new1\n", code=1).stderr
+    mended = shop(ask, stdin="item,user\nitem3,new1\n").stdout
+    assert mended == shop(ask, stdin="new1,item3\n").stdout

@@ -1,6 +1,7 @@
 """The same rules in `recommend`, `evaluate`, `backtest`, the config and Python."""
 
 import json
+import re
 from collections import Counter
 
 import pandas as pd
@@ -164,3 +165,60 @@ def test_bad_rules_say_what_to_do(shop, tmp_path, command):
         result = shop(f"{command} {rules}", code=code)
         assert words in result.stderr
         assert result.stdout == ""
+
+
+def test_only_lists_the_items_that_meet_its_conditions(shop, tmp_path):
+    rows = [(f"i{n}", n % 3, ["Tea|Home", "Home", '["Toys", "Tea"]', ""][n % 4]) for n in range(40)]
+    write(tmp_path / "stock.csv", rows, ("item", "stock", "genre"))
+
+    def listed(*only):
+        found = toccf_cli.recommend("pop", k=40, cold=True, catalog="stock.csv", only=only)
+        return {int(row["item"][1:]) for row in found}
+
+    assert listed("stock!=0") == listed("stock>=1") == {n for n in range(40) if n % 3}
+    assert listed("genre=Tea", "stock<1") == set(range(0, 40, 6))
+    assert listed("genre!=Tea") == set(range(1, 40, 2))
+    capped = shop.rows("recommend -m pop --cold -k 40 --catalog stock.csv --cap genre=2")
+    cells = Counter(int(row["item"][1:]) % 4 for row in capped)
+    assert cells[0] + cells[1] == cells[3] == 2 >= cells[0] + cells[2]
+
+
+def test_a_value_that_the_catalogue_spells_in_two_ways_is_settled_first(shop, tmp_path):
+    write(tmp_path / "few.csv", [("i1", "yes"), ("i2", "no"), ("i3", "No")], ("item", "stock"))
+    ask = "recommend -m pop --cold --catalog few.csv"
+    refusal = shop(f"{ask} --only stock!=no", code=1).stderr
+    both, exact = re.findall(r"--only '[^']*'", refusal)[1:]
+    assert {row["item"] for row in shop.rows(f"{ask} --only stock!=no {both}")} == {"i1"}
+    assert {row["item"] for row in shop.rows(f"{ask} {exact}")} == {"i1", "i3"}
+
+
+@pytest.mark.parametrize("ask", ["evaluate -m pop", "backtest -m pop --folds 2"])
+def test_the_past_is_scored_without_conditions_on_columns_that_change(shop, ask):
+    def values(rules):
+        return [row["value"] for row in json.loads(shop(f"{ask} --format json {rules}").stdout)]
+
+    rules = "--catalog items.csv --only stock=yes"
+    assert values(rules) == values("") != values(f"{rules} --constant stock")
+    aisle = "--only aisle!=aisle1 --constant Aisle"
+    assert values(f"{rules} {aisle}") == values(f"--catalog items.csv {aisle}") != values("")
+    table = shop(f"{ask} {rules}")
+    assert "scored without --only stock=yes" in " ".join(table.stdout.split())
+    assert "--constant stock" in table.stderr
+
+
+def test_in_the_past_a_cap_spares_the_items_that_left_the_catalogue(shop, tmp_path):
+    write(tmp_path / "few.csv", [("i1", "a"), ("i2", "b")], ("item", "aisle"))
+    plain, capped = (
+        [row["value"] for row in shop.rows(f"evaluate -m pop --format csv {rules}")]
+        for rules in ("", "--catalog few.csv --cap aisle=1")
+    )
+    assert capped == plain
+
+
+def test_a_catalogue_in_another_encoding_takes_the_flag_that_the_error_names(shop, tmp_path):
+    (tmp_path / "few.csv").write_text("item,aisle\ni1,thé\ni2,café\n", "cp1252")
+    ask = "evaluate -m pop --catalog few.csv --only aisle=thé --constant aisle --save-lists"
+    assert "--encoding" in shop(ask, code=1).stderr
+    shop(f"{ask} --encoding cp1252")
+    (path,) = shop.workdir.glob("shop/results/rules/*/lists/pop.csv")
+    assert {row["item"] for row in csv_rows(path.read_text())} == {"i1"}

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_lists import ItemList
 from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.options import DataOptions
@@ -19,6 +20,8 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.serving.audience import FreshEvents, nearest_id
 
 log = logging.getLogger(__name__)
+
+MOST_NEW_ITEMS = 10  # in a history that has no known item
 
 File = str | PathLike[str]
 Id = str | int | float  # a number stands for its text
@@ -101,7 +104,22 @@ def given_history(
     # New users and items are the rule here, so a difference of case is no sign of damage.
     who = np.array(users.matched(who, label, check_case=False), object)
     what = np.array(items.matched(what, label, check_case=False), object)
+    _refuse_other_columns(who, what, users, items)
     return FreshEvents(who, what, times, list(dict.fromkeys(map(users.as_logged, audience))))
+
+
+def _refuse_other_columns(who: Array, what: Array, users: KnownIds, items: KnownIds) -> None:
+    """A history without any known item gives the cold list, which is right only if all are new."""
+    distinct = set(what)
+    if not distinct or any(item in items for item in distinct):
+        return
+    is_swapped = all(user in items for user in who)
+    if is_swapped or len(distinct) > MOST_NEW_ITEMS:
+        raise ToccfError(
+            f"The history has none of the model's items: its items read like {what[0]!r}, and the "
+            f"log's like {next(iter(items.ids))!r}. Give it a header that calls the column with "
+            "the log's item IDs item, and the users' column user."
+        )
 
 
 def _by_user(given: Mapping[Any, Ids]) -> list[tuple[str, list[str]]]:
