@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from commands import csv_rows
 from serving.shop import EVENTS, column, without_user, write_log
 
 from toccf_cli.data.events import Events, in_order
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.view import View
-from toccf_cli.serving.fresh_events import Held, with_fresh_events
+from toccf_cli.serving.fresh_events import FittedEvents, with_fresh_events
 
 START = 19_000 * DAY
 YEAR_2099 = 4_070_908_800
@@ -33,7 +34,7 @@ def merged(view, events, timed=True):
         )
     )
     rows, times = np.arange(view.n_users), events.times if timed else None
-    return with_fresh_events(Held(view), view.user_ids, rows, users, items, times)[0]
+    return with_fresh_events(FittedEvents(view), view.user_ids, rows, users, items, times)[0]
 
 
 def arrays(histories):
@@ -107,3 +108,13 @@ def test_a_stray_future_time_leaves_the_rest_of_a_history_its_weight(shop, tmp_p
     rows = [shop.rows("recommend -m ease --history", path) for path in (stray, timely)]
     assert without_user(rows[0]) == without_user(rows[1])
     assert "item29" not in column(rows[0], "item")
+
+
+def test_times_far_in_the_future_keep_their_order(shop, tmp_path):
+    events = [("new", "NA", YEAR_2099), ("new", "7", YEAR_2099 + 86_400)]
+    forwards, backwards = (
+        shop.rows("recommend -m markov --history", write_log(tmp_path / "h.csv", events[::step]))
+        for step in (1, -1)
+    )
+    untimed = shop("recommend -m markov --history -", stdin="user,item\nnew,NA\nnew,7\n")
+    assert forwards == backwards == csv_rows(untimed.stdout)

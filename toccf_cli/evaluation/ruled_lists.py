@@ -16,7 +16,7 @@ from toccf_cli.models.scorers import Scorer
 
 BLOCK_ENTRIES = 1 << 20  # of the deep rankings that are held at once
 DEEPENING = 6
-PERSONAL_ENTRIES = 1 << 15  # of the rankings for a block of users with allow lists of their own
+PERSONAL_ENTRIES = 1 << 13  # of the rankings for a block of users with allow lists of their own
 
 Block = tuple[Array, int, Array | None]  # users, how deep to rank, and among which items
 
@@ -106,7 +106,7 @@ def _blocks(quotas: Quotas, users: Array, depths: Array) -> Iterator[Block]:
 def _personal_blocks(quotas: Quotas, users: Array, depths: Array) -> Iterator[Block]:
     """Takes a few users at a time, and ranks only the items that any of them is allowed.
 
-    A user's own few items may lie anywhere in the ranking, so going down all of it would be slow.
+    A user's few items may lie anywhere in the ranking, so going down all of it would be slow.
     """
     assert quotas.allowed_rows is not None and quotas.allowed_to_all is not None
     longest = max(1, int(np.quantile(quotas.allowed_rows.lengths[users], 0.9)))

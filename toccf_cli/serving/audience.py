@@ -1,4 +1,4 @@
-"""Who is to get lists, and the history that each list is made from."""
+"""The users who are to get lists, the history that each is made from, and look-ups of IDs."""
 
 import re
 from bisect import bisect
@@ -26,11 +26,13 @@ class FreshEvents:
 
 @dataclass(frozen=True)
 class Audience:
+    """The users who get lists, in order, and where each one's history is."""
+
     ids: Array
     histories: Histories
     history_rows: Array  # into `histories`; -1 for none
     model_rows: Array  # each user's training row, or -1 if the history is not the trained one
-    trimmed: Sequences | None = None  # more of their own events, which lists are not made from
+    trimmed: Sequences | None = None  # their events that the filters left out of the fit
     trimmed_rows: Array | None = None
 
     def trimmed_of(self, block: slice) -> Sequences | None:
@@ -44,12 +46,12 @@ def index_of(ids: Iterable[str]) -> dict[str, int]:
 
 
 def look_up(ids: Iterable[str], index: Mapping[str, int]) -> Array:
-    """-1 for an unknown ID."""
+    """Returns each ID's place in `index`, or -1 if it is unknown."""
     return np.array([index.get(each, -1) for each in ids], np.int32)
 
 
 def nearest_id(unknown: str, ids: Iterable[str]) -> str:
-    """The same ID written another way (17850.0, 0114508, 85123a), else the most similar text."""
+    """Returns the same ID spelt another way (17850.0, 0114508, 85123a), or the most similar."""
     in_order, plain = sorted(ids), _plain(unknown)
     for known in in_order:
         if _plain(known) == plain:

@@ -1,4 +1,4 @@
-"""The histories that a model holds, with fresh events added."""
+"""Adds fresh events to the histories that a model was fitted on."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -19,8 +19,8 @@ UNTIMED = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class Held:
-    """All that a model knows of its users."""
+class FittedEvents:
+    """The events that a model was fitted on, and those that its filters left out."""
 
     view: View
     trimmed: Trimmed | None = None
@@ -28,25 +28,25 @@ class Held:
 
 
 def with_fresh_events(
-    held: Held, ids: Array, rows: Array, users: Array, items: Array, times: Array | None
+    fitted: FittedEvents, ids: Array, rows: Array, users: Array, items: Array, times: Array | None
 ) -> tuple[Histories, Sequences | None]:
-    """For each of `ids`, the history to score from, and the other events that are their own.
+    """Returns each user's history to score from, and their events that the window leaves out.
 
-    `rows` has their places in `held`, or -1. `users` are places in `ids`, `items` are the view's,
-    and the events come in the order in which they were given.
+    `ids` are the users, and `rows` their places in `fitted`, or -1. `users` are places in `ids`,
+    `items` are the view's codes, and the events come in the order in which they were given.
     """
-    view = held.view
+    view = fitted.view
     old = _events_of(view, ids, np.where(rows < view.n_users, rows, -1))
-    trimmed = None if held.trimmed is None else held.trimmed.take(rows)
+    trimmed = None if fitted.trimmed is None else fitted.trimmed.take(rows)
     given = np.full(len(users), UNTIMED) if times is None else times
     fresh = Events(
         users, items, given, np.zeros(len(users), np.int8), ids, view.item_ids, view.seed
     )
     if times is not None and len(times):
-        fresh = _not_yet_held(fresh, old, trimmed, held)
-    if held.window is not None:
-        early = filters.before_window(fresh, view.now, held.window)
-        trimmed, fresh = _with_more(trimmed, fresh.select(early)), fresh.select(~early)
+        fresh = _unseen_events(fresh, old, trimmed, fitted)
+    if fitted.window is not None:
+        early = filters.before_window(fresh, view.now, fitted.window)
+        trimmed, fresh = _extended(trimmed, fresh.select(early)), fresh.select(~early)
     events = _joined(old, fresh, view.now)
     if not len(events):
         return view.take(np.full(len(ids), -1)), trimmed
@@ -55,7 +55,7 @@ def with_fresh_events(
 
 
 def _events_of(view: View, ids: Array, rows: Array) -> Events:
-    """Those of some users, whose codes become their places in `ids`."""
+    """Returns the view's events of some users, whose codes become their places in `ids`."""
     places = np.full(view.n_users, -1, np.int32)
     places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
     events = view.as_events()
@@ -63,12 +63,17 @@ def _events_of(view: View, ids: Array, rows: Array) -> Events:
     return events.select(events.users >= 0)
 
 
-def _not_yet_held(fresh: Events, old: Events, trimmed: Sequences | None, held: Held) -> Events:
-    """Of n copies of an event that is held m times, the last n - m. Strays lose their time."""
-    view = held.view
-    stray = _strays(fresh.times, held)
-    # A view has moved its own strays to `now`.
-    times = np.where(stray & bool(view.strays), view.now, fresh.times)
+def _unseen_events(
+    fresh: Events, old: Events, trimmed: Sequences | None, fitted: FittedEvents
+) -> Events:
+    """Returns the events that the model lacks: of n copies where it has m, the last n - m.
+
+    Those with an outlier time lose it, and keep only their order.
+    """
+    view = fitted.view
+    outlier = _outliers(fresh.times, fitted)
+    # A view has moved its outlier times to `now`.
+    times = np.where(outlier & bool(view.strays), view.now, fresh.times)
     pairs = pair_keys(fresh.users, fresh.items)
     old_pairs, old_times = pair_keys(old.users, old.items), old.times
     if view.event_times is None and view.counts.max() > 1 and len(old):
@@ -86,36 +91,37 @@ def _not_yet_held(fresh: Events, old: Events, trimmed: Sequences | None, held: H
             f"{np.count_nonzero(~new):,}",
             f"{len(new):,}",
         )
-    return replace(fresh, times=np.where(stray, UNTIMED, fresh.times)).select(new)
+    order = np.argsort(np.where(outlier, fresh.times, view.now), kind="stable")
+    return replace(fresh, times=np.where(outlier, UNTIMED, fresh.times)).select(order[new[order]])
 
 
-def _beyond_count(pairs: Array, times: Array, n_held: int) -> Array:
-    """For each entry after the first `n_held`, whether no equal one of those is left to match."""
-    order = np.lexsort((times, pairs))  # stable, so each run begins with its held entries
+def _beyond_count(pairs: Array, times: Array, n_fitted: int) -> Array:
+    """Marks each entry after the first `n_fitted` for which no equal one of those is left."""
+    order = np.lexsort((times, pairs))  # stable, so each run begins with its fitted entries
     starts = run_starts(pairs[order], times[order])
     sizes = np.diff(starts, append=len(order))
-    matched = 2 * np.add.reduceat(order < n_held, starts, dtype=np.int64)
+    matched = 2 * np.add.reduceat(order < n_fitted, starts, dtype=np.int64)
     beyond = np.empty(len(order), bool)
     beyond[order] = np.arange(len(order)) >= np.repeat(starts + matched, sizes)
-    return beyond[n_held:]
+    return beyond[n_fitted:]
 
 
-def _strays(times: Array, held: Held) -> Array:
-    if times.max() <= held.view.now:
+def _outliers(times: Array, fitted: FittedEvents) -> Array:
+    if times.max() <= fitted.view.now:
         return np.zeros(len(times), bool)
-    earlier = [] if held.trimmed is None else [held.trimmed.times]
-    last = last_real_time(np.concatenate([held.view.times, *earlier, times]), present_time())
-    stray: Array = times > max(last, held.view.now)
-    if stray.any():
+    earlier = [] if fitted.trimmed is None else [fitted.trimmed.times]
+    last = last_real_time(np.concatenate([fitted.view.times, *earlier, times]), present_time())
+    outlier: Array = times > max(last, fitted.view.now)
+    if outlier.any():
         log.warning(
-            f"{np.count_nonzero(stray):,} of the history events lie far after the model's log (up "
-            f"to {iso(times.max())[:10]}), so they count as events without a time; mend their "
+            f"{np.count_nonzero(outlier):,} of the history events lie far after the model's log "
+            f"(up to {iso(times.max())[:10]}), so they count as its newest events; mend their "
             "times, or fit the model again if they are right."
         )
-    return stray
+    return outlier
 
 
-def _with_more(trimmed: Sequences | None, more: Events) -> Sequences | None:
+def _extended(trimmed: Sequences | None, more: Events) -> Sequences | None:
     if not len(more):
         return trimmed
     users, items, times = more.users, more.items, more.times
@@ -128,7 +134,7 @@ def _with_more(trimmed: Sequences | None, more: Events) -> Sequences | None:
 
 
 def _joined(old: Events, fresh: Events, now: int) -> Events:
-    """By user, item and time. Events without a time follow their user's others, as given."""
+    """Sorts all events by user, item and time. Those without a time follow, in the order given."""
     names = ("users", "items", "times", "parts")
     users, items, times, parts = (np.append(getattr(old, n), getattr(fresh, n)) for n in names)
     events = replace(old, users=users, items=items, times=times, parts=parts, places=None)

@@ -1,4 +1,4 @@
-"""Blocks of columns as CSV, JSON Lines or Parquet, written as they are computed."""
+"""Writes blocks of lists as CSV, JSON Lines or Parquet, as they are computed."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ REMEMBERED_TEXTS = 100_000  # IDs and titles repeat, so each is escaped about on
 
 
 def output_format(out: Path | None, asked: str | None) -> str:
-    """`out` is None for standard output."""
+    """Returns the format that was asked for, or that `out` ends in. None is standard output."""
     if out is None or _is_stream(out):
         if asked == "parquet" or (out and not asked and out.suffix.lower() == ".parquet"):
             raise UsageError("Parquet cannot go to standard output or a pipe; give --out FILE.")
@@ -34,7 +34,7 @@ def output_format(out: Path | None, asked: str | None) -> str:
 
 
 def write_blocks(out: Path | None, blocks: Iterable[Columns], form: str, raw: bool) -> int:
-    """Returns the number of rows. A file appears only once it is complete."""
+    """Writes the blocks and returns the number of rows. A file appears only once it is complete."""
     count = 0
 
     def counted() -> Iterator[Columns]:
@@ -91,7 +91,7 @@ def _placeholder(column: Array) -> str:
 
 
 def _fill(line: str, block: Columns, escape: Callable[[list[str]], Iterable[str]]) -> str:
-    """`line` for each row, in one call: several times faster than a writer that takes rows."""
+    """Formats `line` for all rows in one call, several times faster than a CSV writer."""
     count, width = len(block["rank"]), len(block)
     cells: list[Any] = [None] * (count * width)
     for place, column in enumerate(block.values()):

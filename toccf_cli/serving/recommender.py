@@ -21,7 +21,7 @@ from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.shortcuts import HistoryScores, SparseSum
 from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up, nearest_id
 from toccf_cli.serving.explanations import can_explain, explain
-from toccf_cli.serving.fresh_events import Held, with_fresh_events
+from toccf_cli.serving.fresh_events import FittedEvents, with_fresh_events
 from toccf_cli.serving.list_files import Columns
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.saved_models import MANIFEST, REMEDY, Choice, SavedModel
@@ -120,7 +120,9 @@ class Recommender:
         query.rules.check_audience(audience.ids)
         k = min(query.k, quotas.longest)
         if query.rules and k < query.k:
-            log.warning(f"The rules ({query.rules}) leave room for only {k:,} items in a list.")
+            log.warning(
+                f"The rules ({query.rules}) leave room for only {k:,} items in a list, at most."
+            )
 
         def columns_for(block: slice) -> Columns:
             users = audience.histories.take(audience.history_rows[block])
@@ -265,7 +267,7 @@ class Recommender:
         self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")
         kept = (users >= 0) & (items >= 0)
         times = None if fresh.times is None else fresh.times[kept]
-        held = Held(self.train, self.trimmed, self.data_options.window)
-        histories, trimmed = with_fresh_events(held, ids, rows, users[kept], items[kept], times)
+        fitted = FittedEvents(self.train, self.trimmed, self.data_options.window)
+        histories, trimmed = with_fresh_events(fitted, ids, rows, users[kept], items[kept], times)
         each = np.arange(len(ids))
         return Audience(ids, histories, each, np.full(len(ids), -1, np.int32), trimmed, each)
