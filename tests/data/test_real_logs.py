@@ -1,6 +1,9 @@
 """Real logs, where they are at hand, against counts made with pandas or published by others."""
 
 import pandas as pd
+import pytest
+
+from toccf_cli.errors import ToccfError
 
 
 def check_against(prepared, log):
@@ -29,14 +32,31 @@ def test_movietweetings_keeps_its_leading_zeros(prepare, real_data):
     )
 
 
-def test_online_retail_needs_only_the_rating_s_flags(prepare, real_data):
+def test_online_retail_needs_no_flag(prepare, real_data):
     path = real_data / "online-retail" / "orders.csv.gz"
-    prepared = prepare(from_=str(path), rating="Quantity", rating_above=0.0)
+    prepared = prepare(from_=str(path))
     assert prepared.dropped["no user or no item"] == 135_080
     log = pd.read_csv(path, dtype=str).dropna(subset="CustomerID")
     log = log[log.Quantity.astype(int) > 0]
     seconds = pd.to_datetime(log.InvoiceDate).dt.as_unit("s").astype(int)
     check_against(prepared, log[["CustomerID", "StockCode"]].assign(time=seconds))
+
+
+@pytest.mark.parametrize(
+    ("file", "where", "events"),
+    [
+        ("amazon-beauty/reviews.csv.gz", [], 198_502),
+        ("tafeng/baskets.csv.gz", [], 571_933),
+        ("diginetica/views.csv.gz", [], 982_961),
+        ("tmall/events.csv.gz", ["action=buy"], 6_984),
+        ("retailrocket/events.csv.gz", ["event=transaction"], 9_551),
+    ],
+)
+def test_other_logs_need_only_to_say_which_kind_counts(prepare, real_data, file, where, events):
+    if where:
+        with pytest.raises(ToccfError, match=f"`--where {where[0]}`"):
+            prepare(from_=str(real_data / file))
+    assert len(prepare(from_=str(real_data / file), where=where).events()) == events
 
 
 def test_movielens_100k(prepare, ml100k):

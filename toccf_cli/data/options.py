@@ -18,7 +18,7 @@ TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DATE_FIELDS = ("valid_from", "test_from", "test_until")
-COLUMN_FIELDS = ("user", "item", "time", "rating")
+COLUMN_FIELDS = ("user", "item", "time", "rating", "quantity")
 LAYOUT_FIELDS: tuple[str, ...] = (
     "encoding",
     "separator",
@@ -26,7 +26,7 @@ LAYOUT_FIELDS: tuple[str, ...] = (
     "time_unit",
     "skip_bad_rows",
 )
-LAYOUT_FIELDS += ("sheet", "no_quotes", "fill_down", "time_zone")
+LAYOUT_FIELDS += ("sheet", "no_quotes", "fill_down", "time_zone", "all_rows", "verbatim_ids")
 DEMO_FIELDS = ("events", "users", "items")
 
 
@@ -74,7 +74,10 @@ class DataOptions(BaseModel):
     time: Text = None
     rating: Text = None
     rating_above: float | None = None
+    quantity: Text = None
     where: Texts = []
+    all_rows: bool = False
+    verbatim_ids: bool = False
     encoding: str | None = None
     separator: str | None = None
     time_format: str | None = None

@@ -1,7 +1,5 @@
 """Workbooks, folders of parts and Parquet's types give the events that plain text gives."""
 
-import io
-import zipfile
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,10 +8,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import xlsxwriter
 from arro3.core import Array, DataType, Table
 from arro3.io import write_parquet
-from data.logs import DAY, HEADER, START, sample, text, written
+from data.logs import DAY, HEADER, START, sample, text, workbook, written, zipped
 from data.read.side_files import items, read_ids
 
 from toccf_cli.data.read.catalogs import read_titles
@@ -34,29 +31,6 @@ def as_cells(events):
         )
         for event in events
     ]
-
-
-def workbook(corner=(0, 0), cells=(), **sheets):
-    buffer = io.BytesIO()
-    options = {"default_date_format": "d/m/yy h:mm", "remove_timezone": True, "in_memory": True}
-    with xlsxwriter.Workbook(buffer, options) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for n, row in enumerate(rows):
-                sheet.write_row(corner[0] + n, corner[1], row)
-            for place, value in cells:
-                sheet.write(place, value)
-            if name == "hidden":
-                sheet.hide()
-    return buffer.getvalue()
-
-
-def zipped(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 BOOK = workbook(Orders=as_cells(LOG))

@@ -172,7 +172,7 @@ def test_inch_marks_do_not_hide_windows_line_ends(prepare, clean):
 
 def test_columns_by_name_or_position(prepare, clean):
     content = text(LOG, header=("Kunde", "Artikel", "Note", "Datum"))
-    with pytest.raises(ToccfError, match=r"'Kunde', 'Artikel'.*--user, --item, --time"):
+    with pytest.raises(ToccfError, match=r"'Kunde', 'Artikel'.*--user, --item with"):
         prepare(content)
     chosen = {"user": "kunde", "item": "2", "rating": "Note", "time": "4"}
     assert prepare(content, rating_above=4.0, **chosen).fingerprint == clean
@@ -191,16 +191,15 @@ def test_an_own_log_is_not_filtered_by_rating_unless_asked(prepare):
     assert set(prepare(CSV).everything()) == {event[:2] for event in LOG}
 
 
-def test_where_keeps_alternatives_and_warns_of_other_spellings(prepare):
+def test_where_keeps_alternatives_and_warns_of_one_that_no_row_has(prepare):
     kinds = ["buy", "view", "cart", "view", "Buy"] * 30
     content = pd.DataFrame(LOG).assign(event=kinds).to_csv()
-    prepared = prepare(content, where=["event=buy", "event=cart", "event=wish"])
+    with pytest.raises(ToccfError, match="drop 30 of the rows because their event is spelt 'Buy'"):
+        prepare(content, where=["event=buy", "event=cart"])
+    prepared = prepare(content, where=['event="buy"', "event=cart", "event=wish"])
     kept = {event[:2] for event, kind in zip(LOG, kinds, strict=True) if kind in ("buy", "cart")}
     assert set(prepared.everything()) == kept
-    assert (
-        "dropped 30 of the rows because their event is spelt 'Buy'" in prepared.manifest.warnings[0]
-    )
-    assert "No row has the event 'wish'" in prepared.manifest.warnings[1]
+    assert "No row has the event 'wish'" in prepared.manifest.warnings[0]
     with pytest.raises(ToccfError, match=r"None of the 150 rows.*event holds 'view', 'Buy'"):
         prepare(content, where="event=purchase")
 
@@ -271,12 +270,30 @@ def test_an_open_quote_cannot_be_skipped_as_it_swallows_other_rows(prepare, more
         prepare(inserted(9, f'1,"7,5,{START}') + LINES[1] * more_rows, skip_bad_rows=True)
 
 
-def test_rows_between_two_stray_quotes_are_not_lost_in_silence(prepare):
-    lines = [line.rstrip() + ",note\n" for line in LINES]
-    lines[10], lines[30] = lines[10].replace("note", '"note'), lines[30].replace("note", 'note"')
-    notes = prepare("".join(lines) + "\n\n").manifest.inferred
-    assert any(note.startswith("20 of the lines") and "stray quote" in note for note in notes)
-    assert "stray" not in str(prepare(FORMS["padding outside quotes"] + "\n\n").manifest.inferred)
+@pytest.mark.parametrize("last", [11, 30])
+@pytest.mark.parametrize("place", range(5))
+@pytest.mark.parametrize("skip", [False, True])
+def test_rows_between_two_stray_quotes_are_refused(prepare, place, last, skip):
+    rows = [line.rstrip().split(",") for line in LINES]
+    for n, row in enumerate(rows):
+        row.insert(place, {10: '"note', last: 'note"'}.get(n, "note"))
+    with pytest.raises(ToccfError, match="line 11 has a stray quote"):
+        prepare("".join(",".join(row) + "\n" for row in rows) + "\n\n", skip_bad_rows=skip)
+
+
+def test_stray_quotes_in_two_columns_cannot_be_skipped_as_one_row(prepare):
+    lines = ["x," + line.rstrip() + ",y\n" for line in LINES]
+    lines[10], lines[30] = lines[10].replace(",y\n", ',"y\n'), 'x"' + lines[30][1:]
+    with pytest.raises(ToccfError, match="line 11 has a quote"):
+        prepare("".join(lines), skip_bad_rows=True)
+
+
+def test_a_cell_of_several_lines_is_no_stray_quote(prepare, clean):
+    review = "Good.\nWarm, soft, big, red, 100000, new.\nIt is, so, so, so, so, nice."
+    prepared = prepare(pd.DataFrame(LOG).assign(review=review).to_csv(), rating_above=4.0)
+    assert prepared.fingerprint == clean
+    assert "300 of the lines" in str(prepared.manifest.inferred)
+    assert "quoted" not in str(prepare(FORMS["padding outside quotes"] + "\n\n").manifest.inferred)
 
 
 def test_numbered_columns_go_by_name_alone(prepare, clean):

@@ -49,6 +49,11 @@ CLOCKS = {
     "compact in utc": (as_("%Y%m%dT%H%M%SZ"), "in words"),
     "words in gmt": (as_('"%a, %d %b %Y %H:%M:%S GMT"'), "in words"),
     "words": (as_("%d %b %Y %H:%M"), "in words"),
+    "javascript": (as_("%a %b %d %Y %H:%M:%S GMT+0530 (India Standard Time)", zone=INDIA), "wo"),
+    "a narrow space, in words": (as_('"%b %d, %Y, %-I:%M:%S\u202f%p"'), "in words"),
+    "a narrow space, month first": (as_('"%-m/%-d/%Y, %-I:%M:%S\u202f%p"'), "month-first"),
+    "a no-break space": (as_("%Y-%m-%d\u00a0%I:%M\u00a0%p"), "year first"),
+    "at": (as_('"%B %d, %Y at %-I:%M\u202f%p"'), "in words"),
     "mail": (as_("%a %d %b %Y %H:%M:%S %z", zone=INDIA), "in words"),
 }
 
@@ -75,6 +80,12 @@ def test_a_date_is_its_midnight(prepare, pattern):
     assert times_of(prepare(text(one_each(days), time=as_(pattern)))) == days
 
 
+@pytest.mark.parametrize("pattern", ["%Y-%m-%d %H", "%Y-%m-%dT%H", "%d.%m.%Y %H"])
+def test_an_hour_needs_no_minutes(prepare, pattern):
+    hours = [START + n * 7 * 3600 for n in range(20)]
+    assert times_of(prepare(text(one_each(hours), time=as_(pattern)))) == hours
+
+
 def test_neighbouring_seconds_keep_their_order(prepare):
     prepared = prepare(text(one_each(range(1_700_000_001, 1_700_000_006))), split="chronological")
     assert prepared.part("valid") == {("u", "3"): (1_700_000_004, 1)}
@@ -84,7 +95,7 @@ def test_neighbouring_seconds_keep_their_order(prepare):
 def test_dates_that_could_be_swapped_are_refused(prepare):
     march = [1_709_251_200 + n * DAY for n in range(12)]
     content = text(one_each(march), time=as_("%d/%m/%Y"))
-    with pytest.raises(ToccfError, match=r"day-first or month-first; .* --time-format"):
+    with pytest.raises(ToccfError, match=r"day-first or month-first; .*--time-format"):
         prepare(content)
     for told in ("day-first", "%d/%m/%Y"):
         assert times_of(prepare(content, time_format=told)) == march

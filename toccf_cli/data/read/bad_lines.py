@@ -1,16 +1,22 @@
-"""The lines of a table's file: which ones DuckDB rejected or joined, and where a row is."""
+"""Finds the lines of a file that DuckDB rejected or joined, and where a row is in the file.
+
+DuckDB's own line numbers are not used: they count a cell with line breaks as one line, and know
+nothing of the user's files behind a staged copy.
+"""
 
 import csv
 from collections.abc import Iterator
 from itertools import islice
 
+from toccf_cli.data.interactions import DAY
 from toccf_cli.data.read.database import Database, literal
 from toccf_cli.data.read.tables import RawTable
+from toccf_cli.data.read.times import Clock
 from toccf_cli.errors import ToccfError
 
 
 def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) -> int:
-    """After a scan of `checked_rows`: how many rows it left out; an error unless `skip`."""
+    """Returns how many rows a scan of `checked_rows` left out. Unless `skip`, any is an error."""
     if table.layout is None:
         return 0
     separator = table.layout.separator
@@ -24,14 +30,15 @@ def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) ->
         DROP TABLE reject_errors; DROP TABLE reject_scans""")
     # A quote that is never closed swallows the rows after it, so those cannot be counted. Where
     # that runs past the end of a buffer, DuckDB reports the sound line before it.
-    misquoted = "SELECT position, text FROM ragged WHERE quoting ORDER BY position"
+    misquoted = """SELECT position, text FROM ragged
+        WHERE quoting OR (contains(text, chr(10)) AND contains(text, '"')) ORDER BY position"""
     for position, text in db.execute(misquoted).fetchall():
         alone = "\n" not in text and not _is_open(text, separator) and _misquoted(text, separator)
         if not (skip and alone):
             place = table.file.place(_misquoted_line(table, separator, position))
             raise ToccfError(
                 f"{place} has a quote that is not closed properly; "
-                f"if quotes are ordinary characters there, give `prepare` --no-quotes; else "
+                f"if quotes are ordinary characters there, give `prepare` `--no-quotes`; else "
                 f"{remedy if alone else 'mend it'}."
             )
     first = db.execute("SELECT position, short FROM ragged ORDER BY position LIMIT 1").fetchone()
@@ -44,7 +51,7 @@ def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) ->
 
 
 def _lines_from(table: RawTable, position: int) -> Iterator[tuple[int, str]]:
-    """Offsets and lines. DuckDB's position of a row may lie on the line ends before it."""
+    """Yields offsets and lines. DuckDB's position of a row may lie on the line ends before it."""
     with table.file.path.open("rb") as file:
         file.seek(max(0, position - 1))
         for line in file:
@@ -58,7 +65,7 @@ def _misquoted_line(table: RawTable, separator: str, position: int) -> int:
 
 
 def joined_lines(table: RawTable, rows: int) -> int:
-    """How many lines were read as part of a quoted cell, given the number of rows read."""
+    """Returns how many lines were read as part of a quoted cell, given the number of rows read."""
     if not (table.file.kind == "text" and table.file.has_quotes):
         return 0
     if not (table.layout and table.layout.quoted):
@@ -72,24 +79,42 @@ def joined_lines(table: RawTable, rows: int) -> int:
     return max(0, filled - rows)
 
 
-def swallowed_rows(db: Database, table: RawTable, time: int) -> dict[int, int]:
-    """By column, the lines inside quoted cells that have a row's fields, with a time in place."""
+def refuse_swallowed_rows(db: Database, table: RawTable, time: int | None, clock: Clock) -> None:
+    """Refuses a table in which a quoted cell holds lines that are really rows.
+
+    A real cell can have several lines and separators too, so a line must also have a time in the
+    right field, within a year of those in the table `kept`.
+    """
     assert table.layout is not None
     width, separator = table.layout.width, literal(table.layout.separator)
-    cells = ", ".join(f"c{n}" for n in range(width))
-    # The line with the closing quote has only the fields up to that cell's own.
-    return dict(
-        db.execute(rf"""SELECT n, count(*) FROM (
-            SELECT n, string_split(unnest(string_split(cell, chr(10))[2:]), {separator}) AS fields
-            FROM (SELECT unnest([{cells}]) AS cell, unnest(range({width})) AS n FROM {table.rows})
-            WHERE contains(cell, chr(10)))
-        WHERE len(fields) > n AND regexp_matches(fields[{time + 1}], '^ *\d[\d/.:-]{{5}}')
-        GROUP BY n""").fetchall()
-    )
+    cells = f"""SELECT row, unnest([{", ".join(f"c{n}" for n in range(width))}]) AS cell,
+            unnest(range({width})) AS n
+        FROM (SELECT *, row_number() OVER () AS row FROM {table.rows})"""
+    # The first line lacks the fields before the cell. The last has only those up to the cell.
+    lines = f"""SELECT row, n, if(number = 1, n, 0) AS before,
+            string_split(line, {separator}) AS fields
+        FROM (SELECT row, n, unnest(lines) AS line, generate_subscripts(lines, 1) AS number
+            FROM (SELECT *, string_split(cell, chr(10)) AS lines FROM ({cells})
+                WHERE contains(cell, chr(10))))"""
+    if time is None or time >= width:
+        rows = f"""SELECT row FROM ({lines}) GROUP BY row, n
+            HAVING bool_and(before + len(fields) IN ({width}, n + 1))"""
+    else:
+        texts = f"""SELECT row, trim(fields[{time + 1} - before]) AS t FROM ({lines})
+            WHERE before <= {time} AND before + len(fields) >= if(before > 0, {width}, n + 1)"""
+        rows = f"""SELECT row FROM (SELECT *, {clock.tidied} AS s FROM ({texts}))
+            WHERE ({clock.sql}) BETWEEN (SELECT min(t) - {366 * DAY} FROM kept)
+                AND (SELECT max(t) + {366 * DAY} FROM kept)"""
+    if row := db.execute(f"SELECT min(row) FROM ({rows})").fetchall()[0][0]:
+        raise ToccfError(
+            f"{place_of_row(table, row)} has a stray quote, which makes the rows after it the text "
+            "of one cell; if quotes are ordinary characters there, give `prepare` `--no-quotes`; "
+            "else mend it."
+        )
 
 
 def place_of_row(table: RawTable, row: int) -> str:
-    """Where the row with this number (from 1) among `rows` is in the user's file."""
+    """Says where the row with this number (from 1) among `rows` is in the user's file."""
     if table.file.kind in ("parquet", "json array"):
         return f"{table.label}, row {row}"
     if table.file.kind == "sheet" and table.layout:
@@ -117,7 +142,7 @@ def _row_offsets(table: RawTable) -> Iterator[int]:
 
 
 def _is_open(line: str, separator: str) -> bool:
-    """Whether the line ends inside a quoted cell."""
+    """Says whether the line ends inside a quoted cell."""
     reader = csv.reader(
         [line.replace(separator, "\x1f"), ""], delimiter="\x1f", skipinitialspace=True
     )

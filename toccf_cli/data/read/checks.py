@@ -1,19 +1,21 @@
-"""What the chosen columns hold, and warnings where that suggests the wrong ones were chosen."""
+"""Checks the columns that were chosen. It refuses a wrong reading, and warns of a doubtful one."""
 
-import re
+from collections import Counter
 
 import numpy as np
 
 from toccf_cli.data.events import Events
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import ChosenColumn, share
-from toccf_cli.data.read.columns import listed, plain, spelling
-from toccf_cli.data.read.plans import number
+from toccf_cli.data.read import id_checks
+from toccf_cli.data.read.columns import advice, listed, plain
+from toccf_cli.data.read.labels import refuse_mixed_rows
+from toccf_cli.data.read.plans import KEPT, NO_QUANTITY
 from toccf_cli.data.read.reader import Reader
-from toccf_cli.data.read.samples import PLACEHOLDERS, Sample
+from toccf_cli.data.read.samples import Sample
+from toccf_cli.errors import ToccfError
 
 FEW_IDS = 10
-LABELS = "(is|has|was)?(label|target|y|click(ed)?|liked?|positive|purchased?|bought|converted)"
 
 
 def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
@@ -31,8 +33,28 @@ def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
     ]
 
 
-def guess_warnings(reader: Reader, chosen: list[ChosenColumn]) -> list[str]:
-    """`::` is MovieLens's own separator, and its order of columns comes with it."""
+def check_positives(reader: Reader) -> None:
+    """Refuses a log in which it is not clear which rows are positives."""
+    found: dict[str, Counter[str]] = {}
+    for plan in reader.plans:
+        for column, values in plan.labels.items():
+            in_all_files = found.setdefault(plain(plan.table.name(column)), Counter())
+            in_all_files.update(values)
+    for plan in reader.plans:
+        for column in plan.labels:
+            refuse_mixed_rows(plan.table, column, found[plain(plan.table.name(column))])
+    zeros, kept = reader.verdicts[NO_QUANTITY], reader.verdicts[KEPT]
+    if zeros > kept and reader.options.quantity is None:  # such rows are views, not cancellations
+        name = next(plan.settled["quantity"] for plan in reader.plans if "quantity" in plan.roles)
+        raise ToccfError(
+            f"{name!r} looks like a quantity, but is 0 in {share(zeros, zeros + kept, 'rows')}. "
+            f"Drop those with {advice('quantity', name)}, or count every row with `--all-rows`."
+        )
+
+
+def guess_warnings(reader: Reader, sample: Sample, chosen: list[ChosenColumn]) -> list[str]:
+    """Warns that a file without a header may have the item before the user."""
+    # `::` is MovieLens's own separator, and its order of columns comes with it.
     guessed = any(
         not table.names and table.layout is not None and table.layout.separator != "::"
         for table in (plan.table for plan in reader.plans)
@@ -40,110 +62,56 @@ def guess_warnings(reader: Reader, chosen: list[ChosenColumn]) -> list[str]:
     if not guessed or reader.options.user or reader.options.item:
         return []
     user, item = (
-        f"{own.column} is the {own.role} ({own.distinct:,} distinct: {listed(own.examples)})"
-        for own in chosen[:2]
+        f"{c.column} is the {c.role} ({c.distinct:,} distinct: {listed(c.examples)})"
+        for c in chosen[:2]
     )
+    first, second = (sample.plan.roles[role] + 1 for role in ("user", "item"))
     return [
         f"Without a header, it is only a guess that {user} and {item}; confirm it with "
-        "--user 1 --item 2, or swap them with --user 2 --item 1."
+        f"`--user {first} --item {second}`, or swap them with `--user {second} --item {first}`."
     ]
 
 
-def label_warnings(reader: Reader, sample: Sample) -> list[str]:
-    """A column of yes and no that goes unused makes every no a positive event."""
-    first, warnings = sample.plan, []
-    for n, name in enumerate(first.table.names):
-        is_label = re.fullmatch(f"{LABELS}|rating", plain(name))
-        if not is_label or n in first.roles.values() or n in first.conditions:
-            continue
-        values = {spelling(text) for text in sample.real_values(n)}
-        if not values <= {"0", "1", "-1", "true", "false", "yes", "no"}:
-            continue
-        noes = rows = 0
-        for table in (plan.table for plan in reader.plans if name in plan.table.names):
-            cell = table.cells[table.names.index(name)]
-            no = f"{number(table, 'cell')} <= 0 OR cell ILIKE 'no'"
-            query = f"SELECT count(*) FILTER ({no}), count(*) FROM (SELECT {cell} AS cell FROM"
-            found = reader.db.execute(f"{query} {table.rows})").fetchall()[0]
-            noes, rows = noes + found[0], rows + found[1]
-        if 0 < noes < rows:
-            by_number = reader.options.rating_above is None and not values & {"yes", "no"}
-            flags = f"{sample.flag('rating', n)} --rating-above 0" if by_number else "--where"
+def check_ids(reader: Reader, sample: Sample, role: str, codes: Array, ids: Array) -> list[str]:
+    """Refuses a user or item column that cannot be right, and returns warnings about it."""
+    table, column, counts = sample.plan.table, sample.plan.roles[role], np.bincount(codes)
+    warnings = _check_variety(reader, sample, role, len(codes), ids)
+    twins = id_checks.twins(ids)
+    if not reader.options.verbatim_ids:
+        id_checks.refuse_busy_zero(role, ids, counts, table, column)
+        id_checks.refuse_respelt_ids(role, twins)
+        if twins:
+            others = f" (and so do {len(twins) - 1:,} more pairs)" * (len(twins) > 1)
             warnings.append(
-                f"{name!r} looks like a label, and says no in {share(noes, rows, 'rows')}, yet "
-                f"every row counts as positive; keep the others with {flags}."
+                "{!a} and {!a}".format(*twins[0]) + f" count as different {role}s{others}; "
+                "if they are one, write the IDs in one way."
             )
+    if role == "user" and (most := counts.max()) > max(len(codes) / 3, 5 * np.median(counts)):
+        user = ids[counts.argmax()]
+        warnings.append(
+            f"The user {user[:40]!r} in {table.title(column)} has "
+            f"{share(most, len(codes), 'events')}; if that is a robot, a till or a shared account, "
+            f"drop its rows with {advice('where', f'{table.name(column)}!={user}')}."
+        )
     return warnings
 
 
-def id_warnings(reader: Reader, sample: Sample, role: str, codes: Array, ids: Array) -> list[str]:
-    table, counts = sample.plan.table, np.bincount(codes)
-    name = table.title(sample.plan.roles[role])
-    warnings = []
-
-    def instead(other: int | None) -> str:
-        if other is None:
-            return f"check --{role}"
-        return f"{table.title(other)} may fit better, so try {sample.flag(role, other)}"
-
-    few = len(ids) < FEW_IDS and len(codes) >= 5 * len(ids)
+def _check_variety(reader: Reader, sample: Sample, role: str, events: int, ids: Array) -> list[str]:
+    """Finds a column with too few values to be the role, such as the number of an order's line."""
+    table, column = sample.plan.table, sample.plan.roles[role]
+    few = len(ids) < FEW_IDS and events >= 5 * len(ids)
     # Sessions outnumber users in any log, but an item's names do not outnumber its IDs.
     guessed_item = role == "item" and reader.options.item is None
     richer = sample.richer_column(role, loosely=few) if few or guessed_item else None
-    if few or richer is not None:
-        warnings.append(
-            f"{name} gives only {len(ids):,} {role}{'s' * (len(ids) > 1)} for {len(codes):,} "
-            f"events ({listed(sorted(ids)[:3])}); {instead(richer)}."
-        )
-    busiest = np.argsort(-counts, kind="stable")[:3]
-    if (code := _placeholder(counts, ids, busiest)) is not None:
-        other = sample.fuller_column(role)
-        remedy = "if so, leave those cells empty" if other is None else instead(other)
-        warnings.append(
-            f"The {role} {ids[code]!r} in {name} has {share(counts[code], len(codes), 'events')} "
-            f"and may stand for a missing value; {remedy}."
-        )
-    elif role == "user" and (most := counts.max()) > max(len(codes) / 3, 5 * np.median(counts)):
-        warnings.append(
-            f"The user {ids[busiest[0]][:40]!r} in {name} has {share(most, len(codes), 'events')}; "
-            "if that is a robot, a till or a shared account, remove its rows, or check --user."
-        )
-    return warnings + _spelling_warnings(role, ids)
-
-
-def _placeholder(counts: Array, ids: Array, busiest: Array) -> int | None:
-    for code in busiest[counts[busiest] > 10 * np.median(counts)]:
-        text = spelling(ids[code])
-        # Where IDs count from 0, the most popular often comes first.
-        if text == "0" and (ids == ids[code].replace("0", "1", 1)).any():
-            if counts[code] > 5 * counts[busiest[1]]:
-                return int(code)
-        elif text in PLACEHOLDERS | {"0", "-1"}:
-            return int(code)
-    return None
-
-
-def _spelling_warnings(role: str, ids: Array) -> list[str]:
-    if all(map(str.isdigit, ids)):
+    if richer is None and not few:
         return []
-    found = []
-    firsts: dict[str, str] = {}
-    pairs = ((firsts.setdefault(spelling(text), text), text) for text in sorted(ids))
-    if twins := [(first, text) for first, text in pairs if first != text]:
-        others = f" (and so do {len(twins) - 1:,} more pairs)" * (len(twins) > 1)
-        found.append(
-            "{!a} and {!a}".format(*min(twins)) + f" count as different {role}s{others}; "
-            "if they are one, write the IDs in one way."
-        )
-    if basket := min((t for t in ids if t[0] == "[" and t[-1] == "]" and "," in t), default=None):
-        found.append(
-            f"The {role} {basket[:40]!r} looks like a list, but counts as one {role}; "
-            f"give each {role} its own row."
-        )
-    dotted = sorted(text for text in ids if "." in text)
-    if rounded := next((t for t in dotted if re.fullmatch(r"\d\.\d+[eE]\+\d+", t)), None):
-        found.append(
-            f"The {role} {rounded!r} looks like a long ID that was rounded as a number, which "
-            f"merges different {role}s; export the column as text."
-        )
-    return found
+    finding = (
+        f"{table.title(column)} gives only {len(ids):,} {role}{'s' * (len(ids) > 1)} for "
+        f"{events:,} events ({listed(sorted(ids)[:3])})"
+    )
+    if richer is None:
+        return [f"{finding}; check --{role}."]
+    remedy = f"{table.title(richer)} may fit better, so try {sample.flag(role, richer)}"
+    if guessed_item:
+        raise ToccfError(f"{finding}; {remedy}, or confirm it with {sample.flag(role, column)}.")
+    return [f"{finding}; {remedy}."]

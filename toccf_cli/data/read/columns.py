@@ -1,64 +1,88 @@
-"""Which column is the user, the item, the time and the rating."""
+"""The roles that a log's columns can have, and how a column is found by its name or position."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from toccf_cli.data.options import COLUMN_FIELDS, DataOptions
-from toccf_cli.errors import ToccfError, UsageError, nearest
-
-
-def _with_ids(things: str) -> set[str]:
-    endings = ("", "id", "no", "number", "code", "key")
-    return {thing + ending for thing in things.split() for ending in endings}
+from toccf_cli.errors import ToccfError, nearest
 
 
+@dataclass(frozen=True)
+class Role:
+    """What a column means to toccf. The option with the role's name chooses the column."""
+
+    # Without that option, the column is found by these names. An earlier set wins over a later one.
+    usual_names: tuple[set[str], ...] = ()
+    # If this is set, each event keeps its cell, in `Events.columns` under the role's name.
+    carried_as: Literal["number", "text"] | None = None
+
+
+def _joined(starts: str, endings: str) -> set[str]:
+    """Returns each of the `starts` alone, and followed by each of the `endings`."""
+    return {start + ending for start in starts.split() for ending in ["", *endings.split()]}
+
+
+_ID = "id no number code key"
 _EVENTS = "event order invoice purchase transaction review rating visit click view interaction"
+_QUANTITIES = _joined("quantity qty", "ordered sold purchased bought")
+_QUANTITIES |= {
+    owner + word
+    for owner in ("product", "item", "line", "lineitem", "order", "ordered", "purchase", "sales")
+    for word in ("quantity", "qty")
+}
 
-# Per role: the usual names, then names that count only when none of those is there.
-USUAL_NAMES = {
-    "user": (
-        _with_ids("user customer cust client visitor member reviewer account buyer") | {"uid"},
-        _with_ids("session person profile") | {"username", "customername", "email"},
+ROLES = {
+    "user": Role(
+        (
+            _joined("user customer cust client visitor member reviewer account buyer", _ID)
+            | {"uid"},
+            _joined("session person profile", _ID) | {"username", "customername", "email"},
+        )
     ),
-    "item": (
-        _with_ids("item product movie article track song book video game business content stock")
-        - {"stock", "content"}
-        | {"iid", "sku", "asin", "isbn"},
-        _with_ids("artist doc document") | {"itemname", "productname", "parentasin"},
+    "item": Role(
+        (
+            _joined("item product movie article track song book video game business", _ID)
+            | (_joined("content stock", _ID) - {"content", "stock"})
+            | {"iid", "sku", "asin", "isbn"}
+            | {"parentasin", "parentsku", "parentproductid", "parentitemid"},
+            _joined("artist doc document", _ID) | {"itemname", "productname"},
+        )
     ),
-    "time": (
-        {
-            event + ending
-            for event in ["", "unix", "unixreview", *_EVENTS.split()]
-            for ending in ("time", "date", "datetime", "timestamp", "ts")
-        }
-        | {"createdat", "occurredat", "purchasedat", "orderedat", "ratedat", "tdat", "epoch"}
-        | {"timestampms", "timestamputc", "timems", "tsms"},
-        {"day", "week", "when", "created", "t"},
+    "time": Role(
+        (
+            {
+                event + ending
+                for event in ["", "unix", "unixreview", *_EVENTS.split()]
+                for ending in ("time", "date", "datetime", "timestamp", "ts")
+            }
+            | {"createdat", "occurredat", "purchasedat", "orderedat", "ratedat", "tdat", "epoch"}
+            | {"timestampms", "timestamputc", "timems", "tsms"},
+            {"day", "week", "when", "created", "t"},
+        )
     ),
-    "rating": ({"rating", "ratings", "stars", "score", "overall"}, set()),
-    "rank": ({"rank", "position"}, set()),
-    "score": ({"score", "prediction"}, set()),
+    "rating": Role(({"rating", "ratings", "stars", "score", "overall"},)),
+    "quantity": Role((_QUANTITIES, {"units", "unitssold", "menge", "cantidad", "quantité"})),
+}
+
+# Ranked lists and tables of items have further roles.
+USUAL_NAMES = {name: ROLES[name].usual_names for name in ("user", "item", "time", "rating")} | {
+    "rank": ({"rank", "position"},),
+    "score": ({"score", "prediction"},),
     "title": ({"title", "movietitle", "itemname", "productname", "name"}, {"description"}),
 }
 ALL_USUAL_NAMES = {name for tiers in USUAL_NAMES.values() for tier in tiers for name in tier}
 
-# What the columns of a file without a header are, by their number.
-HEADERLESS = {
-    2: ("user", "item"),
-    3: ("user", "item", "time"),
-    4: ("user", "item", "rating", "time"),
-}
-
 
 def plain(name: str) -> str:
-    """A name without case, spacing or RecBole's `:type`."""
+    """Returns a name without its case, its spacing or RecBole's `:type`."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold().strip())
 
 
 def spelling(value: str) -> str:
-    """What is left of a value without case, Unicode form, padding, or a final `.` or `.0`."""
+    """Returns a value without its case, Unicode form, padding, or a final `.` or `.0`."""
     folded = unicodedata.normalize("NFKC", value).casefold().strip()
     return folded.removesuffix(".0").removesuffix(".")
 
@@ -68,28 +92,40 @@ def listed(names: Sequence[str]) -> str:
     return shown + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
 
 
-def _only(matches: list[int], names: list[str], label: str, what: str, remedy: str) -> int | None:
+def advice(flag: str, *values: str) -> str:
+    """Returns the flag, once for each value, as a user can copy it from a message into a shell."""
+    return "`" + " ".join(f"--{flag} {shlex.quote(value)}" for value in values) + "`"
+
+
+def with_usual_names(role: str, names: list[str]) -> list[int]:
+    """Returns the columns whose names suggest the role most strongly."""
+    for tier in USUAL_NAMES[role] if role in USUAL_NAMES else ROLES[role].usual_names:
+        if matches := [n for n, name in enumerate(names) if plain(name) in tier]:
+            # A time that is also given as a number is the same time, less exactly.
+            found = {plain(names[n]) for n in matches}
+            return [n for n in matches if "unix" + plain(names[n]) not in found]
+    return []
+
+
+def only(matches: list[int], names: list[str], label: str, what: str, remedy: str) -> int | None:
+    """Returns the one match, if there is any. Several are an error."""
     if len(matches) > 1:
-        choices = " or ".join(f"{names[n]!r} (column {n + 1})" for n in matches)
-        raise ToccfError(f"In {label}, {what} could be {choices}; {remedy}.")
+        choices = (
+            f"{names[n]!r} (column {n + 1})" if names else f"column {n + 1}" for n in matches
+        )
+        raise ToccfError(f"In {label}, {what} could be {' or '.join(choices)}; {remedy}.")
     return matches[0] if matches else None
 
 
 def by_usual_name(role: str, names: list[str], label: str, remedy: str) -> int | None:
-    for tier in USUAL_NAMES[role]:
-        if matches := [n for n, name in enumerate(names) if plain(name) in tier]:
-            # A time that is also given as a number is the same time, less exactly.
-            found = {plain(names[n]) for n in matches}
-            matches = [n for n in matches if "unix" + plain(names[n]) not in found]
-            return _only(matches, names, label, f"the {role}", remedy)
-    return None
+    return only(with_usual_names(role, names), names, label, f"the {role}", remedy)
 
 
 def by_name(wanted: str, names: list[str], label: str) -> int | None:
     matches = [n for n, name in enumerate(names) if name == wanted] or [
         n for n, name in enumerate(names) if plain(name) and plain(name) == plain(wanted)
     ]
-    return _only(matches, names, label, repr(wanted), "give its position instead")
+    return only(matches, names, label, repr(wanted), "give its position instead")
 
 
 def by_position(wanted: str, names: list[str], width: int) -> int | None:
@@ -113,62 +149,3 @@ def no_such_column(flag: str, wanted: str, names: list[str], width: int, label: 
         f"{label} has no column {wanted!r} for {flag}; its columns are {listed(names)}, "
         f"of which {nearest(wanted, names)!r} is nearest."
     )
-
-
-def find_roles(
-    names: list[str], width: int, label: str, options: DataOptions, lenient: bool
-) -> dict[str, int]:
-    """The columns of the user, the item, and where there are any, the time and the rating."""
-    needed = ["user", "item"]
-    if not lenient:
-        needed += ["time"] if options.rating_above is None else ["time", "rating"]
-    roles: dict[str, int] = {}
-    remedy = "keep only one of them"
-    # The log's positions say nothing about a side file whose own header names its columns.
-    speaks = lenient and all(
-        by_name(getattr(options, role) or role, names, label) is not None
-        or by_usual_name(role, names, label, remedy) is not None
-        for role in needed
-    )
-    for role in COLUMN_FIELDS:
-        if (wanted := getattr(options, role)) is None:
-            continue
-        column = by_name(wanted, names, label)
-        if column is None and lenient and (role != "rating" or (speaks and wanted.isdigit())):
-            column = by_usual_name(role, names, label, remedy)
-        if column is None and not speaks:
-            column = by_position(wanted, names, width)
-        if column is not None:
-            roles[role] = column
-        elif not lenient:
-            raise no_such_column(f"--{role}", wanted, names, width, label)
-    if len(set(roles.values())) < len(roles):
-        flags = " and ".join(f"--{r}" for r in roles if [*roles.values()].count(roles[r]) > 1)
-        raise UsageError(f"{flags} name the same column of {label}; give each its own.")
-
-    free = ["" if n in roles.values() else name for n, name in enumerate(names)]
-    order = HEADERLESS.get(width, ())
-    for role in (role for role in COLUMN_FIELDS if getattr(options, role) is None or lenient):
-        if role in roles or (role == "rating" and options.rating is not None):
-            continue
-        if not names:
-            column = order.index(role) if role in order else None
-        elif role == "rating" and options.rating_above is None:
-            column = next((n for n, name in enumerate(free) if plain(name) == role), None)
-        else:
-            column = by_usual_name(
-                role, free, label, remedy if lenient else f"choose with --{role}"
-            )
-        if column is not None and column not in roles.values():
-            roles[role] = column
-    if missing := [role for role in needed if role not in roles]:
-        has = f"the columns {listed(names)}" if names else f"{width} columns and no header"
-        remedy = (
-            "give it the header user,item,time"
-            if lenient
-            else f"pass {', '.join(f'--{role}' for role in missing)} with a name or a position"
-        )
-        raise ToccfError(
-            f"{label} has {has}, and none is clearly the {' or the '.join(missing)}; {remedy}."
-        )
-    return {role: roles[role] for role in COLUMN_FIELDS if role in roles}

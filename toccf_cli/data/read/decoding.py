@@ -1,9 +1,15 @@
-"""A stream's text as UTF-8 with plain line ends, in blocks."""
+"""Turns a stream's text into blocks of UTF-8 with Unix line ends.
+
+Python's universal newlines are not used, since they also change a return inside a quoted cell, and
+so would merge two IDs. DuckDB cannot read a file whose line ends are mixed.
+"""
 
 import io
 import re
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
+from typing import IO
 
 from toccf_cli.data.read.sources import Stream
 from toccf_cli.errors import ToccfError, UsageError
@@ -18,8 +24,29 @@ QUOTED_CELL_OR_RETURN = re.compile(
 )
 
 
+def line_blocks(file: IO[bytes]) -> Iterator[bytes]:
+    """Yields a file's bytes in blocks that end at a line end, unless a line is very long."""
+    while block := file.read(MAX_LINE // 2):
+        yield block + file.readline(MAX_LINE // 2)
+
+
+def is_plain_text(path: Path | None) -> bool:
+    """Says whether `text_blocks` would accept the file and change nothing in it."""
+    if path is None:
+        return False
+    with path.open("rb") as file:
+        if file.peek().lstrip().startswith(b"["):  # a JSON array must be checked for its end
+            return False
+        for block in line_blocks(file):
+            if not block.endswith(b"\n") or b"\r" in block or b"\0" in block:
+                return False
+            if not block.isascii() and re.search("[\ufeff\ufffd]", block.decode(errors="replace")):
+                return False
+    return True
+
+
 def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[bytes]:
-    """Each ends at a line end, but for those of a JSON array, which may be one long line."""
+    """Yields blocks that end at a line end, except in a JSON array, which may be one long line."""
     try:
         text = io.TextIOWrapper(stream.file, encoding or "utf-8", newline="")
     except LookupError:
@@ -33,13 +60,14 @@ def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[
             if "\0" in piece:
                 raise ToccfError(
                     f"{stream.label} has NUL characters, so it is not plain text; remove them, "
-                    "or if it is UTF-16, give --encoding utf-16-le."
+                    "or if it is UTF-16, give `--encoding utf-16-le`."
                 )
             yield _plain_ends(piece.encode(), quotes and blocks is _lines)
     except UnicodeError:
         raise ToccfError(
             f"{stream.label} is not {encoding or 'UTF-8'} text; save it as UTF-8, or give "
-            "its --encoding (Excel writes cp1252 or utf-16)."
+            "its encoding. Excel's files need `--encoding cp1252`, or `--encoding utf-16` for "
+            "Unicode text."
         ) from None
 
 

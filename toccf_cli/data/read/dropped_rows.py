@@ -1,72 +1,70 @@
-"""Warnings about rows that the reading lost or doubled, which the user may not have meant."""
+"""Checks the rows that the reading dropped, for losses that the user may not have meant."""
 
 import shlex
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
-
 from toccf_cli.data.conditions import Condition
-from toccf_cli.data.events import Events, pair_keys, run_starts
-from toccf_cli.data.hashes import mix
-from toccf_cli.data.interactions import Array
-from toccf_cli.data.manifest import share
-from toccf_cli.data.read.columns import listed, spelling
+from toccf_cli.data.manifest import Step, share
+from toccf_cli.data.read.columns import advice, listed, spelling
 from toccf_cli.data.read.matching import matching_cells
-from toccf_cli.data.read.plans import Plan
+from toccf_cli.data.read.plans import LOW_RATING, NO_QUANTITY, OTHER_VALUE, RETURNED, Plan
 from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.samples import Sample
+from toccf_cli.errors import ToccfError
 
 SMALL_SHARE = 0.01
-SHARED_EVENTS = 0.1  # of a file; a log may repeat a few events, and its parts then share them
 
 
-def loss_warnings(reader: Reader) -> list[str]:
+def check_losses(reader: Reader) -> list[str]:
+    """Warns of each column that cost many rows, and refuses to lose the later lines of orders."""
     total = sum(plan.wanted for plan in reader.plans)
-    counts: Counter[tuple[str, str]] = Counter()
-    worst: dict[tuple[str, str], tuple[int, Plan, int | None]] = {}
+    losses: dict[tuple[str, str], list[tuple[int, Plan, int | None]]] = {}
     for plan in reader.plans:
-        found = (plan.empty.items(), plan.unreadable.items(), plan.swallowed.items())
-        for cause, lost in zip(("empty", "unreadable", "quotes"), found, strict=True):
-            for column, count in lost:
-                key = (cause, "" if column is None else plan.table.title(column))
-                counts[key] += count
-                if count > worst.get(key, (0,))[0]:
-                    worst[key] = (count, plan, column)
+        for cause, lost in (("empty", plan.empty), ("unreadable", plan.unreadable)):
+            for column, count in lost.items():
+                name = "" if column is None else plan.table.title(column)
+                losses.setdefault((cause, name), []).append((count, plan, column))
     warnings = []
-    for (cause, name), (_, plan, column) in worst.items():
-        rows = share(counts[cause, name], total, "rows")
-        if cause == "quotes":
-            warnings.append(
-                f"{rows} were read as the text of a quoted cell, in {name} of {plan.table.label}; "
-                "if quotes are ordinary characters there, give --no-quotes."
-            )
-        elif counts[cause, name] <= max(1, SMALL_SHARE * total):  # one may be a row of totals
+    for (cause, name), in_files in losses.items():
+        count = sum(loss[0] for loss in in_files)
+        if count <= max(1, SMALL_SHARE * total):  # one may be a row of totals
             continue
-        elif column is None:
+        _, plan, column = max(in_files, key=lambda loss: loss[0])
+        rows = share(count, total, "rows")
+        if column is None:
             warnings.append(
                 f"{rows} were dropped since they do not divide into the file's columns; check "
                 "--separator and --no-quotes, or leave out --skip-bad-rows to see the first."
             )
-        else:
-            remedy = _remedy(Sample.of(reader.db, plan), column, cause)
-            warnings.append(f"{rows} were dropped since {name} is {cause}; {remedy}.")
+            continue
+        sample = Sample.of(reader.db, plan)
+        role = next((role for role, n in plan.roles.items() if n == column), None)
+        if cause == "empty" and role in ("user", None):
+            _refuse_unfilled_orders(sample, column, rows)
+        remedy = _remedy(sample, role, column, cause)
+        warnings.append(f"{rows} were dropped since {name} is {cause}; {remedy}.")
     return warnings
 
 
-def _remedy(sample: Sample, column: int, cause: str) -> str:
+def _refuse_unfilled_orders(sample: Sample, column: int, rows: str) -> None:
+    table = sample.plan.table
+    if fill_down := sample.fill_down_advice(column):
+        raise ToccfError(
+            f"{rows} would be dropped since {table.title(column)} is empty; {fill_down}. If they "
+            f"should be dropped, add {advice('where', f'{table.name(column)}!=')}."
+        )
+
+
+def _remedy(sample: Sample, role: str | None, column: int, cause: str) -> str:
     plan = sample.plan
-    role = next((role for role, n in plan.roles.items() if n == column), None)
     if cause == "unreadable":
         flags = "--time-format, --time-unit and --time-zone" if role == "time" else "--rating"
         return f"check {flags}, or leave out --skip-bad-rows to see the first"
-    if role not in ("item", "rating") and (advice := sample.fill_down_advice(column)):
-        return advice
     if role is None:
         if any(condition.operator != "=" for condition in plan.conditions[column]):
             return "if they should count, fill those cells"
-        name = plan.table.names[column] if plan.table.names else column + 1
-        return f"to keep them, add --where {shlex.quote(f'{name}=')}"
+        return f"to keep them, add {advice('where', f'{plan.table.name(column)}=')}"
     if role in ("user", "item") and (other := sample.fuller_column(role)) is not None:
         return f"{plan.table.title(other)} has fewer gaps, so try {sample.flag(role, other)}"
     if role == "rating":
@@ -74,59 +72,57 @@ def _remedy(sample: Sample, column: int, cause: str) -> str:
     return f"if they should count, fill those cells or choose another --{role}"
 
 
-def tested_columns(reader: Reader) -> dict[str, tuple[list[Condition], Counter[str]]]:
-    """For each column of --where: the conditions, and the values found in all files together."""
+def _tested_columns(reader: Reader) -> dict[str, tuple[list[Condition], Counter[str]]]:
+    """Returns each column of --where with its conditions, and its values in all files together."""
     tested: dict[str, tuple[list[Condition], Counter[str]]] = {}
     for plan in reader.plans:
         for column, found in plan.values.items():
-            name = plan.table.names[column] if plan.table.names else f"column {column + 1}"
+            name = plan.table.name(column)
             tested.setdefault(name, (plan.conditions[column], Counter()))[1].update(found)
     return tested
 
 
-def where_warnings(reader: Reader) -> list[str]:
-    """--where compares exactly, so say when that may not have been what was meant."""
+def check_conditions(reader: Reader) -> list[str]:
+    """Refuses a --where that misses rows by their spelling, and warns of one that meets none."""
     warnings = []
-    for name, (conditions, found) in tested_columns(reader).items():
+    for name, (conditions, found) in _tested_columns(reader).items():
         named = {
             condition: matching_cells([replace(condition, operator="=")], found, "--where")
             for condition in conditions
         }
         others = found.keys() - set().union(*named.values())
-        for operator, fate, aim in (("=", "dropped", "keep"), ("!=", "kept", "drop")):
-            spellings = {spelling(c.value) for c in conditions if c.operator == operator}
+        for operator, fate, aim in (("=", "drop", "Keep"), ("!=", "keep", "Drop")):
+            # A value in quotes is meant to the letter.
+            loose = [c for c in conditions if c.operator == operator and not c.quoted]
+            spellings = {spelling(condition.value) for condition in loose}
             if alike := sorted(value for value in others if spelling(value) in spellings):
-                warnings.append(
-                    f"--where {fate} {sum(found[value] for value in alike):,} of the rows because "
-                    f"their {name} is spelt {listed(alike)}; to {aim} them, add a --where for each."
+                added = advice("where", *(f"{name}{operator}{value}" for value in alike))
+                raise ToccfError(
+                    f"--where would {fate} {sum(found[value] for value in alike):,} of the rows "
+                    f"because their {name} is spelt {listed(alike)}. {aim} them by adding {added}. "
+                    "If you mean one spelling alone, put the value in double quotes, as in "
+                    f"{shlex.quote(str(replace(loose[0], quoted=True)))}."
                 )
-        if absent := [condition.value for condition, cells in named.items() if not cells]:
+        if absent := [c.value for c, cells in named.items() if c.value and not cells]:
             warnings.append(f"No row has the {name} {listed(absent)}; check --where.")
     return warnings
 
 
-def overlap_warnings(events: Events, files: Array, labels: list[str]) -> list[str]:
-    """`files` has each event's place in `labels`."""
-    if len(labels) == 1:
-        return []
-    keys = mix(pair_keys(events.users, events.items).view(np.uint64)) ^ events.times.view(np.uint64)
-    ordered = np.sort(keys)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
-        return []
-    rows = np.flatnonzero(repeated.take(np.searchsorted(repeated, keys), mode="clip") == keys)
-    rows = rows[np.lexsort((files[rows], keys[rows]))]
-    own, starts = files[rows], run_starts(keys[rows])
-    first = np.repeat(own[starts], np.diff(starts, append=len(rows)))
-    pairs, counts = np.unique(pair_keys(own, first)[own != first], return_counts=True)
-    sizes = np.bincount(files)[pairs >> 32]
-    doubled = np.flatnonzero(counts > np.maximum(1, SHARED_EVENTS * sizes))
-    if not len(doubled):
-        return []
-    worst = doubled[counts[doubled].argmax()]
-    later, earlier = divmod(int(pairs[worst]), 1 << 32)
-    others = f", and {len(doubled) - 1:,} more pairs of files overlap" * (len(doubled) > 1)
-    return [
-        f"{share(counts[worst], sizes[worst], 'events')} in {labels[later]} are also in "
-        f"{labels[earlier]}{others}; if an export is included twice, name only one copy in --from."
-    ]
+def nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
+    """Returns the error for a log in which every row was dropped."""
+    if steps[0].left == 0:
+        label = reader.plans[0].table.label
+        return ToccfError(f"{label} has no rows; name a file with events in it.")
+    remedy = "check the columns with --user, --item and --time"
+    if reader.verdicts[RETURNED] or reader.verdicts[NO_QUANTITY]:
+        remedy = "leave out any --quantity, and count every row with `--all-rows`"
+    elif reader.verdicts[LOW_RATING]:
+        remedy = "lower --rating-above"
+    elif reader.verdicts[OTHER_VALUE]:
+        examples = (
+            f"{name} holds {listed(sorted(found, key=lambda v: (-found[v], v))[:8])}"
+            for name, (_, found) in _tested_columns(reader).items()
+        )
+        remedy = ", since ".join(filter(None, ["check --where", " and ".join(examples)]))
+    causes = ", ".join(f"{step.reason}: {step.dropped:,}" for step in steps if step.dropped)
+    return ToccfError(f"None of the {steps[0].left:,} rows is left ({causes}); {remedy}.")

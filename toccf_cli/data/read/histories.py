@@ -9,7 +9,7 @@ from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.frames import Frame, stage_frame
 from toccf_cli.data.read.reader import Reader
-from toccf_cli.data.read.side_tables import MENDING, without_prepare_flags
+from toccf_cli.data.read.side_tables import without_prepare_flags
 from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import stage
 from toccf_cli.data.read.tables import head, open_table
@@ -40,12 +40,6 @@ def read_history(source: list[str] | Frame, like: DataOptions) -> tuple[Array, A
             )
         reader = Reader(db, like.model_copy(update={"ties": "file"}), lenient=True)
         events = reader.read(tables)[0]
-    for plan in reader.plans:
-        if plan.swallowed:
-            raise ToccfError(
-                f"A stray quote makes {plan.swallowed.total():,} rows of {plan.table.label} the "
-                f"text of one cell; {MENDING['--no-quotes']}."
-            )
     timed = {"time" in plan.roles: plan.table.label for plan in reader.plans}
     if len(timed) > 1:
         raise ToccfError(

@@ -1,4 +1,4 @@
-"""From the options to a log's positive events, whatever their source."""
+"""Reads a log's positive events as the options say, whatever their source, and checks them."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -8,22 +8,23 @@ from toccf_cli.data import demo
 from toccf_cli.data.events import PARTS, Events
 from toccf_cli.data.manifest import ChosenColumn, Step
 from toccf_cli.data.options import DataOptions, refuse
-from toccf_cli.data.read import checks, dropped_rows
-from toccf_cli.data.read.columns import listed, plain
+from toccf_cli.data.read import checks, dropped_rows, several_files
+from toccf_cli.data.read.columns import listed
 from toccf_cli.data.read.database import Database
 from toccf_cli.data.read.frames import stage_frame
 from toccf_cli.data.read.known_datasets import ARCHIVES, download
-from toccf_cli.data.read.plans import LOW_RATING, OTHER_VALUE
 from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.samples import Sample
 from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import Staged, stage
-from toccf_cli.data.read.tables import RawTable, open_table
-from toccf_cli.errors import ToccfError, UsageError, nearest
+from toccf_cli.data.read.tables import open_table
+from toccf_cli.errors import UsageError, nearest
 
 
 @dataclass
 class IngestedLog:
+    """A log's events, and what the audit says about how they were read."""
+
     events: Events
     options: DataOptions  # with what was inferred filled in
     source_hash: str
@@ -64,7 +65,7 @@ def read_log(
         (open_table(db, file, named, options.separator, not options.no_quotes), part)
         for file, part in files
     ]
-    _check_alike([table for table, _ in tables], known=archive is not None)
+    several_files.check_columns([table for table, _ in tables], options, archive is not None)
     _refuse_idle_options(options, {file.kind for file, _ in files})
 
     reader = Reader(db, options)
@@ -73,27 +74,29 @@ def read_log(
     for reason, count in reader.dropped():
         steps.append(Step(reason=reason, dropped=count, left=steps[-1].left - count))
     if len(events) == 0:
-        raise _nothing_left(reader, steps)
+        raise dropped_rows.nothing_left(reader, steps)
+    several_files.check_periods([table for table, _ in tables], events.times, origins)
+
+    sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted))
+    chosen = checks.chosen_columns(sample, events)
+    warnings = dropped_rows.check_conditions(reader) + dropped_rows.check_losses(reader)
+    if archive is None:
+        checks.check_positives(reader)
+        warnings += checks.guess_warnings(reader, sample, chosen)
+    warnings += checks.check_ids(reader, sample, "user", events.users, events.user_ids)
+    warnings += checks.check_ids(reader, sample, "item", events.items, events.item_ids)
+    if search.unknown:
+        warnings.append(
+            f"Left out {listed(search.unknown)}, whose names are not those of logs; if they hold "
+            "events, name them with --from."
+        )
 
     inferred = list(reader.inferred)
     if len(files) > 1 and not options.given_parts:
         inferred.insert(0, f"Read {len(files):,} files as one log.")
     if search.left_out:
         inferred.append(f"Left out {listed(search.left_out)}.")
-    if reader.date_order:  # so that a later, shorter file is not ambiguous
-        options = options.model_copy(update={"time_format": reader.date_order})
-    source_hash = f"sha256:{digest.hexdigest()}"
-    sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted))
-    chosen = checks.chosen_columns(sample, events)
-    warnings = dropped_rows.where_warnings(reader) + dropped_rows.loss_warnings(reader)
-    if not options.given_parts:
-        warnings += dropped_rows.overlap_warnings(
-            events, origins, [file.label for file, _ in files]
-        )
-    if archive is None:
-        warnings += checks.guess_warnings(reader, chosen) + checks.label_warnings(reader, sample)
-    warnings += checks.id_warnings(reader, sample, "user", events.users, events.user_ids)
-    warnings += checks.id_warnings(reader, sample, "item", events.items, events.item_ids)
+    options, source_hash = reader.settled_options(), f"sha256:{digest.hexdigest()}"
     return IngestedLog(events, options, source_hash, steps, inferred, warnings, chosen)
 
 
@@ -129,36 +132,3 @@ def _sources(options: DataOptions) -> dict[int, list[str]]:
             "with --from (nf_prize_dataset.tar.gz, its training_set, or Kaggle's files)."
         )
     return {0: [str(download(name))]}
-
-
-def _check_alike(tables: list[RawTable], known: bool) -> None:
-    """A folder or archive may hold other tables, which must not be mixed into the log."""
-    firsts: dict[str, RawTable] = {}
-    for table in tables:
-        if table.file.container is None:
-            continue
-        first = firsts.setdefault(table.file.container, table)
-        columns = [sorted(map(plain, t.names)) or len(t.cells) for t in (first, table)]
-        if first is not table and (known or columns[0] != columns[1]):
-            cause = "could both be the ratings" if known else "have different columns"
-            raise ToccfError(
-                f"{first.label} and {table.label} {cause}; name only the files with the events "
-                "(unpack an archive first)."
-            )
-
-
-def _nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
-    plan = reader.plans[0]
-    if steps[0].left == 0:
-        return ToccfError(f"{plan.table.label} has no rows; name a file with events in it.")
-    remedy = "check the columns with --user, --item and --time"
-    if reader.verdicts[LOW_RATING]:
-        remedy = "lower --rating-above"
-    elif reader.verdicts[OTHER_VALUE]:
-        examples = (
-            f"{name} holds {listed(sorted(found, key=lambda v: (-found[v], v))[:8])}"
-            for name, (_, found) in dropped_rows.tested_columns(reader).items()
-        )
-        remedy = ", since ".join(filter(None, ["check --where", " and ".join(examples)]))
-    causes = ", ".join(f"{step.reason}: {step.dropped:,}" for step in steps if step.dropped)
-    return ToccfError(f"None of the {steps[0].left:,} rows is left ({causes}); {remedy}.")

@@ -1,4 +1,4 @@
-"""What a Parquet file's columns are, as text and as times."""
+"""Gives SQL for a Parquet file's columns, as text and as times."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ from toccf_cli.data.read.database import Database, file_literal
 from toccf_cli.data.read.id_text import text_sql
 
 MAX_DIGITS = 38  # DuckDB rounds a longer decimal to a float
+FLOAT_LIMITS = {"FLOAT": 2**24, "DOUBLE": 2**53}
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class ParquetColumns:
     cells: list[str]  # SQL for each as text
     moments: dict[int, tuple[str, bool]]  # SQL for those stored as times, and if they have a zone
     rows: str
+    float_limits: dict[int, int]  # for floats, the size from which they round whole numbers
 
 
 def parquet_columns(db: Database, path: Path) -> ParquetColumns:
@@ -31,11 +33,12 @@ def parquet_columns(db: Database, path: Path) -> ParquetColumns:
             cast = "::TIMESTAMPTZ" * (kind == "TIMESTAMPTZ_NS")
             moments[n] = (f"epoch_us(c{n}{cast})", "TZ" in kind or "ZONE" in kind)
     rows = f"{source} AS parquet({', '.join(f'c{n}' for n in range(len(schema)))})"
-    return ParquetColumns([name for name, _ in schema], cells, moments, rows)
+    limits = {n: FLOAT_LIMITS[kind] for n, (_, kind) in enumerate(schema) if kind in FLOAT_LIMITS}
+    return ParquetColumns([name for name, _ in schema], cells, moments, rows, limits)
 
 
 def _with_long_decimals_as_text(path: Path) -> tuple[Path, list[int]]:
-    """A copy of the file, and the columns that were changed."""
+    """Returns a copy of the file with its long decimals as text, and which columns those are."""
     from arro3.core import DataType, RecordBatch, RecordBatchReader
     from arro3.io import read_parquet, write_parquet
 

@@ -1,11 +1,11 @@
-"""Columns that stand in the names of a file's folders, as Spark, Hive and DuckDB write them."""
+"""Reads the columns that Spark, Hive and DuckDB write into the names of a file's folders."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
-from toccf_cli.data.options import COLUMN_FIELDS, DataOptions
+from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.columns import USUAL_NAMES, plain
 from toccf_cli.data.read.database import literal
 from toccf_cli.data.read.tables import RawTable
@@ -31,14 +31,14 @@ def folder_values(folders: Sequence[str]) -> dict[str, str]:
 
 
 def with_folder_columns(table: RawTable, options: DataOptions) -> RawTable:
-    """Adds those that an option names, or that fill a role which no column of the file does."""
-    values, own = folder_values(table.file.folders), set(map(plain, table.names))
+    """Adds the folders' columns that an option names, or that fill a role which the file lacks."""
+    values, present = folder_values(table.file.folders), set(map(plain, table.names))
     wanted = set(map(plain, options.column_names()))
-    for role in COLUMN_FIELDS[:-1] if table.names else ():
+    for role in ("user", "item", "time") if table.names else ():
         tiers = USUAL_NAMES[role]
-        if getattr(options, role) is None and not any(own & tier for tier in tiers):
+        if getattr(options, role) is None and not any(present & tier for tier in tiers):
             wanted = wanted.union(*tiers)
-    added = {name: value for name, value in values.items() if plain(name) in wanted - own}
+    added = {name: value for name, value in values.items() if plain(name) in wanted - present}
     if not added:
         return table
     names = table.names or [f"column {n + 1}" for n in range(len(table.cells))]

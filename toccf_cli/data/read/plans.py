@@ -1,37 +1,45 @@
-"""How one table becomes events: its columns, and the SQL that gives each row a verdict."""
+"""Plans how one table becomes events, and writes the SQL that gives each row a verdict."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toccf_cli.data.conditions import Condition
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read import columns, times
-from toccf_cli.data.read.database import Database
+from toccf_cli.data.read.columns import ROLES
+from toccf_cli.data.read.database import Database, literal
+from toccf_cli.data.read.id_checks import NULL_MARKERS
+from toccf_cli.data.read.labels import label_columns
 from toccf_cli.data.read.matching import condition_sql, not_comparable
+from toccf_cli.data.read.roles import Roles
 from toccf_cli.data.read.tables import RawTable
 
 # What becomes of a row; the first that applies counts.
 KEPT, UNPARSED, NO_ID, OTHER_VALUE, BAD_TIME, BAD_RATING, NO_RATING, LOW_RATING = range(8)
+RETURNED, NO_QUANTITY = range(8, 10)  # a quantity below 0, and of 0
 MALFORMED = (UNPARSED, BAD_TIME, BAD_RATING)
 NOT_RATED = r"('na', 'n/a', '#n/a', 'null', 'none', '\n')"  # as R, Excel and databases write it
+NEGATIVE = r"^[-\x{2212}(].?\d|\d-$"  # as accounts write it: -1,000 or (2) or 2-
 
 
 @dataclass
 class Plan:
+    """How one table is read, and what its scan has counted."""
+
     table: RawTable
     part: int
     roles: dict[str, int]
     conditions: dict[int, list[Condition]]  # by column
     order: int | None  # the column within whose values cells are filled down
+    settled: dict[str, str]  # the options that were inferred
+    labels: dict[int, Counter[str]]  # the events' values, in columns that may say which ones count
     clock: times.Clock = field(default_factory=lambda: times.Clock("0", ""))
     tests: dict[int, str] = field(default_factory=dict)  # the SQL for `conditions`
-    # What the scan finds
     values: dict[int, Counter[str]] = field(default_factory=dict)  # in the columns of `conditions`
     wanted: int = 0  # rows that are not blank, and that no value of theirs rules out
     empty: Counter[int] = field(default_factory=Counter)  # those lost to an empty cell, by column
     unreadable: Counter[int | None] = field(default_factory=Counter)  # None: the whole row
-    swallowed: Counter[int] = field(default_factory=Counter)  # rows inside a quoted cell
 
     def cell(self, role: str) -> str:
         return self.table.cells[self.roles[role]] if role in self.roles else "NULL::VARCHAR"
@@ -42,29 +50,34 @@ class Plan:
             self.tests[n] = condition_sql(db, conditions, f"w{n}", moment, zone)
 
     def tallied_cells(self) -> str:
-        """Returns SQL for each tested column's verdict and cell, for `tally`.
+        """Returns SQL for the cells by which the scan groups its counts, in the order of `tally`.
 
         An ordered column may have millions of values, so its cells are told only where needed.
         """
-        sql = ""
+        sql = "".join(f", coalesce(label{n}, '')" for n in self.labels)
         for n, conditions in self.conditions.items():
             is_ordered = any(condition.is_ordering for condition in conditions)
             cell = f"if(met{n} ISNULL OR w{n} ISNULL, w{n}, '...')" if is_ordered else f"w{n}"
             sql += f", met{n}, coalesce({cell}, '')"
         return sql
 
-    def tally(self, verdict: int, count: int, empty: list[str], tested: list[Any]) -> None:
-        """Counts rows whose `empty` roles have no value. `tested` is from `tallied_cells`."""
-        unmatched = {}
+    def tally(self, verdict: int, count: int, gaps: int, *cells: Any) -> None:
+        """Counts rows that have one verdict, the same `gaps` and the same `tallied_cells`."""
+        if verdict == KEPT:
+            for values, value in zip(self.labels.values(), cells, strict=False):
+                values[value] += count
+        tested, unmatched = cells[len(self.labels) :], {}
         for column, met, value in zip(self.conditions, tested[::2], tested[1::2], strict=False):
+            conditions = self.conditions[column]
             if met is None and verdict == OTHER_VALUE and False not in tested[::2]:
-                raise not_comparable(self.conditions[column], value, "--where")
-            if not any(condition.is_ordering for condition in self.conditions[column]):
+                raise not_comparable(conditions, value, "--where")
+            if not any(condition.is_ordering for condition in conditions):
                 self.values.setdefault(column, Counter())[value] += count
             if not met:
-                unmatched[column] = value
-        is_blank = verdict == NO_ID and empty[:2] == ["user", "item"] and "time" in empty
-        if any(unmatched.values()) or is_blank or not count:
+                # An empty cell rules its row out only if a condition says so.
+                unmatched[column] = value or any(c.operator == "!=" for c in conditions)
+        empty = [role for n, role in enumerate(("user", "item", "time")) if gaps >> n & 1]
+        if any(unmatched.values()) or len(empty) == 3 or not count:
             return
         self.wanted += count
         if verdict == OTHER_VALUE:
@@ -78,62 +91,99 @@ class Plan:
             self.unreadable[self.roles.get(role)] += count
 
 
-def make_plan(table: RawTable, part: int, options: DataOptions, lenient: bool) -> Plan:
-    names, width = table.names, len(table.cells)
-
+def make_plan(
+    db: Database, table: RawTable, part: int, options: DataOptions, lenient: bool
+) -> Plan:
     def find(flag: str, name: str) -> int | None:
-        column = columns.by_name(name, names, table.label)
-        if column is None and not (lenient and names):
-            column = columns.by_position(name, names, width)
+        column = columns.by_name(name, table.names, table.label)
+        if column is None and not (lenient and table.names):
+            column = columns.by_position(name, table.names, len(table.cells))
         if column is None and not lenient:
-            raise columns.no_such_column(flag, name, names, width, table.label)
+            raise table.no_such_column(flag, name)
         return column
 
-    roles = columns.find_roles(names, width, table.label, options, lenient)
+    search = Roles(table, table.sample(db), options, lenient)
+    roles = search.find()
+    if search.time_of_day is not None:
+        table = _with_time_of_day(table, roles["time"], search.time_of_day)
     conditions: dict[int, list[Condition]] = {}
     for condition in options.conditions():
         if (column := find("--where", condition.column)) is not None:
             conditions.setdefault(column, []).append(condition)
     order = None if options.fill_down is None else find("--fill-down", options.fill_down)
-    return Plan(table, part, roles, conditions, order)
+    labels = [] if lenient else label_columns(table, search.sample, roles, conditions, options)
+    return Plan(
+        table, part, roles, conditions, order, search.settled, {n: Counter() for n in labels}
+    )
+
+
+def _with_time_of_day(table: RawTable, date: int, time_of_day: int) -> RawTable:
+    """Returns the table with each row's time of day written after its date."""
+    cells = table.cells.copy()
+    day = f"regexp_replace({cells[date]}, '[ T]00:00:00$', '')"
+    cells[date] = f"({day} || coalesce(' ' || {cells[time_of_day]}, ''))"
+    return replace(table, cells=cells, moments={})
+
+
+def carried_columns(plans: list[Plan]) -> dict[str, str]:
+    """Returns the roles whose cells the events keep, each with its SQL type."""
+    return {
+        name: "DOUBLE" if role.carried_as == "number" else "VARCHAR"
+        for name, role in ROLES.items()
+        if role.carried_as and any(name in plan.roles for plan in plans)
+    }
 
 
 def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
-    """SQL for every row with its verdict, in file order."""
+    """Returns SQL for every row with its verdict, in file order."""
     table = plan.table
-    wanted = " AND ".join(f"met{n} IS TRUE" for n in plan.tests)
+    named = {"u": "user", "i": "item", "t": "time", "r": "rating", "q": "quantity"}
+    cells = {name: plan.cell(role) for name, role in named.items()} | {"unparsed": table.unparsed}
+    cells |= {f"w{n}": table.cells[n] for n in plan.conditions}
+    cells |= {f"label{n}": table.cells[n] for n in plan.labels}
+    for name, role in ROLES.items():
+        if role.carried_as:
+            cell = plan.cell(name)
+            cells[f"carried_{name}"] = number(table, cell) if role.carried_as == "number" else cell
+    texts = f"SELECT *, {', '.join(f'{sql} AS {name}' for name, sql in cells.items())} FROM {rows}"
+    values = f"""SELECT *, {plan.clock.sql} AS moment, {number(table, "r")} AS stars,
+            {number(table, "q")} AS units
+        FROM (SELECT *, {plan.clock.tidied} AS s FROM ({texts}))"""
     met = "".join(f", {test} AS met{n}" for n, test in plan.tests.items())
-    tested = "".join(f"{table.cells[n]} AS w{n}, " for n in plan.conditions)
-    by_rating = f"""WHEN r ISNULL THEN {NO_RATING}
-        WHEN stars ISNULL THEN if(lower(r) IN {NOT_RATED}, {NO_RATING}, {BAD_RATING})
-        WHEN NOT isfinite(stars) THEN if(isnan(stars), {NO_RATING}, {BAD_RATING})
-        WHEN stars <= '{rating_above!r}'::DOUBLE THEN {LOW_RATING}"""
-    cells = f"""SELECT *, {tested} {plan.cell("user")} AS u, {plan.cell("item")} AS i,
-        {plan.cell("time")} AS t, {plan.cell("rating")} AS r, {table.unparsed} AS unparsed
-        FROM {rows}"""
-    values = f"""SELECT *, {plan.clock.sql} AS moment, {number(table, "r")} AS stars
-        FROM (SELECT *, {plan.clock.tidied} AS s FROM ({cells}))"""
-    # A bit for each role whose cell is empty. Writing stored times as text would be slow.
-    time = "moment" if plan.roles.get("time") in table.moments else "t"
-    gaps = f"(u ISNULL)::UTINYINT | ((i ISNULL)::UTINYINT * 2) | (({time} ISNULL)::UTINYINT * 4)"
-    return f"""SELECT *, {gaps} AS gaps, (CASE
+    wanted = " AND ".join(f"met{n} IS TRUE" for n in plan.tests)
+    by_rating = f"""WHEN stars <= '{rating_above!r}'::DOUBLE AND isfinite(stars) THEN {LOW_RATING}
+        WHEN stars ISNULL THEN if(r ISNULL OR lower(r) IN {NOT_RATED}, {NO_RATING}, {BAD_RATING})
+        WHEN NOT isfinite(stars) THEN if(isnan(stars), {NO_RATING}, {BAD_RATING})"""
+    by_quantity = f"""WHEN units <= 0 THEN if(units = 0, {NO_QUANTITY}, {RETURNED})
+        WHEN units ISNULL AND regexp_matches(q, '{NEGATIVE}') THEN {RETURNED}"""
+    verdicts = f"""SELECT *, (CASE
             WHEN unparsed THEN {UNPARSED}
             WHEN u ISNULL OR i ISNULL THEN {NO_ID}
             WHEN NOT ({wanted or "true"}) THEN {OTHER_VALUE}
             WHEN moment ISNULL OR moment NOT BETWEEN {times.EARLIEST} AND {times.LATEST}
                 THEN {BAD_TIME}
             {by_rating if "rating" in plan.roles else ""}
+            {by_quantity if "quantity" in plan.roles else ""}
             ELSE {KEPT} END)::UTINYINT AS verdict
         FROM (SELECT * {met} FROM ({_filled_down(plan, values)}))"""
+    # `gaps` has a bit for each of user, item and time that is empty. Writing stored times as text
+    # would be slow.
+    time = "moment" if plan.roles.get("time") in table.moments else "t"
+    gaps = f"(u ISNULL)::UTINYINT | ((i ISNULL)::UTINYINT * 2) | (({time} ISNULL)::UTINYINT * 4)"
+    return f"SELECT *, if(verdict BETWEEN 1 AND {BAD_TIME}, {gaps}, 0) AS gaps FROM ({verdicts})"
 
 
 def _filled_down(plan: Plan, rows: str) -> str:
-    """An item and its rating belong to one line, so only the other cells are filled."""
+    """An item, its rating and its quantity belong to one line, so only other cells are filled."""
     if plan.order is None:
         return rows
-    own = (plan.roles["item"], plan.roles.get("rating"))
-    shared = ["u", "t", *(f"w{column}" for column in plan.conditions if column not in own)]
-    filled = [f"last_value({name} IGNORE NULLS) OVER above AS {name}" for name in shared]
+    of_line = [plan.roles.get(role) for role in ("item", "rating", "quantity")]
+    markers = ", ".join(map(literal, NULL_MARKERS))
+    shared = {"u": f"if(u IN ({markers}), NULL, u)", "t": "t"}
+    shared |= {f"w{n}": f"w{n}" for n in plan.conditions if n not in of_line}
+    filled = [
+        f"last_value({sql} IGNORE NULLS) OVER above AS {name}" for name, sql in shared.items()
+    ]
     filled.append("if(t ISNULL, last_value(moment IGNORE NULLS) OVER above, moment) AS moment")
     order = f"last_value({plan.table.cells[plan.order]} IGNORE NULLS) OVER (ORDER BY line)"
     return f"""SELECT * REPLACE ({", ".join(filled)})
@@ -143,7 +193,7 @@ def _filled_down(plan: Plan, rows: str) -> str:
 
 
 def number(table: RawTable, cell: str) -> str:
-    """SQL for a number, or true or false. `1,234` has a decimal comma only among semicolons."""
+    """Returns SQL for a cell as a number. `1,234` has a decimal comma only among semicolons."""
     semicolons = table.layout is not None and table.layout.separator == ";"
     ambiguous = "false" if semicolons else rf"regexp_full_match({cell}, '[+-]?[1-9]\d?\d?,\d\d\d')"
     return f"""coalesce(try_cast({cell} AS DOUBLE),

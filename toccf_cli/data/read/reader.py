@@ -1,4 +1,4 @@
-"""From tables to events: find the columns, convert every row, and count what is dropped."""
+"""Turns tables into events: it converts every row, and counts those that it drops."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,14 +8,9 @@ import numpy as np
 
 from toccf_cli.data.events import Events
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.options import COLUMN_FIELDS, DataOptions, refuse
-from toccf_cli.data.read import times, zones
-from toccf_cli.data.read.bad_lines import (
-    count_ragged_rows,
-    joined_lines,
-    place_of_row,
-    swallowed_rows,
-)
+from toccf_cli.data.options import DataOptions, refuse
+from toccf_cli.data.read import bad_lines, id_checks, times, zones
+from toccf_cli.data.read.columns import ROLES, listed
 from toccf_cli.data.read.database import Database, fetch, first_line
 from toccf_cli.data.read.partitions import with_folder_columns
 from toccf_cli.data.read.plans import (
@@ -24,64 +19,70 @@ from toccf_cli.data.read.plans import (
     LOW_RATING,
     MALFORMED,
     NO_ID,
+    NO_QUANTITY,
     NO_RATING,
     OTHER_VALUE,
+    RETURNED,
     UNPARSED,
     Plan,
+    carried_columns,
     judged,
     make_plan,
 )
-from toccf_cli.data.read.samples import SAMPLE_ROWS, Sample
-from toccf_cli.data.read.tables import RawTable, blaming
+from toccf_cli.data.read.samples import Sample
+from toccf_cli.data.read.tables import SAMPLE_ROWS, RawTable, blaming
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_ID = 1_000  # characters
+ID_COLUMNS = {"user": "u", "item": "i"}  # in the table `kept`
 
 
 @dataclass
 class Reader:
-    """A `lenient` reader needs no time, and uses an option only where a file has what it names."""
+    """Reads the tables of one log.
+
+    A `lenient` reader needs no time, and uses an option only where a file has what it names.
+    """
 
     db: Database
     options: DataOptions
     lenient: bool = False
     plans: list[Plan] = field(default_factory=list)
     verdicts: Counter[int] = field(default_factory=Counter)
+    copies: int = 0  # rows whose event an earlier file has too
     inferred: dict[str, None] = field(default_factory=dict)  # an ordered set
     date_order: str | None = None
     zone: str | None = None
 
     def read(self, tables: list[tuple[RawTable, int]]) -> tuple[Events, Array]:
-        """The events of (table, part) pairs, and the table that each came from."""
+        """Returns the events of (table, part) pairs, and the table that each came from."""
         if self.options.time_zone is not None:
             self.zone = zones.checked_zone(self.db, self.options.time_zone)
         self.plans = [self._plan(table, part) for table, part in tables]
-        self.db.execute("CREATE TABLE kept (u VARCHAR, i VARCHAR, t BIGINT, file INTEGER)")
+        carried = carried_columns(self.plans)
+        self.db.execute(f"""CREATE TABLE kept (file INTEGER, part TINYINT, u VARCHAR, i VARCHAR,
+            t BIGINT {"".join(f", carried_{role} {kind}" for role, kind in carried.items())})""")
         for file, plan in enumerate(self.plans):
             with blaming(plan.table.file):
                 if "time" in plan.roles:
                     plan.clock = self._clock(plan)
                 self._scan(plan, file)
-        if not (self.lenient or any(plan.clock.is_local for plan in self.plans)):
-            refuse(self.options.flags_among("time_zone"), "to times that are not local")
-        if self.options.time_format in times.ORDERS and not (self.date_order or self.lenient):
-            raise UsageError(
-                f"--time-format {self.options.time_format} is for dates such as 01/02/2024, which "
-                "this log does not have; leave it out."
-            )
-        user_ids, item_ids = self._ids("u", "user"), self._ids("i", "item")
-        users, items, moments, files = fetch(
+        if not self.lenient:
+            self._refuse_idle_options()
+        user_ids, item_ids = self._checked_ids()
+        if len(self.plans) > len({plan.part for plan in self.plans}):
+            self._drop_copies()
+        users, items, moments, parts, files = fetch(
             self.db,
-            f"""SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, file
+            f"""SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, part, file
                FROM kept JOIN u_ids USING (u) JOIN i_ids USING (i)
                {"ORDER BY kept.rowid" if self.options.ties == "file" else ""}""",
         )
         self.db.execute("DROP TABLE kept")
-        parts = np.array([plan.part for plan in self.plans], np.int8).take(files)
         return Events(users, items, moments, parts, user_ids, item_ids), files
 
     def dropped(self) -> list[tuple[str, int]]:
-        """The rows dropped, by reason."""
+        """Returns the number of rows dropped for each reason."""
         options, count = self.options, self.verdicts
         reasons = [("no user or no item", count[NO_ID])] if count[NO_ID] else []
         if options.skip_bad_rows:
@@ -92,13 +93,29 @@ class Reader:
             reasons.append(("no rating", count[NO_RATING]))
         if options.rating_above is not None:
             reasons.append((f"rating not above {options.rating_above:g}", count[LOW_RATING]))
+        if any("quantity" in plan.roles for plan in self.plans):
+            reasons.append(("quantity of 0 or less", count[RETURNED] + count[NO_QUANTITY]))
+        if self.copies:
+            reasons.append(("also in an earlier file", self.copies))
         return reasons
+
+    def settled_options(self) -> DataOptions:
+        """Returns the options with what was inferred, so that a later reading decides alike."""
+        settled = {"time_format": self.date_order} if self.date_order else {}
+        for role in ROLES:
+            found = {plan.settled.get(role) for plan in self.plans if role in plan.roles}
+            if len(found) == 1 and (name := found.pop()) and getattr(self.options, role) is None:
+                settled[role] = name
+        return self.options.model_copy(update=settled)
 
     def _plan(self, table: RawTable, part: int) -> Plan:
         options, table = self.options, with_folder_columns(table, self.options)
-        plan = make_plan(table, part, options, self.lenient)
+        with blaming(table.file):
+            plan = make_plan(self.db, table, part, options, self.lenient)
         shown = (f"{role} = {table.title(n)}" for role, n in plan.roles.items())
         self.inferred[f"Columns{'' if table.names else ' (no header)'}: {', '.join(shown)}."] = None
+        if "+" in plan.settled.get("time", ""):
+            self.inferred[f"Joined a date and a time of day: {plan.settled['time']}."] = None
         if table.layout and table.layout.titles:
             lines = table.layout.titles
             self.inferred[f"Skipped {lines} title line{'s' * (lines > 1)} in {table.label}."] = None
@@ -107,6 +124,18 @@ class Reader:
                 "Every rating counts as positive; --rating-above keeps the high ones."
             ] = None
         return plan
+
+    def _refuse_idle_options(self) -> None:
+        options = self.options
+        if not any(plan.clock.is_local for plan in self.plans):
+            refuse(options.flags_among("time_zone"), "to times that are not local")
+        if options.time_format in times.ORDERS and not self.date_order:
+            raise UsageError(
+                f"--time-format {options.time_format} is for dates such as 01/02/2024, which "
+                "this log does not have; leave it out."
+            )
+        if options.quantity and not any("quantity" in plan.roles for plan in self.plans):
+            raise self.plans[0].table.no_such_column("--quantity", options.quantity)
 
     def _clock(self, plan: Plan) -> times.Clock:
         options, table = self.options, plan.table
@@ -150,7 +179,7 @@ class Reader:
         return clock if fits or not self.lenient else None
 
     def _order(self) -> str:
-        """Day or month first, from the dates of all files together."""
+        """Says whether the day or the month comes first, from the dates of all files together."""
         if self.options.time_format in times.ORDERS:
             self.date_order = self.options.time_format
         if self.date_order is None:
@@ -163,37 +192,31 @@ class Reader:
         return self.date_order
 
     def _scan(self, plan: Plan, file: int) -> None:
-        # One pass stores the kept rows and only counts the others, which may be most of the file.
-        plan.bind_conditions(self.db, self.zone)
-        tested = plan.tallied_cells()
-        rows = judged(plan, plan.table.checked_rows, self.options.rating_above)
+        """Stores a table's events in `kept`, and counts its other rows in the same pass."""
+        db, table = self.db, plan.table
+        plan.bind_conditions(db, self.zone)
+        carried = "".join(f", carried_{role}" for role in carried_columns(self.plans))
         # In this form DuckDB streams `judged` to both uses; a UNION would hold every row.
-        totals = self.db.execute(f"""
-            WITH judged AS MATERIALIZED ({rows}),
-            stored AS (INSERT INTO kept
-                SELECT u, i, moment, {file} FROM judged WHERE verdict = {KEPT})
-            SELECT verdict, count(*), gaps {tested} FROM judged GROUP BY ALL""").fetchall()
-        earlier = self.verdicts.total()
-        for verdict, count, gaps, *values in totals:
-            self.verdicts[verdict] += count
-            roles = [role for n, role in enumerate(COLUMN_FIELDS) if gaps >> n & 1]
-            plan.tally(verdict, count, roles, values)
+        totals = db.execute(f"""
+            WITH judged AS MATERIALIZED (
+                {judged(plan, table.checked_rows, self.options.rating_above)}),
+            stored AS (INSERT INTO kept SELECT {file}, {plan.part}, u, i, moment {carried}
+                FROM judged WHERE verdict = {KEPT})
+            SELECT verdict, count(*), gaps {plan.tallied_cells()}
+            FROM judged GROUP BY ALL""").fetchall()
         skip = self.options.skip_bad_rows
-        remedy = "mend it" if self.lenient else "mend it, or pass --skip-bad-rows"
-        ragged = count_ragged_rows(self.db, plan.table, skip, remedy)
-        self.verdicts[UNPARSED] += ragged
-        plan.tally(UNPARSED, ragged, [], [])
+        remedy = "mend it" if self.lenient else "mend it, or pass `--skip-bad-rows`"
+        ragged = bad_lines.count_ragged_rows(db, table, skip, remedy)
+        for verdict, count, *cells in [*totals, (UNPARSED, ragged, 0)]:
+            self.verdicts[verdict] += count
+            plan.tally(verdict, count, *cells)
+        if joined := bad_lines.joined_lines(table, ragged + sum(row[1] for row in totals)):
+            bad_lines.refuse_swallowed_rows(db, table, plan.roles.get("time"), plan.clock)
+            self.inferred[f"{joined:,} of the lines in {table.label} continue a quoted cell."] = (
+                None
+            )
         if not skip and any(verdict in MALFORMED for verdict, *_ in totals):
             raise self._first_malformed(plan, remedy)
-        if joined := joined_lines(plan.table, self.verdicts.total() - earlier):
-            note = (
-                f"{joined:,} of the lines in {plan.table.label} continue a quoted cell; if no cell "
-                "should have a line break, look for a stray quote, or give --no-quotes."
-            )
-            self.inferred[note] = None
-            if "time" in plan.roles:
-                plan.swallowed.update(swallowed_rows(self.db, plan.table, plan.roles["time"]))
-                plan.wanted += plan.swallowed.total()
 
     def _first_malformed(self, plan: Plan, remedy: str) -> ToccfError:
         rows = judged(plan, plan.table.rows, self.options.rating_above)
@@ -210,15 +233,30 @@ class Reader:
             remedy = f"{advice}; else {remedy}" if advice and not self.lenient else remedy
         elif not self.zone and (zone := zones.unknown_zone(time)):
             cause = f"has the time {time[:40]!r}, whose zone {zone} is ambiguous or unknown"
-            remedy = "give `prepare` the --time-zone that it means, such as Europe/London"
+            remedy = "give `prepare` the zone that it means, as in `--time-zone Europe/London`"
         else:
             cause = f"has the time {time[:40]!r}, which is impossible or not in the form expected"
             remedy = remedy if self.lenient else f"check --time-format and --time-unit, {remedy}"
-        return ToccfError(f"{place_of_row(plan.table, row)} {cause}; {remedy}.")
+        return ToccfError(f"{bad_lines.place_of_row(plan.table, row)} {cause}; {remedy}.")
 
-    def _ids(self, column: str, role: str) -> Array:
-        """The distinct IDs; each one's `rowid` in `<column>_ids` is its code."""
-        self.db.execute(f"CREATE TABLE {column}_ids AS SELECT DISTINCT {column} FROM kept")
+    def _checked_ids(self) -> list[Array]:
+        """Returns the users' and the items' IDs, once rows whose ID means "none" are dropped."""
+        ids = {role: self._ids(role) for role in ID_COLUMNS}
+        if not self.options.verbatim_ids:
+            if sum(self._drop_missing(role, *found) for role, found in ids.items()):
+                ids = {role: self._ids(role) for role in ID_COLUMNS}
+            for role, (texts, _) in ids.items():
+                # The narrowest floats of any file set the limit for all.
+                plan = min(self.plans, key=lambda p: p.table.float_limits.get(p.roles[role], 2**64))
+                id_checks.refuse_rounded_ids(role, texts, plan.table, plan.roles[role])
+                id_checks.refuse_lists(role, texts, plan.table, plan.roles[role])
+        return [texts for texts, _ in ids.values()]
+
+    def _ids(self, role: str) -> tuple[Array, Array]:
+        """Returns the distinct IDs and their counts. An ID's `rowid` in their table is its code."""
+        column = ID_COLUMNS[role]
+        self.db.execute(f"""CREATE OR REPLACE TABLE {column}_ids AS
+            SELECT {column}, count(*) AS events FROM kept GROUP BY {column}""")
         long = self.db.execute(
             f"SELECT left({column}, 30) FROM {column}_ids WHERE length({column}) > {MAX_ID}"
         ).fetchone()
@@ -227,4 +265,32 @@ class Reader:
                 f"The {role} ID that starts {long[0]!r} has over {MAX_ID:,} characters; "
                 f"check that --{role} is the right column."
             )
-        return np.asarray(fetch(self.db, f"FROM {column}_ids ORDER BY rowid")[0], object)
+        texts, counts = fetch(self.db, f"FROM {column}_ids ORDER BY rowid")
+        return np.asarray(texts, object), counts
+
+    def _drop_missing(self, role: str, ids: Array, counts: Array) -> bool:
+        """Drops the rows whose ID stands for a missing value, and says whether there were any."""
+        # In a history, any user may well have most of the events.
+        missing = id_checks.missing_ids(role, ids, counts, by_count=not self.lenient)
+        if not missing:
+            return False
+        delete = f"DELETE FROM kept WHERE list_contains(?, {ID_COLUMNS[role]}) RETURNING file"
+        files = self.db.execute(delete, [missing]).fetchnumpy()["file"]
+        for plan, count in zip(self.plans, np.bincount(files).tolist(), strict=False):
+            plan.empty[plan.roles[role]] += count
+        self.verdicts.update({KEPT: -len(files), NO_ID: len(files)})
+        self.inferred[
+            f"Read the {role} {listed(missing)} as missing; `--verbatim-ids` keeps it as an ID."
+        ] = None
+        return True
+
+    def _drop_copies(self) -> None:
+        """Drops what overlapping files share: an event counts as often as in any one file."""
+        event = ", ".join(["part, u, i, t", *(f"carried_{r}" for r in carried_columns(self.plans))])
+        shared_times = "SELECT t FROM kept GROUP BY t HAVING min(file) < max(file)"
+        self.copies = self.db.execute(f"""DELETE FROM kept WHERE rowid IN (
+            SELECT id FROM (
+                SELECT rowid AS id, *,
+                    row_number() OVER (PARTITION BY {event}, file ORDER BY rowid) AS copy
+                FROM kept WHERE t IN ({shared_times}))
+            QUALIFY file > min(file) OVER (PARTITION BY {event}, copy))""").fetchall()[0][0]

@@ -1,16 +1,14 @@
-"""A table's first rows, and the columns that they suggest when the chosen ones look wrong."""
+"""Looks through a table's first rows for a better column, where a chosen one seems wrong."""
 
 import re
-import shlex
 from dataclasses import dataclass
 
-from toccf_cli.data.read.columns import USUAL_NAMES, plain
+from toccf_cli.data.read.columns import USUAL_NAMES, advice, plain
 from toccf_cli.data.read.database import Database
+from toccf_cli.data.read.id_checks import PLACEHOLDERS
 from toccf_cli.data.read.plans import Plan
+from toccf_cli.data.read.tables import Cells
 
-SAMPLE_ROWS = 2_000
-PLACEHOLDERS = {"null", "none", "nan", "na", "n/a", "#n/a", "\\n", "-", "?"}
-PLACEHOLDERS |= {"unknown", "guest", "anonymous", "undefined", "(not set)"}
 # What the name of a column that could stand in for another is made of.
 KINDRED = {
     "user": "(user|customer|client|visitor|member|buyer|session|device|anonymous|cookie|visit)"
@@ -22,14 +20,11 @@ KINDRED = {
 @dataclass(frozen=True)
 class Sample:
     plan: Plan
-    columns: list[list[str | None]]
+    columns: Cells
 
     @classmethod
     def of(cls, db: Database, plan: Plan) -> "Sample":
-        table = plan.table
-        cells = ", ".join(f"left({cell}, 100)" for cell in table.cells)
-        rows = db.execute(f"SELECT {cells} FROM {table.rows} LIMIT {SAMPLE_ROWS}").fetchall()
-        return cls(plan, [[row[n] for row in rows] for n in range(len(table.cells))])
+        return cls(plan, plan.table.sample(db))
 
     def real_values(self, column: int) -> list[str]:
         return [text for text in self.columns[column] if text and text.lower() not in PLACEHOLDERS]
@@ -38,19 +33,18 @@ class Sample:
         return list(dict.fromkeys(filter(None, self.columns[column])))[:3]
 
     def flag(self, name: str, column: int) -> str:
-        """As it would be typed."""
-        names = self.plan.table.names
-        return f"--{name} {shlex.quote(names[column]) if names and names[column] else column + 1}"
+        """Returns the flag that names the column, as advice for a message."""
+        return advice(name, self.plan.table.name(column))
 
     def fuller_column(self, role: str) -> int | None:
-        """An unused column that could be the user or the item, and has far fewer gaps."""
-        own = self.plan.roles[role]
+        """Returns an unused column that could be the user or the item, and has far fewer gaps."""
+        chosen = self.plan.roles[role]
         gaps = [len(cells) - len(self.real_values(n)) for n, cells in enumerate(self.columns)]
-        fuller = [n for n in self._kindred(role, KINDRED[role]) if 2 * gaps[n] < gaps[own]]
+        fuller = [n for n in self._kindred(role, KINDRED[role]) if 2 * gaps[n] < gaps[chosen]]
         return min(fuller, key=gaps.__getitem__, default=None)
 
     def richer_column(self, role: str, loosely: bool) -> int | None:
-        """One with several times as many distinct values."""
+        """Returns an unused column that could have the role, and has many more distinct values."""
         distinct = [len(set(cells)) for cells in self.columns]
         kindred = self._kindred(role, KINDRED[role] if loosely else "(?!)")
         richer = [n for n in kindred if distinct[n] >= 3 * distinct[self.plan.roles[role]]]
@@ -65,7 +59,7 @@ class Sample:
         ]
 
     def order_column(self, gappy: int) -> int | None:
-        """The column that marks orders, if `gappy` is filled only on each one's first line."""
+        """Returns the column that marks orders, if `gappy` is filled only on their first lines."""
         items = self.columns[self.plan.roles["item"]]
         lines = [row for row, item in enumerate(items) if item]
         firsts = {row for row in lines if self.columns[gappy][row]}

@@ -28,6 +28,7 @@ MENDING = {
     "--no-quotes": 'put such a cell in quotes and double those inside, as in "12"" plate"',
     "--sheet": "save that sheet as a file of its own",
     "--separator": "save it as a table with commas between its columns",
+    "--verbatim-ids": "give each row one user and one item, each written in full",
     "--time-": "write its times as 2024-01-31 18:00, in UTC or with an offset such as +01:00",
 }
 MENDING_OTHERWISE = "mend the file"

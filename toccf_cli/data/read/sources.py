@@ -1,6 +1,7 @@
-"""From what the user named (files, folders, globs, archives, stdin) to streams of plain bytes.
+"""Turns what the user named (files, folders, globs, archives, stdin) into streams of plain bytes.
 
 Nothing is extracted under its own name, so no archive can write outside the scratch folder.
+fsspec is not used, since it unpacks by a file's suffix, which standard input and many exports lack.
 """
 
 import bz2
@@ -31,7 +32,28 @@ MAX_MEMBERS = 100_000
 
 LOG_SUFFIXES = {"", ".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".log"}
 LOG_SUFFIXES |= {".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm"}
-JOB_FOLDERS = ("_temporary", "_delta_log", "_spark_metadata")
+# These are opened too, to be refused: leaving one out of a folder would lose its events.
+LOG_SUFFIXES |= {".xls", ".xlsb", ".ods", ".zst", ".7z", ".rar", ".avro", ".orc", ".feather"}
+LOG_SUFFIXES |= {".arrow", ".db", ".sqlite", ".sqlite3", ".duckdb", ".pkl", ".tab", ".psv"}
+DOCUMENT_SUFFIXES = {".md", ".rst", ".pdf", ".html", ".docx", ".png", ".jpg", ".svg", ".crc"}
+DOCUMENT_SUFFIXES |= {".py", ".ipynb", ".sh", ".pl", ".yaml", ".yml", ".toml", ".md5", ".sha256"}
+NOT_A_LOG = "readme|licen[cs]e|_(success|started|committed|metadata|common_metadata)"
+JOB_FOLDERS = ("_temporary", "_spark_metadata")
+# What marks the folder of a table whose files hold deleted and outdated rows too.
+TABLE_FORMATS = {
+    "Delta Lake": "_delta_log",
+    "Hudi": ".hoodie",
+    "Iceberg": "metadata/*.metadata.json",
+}
+# How files start that toccf cannot read.
+OTHER_FORMATS = {
+    rb"SQLite format 3\0": "an SQLite database",
+    rb"(?s).{8}DUCK\W": "a DuckDB database",
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file",
+    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "a Zstandard, 7z or RAR archive",
+    rb"ARROW1\0|Obj\x01|ORC[\0-\x08\n\x11]": "an Arrow, Avro or ORC file",
+    rb"\x80[\x02-\x05]|\x93NUMPY|\x89HDF": "a pickle, NumPy or HDF5 file",
+}
 ARCHIVE_SUFFIXES = {".zip", ".tar", ".tgz"}
 DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -53,12 +75,13 @@ class Stream:
 
 @dataclass
 class Walk:
-    """One walk through what the user named."""
+    """Keeps count during one walk through what the user named."""
 
     patterns: tuple[str, ...] | None  # a known data set's file names
     scratch: Path
     least_columns: int = 1  # a narrower sheet beside a wider one holds only notes
     left_out: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # left out, though they may hold events
     allowance: int = FREE_BYTES
     members: int = 0
     copies: int = 0
@@ -76,7 +99,7 @@ class Walk:
             )
 
     def wants(self, name: str) -> bool:
-        """Whether to read a file that was found in a folder or an archive."""
+        """Says whether to read a file that was found in a folder or an archive."""
         path = PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", name.lower()))
         if any(part.startswith((".", "__macosx", "~$", *JOB_FOLDERS)) for part in path.parts):
             return False
@@ -84,10 +107,15 @@ class Walk:
             return True
         if self.patterns:
             return any(fnmatch(path.name, pattern) for pattern in self.patterns)
-        is_log = path.suffix in LOG_SUFFIXES and not re.match("readme|licen[cs]e|_", path.name)
-        if not is_log:
+        if re.match(NOT_A_LOG, path.name) or path.suffix in DOCUMENT_SUFFIXES:
             self.left_out.append(name)
-        return is_log
+            return False
+        # A rotated log ends in a number or a date.
+        is_log = path.suffix in LOG_SUFFIXES or re.fullmatch(r"\.[\d_-]+", path.suffix)
+        if not is_log or path.name.startswith("_"):
+            self.unknown.append(name)
+            return False
+        return True
 
 
 class Metered(io.RawIOBase):
@@ -114,7 +142,7 @@ def broken(label: str, error: Exception) -> ToccfError:
 
 
 def streams(names: list[str], search: Walk) -> Iterator[Stream]:
-    """Each stream must be read before the next is asked for."""
+    """Yields a stream for each file. Each must be read before the next is asked for."""
     seen: set[Path] = set()
     for name in names:
         found = False
@@ -142,6 +170,8 @@ def _named(name: str, search: Walk, seen: set[Path]) -> Iterator[Stream]:
         raise ToccfError(f"There is no file or folder {name!r}; check the path.")
     for match in matches:
         container = str(match) if match.is_dir() else None
+        if container or str(match) != str(Path(given)):  # one file can be named on purpose
+            _refuse_table_above(match.absolute())
         for path in _in_folder(match, search) if container else [match]:
             if path.resolve() in seen:
                 raise UsageError(
@@ -166,14 +196,29 @@ def _named(name: str, search: Walk, seen: set[Path]) -> Iterator[Stream]:
 
 
 def _in_folder(folder: Path, search: Walk) -> list[Path]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    wanted = [path for path in files if search.wants(path.relative_to(folder).as_posix())]
+    names = {path: path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*"))}
+    for name in names.values():
+        _refuse_table_marker(name, str(folder))
+    wanted = [path for path, name in names.items() if path.is_file() and search.wants(name)]
     unpacked = [path for path in wanted if not ARCHIVE_SUFFIXES & set(path.suffixes)]
-    if not unpacked:
-        return wanted
-    # An archive beside loose files is usually where they came from.
-    search.left_out += [path.name for path in wanted if ARCHIVE_SUFFIXES & set(path.suffixes)]
-    return unpacked
+    # A known data set has one copy of its ratings, so an archive beside them is their source.
+    return unpacked if unpacked and search.patterns else wanted
+
+
+def _refuse_table_above(path: Path) -> None:
+    for folder in path.parents:
+        for marker in TABLE_FORMATS.values():
+            for found in folder.glob(marker):
+                _refuse_table_marker(found.relative_to(folder).as_posix(), str(folder))
+
+
+def _refuse_table_marker(name: str, label: str) -> None:
+    for kind, marker in TABLE_FORMATS.items():
+        if fnmatch(f"/{name}/", f"*/{marker}/*"):
+            raise ToccfError(
+                f"{label} holds a table in {kind} format, whose files keep deleted and outdated "
+                "rows too; export the table itself as Parquet or CSV, and name that."
+            )
 
 
 def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
@@ -189,11 +234,12 @@ def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
                 while not file.closed and file.read(1 << 20):
                     pass
             return
-    if head.startswith((b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!\x1a")):
-        raise ToccfError(
-            f"{label} is an old or encrypted Excel file, or a Zstandard, 7z or RAR archive; "
-            "save or unpack it as CSV first."
-        )
+    for magic, kind in OTHER_FORMATS.items():
+        if re.match(magic, head):
+            raise ToccfError(
+                f"{label} is {kind}, which toccf cannot read; export or unpack its rows as CSV or "
+                "Parquet, and name that."
+            )
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         members = _zip_members(stream, search)
     elif head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
@@ -212,12 +258,14 @@ def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
                 stream.folders + PurePosixPath(name).parent.parts,
             )
             file = io.BufferedReader(Metered(member, inside, search))
-            yield from _unpack(Stream(inside, file, label, folders=folders), search, depth + 1)
+            inner_stream = Stream(inside, file, stream.container or label, folders=folders)
+            yield from _unpack(inner_stream, search, depth + 1)
     except (*BROKEN, RuntimeError, NotImplementedError) as error:
         raise broken(label, error) from None
 
 
 def _check_member(name: str, label: str, search: Walk) -> None:
+    _refuse_table_marker(name, label)
     search.members += 1
     if search.members > MAX_MEMBERS:
         raise ToccfError(f"{label} holds over {MAX_MEMBERS:,} files; join them into fewer.")
@@ -228,7 +276,7 @@ def _check_member(name: str, label: str, search: Walk) -> None:
 
 
 def _zip_members(stream: Stream, search: Walk) -> Iterator[tuple[str | None, IO[bytes]]]:
-    """A workbook is a zip file too; it comes whole, and without a name."""
+    """Yields the members with their names. A workbook is a zip too: it comes whole, and unnamed."""
     with tempfile.TemporaryFile(dir=search.scratch) as copy:
         seekable = stream.file.seekable()
         if not seekable:

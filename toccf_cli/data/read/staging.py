@@ -1,10 +1,10 @@
-"""Put each stream in the scratch folder as Parquet, or as UTF-8 text with plain line ends."""
+"""Puts each stream in the scratch folder as Parquet, or as UTF-8 text with plain line ends."""
 
 import re
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -14,7 +14,7 @@ from typing import Literal
 from tqdm import tqdm
 
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.read.decoding import JSON_ARRAY, text_blocks
+from toccf_cli.data.read.decoding import JSON_ARRAY, is_plain_text, line_blocks, text_blocks
 from toccf_cli.data.read.sources import Walk, streams
 from toccf_cli.data.read.workbooks import sheets_as_csv
 from toccf_cli.errors import ToccfError
@@ -22,6 +22,8 @@ from toccf_cli.errors import ToccfError
 
 @dataclass
 class Staged:
+    """A file in the scratch folder that DuckDB can read, and where it came from."""
+
     path: Path
     kind: Literal["text", "parquet", "netflix", "json array", "workbook", "sheet"]
     label: str
@@ -33,7 +35,7 @@ class Staged:
     pieces: list[tuple[int, str]] = field(default_factory=list)
 
     def place(self, offset: int) -> str:
-        """The user's file and line that became this byte of the copy."""
+        """Returns the user's file and line that became this byte of the copy."""
         pieces = self.pieces or [(0, self.label)]
         start, label = pieces[bisect_right(pieces, offset, key=lambda piece: piece[0]) - 1]
         line = 1
@@ -54,7 +56,7 @@ def stage(
     options: DataOptions,
     digest: Callable[[bytes], None] = lambda _: None,
 ) -> list[Staged]:
-    """`digest` is given every block in order, on a second core."""
+    """Stages the files that `names` lead to. `digest` is given every block, on a second core."""
     staged: list[Staged] = []
     netflix: Staged | None = None
     movies: set[bytes] = set()
@@ -80,7 +82,12 @@ def stage(
                 staged.append(file)
                 _append(surveyed(iter(partial(stream.file.read, 1 << 20), b""), file), path)
                 continue
-            blocks = text_blocks(stream, options.encoding, not options.no_quotes)
+            # Most large logs need no change, and are then neither decoded nor copied.
+            original = stream.path if not options.encoding and is_plain_text(stream.path) else None
+            if original:
+                blocks = line_blocks(stream.file)
+            else:
+                blocks = text_blocks(stream, options.encoding, not options.no_quotes)
             first = next(blocks, b"")
             blocks = chain([first], blocks)
             if re.match(rb"\s*\d+:\n", first):
@@ -95,23 +102,17 @@ def stage(
                 file.kind = "json array" if re.match(JSON_ARRAY.encode(), first) else "text"
                 staged.append(file)
                 blocks = surveyed(blocks, file)
-                if stream.path:
-                    _link_or_copy(blocks, stream.path, path)
+                if original and _link(path, original):
+                    deque(blocks, maxlen=0)  # they are still surveyed
                 else:
                     _append(blocks, path)
-    return [sheet for file in staged for sheet in _unbound(file, staged, search, options.sheet)]
+    return [table for file in staged for table in _sheets(file, search, options.sheet)]
 
 
-def _unbound(file: Staged, staged: list[Staged], search: Walk, sheets: list[str]) -> list[Staged]:
-    """A workbook's sheets; any other file as it is."""
+def _sheets(file: Staged, search: Walk, sheets: list[str]) -> list[Staged]:
+    """Returns a workbook's sheets as files, and any other file as it is."""
     if file.kind != "workbook":
         return [file]
-    # Among other logs, a workbook is usually their source, or someone's notes on them.
-    if file.container and any(
-        o.container == file.container and o.kind != file.kind for o in staged
-    ):
-        search.left_out.append(file.label)
-        return []
     path = file.path.rename(file.path.with_suffix(".xlsx"))
     return [
         replace(file, path=copy, kind="sheet", label=f"sheet {name!r} of {file.label}", spaced=True)
@@ -125,21 +126,13 @@ def _append(blocks: Iterable[bytes], path: Path) -> None:
             copy.write(block)
 
 
-def _link_or_copy(blocks: Iterator[bytes], original: Path, path: Path) -> None:
-    """Most large logs need no change, and copying one takes a tenth of `prepare`'s time."""
-    with original.open("rb") as file:
-        alike, changed = [], b""
-        for block in blocks:
-            if file.read(len(block)) != block:
-                changed = block
-                break
-            alike.append(len(block))
-        if not changed and not file.read(1):
-            with suppress(OSError):  # not every file system has links
-                path.symlink_to(original)
-                return
-        file.seek(0)
-        _append(chain(map(file.read, alike), [changed], blocks), path)
+def _link(path: Path, original: Path) -> bool:
+    """Links `path` to the original, and says whether the file system allowed that."""
+    try:
+        path.symlink_to(original)
+    except OSError:
+        return False
+    return True
 
 
 def _with_movie_column(blocks: Iterator[bytes], seen: set[bytes], label: str) -> Iterator[bytes]:

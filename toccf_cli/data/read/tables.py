@@ -1,4 +1,4 @@
-"""A staged file of any format as a table of text cells."""
+"""Opens a staged file of any format as a table of text cells."""
 
 import csv
 import json
@@ -9,6 +9,7 @@ from itertools import islice
 
 import duckdb
 
+from toccf_cli.data.read.columns import no_such_column, plain
 from toccf_cli.data.read.database import Database, file_literal, first_line, literal
 from toccf_cli.data.read.decoding import MAX_LINE
 from toccf_cli.data.read.dialect import MAX_COLUMNS, SAMPLE_LINES, Layout, find_layout, squeezed
@@ -16,12 +17,16 @@ from toccf_cli.data.read.parquet import parquet_columns
 from toccf_cli.data.read.staging import Staged
 from toccf_cli.errors import ToccfError
 
-KEY_ROWS = 2_000  # of JSON, in which its keys are looked for
+SAMPLE_ROWS = 2_000
 NETFLIX_LAYOUT = Layout(",", False, 4, ["user", "rating", "date", "movie"])
+
+Cells = list[list[str | None]]  # by column, and then by row
 
 
 @dataclass(frozen=True)
 class RawTable:
+    """A file's rows and columns as SQL, before any column has a meaning."""
+
     file: Staged
     names: list[str]  # empty without a header
     cells: list[str]  # SQL for each column as text, NULL where empty
@@ -30,18 +35,35 @@ class RawTable:
     # SQL for the columns that are stored as times, and whether each has a zone
     moments: dict[int, tuple[str, bool]] = field(default_factory=dict)
     unparsed: str = "false"  # SQL for whether a row could not be parsed
+    # For the columns that are stored as floats, the size from which they round whole numbers
+    float_limits: dict[int, int] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
         return self.file.label
 
     def title(self, column: int) -> str:
-        """How messages name a column."""
+        """Returns a column's name as messages show it."""
         return repr(self.names[column]) if self.names else f"column {column + 1}"
+
+    def name(self, column: int) -> str:
+        """Returns what an option calls the column: its name if that is clear, or its position."""
+        name = self.names[column] if self.names else ""
+        is_clear = plain(name) and self.names.count(name) == 1 and "=" not in name
+        return name if is_clear else str(column + 1)
+
+    def no_such_column(self, flag: str, wanted: str) -> ToccfError:
+        return no_such_column(flag, wanted, self.names, len(self.cells), self.label)
+
+    def sample(self, db: Database) -> Cells:
+        """Returns the start of each cell in the first rows."""
+        cells = ", ".join(f"left({cell}, 100)" for cell in self.cells)
+        rows = db.execute(f"SELECT {cells} FROM {self.rows} LIMIT {SAMPLE_ROWS}").fetchall()
+        return [[row[n] for row in rows] for n in range(len(self.cells))]
 
     @property
     def checked_rows(self) -> str:
-        """As `rows`, but leaves the others for `count_ragged_rows`."""
+        """SQL like `rows`, which also leaves the malformed rows for `count_ragged_rows`."""
         return self.rows.removesuffix(_IGNORE) + _STORE if self.layout else self.rows
 
 
@@ -58,11 +80,12 @@ def head(file: Staged, lines: int = SAMPLE_LINES) -> list[str]:
 def open_table(
     db: Database, file: Staged, named: list[str], separator: str | None = None, quotes: bool = True
 ) -> RawTable:
-    """`named` are the column names that the user gave."""
+    """Finds a file's columns. `named` are the column names that the user gave."""
     if file.kind == "parquet":
         with blaming(file):
             found = parquet_columns(db, file.path)
-        return RawTable(file, found.names, found.cells, found.rows, moments=found.moments)
+        table = RawTable(file, found.names, found.cells, found.rows)
+        return replace(table, moments=found.moments, float_limits=found.float_limits)
     if file.kind == "json array":
         return _json_array(db, file)
     if file.kind == "netflix":
@@ -119,7 +142,7 @@ def _delimited(file: Staged, layout: Layout) -> RawTable:
 
 def _json_lines(file: Staged) -> RawTable:
     keys: dict[str, None] = {}
-    for line in head(file, KEY_ROWS):
+    for line in head(file, SAMPLE_ROWS):
         try:
             keys.update(dict.fromkeys(json.loads(line).keys()))
         except (ValueError, AttributeError, RecursionError):
@@ -138,8 +161,8 @@ def _json_array(db: Database, file: Staged) -> RawTable:
     rows = f"""read_json_objects({file_literal(file.path)}, format = 'array',
         compression = 'uncompressed', hive_partitioning = false)"""
     with blaming(file):
-        found = db.execute(f"SELECT json_keys(json) FROM {rows} LIMIT {KEY_ROWS}").fetchall()
-    keys = list(dict.fromkeys(key for (own,) in found for key in own or ()))
+        found = db.execute(f"SELECT json_keys(json) FROM {rows} LIMIT {SAMPLE_ROWS}").fetchall()
+    keys = list(dict.fromkeys(key for (row,) in found for key in row or ()))
     if len(keys) > MAX_COLUMNS:
         raise ToccfError(f"{file.label} has over {MAX_COLUMNS:,} keys; keep only those needed.")
     return _json_objects(file, keys, rows)

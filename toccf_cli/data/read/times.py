@@ -28,24 +28,52 @@ NUMBER = r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?"
 YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
 CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-DATE_AND_CLOCK = rf"(?i)^({YEAR_FIRST}(?:,?[T ]+\d\d?:\d\d?(?::\d\d?(?:[.,]\d*)?)?(?: ?[AP]M\b)?)?)"
+TIME_OF_DAY = r"\d\d?:\d\d?(?::\d\d?(?:[.,]\d*)?)?(?: ?[AP]M\b)?"
+DATE_AND_CLOCK = rf"(?i)^({YEAR_FIRST}(?:,?[T ]+{TIME_OF_DAY})?)"
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+IN_WORDS = rf"(\w+,? )?(\d\d?[ -]{MONTH}[ ,-]+|{MONTH} +\d\d?,? ([\d:]+ (\S+ )?)?)\d\d(\d\d)?"
+DATE = rf"({YEAR_FIRST}|{YEAR_LAST}|{IN_WORDS})"
 ZONE_NAME = r" ((?:UTC|GMT)?[+-][\d:]+|[A-Za-z][\w/+-]*)( \d{4})?$"
 NAMED_MONTHS = [
     day.replace("%b", month) + clock
-    for day in ("%d %b %Y", "%b %d %Y", "%d-%b-%Y", "%a %d %b %Y", "%A %b %d %Y")
+    for day in ("%d %b %Y", "%b %d %Y", "%d-%b-%Y", "%a %d %b %Y", "%a %b %d %Y", "%A %b %d %Y")
     for month in ("%b", "%B")
     for clock in CLOCKS
-] + ["%a %b %d %H:%M:%S %Y", "%Y%m%dT%H%M%S"]
+] + ["%a %b %d %H:%M:%S %Y", "%Y%m%dT%H%M%S", "%Y%m%d %H:%M:%S", "%Y%m%d %H:%M"]
 
 
 @dataclass(frozen=True)
 class Clock:
-    """SQL over the text column `t`, or over `s`, which is `t` tidied; and its description."""
+    """One way of reading times. Its SQL uses the cell `t`, or `s`, which is `t` once `tidied`."""
 
     sql: str
     description: str
     tidied: str = "t"
     is_local: bool = True  # whether --time-zone bears on it
+
+
+def are_dates(cells: list[str | None]) -> bool:
+    """Says whether a column holds dates written as text, with or without a time of day."""
+    return _nearly_all(cells, rf"(?i){DATE}([T,\s].*)?")
+
+
+def are_bare_dates(cells: list[str | None]) -> bool:
+    return _nearly_all(cells, rf"(?i)({DATE}|\d{{8}})([ T]00:00:00)?")
+
+
+def are_times_of_day(cells: list[str | None]) -> bool:
+    return _nearly_all(cells, rf"(?i){TIME_OF_DAY}(\s[AP]M)?( ?(Z|UTC|[+-][\d:]+))?")
+
+
+def are_unix_times(cells: list[str | None]) -> bool:
+    """Says whether a column holds Unix times from 1989 to 2036, or dates such as 20240131."""
+    unix = r"([6-9]|1\d|20)\d{8}(\d{3}){0,3}(\.\d*)?"
+    return _nearly_all(cells, rf"{unix}|(19|20)\d\d(0\d|1[012])[0-3]\d(\d{{4}}|\d{{6}})?")
+
+
+def _nearly_all(cells: list[str | None], pattern: str) -> bool:
+    filled = [cell for cell in cells if cell][:200]
+    return sum(bool(re.fullmatch(pattern, cell)) for cell in filled) > 0.9 * len(filled)
 
 
 def by_unit(unit: str, zone: str | None = None) -> Clock:
@@ -74,7 +102,10 @@ def by_format(pattern: str, zone: str | None) -> Clock:
 
 
 def infer_clock(sample: list[str], label: str, order: Callable[[], str], zone: str | None) -> Clock:
-    """`order` looks through every row to tell day from month, so it is called only if needed."""
+    """Finds how the sample writes its times.
+
+    `order` looks through every row to tell day from month, so it is called only if needed.
+    """
 
     def most(pattern: str) -> list[str]:
         matches = [text for text in sample if re.fullmatch(pattern, text, re.ASCII)]
@@ -88,8 +119,10 @@ def infer_clock(sample: list[str], label: str, order: Callable[[], str], zone: s
     if most(YEAR_LAST + ".*"):
         found = order()
         return Clock(_year_first(zone), f"{found} dates, {where}", _reordered(found))
-    if most(r"(.*[A-Za-z]{3}.*\b\d{4}\b.*|\d{8}T\d{6}Z?)"):
-        tidied = r"regexp_replace(replace(t, ',', ''), '(\d)Z$', '\1 Z')"
+    if most(r"(.*[A-Za-z]{3}.*\b\d{4}\b.*|\d{8}T\d{6}Z?|\d{8} [\d:]+)"):
+        # JavaScript names the zone again after its offset, in brackets.
+        tidied = rf"regexp_replace({_with_plain_spaces('t')}, ',| at\b| \(.*\)$', '', 'g')"
+        tidied = rf"regexp_replace({tidied}, '(\d)Z$', '\1 Z')"
         return Clock(_in_words(zone), f"dates in words, {where}", tidied)
     raise ToccfError(
         f"The times in {label}, such as {sample[0][:40]!r}, are in no form that toccf knows; "
@@ -102,20 +135,22 @@ def _numeric(numbers: list[str], label: str, zone: str | None) -> Clock:
         if sum(len(n) == length and _is_compact(n, pattern) for n in numbers) > 0.9 * len(numbers):
             clock = by_format(pattern, zone)
             return Clock(f"CASE WHEN length(t) = {length} THEN {clock.sql} END", clock.description)
+    typical = median(float(number.replace(",", ".")) for number in numbers)
+    unit = next(
+        (unit for unit, least in MAGNITUDES.items() if least <= typical < 100 * least), None
+    )
     if all(re.fullmatch(r"\d([.,]\d{1,5})?E\+\d+", number) for number in numbers):
         raise ToccfError(
             f"The times in {label}, such as {numbers[0]}, were rounded by a spreadsheet; export "
-            "them with all their digits, or accept the loss with --time-unit."
+            f"them with all their digits, or accept the loss with `--time-unit {unit or 's'}`."
         )
-    typical = median(float(number.replace(",", ".")) for number in numbers)
-    for unit, smallest in MAGNITUDES.items():
-        if smallest <= typical < 100 * smallest:
-            return by_unit(unit)
+    if unit:
+        return by_unit(unit)
     size = "too small to be dates" if typical < MAGNITUDES["s"] else "not dates in any usual unit"
     raise ToccfError(
-        f"The times in {label}, such as {numbers[0][:40]}, are {size}; say what they count with "
-        "--time-unit (such as days, weeks, or excel for a spreadsheet's serial dates), "
-        "give a --time-format, or pick another --time."
+        f"The times in {label}, such as {numbers[0][:40]}, are {size}; say what they count, as in "
+        "`--time-unit days`, `--time-unit weeks` or `--time-unit excel` for a spreadsheet's "
+        "serial dates. Or else give a --time-format, or pick another --time."
     )
 
 
@@ -126,23 +161,31 @@ def _is_compact(text: str, pattern: str) -> bool:
         return False
 
 
+def _with_plain_spaces(text: str) -> str:
+    """Browsers and Java put a no-break space before AM and PM."""
+    return f"replace(replace({text}, chr(8239), ' '), chr(160), ' ')"
+
+
 def _year_first(zone: str | None) -> str:
     # A plain timestamp cast is fast but ignores whatever follows, such as a zone or PM.
-    tidy = f"regexp_extract(s, '{DATE_AND_CLOCK}')"
+    spaced = _with_plain_spaces("s")
+    tidy = f"regexp_extract({spaced}, '{DATE_AND_CLOCK}')"
     tidy = rf"regexp_replace({tidy}, '^(\d+)[-/.](\d+)[-/.](\d+),?', '\1-\2-\3')"
     tidy = f"replace({tidy}, ',', '.')"
     twelve_hours = [
         f"%Y-%m-%d %I:%M{rest}{gap}%p" for gap in (" ", "") for rest in ("", ":%S", ":%S.%f")
     ]
-    clock = rf"""epoch_us(CASE WHEN regexp_matches(s, '(?i)\d ?[AP]M\b')
+    clock = rf"""epoch_us(CASE WHEN regexp_matches(s, '(?i)\d\pZ?[AP]M\b')
         THEN try_strptime({tidy}, {twelve_hours}) ELSE try_cast({tidy} AS TIMESTAMP) END)"""
-    written = f"trim(regexp_replace(s, '{DATE_AND_CLOCK}', ''))"
+    written = f"trim(regexp_replace({spaced}, '{DATE_AND_CLOCK}', ''))"
     plain = local_time("epoch_us(try_cast(s AS TIMESTAMP))", zone)
+    whole_hour = local_time("epoch_us(try_cast(s || ':00' AS TIMESTAMP))", zone)
     return rf"""coalesce(CASE
         WHEN s LIKE '____-__-__' THEN {local_time("epoch_us(try_cast(s AS DATE))", zone)}
         WHEN s LIKE '____-__-_____:__:__' THEN {plain}
         WHEN regexp_full_match(s, '{YEAR_FIRST}[T ][\d:.]+(Z| UTC|[+-]\d\d(:?\d\d)?)')
             THEN epoch_us(try_cast(s AS TIMESTAMPTZ))
+        WHEN regexp_full_match(s, '{YEAR_FIRST}[T ]\d\d?') THEN {whole_hour}
         WHEN regexp_full_match(s, '{YEAR_FIRST}([T ][\d:.]+)?') THEN {plain}
         WHEN regexp_full_match(s, '{YEAR_FIRST} [\d:.]+ [+-]\d{{4}}')
             THEN epoch_us(try_cast(s[:-7] || s[-5:] AS TIMESTAMPTZ))
@@ -169,7 +212,7 @@ def _reordered(order: str) -> str:
 
 
 def find_order(dates: list[str], label: str) -> str:
-    """The one reading under which all of these dates exist; anything else is refused."""
+    """Returns the one order of day and month under which all of these dates exist, or refuses."""
     readings: dict[str, set[str]] = {"day-first": set(), "month-first": set(), "year-first": set()}
     for text in dates:
         a, b, c = re.split("[-/.]", text)
@@ -190,6 +233,6 @@ def find_order(dates: list[str], label: str) -> str:
         examples = (min(possible - readings[order]) for order in ORDERS)
         cause = f"{' and '.join(examples)} put day and month in different orders"
     raise ToccfError(
-        f"In {label}, {cause}; write dates as 2024-01-31, or give `prepare` --time-format "
-        "day-first, month-first or a pattern such as '%d/%m/%Y %H:%M'."
+        f"In {label}, {cause}; write dates as 2024-01-31, or give `prepare` "
+        "`--time-format day-first`, `--time-format month-first` or a pattern such as '%d/%m/%Y'."
     )

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from toccf_cli.data.read.columns import listed
+from toccf_cli.data.read.columns import advice, listed
 from toccf_cli.data.read.dialect import MAX_COLUMNS
 from toccf_cli.data.read.id_text import id_text
 from toccf_cli.data.read.sources import BROKEN, Walk, broken
@@ -65,7 +65,8 @@ def _only(
     if len(tables or notes) > 1:
         raise ToccfError(
             f"{label} has the sheets {listed(names)}; give `prepare` a --sheet for each that "
-            "holds events, or save one sheet on its own."
+            f"holds events, as in {advice('sheet', (tables or notes)[0].name)}, or save one sheet "
+            "on its own."
         )
     search.left_out += [f"sheet {sheet.name}" for sheet in notes if tables]
     return (tables or notes)[0]

@@ -1,0 +1,58 @@
+"""Checks that the files in a folder or an archive are parts of one log, and not other tables."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.columns import ROLES, plain
+from toccf_cli.data.read.tables import RawTable
+from toccf_cli.errors import ToccfError
+
+
+def check_columns(tables: list[RawTable], options: DataOptions, is_known: bool) -> None:
+    """Refuses files that differ in a column that is read."""
+    usual = (ROLES[role].usual_names[0] for role in ("user", "item", "time", "rating"))
+    # An export may gain a quantity as it may gain any spare column.
+    named = options.model_copy(update={"quantity": None}).column_names()
+    read = set(map(plain, named)).union(*usual)
+    for first, other in _neighbours(tables):
+        one, two = tables[first], tables[other]
+        if is_known:
+            raise _mixed(one, two, "could both be the ratings")
+        differing = set(map(plain, one.names)) ^ set(map(plain, two.names))
+        has_header = one.names and two.names
+        if differing & read if has_header else len(one.cells) != len(two.cells) or differing:
+            raise _mixed(one, two, "have different columns")
+
+
+def check_periods(tables: list[RawTable], times: Array, origins: Array) -> None:
+    """Refuses files of the same period that each have columns of their own.
+
+    An export gains or renames a column as time goes on, but orders and reviews lie side by side.
+    `origins` has each event's place in `tables`.
+    """
+    for pair in _neighbours(tables):
+        one, two = (set(map(plain, tables[n].names)) for n in pair)
+        if one <= two or two <= one:
+            continue
+        periods = [np.quantile(t, [0.25, 0.75]) for n in pair if len(t := times[origins == n])]
+        if len(periods) == 2 and max(p[0] for p in periods) < min(p[1] for p in periods):
+            cause = "have different columns and cover the same period"
+            raise _mixed(tables[pair[0]], tables[pair[1]], cause)
+
+
+def _neighbours(tables: list[RawTable]) -> Iterator[tuple[int, int]]:
+    """Yields the place of each table after that of the first in its folder or archive."""
+    firsts: dict[str, int] = {}
+    for n, table in enumerate(tables):
+        if table.file.container and (first := firsts.setdefault(table.file.container, n)) != n:
+            yield first, n
+
+
+def _mixed(one: RawTable, two: RawTable, cause: str) -> ToccfError:
+    return ToccfError(
+        f"{one.label} and {two.label} {cause}; name only the files with the events, each with a "
+        "--from of its own (unpack an archive first)."
+    )
