@@ -1,8 +1,9 @@
-"""Writes that a kill or a full disk cannot leave half done."""
+"""Writes files and folders so that a kill or a full disk cannot leave them half done."""
 
 import os
 import shutil
 import socket
+import stat
 import time
 import zlib
 from collections.abc import Iterator
@@ -15,44 +16,67 @@ ABANDONED_SECONDS = 24 * 3600  # for scratch files whose writer cannot be looked
 
 
 def scratch_beside(path: Path) -> Path:
-    """A hidden, unique name on the same file system, with the same suffix. It names its writer."""
+    """Returns a hidden, unique path in the same folder. Its name tells which process writes it."""
     return path.with_name(f".tmp-{_process_space()}-{os.getpid()}-{uuid4().hex[:12]}{path.suffix}")
 
 
 @cache
 def _process_space() -> str:
-    """Equal for two processes only if a process ID means the same to both."""
+    """Returns a text that two processes share only if a process ID means the same to both."""
     namespace = Path("/proc/self/ns/pid")
     container = namespace.stat().st_ino if namespace.exists() else 0
     return f"{zlib.crc32(f'{socket.gethostname()} {container}'.encode()):08x}"
 
 
 def flush(path: Path) -> None:
+    """Waits until the file is on the disk."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 
 
+def keep_access(old: Path, new: Path) -> None:
+    """Gives `new` the owner and permissions of `old`, and so for what two folders both hold."""
+    if not (old.exists() and new.exists()) or old.is_dir() != new.is_dir():
+        return
+    for inner in new.iterdir() if new.is_dir() else ():
+        keep_access(old / inner.name, inner)
+    wanted, made = old.stat(), new.stat()
+    if (wanted.st_uid, wanted.st_gid) != (made.st_uid, made.st_gid):
+        for owner in (-1, wanted.st_uid):  # only root may give a file away
+            with suppress(OSError):
+                os.chown(new, owner, wanted.st_gid)
+    with suppress(OSError):  # some file systems have no permissions
+        shutil.copystat(old, new)  # which, unlike `copymode`, copies an access list too
+        os.utime(new, ns=(made.st_atime_ns, made.st_mtime_ns))
+        if new.stat().st_gid != wanted.st_gid:  # the old group's rights are not another's
+            new.chmod(stat.S_IMODE(wanted.st_mode) & ~stat.S_IRWXG)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write; it becomes `path` only if the block succeeds."""
+    """Yields a scratch path to write, which takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_beside(path)
     try:
+        if path.exists():
+            scratch.touch(0o600)  # it may be as private as the file that it replaces
         yield scratch
         flush(scratch)
+        keep_access(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replaces a file by the text, in UTF-8."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
 
 
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
-    """An empty folder to fill and hand to `swap_in`; removed if it is still there at the end."""
+    """Yields an empty folder to fill and hand to `swap_in`, and removes it if it is left over."""
     scratch = scratch_beside(beside)
     scratch.mkdir(parents=True)
     try:
@@ -62,9 +86,10 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
 
 
 def swap_in(scratch: Path, folder: Path) -> None:
-    """Replace `folder` by `scratch`. That takes two renames; `recover` mends a kill between."""
+    """Replaces `folder` by `scratch`. That takes two renames; `recover` mends a kill between."""
     for file in scratch.iterdir():
         flush(file)
+    keep_access(folder, scratch)
     previous = folder.with_name(f".previous-{folder.name}")
     if folder.exists():
         shutil.rmtree(previous, ignore_errors=True)
@@ -74,7 +99,7 @@ def swap_in(scratch: Path, folder: Path) -> None:
 
 
 def recover(parent: Path) -> None:
-    """Finish or undo any `swap_in` in `parent`. None may be under way."""
+    """Finishes or undoes any `swap_in` in `parent`. None may be under way."""
     for previous in parent.glob(".previous-*"):
         folder = parent / previous.name.removeprefix(".previous-")
         if folder.exists():
@@ -84,7 +109,7 @@ def recover(parent: Path) -> None:
 
 
 def delete(path: Path) -> None:
-    """Delete a file, or a folder so that no half of it stays under its name."""
+    """Deletes a file, or a folder so that no half of it stays under its name."""
     if path.is_dir():
         shutil.rmtree(path.rename(scratch_beside(path)), ignore_errors=True)
     else:
@@ -92,7 +117,7 @@ def delete(path: Path) -> None:
 
 
 def sweep(folder: Path) -> None:
-    """Delete the scratch files that killed processes left anywhere below `folder`."""
+    """Deletes the scratch files that killed processes left anywhere below `folder`."""
     for parent, folders, files in os.walk(folder):
         for path in [Path(parent, name) for name in folders + files if name.startswith(".tmp-")]:
             with suppress(OSError):  # its writer, or another sweep, was quicker
@@ -102,6 +127,7 @@ def sweep(folder: Path) -> None:
 
 
 def _abandoned(scratch: Path) -> bool:
+    """Tells whether the writer of a scratch file has ended."""
     import psutil  # here, since `toccf --help` imports this module
 
     writer = scratch.name.split("-")[1:3]

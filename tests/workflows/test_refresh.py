@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,10 +13,11 @@ from itertools import pairwise
 
 import pandas as pd
 import pytest
-from commands import ROOT, Toccf
+from commands import COMMAND, ROOT, Toccf
 from workflows.weekly import MONDAY, WEEK, contents, deliver, week, write
 
 import toccf_cli
+from toccf_cli.data.delivery_checks import CHECKS
 from toccf_cli.data.manifest import iso
 from toccf_cli.models.ranker import forest, schooling
 from toccf_cli.store.dataset import Dataset
@@ -154,7 +156,7 @@ def test_recommend_keeps_serving_meanwhile(shop, tmp_path):
     assert found and found == sorted(found)
 
 
-def test_the_outgoing_score_is_that_of_the_lists_that_were_sent(shop, tmp_path):
+def test_the_recorded_score_is_that_of_the_lists_that_were_sent(shop, tmp_path):
     sent, held = {}, {(user, item) for number in range(8) for user, item, _ in week(number)}
     for row in shop.rows("recommend -m ease -k 5") + shop.rows("recommend -m ease -k 5 --cold"):
         sent.setdefault(row["user"], set()).add(row["item"])
@@ -179,31 +181,174 @@ def test_the_outgoing_score_is_that_of_the_lists_that_were_sent(shop, tmp_path):
     assert (shop.workdir / "shop/results/figures/shop-refresh.png").exists()
 
 
-BROKEN = {
-    "are gone": lambda orders: [(orders / f"week-0{n}.csv").unlink() for n in (1, 2)],
-    "there twice": lambda orders: shutil.copy(orders / "week-03.csv", orders / "again.csv"),
-    "stops within a line": lambda orders: (orders / "week-08.csv").write_bytes(
-        (orders / "week-08.csv").read_bytes()[:-2]
-    ),
-    "stray times": lambda orders: write(orders / "late.csv", [("u1", "i1", 4_070_908_800)]),
-    "users are known": lambda orders: write(
-        orders / "week-08.csv", [(f"C-{user}", *rest) for user, *rest in week(8)]
-    ),
-}
+def rewritten(change):
+    return lambda orders: write(orders / "week-08.csv", [change(*row) for row in week(8)])
 
 
-@pytest.mark.parametrize("words", BROKEN)
-def test_a_broken_delivery_changes_nothing_until_it_is_forced(shop, tmp_path, words):
+def added(rows):
+    return lambda orders: write(orders / "more.csv", rows)
+
+
+BROKEN = [
+    ("missing-events", "are gone", lambda o: [(o / f"week-0{n}.csv").unlink() for n in (1, 2)]),
+    ("copies", "there twice", lambda orders: write(orders / "week-03.csv", week(3) * 2)),
+    (
+        "cut-file",
+        "stops within a line",
+        lambda o: (o / "week-08.csv").write_bytes((o / "week-08.csv").read_bytes()[:-2]),
+    ),
+    ("outlier-times", "outlier times", added([("u1", "i1", 4_070_908_800)])),
+    ("user-ids", "users are known", rewritten(lambda user, *rest: (f"C-{user}", *rest))),
+    ("item-ids", "items are known", rewritten(lambda user, item, t: (user, f"0{item}", t))),
+    (
+        "dropped-rows",
+        "new rows",
+        rewritten(lambda user, *rest: (user if user.endswith("7") else "", *rest)),
+    ),
+    ("shifted-copies", "moved by 1:00:00", added([(u, i, t + 3600) for u, i, t in week(7)])),
+    (
+        "heavy-user",
+        "'robot' made",
+        added([("robot", f"i{n % 30}", MONDAY + 8 * WEEK + 600 * n) for n in range(1000)]),
+    ),
+]
+
+
+@pytest.mark.parametrize(("check", "words", "spoil"), BROKEN, ids=[case[0] for case in BROKEN])
+def test_a_broken_delivery_changes_nothing_until_it_is_forced(shop, tmp_path, check, words, spoil):
     before, old = contents(shop.workdir), lists(shop)
     deliver(tmp_path / "orders", 8)
-    BROKEN[words](tmp_path / "orders")
-    assert words in shop("refresh", code=1).stderr
+    spoil(tmp_path / "orders")
+    others = ",".join(name for name in CHECKS if name != check)
+    said = shop(f"refresh --force {others}", code=1).stderr
+    assert words in said
     assert contents(shop.workdir) == before
-    assert words in json.loads(shop("refresh --force --format json").stdout)["overridden"][0]
-    assert lists(shop) != old
-    shop("refresh --rollback")
-    assert lists(shop) == old
+    for flags in (re.search("`(--force .*)`", said)[1], "--force"):
+        done = json.loads(shop(f"refresh {flags} --format json").stdout)
+        assert done["overridden_checks"] == [check]
+        assert words in done["overridden"][0]
+        assert lists(shop) != old
+        shop("refresh --rollback")
+        assert lists(shop) == old
     assert "no previous final models" in shop("refresh --rollback", code=1).stderr
+
+
+def test_checks_are_named_in_the_config_and_in_python(shop, tmp_path):
+    deliver(tmp_path / "orders", 8)
+    write(tmp_path / "orders" / "week-03.csv", [*week(3) * 2, ("u1", "i1", 4_070_908_800)])
+    assert "`--force copies,outlier-times`" in shop("refresh", code=1).stderr
+    (tmp_path / "shop.yaml").write_text("refresh: {force: copies}")
+    with pytest.raises(toccf_cli.ToccfError, match="`--force outlier-times`"):
+        toccf_cli.refresh(config="shop.yaml")
+    for arguments in (
+        {"config": "shop.yaml", "force": "outlier-times"},
+        {"force": "copies,outlier-times"},
+        {"force": ["copies", "outlier-times"]},
+        {"force": True},
+    ):
+        assert toccf_cli.refresh(**arguments)["overridden_checks"] == ["copies", "outlier-times"]
+        toccf_cli.refresh(rollback=True)
+
+
+@pytest.mark.parametrize("missing", ["", "NULL"])
+def test_a_week_without_users_is_refused_though_some_were_always_missing(toccf, tmp_path, missing):
+    deliver(tmp_path / "orders", *range(8))
+    write(tmp_path / "orders" / "guests.csv", [("", *rest) for _, *rest in week(1) + week(2)])
+    toccf(PREPARE)
+    toccf("train --final -m pop")
+    write(tmp_path / "orders" / "week-08.csv", [(missing, *rest) for _, *rest in week(8)])
+    assert "The delivery looks broken" in toccf("refresh", code=1).stderr
+    deliver(tmp_path / "orders", 8)
+    assert "120 new events" in toccf("refresh").stdout
+
+
+def test_an_erased_customer_is_a_note(toccf, tmp_path):
+    deliver(tmp_path / "orders", *range(8))
+    rows = [("wholesaler", f"i{n % 30}", MONDAY - WEEK + 7000 * n) for n in range(200)]
+    path = write(tmp_path / "orders" / "wholesale.csv", rows)
+    toccf(PREPARE)
+    toccf("train --final -m pop")
+    path.unlink()
+    assert "All 200 events of one user are gone" in toccf("refresh").stderr
+    assert "wholesaler" not in toccf("recommend").stdout
+
+
+@pytest.mark.parametrize("days", [1, 7])
+def test_after_a_year_s_closure_no_fit_is_scored_on_what_it_saw(toccf, tmp_path, days):
+    def reopened(start, stop):
+        """Each day has other customers, and two items that are the rage on that day alone."""
+        hours = range(24 * start, 24 * stop)
+        return [(f"u{n % 70}", f"d{n // 24}-{n % 2}", MONDAY + 70 * WEEK + 3600 * n) for n in hours]
+
+    deliver(tmp_path / "orders", *range(12))
+    toccf(f"{PREPARE} --repeats keep")
+    toccf("train --final -m trending -m ease")
+    write(tmp_path / "orders" / "first.csv", reopened(0, days))
+    toccf("refresh", code=1)
+    toccf("refresh --force outlier-times,item-ids")
+    if days > 1:
+        assert toccf.rows("recommend -m trending --cold")[0]["item"].startswith("d6")
+    write(tmp_path / "orders" / "second.csv", reopened(days, 2 * days))
+    flags = "--force item-ids" + ",outlier-times" * (days == 1)  # one day alone is no reopening
+    scores = json.loads(toccf(f"refresh {flags} --format json").stdout)["scores"]
+    assert {row["value"] for row in scores if row["metric"] == "ndcg"} == {0}
+
+
+@pytest.mark.parametrize("kept", [True, False], ids=["later events stored", "not stored"])
+def test_a_refresh_reads_on_past_test_until(toccf, tmp_path, kept):
+    deliver(tmp_path / "orders", *range(9 if kept else 8))
+    toccf(f"{PREPARE} --test-until 2023-02-27")
+    toccf("train -m ease")
+    toccf("train --final -m ease")
+    table = toccf("evaluate -m ease").stdout
+    for number in (9, 10):
+        deliver(tmp_path / "orders", 8, number)
+        done = json.loads(toccf("refresh --format json").stdout)
+        assert done["new_events"] == (120 if kept or number > 9 else 240)
+        assert done["scores"][0]["until"] == iso(week(number)[-1][2] * 10**6)
+    assert toccf("evaluate -m ease").stdout == table
+    new = Toccf(tmp_path / "new")
+    new(PREPARE)
+    new("train --final -m ease")
+    assert lists(toccf, ["ease"]) == lists(new, ["ease"])
+
+
+def unread(toccf, *words):
+    """The exit code of a command whose stdout and stderr nobody reads."""
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "wb") as pipe:
+        command = [*COMMAND, *words, "--workdir", toccf.workdir]
+        return subprocess.run(command, stdout=pipe, stderr=pipe).returncode
+
+
+def test_the_exit_code_and_the_work_do_not_depend_on_a_reader(shop, tmp_path):
+    old = lists(shop)
+    write(tmp_path / "orders" / "week-09.csv", [(f"C-{u}", *rest) for u, *rest in week(9)])
+    assert unread(shop, "refresh") == 1
+    assert unread(shop, "refresh", "--nonsense") == 2
+    assert lists(shop) == old
+    deliver(tmp_path / "orders", 9)  # with a warning of the gap before it
+    assert unread(shop, "refresh") == 0
+    assert lists(shop) != old
+    assert unread(shop, "run", "other", "--from", "orders", "-m", "pop") == 0
+    assert list((shop.workdir / "other").rglob("*.html"))
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_what_is_replaced_keeps_its_permissions(shop, tmp_path, mode):
+    folder = shop.workdir / "shop"
+    commands = ["recommend -m pop --out lists.csv", "recommend -m pop --out lists.parquet"]
+    for command in commands:
+        shop(command)
+    modes = dict.fromkeys([*tmp_path.glob("lists.*"), folder / "data" / "events.npz"], mode)
+    modes |= dict.fromkeys([folder / "data", folder / "final" / "pop"], mode | 0o100)
+    for path, wanted in modes.items():
+        path.chmod(wanted)
+    deliver(tmp_path / "orders", 8)
+    for command in ("refresh", *commands, PREPARE, "train --final -m pop"):
+        shop(command)
+        assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
 
 
 def test_an_archive_that_is_cut_short_is_refused_even_by_force(shop, tmp_path):
@@ -228,7 +373,9 @@ def test_no_new_events_is_a_note(shop, tmp_path):
 
 def test_a_week_without_events_does_not_stop_the_job(shop, tmp_path):
     deliver(tmp_path / "orders", 9)
-    assert "120 new events" in shop("refresh").stdout
+    done = shop("refresh")
+    assert "120 new events" in done.stdout
+    assert "no events from 2023-02-27 to 2023-03-05" in done.stderr
     deliver(tmp_path / "orders", 10)
     assert "120 new events" in shop("refresh").stdout
     dataset = Dataset.open("shop", shop.workdir / "shop")
@@ -344,6 +491,7 @@ def test_retuning_keeps_parameters_when_the_winner_fails_later(toccf, tmp_path):
     ("flags", "words"),
     [
         ("--rollback --retune", "leave out --from and --retune"),
+        ("--force robot", "choose from missing-events"),
         ("--periods 2", "only with --retune"),
         ("--retune --grid alpha", "no parameter of"),
         ("--baseline tsl", "has no final fit"),

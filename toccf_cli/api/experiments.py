@@ -240,7 +240,7 @@ def refresh(
     code: Models = (),
     retune: bool = False,
     rollback: bool = False,
-    force: bool = False,
+    force: bool | Names = False,
     k: int | Sequence[int] | None = None,
     baseline: str | None = None,
     workers: int | None = None,
@@ -249,7 +249,10 @@ def refresh(
     config: File | None = None,
     **rules: Unpack[RuleArguments],
 ) -> dict[str, Any]:
-    """Read the sources again and replace the final models; return what `--format json` prints."""
+    """Read the sources again and replace the final models; return what `--format json` prints.
+
+    `force` names the checks of the delivery to override; True overrides them all.
+    """
     if rollback and (retune or source is not None):
         raise UsageError("A rollback reads and fits nothing; leave out source and retune.")
     scoring = {"k": k, "baseline": baseline}
@@ -257,11 +260,13 @@ def refresh(
     settings, _ = name_models(settings, as_models(code))
     opened = open_dataset(settings, as_names(dataset))
     if rollback:
-        return refreshing.roll_back(opened, force).as_dict()
+        return refreshing.roll_back(opened, bool(force)).as_dict()
     paths, frame = paths_or_frame(source)
-    order = refreshing.Order(paths or (), frame, Request() if retune else None, force)
+    checks = ",".join(["all"] if force is True else as_names(force or None))
+    forced = [name.strip() for name in checks.split(",") if name]
+    request = refreshing.RefreshRequest(paths or (), frame, Request() if retune else None, forced)
     (served,) = ruled([opened], settings, rules)
-    return refreshing.refresh(served, settings, order).as_dict()
+    return refreshing.refresh(served, settings, request).as_dict()
 
 
 def _described(choices: list[Choice]) -> dict[str, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The `toccf` command, and the one place where errors become exit codes.
+"""Declares the `toccf` command, and turns every error into a sentence and an exit code.
 
 Commands import what they need when they run, so that `--help` loads nothing but Click.
 """
@@ -6,12 +6,14 @@ Commands import what they need when they run, so that `--help` loads nothing but
 import atexit
 import errno
 import gc
+import io
 import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from threading import Timer
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -30,10 +32,35 @@ from toccf_cli.version import __version__
 
 INTERRUPTED = 130
 CLEAN_UP_SECONDS = 0.7
+LISTING_COMMANDS = ("recommend", "similar")  # their output is their work, and ends with its reader
+
+
+class ForgivingStream(io.FileIO):
+    """Discards what cannot be written to stdout or stderr, so that the work goes on."""
+
+    def __init__(self, descriptor: int, forgiven: type[OSError]) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+        self.forgiven = forgiven
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except self.forgiven:
+            return len(data)
+
+
+def _forgiving(stream: TextIO | None, forgiven: type[OSError]) -> TextIO:
+    """Returns a stream like the given one, whose writes never fail with a `forgiven` error."""
+    if stream is None:  # closed by the shell
+        return io.StringIO()
+    if stream.isatty():
+        return stream
+    buffer = io.BufferedWriter(ForgivingStream(stream.fileno(), forgiven))
+    return io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True)
 
 
 class Notes(logging.Handler):
-    """Each note once, on stderr, clear of any progress bar. Notes of one `topic` count as one."""
+    """Shows each note once on stderr, clear of any progress bar. One `topic` is one note."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,6 +74,8 @@ class Notes(logging.Handler):
 
 
 class Commands(click.Group):
+    """Lists the commands in the order of the work, and reports the errors of the one that runs."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -59,7 +88,7 @@ class Commands(click.Group):
             sys.stdout.flush()
         except (click.ClickException, click.exceptions.Exit):
             raise
-        except BrokenPipeError:  # as after `| head`
+        except BrokenPipeError:  # as after `toccf recommend | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, KeyboardInterrupt) or _interrupt_timer.is_alive():
@@ -73,6 +102,7 @@ class Commands(click.Group):
 
 
 def _sentence(error: BaseException) -> str:
+    """Says what went wrong, and what to do about it."""
     if isinstance(error, ToccfError):
         return str(error)
     if isinstance(error, MemoryError):
@@ -86,8 +116,10 @@ def _sentence(error: BaseException) -> str:
 
 
 def _leave_interrupted() -> NoReturn:
+    """Ends the process at once, after Ctrl-C."""
     # Every write is atomic, so there is no need to wait for threads inside a library.
-    os.write(2, b"\nInterrupted. Finished work is kept; the same command carries on.\n")
+    with suppress(OSError):
+        os.write(2, b"\nInterrupted. Finished work is kept; the same command carries on.\n")
     os._exit(INTERRUPTED)
 
 
@@ -129,10 +161,15 @@ for _command in (
 
 
 def main() -> None:
+    """Runs the command line in a process of its own."""
     # Workers are the only source of parallelism. BLAS reads these when it is loaded.
     for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ[variable] = "1"
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _on_interrupt)
     atexit.register(gc.freeze)  # spares each command a tenth of a second of needless collecting
+    # Neither the work nor the exit code depends on whether anybody still reads the notes.
+    sys.stderr = _forgiving(sys.stderr, OSError)
+    if not any(word in LISTING_COMMANDS for word in sys.argv[1:2]):
+        sys.stdout = _forgiving(sys.stdout, BrokenPipeError)
     toccf(prog_name="toccf")

@@ -1,4 +1,4 @@
-"""`toccf refresh`."""
+"""Declares `toccf refresh`, the weekly job."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from toccf_cli.cli.flags import option
 from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
-    from toccf_cli.workflows.refresh import Refreshed
+    from toccf_cli.workflows.refresh import RefreshResult
 
 SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "tune__periods")
 
@@ -29,7 +29,17 @@ SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "
 )
 @option("--retune", "retune", None, "Search again, and change parameters if the new ones win.")
 @option("--rollback", "rollback", None, "Restore the previous final models.")
-@option("--force", "force", None, "Accept a delivery that looks broken.")
+@option(
+    "--force",
+    "force",
+    "[CHECK]",
+    "Accept a delivery that fails this check, which the refusal names; repeats. Without a name, "
+    "override every check.",
+    multiple=True,
+    callback=flags.words,
+    is_flag=False,
+    flag_value="all",
+)
 @flags.searching
 @flags.cutoffs
 @option("--baseline", "evaluate__baseline", "MODEL", "Score this beside them (default: trending).")
@@ -40,18 +50,19 @@ SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "
 def refresh(**given: Any) -> None:
     """Read the sources again, and replace the final models safely.
 
-    The outgoing models are first scored on the new events. A delivery that looks broken is
+    The previous models are first scored on the new events. A delivery that looks broken is
     refused, with exit code 1 and nothing changed.
 
     \b
     Examples:
       toccf refresh -d shop && toccf recommend -d shop --out lists.csv
       toccf refresh --retune --format json
+      toccf refresh --force heavy-user
       toccf refresh --rollback
     """
     from toccf_cli.workflows.datasets import open_dataset
     from toccf_cli.workflows.list_rules import under_rules
-    from toccf_cli.workflows.refresh import Order, refresh, roll_back
+    from toccf_cli.workflows.refresh import RefreshRequest, refresh, roll_back
 
     if given["rollback"] and (given["retune"] or given["sources"]):
         raise UsageError("--rollback reads and fits nothing; leave out --from and --retune.")
@@ -66,17 +77,18 @@ def refresh(**given: Any) -> None:
         done = roll_back(dataset, bool(given["force"]))
     else:
         search = flags.request_of(given | {"models": (), "assigned": {}, "force": None})
-        order = Order(
-            given["sources"], None, search if given["retune"] else None, bool(given["force"])
+        request = RefreshRequest(
+            given["sources"], None, search if given["retune"] else None, given["force"]
         )
-        done = refresh(under_rules(dataset, config.rules), config, order)
+        done = refresh(under_rules(dataset, config.rules), config, request)
     if given["format"] == "json":
         click.echo(json.dumps(done.as_dict(), indent=1))
     else:
         _print(done)
 
 
-def _print(done: Refreshed) -> None:
+def _print(done: RefreshResult) -> None:
+    """Prints the previous models' scores, and a line on what was done."""
     from toccf_cli.report.service_record import outgoing_table
     from toccf_cli.report.table_formats import render
 
@@ -84,7 +96,7 @@ def _print(done: Refreshed) -> None:
         click.echo(render(outgoing_table(done.scores), "table") + "\n")
     models = ", ".join(done.as_dict()["models"])
     if done.status == "refreshed":
-        gone = f", and {done.gone:,} old ones gone" * bool(done.gone)
-        click.echo(f"Refreshed {models} with {done.added:,} new events{gone}.")
+        gone = f", and {done.changes.gone:,} old ones gone" * bool(done.changes.gone)
+        click.echo(f"Refreshed {models} with {done.changes.added:,} new events{gone}.")
     else:
         click.echo(f"{done.status.capitalize()}: {models}.")

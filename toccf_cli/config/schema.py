@@ -136,6 +136,10 @@ class BacktestOptions(ConfigSection):
     cuts: Words = []
 
 
+class RefreshOptions(ConfigSection):
+    force: Words = []  # the checks that every refresh overrides
+
+
 def _as_pairs(given: Any) -> Any:
     """`{price<: 9, stock: [few, many]}` says the same as `[price<9, stock=few, stock=many]`."""
     if not isinstance(given, dict):
@@ -167,6 +171,7 @@ class Config(ConfigSection):
     evaluate: EvaluateOptions = EvaluateOptions.model_validate({})
     report: ReportOptions = ReportOptions.model_validate({})
     backtest: BacktestOptions = BacktestOptions.model_validate({})
+    refresh: RefreshOptions = RefreshOptions.model_validate({})
     rules: RuleOptions = RuleOptions.model_validate({})
 
     @field_validator("data")

@@ -18,6 +18,8 @@ def advance(folder: Path, staged: Path) -> None:
     for file in staged.rglob("*"):
         if file.is_file():
             atomic.flush(file)
+    for name in REPLACED:
+        atomic.keep_access(folder / name, staged / name)
     (staged / PREVIOUS).mkdir(exist_ok=True)
     staged.rename(folder / INCOMING)
     settle(folder)

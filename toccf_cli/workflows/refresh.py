@@ -1,10 +1,9 @@
-"""Read a data set's sources again and replace its final models: all of them, or none."""
+"""Reads a data set's sources again and replaces its final models: all of them, or none."""
 
 import logging
 import re
 import shutil
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,9 +12,11 @@ from toccf_cli import atomic
 from toccf_cli.config.model_specs import ModelSpec, Request, require_keys
 from toccf_cli.config.schema import Config, ModelEntry
 from toccf_cli.data.delivery import Delivery
+from toccf_cli.data.delivery_checks import CHECKS, Check, RowCounts, failed_checks
 from toccf_cli.data.events import Events
 from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.outlier_times import present_time
 from toccf_cli.data.read.known_datasets import ARCHIVES
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save
@@ -47,59 +48,71 @@ SUCCESSOR = "successor.json"  # in the kept generation: the data that replaced i
 
 
 @dataclass(frozen=True)
-class Order:
-    """What one refresh is asked, beyond the config."""
+class RefreshRequest:
+    """Holds what one refresh is asked to do, beyond the config."""
 
-    sources: Sequence[str] = ()  # in place of the data set's own
+    sources: Sequence[str] = ()  # in place of those that the data set was prepared from
     frame: object | None = None  # likewise
     search: Request | None = None  # to retune
-    force: bool = False
+    force: Collection[str] = ()  # the names of the checks to override, or "all"
 
 
 @dataclass(frozen=True)
-class Refreshed:
-    dataset: Dataset  # as it is now
-    status: Literal["refreshed", "unchanged", "rolled back"]
+class Changes:
+    """Tells how the log has changed since it was last read."""
+
     added: int = 0
     gone: int = 0
-    faults: Sequence[str] = ()  # those that were overridden
-    scores: Sequence[Row] = ()  # of the outgoing models
+    overridden: Mapping[Check, str] = field(default_factory=dict)  # what those checks found
+
+
+@dataclass(frozen=True)
+class RefreshResult:
+    """Tells what a refresh or a rollback did."""
+
+    dataset: Dataset  # as it is now
+    status: Literal["refreshed", "unchanged", "rolled back"]
+    changes: Changes = Changes()
+    scores: Sequence[Row] = ()  # of the previous models
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
+        """Returns what `--format json` prints."""
         finals = saved_models(self.dataset, final=True)
         return {
             "dataset": self.dataset.name,
             "status": self.status,
             "fingerprint": self.dataset.fingerprint,
-            "new_events": self.added,
-            "gone_events": self.gone,
-            "overridden": list(self.faults),
+            "new_events": self.changes.added,
+            "gone_events": self.changes.gone,
+            "overridden": list(self.changes.overridden.values()),
+            "overridden_checks": list(self.changes.overridden),
             "models": {name: {"params": model.choice.params} for name, model in finals.items()},
             "retuned": {
-                name: {"changed": own.won, "params": own.challenger.params}
-                | {key: getattr(own, key) for key in ("metric", "present", "searched", "p")}
-                for name, own in self.verdicts.items()
+                name: {"changed": verdict.won, "params": verdict.challenger.params}
+                | {key: getattr(verdict, key) for key in ("metric", "present", "searched", "p")}
+                for name, verdict in self.verdicts.items()
             },
             "scores": [{column: row[column] for column in COLUMNS} for row in self.scores],
         }
 
 
-def refresh(old: Dataset, config: Config, order: Order) -> Refreshed:
-    """`old.rules` are those under which the outgoing models are scored."""
+def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshResult:
+    """Checks the new delivery, scores the final models on it under `old.rules`, and refits them."""
+    forced = _forced_checks([*config.refresh.force, *request.force])
     finals = saved_models(old, final=True)
     if not finals:
         raise ToccfError(f"{old.name!r} has no final model; run `toccf train --final` first.")
-    _check_search(order.search, finals)
-    baseline, options = baseline_spec(config, finals), _options(old, finals, order)
+    _check_search(request.search, finals)
+    baseline, options = baseline_spec(config, finals), _options(old, finals, request)
     with atomic.scratch_folder(old.folder / "generation") as staged:
-        new = _read_again(old, options, order.frame, staged)
-        timeline, held = new.timeline(), old.timeline()
-        cut_off = cut_off_files(old.folder / "data", staged / "data")
-        added, gone, faults = _inspect(held.events, timeline.events, cut_off, order.force)
-        known_until = held.last_time()
-        del held
-        due = added or gone or not all(model.is_current(old) for model in finals.values())
+        new = _read_again(old, options, request.frame, staged)
+        timeline, stored = new.timeline(), old.timeline()
+        changes = _check_delivery(old, stored.events, new, timeline.events, forced)
+        known_until = stored.last_time()
+        del stored
+        current = all(model.is_current(old) for model in finals.values())
+        due = changes.added or changes.gone or not current
         if not due:
             log.info("No new events, so the final models are up to date.")
         scores = score_outgoing(old, known_until, timeline, finals, baseline, config) if due else []
@@ -107,23 +120,28 @@ def refresh(old: Dataset, config: Config, order: Order) -> Refreshed:
         with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
             # Work that outlives this command, such as a ranker's tables of past cuts.
             runner.store = TrialStore(old.folder, new.fingerprint)
-            if order.search:
-                verdicts = retune(runner, timeline, choices, config, order.search, old.rules)
+            if request.search:
+                verdicts = retune(runner, timeline, choices, config, request.search, old.rules)
             del timeline
-            winners = {name: own.challenger for name, own in verdicts.items() if own.won}
+            winners = {
+                name: verdict.challenger for name, verdict in verdicts.items() if verdict.won
+            }
             if not (due or winners):
-                kept = _keep_sources(old, options) if order.sources else old
-                return Refreshed(kept, "unchanged", verdicts=verdicts)
+                kept = _keep_sources(old, options) if request.sources else old
+                return RefreshResult(kept, "unchanged", changes, verdicts=verdicts)
             choices = [winners.get(choice.name, choice) for choice in choices]
             if failures := fit_and_save(runner, choices, final=True):
                 raise ToccfError(f"{' '.join(failures)} No final model was replaced.")
         _put_to_use(old, new, finals, scores, config.evaluate.raw)
     now = Dataset(old.name, old.folder, new.manifest)
-    return Refreshed(now, "refreshed", added, gone, faults, scores, verdicts)
+    return RefreshResult(now, "refreshed", changes, scores, verdicts)
 
 
-def roll_back(dataset: Dataset, force: bool = False) -> Refreshed:
-    """The data goes back too, so that the next delivery is held against a log that was trusted."""
+def roll_back(dataset: Dataset, force: bool = False) -> RefreshResult:
+    """Restores the final models from before the latest refresh.
+
+    The data goes back too, so that the next delivery is held against a log that was trusted.
+    """
     previous = dataset.folder / generations.PREVIOUS
     with dataset.unchanged(events=True):
         if not previous.is_dir():
@@ -137,28 +155,41 @@ def roll_back(dataset: Dataset, force: bool = False) -> Refreshed:
                 "undo that too; add --force if it should."
             )
         generations.go_back(dataset.folder)
-        return Refreshed(Dataset.open(dataset.name, dataset.folder), "rolled back")
+        return RefreshResult(Dataset.open(dataset.name, dataset.folder), "rolled back")
+
+
+def _forced_checks(names: Sequence[str]) -> set[str]:
+    """Returns the checks that `names` override, and refuses a name that is no check's."""
+    if unknown := [name for name in names if name not in (*CHECKS, "all")]:
+        raise UsageError(
+            f"There is no check named {unknown[0]!r} for --force; choose from {', '.join(CHECKS)}."
+        )
+    return set(CHECKS if "all" in names else names)
 
 
 def _check_search(search: Request | None, finals: Mapping[str, SavedModel]) -> None:
+    """Refuses a search along an axis that no final model has."""
     blank = ModelEntry.model_validate({})
     specs = [ModelSpec(name, model.choice.kind, blank) for name, model in finals.items()]
     require_keys(specs, search.grid if search else (), "--grid")
     require_keys(specs, search.values if search else (), "--values")
 
 
-def _options(old: Dataset, finals: Mapping[str, SavedModel], order: Order) -> DataOptions:
+def _options(
+    old: Dataset, finals: Mapping[str, SavedModel], request: RefreshRequest
+) -> DataOptions:
+    """Returns the data set's options, with the sources that are to be read now."""
     options = old.options
-    if (order.sources or order.frame is not None) and options.given_parts:
+    if (request.sources or request.frame is not None) and options.given_parts:
         raise UsageError(
             f"{old.name!r} is a split of your own, so --from cannot replace its files; update "
             "them in place, or run `toccf prepare` with --from."
         )
-    if order.frame is not None:
+    if request.frame is not None:
         of_files = ("from_", "encoding", "separator")
         return options.model_copy(update={key: getattr(DataOptions(), key) for key in of_files})
-    if order.sources:
-        return with_sources(options, order.sources)
+    if request.sources:
+        return with_sources(options, request.sources)
     if not sources_of(options) and options.name not in (*ARCHIVES, "demo"):
         raise ToccfError(
             f"{old.name!r} was prepared from a data frame; name the whole log with --from, or "
@@ -168,6 +199,7 @@ def _options(old: Dataset, finals: Mapping[str, SavedModel], order: Order) -> Da
 
 
 def _read_again(old: Dataset, options: DataOptions, frame: object | None, staged: Path) -> Dataset:
+    """Prepares the data set anew in the folder `staged`."""
     (staged / "data").mkdir()
     try:
         # A week in which the shop was closed must not stop the job.
@@ -181,32 +213,40 @@ def _read_again(old: Dataset, options: DataOptions, frame: object | None, staged
 
 
 def _repeat_new_warnings(before: Manifest, now: Manifest) -> None:
-    """A weekly job that warned of the same things each time would soon go unread."""
+    """Shows only the new warnings, since the same ones each week would soon go unread."""
     familiar = {re.sub(r"[\d,.]+", "", warning) for warning in before.warnings}
     for warning in now.warnings:
         if re.sub(r"[\d,.]+", "", warning) not in familiar:
             log.warning("%s", warning)
 
 
-def _inspect(
-    old: Events, new: Events, cut_off: list[str], force: bool
-) -> tuple[int, int, list[str]]:
-    """The numbers of events added and gone, and the faults that `force` overrides."""
-    delivery = Delivery.between(old, new)
-    faults = delivery.faults(clock=time.time_ns() // 1000)
-    faults += [f"{path} stops within a line, as if it were cut short" for path in cut_off[:3]]
-    if faults and not force:
+def _check_delivery(
+    old: Dataset, old_events: Events, new: Dataset, new_events: Events, forced: Collection[str]
+) -> Changes:
+    """Counts the events added and gone, and refuses a delivery that fails a check not `forced`."""
+    delivery = Delivery.between(old_events, new_events)
+    rows = (
+        RowCounts.of(old.manifest.steps, len(old_events)),
+        RowCounts.of(new.manifest.steps, len(new_events)),
+    )
+    cut_files = cut_off_files(old.folder / "data", new.folder / "data")
+    failed = failed_checks(delivery, rows, cut_files, present_time())
+    if refused := [check for check in failed if check not in forced]:
         raise ToccfError(
-            f"The delivery looks broken: {'; '.join(faults)}. Nothing was changed; mend the files, "
-            "or add --force if they are right."
+            f"The delivery looks broken: {'; '.join(failed[check] for check in refused)}. Nothing "
+            f"was changed; mend the files, or add `--force {','.join(refused)}` if they are right."
         )
-    for fault in faults:
-        log.warning("Going on under --force, although %s.", fault)
-    return int(delivery.added.sum()), int(delivery.gone.sum()), faults
+    for check, clause in failed.items():
+        log.warning("Going on under --force %s, although %s.", check, clause)
+    if note := delivery.erasure_note():
+        log.info("%s", note)
+    if "outlier-times" not in failed and (warning := delivery.gap_warning()):
+        log.warning("%s", warning)
+    return Changes(int(delivery.added.sum()), int(delivery.gone.sum()), failed)
 
 
 def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:
-    """The same events at another path: later refreshes read them there."""
+    """Stores the new path of the same events, so that later refreshes read them there."""
     manifest = old.manifest.model_copy(update={"options": with_sources(old.options, options.from_)})
     with old.unchanged(events=True):
         note_sources(old.folder / "data", options, old.folder)
@@ -217,6 +257,7 @@ def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:
 def _put_to_use(
     old: Dataset, new: Dataset, finals: Mapping[str, SavedModel], scores: list[Row], raw: bool
 ) -> None:
+    """Records the scores, and replaces the data and the final models in one step."""
     write_json(new.folder / generations.PREVIOUS / SUCCESSOR, {"fingerprint": new.fingerprint})
     with old.unchanged(events=True):
         if saved_models(old, final=True) != finals:

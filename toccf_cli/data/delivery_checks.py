@@ -1,0 +1,311 @@
+"""The signs of a broken delivery. Each check holds what is new against what is usual in the log."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal, get_args
+
+import numpy as np
+
+from toccf_cli.data.delivery import Delivery, date
+from toccf_cli.data.events import pair_keys, run_starts, used_codes
+from toccf_cli.data.hashes import mix
+from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.manifest import Step, share
+from toccf_cli.data.outlier_times import (
+    CLOCK_SLACK,
+    SHORTEST_SILENCE,
+    plausible_span,
+)
+
+Check = Literal[
+    "missing-events",
+    "cut-file",
+    "dropped-rows",
+    "copies",
+    "shifted-copies",
+    "outlier-times",
+    "heavy-user",
+    "user-ids",
+    "item-ids",
+]
+CHECKS: tuple[Check, ...] = get_args(Check)
+
+FEWEST_TO_JUDGE = 10
+COLLAPSE = 0.25  # of what is usual
+SURGE = 3  # times what is usual
+MOST_GONE = 0.1  # of the old events; a few go with cancelled orders
+MOST_ROLLED_OFF = 0.25  # from the start of an export that always covers the same length of time
+MOST_MORE = 0.2  # of the new rows may be copies or incomplete, beyond the old log's share
+FEWEST_KEPT = 0.15  # of the share of rows that the filters usually keep
+MOST_SHIFTED = 0.1  # of the new events
+SECOND, MINUTE, HOUR, WEEK = DAY // 86_400, DAY // 1440, DAY // 24, 7 * DAY
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """Tells what became of the rows in one reading of a log."""
+
+    kept: int
+    incomplete: dict[str, int]  # by reason: the rows with an empty or unreadable cell
+    filtered: dict[str, int]  # by reason: those that --where, a rating or the like ruled out
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], events: int) -> "RowCounts":
+        """Counts from a manifest's steps, up to the one that leaves the stored `events`."""
+        counts = cls(events, {}, {})
+        for step in steps:
+            if step.left < events:
+                break
+            if step.reason.startswith(("no ", "malformed")):
+                counts.incomplete[step.reason] = step.dropped
+            elif "file" not in step.reason.split():  # an event in several files is not lost
+                counts.filtered[step.reason] = step.dropped
+        return counts
+
+
+def failed_checks(
+    delivery: Delivery, rows: tuple[RowCounts, RowCounts], cut_files: Sequence[str], clock: int
+) -> dict[Check, str]:
+    """Returns a clause for each check that fails. `rows` are of the old and the new reading."""
+    cut = ", and ".join(f"{path} stops within a line" for path in cut_files[:3])
+    found: dict[Check, str | None] = {
+        "missing-events": _missing_events(delivery),
+        "cut-file": cut and f"{cut}, as if it were cut short",
+        "dropped-rows": _dropped_rows(delivery, *rows),
+    }
+    if delivery.added.any():
+        found["copies"] = _copies(delivery)
+        found["shifted-copies"] = _shifted_copies(delivery)
+        found["outlier-times"] = _outlier_times(delivery, clock)
+        found["heavy-user"] = _heavy_users(delivery)
+        found["user-ids"] = _other_ids(delivery, "user", delivery.users, delivery.user_ids)
+        found["item-ids"] = _other_ids(delivery, "item", delivery.items, delivery.item_ids)
+    return {check: clause for check, clause in found.items() if clause}
+
+
+def _missing_events(delivery: Delivery) -> str | None:
+    """Finds old events that are gone, other than by erasure or from the start of an export."""
+    held, gone = int(delivery.before.sum()), int(delivery.gone.sum())
+    if not gone:
+        return None
+    rolled_off = np.maximum(delivery.rolled_off - delivery.erased, 0)
+    excused = min(rolled_off.sum(), delivery.added.sum(), MOST_ROLLED_OFF * held)
+    if gone - delivery.erased.sum() - excused > MOST_GONE * held:
+        return (
+            f"{gone:,} of the old log's {held:,} events ({gone / held:.0%}) are gone, though "
+            "the sources must hold the whole log"
+        )
+    lost = delivery.by_day(delivery.gone - delivery.erased - rolled_off)
+    had = delivery.by_day(delivery.before - delivery.erased)
+    # Corrections are spread out; a file that is missing or cut short leaves a hole.
+    holes = (lost >= 0.9 * had) & (had > 0)
+    if lost[holes].sum() < 2 * FEWEST_TO_JUDGE:
+        return None
+    return (
+        f"{delivery.by_day(delivery.gone)[holes].sum():,} old events are gone from "
+        f"{_dates(delivery.days[holes])}, as if a file were missing or cut short"
+    )
+
+
+def _dropped_rows(delivery: Delivery, before: RowCounts, now: RowCounts) -> str | None:
+    """Finds that the reading dropped far more of the new rows than it did of the old ones."""
+    added, rolled_off = int(delivery.added.sum()), int(delivery.rolled_off.sum())
+
+    def newly(old: dict[str, int], new: dict[str, int]) -> int:
+        # An export loses dropped rows from its start too. An old event that is now dropped, as
+        # when its customer's ID was blanked, is no new row.
+        still_there = round(sum(old.values()) * (1 - rolled_off / before.kept))
+        return max(0, sum(new.values()) - still_there - (int(delivery.gone.sum()) - rolled_off))
+
+    def clause(lost: int, rows: int, usual: float, old: dict[str, int], new: dict[str, int]) -> str:
+        reason = max(new, key=lambda reason: new[reason] - old.get(reason, 0))
+        return (
+            f"{share(lost, rows, 'new rows')} were dropped ({reason}), against {usual:.0%} before"
+        )
+
+    incomplete = newly(before.incomplete, now.incomplete)
+    filtered = newly(before.filtered, now.filtered)
+    complete_before = before.kept + sum(before.filtered.values())
+    rows = incomplete + filtered + added
+    usual = 1 - complete_before / (complete_before + sum(before.incomplete.values()))
+    # A share that is large anyway, such as that of guests' orders, varies more from week to week.
+    most = min(max(usual + MOST_MORE, SURGE * usual), (1 + usual) / 2)
+    if incomplete > most * rows and incomplete - usual * rows >= FEWEST_TO_JUDGE:
+        return clause(incomplete, rows, usual, before.incomplete, now.incomplete)
+    rows, usually_kept = filtered + added, before.kept / complete_before
+    if added < FEWEST_KEPT * usually_kept * rows and usually_kept * rows >= FEWEST_TO_JUDGE:
+        return clause(filtered, rows, 1 - usually_kept, before.filtered, now.filtered)
+    return None
+
+
+def _copies(delivery: Delivery) -> str | None:
+    """Finds new events that equal another, on whole days or more often than is usual."""
+    before, after, added = delivery.before, delivery.after, int(delivery.added.sum())
+    copies = np.maximum(after - np.maximum(before, 1), 0)
+    if copies.sum() < FEWEST_TO_JUDGE:
+        return None
+    usual = 1 - np.count_nonzero(before) / before.sum()
+    daily = delivery.by_day(copies)
+    doubled = (daily > 0) & (delivery.by_day(copies > 0) >= 0.9 * delivery.by_day(after > 0))
+    usually_single = np.count_nonzero(before == 1) > np.count_nonzero(before > 1)
+    whole_days = usually_single and daily[doubled].sum() >= FEWEST_TO_JUDGE
+    if not whole_days and copies.sum() < (usual + MOST_MORE * (1 - usual)) * added:
+        return None
+    return (
+        f"{copies.sum():,} of the {added:,} new events repeat another's user, item and time "
+        f"({_dates(delivery.days[doubled if whole_days else daily > 0])}), as if rows were there "
+        "twice"
+    )
+
+
+def _shifted_copies(delivery: Delivery) -> str | None:
+    """Finds new events that repeat others with all their times moved alike, or cut short."""
+    pairs, is_new = pair_keys(delivery.users, delivery.items), delivery.added > 0
+    # Entries are in order, so the sum numbers the pairs. Only those with a new event matter.
+    pair_numbers = np.cumsum(np.append(False, pairs[1:] != pairs[:-1]))
+    has_news = np.bincount(pair_numbers, is_new)[pair_numbers] > 0
+    rows, old = np.flatnonzero(has_news & (delivery.after > 0)), delivery.before > 0
+    added, old_end = np.count_nonzero(is_new), delivery.old_span[1]
+    for how, twins_of in _retimings(pairs[rows], delivery.times[rows], is_new[rows], old_end):
+        first, second = (rows[each] for each in twins_of(pairs[rows], delivery.times[rows]))
+        twins = first[is_new[first] | is_new[second]]
+        # One customer may well order a whole basket again.
+        if len(twins) < MOST_SHIFTED * added or len(set(delivery.users[twins])) < FEWEST_TO_JUDGE:
+            continue
+        usual = len(twins_of(pairs[old], delivery.times[old])[0]) / np.count_nonzero(old)
+        if len(twins) >= (MOST_SHIFTED + SURGE * usual) * added:
+            return (
+                f"{len(twins):,} of the new events repeat another's user and item with the time "
+                f"{how} ({_dates(delivery.times[twins] // DAY)}), as if those rows had been "
+                "exported again in another way"
+            )
+    return None
+
+
+# From entries by pair and time to the places of the earlier and the later of each two twins
+TwinFinder = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def _retimings(
+    pairs: Array, times: Array, is_new: Array, old_end: int
+) -> list[tuple[str, TwinFinder]]:
+    """Lists the ways in which times may have changed: cut short, or moved by a frequent offset."""
+
+    def cut_to(unit: int, reach: int) -> TwinFinder:
+        def twins(pairs: Array, times: Array) -> tuple[Array, Array]:
+            whole = times % unit == 0
+            near = (pairs[1:] == pairs[:-1]) & (np.diff(times) < reach)
+            first = np.flatnonzero(near & whole[:-1] & ~whole[1:])
+            return first, first + 1
+
+        return twins
+
+    def moved_by(offset: int) -> TwinFinder:
+        def twins(pairs: Array, times: Array) -> tuple[Array, Array]:
+            hashes = mix(pairs.view(np.uint64))
+            keys, moved = hashes ^ times.view(np.uint64), hashes ^ (times + offset).view(np.uint64)
+            _, first, second = np.intersect1d(moved, keys, assume_unique=True, return_indices=True)
+            # A standing order recurs after whole days, but not within the days already delivered.
+            counted = (offset < DAY) | (times[second] <= old_end)
+            return first[counted], second[counted]
+
+        return twins
+
+    linked = (pairs[1:] == pairs[:-1]) & (is_new[1:] | is_new[:-1])
+    offsets, counts = np.unique(np.diff(times)[linked], return_counts=True)
+    frequent = [int(offsets[n]) for n in np.argsort(-counts)[:3] if counts[n] >= FEWEST_TO_JUDGE]
+    return [
+        ("cut to the date or the hour", cut_to(HOUR, DAY)),  # a local midnight is a whole hour
+        ("cut to the minute", cut_to(MINUTE, MINUTE)),
+        ("cut to the second", cut_to(SECOND, SECOND)),
+        *((f"moved by {timedelta(microseconds=each)}", moved_by(each)) for each in frequent),
+    ]
+
+
+def _outlier_times(delivery: Delivery, clock: int) -> str | None:
+    """Finds new events in the future or beyond a long silence, unless the log always has some."""
+    times, (old_first, old_last) = delivery.times, delivery.old_span
+    everything = np.repeat(times, np.maximum(delivery.before, delivery.after))
+    first, last = plausible_span(everything, allow_pauses=False)
+    # A pause that an earlier refresh accepted does not make outliers of all that follows it.
+    days = delivery.days[delivery.days >= old_last // DAY]
+    unbroken = days[np.argmax(np.append(np.diff(days) > SHORTEST_SILENCE, True))]
+    first, last = min(first, old_first), max(last, (unbroken + 1) * DAY - 1)
+    if old_last <= clock + CLOCK_SLACK:  # else the times count from an arbitrary day
+        last = min(last, clock + CLOCK_SLACK)
+    far = (times < first) | (times > last)
+    count, usual = delivery.added[far].sum(), delivery.before[far].sum() / delivery.before.sum()
+    if count <= SURGE * usual * delivery.added.sum():
+        return None
+    return (
+        f"{count:,} of the new events have outlier times, in the future or far from the rest of "
+        f"the log, such as {date(times[far & (delivery.added > 0)].max() // DAY)}"
+    )
+
+
+def _heavy_users(delivery: Delivery) -> str | None:
+    """Finds users who make a third of a week, and far more than a week's busiest user does."""
+    weeks = (delivery.times - delivery.times[delivery.added > 0].max() - 1) // WEEK
+    weeks -= weeks.min()
+
+    def weekly(counts: Array) -> tuple[Array, Array, Array]:
+        """Returns the week, the user and the number of events, for each user in each week."""
+        rows = np.flatnonzero(counts)
+        keys, key_of = np.unique(pair_keys(weeks[rows], delivery.users[rows]), return_inverse=True)
+        return keys >> 32, keys & 0xFFFFFFFF, np.bincount(key_of, counts[rows])
+
+    new_weeks, users, counts = weekly(delivery.added)
+    if counts.max() < 2 * FEWEST_TO_JUDGE:
+        return None
+    old_weeks, _, old_counts = weekly(delivery.before)
+    busiest = np.maximum.reduceat(old_counts, run_starts(old_weeks))
+    usual = np.quantile(busiest, 0.99, method="lower")
+    heavy = counts > max(SURGE * usual, 2 * FEWEST_TO_JUDGE)
+    totals = np.bincount(weeks, delivery.after)
+    made = np.bincount(new_weeks, counts * heavy, len(totals))
+    # One large order is much of a quiet week, so a week counts as no smaller than a usual one.
+    shares = made / np.maximum(totals, np.median(totals[totals > 0]))
+    week = shares.argmax()
+    if shares[week] < 1 / 3:
+        return None
+    heavy &= new_weeks == week
+    who = repr(delivery.user_ids[users[heavy][counts[heavy].argmax()]][:40])
+    who += f" and {heavy.sum() - 1:,} more" * bool(heavy.sum() > 1)
+    return (
+        f"the user {who} made {made[week]:,.0f} events, {made[week] / totals[week]:.0%} of a "
+        f"week's, where the busiest user of a week makes up to {usual:,.0f}, as if that were a "
+        "robot or a placeholder"
+    )
+
+
+def _other_ids(delivery: Delivery, role: str, codes: Array, ids: Array) -> str | None:
+    """Finds that known IDs have collapsed both in number and in share.
+
+    A sale lowers only their share, and a holiday only their number. Some logs are mostly
+    newcomers, so the measure is the old log's last stretch of a like size.
+    """
+    old, new, (_, old_end) = delivery.before > 0, delivery.added > 0, delivery.old_span
+    times = np.sort(delivery.times[old & (delivery.times <= old_end)])
+    size = min(int(new.sum()), len(times) // 2)
+    if not size:
+        return None
+    length = max(int(delivery.times[new].max()) - old_end, WEEK)
+    recent = old & (delivery.times >= max(times[-size], old_end - length))
+    returned = np.isin(used_codes(codes[recent], len(ids)), codes[old & ~recent])
+    arrived = used_codes(codes[new], len(ids))
+    known = np.isin(arrived, codes[old])
+    expected = min(returned.sum(), returned.mean() * len(arrived))
+    if expected < FEWEST_TO_JUDGE or known.sum() >= COLLAPSE * expected:
+        return None
+    return (
+        f"only {known.sum():,} of the new events' {len(arrived):,} {role}s are known, where about "
+        f"{expected:,.0f} would be usual, as if IDs were written in another way (new: "
+        f"{ids[arrived[~known][0]]!r}; old: {ids[codes[old][0]]!r})"
+    )
+
+
+def _dates(days: Array) -> str:
+    """Writes the range of some days."""
+    first, last = date(days.min()), date(days.max())
+    return first if first == last else f"{first} to {last}"
