@@ -62,3 +62,19 @@ def test_advice_on_a_history_needs_no_flag_of_prepare(saved, rows, advice, mende
         history(saved(header + rows))
     assert " --" not in str(refusal.value)
     assert history(saved(header + mended)) == ([("a", "x"), ("a", "y")], [1704412800, 1704499200])
+
+
+@pytest.mark.parametrize(
+    ("kinds", "where"), [(["buy", "view"], []), (["buy", "Buy"], ["event=buy"])]
+)
+def test_it_must_be_clear_which_rows_of_a_history_count(saved, kinds, where):
+    rows = [f"ann,{n},{kind}\n" for n, kind in enumerate(kinds)]
+    with pytest.raises(ToccfError, match="keep only the rows that count") as refusal:
+        history(saved("user,item,event\n" + "".join(rows)), where=where)
+    assert "`--" not in str(refusal.value)
+    assert history(saved("user,item,event\n" + rows[0]), where=where)[0] == [("ann", "0")]
+
+
+def test_a_history_loses_its_returns_and_missing_users_as_a_log_does(saved):
+    content = "user,item,quantity\nann,x,1\nann,y,-1\nNULL,z,1\n"
+    assert history(saved(content))[0] == [("ann", "x")]

@@ -2,6 +2,7 @@
 
 import io
 
+import pandas as pd
 import pytest
 from data.read.side_files import items, parquet, read_ids, users
 
@@ -123,3 +124,10 @@ def test_guarded_ids_read_back(saved):
     ids, out = ["=1+1", "'=1+1", "-5", "@home", "'tis", "a,b"], io.StringIO()
     write_csv(out, ("user", "rank", "item"), [("@u", 1, item) for item in ids])
     assert read_item_list(saved(out.getvalue()), items(*ids), users("@u")).by_user == {"@u": ids}
+
+
+def test_ids_that_a_narrow_float_has_rounded_are_refused():
+    frame = pd.DataFrame({"item": [20_000_001]})
+    with pytest.raises(ToccfError, match=r"rounded.*as text or whole numbers\.$"):
+        read_ids(frame.astype("float32"), "20000001")
+    assert read_ids(frame, "20000001") == ["20000001"]

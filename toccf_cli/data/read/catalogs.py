@@ -57,6 +57,7 @@ def read_titles(
 
 def _rows(table: SideTable, item: int, column: int, items: KnownIds) -> list[tuple[str, str, int]]:
     """Returns the distinct items and cells with their counts, each ID as the log spells it."""
+    table.check_ids(item, items)
     if not (rows := table.count_rows(item, column)):
         raise ToccfError(f"{table.label} has no row with an item; name a file that has.")
     ids = items.matched((row[0] for row in rows), table.label)

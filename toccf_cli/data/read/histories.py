@@ -6,7 +6,9 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.checks import check_positives
 from toccf_cli.data.read.database import session
+from toccf_cli.data.read.dropped_rows import check_conditions
 from toccf_cli.data.read.frames import Frame, stage_frame
 from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.side_tables import without_prepare_flags
@@ -40,6 +42,8 @@ def read_history(source: list[str] | Frame, like: DataOptions) -> tuple[Array, A
             )
         reader = Reader(db, like.model_copy(update={"ties": "file"}), lenient=True)
         events = reader.read(tables)[0]
+        check_conditions(reader)  # its warnings do not apply: a few rows may well lack a value
+        check_positives(reader)
     timed = {"time" in plan.roles: plan.table.label for plan in reader.plans}
     if len(timed) > 1:
         raise ToccfError(

@@ -125,8 +125,10 @@ def _pairs(table: SideTable, items: KnownIds, users: KnownIds) -> list[tuple[str
     item = table.item_column(items)
     user = _user_column(table, item, users)
     _check_unread_columns(table, [n for n in range(table.width) if n not in (item, user)])
+    table.check_ids(item, items)
     if user is None:
         return [(text, "") for text, _, _ in table.count_rows(item, item)]
+    table.check_ids(user, users)
     table.db.execute(f"UPDATE cells SET c{user} = NULL WHERE c{user} IN {EMPTY}")
     return [(text, user_id) for text, user_id, _ in table.count_rows(item, user)]
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from toccf_cli.data.conditions import NUMBER, NUMBER_LIKE_ID, Condition
-from toccf_cli.data.read.database import Database, session
+from toccf_cli.data.read.database import Database, literal, session
+from toccf_cli.data.read.id_checks import NULL_MARKERS
 from toccf_cli.data.read.zones import local_time
 from toccf_cli.errors import ToccfError
 
-EMPTY = r"('', 'NULL', 'null', '\N', 'NaN', 'nan', '#N/A', '[]')"
+GAPS = ("", *NULL_MARKERS, "null", "NaN", "nan", "[]")
+EMPTY = f"({', '.join(map(literal, GAPS))})"
 # These can be real text, such as Namibia's code, but among numbers or dates they are gaps.
 NOT_AVAILABLE = "('na', 'n/a', 'none', 'nat', '<na>', '-')"
 THOUSANDS = r"[+-]?[1-9]\d?\d?(,\d\d\d)+(\.\d*)?"
@@ -117,7 +119,7 @@ def _value_test(db: Database, condition: Condition) -> Callable[[str], str]:
                 THEN epoch_us(try_cast({value} AS TIMESTAMPTZ)) END"""
             verdict = _compare_times(db, condition, time, None)
         else:
-            verdict = "false" if condition.value else f"{value} IN {EMPTY}"
+            verdict = f"{value} IN {EMPTY}" if condition.value in GAPS else "false"
         if condition.is_ordering:
             is_gap = f"{value} IN {EMPTY} OR lower({value}) IN {NOT_AVAILABLE}"
             return f"coalesce({verdict}, CASE WHEN {is_gap} THEN false END)"

@@ -111,7 +111,7 @@ def make_plan(
         if (column := find("--where", condition.column)) is not None:
             conditions.setdefault(column, []).append(condition)
     order = None if options.fill_down is None else find("--fill-down", options.fill_down)
-    labels = [] if lenient else label_columns(table, search.sample, roles, conditions, options)
+    labels = label_columns(table, search.sample, roles, conditions, options)
     return Plan(
         table, part, roles, conditions, order, search.settled, {n: Counter() for n in labels}
     )

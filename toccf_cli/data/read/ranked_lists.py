@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.known_ids import ROUNDED
+from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.read.database import fetch
 from toccf_cli.data.read.plans import number
 from toccf_cli.data.read.side_tables import SideTable, side_file
@@ -43,10 +43,8 @@ def read_lists(path: str | Path, encoding: str | None = None) -> tuple[Array, Ar
             f"c{user} NOTNULL AND coalesce(isnan({key}), true)",
             "has a rank or score that is not a number",
         )
-        table.refuse_rows(
-            " OR ".join(f"regexp_full_match(c{n}, '{ROUNDED.pattern}')" for n in (user, item)),
-            "has a long ID that was rounded as a number",
-        )
+        table.check_ids(user, KnownIds("user", ()))
+        table.check_ids(item, KnownIds("item", ()))
         query = f"SELECT c{user} AS u, c{item} FROM cells WHERE u NOTNULL ORDER BY u, {key}, rowid"
         users, items = fetch(db, query)
     if len(users) == 0:

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from os import PathLike, fspath
+
+import numpy as np
 
 from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.read import columns
+from toccf_cli.data.read import columns, id_checks
 from toccf_cli.data.read.bad_lines import count_ragged_rows, place_of_row
 from toccf_cli.data.read.database import Database, session
 from toccf_cli.data.read.dialect import unquoted
@@ -28,10 +31,11 @@ MENDING = {
     "--no-quotes": 'put such a cell in quotes and double those inside, as in "12"" plate"',
     "--sheet": "save that sheet as a file of its own",
     "--separator": "save it as a table with commas between its columns",
-    "--verbatim-ids": "give each row one user and one item, each written in full",
+    "--where": "keep only the rows that count, and write their cells as the log does",
+    "--quantity": "keep only the rows that count, and leave out that column",
     "--time-": "write its times as 2024-01-31 18:00, in UTC or with an offset such as +01:00",
 }
-MENDING_OTHERWISE = "mend the file"
+PREPARE_FLAG = re.compile(r"(?<![\w'-])--(?!encoding)[a-z-]+")
 
 
 @contextmanager
@@ -40,12 +44,13 @@ def without_prepare_flags() -> Iterator[None]:
     try:
         yield
     except ToccfError as error:
-        cause, *advice = str(error).rstrip(".").split("; ")
-        flags = re.findall(r"(?<![\w'-])--(?!encoding)[a-z-]+", " ".join(advice))
-        if not flags:
+        cause, *advice = re.split(r"(?=[;.] )", str(error).rstrip("."))
+        kept = list(takewhile(lambda clause: not PREPARE_FLAG.search(clause), advice))
+        if not (flags := PREPARE_FLAG.findall("".join(advice))):
             raise
-        mending = [text for start, text in MENDING.items() if flags[0].startswith(start)]
-        raise ToccfError(f"{cause}; {mending[0] if mending else MENDING_OTHERWISE}.") from None
+        mending = [f"; {text}" for start, text in MENDING.items() if flags[0].startswith(start)]
+        ending = "".join(mending or ([] if kept else ["; mend the file"]))
+        raise ToccfError(f"{cause}{''.join(kept)}{ending}.") from None
 
 
 @contextmanager
@@ -89,6 +94,9 @@ class SideTable:
                 table._refuse_swallowed_rows(items)
             except ToccfError as error:
                 table = table._line_by_line(named, may_run_on, error)
+        markers = [text for text in id_checks.NULL_MARKERS if items is None or text not in items]
+        for n in range(table.width):
+            db.execute(f"UPDATE cells SET c{n} = NULL WHERE list_contains(?, c{n})", [markers])
         return table if items is None else table._with_no_item_above(items)
 
     @property
@@ -120,13 +128,19 @@ class SideTable:
         if row := self.db.execute(query).fetchall()[0][0]:
             raise ToccfError(f"{place_of_row(self.raw, row)} {cause}; mend it.")
 
+    def check_ids(self, column: int, known: KnownIds) -> None:
+        """Refuses IDs that were rounded, as in a log. Those that the log has are right."""
+        unknown = [text for text in self.distinct(column) if text not in known]
+        with without_prepare_flags():
+            id_checks.refuse_rounded_ids(known.role, np.array(unknown, object), self.raw, column)
+
     def column(self, name: str, flag: str) -> int:
         """Finds a column by the name or the position that `flag` gave."""
         found = columns.by_name(name, self.names, self.label)
         if found is None:
             found = columns.by_position(name, self.names, self.width)
         if found is None:
-            raise columns.no_such_column(flag, name, self.names, self.width, self.label)
+            raise self.raw.no_such_column(flag, name)
         return found
 
     def usual_column(self, role: str, remedy: str = "keep only one of them") -> int | None:
