@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections import Counter
 
 import pandas as pd
@@ -222,3 +223,65 @@ def test_a_catalogue_in_another_encoding_takes_the_flag_that_the_error_names(sho
     shop(f"{ask} --encoding cp1252")
     (path,) = shop.workdir.glob("shop/results/rules/*/lists/pop.csv")
     assert {row["item"] for row in csv_rows(path.read_text())} == {"i1"}
+
+
+IN_STOCK = "--catalog today.csv --only stock=yes"
+
+
+def stock_up(folder, sold_out):
+    """Of every four items, one is sold out."""
+    rows = [(f"i{n}", "no" if n % 4 == sold_out else "yes") for n in range(70)]
+    write(folder / "today.csv", rows, ("item", "stock"))
+
+
+def recorded(shop, rules=IN_STOCK):
+    """The rules and the precision that a refresh records for ease."""
+    scores = json.loads(shop(f"refresh --format json -k 5 {rules}").stdout)["scores"]
+    wanted = ("ease", "warm", "precision")
+    (row,) = (row for row in scores if (row["model"], row["group"], row["metric"]) == wanted)
+    return row["rules"], pytest.approx(row["value"])
+
+
+def precision(lists, number):
+    """That of the lists in a week, among the users who have a list."""
+    bought = by_user({"user": user, "item": item} for user, item, _ in week(number))
+    users = bought.keys() & lists.keys()
+    return sum(len(set(lists[user]) & set(bought[user])) for user in users) / (5 * len(users))
+
+
+def test_the_refresh_record_uses_the_catalogue_that_the_lists_were_made_with(shop, tmp_path):
+    shop("train --final -m ease")
+    stock_up(tmp_path, 0)
+    sent = by_user(shop.rows(f"recommend -m ease -k 5 {IN_STOCK}"))
+    stock_up(tmp_path, 1)
+    too_late = by_user(shop.rows(f"recommend -m ease -k 5 {IN_STOCK}"))
+    deliver(tmp_path / "orders", 12)
+    assert precision(sent, 12) != precision(too_late, 12)
+    assert recorded(shop) == ("only stock=yes", precision(sent, 12))
+    shop("refresh --rollback")
+    assert recorded(shop) == ("only stock=yes", precision(sent, 12))
+
+    # Lists that are made after a refresh count, not the catalogue that it saw.
+    stock_up(tmp_path, 2)
+    sent = by_user(shop.rows(f"recommend -m ease -k 5 {IN_STOCK}"))
+    stock_up(tmp_path, 3)
+    deliver(tmp_path / "orders", 13)
+    assert recorded(shop) == ("only stock=yes", precision(sent, 13))
+
+
+def test_without_lists_the_record_uses_the_catalogue_of_the_refresh_before(shop, tmp_path):
+    shop("train --final -m ease")
+    unruled = by_user(shop.rows("recommend -m ease -k 5"))
+    stock_up(tmp_path, 0)
+    deliver(tmp_path / "orders", 12)
+    assert recorded(shop) == ("none (scored without --only stock=yes)", precision(unruled, 12))
+    shutil.copytree(shop.workdir / "shop/final/ease", tmp_path / "copy")
+    sent = by_user(shop.rows(f"recommend -m ./copy -k 5 {IN_STOCK}"))
+    stock_up(tmp_path, 1)
+    deliver(tmp_path / "orders", 13)
+    assert recorded(shop) == ("only stock=yes", precision(sent, 13))
+
+    # A rule that the kept catalogue cannot meet does not stop the job.
+    write(tmp_path / "today.csv", [("i1", "many")], ("item", "stock"))
+    deliver(tmp_path / "orders", 14)
+    assert "scored without" in recorded(shop, "--catalog today.csv --only stock=many")[0]

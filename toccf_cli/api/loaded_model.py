@@ -20,7 +20,7 @@ from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.workflows.given_ids import File, History, Id, Ids, Items, Titles, as_known
-from toccf_cli.workflows.recommend import make_query, open_recommender
+from toccf_cli.workflows.recommend import make_lists, make_query, open_recommender
 
 
 class ItemOptions(RuleArguments, total=False):
@@ -56,7 +56,7 @@ class Model:
     ) -> Rows:
         """Rows of user, rank, item and score."""
         query = self._query(k, users, options)
-        return _rows(self._recommender.recommend(query))
+        return _rows(make_lists(self._recommender, query))
 
     def recommend_to_file(
         self,
@@ -70,7 +70,7 @@ class Model:
         """Stream the rows to a .csv, .jsonl or .parquet file, and return how many there were."""
         form = output_format(Path(out), None)
         query = self._query(k, users, options)
-        return write_blocks(Path(out), self._recommender.recommend(query), form, raw)
+        return write_blocks(Path(out), make_lists(self._recommender, query), form, raw)
 
     def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
         """Rows of item, rank, similar and score."""

@@ -59,7 +59,7 @@ def recommend(**given: Any) -> None:
       toccf recommend -k 20 --deny sold-out.txt --out lists.parquet
       toccf recommend --max-repeats 5 --catalog items.csv --only stock=yes --cap category=2
     """
-    from toccf_cli.workflows.recommend import make_query
+    from toccf_cli.workflows.recommend import make_lists, make_query
 
     def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
         files = {key: given[key] for key in ("history", "allow", "deny", "titles")}
@@ -69,7 +69,7 @@ def recommend(**given: Any) -> None:
         query = make_query(
             recommender, given["k"], given["users"] or None, rules=rules, **files, **switches
         )
-        return recommender.recommend(query)
+        return make_lists(recommender, query)
 
     _serve(given, lists)
 

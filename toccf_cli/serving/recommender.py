@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -73,6 +74,7 @@ class Recommender:
     data_options: DataOptions
     threads: int = 1
     trimmed: Trimmed | None = None
+    folder: Path | None = None  # where it is saved
 
     @classmethod
     def load(cls, saved: SavedModel, threads: int) -> "Recommender":
@@ -85,7 +87,7 @@ class Recommender:
             raise Damaged(saved.folder / MANIFEST, REMEDY) from None
         if "views" not in saved.record:  # in format 1, a fit's window was not its own last days
             options = options.model_copy(update={"window": None})
-        return cls(saved.choice, final, scorer, history, options, threads, trimmed)
+        return cls(saved.choice, final, scorer, history, options, threads, trimmed, saved.folder)
 
     @cached_property
     def user_ids(self) -> Array:

@@ -53,9 +53,9 @@ def under_rules(dataset: Dataset, options: RuleOptions, catalog: Source | None =
     note_idle_rules(rules, dataset.keeps_repeats)
     if rules.left_out:
         log.info(
-            f"Past periods are scored without --only {' and '.join(describe(rules.left_out))}, "
-            "since today's catalogue knows their future. If a column never changes, say so with "
-            f"--constant {shlex.quote(rules.left_out[0].column)}."
+            "Today's catalogue knows the future of past periods, so it is not used for --only "
+            f"{' and '.join(describe(rules.left_out))} in them. If a column never changes, say so "
+            f"with --constant {shlex.quote(rules.left_out[0].column)}."
         )
     return dataset.under(rules) if rules else dataset
 

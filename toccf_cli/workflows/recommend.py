@@ -2,7 +2,7 @@
 
 import logging
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
@@ -18,6 +18,7 @@ from toccf_cli.data.read.side_tables import Source
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
+from toccf_cli.serving.list_files import Columns
 from toccf_cli.serving.recommender import COLD_USER, Query, Recommender
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.prepared_data import read_manifest
@@ -35,6 +36,7 @@ from toccf_cli.workflows.given_ids import (
     given_titles,
 )
 from toccf_cli.workflows.list_rules import note_idle_rules, read_rules, without_catalog
+from toccf_cli.workflows.served_rules import remember_catalog
 
 log = logging.getLogger(__name__)
 
@@ -160,6 +162,13 @@ def _baseline(
     return Recommender(choice, True, scorer.for_serving(), events, options, threads, trimmed)
 
 
+def make_lists(recommender: Recommender, query: Query) -> Iterator[Columns]:
+    """Returns the blocks of lists, and keeps their catalogue for the refresh record."""
+    blocks = recommender.recommend(query)
+    remember_catalog(recommender.folder, query.rules)
+    return blocks
+
+
 def make_query(
     recommender: Recommender,
     k: int,
@@ -175,7 +184,7 @@ def make_query(
     catalog: Source | None = None,
     mark_repeats: bool = False,
 ) -> Query:
-    """Reads whichever arguments are files."""
+    """Checks what is asked of the model, and reads those arguments that are files."""
     if not isinstance(k, Integral) or k < 1:
         raise UsageError(f"k is {k!r}; ask for a whole number of items, at least one.")
     if cold and (users is not None or history is not None):

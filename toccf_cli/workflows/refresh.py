@@ -22,6 +22,7 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.store import generations
+from toccf_cli.store.catalog_snapshots import CatalogSnapshot, write_snapshot
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
 from toccf_cli.store.prepared_data import write_manifest
@@ -41,6 +42,7 @@ from toccf_cli.tuning.challenge import Verdict
 from toccf_cli.workflows.build_data import build
 from toccf_cli.workflows.outgoing import baseline_spec, score_outgoing
 from toccf_cli.workflows.retune import retune
+from toccf_cli.workflows.served_rules import rules_as_served
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +117,10 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
         due = changes.added or changes.gone or not current
         if not due:
             log.info("No new events, so the final models are up to date.")
-        scores = score_outgoing(old, known_until, timeline, finals, baseline, config) if due else []
+        scores: list[Row] = []
+        if due:
+            served = old.under(rules_as_served(old.rules, finals.values()))
+            scores = score_outgoing(served, known_until, timeline, finals, baseline, config)
         choices, verdicts = [model.choice for model in finals.values()], dict[str, Verdict]()
         with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
             # Work that outlives this command, such as a ranker's tables of past cuts.
@@ -259,6 +264,9 @@ def _put_to_use(
 ) -> None:
     """Records the scores, and replaces the data and the final models in one step."""
     write_json(new.folder / generations.PREVIOUS / SUCCESSOR, {"fingerprint": new.fingerprint})
+    for name in finals if old.rules.catalog else ():
+        snapshot = CatalogSnapshot(old.rules.catalog, served=False)
+        write_snapshot(model_folder(new, name, final=True), snapshot)
     with old.unchanged(events=True):
         if saved_models(old, final=True) != finals:
             raise ToccfError(
