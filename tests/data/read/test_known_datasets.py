@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import groupby
 from pathlib import Path
 from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -96,7 +97,7 @@ def mirror(monkeypatch):
         Thread(target=server.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("TOCCF_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(known_datasets, "RETRY_PAUSES", (0, 0))
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
         yield files
         server.shutdown()
 
@@ -136,7 +137,7 @@ def test_a_broken_download_is_refused_and_not_cached(
     toccf, mirror, monkeypatch, name, spoil, cause
 ):
     body = publish(mirror, monkeypatch, name)
-    mirror[ARCHIVES[name].file] = spoil(body)
+    mirror[ARCHIVES[name].file] = [spoil(body)] * 3
     message = toccf(f"prepare {name}", code=1).stderr
     assert cause in message
     assert f"--from {ARCHIVES[name].file}" in message
@@ -150,7 +151,8 @@ def test_a_busy_server_is_tried_again(toccf, mirror, monkeypatch):
     mirror["ml-10m.zip"] = [503, 503, 503, 502, body]
     message = toccf("prepare ml10m", code=1).stderr
     assert "failed (HTTP 503 Service Unavailable)" in message.splitlines()[-1]
-    assert "trying again" in toccf("prepare ml10m").stderr
+    toccf("prepare ml10m")
+    assert mirror["ml-10m.zip"] == []
 
 
 def test_an_expired_certificate_is_explained(toccf, monkeypatch):
@@ -160,6 +162,7 @@ def test_an_expired_certificate_is_explained(toccf, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setattr(known_datasets, "RETRIES", 0)
         monkeypatch.setenv("TOCCF_MIRROR", f"https://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("REQUESTS_CA_BUNDLE", "authority.pem")
         monkeypatch.setenv("no_proxy", "127.0.0.1")

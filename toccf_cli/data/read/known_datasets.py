@@ -1,9 +1,10 @@
-"""The public data sets that `prepare` knows by name, and their download."""
+"""Lists the public data sets that `prepare` knows by name, and downloads them."""
 
 import logging
 import os
 import sys
-import time
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 
 GROUPLENS = "https://files.grouplens.org/datasets/movielens"
 PAPER_RATING_ABOVE = 4.0
-RETRY_PAUSES = (1, 4)  # seconds
+RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,7 @@ ARCHIVES = {
 
 
 def download(name: str) -> Path:
-    """The archive in the user's cache folder, fetched first if it is not there."""
-    import zipfile
-    import zlib
-
+    """Returns the archive in the user's cache folder, and fetches it first if it is not there."""
     import pooch
 
     archive = ARCHIVES[name]
@@ -57,39 +55,30 @@ def download(name: str) -> Path:
             if archive.md5 is None and fetched.testzip():
                 raise ValueError
 
-    checksum = archive.md5 and f"md5:{archive.md5}"
-    for pause in (*RETRY_PAUSES, None):
-        try:
-            return Path(pooch.retrieve(url, checksum, archive.file, cache, downloader=fetch))
-        except OSError as error:
-            cause, may_pass = _explained(error)
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-            cause, may_pass = "the file is truncated or fails its checksum", False
-        if pause is None or not may_pass:
-            break
-        log.info("The download failed (%s); trying again in %s s.", cause, pause)
-        time.sleep(pause)
+    registry = {archive.file: archive.md5 and f"md5:{archive.md5}"}
+    store = pooch.Pooch(cache, "", registry, {archive.file: url}, retry_if_failed=RETRIES)
+    try:
+        return Path(store.fetch(archive.file, downloader=fetch))
+    except OSError as error:
+        cause = _cause(error)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        cause = "the file is truncated or fails its checksum"
     raise ToccfError(
         f"Downloading {url} to {cache} failed ({cause}); fetch it yourself and run "
         f"`toccf prepare {name} --from {archive.file}`, or set TOCCF_MIRROR to another base URL."
     )
 
 
-def _explained(error: OSError) -> tuple[str, bool]:
-    """The cause in words, and whether another try may succeed."""
+def _cause(error: OSError) -> str:
+    """Says in a few words why a download failed."""
     import ssl
 
     if (response := getattr(error, "response", None)) is not None:
-        status = response.status_code
-        return f"HTTP {status} {response.reason}".strip(), status >= 500 or status in (408, 429)
+        return f"HTTP {response.status_code} {response.reason}".strip()
     # The HTTP libraries wrap the system's error several times.
     root: BaseException = error
     while not isinstance(root, ssl.SSLError) and (inner := root.__cause__ or root.__context__):
         root = inner
     if isinstance(root, ssl.SSLCertVerificationError):
-        return f"the server's certificate is not trusted: {root.verify_message}", False
-    if isinstance(root, TimeoutError):
-        return "the server did not answer in time", True
-    is_local = error.filename is not None or error.errno is not None or root is error
-    words = getattr(root, "strerror", None) or (str(root) if is_local else "the connection broke")
-    return words, not is_local
+        return f"the server's certificate is not trusted: {root.verify_message}"
+    return getattr(root, "strerror", None) or str(root)
