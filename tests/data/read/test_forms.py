@@ -79,6 +79,12 @@ def test_a_file_of_several_blocks_is_read_whole_and_left_as_it_was(prepare, endi
     assert (prepared.folder / "log.csv").read_bytes() == content.encode()
 
 
+@pytest.mark.parametrize("late", ["\r\n", "\n\ufeff"])
+def test_a_file_that_needs_changing_only_near_its_end_is_read_whole(prepare, late):
+    content = CSV + "".join(LINES[1:]) * 400 + "".join(LINES[1:]).replace("\n", late, 9)
+    assert prepare(content, repeats="keep").events() == sorted((*e[:2], e.time) for e in LOG * 402)
+
+
 def test_the_clean_file_gives_its_own_events(prepare):
     prepared = prepare(CSV, rating_above=4.0)
     assert set(prepared.everything()) == {event[:2] for event in LOG if event.rating > 4}

@@ -8,8 +8,7 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
-from typing import IO
+from typing import Any
 
 from toccf_cli.data.read.sources import Stream
 from toccf_cli.errors import ToccfError, UsageError
@@ -24,25 +23,18 @@ QUOTED_CELL_OR_RETURN = re.compile(
 )
 
 
-def line_blocks(file: IO[bytes]) -> Iterator[bytes]:
-    """Yields a file's bytes in blocks that end at a line end, unless a line is very long."""
-    while block := file.read(MAX_LINE // 2):
-        yield block + file.readline(MAX_LINE // 2)
-
-
-def is_plain_text(path: Path | None) -> bool:
-    """Says whether `text_blocks` would accept the file and change nothing in it."""
-    if path is None:
-        return False
-    with path.open("rb") as file:
-        if file.peek().lstrip().startswith(b"["):  # a JSON array must be checked for its end
-            return False
-        for block in line_blocks(file):
-            if not block.endswith(b"\n") or b"\r" in block or b"\0" in block:
-                return False
-            if not block.isascii() and re.search("[\ufeff\ufffd]", block.decode(errors="replace")):
-                return False
-    return True
+def plain_blocks(file: "io.BufferedReader[Any]") -> Iterator[bytes]:
+    """Yields the lines at a file's start that need no change, and leaves it where they end."""
+    while block := file.read(MAX_LINE // 2) + file.readline(MAX_LINE // 2):
+        is_sound = block.isascii() or not re.search(
+            "[\ufeff\ufffd]", block.decode(errors="replace")
+        )
+        has_plain_ends = block.endswith(b"\n") and b"\r" not in block
+        # A JSON array is left to `text_blocks`, which checks its end.
+        if not (is_sound and has_plain_ends) or b"\0" in block or re.match(rb"\s*\[", block):
+            file.seek(-len(block), io.SEEK_CUR)
+            return
+        yield block
 
 
 def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[bytes]:

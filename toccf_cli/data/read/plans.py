@@ -16,7 +16,7 @@ from toccf_cli.data.read.roles import Roles
 from toccf_cli.data.read.tables import RawTable
 
 # What becomes of a row; the first that applies counts.
-KEPT, UNPARSED, NO_ID, OTHER_VALUE, BAD_TIME, BAD_RATING, NO_RATING, LOW_RATING = range(8)
+KEPT, UNPARSED, NO_ID, OTHER_VALUE, LOW_RATING, BAD_TIME, BAD_RATING, NO_RATING = range(8)
 RETURNED, NO_QUANTITY = range(8, 10)  # a quantity below 0, and of 0
 MALFORMED = (UNPARSED, BAD_TIME, BAD_RATING)
 NOT_RATED = r"('na', 'n/a', '#n/a', 'null', 'none', '\n')"  # as R, Excel and databases write it
@@ -146,12 +146,19 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
             cell = plan.cell(name)
             cells[f"carried_{name}"] = number(table, cell) if role.carried_as == "number" else cell
     texts = f"SELECT *, {', '.join(f'{sql} AS {name}' for name, sql in cells.items())} FROM {rows}"
-    values = f"""SELECT *, {plan.clock.sql} AS moment, {number(table, "r")} AS stars,
-            {number(table, "q")} AS units
-        FROM (SELECT *, {plan.clock.tidied} AS s FROM ({texts}))"""
+    numbers = f"""SELECT *, {plan.clock.tidied} AS s, {number(table, "r")} AS stars,
+        {number(table, "q")} AS units FROM ({texts})"""
+    is_low, moment = "false", plan.clock.sql
+    if "rating" in plan.roles:
+        is_low = f"stars <= '{rating_above!r}'::DOUBLE AND isfinite(stars)"
+        if plan.order is None and plan.roles.get("time") not in plan.conditions:
+            moment = (
+                f"CASE WHEN is_low THEN NULL ELSE {moment} END"  # most rows, in a log of ratings
+            )
+    values = f"SELECT *, {moment} AS moment FROM (SELECT *, {is_low} AS is_low FROM ({numbers}))"
     met = "".join(f", {test} AS met{n}" for n, test in plan.tests.items())
     wanted = " AND ".join(f"met{n} IS TRUE" for n in plan.tests)
-    by_rating = f"""WHEN stars <= '{rating_above!r}'::DOUBLE AND isfinite(stars) THEN {LOW_RATING}
+    by_rating = f"""
         WHEN stars ISNULL THEN if(r ISNULL OR lower(r) IN {NOT_RATED}, {NO_RATING}, {BAD_RATING})
         WHEN NOT isfinite(stars) THEN if(isnan(stars), {NO_RATING}, {BAD_RATING})"""
     by_quantity = f"""WHEN units <= 0 THEN if(units = 0, {NO_QUANTITY}, {RETURNED})
@@ -160,6 +167,7 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
             WHEN unparsed THEN {UNPARSED}
             WHEN u ISNULL OR i ISNULL THEN {NO_ID}
             WHEN NOT ({wanted or "true"}) THEN {OTHER_VALUE}
+            WHEN is_low THEN {LOW_RATING}
             WHEN moment ISNULL OR moment NOT BETWEEN {times.EARLIEST} AND {times.LATEST}
                 THEN {BAD_TIME}
             {by_rating if "rating" in plan.roles else ""}
@@ -170,7 +178,8 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
     # would be slow.
     time = "moment" if plan.roles.get("time") in table.moments else "t"
     gaps = f"(u ISNULL)::UTINYINT | ((i ISNULL)::UTINYINT * 2) | (({time} ISNULL)::UTINYINT * 4)"
-    return f"SELECT *, if(verdict BETWEEN 1 AND {BAD_TIME}, {gaps}, 0) AS gaps FROM ({verdicts})"
+    may_have_gaps = f"verdict BETWEEN {UNPARSED} AND {OTHER_VALUE} OR verdict = {BAD_TIME}"
+    return f"SELECT *, if({may_have_gaps}, {gaps}, 0) AS gaps FROM ({verdicts})"
 
 
 def _filled_down(plan: Plan, rows: str) -> str:

@@ -2,22 +2,23 @@
 
 import re
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from tqdm import tqdm
 
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.read.decoding import JSON_ARRAY, is_plain_text, line_blocks, text_blocks
+from toccf_cli.data.read.decoding import JSON_ARRAY, plain_blocks, text_blocks
 from toccf_cli.data.read.sources import Walk, streams
 from toccf_cli.data.read.workbooks import sheets_as_csv
 from toccf_cli.errors import ToccfError
+
+NETFLIX_START = rb"(\xef\xbb\xbf)?\s*\d+:[\r\n]"
 
 
 @dataclass
@@ -77,35 +78,30 @@ def stage(
         for stream in streams(names, search):
             path = search.new_copy()
             file = Staged(path, "text", stream.label, stream.container, stream.folders)
+            decoded = text_blocks(stream, options.encoding, not options.no_quotes)
             if stream.is_workbook or stream.file.peek(5).startswith((b"PAR1\x15", b"PAR1\0")):
                 file.kind = "workbook" if stream.is_workbook else "parquet"
                 staged.append(file)
                 _append(surveyed(iter(partial(stream.file.read, 1 << 20), b""), file), path)
-                continue
-            # Most large logs need no change, and are then neither decoded nor copied.
-            original = stream.path if not options.encoding and is_plain_text(stream.path) else None
-            if original:
-                blocks = line_blocks(stream.file)
-            else:
-                blocks = text_blocks(stream, options.encoding, not options.no_quotes)
-            first = next(blocks, b"")
-            blocks = chain([first], blocks)
-            if re.match(rb"\s*\d+:\n", first):
+            elif re.match(NETFLIX_START, stream.file.peek(100)):
                 if netflix is None:
                     netflix = Staged(path, "netflix", stream.container or stream.label)
                     staged.append(netflix)
                 start = netflix.path.stat().st_size if netflix.pieces else 0
                 netflix.pieces.append((start, stream.label))
-                blocks = _with_movie_column(blocks, movies, stream.label)
+                blocks = _with_movie_column(decoded, movies, stream.label)
                 _append(surveyed(blocks, netflix), netflix.path)
             else:
-                file.kind = "json array" if re.match(JSON_ARRAY.encode(), first) else "text"
                 staged.append(file)
-                blocks = surveyed(blocks, file)
-                if original and _link(path, original):
-                    deque(blocks, maxlen=0)  # they are still surveyed
-                else:
-                    _append(blocks, path)
+                if stream.path and not options.encoding:
+                    # Most large logs need no change, and are then neither decoded nor copied.
+                    size = sum(map(len, surveyed(plain_blocks(stream.file), file)))
+                    if _link_or_copy(stream.path, size, path):
+                        continue
+                _append(surveyed(decoded, file), path)
+                with path.open("rb") as copy:
+                    if re.match(JSON_ARRAY.encode(), copy.read(1 << 16)):
+                        file.kind = "json array"
     return [table for file in staged for table in _sheets(file, search, options.sheet)]
 
 
@@ -126,13 +122,15 @@ def _append(blocks: Iterable[bytes], path: Path) -> None:
             copy.write(block)
 
 
-def _link(path: Path, original: Path) -> bool:
-    """Links `path` to the original, and says whether the file system allowed that."""
-    try:
-        path.symlink_to(original)
-    except OSError:
-        return False
-    return True
+def _link_or_copy(original: Path, size: int, path: Path) -> bool:
+    """Puts the original's first `size` bytes at `path`, and says whether that is a link."""
+    if size == original.stat().st_size:
+        with suppress(OSError):  # not every file system has links
+            path.symlink_to(original)
+            return True
+    with original.open("rb") as file:
+        _append((file.read(min(1 << 20, size - n)) for n in range(0, size, 1 << 20)), path)
+    return False
 
 
 def _with_movie_column(blocks: Iterator[bytes], seen: set[bytes], label: str) -> Iterator[bytes]:
