@@ -58,7 +58,7 @@ def retail_rows(folder: Path, retail_csv: Path, scratch: Path, repeats: int) -> 
     periods = timeline.periods(timeline.options.task_kind.horizon, WEEKS)
     tasks = [timeline.period_task(period, timeline.before(period.cut)) for period in periods]
     events = timeline.events.select(timeline.events.parts != UNSCORED)
-    np.savez(scratch / "events.npz", **events.arrays())
+    np.savez(scratch / "events.npz", users=events.users, items=events.items, times=events.times)
     python, peers, tables = rectools_python(folder), [], []
 
     def fresh() -> Path:

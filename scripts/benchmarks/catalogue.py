@@ -20,7 +20,7 @@ from toccf_cli.evaluation.ranking import rank_task, top_k
 from toccf_cli.models.base import Job
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer, UserFactors
-from toccf_cli.store.prepared_data import load_task
+from toccf_cli.store.prepared_data import read_timeline
 
 USERS = 150_000  # with twice as many items, and twelve training events each
 THREADS = 2
@@ -60,7 +60,7 @@ def shop_task(folder: Path, users: int) -> Task:
         split = ("--split", "last-out", "--valid-as", "unused", "--repeats", "drop")
         columns = ("--user", 1, "--item", 2, "--time", 3)
         run_command("prepare", name, "--from", source, *columns, *split, "--workdir", workdir)
-    return load_task(workdir / name / "data", "test")
+    return read_timeline(workdir / name / "data").split_task("test")
 
 
 def fitted(model: str, train: View, epochs: int = 1, **given: object) -> Scorer:

@@ -27,7 +27,7 @@ from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import PooledFactors, Scorer, UserFactors
 from toccf_cli.models.tsl import TslParams
 from toccf_cli.models.weights import pair_weights
-from toccf_cli.store.prepared_data import load_task, load_view
+from toccf_cli.store.prepared_data import read_timeline
 
 FIT_EPOCHS = 20  # enough that setting up a fit is a small part of anyone's time
 TIMED_EPOCHS = 5
@@ -206,10 +206,10 @@ def size_rows(model: str, train: Interactions, repeats: int) -> list[Row]:
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
-    task = load_task(prepared("ml10m", folder), "valid")
+    task = read_timeline(prepared("ml10m", folder)).split_task("valid")
     found = peer_rows(task, ML10M, repeats)
     if retail_csv:
-        retail = load_task(prepared("retail", folder, retail_csv), "valid")
+        retail = read_timeline(prepared("retail", folder, retail_csv)).split_task("valid")
         found += peer_rows(retail, "Online Retail", repeats)
     found.append(literal_row(task, repeats))
     for model in ("bpr", "tsl"):
@@ -218,7 +218,9 @@ def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
 
 
 def netflix_rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
-    trains = [load_view(prepared(name, folder)) for name in ("netflix", "ml10m")]
+    trains = [
+        read_timeline(prepared(name, folder)).at("train").view for name in ("netflix", "ml10m")
+    ]
     found = []
     for model, steps_per_pair in (("bpr", 1), ("tsl", 1 + TslParams().rho)):
         times = epoch_seconds(repeats, *(start_fit(model, train) for train in trains))

@@ -9,7 +9,7 @@ from epochs import ML10M, implicit_fit, ndcg
 from timing import Row, alternate, run_command
 from workloads import ml10m_ratings
 
-from toccf_cli.store.prepared_data import load_task
+from toccf_cli.store.prepared_data import read_timeline
 
 CORES = 2
 POINTS = 27  # BPR, FISM and TSL, by three values of alpha, by three of T
@@ -46,7 +46,7 @@ def grid_rows(
     """`ratings` is in ML10M's layout. A grid's time is its process's, with scoring and saving."""
     with TemporaryDirectory() as scratch:
         ours = Tuning(None, ratings, Path(scratch, "ours"), repeats)
-        task = load_task(ours.untuned / "ml10m" / "data", "valid")
+        task = read_timeline(ours.untuned / "ml10m" / "data").split_task("valid")
         peers = []  # each one's name, its work, and what to say of its accuracy afterwards
         if checkout:
             other = Tuning(checkout, ratings, Path(scratch, "other"), repeats)

@@ -13,7 +13,7 @@ from workloads import ml10m_ratings
 from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models.base import Job
 from toccf_cli.models.registry import MODELS
-from toccf_cli.store.prepared_data import load_task
+from toccf_cli.store.prepared_data import read_timeline
 
 THREADS = 2
 
@@ -28,7 +28,7 @@ def first_fit(log: str, workdir: str, limit: float, *reading: object) -> Row:
 
 
 def lists(log: str, data: Path, repeats: int) -> Row:
-    task, model = load_task(data, "test"), MODELS["ranker"]
+    task, model = read_timeline(data).split_task("test"), MODELS["ranker"]
     train, rows = task.train, np.arange(task.train.n_users, dtype=np.int32)
     scorer = next(model.fit([model.params()], Job(train, threads=THREADS))).scorer(0)
     peer = implicit_model(*fitted_factors(task, THREADS), THREADS)

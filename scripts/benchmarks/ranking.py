@@ -22,16 +22,19 @@ from toccf_cli.evaluation.ranking import rank_task, top_k
 from toccf_cli.models import ials
 from toccf_cli.models.base import Job
 from toccf_cli.models.scorers import UserFactors
-from toccf_cli.store.prepared_data import load_task
+from toccf_cli.store.prepared_data import read_timeline
 
 D = 20
 K = 10
 
 
 def tasks(folder: Path, retail_csv: Path | None) -> Iterator[tuple[str, Task]]:
-    yield "ML10M's shape (synthetic)", load_task(prepared("ml10m", folder), "test")
+    yield "ML10M's shape (synthetic)", read_timeline(prepared("ml10m", folder)).split_task("test")
     if retail_csv is not None:
-        yield "Online Retail", load_task(prepared("retail", folder, retail_csv), "test")
+        yield (
+            "Online Retail",
+            read_timeline(prepared("retail", folder, retail_csv)).split_task("test"),
+        )
 
 
 def as_matrix(users: Histories, n_items: int) -> csr_matrix:

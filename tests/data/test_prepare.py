@@ -11,7 +11,7 @@ from commands import COMMAND, SMALL_DEMO
 from data.logs import DAY, START, Event, sample, text
 
 from toccf_cli.errors import ToccfError
-from toccf_cli.store.prepared_data import load_view
+from toccf_cli.store.prepared_data import read_timeline
 
 LOG = sample()
 
@@ -122,7 +122,10 @@ def test_the_copy_that_a_killed_run_left_is_removed(toccf):
 def test_as_keeps_splits_side_by_side(toccf):
     toccf(SMALL_DEMO)
     toccf(SMALL_DEMO, "--as", "by-user", "--split", "last-out")
-    sizes = [len(load_view(toccf.workdir / name / "data").items) for name in ("demo", "by-user")]
+    sizes = [
+        len(read_timeline(toccf.workdir / name / "data").at("train").view.items)
+        for name in ("demo", "by-user")
+    ]
     assert sizes[0] < sizes[1]
 
 
@@ -162,7 +165,7 @@ def test_damaged_or_newer_data_is_named(prepare):
     arrays, manifest = folder / "events.npz", folder / "manifest.json"
     arrays.write_bytes(arrays.read_bytes()[:-40])
     with pytest.raises(ToccfError, match=r"events\.npz is damaged or missing"):
-        load_view(folder)
+        read_timeline(folder)
     manifest.write_text(json.dumps(json.loads(manifest.read_bytes()) | {"format_version": 99}))
     with pytest.raises(ToccfError, match="format version 99"):
-        load_view(folder)
+        read_timeline(folder)

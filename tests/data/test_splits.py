@@ -11,7 +11,8 @@ from toccf_cli.data.assignment import part_sizes
 from toccf_cli.data.manifest import TABLE_3
 from toccf_cli.data.options import DataOptions
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.store.prepared_data import load_task, load_view, read_timeline
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.prepared_data import read_timeline
 from toccf_cli.store.saved_models import SavedModel
 from toccf_cli.workflows.build_data import paper_matched, resplit
 
@@ -170,7 +171,7 @@ def trained_arrays(folder):
     scorer = SavedModel.open(folder / "models" / "tsl").scorer(0, "valid")
     arrays = [a.tobytes() for a in vars(scorer).values() if isinstance(a, np.ndarray)]
     assert arrays
-    return arrays, load_view(folder / "data").item_ids.tolist()
+    return arrays, read_timeline(folder / "data").at("train").view.item_ids.tolist()
 
 
 def pairs_of(part):
@@ -188,7 +189,7 @@ def test_test_is_scored_after_a_refit_except_under_the_paper_s_split(prepare, sp
         ("valid", train, valid),
         ("test", train if split == "paper" else train + valid, test),
     ):
-        task = load_task(prepared.folder, on)
+        task = read_timeline(prepared.folder).split_task(on)
         assert (pairs_of(task.train), pairs_of(task.truth)) == (learnt, truth)
         warm = {user for user, _ in learnt} & {user for user, _ in truth}
         assert set(task.train.user_ids[task.train_rows[task.train_rows >= 0]]) == warm
@@ -205,7 +206,7 @@ def test_given_parts_stay_as_given_and_train_owns_a_shared_pair(prepare, tmp_pat
     assert parts_of(prepared) == [merged(log[:20]), merged(log[20:25]), merged(log[25:])]
     assert any("future leak" in warning for warning in prepared.manifest.warnings)
     with pytest.raises(ToccfError, match="no `valid` part"):
-        load_task(prepare(train="train", test="test").folder, "valid")
+        Dataset("log", tmp_path, prepare(train="train", test="test").manifest).task("valid")
 
 
 def test_splitting_again_equals_preparing_afresh(prepare, tmp_path):

@@ -115,7 +115,7 @@ def test_candidates_and_their_matches_follow_the_history(keep_repeats):
 
 
 def test_counts_stop_at_the_users_latest_event():
-    taken, (_, every_item, every_time) = snapshot(last_out=True), VIEW.events
+    taken, every_item, every_time = snapshot(last_out=True), VIEW.events.items, VIEW.events.times
     for user in range(5):
         rows = np.int32([user])
         _, items, features = taken.shortlists(VIEW.take(rows), rows)

@@ -21,7 +21,7 @@ from toccf_cli.report.fold_tables import write_backtest_figure
 from toccf_cli.report.heatmaps import tuning_grids
 from toccf_cli.report.html import Section, Wishes, figure_stem, write_report
 from toccf_cli.report.parameter_curves import parameter_curves
-from toccf_cli.store.prepared_data import load_task
+from toccf_cli.store.prepared_data import read_timeline
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 BROWSER = next(filter(None, map(shutil.which, BROWSERS)), None)
@@ -304,7 +304,7 @@ def test_ageing_counts_a_repeated_pair_when_it_first_came(toccf, tmp_path):
     lines.append("early,other,2024-01-01")
     (tmp_path / "log.csv").write_text("\n".join(["user,item,time", *lines, "u0,late,2024-02-29"]))
     toccf("prepare shop --from log.csv --repeats keep --split chronological --test-from 2024-01-02")
-    users = load_task(toccf.workdir / "shop" / "data", "test")
+    users = read_timeline(toccf.workdir / "shop" / "data").split_task("test")
     staple = users.train.item_ids.tolist().index("staple")
     own = Ranked("own", "buy-again", np.full((1, 200, 1), staple, np.int32))
     assert figures.hits_since_cut(compare([own], users), 5).series[0].values == [1, 0]

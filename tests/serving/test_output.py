@@ -19,7 +19,7 @@ from toccf_cli.models.scorers import Popularity
 from toccf_cli.serving import recommender
 from toccf_cli.serving.list_files import write_blocks
 from toccf_cli.spreadsheet import guard, unguard, write_csv
-from toccf_cli.store.saved_models import Choice
+from toccf_cli.store.choices import Choice
 
 READERS = {
     "csv": lambda path: csv_rows(path.read_text(encoding="utf-8")),

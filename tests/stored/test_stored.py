@@ -42,7 +42,8 @@ def test_its_models_and_lists_score_as_they_did(toccf, stored):
 @pytest.mark.parametrize("model", ["tsl", "blend", "bpr"])
 def test_its_models_recommend_as_they_did(toccf, stored, model):
     earlier = csv_rows((stored / f"recommend-{model}.csv").read_text())
-    assert_same(toccf.rows(f"recommend -m {model} -k 2"), earlier, "score")
+    flag = "--evaluated" * (model == "bpr")  # which has no final fit
+    assert_same(toccf.rows(f"recommend -m {model} -k 2 {flag}"), earlier, "score")
 
 
 def test_nothing_is_stale_and_its_trials_are_reused(toccf, stored):

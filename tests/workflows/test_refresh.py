@@ -20,7 +20,7 @@ import toccf_cli
 from toccf_cli.data.delivery_checks import CHECKS
 from toccf_cli.data.manifest import iso
 from toccf_cli.models.ranker import forest, schooling
-from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.opening import open_folder
 from toccf_cli.store.saved_models import SavedModel
 
 PREPARE = "prepare shop --from orders --horizon 7d"
@@ -378,7 +378,7 @@ def test_a_week_without_events_does_not_stop_the_job(shop, tmp_path):
     assert "no events from 2023-02-27 to 2023-03-05" in done.stderr
     deliver(tmp_path / "orders", 10)
     assert "120 new events" in shop("refresh").stdout
-    dataset = Dataset.open("shop", shop.workdir / "shop")
+    dataset = open_folder("shop", shop.workdir / "shop")
     targets = [data.tasks[0].truth.times for data in dataset.validation(4)]
     assert all(
         one.max() < other.min()

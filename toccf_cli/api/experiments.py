@@ -22,8 +22,8 @@ from toccf_cli.config.loading import name_models
 from toccf_cli.config.model_specs import Request
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError
+from toccf_cli.store.choices import Choice
 from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of, rules_cell
-from toccf_cli.store.saved_models import Choice
 from toccf_cli.store.workdir import find_workdir
 from toccf_cli.workflows import backtest as backtesting
 from toccf_cli.workflows import evaluate as evaluating

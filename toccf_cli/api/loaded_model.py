@@ -20,7 +20,8 @@ from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.workflows.given_ids import File, History, Id, Ids, Items, Titles, as_known
-from toccf_cli.workflows.recommend import make_lists, make_query, open_recommender
+from toccf_cli.workflows.recommend import make_lists, make_query
+from toccf_cli.workflows.serving_model import open_recommender
 
 
 class ItemOptions(RuleArguments, total=False):
@@ -89,6 +90,7 @@ def load_model(
     model: File | Definition | None = None,
     *,
     code: Models = (),
+    evaluated: bool = False,
     workers: int | None = None,
     dataset: str | None = None,
     workdir: File | None = None,
@@ -96,13 +98,15 @@ def load_model(
 ) -> Model:
     """Load a model by its name in the work directory, or from a saved model's folder.
 
-    `code` names the own models whose custom scorers it may run.
+    `code` names the own models whose custom scorers it may run. `evaluated` asks for the fit that
+    `evaluate` scores, in place of one on every event.
     """
     name = str(Path(model).absolute()) if isinstance(model, PathLike) else model
     settings = config_from(config, workdir, tune={"workers": workers})
     name_models(settings, as_models(code))
     settings, labels = name_models(settings, [] if name is None else [name])
-    recommender = open_recommender(settings, as_names(dataset), labels[0] if labels else None)
+    label = labels[0] if labels else None
+    recommender = open_recommender(settings, as_names(dataset), label, evaluated)
     return Model(recommender, settings.rules)
 
 
@@ -111,13 +115,14 @@ def recommend(
     users: Ids | None = None,
     k: int = 10,
     *,
+    evaluated: bool = False,
     dataset: str | None = None,
     workdir: File | None = None,
     config: File | None = None,
     **options: Unpack[ListOptions],
 ) -> Rows:
     """`load_model(...).recommend(...)` in one call."""
-    loaded = load_model(model, dataset=dataset, workdir=workdir, config=config)
+    loaded = load_model(model, evaluated=evaluated, dataset=dataset, workdir=workdir, config=config)
     return loaded.recommend(users, k, **options)
 
 

@@ -11,8 +11,8 @@ from toccf_cli.cli import flags
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from toccf_cli.store.choices import Choice
     from toccf_cli.store.dataset import Dataset
-    from toccf_cli.store.saved_models import Choice
 
 
 @click.command()

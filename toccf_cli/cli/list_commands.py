@@ -23,6 +23,7 @@ model_flags = flags.together(
     flags.dataset,
     option("-m --model", "models", "MODEL", _MODEL_HELP, multiple=True),
     option("-k", "k", click.IntRange(min=1), "How many items (default: 10).", default=10),
+    option("--evaluated", "evaluated", None, "Use the scored fit, which lacks the latest events."),
 )
 listing_flags = flags.together(
     option("--allow", "allow", flags.FILE, "Offer only the items in this file."),
@@ -99,7 +100,7 @@ def _serve(
     given: flags.Flags, lists: Callable[[Recommender, RuleOptions], Iterable[Columns]]
 ) -> None:
     from toccf_cli.serving.list_files import output_format, write_blocks
-    from toccf_cli.workflows.recommend import open_recommender
+    from toccf_cli.workflows.serving_model import open_recommender
 
     typed = given["models"]
     out = None if given["out"] == Path("-") else given["out"]
@@ -109,5 +110,5 @@ def _serve(
     model, *others = plain or given["models"] or [None]
     if others:
         raise UsageError("Lists come from one model; give -m once.")
-    recommender = open_recommender(config, given["datasets"], model)
+    recommender = open_recommender(config, given["datasets"], model, bool(given["evaluated"]))
     write_blocks(out, lists(recommender, config.rules), form, config.evaluate.raw)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from toccf_cli.config.schema import Config
+from toccf_cli.config.schema import Config, ConfigFile
 from toccf_cli.config.yaml_text import read_yaml
 from toccf_cli.errors import UsageError
 from toccf_cli.validation import validated
@@ -12,7 +12,7 @@ from toccf_cli.validation import validated
 
 def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Config:
     """The file's config with `flags` on top. They nest as it does, and None means not given."""
-    given = _read(path) if path else {}
+    given, file = _read(path) if path else ({}, None)
     for key, value in (flags or {}).items():
         if isinstance(value, dict):
             section = {name: flag for name, flag in value.items() if flag is not None}
@@ -20,32 +20,24 @@ def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Confi
             given[key] = merge(given.get(key, {}), section)
         elif value is not None:
             given[key] = value
-    return validated(Config, given, "Bad option")
+    return validated(Config, given, "Bad option").with_file(file)
 
 
 def name_models(
     config: Config, names: Iterable[Any], assigned: Mapping[str, Any] | None = None
 ) -> tuple[Config, list[str]]:
-    """Loads the own models among `names`, in --set and in --baseline, and gives their labels.
-
-    `assigned` is None for a command that fits nothing, and so has no --set.
-    """
+    """Loads the plugins among `names`, in --set and in --baseline, and returns their labels."""
     names, baseline = list(names), config.evaluate.baseline
     texts = [*map(str, (assigned or {}).values()), baseline or ""]
     if all(isinstance(n, str) and ":" not in n and not n.endswith(".py") for n in names + texts):
         return config, names  # without the wait for Numba
-    from toccf_cli.config.model_specs import default_entries
     from toccf_cli.config.plugins import load_component_plugins, with_plugins
 
     entries, labels = with_plugins(config.models, names)
     load_component_plugins(assigned or {}, entries, Path.cwd())
     changes: dict[str, Any] = {}
     if baseline:
-        # Without -m the entries are the experiment, which the baseline joins if it must be fitted.
-        joins = not names and assigned is not None
-        others = default_entries() if joins and not entries else entries
-        joined, (label,) = with_plugins(others, [baseline])
-        entries = joined if (names or joins) and joined != others else entries
+        entries, (label,) = with_plugins(entries, [baseline])
         changes["evaluate"] = config.evaluate.model_copy(update={"baseline": label})
     changes |= {"models": entries} if entries != config.models else {}
     return config.model_copy(update=changes), labels
@@ -80,7 +72,7 @@ def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str
     return from_file | flags
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> tuple[dict[str, Any], ConfigFile]:
     if not path.exists():
         raise UsageError(f"There is no config at {path}; check the path, or run `toccf init`.")
     content = read_yaml(path)
@@ -89,6 +81,7 @@ def _read(path: Path) -> dict[str, Any]:
             k: v for k, v in content.items() if v is not None or k not in Config.model_fields
         }
     config = validated(Config, content, str(path))
+    written = [entry.model_dump(exclude_defaults=True) for entry in config.models.values()]
     if config.models or config.tune.grid or config.tune.ranges:
         # Imported here because the models load Numba, which a plain `prepare` does not need.
         from toccf_cli.config.model_specs import check_models
@@ -103,7 +96,13 @@ def _read(path: Path) -> dict[str, Any]:
             raise UsageError(f"{path}: {error}") from None
     given = config.model_dump(by_alias=True, exclude_unset=True)
     _anchor_paths(given, path.absolute().parent)
-    return given
+    shared = config.model_dump(
+        include={"seed", "seeds", "tune"},
+        exclude={"tune": {"workers", "scheduler"}},
+        exclude_defaults=True,
+    )
+    models = dict(zip(config.models, written, strict=True))
+    return given, ConfigFile(path, models, {key: each for key, each in shared.items() if each})
 
 
 def _anchor_paths(given: dict[str, Any], folder: Path) -> None:

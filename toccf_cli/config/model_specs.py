@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from toccf_cli.config.schema import ModelEntry, TuneOptions
+from toccf_cli.data.manifest import Manifest
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models.base import Algorithm, Params
 from toccf_cli.models.composite import CompositeParams
@@ -18,10 +19,10 @@ from toccf_cli.models.plugins.references import (
 )
 from toccf_cli.models.plugins.registry import PLUGINS, register
 from toccf_cli.models.registry import (
-    DEFAULT_EXPERIMENT,
     MODELS,
-    RESERVED,
+    PAPER_EXPERIMENT,
     algorithm_of,
+    own_log_models,
     repeat_baselines,
 )
 from toccf_cli.models.settings import make_params
@@ -43,7 +44,7 @@ class Request:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A selected model."""
+    """A selected model, with what the config and --set say of its parameters."""
 
     name: str
     kind: str
@@ -65,6 +66,7 @@ class ModelSpec:
 
     @property
     def fixed(self) -> dict[str, Any]:
+        """The parameters that the config or --set gives a value."""
         return self.schema.overridden(self.entry.model_extra or {}, self.assigned)
 
     @property
@@ -72,6 +74,7 @@ class ModelSpec:
         return issubclass(self.schema, CompositeParams)
 
     def params(self, point: Mapping[str, Any] | None = None) -> Params:
+        """Returns the parameters at a point of a search, or else the untuned ones."""
         changes = {**self.assigned, **(point or {})}
         given = self.schema.overridden(self.entry.model_extra or {}, changes)
         return make_params(self.kind, given, self.name)
@@ -80,7 +83,10 @@ class ModelSpec:
 def find_spec(
     name: str, entries: Entries, saved_kinds: Mapping[str, str] | None = None
 ) -> ModelSpec:
-    """`saved_kinds` lets a fitted variant be named without the config that defined it."""
+    """Looks a model up by its name.
+
+    `saved_kinds` lets a fitted variant be named without the config that defined it.
+    """
     saved_kinds = saved_kinds or {}
     if is_reference(name) and name not in {*entries, *saved_kinds}:  # as a composite's component
         kind = absolute_reference(name, Path.cwd())
@@ -103,13 +109,13 @@ def find_spec(
             "A variant with its own name needs `kind` in the config, and your own model is "
             "named as FILE.py:NAME."
         )
-    if name in RESERVED and kind != name:
+    if name in PAPER_EXPERIMENT and kind != name:
         raise UsageError(f"{name!r} is a built-in model; give this {kind} variant another name.")
     return ModelSpec(check_name(name, "model"), kind, entry)
 
 
 def plugin_label(kind: str, entries: Entries) -> str:
-    """The name of an own model that was given none."""
+    """Names a plugin that no config has named, after its file or its definition."""
     label = PLUGINS[kind][0].label
     taken = entries[label].kind != kind if label in entries else label in MODELS
     if taken:
@@ -121,7 +127,7 @@ def plugin_label(kind: str, entries: Entries) -> str:
 
 
 def typed_name(spec: ModelSpec) -> str:
-    """What to give -m, for a message. An own model's label alone would not name its code."""
+    """Returns what a user gives -m for the model. A plugin's label would not load its code."""
     place = spec.kind.rpartition(":")[0]
     label = PLUGINS[spec.kind][0].label if spec.kind in PLUGINS else Path(place).stem
     return (
@@ -130,7 +136,7 @@ def typed_name(spec: ModelSpec) -> str:
 
 
 def kinds_in(specs: Iterable[ModelSpec], entries: Entries) -> set[str]:
-    """Theirs, and those of their components."""
+    """Returns the kinds of some models and of their components."""
     kinds = set()
     for spec in specs:
         names = spec.params().model_dump()["components"] if spec.composite else ()
@@ -139,27 +145,26 @@ def kinds_in(specs: Iterable[ModelSpec], entries: Entries) -> set[str]:
 
 
 def is_defined(name: str, entries: Entries) -> bool:
-    """Without its config, a stale variant would be refitted with its kind's defaults."""
+    """Tells whether the model's parameters are known. A variant's are only in its config."""
     return name in MODELS or name in entries
 
 
-def default_entries() -> dict[str, ModelEntry]:
-    """The experiment of a config that has no `models`."""
-    return dict.fromkeys(DEFAULT_EXPERIMENT, ModelEntry.model_validate({}))
-
-
-def experiment_models(entries: Entries, keeps_repeats: bool) -> list[str]:
-    names = list(entries or DEFAULT_EXPERIMENT)
-    return list(dict.fromkeys([*names, *repeat_baselines()])) if keeps_repeats else names
+def experiment_models(entries: Entries, manifest: Manifest) -> list[str]:
+    """Names the models that a command covers without -m: the config's, or else the default ones."""
+    listed = [name for name, entry in entries.items() if not entry.from_flag]
+    names = listed or [*PAPER_EXPERIMENT, *(own_log_models() if manifest.is_own_log else ())]
+    for_repeats = repeat_baselines() if manifest.options.keeps_repeats else ()
+    return list(dict.fromkeys([*names, *entries, *for_repeats]))
 
 
 def select(
     entries: Entries,
     request: Request,
-    keeps_repeats: bool = False,
+    manifest: Manifest,
     saved_kinds: Mapping[str, str] | None = None,
 ) -> list[ModelSpec]:
-    names = dict.fromkeys(request.models or experiment_models(entries, keeps_repeats))
+    """Returns the requested models, each with the values of --set that apply to it."""
+    names = dict.fromkeys(request.models or experiment_models(entries, manifest))
     specs = [find_spec(name, entries, saved_kinds) for name in names]
     require_keys(specs, request.assigned, "--set")
     require_keys(specs, request.grid, "--grid")
@@ -184,8 +189,8 @@ def require_keys(specs: Sequence[ModelSpec], keys: Iterable[str], where: str) ->
 
 
 def check_models(entries: Entries, tune: TuneOptions) -> None:
-    """Refuse a misspelt model, parameter or axis."""
-    for spec in select(entries, Request()):
+    """Refuses a misspelt model, parameter or axis."""
+    for spec in (find_spec(name, entries) for name in entries):
         spec.params()
         axes = [*(spec.entry.grid or {}), *spec.entry.ranges]
         require_keys([spec], axes, f"models.{spec.name}")

@@ -30,7 +30,7 @@ def with_plugins(
         if isinstance(name, Definition) or (name not in entries and looks_like_reference(name)):
             kind = load_plugin(name)
             name = plugin_label(kind, entries)
-            entries.setdefault(name, ModelEntry.model_validate({"kind": kind}))
+            entries.setdefault(name, ModelEntry.for_flag(kind))
         labels.append(name)
     return entries, labels
 

@@ -1,9 +1,18 @@
 """The config file. Its keys mirror the flags, and flags are applied on top of it."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from toccf_cli.data.options import DataOptions, Text
 from toccf_cli.data.read.id_text import id_text
@@ -55,6 +64,18 @@ class ModelEntry(ConfigSection):
     kind: str | None = None
     grid: Axes | None = None
     ranges: dict[str, Range] = {}
+    _from_flag: bool = PrivateAttr(False)
+
+    @classmethod
+    def for_flag(cls, kind: str) -> Self:
+        """Makes the entry of a plugin that a flag or a Python argument names."""
+        entry = cls.model_validate({"kind": kind})
+        entry._from_flag = True
+        return entry
+
+    @property
+    def from_flag(self) -> bool:
+        return self._from_flag
 
 
 class TuneOptions(ConfigSection):
@@ -161,6 +182,14 @@ class RuleOptions(ConfigSection):
     encoding: str | None = None
 
 
+class ConfigFile(NamedTuple):
+    """What a config file says about fitting, as it is written and before any flag."""
+
+    path: Path
+    models: dict[str, dict[str, Any]]  # each one's entry, by its name
+    shared: dict[str, Any]  # the seeds and the search
+
+
 class Config(ConfigSection):
     workdir: str | None = None
     data: Annotated[list[DataOptions], _as_list, Field(min_length=1)] = [DataOptions()]
@@ -173,6 +202,7 @@ class Config(ConfigSection):
     backtest: BacktestOptions = BacktestOptions.model_validate({})
     refresh: RefreshOptions = RefreshOptions.model_validate({})
     rules: RuleOptions = RuleOptions.model_validate({})
+    _file: ConfigFile | None = PrivateAttr(None)
 
     @field_validator("data")
     @classmethod
@@ -181,6 +211,19 @@ class Config(ConfigSection):
         if len(data) > 1 and (None in names or len(names) < len(data)):
             raise ValueError("each of several data sets needs a `name` or an `as` of its own")
         return data
+
+    def with_file(self, file: ConfigFile | None) -> Self:
+        self._file = file
+        return self
+
+    @property
+    def file(self) -> ConfigFile | None:
+        return self._file
+
+    @property
+    def lists_models(self) -> bool:
+        """Whether the config says which models its experiment has."""
+        return not all(entry.from_flag for entry in self.models.values())
 
     @property
     def training_seeds(self) -> range:

@@ -94,7 +94,7 @@ def tied_targets(split: Split) -> dict[str, int]:
 def _tied(split: Split, part: int) -> int:
     events, options = split.timeline.events, split.timeline.options
     eligible = split.kept_parts == part
-    if options.split == "next-item" and options.repeats == "drop":
+    if options.split == "next-item" and not options.keeps_repeats:
         eligible &= np.isin(np.arange(len(events)), events.pair_starts, kind="table")
     last = events.last_of_users(np.flatnonzero(eligible))
     target_of = np.full(len(events.user_ids), -1)
@@ -229,7 +229,7 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
             f"{test.unseen_item_share:.0%} of test pairs have an item that training never saw, "
             "which no model can recommend; a later cut (--shares) lowers that."
         )
-    if options.repeats == "drop" and (test.repeat_share or 0) > 0.2:
+    if not options.keeps_repeats and (test.repeat_share or 0) > 0.2:
         found.append(
             f"{test.repeat_share:.0%} of the test period's pairs are repeats and were dropped; "
             "if choosing an item again counts, use --repeats keep."

@@ -1,13 +1,13 @@
-"""Events and pairs as arrays, in an order that owes nothing to the file they came from."""
+"""The table of events, its (user, item) pairs, and the sorting that both need."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from toccf_cli.data.hashes import event_hashes, id_hashes
-from toccf_cli.data.interactions import Array, Interactions
+from toccf_cli.data.interactions import Array, Interactions, Sequences, select_rows
 
 PARTS = ("train", "valid", "test")
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1
@@ -35,6 +35,12 @@ class Pairs:
 
 @dataclass(frozen=True, eq=False)
 class Events:
+    """A table with a row for each event.
+
+    Any further column of the log goes into `columns` under a name of its own. Every selection,
+    view and store carries those along, so only the reader and their user need to know of them.
+    """
+
     users: Array  # int32 codes into user_ids
     items: Array  # int32 codes into item_ids
     times: Array  # int64
@@ -43,17 +49,31 @@ class Events:
     item_ids: Array
     seed: int = 0  # that of the IDs' order, once `in_order`
     places: Array | None = None  # int32; each event's place in the file, if that settles ties
+    columns: Mapping[str, Array] = field(default_factory=dict)  # numbers, or codes into `labels`
+    labels: Mapping[str, Array] = field(default_factory=dict)  # for each column that holds text
 
     def __len__(self) -> int:
         return len(self.users)
 
-    def arrays(self) -> dict[str, Any]:
-        """Those that have an entry for each event."""
-        names = ("users", "items", "times", "parts", "places")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-
     def select(self, which: Array) -> "Events":
-        return replace(self, **{name: array[which] for name, array in self.arrays().items()})
+        """Returns the rows that a mask or an array of positions picks."""
+        return replace(
+            self,
+            users=self.users[which],
+            items=self.items[which],
+            times=self.times[which],
+            parts=self.parts[which],
+            places=None if self.places is None else self.places[which],
+            columns=select_rows(self.columns, which),
+        )
+
+    def by_user(self) -> Sequences:
+        """Groups the events into a row for each of `user_ids`, keeping their order."""
+        order = sort_order(self.users)
+        lengths = np.bincount(self.users, minlength=len(self.user_ids))
+        indptr = np.concatenate(([0], np.cumsum(lengths))).astype(np.int64)
+        columns = select_rows(self.columns, order)
+        return Sequences(indptr, self.items[order], self.times[order], columns=columns)
 
     @cached_property
     def _hashes(self) -> tuple[Array, Array]:
@@ -63,16 +83,16 @@ class Events:
         )
 
     def hashes(self, rows: Array | slice) -> Array:
-        """A seeded random number for each of the given events."""
+        """Returns a seeded random number for each of the given events."""
         users, items = self._hashes
         return event_hashes(users[self.users[rows]], items[self.items[rows]], self.times[rows])
 
     def tie_ranks(self, rows: Array | slice) -> Array:
-        """Of two events at one time, the one with the lower number is the earlier."""
+        """Returns numbers that order the events that share a time: the lower is the earlier."""
         return self.hashes(rows) if self.places is None else self.places[rows]
 
     def last_of_users(self, rows: Array) -> Array:
-        """Each user's last event among `rows`, once they are `in_order`."""
+        """Picks each user's last event from `rows`. The events must be `in_order`."""
         if not len(rows):
             return rows
         times, starts = self.times[rows], run_starts(self.users[rows])
@@ -88,13 +108,13 @@ class Events:
         return run_starts(self.users, self.items)
 
     def pairs(self, which: Array | slice = slice(None)) -> Pairs:
-        """The pairs of some events that are `in_order`."""
+        """Merges the chosen events into pairs. The events must be `in_order`."""
         users = self.users[which]
         return merge_runs(Pairs(users, self.items[which], self.times[which], np.ones_like(users)))
 
 
 def run_starts(*columns: Array) -> Array:
-    """The positions at which any of the columns changes."""
+    """Returns the positions at which any of the columns changes."""
     new = np.zeros(len(columns[0]), bool)
     new[:1] = True
     for column in columns:
@@ -103,7 +123,7 @@ def run_starts(*columns: Array) -> Array:
 
 
 def merge_runs(pairs: Pairs) -> Pairs:
-    """Join neighbouring entries of the same pair."""
+    """Joins neighbouring entries of the same pair."""
     starts = run_starts(pairs.users, pairs.items)
     if len(starts) == len(pairs):
         return pairs
@@ -116,6 +136,7 @@ def merge_runs(pairs: Pairs) -> Pairs:
 
 
 def pair_keys(users: Array, items: Array) -> Array:
+    """Packs each user and item into one number, which sorts by user and then by item."""
     keys: Array = users.astype(np.int64)
     keys <<= 32
     keys |= items
@@ -123,7 +144,7 @@ def pair_keys(users: Array, items: Array) -> Array:
 
 
 def sort_order(*columns: Array) -> Array:
-    """The stable order by the first column of whole numbers, then the second, and so on.
+    """Returns the stable order by the first column of whole numbers, then the second, and so on.
 
     NumPy sorts 16-bit keys in linear time, and Ctrl-C is heard between the passes.
     """
@@ -139,27 +160,32 @@ def sort_order(*columns: Array) -> Array:
 
 
 def used_codes(codes: Array, size: int) -> Array:
+    """Returns the distinct codes in rising order, without sorting. All are below `size`."""
     present = np.zeros(size, bool)
     present[codes] = True
     return np.flatnonzero(present)
 
 
 def positions(chosen: Array, size: int) -> Array:
-    """For each code below `size`, its position in `chosen`, or -1."""
+    """Maps each code below `size` to its position in `chosen`, or to -1."""
     result = np.full(size, -1, np.int32)
     result[chosen] = np.arange(len(chosen))
     return result
 
 
 def _in_hash_order(codes: Array, ids: Array, seed: int, role: bytes) -> tuple[Array, Array]:
-    """New codes and their IDs."""
+    """Renumbers the IDs in use by their hashes, and returns the new codes and their IDs."""
     used = used_codes(codes, len(ids))
     order = np.argsort(id_hashes(ids[used], seed, role))
     return positions(used[order], len(ids)).take(codes), ids[used[order]]
 
 
 def in_order(events: Events, seed: int, file_ties: bool = False) -> Events:
-    """IDs in seeded-hash order with none unused, and events by user, item and time."""
+    """Sorts a log into the one order that the rest of toccf relies on.
+
+    Users and items are renumbered by their seeded hashes, and the events are sorted by user, item
+    and time. With `file_ties`, each event remembers its place in the file.
+    """
     users, user_ids = _in_hash_order(events.users, events.user_ids, seed, b"user")
     items, item_ids = _in_hash_order(events.items, events.item_ids, seed, b"item")
     order = sort_order(users.astype(np.int64) * len(item_ids) + items)
@@ -171,13 +197,18 @@ def in_order(events: Events, seed: int, file_ties: bool = False) -> Events:
     order[repeated] = rows[sort_order(runs, events.times.take(rows), events.parts.take(rows))]
     times, parts = events.times.take(order), events.parts.take(order)
     places = order.astype(np.int32) if file_ties else None
-    return Events(users, items, times, parts, user_ids, item_ids, seed, places)
+    columns = select_rows(events.columns, order)
+    ids = user_ids, item_ids
+    return Events(users, items, times, parts, *ids, seed, places, columns, events.labels)
 
 
 def interactions(
     pairs: Pairs, user_ids: Array, item_ids: Array, item_order: Array | None = None
 ) -> Interactions:
-    """Only the users that occur; the items that occur, or those whose codes `item_order` lists."""
+    """Turns pairs into sparse rows, with a row for each user who has any.
+
+    The columns are the items that occur, or else those whose codes `item_order` lists.
+    """
     starts = run_starts(pairs.users)
     chosen = used_codes(pairs.items, len(item_ids)) if item_order is None else item_order
     pairs = replace(pairs, items=positions(chosen, len(item_ids))[pairs.items])

@@ -1,4 +1,8 @@
-"""Seeded random numbers that depend on IDs and times alone, so that no file's order matters."""
+"""Seeded hashes of IDs and events.
+
+They stand in for random numbers. Since they depend on IDs and times alone, a split or an order of
+ties is the same however the rows of the file are sorted.
+"""
 
 from hashlib import blake2b
 
@@ -8,14 +12,14 @@ from toccf_cli.data.interactions import Array
 
 
 def id_hashes(ids: Array, seed: int, role: bytes) -> Array:
-    """64 bits for each ID, the same on every machine and in every version."""
+    """Returns 64 bits for each ID, which are the same on every machine and in every version."""
     prefix = seed.to_bytes(8, "little") + role
     digests = (blake2b(prefix + text.encode(), digest_size=8).digest() for text in ids)
     return np.frombuffer(b"".join(digests), "<u8")
 
 
 def mix(x: Array) -> Array:
-    """The output function of SplitMix64."""
+    """Scrambles 64-bit numbers with the output function of SplitMix64."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -24,5 +28,5 @@ def mix(x: Array) -> Array:
 
 
 def event_hashes(user_hashes: Array, item_hashes: Array, times: Array) -> Array:
-    """A number for each event, from the hashes of its IDs."""
+    """Combines the hashes of each event's user and item with its time."""
     return mix(mix(user_hashes ^ item_hashes) ^ times.view(np.uint64))

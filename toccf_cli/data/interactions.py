@@ -1,6 +1,7 @@
 """Who chose what and when, as compressed sparse rows."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,11 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 DAY = 86_400_000_000  # times are microseconds since 1970, UTC
+
+
+def select_rows(columns: Mapping[str, Array], which: Array) -> dict[str, Array]:
+    """Applies one mask, or one array of positions, to each of some named columns."""
+    return {name: values[which] for name, values in columns.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +35,11 @@ class UserRows:
         return np.diff(self.indptr)
 
     def entry_rows(self) -> Array:
-        """The row of each entry."""
+        """Returns the row of each entry."""
         return np.repeat(np.arange(self.n_users, dtype=np.int32), self.lengths)
 
     def entries_of(self, rows: Array) -> tuple[Array, Array]:
-        """The `indptr` of those rows alone, and the places of their entries."""
+        """Returns an `indptr` for those rows alone, and the positions of their entries."""
         lengths = self.indptr[rows + 1] - self.indptr[rows]
         lengths[rows < 0] = 0
         indptr = np.concatenate(([0], np.cumsum(lengths))).astype(np.int64)
@@ -44,9 +50,13 @@ class UserRows:
 class Sequences(UserRows):
     """An entry per event, repeats included, from each user's first to their last."""
 
+    columns: Mapping[str, Array] = field(default_factory=dict, kw_only=True)  # as in `Events`
+
     def take(self, rows: Array) -> "Sequences":
+        """Returns the given rows in the given order. Row -1 is a user with no events."""
         indptr, entries = self.entries_of(rows)
-        return Sequences(indptr, self.items[entries], self.times[entries])
+        columns = select_rows(self.columns, entries)
+        return Sequences(indptr, self.items[entries], self.times[entries], columns=columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,22 +67,22 @@ class Histories(UserRows):
 
     @staticmethod
     def empty() -> "Histories":
-        """One user with no history."""
+        """Returns one user with no history."""
         nothing = np.zeros(0, np.int32)
         return Histories(np.zeros(2, np.int64), nothing, nothing.astype(np.int64), nothing)
 
     @cached_property
     def sequences(self) -> Sequences:
-        """The same users' events in order. Pairs alone tell only each one's latest."""
+        """Each user's items in time order. A `View` overrides this to include repeats."""
         order = np.lexsort((self.times, self.entry_rows()))
         return Sequences(self.indptr, self.items[order], self.times[order])
 
     def take(self, rows: Array) -> "Histories":
-        """The given rows in the given order; row -1 is a user with no history."""
+        """Returns the given rows in the given order. Row -1 is a user with no history."""
         return self._chosen(rows, *self.entries_of(rows))
 
     def run(self, rows: Array) -> "Histories":
-        """`take` without the copies, for rising rows that have only empty rows between them."""
+        """Does what `take` does without copying, for rising rows with only empty ones between."""
         first, stop = self.indptr[rows[0]], self.indptr[rows[-1] + 1]
         indptr = np.zeros(len(rows) + 1, np.int64)
         indptr[1:] = self.indptr[rows + 1] - first
@@ -85,7 +95,7 @@ class Histories(UserRows):
 
 @dataclass(frozen=True, eq=False)
 class _ChosenRows(Histories):
-    """Remembers its origin, so that only the models that read the order pay for it."""
+    """Some rows of other histories, whose `sequences` are made only if a model asks for them."""
 
     origin: Histories
     rows: Array

@@ -11,6 +11,10 @@ TABLE_3 = {
     "ml10m": {"train": 1_277_900, "valid": 425_967, "test": 425_967},
     "netflix": {"train": 13_900_939, "valid": 4_633_646, "test": 4_633_647},
 }
+# These follow the paper's protocol by default.
+BUILT_IN_LOGS = (
+    *("ml100k", "ml1m", "ml10m", "ml20m", "ml25m", "ml32m", "ml-small", "netflix", "demo"),
+)
 
 
 class PartSummary(BaseModel):
@@ -69,6 +73,11 @@ class Manifest(BaseModel):
     inferred: list[str]
     warnings: list[str]
     timeline: EventCounts
+
+    @property
+    def is_own_log(self) -> bool:
+        """Whether the user brought the log, and it is neither a known data set nor the demo."""
+        return self.source not in BUILT_IN_LOGS
 
 
 def dataset_label(name: str, manifest: Manifest) -> str:

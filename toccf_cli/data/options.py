@@ -99,7 +99,7 @@ class DataOptions(BaseModel):
     ties: Literal["hash", "file"] = "hash"
     k_core: int = Field(default=0, ge=0)
     window: float | None = Field(default=None, gt=0, le=1e6)
-    repeats: Literal["drop", "keep"] = "drop"
+    repeats: Literal["drop", "keep"] | None = None  # `prepare` settles it, and stores what it took
     seed: int = Field(default=0, ge=0, lt=2**63)
 
     events: int | None = Field(default=None, ge=100, le=10**8)
@@ -111,6 +111,16 @@ class DataOptions(BaseModel):
         return self.name if self.as_ is None else self.as_
 
     @property
+    def keeps_repeats(self) -> bool:
+        """Whether choosing an item again counts as a success."""
+        return self.repeats == "keep"
+
+    @property
+    def filters(self) -> bool:
+        """Whether --window or --k-core may keep some known events from a fit."""
+        return self.window is not None or self.k_core > 1
+
+    @property
     def valid_role(self) -> ValidRole:
         """What `valid` is when `test` is scored."""
         return self.valid_as or ("unused" if self.split in (None, "paper") else "refit")
@@ -119,7 +129,7 @@ class DataOptions(BaseModel):
     def task_kind(self) -> TaskKind:
         horizon = None if self.horizon is None else Horizon.parse(self.horizon)
         next_event = self.split in ("last-out", "next-item")
-        return TaskKind(next_event, horizon, self.repeats == "keep", self.split == "last-out")
+        return TaskKind(next_event, horizon, self.keeps_repeats, self.split == "last-out")
 
     @property
     def given_parts(self) -> dict[str, str]:

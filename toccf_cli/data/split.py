@@ -27,6 +27,7 @@ from toccf_cli.data.timeline import Timeline, stage_for
 from toccf_cli.errors import ToccfError
 
 MOST_OUTLIERS = 0.1  # of the events
+COMMON_REPEATS = 0.05  # of the events; from this share on, repeats are kept by default
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def split_log(
     events: Events, options: DataOptions, steps: list[Step], skip_empty: bool = False
 ) -> Split:
     """`steps` are those of the reading. `skip_empty` passes over periods that have no events."""
-    steps, notes = list(steps), []
+    steps, notes = list(steps), list[str]()
 
     def count(reason: str, dropped: int) -> None:
         steps.append(Step(reason=reason, dropped=dropped, left=steps[-1].left - dropped))
@@ -88,6 +89,9 @@ def split_log(
             count("dated far after the rest", int(unwanted.sum()))
             events = events.select(~unwanted)
     events = in_order(events, options.seed, options.ties == "file")
+    if options.repeats is None:
+        options, note = _settle_repeats(events, options)
+        notes += filter(None, [note])
     names = [name for name in PARTS if name != "valid" or assignment.wants_valid(options)]
     events = replace(events, parts=_assign(events, options, end, skip_empty))
     timeline, parts = Timeline(events, options), events.parts.copy()
@@ -106,7 +110,7 @@ def split_log(
             f"The {steps[-1].dropped:,} events from {iso(events.times[unscored].min())[:10]} on "
             "follow the last whole period, so they are not scored; a final fit learns from them."
         )
-    if options.repeats == "drop":
+    if not options.keeps_repeats:
         which = filters.repeats_elsewhere(events, events.parts, bool(options.given_parts))
         drop(which, "a repeat of a pair in another part", "use --repeats keep")
     if options.window is not None:
@@ -119,6 +123,19 @@ def split_log(
     pairs = {name: events.pairs(parts == PARTS.index(name)) for name in names}
     count("merged with the same pair in its part", steps[-1].left - sum(map(len, pairs.values())))
     return Split(timeline, parts, pairs, steps, notes)
+
+
+def _settle_repeats(events: Events, options: DataOptions) -> tuple[DataOptions, str]:
+    """Keeps repeats if users often come back to an item on a later day, and says what it found."""
+    days, starts = events.times // DAY, events.pair_starts
+    repeats = np.count_nonzero(days > np.repeat(days[starts], np.diff(starts, append=len(days))))
+    keep = repeats >= COMMON_REPEATS * len(events)
+    taken, other = ("keep", "drop") if keep else ("drop", "keep")
+    note = (
+        f"{share(int(repeats), len(events), 'events')} repeat a user's item on a later day, so "
+        f"repeats are {'kept' if keep else 'dropped'}; --repeats {other} changes that."
+    )
+    return options.model_copy(update={"repeats": taken}), note if repeats else ""
 
 
 def _assign(events: Events, options: DataOptions, end: int, skip_empty: bool) -> Array:

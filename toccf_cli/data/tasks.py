@@ -75,4 +75,3 @@ class FitData:
     tasks: tuple[Task, ...] = ()
     held_out: Task | None = None  # `valid`, where `test` is scored without a refit
     note: str = ""  # which of a model's fits this is, for messages
-    former: tuple[str, ...] = ()  # how format 1 named this view, if it had the same one

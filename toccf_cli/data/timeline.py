@@ -109,7 +109,7 @@ class Timeline:
     def _task(self, past: Past, parts: Array, part: int, fresh: Array | None) -> Task | None:
         events, options = self.events, self.options
         targets = parts == part
-        if options.repeats == "drop":
+        if not options.keeps_repeats:
             targets &= ~filters.repeats_elsewhere(events, parts, bool(options.given_parts))
         if options.split == "next-item":
             targets, lead_up = self._last_events(targets, parts == part)
@@ -125,7 +125,7 @@ class Timeline:
             train=past.view,
             truth=interactions(truth, events.user_ids, events.item_ids, np.append(seen, unseen)),
             train_rows=self._rows(past.learnt)[users],
-            keep_repeats=options.repeats == "keep",
+            keep_repeats=options.keeps_repeats,
         )
         if past.learnt is not past.known:
             task = replace(task, trimmed=trimmed_rows(events, past.known, past.learnt, users))
@@ -147,7 +147,7 @@ class Timeline:
     def _last_events(self, eligible: Array, period: Array) -> tuple[Array, Array]:
         """Masks of each user's last eligible event, and of the period's events before it."""
         events = self.events
-        if self.options.repeats == "drop":
+        if not self.options.keeps_repeats:
             firsts = np.zeros(len(events), bool)
             firsts[events.pair_starts] = True
             eligible = eligible & firsts

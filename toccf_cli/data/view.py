@@ -2,42 +2,54 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from toccf_cli.data.events import Events, Pairs, interactions, merge_runs, sort_order
+from toccf_cli.data.hashes import id_hashes
 from toccf_cli.data.interactions import Array, Interactions, Sequences
-
-
-class OrderedEvents(NamedTuple):
-    """Every event of a view, repeats included, in time order."""
-
-    users: Array  # int32 rows of the view
-    items: Array  # int32
-    times: Array  # int64
 
 
 @dataclass(frozen=True, eq=False)
 class View(Interactions):
-    """The pairs, and the events behind them. It holds only users and items that have events."""
+    """The (user, item) pairs that a fit may know, and the events behind them.
 
-    event_times: Array | None = None  # by pair and then time; None if no pair repeats
-    places: Array | None = None  # of the same events, if the file's order settles ties
-    seed: int = 0  # else this does
-    strays: int = 0  # events far in the future, which were moved back to `now`
+    It holds only users and items that have events. The arrays below have an entry for each event,
+    sorted by pair and then by time.
+    """
+
+    event_times: Array | None = None  # None if no pair repeats, since `times` then has them
+    places: Array | None = None  # in the file, if its order settles ties
+    seed: int = 0  # which settles ties otherwise
+    outliers: int = 0  # how many events lay far in the future, and were moved back to `now`
+    columns: Mapping[str, Array] = field(default_factory=dict)  # as in `Events`
+    labels: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, events: Events, strays: int = 0, item_codes: Array | None = None) -> "View":
-        """`events` are `in_order`. `item_codes`, rising, gives the items of another view."""
+    def of(cls, events: Events, outliers: int = 0, item_codes: Array | None = None) -> "View":
+        """Makes the view of events that are `in_order`.
+
+        To share the items of another view, pass their codes in rising order as `item_codes`.
+        """
         each = Pairs(events.users, events.items, events.times, np.ones(len(events), np.int32))
         pairs = interactions(merge_runs(each), events.user_ids, events.item_ids, item_codes)
-        repeated = events.times if len(pairs.items) < len(events) else None
-        arrays = (pairs.indptr, pairs.items, pairs.times, pairs.counts)
-        ids = (pairs.user_ids, pairs.item_ids)
-        return cls(*arrays, *ids, repeated, events.places, events.seed, strays)
+        return cls(
+            pairs.indptr,
+            pairs.items,
+            pairs.times,
+            pairs.counts,
+            pairs.user_ids,
+            pairs.item_ids,
+            event_times=events.times if len(pairs.items) < len(events) else None,
+            places=events.places,
+            seed=events.seed,
+            outliers=outliers,
+            columns=events.columns,
+            labels=events.labels,
+        )
 
     @cached_property
     def now(self) -> int:
@@ -45,47 +57,54 @@ class View(Interactions):
         return int(self.times.max())
 
     def as_events(self) -> Events:
-        """By user, item and time, with the view's own rows and items as codes."""
+        """Returns the events by user, item and time, coded as the view's rows and items."""
         users, items = np.repeat(self.entry_rows(), self.counts), np.repeat(self.items, self.counts)
         times = self.times if self.event_times is None else self.event_times
-        if len(times) < len(users):  # as in a model saved in format 1
-            times = np.repeat(times, self.counts)
         parts = np.zeros(len(users), np.int8)
         ids = self.user_ids, self.item_ids
-        return Events(users, items, times, parts, *ids, self.seed, self.places)
+        return Events(
+            users, items, times, parts, *ids, self.seed, self.places, self.columns, self.labels
+        )
 
     @cached_property
-    def events(self) -> OrderedEvents:
+    def events(self) -> Events:
+        """Every event in time order, repeats included."""
         events = self.as_events()
         order = np.argsort(events.tie_ranks(slice(None)), kind="stable")
-        order = order[sort_order(events.times[order])]
-        return OrderedEvents(events.users[order], events.items[order], events.times[order])
+        return events.select(order[sort_order(events.times[order])])
 
     @cached_property
     def sequences(self) -> Sequences:
-        users, items, times = self.events
-        order = sort_order(users)
-        indptr = np.concatenate(([0], np.cumsum(np.bincount(users, minlength=self.n_users))))
-        return Sequences(indptr.astype(np.int64), items[order], times[order])
+        """Each user's events in time order, repeats included."""
+        return self.events.by_user()
 
     def forget_order(self) -> None:
-        """Free `events` and `sequences`, which are as large as the view, until they are needed."""
+        """Frees `events` and `sequences`, which are as large as the view, until they are needed."""
         for name in ("events", "sequences"):
             vars(self).pop(name, None)
 
-    def before(self, moment: int) -> "View":
-        """What this view knew at an earlier moment, with rows and items of its own."""
-        events = self.as_events()
-        return View.of(events.select(events.times < moment))
-
     @cached_property
     def key(self) -> str:
-        """Equal for two views just if no model can tell them apart."""
+        """A hash that is equal for two views just if no model can tell them apart."""
         order = None if self.places is None else sort_order(self.places)
-        return content_key(self, self.event_times, order, np.array([self.seed]))
+        columns = column_contents(self.columns, self.labels)
+        return content_key(self, self.event_times, order, np.array([self.seed]), *columns)
+
+
+def column_contents(columns: Mapping[str, Array], labels: Mapping[str, Array]) -> list[Array]:
+    """Returns arrays that stand for optional columns in a hash.
+
+    A column of text counts by its labels, since their codes may depend on later events.
+    """
+    contents = []
+    for name, values in sorted(columns.items()):
+        contents.append(np.frombuffer(name.encode(), np.uint8))
+        contents.append(id_hashes(labels[name], 0, b"")[values] if name in labels else values)
+    return contents
 
 
 def content_key(pairs: Interactions, *more: Array | None) -> str:
+    """Hashes some pairs, their IDs and any further arrays."""
     digest = hashlib.sha256(json.dumps([pairs.user_ids.tolist(), pairs.item_ids.tolist()]).encode())
     for array in (pairs.indptr, pairs.items, pairs.times, pairs.counts, *more):
         digest.update(b"-" if array is None else f"{len(array)}:".encode())

@@ -1,6 +1,6 @@
-"""Fit models whose parameters are settled, and save them."""
+"""Fits models whose parameters are settled, and saves them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +9,16 @@ from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import ToccfError
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.store.choices import Choice
 from toccf_cli.store.dataset import Dataset
-from toccf_cli.store.saved_models import Choice, Use, save_model
+from toccf_cli.store.saved_models import Use, save_model
 from toccf_cli.store.trial_store import Trial
 
 Scorers = dict[tuple[Use, int], Scorer]  # by use and seed
 
 
 def settle(spec: ModelSpec, params: Mapping[str, Any], seeds: Sequence[int]) -> Choice:
-    """A fit over the seeds, or over one if the model has no randomness."""
+    """Makes a choice with those seeds, or with the first if the model has no randomness."""
     choice = Choice(spec.name, spec.kind, dict(params), list(seeds))
     return choice if choice.setting().random else replace(choice, seeds=choice.seeds[:1])
 
@@ -34,8 +35,8 @@ def fit_data_of(dataset: Dataset, choice: Choice, use: Use) -> FitData:
 
 def fit_scorers(
     runner: Runner, choices: Sequence[Choice], fit_data: Callable[[Choice], Mapping[Use, FitData]]
-) -> tuple[list[tuple[Choice, Scorers]], list[str]]:
-    """Fit side by side: the fits that end well, and a sentence on each that diverged."""
+) -> tuple[list[tuple[Choice, Scorers]], dict[str, str]]:
+    """Fits side by side. Returns the fits that end well, and by name why the others failed."""
     for choice in choices:
         if choice.setting().needs_tuning:
             raise ToccfError(
@@ -50,17 +51,17 @@ def fit_scorers(
         for choice in choices
     ]
     fitted, diverged = runner.attempt([trial for plan in plans for trial in plan.values()])
-    finished, failures = [], []
+    finished, failures = [], {}
     for choice, plan in zip(choices, plans, strict=True):
         if failed := [diverged[trial] for trial in plan.values() if trial in diverged]:
-            failures.append(failed[0].sentence(choice.name, len(choice.seeds) > 1))
+            failures[choice.name] = failed[0].sentence(choice.name, len(choice.seeds) > 1)
         else:
             finished.append((choice, {key: fitted[trial] for key, trial in plan.items()}))
     return finished, failures
 
 
-def fit_and_save(runner: Runner, choices: Sequence[Choice], final: bool = False) -> list[str]:
-    """Save every fit that ends well, and return a sentence on each that diverged."""
+def fit_and_save(runner: Runner, choices: Sequence[Choice], final: bool = False) -> dict[str, str]:
+    """Saves every fit that ends well, and returns a sentence on each that diverged, by name."""
     dataset = runner.dataset
 
     def fit_data(choice: Choice) -> dict[Use, FitData]:
@@ -75,6 +76,6 @@ def fit_and_save(runner: Runner, choices: Sequence[Choice], final: bool = False)
     return failures
 
 
-def raise_failures(failures: Sequence[str]) -> None:
-    if failures:
-        raise ToccfError(" ".join(failures))
+def raise_failures(failures: Iterable[str]) -> None:
+    if message := " ".join(failures):
+        raise ToccfError(message)

@@ -14,7 +14,7 @@ from toccf_cli.data.timeline import Timeline
 from toccf_cli.data.trimmed import sequences_key
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.parallel import run_pieces
-from toccf_cli.store.saved_models import Choice
+from toccf_cli.store.choices import Choice
 from toccf_cli.store.trial_store import Trial
 
 BATCH_EVENTS = 8_000_000  # the cuts that are worked on together hold about this many

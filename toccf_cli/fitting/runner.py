@@ -142,10 +142,10 @@ class Runner:
 
     def _begin(self, trials: Sequence[Trial]) -> None:
         for view in {trial.data.view for trial in trials}:
-            if view.strays:
+            if view.outliers:
                 log.warning(
-                    f"{view.strays:,} of the events lie far after the rest, so the fit counts them "
-                    f"as of {iso(view.now)[:10]}; mend their times if that is wrong."
+                    f"{view.outliers:,} of the events lie far after the rest, so the fit counts "
+                    f"them as of {iso(view.now)[:10]}; mend their times if that is wrong."
                 )
         for trial in trials if self.force else ():
             # A run's checkpoints go once only: later ones are this command's own work.

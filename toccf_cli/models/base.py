@@ -111,9 +111,7 @@ class Algorithm(Generic[P]):
     default_baseline: bool = (
         False  # the others are tested against it, unless --baseline names another
     )
-    # Without a horizon, it is searched only for its own sake: on the spot, and as a composite's
-    # part, it keeps its defaults.
-    plain_baseline: bool = False
+    for_own_logs: bool = False  # joins the default models on a log that the user brought
     reads_task_kind: bool = False  # whether it reads `Job.task_kind`
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
     memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes

@@ -71,6 +71,4 @@ def solve(params: BuyAgainParams, job: Job) -> Scorer:
     )
 
 
-MODEL = Algorithm(
-    BuyAgainParams, closed_form(solve), quick=True, for_repeats=True, plain_baseline=True
-)
+MODEL = Algorithm(BuyAgainParams, closed_form(solve), quick=True, for_repeats=True)

@@ -52,13 +52,8 @@ MODELS: dict[str, Algorithm[Any]] = {
     "blend": blend.MODEL,
     "ranker": declaration.MODEL,
 }
-# No variant or outside list may take these names. Those of later models stay free for the users
-# who had them first, so this list never grows.
-RESERVED = (
-    *("pop", "trending", "crowd", "buy-again", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl"),
-    *("ease", "ials", "rp3beta", "blend"),
-)
-DEFAULT_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")
+# The default models. Tables take them unasked, so no variant or outside list may have their names.
+PAPER_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")
 
 SCORERS: dict[str, type[Scorer]] = {
     "popularity": Popularity,
@@ -87,6 +82,10 @@ def algorithm_of(kind: str) -> Algorithm[Any]:
 def repeat_baselines() -> list[str]:
     """Returns the baselines that join every experiment whose data keeps repeats."""
     return [kind for kind, algorithm in MODELS.items() if algorithm.for_repeats]
+
+
+def own_log_models() -> list[str]:
+    return [kind for kind, algorithm in MODELS.items() if algorithm.for_own_logs]
 
 
 def table_order(name: str, kind: str) -> tuple[int, str]:

@@ -73,14 +73,9 @@ def _unseen_events(
     view = fitted.view
     outlier = _outliers(fresh.times, fitted)
     # A view has moved its outlier times to `now`.
-    times = np.where(outlier & bool(view.strays), view.now, fresh.times)
+    times = np.where(outlier & bool(view.outliers), view.now, fresh.times)
     pairs = pair_keys(fresh.users, fresh.items)
     old_pairs, old_times = pair_keys(old.users, old.items), old.times
-    if view.event_times is None and view.counts.max() > 1 and len(old):
-        # Format 1 kept only a pair's count and its latest time, so earlier events match that.
-        order = np.argsort(old_pairs)
-        near = order[np.searchsorted(old_pairs[order], pairs).clip(max=len(order) - 1)]
-        times = np.where(old_pairs[near] == pairs, np.maximum(times, old_times[near]), times)
     if trimmed is not None:
         old_pairs = np.append(old_pairs, pair_keys(trimmed.entry_rows(), trimmed.items))
         old_times = np.append(old_times, trimmed.times)

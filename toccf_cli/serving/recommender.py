@@ -24,8 +24,9 @@ from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up,
 from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import FittedEvents, with_fresh_events
 from toccf_cli.serving.list_files import Columns
+from toccf_cli.store.choices import Choice
 from toccf_cli.store.encoding import Damaged
-from toccf_cli.store.saved_models import MANIFEST, REMEDY, Choice, SavedModel
+from toccf_cli.store.saved_models import MANIFEST, REMEDY, SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -85,8 +86,6 @@ class Recommender:
         except (AttributeError, LookupError, TypeError, ValueError):
             # The arrays have checksums, so the fault is in the manifest.
             raise Damaged(saved.folder / MANIFEST, REMEDY) from None
-        if "views" not in saved.record:  # in format 1, a fit's window was not its own last days
-            options = options.model_copy(update={"window": None})
         return cls(saved.choice, final, scorer, history, options, threads, trimmed, saved.folder)
 
     @cached_property
@@ -198,7 +197,7 @@ class Recommender:
     def _best(
         self, quotas: Quotas, users: Histories, rows: Array, trimmed: Sequences | None, k: int
     ) -> tuple[Array, Array]:
-        keep_seen = self.data_options.repeats == "keep"
+        keep_seen = self.data_options.keeps_repeats
         rank = partial(top_k_within, k=k, keep_seen=keep_seen, threads=self.threads)
         lists, scores = rank(quotas, self.scorer, users, rows, trimmed=trimmed)
         # Where a user's neighbours run out, evaluation fills the list at random. A customer is

@@ -1,4 +1,4 @@
-"""One version of a prepared data set, and the bases that its fits are made on."""
+"""One version of a prepared data set, and the views and tasks that are made from it."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from toccf_cli import atomic
 from toccf_cli.data.events import VALID
 from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
@@ -17,8 +16,7 @@ from toccf_cli.data.trimmed import Trimmed, trimmed_from
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.rules import ListRules
-from toccf_cli.store import format_1
-from toccf_cli.store.prepared_data import read_manifest, read_timeline, require_part
+from toccf_cli.store.prepared_data import read_manifest, read_timeline
 from toccf_cli.store.workdir import locked
 
 log = logging.getLogger(__name__)
@@ -28,7 +26,7 @@ PATH_FIELDS = {"name", "as_", "from_", "train", "valid", "test"}
 
 @dataclass(frozen=True)
 class Dataset:
-    """Views and tasks are made once, when first needed."""
+    """A prepared data set. Its views and tasks are made once, when they are first needed."""
 
     name: str
     folder: Path
@@ -36,14 +34,8 @@ class Dataset:
     rules: ListRules = field(default_factory=ListRules)  # those under which lists are measured
     _trimmed: dict[Stage, Trimmed | None] = field(default_factory=dict)
     _tasks: dict[HeldOut, Task] = field(default_factory=dict)
-    _bases: dict[Stage, FitData] = field(default_factory=dict)
+    _fit_data: dict[Stage, FitData] = field(default_factory=dict)
     _pooled: dict[int, list[FitData]] = field(default_factory=dict)
-
-    @classmethod
-    def open(cls, name: str, folder: Path) -> "Dataset":
-        atomic.sweep(folder)
-        with locked(folder):
-            return cls(name, folder, read_manifest(folder / "data"))
 
     @property
     def fingerprint(self) -> str:
@@ -55,7 +47,7 @@ class Dataset:
 
     @property
     def results(self) -> Path:
-        """Those under each set of rules have a folder of their own."""
+        """The folder for results. Each set of list rules has its own."""
         plain = self.folder / "results"
         return plain / "rules" / self.rules.key if self.rules else plain
 
@@ -64,11 +56,11 @@ class Dataset:
 
     @property
     def keeps_repeats(self) -> bool:
-        return self.options.repeats == "keep"
+        return self.options.keeps_repeats
 
     @contextmanager
     def unchanged(self, events: bool = False) -> Iterator[None]:
-        """Lock the data set, whose split must still be the one that this process opened.
+        """Locks the data set, whose split must still be the one that this process opened.
 
         With `events`, so must those that are in no part, which no fingerprint covers.
         """
@@ -83,17 +75,17 @@ class Dataset:
             yield
 
     def has_origin(self, source_hash: str, options: DataOptions) -> bool:
-        """Whether it was prepared from those bytes in that way."""
-        ours, theirs = (own.model_dump(exclude=PATH_FIELDS) for own in (self.options, options))
+        """Tells whether it was prepared from those bytes, with those options."""
+        ours, theirs = (each.model_dump(exclude=PATH_FIELDS) for each in (self.options, options))
         return source_hash == self.manifest.source_hash and ours == theirs
 
     def differing_options(self, options: DataOptions) -> list[str]:
-        """Those given with other values than at `prepare`. Paths vary too much to compare."""
+        """Names the options that have other values than at `prepare`. Paths are not compared."""
         given = options.model_fields_set - PATH_FIELDS
         return sorted(key for key in given if getattr(options, key) != getattr(self.options, key))
 
     def timeline(self) -> Timeline:
-        """Read anew each time: it is larger than any view, and seldom needed for long."""
+        """Reads all events. They are not kept, being larger than any view and seldom needed."""
         with self.unchanged(events=True):
             return read_timeline(self.folder / "data")
 
@@ -102,39 +94,44 @@ class Dataset:
 
     def task(self, on: HeldOut) -> Task:
         if on not in self._tasks:
-            require_part(self.manifest, on)
+            if on not in self.manifest.parts:
+                raise ToccfError(
+                    f"{self.name!r} has no `valid` part to choose or score on; prepare it with "
+                    "--valid, --valid-from or three --shares, or use `toccf train` and score on "
+                    "`test`."
+                )
             task, stage = self.timeline().split_task(on), self.stage_for(on)
-            data = self._bases.get(stage) or self._basis(stage, task.train)
+            data = self._fit_data.get(stage) or self._with_view(stage, task.train)
             self._tasks[on] = task = replace(task, train=data.view)
-            self._bases[stage] = replace(data, tasks=(task,)) if on == "valid" else data
+            self._fit_data[stage] = replace(data, tasks=(task,)) if on == "valid" else data
         return self._tasks[on]
 
     def fit_data(self, stage: Stage) -> FitData:
-        if stage not in self._bases:
-            self._bases[stage] = self._basis(stage, self.timeline().at(stage).view)
-        return self._bases[stage]
+        if stage not in self._fit_data:
+            self._fit_data[stage] = self._with_view(stage, self.timeline().at(stage).view)
+        return self._fit_data[stage]
 
     def view(self, stage: Stage) -> View:
         return self.fit_data(stage).view
 
     def trimmed(self, stage: Stage) -> Trimmed | None:
-        """What was known at that stage and is not in its view."""
-        if stage not in self._trimmed and (self.options.window or self.options.k_core > 1):
+        """Returns the events known at that stage that the window or the core left out."""
+        if stage not in self._trimmed and self.options.filters:
             timeline = self.timeline()
             known = timeline.events.parts <= LAST_PARTS[stage]
             self._trimmed[stage] = trimmed_from(timeline.events, known, timeline.learnt(known)[0])
         return self._trimmed.get(stage)
 
     def fit_data_for(self, on: HeldOut, learns_from_valid: bool = False) -> FitData:
-        """That of the fits which are scored on a part."""
+        """Returns what a fit may know if it is to be scored on that part."""
         stage = self.stage_for(on)
         if learns_from_valid and on == "test" and stage == "train" and self.manifest.has_valid:
             held_out = self.task("valid")
-            return replace(self.fit_data(stage), held_out=held_out, former=())
+            return replace(self.fit_data(stage), held_out=held_out)
         return self.fit_data(stage)
 
     def validation(self, periods: int) -> list[FitData]:
-        """What tuning scores on: `valid`, after the periods before it if there is a horizon."""
+        """Returns what tuning scores on: `valid`, and under a horizon the periods before it."""
         self.task("valid")
         horizon = self.options.task_kind.horizon
         if horizon and periods > 1 and periods not in self._pooled:
@@ -147,15 +144,13 @@ class Dataset:
                 log.info("Tuning pools %d periods and not %d: no more have events.", found, periods)
         return [*self._pooled.get(periods, ()), self.fit_data("train")]
 
-    def _basis(self, stage: Stage, view: View) -> FitData:
+    def _with_view(self, stage: Stage, view: View) -> FitData:
         note = "refitted on train + valid" if stage == "refit" else ""
-        right = stage != "everything" and format_1.had_right_data(self.manifest, stage, view)
-        former = (self.fingerprint, "", stage) if right else ()
-        return FitData(view, self.options.task_kind, note=note, former=former)
+        return FitData(view, self.options.task_kind, note=note)
 
 
 def period_fit_data(timeline: Timeline, periods: Sequence[Period]) -> list[FitData]:
-    """One for each period that has a target, with the period's task."""
+    """Returns the view before each period that has a target, with that period's task."""
     tasks = {each: timeline.period_task(each, timeline.before(each.cut)) for each in periods}
     return [
         FitData(task.train, timeline.options.task_kind, (task,), note=f"at {iso(period.cut)}")

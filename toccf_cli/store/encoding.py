@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +10,26 @@ import numpy as np
 
 from toccf_cli import atomic
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.trimmed import Trimmed
-from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REMEDY = "restore it, or delete it and run again"
-ID_FIELDS = ("user_ids", "item_ids")
 
 
 class Damaged(ToccfError):
+    """A stored file is missing, or cannot be read."""
+
     def __init__(self, path: Path, remedy: str = REMEDY) -> None:
         super().__init__(f"{path} is damaged or missing; {remedy}.")
 
 
 def canonical(value: Any) -> str:
+    """Returns JSON text that is the same for equal values."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
 def digest(*parts: Any) -> str:
+    """Returns a short hash of some JSON values."""
     return hashlib.sha256(canonical(parts).encode()).hexdigest()[:20]
 
 
@@ -64,13 +64,13 @@ def read_arrays(path: Path, remedy: str = REMEDY) -> dict[str, Array]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)
-        version = int(arrays.pop("format_version", 1))  # in format 1, `data/` had none
+        version = int(arrays.pop("format_version", 1))
     except (MemoryError, PermissionError):
         raise
     except Exception:  # zipfile and NumPy's header parser fail in many ways
         raise Damaged(path, remedy) from None
     _check_version(path, version)
-    arrays.pop("allow_pickle", None)  # format 1 wrote one under NumPy 2.1
+    arrays.pop("allow_pickle", None)  # NumPy 2.1 stored this argument as one more array
     return arrays
 
 
@@ -80,35 +80,3 @@ def _check_version(path: Path, version: int) -> None:
             f"{path} has format version {version}, newer than this toccf's "
             f"{FORMAT_VERSION}; upgrade toccf."
         )
-
-
-def ids_as_array(ids: Array) -> Array:
-    """JSON bytes keep every ID exact, and one long ID does not widen all the others."""
-    return np.frombuffer(canonical(ids.tolist()).encode(), np.uint8)
-
-
-def ids_from_array(array: Array) -> Array:
-    return np.array(json.loads(array.tobytes()), object)
-
-
-def write_view(path: Path, view: View) -> None:
-    values = {field.name: getattr(view, field.name) for field in fields(View)}
-    values |= {name: ids_as_array(values[name]) for name in ID_FIELDS}
-    write_arrays(path, {name: value for name, value in values.items() if value is not None})
-
-
-def read_view(path: Path) -> View:
-    arrays = read_arrays(path)
-    values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in arrays.items()}
-    values |= {name: ids_from_array(arrays[name]) for name in ID_FIELDS}
-    return View(**values)
-
-
-def write_trimmed(path: Path, trimmed: Trimmed) -> None:
-    values = {field.name: getattr(trimmed, field.name) for field in fields(Trimmed)}
-    write_arrays(path, values | {"more_users": ids_as_array(trimmed.more_users)})
-
-
-def read_trimmed(path: Path) -> Trimmed:
-    arrays = read_arrays(path)
-    return Trimmed(**arrays | {"more_users": ids_from_array(arrays["more_users"])})

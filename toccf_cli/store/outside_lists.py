@@ -31,12 +31,7 @@ def read_outside(path: Path, dataset: Dataset, on: HeldOut) -> Ranked | None:
         return None
     if str(arrays["fingerprint"]) != dataset.fingerprint:
         return None
-    # Format 1 named no task, and a filter gave its refit other items.
-    filtered = dataset.options.window is not None or dataset.options.k_core > 1
-    if "task" in arrays:
-        if str(arrays["task"]) != dataset.task(on).key:
-            return None
-    elif filtered and dataset.stage_for(on) == "refit":
+    if str(arrays.get("task")) != dataset.task(on).key:
         return None
     return Ranked(path.stem, "lists", arrays["lists"], remark=str(arrays["remark"]))
 

@@ -64,9 +64,7 @@ def forget_outside(dataset: Dataset, name: str, raw: bool) -> None:
 
 def is_outdated(block: Row, dataset: Dataset) -> bool:
     """Whether a block of metrics was measured on other fits' data than the split now gives."""
-    if "task" in block:
-        return bool(block["task"] != dataset.task(block["split"]).key)
-    return not dataset.fit_data_for(block["split"]).former
+    return bool(block["task"] != dataset.task(block["split"]).key)
 
 
 def store_path(dataset: Dataset, table: str) -> Path:

@@ -1,7 +1,7 @@
 """What a trial is, and the store of finished trials and checkpoints."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +15,7 @@ from toccf_cli.models.base import Cache
 from toccf_cli.models.plugins.references import without_folder
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.settings import Setting
+from toccf_cli.store.conversion.trial_names import OlderNames
 from toccf_cli.store.encoding import (
     Damaged,
     digest,
@@ -28,25 +29,29 @@ from toccf_cli.store.workdir import size_and_time
 
 PROTOCOL_VERSION = 1  # raise it when ranking or a metric changes, so that scores are not reused
 PREFIX = 8  # characters of its view's key with which a file's name starts
-MEMO = "memo"  # in their place, for arrays that belong to no one view
+SHARED = "memo"  # stands in their place, for arrays that belong to no one view
 CHECKPOINT_BYTES = 2 * 2**30  # per data set
 TRIMS_PER_FILL = 32  # a trim looks at every checkpoint, which is too slow to do on every write
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One setting of a model, fitted on one view."""
+
     setting: Setting
     data: FitData
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A trial's scores, or the epoch in which it diverged."""
+
     metrics: dict[str, float] = field(default_factory=dict)  # on `valid`, by names like ndcg@5
     diverged_at: int | None = None  # the epoch
 
 
 class TrialStore(Cache):
-    """Outcomes last for good. Checkpoints are a bounded cache: a lost one is computed again.
+    """Keeps outcomes for good. Checkpoints are a bounded cache: a lost one is computed again.
 
     Both are named by the content of their data, so that any task with the same past finds them.
     """
@@ -57,30 +62,43 @@ class TrialStore(Cache):
         self.checkpoints = folder / "checkpoints"
         self.writable = os.access(folder, os.W_OK)  # if not, work is done and not remembered
         self._room = 0  # bytes to write before the next trim
-        self._run_keys: WeakKeyDictionary[FitData, dict[Setting, list[str]]] = WeakKeyDictionary()
+        self._run_keys: WeakKeyDictionary[FitData, dict[Setting, str]] = WeakKeyDictionary()
+        self._older = OlderNames.of(folder)
 
     def run_key(self, trial: Trial) -> str:
-        """Shared by trials that differ only in their epochs, which are stops along one run."""
-        return self._names(trial)[0]
+        """Names the run. Trials that differ only in their epochs are stops along the same one."""
+        known = self._run_keys.setdefault(trial.data, {})
+        if trial.setting not in known:
+            key = f"{trial.data.view.key[:PREFIX]}-{digest(_run_identity(trial))}"
+            if self._older:
+                self._older.rename_run(trial.setting, trial.data, key)
+            known[trial.setting] = key
+        return known[trial.setting]
 
     def fit_key(self, trial: Trial) -> str:
         return f"{self.run_key(trial)}-{trial.setting.epochs}"
 
     def key(self, trial: Trial) -> str:
-        """That of its outcome. If format 1 stored it, that name stays."""
-        run, *former = self._names(trial)
-        tasks = [task.key for task in trial.data.tasks]
-        for name in (f"{each}-{trial.setting.epochs}" for each in former):
-            if (self.trials / f"{name}.json").exists():
-                return name
-        return f"{run[:PREFIX]}-{digest(run, tasks)}-{trial.setting.epochs}"
+        """Names the trial's outcome, which also depends on the tasks that it is scored on."""
+        run, tasks = self.run_key(trial), [task.key for task in trial.data.tasks]
+        key = f"{run[:PREFIX]}-{digest(run, tasks)}-{trial.setting.epochs}"
+        if self._older:
+            self._older.rename_outcome(trial.setting, trial.data, key)
+        return key
 
-    def _names(self, trial: Trial) -> list[str]:
-        """Its run's key, and then the one that format 1 gave it, if that had the right data."""
-        known = self._run_keys.setdefault(trial.data, {})
-        if trial.setting not in known:
-            known[trial.setting] = _run_keys(trial.setting, trial.data)
-        return known[trial.setting]
+    def prefixes(self, view_key: str) -> list[str]:
+        """Returns what the names of a view's trials and checkpoints can start with."""
+        return [view_key[:PREFIX], *([self.fingerprint[:PREFIX]] if self._older else ())]
+
+    def journal_name(self, search: object, seed: int, fit_data: Sequence[FitData]) -> str:
+        """Names the file in which TPE notes the points that it asked for."""
+        tasks = [data.tasks[0].key for data in fit_data]
+        name = f"{fit_data[-1].view.key[:PREFIX]}-{digest(search, seed, *tasks)}.json"
+        if self._older:
+            self._older.rename_journal(
+                (search, seed, *tasks[:-1]), fit_data, self.fingerprint, name
+            )
+        return f"searches/tpe/{name}"
 
     def outcome(self, trial: Trial) -> Outcome | None:
         try:
@@ -90,7 +108,7 @@ class TrialStore(Cache):
             return None
 
     def record(self, trial: Trial, outcome: Outcome) -> None:
-        """Scores stored earlier, at other cut-offs, stay."""
+        """Stores an outcome, beside any scores that the trial has at other cut-offs."""
         earlier = self.outcome(trial) or outcome
         content = {
             "fingerprint": self.fingerprint,
@@ -99,6 +117,9 @@ class TrialStore(Cache):
             "params": trial.setting.params.model_dump(),
             "metrics": earlier.metrics | outcome.metrics,
             "diverged_at": outcome.diverged_at,
+            # With these, a later format can work out the trial's key without its data or code.
+            "run": _run_identity(trial),
+            "tasks": [task.key for task in trial.data.tasks],
         }
         self.write_note(f"trials/{self.key(trial)}.json", content)
 
@@ -107,7 +128,7 @@ class TrialStore(Cache):
             write_json(self.folder / name, content)
 
     def stored_lists(self, trial: Trial, depth: int) -> dict[str, Array]:
-        """The lists that its fit made for a backtest, by the keys of their tasks."""
+        """Returns the lists that its fit made for a backtest, by the keys of their tasks."""
         with suppress(Damaged):
             return read_arrays(self._lists_path(trial, depth))
         return {}
@@ -121,14 +142,14 @@ class TrialStore(Cache):
 
     def recall(self, key: str) -> dict[str, Array] | None:
         with suppress(Damaged):
-            return read_arrays(_used(self.checkpoints / f"{MEMO}-{digest(key)}.npz"))
+            return read_arrays(_used(self.checkpoints / f"{SHARED}-{digest(key)}.npz"))
         return None
 
     def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
-        self._write(f"{MEMO}-{digest(key)}.npz", lambda path: write_arrays(path, arrays))
+        self._write(f"{SHARED}-{digest(key)}.npz", lambda path: write_arrays(path, arrays))
 
     def latest_checkpoint(self, trial: Trial, after: int = 0) -> tuple[int, Scorer | None]:
-        """The furthest stored epoch past `after` on the way to `trial`, or (0, None)."""
+        """Returns the furthest stored epoch past `after` on the way to `trial`, or (0, None)."""
         for epoch, path in sorted(self._stored(trial), reverse=True):
             if after < epoch <= trial.setting.epochs:
                 with suppress(Damaged):
@@ -136,16 +157,16 @@ class TrialStore(Cache):
         return 0, None
 
     def move_checkpoint(self, trial: Trial, before: int, epoch: int, scorer: Scorer) -> None:
-        """Store the run's state at `epoch`, in place of its state at `before`."""
+        """Stores the run's state at `epoch`, in place of its state at `before`."""
         self._write(f"{self.run_key(trial)}-{epoch}.npz", partial(write_scorer, scorer=scorer))
         self._delete(self.checkpoints / f"{self.run_key(trial)}-{before}.npz")
 
     def keep_fit(self, trial: Trial, scorer: Scorer) -> None:
-        """Store a finished fit, which stays when its run goes on."""
+        """Stores a finished fit, which stays when its run goes on."""
         self._write(f"{self.fit_key(trial)}.kept.npz", partial(write_scorer, scorer=scorer))
 
     def hold(self, trial: Trial) -> None:
-        """Put a kept fit last in the queue for deletion."""
+        """Puts a kept fit last in the queue for deletion."""
         _used(self.checkpoints / f"{self.fit_key(trial)}.kept.npz")
 
     def release(self, trial: Trial) -> None:
@@ -158,12 +179,12 @@ class TrialStore(Cache):
     def drop_outcome(self, trial: Trial) -> None:
         (self.trials / f"{self.key(trial)}.json").unlink(missing_ok=True)
 
-    def _paths(self, prefix: str | tuple[str, ...] = "") -> list[Path]:
+    def _paths(self, prefix: str = "") -> list[Path]:
         names = os.listdir(self.checkpoints) if self.checkpoints.is_dir() else []  # noqa: PTH208
         return [self.checkpoints / n for n in names if n.startswith(prefix) and n[0] != "."]
 
     def _stored(self, trial: Trial) -> list[tuple[int, Path]]:
-        paths = self._paths(tuple(f"{name}-" for name in self._names(trial)))
+        paths = self._paths(f"{self.run_key(trial)}-")
         return [(int(path.name.split("-")[2].split(".")[0]), path) for path in paths]
 
     def _delete(self, path: Path) -> None:
@@ -181,7 +202,7 @@ class TrialStore(Cache):
             self._trim(CHECKPOINT_BYTES - self._room, spared=path)
 
     def _trim(self, limit: int, spared: Path) -> None:
-        """Delete the checkpoints that were used longest ago."""
+        """Deletes the checkpoints that were used longest ago."""
         files = [(*size_and_time(path), path) for path in self._paths()]
         excess = sum(size for size, _, _ in files) - limit
         for size, _, path in sorted(files, key=lambda file: file[1]):
@@ -190,21 +211,21 @@ class TrialStore(Cache):
                 excess -= size
 
 
-def _run_keys(setting: Setting, data: FitData) -> list[str]:
+def _run_identity(trial: Trial) -> dict[str, Any]:
+    """Returns all that shapes a fit, but for its number of epochs."""
+    setting, data = trial.setting, trial.data
     algorithms = setting.algorithms
-    data_key: list[object] = [data.view.key, PROTOCOL_VERSION]
-    if any(each.reads_task_kind for each in algorithms):
-        data_key.append(repr(data.task_kind))
-    if data.held_out and any(each.learns_from_valid for each in algorithms):
-        data_key.append(data.held_out.key)
-    code = (without_folder(setting.kind), *(each.version for each in algorithms))
-    # Defaults never change and are left out, so that a new parameter orphans no stored trial.
-    epochs = {setting.algorithm.epochs or ""}
-    rest = (code, setting.params.model_dump(exclude=epochs, exclude_defaults=True), setting.seed)
-    keys = [f"{data.view.key[:PREFIX]}-{digest(data_key, *rest)}"]
-    if data.former:
-        keys.append(f"{data.former[0][:PREFIX]}-{digest((*data.former, PROTOCOL_VERSION), *rest)}")
-    return keys
+    reads_kind = any(each.reads_task_kind for each in algorithms)
+    reads_valid = any(each.learns_from_valid for each in algorithms)
+    return {
+        "protocol": PROTOCOL_VERSION,
+        "view": data.view.key,
+        "task_kind": repr(data.task_kind) if reads_kind else None,
+        "held_out": data.held_out.key if data.held_out and reads_valid else None,
+        "code": [without_folder(setting.kind), *(each.version for each in algorithms)],
+        "params": setting.params.model_dump(exclude={setting.algorithm.epochs or ""}),
+        "seed": setting.seed,
+    }
 
 
 def _used(path: Path) -> Path:

@@ -18,7 +18,7 @@ from toccf_cli.evaluation.statistics import LEVEL
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.composite import CompositeParams
-from toccf_cli.store.saved_models import Choice
+from toccf_cli.store.choices import Choice
 from toccf_cli.store.trial_store import Trial
 from toccf_cli.tuning.grids import axis_names
 from toccf_cli.tuning.search import Validation

@@ -18,8 +18,7 @@ from optuna.trial import TrialState
 from toccf_cli.config.schema import Range
 from toccf_cli.errors import UsageError
 from toccf_cli.models.settings import Setting
-from toccf_cli.store.encoding import Damaged, digest, read_json
-from toccf_cli.store.trial_store import PREFIX
+from toccf_cli.store.encoding import Damaged, read_json
 from toccf_cli.tuning.grids import clash, params_at
 from toccf_cli.tuning.search import Point, Search, Validation, stalled
 
@@ -38,10 +37,7 @@ def search_tpe(validation: Validation, search: Search) -> None:
     version = search.spec.algorithm.version  # an own model's is the hash of its source
     code = version if isinstance(version, str) else search.spec.kind
     identity = (code, search.spec.fixed, axes, stops, search.metric)
-    # One task is named by the split, as in format 1; pooled periods by their content.
-    pooled = [data.tasks[0].key for data in validation.fit_data if not data.former]
-    data_key = validation.fit_data[-1].view.key if pooled else runner.dataset.fingerprint
-    name = f"searches/tpe/{data_key[:PREFIX]}-{digest(identity, validation.seed, *pooled)}.json"
+    name = runner.store.journal_name(identity, validation.seed, validation.fit_data)
     journal: list[list[dict[str, Any]]] = []
     if not runner.force:
         with suppress(Damaged):

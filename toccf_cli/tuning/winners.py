@@ -7,11 +7,10 @@ from typing import Any
 
 from toccf_cli.config.model_specs import Entries, ModelSpec, Request
 from toccf_cli.config.schema import TuneOptions
-from toccf_cli.data.tasks import TaskKind
 from toccf_cli.errors import needs_extra
 from toccf_cli.fitting.fits import settle, untuned_choice
 from toccf_cli.fitting.runner import Runner
-from toccf_cli.store.saved_models import Choice
+from toccf_cli.store.choices import Choice
 from toccf_cli.tuning.composites import components_of, refuse_structural_axes, settled_spec
 from toccf_cli.tuning.grids import axis_names, grid_of, warn_on_edges
 from toccf_cli.tuning.search import Search, Validation, search_grids
@@ -47,10 +46,10 @@ def choose_winners(
     task_kind = validation.fit_data[-1].task_kind
     components = {c.name: components_of(c, entries, task_kind.keep_repeats) for c in composites}
     hidden = {
-        spec.name: search_of(_unasked(spec, task_kind), _for_component(spec, options), Request())
+        spec.name: search_of(spec, _for_component(spec, options), Request())
         for parts in components.values()
         for spec in parts
-        if spec.name not in searches or _unasked(spec, task_kind) is not spec
+        if spec.name not in searches
     }
     _run_searches(validation, [*searches.values(), *hidden.values()])
     for composite in composites:
@@ -71,7 +70,6 @@ def choose_winners(
 def baseline_choice(runner: Runner, spec: ModelSpec, options: TuneOptions, seeds: range) -> Choice:
     """The parameters for a baseline that has no saved fit. Its search is always a grid."""
     options = options.model_copy(update={"search": "grid"})
-    spec = _unasked(spec, runner.dataset.options.task_kind)
     if not axis_names(spec, options, Request()):
         return untuned_choice(spec, seeds)
     if not runner.dataset.manifest.has_valid:
@@ -83,13 +81,6 @@ def baseline_choice(runner: Runner, spec: ModelSpec, options: TuneOptions, seeds
     )
     search_grids(validation, [search])
     return _winning_choice(search, options, seeds)
-
-
-def _unasked(spec: ModelSpec, task_kind: TaskKind) -> ModelSpec:
-    """The choice for a search that nobody asked for, in which a plain baseline has no axes."""
-    if not spec.algorithm.plain_baseline or task_kind.horizon or spec.entry.grid is not None:
-        return spec
-    return replace(spec, entry=spec.entry.model_copy(update={"grid": {}}))
 
 
 def _for_component(component: ModelSpec, options: TuneOptions) -> TuneOptions:

@@ -45,7 +45,7 @@ def horizon_of(dataset: Dataset, config: Config) -> str | None:
 
 def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
     dataset = under_rules(dataset, config.rules)
-    names = request.models or experiment_models(config.models, dataset.keeps_repeats)
+    names = request.models or experiment_models(config.models, dataset.manifest)
     named = config.evaluate.baseline != BEST or BEST in config.models
     if named and config.evaluate.baseline not in (None, *names):  # it must be refitted too
         request = replace(request, models=[*names, str(config.evaluate.baseline)])

@@ -24,7 +24,7 @@ class Asked(NamedTuple):
 def write_record(
     dataset: Dataset, config: Config, request: Request, rows: Sequence[Row], more: Mapping[str, Any]
 ) -> None:
-    specs = select(config.models, request, dataset.keeps_repeats)
+    specs = select(config.models, request, dataset.manifest)
     content = {
         "fingerprint": dataset.fingerprint,
         "source_hash": dataset.manifest.source_hash,

@@ -8,7 +8,7 @@ import numpy as np
 
 from toccf_cli.data import assignment, audit
 from toccf_cli.data.events import DROPPED
-from toccf_cli.data.manifest import TABLE_3, Manifest, Step
+from toccf_cli.data.manifest import BUILT_IN_LOGS, TABLE_3, Manifest, Step
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.ingest import IngestedLog, generated_log, read_log
@@ -17,11 +17,6 @@ from toccf_cli.data.split import Split, split_log
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.part_tables import writing_parts
 from toccf_cli.store.prepared_data import read_manifest, read_timeline, write_events, write_manifest
-
-PAPER_SPLIT_NOTE = (
-    "The split is the paper's, whose valid part covers the test period, so tuning has seen the "
-    "future. To choose a model for use, give --horizon (such as 7d): how long a list must last."
-)
 
 
 def build(
@@ -35,21 +30,30 @@ def build(
         if options.name == "demo":
             raise UsageError("demo is the synthetic log; give your data frame another name.")
     check_source(options)
+    options = _with_defaults(options)
     check_split(options)
-    if options.name in ARCHIVES and options.rating_above is None:
-        options = options.model_copy(update={"rating_above": PAPER_RATING_ABOVE})
-    by_default = not (options.split or options.given_parts or options.horizon)
-    if options.split is None and not options.given_parts:
-        options = options.model_copy(
-            update={"split": "chronological" if options.horizon else "paper"}
-        )
     if options.name == "demo":
         return _split_and_write(generated_log(options), folder)
     with session(folder) as (db, scratch):
         intake = read_log(db, scratch, options, frame)
-    if by_default and options.name not in ARCHIVES:
-        intake.inferred.append(PAPER_SPLIT_NOTE)
     return _split_and_write(intake, folder, skip_empty)
+
+
+def _with_defaults(options: DataOptions) -> DataOptions:
+    """Gives the built-in logs the paper's protocol, and a user's log a split that does not leak.
+
+    Whether repeats count in a user's log is left open until its events are known.
+    """
+    built_in = options.name in BUILT_IN_LOGS
+    defaults = {
+        "split": "paper" if built_in and not options.horizon else "chronological",
+        "repeats": "drop" if built_in else None,
+        "rating_above": PAPER_RATING_ABOVE if options.name in ARCHIVES else None,
+    }
+    if options.given_parts:
+        del defaults["split"]
+    unset = {key for key in defaults if getattr(options, key) is None}
+    return options.model_copy(update={key: defaults[key] for key in unset})
 
 
 def resplit(source: Path, options: DataOptions, folder: Path) -> Manifest:
@@ -83,7 +87,7 @@ def _split_and_write(intake: IngestedLog, folder: Path, skip_empty: bool = False
 
 
 def _describe(intake: IngestedLog, split: Split) -> Manifest:
-    events, options, parts = split.timeline.events, intake.options, split.kept_parts
+    events, options, parts = split.timeline.events, split.timeline.options, split.kept_parts
     described = audit.describe_parts(split)
     train, kept = described["train"], parts != DROPPED
     manifest = Manifest(
@@ -123,7 +127,7 @@ def paper_matched(
         and options.split == "paper"
         and options.rating_above == PAPER_RATING_ABOVE
         and options.fractions() == DataOptions().fractions()
-        and not options.flags_among("where", "test_until", "window", "repeats", "valid_as", "ties")
-        and options.k_core <= 1
+        and not options.flags_among("where", "test_until", "valid_as", "ties")
+        and not (options.filters or options.keeps_repeats)
     )
     return ("ml10m" if options.name == "ml10m" else "netflix") if matches else None

@@ -7,6 +7,7 @@ from toccf_cli.config.schema import Config
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.opening import open_folder
 from toccf_cli.store.workdir import check_name, dataset_names, find_workdir, latest_name
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def open_all(config: Config, names: Sequence[str] = ()) -> list[Dataset]:
     workdir, opened, errors = find_workdir(config.workdir), [], []
     for name in dataset_names(workdir):
         try:
-            opened.append(Dataset.open(name, workdir / name))
+            opened.append(open_folder(name, workdir / name))
         except Damaged as error:
             errors.append(error)
     if errors and not opened:
@@ -64,7 +65,7 @@ def _open(config: Config, name: str | None) -> Dataset:
             f"{name!r} is not prepared in {workdir}, which has {', '.join(names)}; "
             "run `toccf prepare` first, or choose another with -d."
         )
-    dataset = Dataset.open(name, workdir / name)
+    dataset = open_folder(name, workdir / name)
     log.info("Data set: %s%s", name, " (synthetic)" if dataset.manifest.synthetic else "")
     for options in config.data:
         if options.stored_name in (name, None) and (keys := dataset.differing_options(options)):

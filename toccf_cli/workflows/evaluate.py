@@ -20,7 +20,7 @@ from toccf_cli.evaluation.metrics import judged_users
 from toccf_cli.evaluation.outside import cut_to, from_outside
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.ruled_lists import thinned_for
-from toccf_cli.models.registry import RESERVED, table_order
+from toccf_cli.models.registry import PAPER_EXPERIMENT, table_order
 from toccf_cli.report.breakdowns import repeats_table
 from toccf_cli.report.exports import write_lists, write_qrels, write_trec_run
 from toccf_cli.report.result_tables import long_table, selection
@@ -47,7 +47,7 @@ def evaluate(
     """The comparison, and its rows of metrics.csv. `depth` asks for longer lists, for a report."""
     dataset, options = under_rules(dataset, config.rules), config.evaluate
     k = max(*options.k, depth)
-    models_names = {*RESERVED, *config.models, *saved_models(dataset)}
+    models_names = {*PAPER_EXPERIMENT, *config.models, *saved_models(dataset)}
     for name in (name for name in options.lists if check_name(name, "list") in models_names):
         raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
     task = dataset.task(options.on)

@@ -26,6 +26,7 @@ from toccf_cli.report.fold_tables import Fold, write_backtest_figure
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, canonical
+from toccf_cli.store.opening import open_folder
 from toccf_cli.tuning.winners import baseline_choice
 from toccf_cli.workflows.backtest_record import write_record
 from toccf_cli.workflows.build_data import resplit
@@ -45,7 +46,7 @@ def fold_backtest(
     dataset: Dataset, config: Config, request: Request
 ) -> tuple[list[Fold], list[result_store.Row]]:
     config = _for_folds(config)
-    specs = select(config.models, request, dataset.keeps_repeats)
+    specs = select(config.models, request, dataset.manifest)
     times = np.sort(dataset.timeline().scored_times())
     times = times[times <= plausible_span(times)[1]]  # a stray time must not end the last fold
     cuts = _cuts(times, config.backtest)
@@ -78,7 +79,7 @@ def _save_baselines(dataset: Dataset, config: Config, specs: list[ModelSpec]) ->
         choices = [
             baseline_choice(runner, spec, config.tune, config.training_seeds) for spec in specs
         ]
-        raise_failures(fit_and_save(runner, choices))
+        raise_failures(fit_and_save(runner, choices).values())
 
 
 def shown_metric(config: Config) -> str:
@@ -111,7 +112,7 @@ def _stored_fold(dataset: Dataset, config: Config, entry: dict[str, Any]) -> Fol
     folder = dataset.folder / "backtest" / entry["folder"]
     if not folder.is_dir():
         raise Damaged(folder)
-    part = Dataset.open(dataset.name, folder).under(dataset.rules)
+    part = open_folder(dataset.name, folder).under(dataset.rules)
     ranked = rank_models(part, config, list(entry["fits"]), "test", max(config.evaluate.k))
     options = config.evaluate
     comparison = compare(part, ranked, "test", options.k, options.baseline, options.names)

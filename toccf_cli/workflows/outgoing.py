@@ -97,7 +97,7 @@ def _loaded(
 
 def _as_fitted(timeline: Timeline, view: View) -> Timeline:
     """Dates the outliers that a fit learnt from as that fit did, so that none is a later target."""
-    if not view.strays:
+    if not view.outliers:
         return timeline
 
     def pairs(events: Events, rows: Array) -> list[tuple[str, str]]:

@@ -10,6 +10,8 @@ from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
 from toccf_cli.errors import UsageError
 from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.opening import open_folder
 from toccf_cli.store.source_paths import note_sources
 from toccf_cli.store.workdir import check_name, dataset_names, locked, note_latest, visible
 from toccf_cli.workflows.build_data import build
@@ -37,12 +39,15 @@ def is_prepared(options: DataOptions, workdir: Path) -> bool:
     name = options.stored_name
     if options.from_ or options.given_parts or name is None or name not in dataset_names(workdir):
         return False
-    return not Dataset.open(name, workdir / name).differing_options(options)
+    return not open_folder(name, workdir / name).differing_options(options)
 
 
 def install(name: str, folder: Path, fill: Callable[[Path], Manifest]) -> Dataset:
     """Build the data apart and swap it in, so that a failure leaves what was there."""
     atomic.sweep(folder)
+    if folder.is_dir():
+        with suppress(Damaged):  # which the new data is about to mend
+            open_folder(name, folder)  # converts older fits while their data is still there
     try:
         with atomic.scratch_folder(folder / "data") as scratch:
             manifest = fill(scratch)

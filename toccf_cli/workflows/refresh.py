@@ -25,6 +25,7 @@ from toccf_cli.store import generations
 from toccf_cli.store.catalog_snapshots import CatalogSnapshot, write_snapshot
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
+from toccf_cli.store.opening import open_folder
 from toccf_cli.store.prepared_data import write_manifest
 from toccf_cli.store.refresh_record import COLUMNS, extend_refresh_record
 from toccf_cli.store.result_store import Row
@@ -136,7 +137,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
                 return RefreshResult(kept, "unchanged", changes, verdicts=verdicts)
             choices = [winners.get(choice.name, choice) for choice in choices]
             if failures := fit_and_save(runner, choices, final=True):
-                raise ToccfError(f"{' '.join(failures)} No final model was replaced.")
+                raise ToccfError(f"{' '.join(failures.values())} No final model was replaced.")
         _put_to_use(old, new, finals, scores, config.evaluate.raw)
     now = Dataset(old.name, old.folder, new.manifest)
     return RefreshResult(now, "refreshed", changes, scores, verdicts)
@@ -160,7 +161,7 @@ def roll_back(dataset: Dataset, force: bool = False) -> RefreshResult:
                 "undo that too; add --force if it should."
             )
         generations.go_back(dataset.folder)
-        return RefreshResult(Dataset.open(dataset.name, dataset.folder), "rolled back")
+        return RefreshResult(open_folder(dataset.name, dataset.folder), "rolled back")
 
 
 def _forced_checks(names: Sequence[str]) -> set[str]:

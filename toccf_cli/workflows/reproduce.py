@@ -10,9 +10,9 @@ from toccf_cli.data.options import flag
 from toccf_cli.evaluation.comparison import Comparison
 from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.plugins.references import IN_PYTHON, is_reference, relative_reference
-from toccf_cli.models.registry import DEFAULT_EXPERIMENT, MODELS, algorithm_of, repeat_baselines
+from toccf_cli.models.registry import MODELS, PAPER_EXPERIMENT, algorithm_of, repeat_baselines
 from toccf_cli.models.settings import as_text
-from toccf_cli.store.saved_models import Choice
+from toccf_cli.store.choices import Choice
 from toccf_cli.workflows.backtest_record import Asked
 
 CONFIG_FILE = "reproduce.yaml"  # for what flags cannot say
@@ -37,7 +37,7 @@ def commands(
         lines += _backtest(backtest, dataset + _rule_flags(config))
 
     own = [model.name for model in comparison.models if model.ranked.kind != "lists"]
-    unasked = {name for name in DEFAULT_EXPERIMENT if MODELS[name].quick}
+    unasked = {name for name in PAPER_EXPERIMENT if MODELS[name].quick}
     unasked |= set(repeat_baselines() if comparison.task.keep_repeats else ())
     if set(own) != {*unasked, *saved}:
         final += _repeated("-m", [model.name for model in comparison.models])

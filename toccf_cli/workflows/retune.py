@@ -10,8 +10,8 @@ from toccf_cli.data.periods import Horizon, last_periods
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.runner import Runner
+from toccf_cli.store.choices import Choice
 from toccf_cli.store.dataset import period_fit_data
-from toccf_cli.store.saved_models import Choice
 from toccf_cli.tuning.challenge import Verdict, challenger, contest, searched_as_before
 
 log = logging.getLogger(__name__)

@@ -24,10 +24,10 @@ from toccf_cli.fitting.runner import Runner, open_runner
 from toccf_cli.models.registry import table_order
 from toccf_cli.report.exports import write_period_lists
 from toccf_cli.report.rolling_tables import RollingView
+from toccf_cli.store.choices import Choice
 from toccf_cli.store.dataset import Dataset, period_fit_data
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.result_store import Row, csv_text, rules_cell
-from toccf_cli.store.saved_models import Choice
 from toccf_cli.tuning.grids import axis_names
 from toccf_cli.tuning.search import Validation
 from toccf_cli.tuning.winners import choose_winners
@@ -46,7 +46,7 @@ def rolling_backtest(
 ) -> tuple[Rolling, list[Row]]:
     """The pooled result, and the rows of backtest.csv. A model that diverges is left out."""
     options, stale = config.evaluate, config.backtest.stale
-    specs = select(config.models, request, dataset.keeps_repeats)
+    specs = select(config.models, request, dataset.manifest)
     timeline = _by_periods(dataset.timeline(), horizon)
     periods = timeline.periods(Horizon.parse(horizon), MOST_PERIODS)
     first = len(periods) - _folds(len(periods), config.backtest, horizon)

@@ -15,7 +15,7 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, read_json
 from toccf_cli.store.outside_lists import outside_folder, read_outside
 from toccf_cli.store.saved_models import SavedModel, saved_models
-from toccf_cli.store.trial_store import MEMO, PREFIX
+from toccf_cli.store.trial_store import PREFIX, SHARED, TrialStore
 from toccf_cli.store.workdir import size_and_time, visible
 from toccf_cli.workflows.superseded import backtest_views, outside_names, superseded_paths
 
@@ -112,17 +112,14 @@ def _plans(dataset: Dataset) -> dict[Path, dict[str, Any]]:
 
 def _of_other_views(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[Path]:
     """The trials and checkpoints of views that neither the split nor a current search has."""
-    keys = [MEMO, *(key for plan in plans for key in plan["trials"])]
+    keys = [SHARED, *(key for plan in plans for key in plan["trials"])]
     keys += backtest_views(dataset)
     caches = ("trials", "checkpoints", "searches/tpe")
     paths = [path for cache in caches for path in visible(dataset.folder / cache)]
-    paths = _without(
-        paths, [key for key in keys if not key.startswith(dataset.fingerprint[:PREFIX])]
-    )
+    paths, store = _without(paths, keys), TrialStore(dataset.folder, dataset.fingerprint)
     for stage in ("train", dataset.stage_for("test"), "everything"):
         if paths:  # a view takes a moment to make
-            data = dataset.fit_data(stage)
-            paths = _without(paths, [data.view.key, *data.former[:1]])
+            paths = _without(paths, store.prefixes(dataset.view(stage).key))
     return paths
 
 

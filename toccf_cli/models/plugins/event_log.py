@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from toccf_cli.data.events import Events
 from toccf_cli.data.interactions import Array, Histories
-from toccf_cli.data.view import OrderedEvents, View
+from toccf_cli.data.view import View
 
 
 class Log:
@@ -18,7 +19,7 @@ class Log:
     """
 
     def __init__(
-        self, pairs: Histories, rows: Array, n_items: int, events: Callable[[], OrderedEvents]
+        self, pairs: Histories, rows: Array, n_items: int, events: Callable[[], Events]
     ) -> None:
         self._pairs, self._order = pairs, events
         self.n_users: int = pairs.n_users
@@ -26,7 +27,7 @@ class Log:
         self.rows: Array = read_only(rows)  # each user's code in `fit`, or -1
 
     @cached_property
-    def _events(self) -> OrderedEvents:
+    def _events(self) -> Events:
         return self._order()
 
     @property
@@ -82,11 +83,11 @@ def training_log(train: View) -> Log:
 def history_log(users: Histories, rows: Array, n_items: int) -> Log:
     """Returns the log that a `CustomScorer` gets, with the histories of the users to score."""
 
-    def events() -> OrderedEvents:
-        ordered = users.sequences
-        order = np.argsort(ordered.times, kind="stable")
-        codes = ordered.entry_rows()
-        return OrderedEvents(codes[order], ordered.items[order], ordered.times[order])
+    def events() -> Events:
+        by_user, no_ids = users.sequences, np.zeros(0, object)
+        columns = by_user.entry_rows(), by_user.items, by_user.times
+        table = Events(*columns, np.zeros(len(by_user.items), np.int8), no_ids, no_ids)
+        return table.select(np.argsort(table.times, kind="stable"))
 
     return Log(users, rows, n_items, events)
 

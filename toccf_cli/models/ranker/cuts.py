@@ -40,7 +40,7 @@ def affordable_cuts(events: int) -> int:
 def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
     """The whole periods that have events, latest first."""
     assert task_kind.horizon is not None
-    users, items, times = view.events
+    users, items, times = view.events.users, view.events.items, view.events.times
     timeline = _timeline(view, task_kind)
     hashes = id_hashes(view.user_ids, view.seed, b"user")[users]
     lots = event_hashes(hashes, id_hashes(view.item_ids, view.seed, b"item")[items], times)

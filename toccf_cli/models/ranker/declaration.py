@@ -106,6 +106,7 @@ MODEL = Algorithm(
     closed_form(solve),
     reads_task_kind=True,
     learns_from_valid=True,
+    for_own_logs=True,
     memory=memory,
     version=VERSION,
 )

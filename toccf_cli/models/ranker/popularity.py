@@ -21,7 +21,7 @@ def visit_length(view: View) -> int:
 def item_features(view: View, period: float, keep_repeats: bool, timeless: bool) -> Array:
     """Items x ITEM_FEATURES. `timeless` leaves at 0 those that count from the view's end."""
     table = np.zeros((view.n_items, len(ITEM_FEATURES)), np.float32)
-    users, items, times = view.events
+    users, items, times = view.events.users, view.events.items, view.events.times
     counts = np.bincount(items, minlength=view.n_items)
     table[:, ROW["repeat rate"]] = np.log((counts + 1) / (view.item_users + 1))
     if not keep_repeats and view.event_times is not None:
@@ -62,7 +62,7 @@ def item_features(view: View, period: float, keep_repeats: bool, timeless: bool)
 
 def _first_choices(view: View) -> tuple[Array, Array, Array]:
     """The view's events without the repeats."""
-    users, items, times = view.events
+    users, items, times = view.events.users, view.events.items, view.events.times
     firsts = np.sort(np.unique(users.astype(np.int64) * view.n_items + items, return_index=True)[1])
     return users[firsts], items[firsts], times[firsts]
 

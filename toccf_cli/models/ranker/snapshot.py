@@ -161,7 +161,7 @@ def take_snapshot(view: View, task_kind: TaskKind, parts: Sequence[Scorer], job:
     regressed, matrix = regression(view, period, timeless, job)
     event_starts = event_times = None
     if timeless:
-        _, items, times = view.events
+        items, times = view.events.items, view.events.times
         event_starts = np.concatenate(([0], np.cumsum(np.bincount(items))))
         event_times = times[sort_order(items)]
     return Snapshot(

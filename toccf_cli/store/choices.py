@@ -1,0 +1,100 @@
+"""A model's chosen parameters, and the record of who chose them.
+
+The record outlives the fits and the data. It lets a final fit take the last choice, and a config's
+table take the choices that were made under that config, whatever has been fitted since.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from toccf_cli.models.plugins.registry import code_record, is_edited
+from toccf_cli.models.settings import Setting, as_text, completed, make_params
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import Damaged, read_json, write_json
+
+CHOICES = "choices.json"
+REMEDY = "delete it, and `toccf train --final` takes the parameters of the saved models"
+
+# A plain `train` takes the defaults, and `train --set` stands for a config's values too.
+Command = Literal["tune", "train", "train --set", "train --final --set", "backtest", "refresh"]
+EVALUATED: tuple[Command, ...] = ("tune", "train", "train --set")  # those whose fits are scored
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A model's settled parameters and seeds, and how they were found."""
+
+    name: str
+    kind: str
+    params: dict[str, Any]
+    seeds: list[int]
+    grid: dict[str, list[Any]] = field(default_factory=dict)
+    search: dict[str, Any] = field(default_factory=dict)  # its method and objective, if tuned
+    valid_score: float | None = None
+    config_key: str | None = None  # stands for what a config file said of the model, if one did
+
+    def setting(self, seed: int = 0) -> Setting:
+        return Setting(self.kind, make_params(self.kind, self.params, self.name), seed)
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        """One setting for each seed."""
+        return [self.setting(seed) for seed in self.seeds]
+
+    def summary(self) -> str:
+        """Lists the parameters that were searched or, without a search, all that have a value."""
+        if words := self.setting().params.summary():
+            return words
+        keys = self.grid if self.search else [k for k, v in self.params.items() if v is not None]
+        return " ".join(f"{key}={as_text(self.params[key])}" for key in keys)
+
+
+@dataclass(frozen=True)
+class RecordedChoice:
+    choice: Choice
+    command: Command
+    fingerprint: str  # of the data on which it was made
+    code: dict[str, Any]  # the hashes of any plugin's source
+
+    def is_current(self, dataset: Dataset) -> bool:
+        """Tells whether it was made on this version of the data and of the model's code."""
+        return self.fingerprint == dataset.fingerprint and not is_edited(self.code)
+
+
+def read_choices(folder: Path) -> list[RecordedChoice]:
+    """Returns the record in a data set's folder, oldest first."""
+    path = folder / CHOICES
+    try:
+        entries = read_json(path, REMEDY)["choices"] if path.exists() else []
+        return [RecordedChoice(**entry | {"choice": _choice(entry["choice"])}) for entry in entries]
+    except (KeyError, TypeError):
+        raise Damaged(path, REMEDY) from None
+
+
+def _choice(stored: dict[str, Any]) -> Choice:
+    choice = Choice(**stored)
+    return replace(choice, params=completed(choice.kind, choice.params))
+
+
+def write_choices(folder: Path, recorded: Iterable[RecordedChoice]) -> None:
+    """Keeps only the latest choice of each command, for each model and config."""
+    latest: dict[tuple[str, str, str | None], RecordedChoice] = {}
+    for entry in recorded:
+        key = entry.choice.name, entry.command, entry.choice.config_key
+        latest.pop(key, None)
+        latest[key] = entry
+    write_json(folder / CHOICES, {"choices": [asdict(entry) for entry in latest.values()]})
+
+
+def record_choices(dataset: Dataset, choices: Iterable[Choice], command: Command) -> None:
+    """Adds to the record what a command has chosen."""
+    new = [
+        RecordedChoice(choice, command, dataset.fingerprint, code_record(choice.setting().kinds))
+        for choice in choices
+    ]
+    if new:
+        with dataset.unchanged():
+            write_choices(dataset.folder, [*read_choices(dataset.folder), *new])

@@ -1,0 +1,34 @@
+"""Converts an older saved model as it is read, since its folder may be anywhere and read-only."""
+
+from typing import Any
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+
+
+def converted_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Completes data options that were stored without their defaults, which have since changed."""
+    return {"repeats": "drop", **options}
+
+
+def converted_manifest(record: dict[str, Any]) -> dict[str, Any]:
+    if record["format_version"] >= 3:
+        return record
+    options = converted_options(record["data"])
+    if record["basis"] == "everything" and "test_until" in options:
+        # It lacks the later events, so having the same source does not make it current.
+        record = record | {"source_hash": ""}
+    if "views" in record:
+        return record | {"data": options}
+    # Format 1 did not say what a fit saw, and its window was not the fit's own last days.
+    options.pop("window", None)
+    return record | {"data": options, "views": None}
+
+
+def converted_history(arrays: dict[str, Array]) -> dict[str, Array]:
+    arrays = {"outliers" if name == "strays" else name: array for name, array in arrays.items()}
+    if "event_times" not in arrays and arrays["counts"].max() > 1:
+        # Format 1 kept only the latest time of each pair.
+        arrays["event_times"] = np.repeat(arrays["times"], arrays["counts"])
+    return arrays

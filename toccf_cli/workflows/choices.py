@@ -1,0 +1,155 @@
+"""Which of the recorded choices of parameters a command takes."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from toccf_cli.config.model_specs import ModelSpec, find_spec
+from toccf_cli.config.schema import AUTO, Config
+from toccf_cli.errors import UsageError
+from toccf_cli.fitting.fits import untuned_choice
+from toccf_cli.models.plugins.references import without_folder
+from toccf_cli.models.plugins.registry import is_unloaded
+from toccf_cli.models.registry import repeat_baselines
+from toccf_cli.models.settings import make_params
+from toccf_cli.store.choices import EVALUATED, Choice, RecordedChoice, read_choices
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.encoding import digest
+from toccf_cli.store.saved_models import saved_models
+
+log = logging.getLogger(__name__)
+
+
+def config_key(config: Config, spec: ModelSpec) -> str | None:
+    """Hashes what the config file says of a model. It is None if the file says nothing of models.
+
+    Flags are left out, so that `tune -c FILE --seeds 5` is followed by a plain `evaluate -c FILE`.
+    """
+    file = config.file
+    if file is None or not (file.models or file.shared):
+        return None
+    names = [spec.name]
+    if spec.composite:
+        written = file.models.get(spec.name, {})
+        names += [*spec.schema.model_fields["components"].default, *repeat_baselines()]
+        names += [name for name in file.models if name in written.get("components", ())]
+    random = spec.algorithm.random or spec.composite
+    shared = {key: value for key, value in file.shared.items() if random or key != "seeds"}
+    return digest({name: file.models.get(name, {}) for name in names}, shared)
+
+
+def under_config(config: Config, choices: Sequence[Choice]) -> list[Choice]:
+    """Marks choices as made under this config."""
+    kinds = {choice.name: choice.kind for choice in choices}
+    return [
+        replace(choice, config_key=config_key(config, find_spec(choice.name, config.models, kinds)))
+        for choice in choices
+    ]
+
+
+def evaluated_choice(
+    dataset: Dataset, config: Config, spec: ModelSpec, saved: Choice | None
+) -> Choice | None:
+    """Returns the choice that a table is to show, given that of the model's current saved fit.
+
+    Under a config, that is the last one made under the same config. A model that takes long may
+    also have been fitted without a config, in a way that this one allows.
+    """
+    key = config_key(config, spec)
+    if key is None or (saved and saved.config_key == key):
+        return saved
+    for entry in reversed(read_choices(dataset.folder)):
+        same = (entry.choice.name, entry.choice.config_key) == (spec.name, key)
+        if same and entry.command in EVALUATED and entry.is_current(dataset):
+            return replace(entry.choice, kind=spec.kind)
+    unconfigured = saved and saved.config_key is None and not spec.algorithm.quick
+    return saved if saved and unconfigured and _allows(config, spec, saved) else None
+
+
+def _allows(config: Config, spec: ModelSpec, choice: Choice) -> bool:
+    """Tells whether a choice has the values, the grid and the seeds that the config gives."""
+    grid = config.tune.grid if spec.entry.grid is None else spec.entry.grid
+    grid = {axis: values for axis, values in grid.items() if axis in spec.keys and values != AUTO}
+    given = spec.params().model_dump(include=spec.fixed.keys() - {*grid, *spec.entry.ranges})
+    seeded = bool({"seed", "seeds"} & config.model_fields_set) and choice.setting().random
+    return (
+        without_folder(choice.kind) == without_folder(spec.kind)
+        and all(choice.params.get(key) == value for key, value in given.items())
+        and all(choice.grid.get(axis) == values for axis, values in grid.items())
+        and (not seeded or choice.seeds == list(config.training_seeds))
+    )
+
+
+def last_choices(dataset: Dataset, config: Config) -> dict[str, RecordedChoice]:
+    """Returns each model's last choice by `tune`, `backtest` or `--set`, on whichever data.
+
+    One that was made under another config counts only if there is no other, and so do the defaults
+    of a plain `train`, and the parameters of a model whose folder was copied in.
+    """
+    copied = [
+        RecordedChoice(model.choice, "train", model.record["fingerprint"], {})
+        for final in (True, False)
+        for model in saved_models(dataset, final).values()
+    ]
+
+    def standing(entry: RecordedChoice) -> tuple[bool, bool]:
+        choice = entry.choice
+        spec = find_spec(choice.name, config.models, {choice.name: choice.kind})
+        key = config_key(config, spec)
+        return entry.command != "train", key is None or choice.config_key in (key, None)
+
+    ordered = sorted([*copied, *read_choices(dataset.folder)], key=standing)
+    return {entry.choice.name: entry for entry in ordered}
+
+
+def final_choice(
+    dataset: Dataset, config: Config, spec: ModelSpec, last: RecordedChoice | None
+) -> Choice:
+    """Returns the last choice with `--set` on top, and says which choice it took.
+
+    The config's values also go on top, unless the choice was made under that config.
+    """
+    seed = config.seed if "seed" in config.model_fields_set else None
+    key = config_key(config, spec)
+    if last is None or without_folder(last.choice.kind) != without_folder(spec.kind):
+        if spec.schema.default_axes:
+            log.info("%s has no earlier choice, so its parameters are not tuned.", spec.name)
+        return replace(untuned_choice(spec, [seed or 0]), config_key=key)
+    if spec.composite and "components" in spec.assigned:
+        raise UsageError(f"New components must be tuned; run `toccf tune -m {spec.name}` first.")
+    choice = replace(last.choice, kind=spec.kind)
+    if not is_unloaded(spec.kind):  # an edited plugin may have lost some parameters
+        params = {name: value for name, value in choice.params.items() if name in spec.keys}
+        grid = {axis: values for axis, values in choice.grid.items() if axis in params}
+        choice = replace(choice, params=params, grid=grid)
+    changes = spec.assigned if choice.config_key == key else spec.fixed
+    given = spec.schema.overridden(choice.params, changes)
+    params = make_params(spec.kind, given, spec.name).model_dump()
+    seeds = [choice.seeds[0] if seed is None else seed]
+    if choice.params and (last.command != "train" or choice.search or spec.schema.default_axes):
+        _say_which(dataset, last, replace(choice, params=params).summary(), params != choice.params)
+    if params == choice.params:
+        return replace(choice, seeds=seeds)
+    return Choice(spec.name, spec.kind, params, seeds, config_key=key)
+
+
+def _say_which(dataset: Dataset, last: RecordedChoice, summary: str, changed: bool) -> None:
+    origin = f"`toccf {last.command}`"
+    if last.fingerprint != dataset.fingerprint:
+        origin += " on an earlier version of the data"
+    elif not last.is_current(dataset):
+        origin += " on an earlier version of the code"
+    origin += ", with the values given now on top" * changed
+    log.info("%s takes its parameters from %s: %s.", last.choice.name, origin, summary or "none")
+
+
+def code_lenders(config: Config, choices: Mapping[str, Choice]) -> set[str]:
+    """Returns the plugins that were named only so that another model's part can run."""
+    parts = {
+        without_folder(kind) for choice in choices.values() for kind in choice.setting().kinds[1:]
+    }
+    return {
+        name
+        for name, entry in config.models.items()
+        if name not in choices and entry.from_flag and without_folder(entry.kind or "") in parts
+    }

@@ -1,0 +1,170 @@
+"""Finds the model that lists are made with. Unless told otherwise, it knows every event."""
+
+import logging
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from toccf_cli.config.model_specs import find_spec, is_defined, typed_name
+from toccf_cli.config.schema import Config
+from toccf_cli.data.manifest import iso
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.fitting.workers import core_count
+from toccf_cli.serving.recommender import Recommender
+from toccf_cli.store.choices import Choice, RecordedChoice
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.opening import open_folder
+from toccf_cli.store.saved_models import MANIFEST, SavedModel, saved_models
+from toccf_cli.store.workdir import LOCK, locked
+from toccf_cli.workflows.choices import code_lenders, final_choice, last_choices
+from toccf_cli.workflows.datasets import open_dataset
+
+log = logging.getLogger(__name__)
+
+EVALUATED_ON = {"refit": "train and valid", "train": "train only"}
+
+
+def open_recommender(
+    config: Config, datasets: Sequence[str], model: str | None, evaluated: bool = False
+) -> Recommender:
+    """Opens a model by its name or, if that has a slash in it, from a saved model's folder.
+
+    `evaluated` asks for the fit that `evaluate` scores, which lacks the held-out events.
+    """
+    if model is not None and Path(model).name != model:
+        return _from_folder(Path(model), config)
+    try:
+        return _from_workdir(open_dataset(config, datasets), config, model, evaluated)
+    except ToccfError as error:
+        if model and (Path(model) / MANIFEST).exists():
+            raise UsageError(f"{error} For the folder {model}, write ./{model}.") from None
+        raise
+
+
+def _from_folder(folder: Path, config: Config) -> Recommender:
+    owner = folder.resolve().parent.parent  # if that is a data set, its models may be replaced
+    with locked(owner) if (owner / LOCK).exists() else nullcontext():
+        if not (folder / MANIFEST).exists():
+            raise ToccfError(f"{folder} has no {MANIFEST}; give the folder of a saved model.")
+        return _load(SavedModel.open(folder), config)
+
+
+def _from_workdir(
+    dataset: Dataset, config: Config, name: str | None, evaluated: bool
+) -> Recommender:
+    with locked(dataset.folder):
+        dataset = open_folder(dataset.name, dataset.folder)  # a refresh may have ended meanwhile
+        saved = saved_models(dataset, final=not evaluated, needed=[name])
+        last = last_choices(dataset, config)
+        choices = {each: entry.choice for each, entry in last.items()}
+        if name is None or name in code_lenders(config, choices):
+            name = _default_model(dataset, config, saved, {} if evaluated else last)
+        if name in saved and saved[name].is_current(dataset):
+            if not evaluated and choices[name].params != saved[name].choice.params:
+                log.warning(
+                    f"The final {name} has other parameters than its last choice; "
+                    f"`toccf train --final -m {name}` renews it."
+                )
+            return _load(saved[name], config)
+    if evaluated:
+        raise ToccfError(
+            f"{name} has no evaluated fit on this data; run `toccf tune -m {name}` first, or "
+            "leave out --evaluated."
+        )
+    return _fit_on_every_event(dataset, config, name, last.get(name))
+
+
+def _default_model(
+    dataset: Dataset,
+    config: Config,
+    saved: Mapping[str, SavedModel],
+    last: Mapping[str, RecordedChoice],
+) -> str:
+    """Picks among the saved models or, without any, among those that have parameters."""
+    current = [model.choice for model in saved.values() if model.is_current(dataset)]
+    chosen = [entry for entry in last.values() if entry.is_current(dataset)] or list(last.values())
+    listed = [entry for entry in chosen if entry.choice.name in config.models]
+    chosen = listed if config.lists_models and listed else chosen
+    # A backtest's scores come from other periods than those of `tune`.
+    scored = [entry.choice for entry in chosen if entry.command != "backtest"]
+    candidates = current or [model.choice for model in saved.values()]
+    best = _best(candidates or scored or [entry.choice for entry in chosen])
+    if candidates and best.search:
+        rivals = [each for each in scored if each.search.get("metric") == best.search["metric"]]
+        leader = max([best, *rivals], key=lambda choice: choice.valid_score or 0)
+        if leader.name != best.name:
+            log.warning(
+                f"{leader.name} is better on valid than the final {best.name}; "
+                f"`toccf train --final -m {leader.name}` puts it to use."
+            )
+    return best.name
+
+
+def _best(choices: Sequence[Choice]) -> Choice:
+    if not choices:
+        raise ToccfError("No model is fitted; run `toccf tune` or `toccf train` first.")
+    if len(choices) == 1:
+        return choices[0]
+    choices = sorted(choices, key=lambda choice: choice.name)
+    tuned = [choice for choice in choices if choice.valid_score is not None]
+    if len({choice.search["metric"] for choice in tuned}) != 1:
+        names = ", ".join(choice.name for choice in choices)
+        raise UsageError(f"There are several fitted models ({names}); choose with -m.")
+    best = max(tuned, key=lambda choice: choice.valid_score or 0)
+    among = ", ".join(choice.name for choice in tuned)
+    log.info("%s has the best %s on valid, among %s.", best.name, best.search["metric"], among)
+    return best
+
+
+def _load(saved: SavedModel, config: Config) -> Recommender:
+    model = Recommender.load(saved, core_count(config.tune.workers))
+    if saved.is_final:
+        which = f"the final model, fitted on {_extent(model)}"
+    else:
+        part = EVALUATED_ON[saved.record["basis"]]
+        which = f"the evaluated model, fitted on {part}; `train --final` adds the rest"
+    if saved.is_edited():  # which is possible only for a folder that was named
+        log.warning("The code of %s has been edited since this fit.", saved.choice.name)
+    synthetic = " (synthetic data)" if saved.record.get("synthetic") else ""
+    log.info("Using %s%s: %s.", model.choice.name, synthetic, which)
+    return model
+
+
+def _extent(model: Recommender) -> str:
+    which = "the events" if model.data_options.filters else "every event,"
+    return f"{which} up to {iso(model.train.now)[:10]}"
+
+
+def _fit_on_every_event(
+    dataset: Dataset, config: Config, name: str, last: RecordedChoice | None
+) -> Recommender:
+    """Makes the fit that `train --final` would, but does not save it as the final model.
+
+    If it did, one `recommend -m` would change which model the next `recommend` takes.
+    """
+    from toccf_cli.workflows.table_models import fit_now  # seldom needed, and slow to import
+
+    spec = find_spec(name, config.models, {name: last.choice.kind} if last else {})
+    flag = shlex.join(["-m", typed_name(spec)])
+    if last or not spec.schema.default_axes:
+        choices, baselines = [final_choice(dataset, config, spec, last)], []
+    elif spec.algorithm.quick and is_defined(name, config.models):
+        choices, baselines = [], [spec]
+    else:
+        raise ToccfError(f"{name} is not fitted yet; run `toccf tune {flag}` first.")
+    ((choice, (scorer, *_)),) = fit_now(dataset, config, choices, baselines, "final")
+    model = Recommender(
+        choice,
+        True,
+        scorer.for_serving(),
+        dataset.view("everything"),
+        dataset.options,
+        core_count(config.tune.workers),
+        dataset.trimmed("everything"),
+    )
+    log.info(
+        f"Using {name}{' (synthetic data)' * dataset.manifest.synthetic}: fitted just now on "
+        f"{_extent(model)}; `toccf train --final {flag}` saves such a fit."
+    )
+    return model
