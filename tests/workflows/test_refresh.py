@@ -68,9 +68,10 @@ def test_eight_weeks_with_a_kill_a_truncated_file_and_a_doubled_one(toccf, tmp_p
             toccf("refresh", code=1)
             path.write_bytes(whole)
         elif number == 13:
-            copy = shutil.copy(path, orders / "week-13 (1).csv")
+            write(path, week(13) * 2)
             assert "there twice" in toccf("refresh", code=1).stderr
-            copy.unlink()
+            path.write_bytes(whole)
+            shutil.copy(path, orders / "week-13 (1).csv")  # its events count once
         if number in (9, 11, 13):
             assert lists(toccf, models) == sent
         assert "with 120 new events" in toccf("refresh").stdout

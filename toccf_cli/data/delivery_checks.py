@@ -65,12 +65,19 @@ class RowCounts:
 
 
 def failed_checks(
-    delivery: Delivery, rows: tuple[RowCounts, RowCounts], cut_files: Sequence[str], clock: int
+    delivery: Delivery,
+    rows: tuple[RowCounts, RowCounts],
+    cut_files: Sequence[str],
+    clock: int,
+    explained: int = 0,
 ) -> dict[Check, str]:
-    """Returns a clause for each check that fails. `rows` are of the old and the new reading."""
+    """Returns a clause for each check that fails. `rows` are of the old and the new reading.
+
+    Up to `explained` old events may be gone because the reading now drops them.
+    """
     cut = ", and ".join(f"{path} stops within a line" for path in cut_files[:3])
     found: dict[Check, str | None] = {
-        "missing-events": _missing_events(delivery),
+        "missing-events": _missing_events(delivery, explained),
         "cut-file": cut and f"{cut}, as if it were cut short",
         "dropped-rows": _dropped_rows(delivery, *rows),
     }
@@ -84,13 +91,13 @@ def failed_checks(
     return {check: clause for check, clause in found.items() if clause}
 
 
-def _missing_events(delivery: Delivery) -> str | None:
+def _missing_events(delivery: Delivery, explained: int) -> str | None:
     """Finds old events that are gone, other than by erasure or from the start of an export."""
     held, gone = int(delivery.before.sum()), int(delivery.gone.sum())
     if not gone:
         return None
     rolled_off = np.maximum(delivery.rolled_off - delivery.erased, 0)
-    excused = min(rolled_off.sum(), delivery.added.sum(), MOST_ROLLED_OFF * held)
+    excused = explained + min(rolled_off.sum(), delivery.added.sum(), MOST_ROLLED_OFF * held)
     if gone - delivery.erased.sum() - excused > MOST_GONE * held:
         return (
             f"{gone:,} of the old log's {held:,} events ({gone / held:.0%}) are gone, though "

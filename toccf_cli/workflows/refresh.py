@@ -18,6 +18,7 @@ from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import present_time
 from toccf_cli.data.read.known_datasets import ARCHIVES
+from toccf_cli.data.read.reader import COPIES, RETURNS
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save
 from toccf_cli.fitting.runner import open_runner
@@ -211,8 +212,11 @@ def _read_again(old: Dataset, options: DataOptions, frame: object | None, staged
         # A week in which the shop was closed must not stop the job.
         manifest = build(options, staged / "data", frame, skip_empty=True)
     except ToccfError as error:
-        flags = " Flags on reading belong to `toccf prepare`." * ("--" in str(error))
-        raise ToccfError(f"{error} Nothing was changed.{flags}") from None
+        remedy = (
+            " Flags on reading belong to `toccf prepare`: run it again with the new flag beside "
+            "your earlier ones, and then `toccf refresh`, which keeps the models' parameters."
+        )
+        raise ToccfError(f"{error} Nothing was changed.{remedy * ('--' in str(error))}") from None
     note_sources(staged / "data", options, old.folder)
     _repeat_new_warnings(old.manifest, manifest)
     return Dataset(old.name, staged, manifest)
@@ -236,7 +240,8 @@ def _check_delivery(
         RowCounts.of(new.manifest.steps, len(new_events)),
     )
     cut_files = cut_off_files(old.folder / "data", new.folder / "data")
-    failed = failed_checks(delivery, rows, cut_files, present_time())
+    explained = _newly_dropped(old.manifest, new.manifest) if delivery.gone.any() else 0
+    failed = failed_checks(delivery, rows, cut_files, present_time(), explained)
     if refused := [check for check in failed if check not in forced]:
         raise ToccfError(
             f"The delivery looks broken: {'; '.join(failed[check] for check in refused)}. Nothing "
@@ -249,6 +254,15 @@ def _check_delivery(
     if "outlier-times" not in failed and (warning := delivery.gap_warning()):
         log.warning("%s", warning)
     return Changes(int(delivery.added.sum()), int(delivery.gone.sum()), failed)
+
+
+def _newly_dropped(before: Manifest, now: Manifest) -> int:
+    """Counts the returns and shared events that the earlier reading had no step to drop."""
+    reasons = {RETURNS, COPIES} - {step.reason for step in before.steps}
+    steps = [step for step in now.steps if step.reason in reasons and step.dropped]
+    for step in steps:
+        log.info("The reading now drops %s rows: %s.", f"{step.dropped:,}", step.reason)
+    return sum(step.dropped for step in steps)
 
 
 def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:

@@ -34,6 +34,7 @@ from toccf_cli.data.read.tables import SAMPLE_ROWS, RawTable, blaming
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_ID = 1_000  # characters
+RETURNS, COPIES = "quantity of 0 or less", "also in an earlier file"  # steps of the audit
 ID_COLUMNS = {"user": "u", "item": "i"}  # in the table `kept`
 
 
@@ -94,9 +95,9 @@ class Reader:
         if options.rating_above is not None:
             reasons.append((f"rating not above {options.rating_above:g}", count[LOW_RATING]))
         if any("quantity" in plan.roles for plan in self.plans):
-            reasons.append(("quantity of 0 or less", count[RETURNED] + count[NO_QUANTITY]))
+            reasons.append((RETURNS, count[RETURNED] + count[NO_QUANTITY]))
         if self.copies:
-            reasons.append(("also in an earlier file", self.copies))
+            reasons.append((COPIES, self.copies))
         return reasons
 
     def settled_options(self) -> DataOptions:
