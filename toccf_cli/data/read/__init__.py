@@ -1,1 +1,1 @@
-"""From users' bytes to events and tables."""
+"""Turns users' files and frames into events and tables."""

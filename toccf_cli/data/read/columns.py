@@ -134,7 +134,7 @@ def by_position(wanted: str, names: list[str], width: int) -> int | None:
 
 
 def _numbered(names: list[str]) -> bool:
-    """pandas numbers columns from 0; mixing such names with positions would shift some by one."""
+    """Says whether all names are numbers. pandas counts them from 0, so they are no positions."""
     return bool(names) and all(map(str.isdigit, names))
 
 

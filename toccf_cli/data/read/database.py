@@ -1,4 +1,4 @@
-"""DuckDB, set up so that it stays offline, in UTC, in bounded memory and obeys Ctrl-C."""
+"""Sets DuckDB up so that it stays offline, in UTC, in bounded memory and obeys Ctrl-C."""
 
 import glob
 import os
@@ -20,7 +20,7 @@ THREAD_MEMORY = MAX_MEMORY // 8  # each holds read buffers, which count against 
 
 
 def literal(text: str) -> str:
-    """`text` as an SQL string, whatever it holds."""
+    """Returns `text` as an SQL string, whatever it holds."""
     return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
@@ -29,7 +29,7 @@ def identifier(name: str) -> str:
 
 
 def file_literal(path: Path) -> str:
-    """A path to read, in which DuckDB finds no wildcard and no URL."""
+    """Returns SQL for a path to read, in which DuckDB finds no wildcard and no URL."""
     return literal(glob.escape(os.fspath(path.absolute())))
 
 
@@ -39,7 +39,7 @@ def first_line(error: Exception) -> str:
 
 @contextmanager
 def session(parent: Path | None = None) -> Iterator[tuple[Database, Path]]:
-    """A connection and a scratch folder (in `parent`), both gone at the end."""
+    """Yields a connection and a scratch folder in `parent`, and removes both at the end."""
     # The other half is for the arrays that the results become.
     memory = min(MAX_MEMORY, max(THREAD_MEMORY, machine.usable_memory() // 2))
     with tempfile.TemporaryDirectory(prefix=".tmp-", dir=parent) as name:
@@ -69,7 +69,7 @@ def session(parent: Path | None = None) -> Iterator[tuple[Database, Path]]:
 
 
 def fetch(db: Database, query: str) -> list[Array]:
-    """The query's columns."""
+    """Returns the query's columns as arrays."""
     return list(db.execute(query).fetchnumpy().values())
 
 
@@ -78,7 +78,7 @@ def copy_to_parquet(db: Database, query: str, path: Path) -> None:
 
 
 def write_parquet(path: Path, chunks: Iterable[dict[str, Array]]) -> None:
-    """Write chunks of equal columns as one file, atomically; object arrays are text."""
+    """Writes chunks of equal columns as one file, atomically; object arrays are text."""
     with atomic.replacing(path) as target, session(path.parent) as (db, scratch):
         db.execute("SET threads = 1")  # keeps the order without holding rows back
         pieces: list[Path] = []

@@ -91,7 +91,7 @@ def _lines(block: str, text: io.TextIOBase, label: str) -> Iterator[str]:
 
 
 def _checked(block: str, label: str) -> str:
-    """Only a block's last line can be longer than one read."""
+    """Refuses a very long line. Only a block's last line can be longer than one read."""
     end = len(block) - block.endswith(("\n", "\r")) - block.endswith("\r\n")
     start = block.rfind("\n", 0, end) + 1
     if end - max(start, block.rfind("\r", start, end) + 1) > MAX_LINE:
@@ -103,7 +103,7 @@ def _checked(block: str, label: str) -> str:
 
 
 def _plain_ends(block: bytes, quotes: bool) -> bytes:
-    """A return inside a quoted cell is part of its text, and so of an ID."""
+    """Makes every line end a line feed, except inside a quoted cell, where it is part of an ID."""
     if b"\r" not in block:
         return block
     if quotes and b'"' in block:

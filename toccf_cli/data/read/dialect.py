@@ -1,6 +1,7 @@
-"""How a delimited text file is laid out: its separator, any title, and its header.
+"""Finds how a delimited text file is laid out: its separator, any title, and its header.
 
-DuckDB's own guess is not used, since one ragged row can make it see a single column.
+DuckDB's `sniff_csv` is not used. It never tries `::` or spaces, and one ragged row makes it fail
+or see a single column, where that row should be named in an error.
 """
 
 import csv
@@ -44,7 +45,7 @@ def unquoted(cell: str) -> str:
 
 
 def squeezed(line: str) -> str:
-    """With single spaces between its cells."""
+    """Returns the line with single spaces between its cells."""
     return " ".join(re.findall(r'(?:"[^"]*"|[^ ])+', line))
 
 
@@ -55,7 +56,7 @@ def find_layout(
     named: list[str],
     quotes: bool = True,
 ) -> Layout:
-    """`lines` start the file; `named` are the column names that the user gave."""
+    """Finds the layout of a file that starts with `lines`. `named` are the user's column names."""
     if not any(line.strip() for line in lines):
         raise ToccfError(f"{label} is empty; name a file with one event on each line.")
     known = ALL_USUAL_NAMES | {plain(name) for name in named if not name.isdigit()} - {""}
@@ -103,7 +104,7 @@ def _given(separator: str) -> str:
 def _fit(
     rows: list[Row], known: set[str], separator: str, quoted: bool
 ) -> tuple[tuple[int, int], Layout] | None:
-    """The layout under one separator, with a score: names recognised, then cells in line."""
+    """Returns the layout under one separator, scored by names recognised and then cells in line."""
     tabular = [n for n, row in enumerate(rows) if sum(map(bool, row)) >= 2]
     if not tabular:
         return None
@@ -131,12 +132,12 @@ def _fit(
 
 
 def _used_width(row: Row) -> int:
-    """A separator at the end of a line adds no column."""
+    """Counts a row's columns. A separator at the end of a line adds none."""
     return max(n for n, cell in enumerate(row, 1) if cell)
 
 
 def _check_header_fits(lines: list[str], layout: Layout, label: str) -> None:
-    """Said at once, since DuckDB takes minutes to reject millions of rows one by one."""
+    """Refuses a header that fits no row. DuckDB would take minutes to reject them one by one."""
     below = lines[layout.skip :]
     if any(line.count('"') % 2 for line in below):
         return  # a row may span lines
@@ -149,7 +150,7 @@ def _check_header_fits(lines: list[str], layout: Layout, label: str) -> None:
 
 
 def _check_nothing_above(lines: list[str], layout: Layout, label: str) -> None:
-    """Events above the header would be lost if they were taken for a title."""
+    """Refuses events above the header, which would be lost if they were taken for a title."""
 
     def shape(line: str) -> list[str]:
         cells = split_line(line, layout.separator, layout.quoted)

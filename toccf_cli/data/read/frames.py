@@ -1,4 +1,4 @@
-"""A pandas or Polars frame as a staged Parquet file, so that it is read as a file would be."""
+"""Stages a pandas or Polars frame as a Parquet file, so that it is read as a file would be."""
 
 from decimal import Decimal
 from pathlib import Path
@@ -44,7 +44,7 @@ def stage_frame(db: Database, frame: Any, scratch: Path) -> Staged:
 
 
 def _with_mixed_columns_as_text(frame: Any) -> Any:
-    """DuckDB would choose one type for a column of objects, and round or respell the others."""
+    """Turns mixed objects into text. DuckDB would choose one type, and round or respell some."""
     frame = frame.copy(deep=False)
     for n, dtype in enumerate(frame.dtypes):
         if str(dtype) == "object":

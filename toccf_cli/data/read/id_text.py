@@ -1,4 +1,4 @@
-"""The text that a typed value stands for, in Python and in SQL. The two must agree."""
+"""Gives the text that a typed value stands for, in Python and in SQL. The two must agree."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
 
 
 def id_text(value: object) -> str | None:
-    """As a cell of a frame is read: None for a missing value, and `150` for `150.0`."""
+    """Returns a value as a frame's cell is read: None if it is missing, and `150` for `150.0`."""
     if isinstance(value, str):
         return str(value) or None
     if isinstance(value, float | np.floating):
@@ -33,14 +33,14 @@ def id_text(value: object) -> str | None:
 
 
 def id_texts(column: Iterable[Any]) -> list[str]:
-    """The IDs in a list, an array or a frame's column, without the missing ones."""
+    """Returns the IDs in a list, an array or a frame's column, without the missing ones."""
     if str(getattr(column, "dtype", "")).lower() == "float32":
         column = np.asarray(column, np.float32)  # iterating would widen 0.1 to 0.10000000149
     return [text for text in map(id_text, column) if text is not None]
 
 
 def text_sql(column: str, kind: str) -> str:
-    """SQL for a column of that DuckDB type as text, NULL where it is empty."""
+    """Returns SQL for a column of that DuckDB type as text, NULL where it is empty."""
     if kind in ("FLOAT", "DOUBLE"):
         # One missing value turns a pandas column of whole IDs into floats; 17850 must stay 17850.
         return f"""CASE WHEN isnan({column}) THEN NULL

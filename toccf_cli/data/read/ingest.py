@@ -101,7 +101,7 @@ def read_log(
 
 
 def _without_blank_parts(files: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:
-    """A job that writes a log in parts leaves some empty. A log of nothing else is refused."""
+    """Leaves out the empty files that a job writes, unless a part would then have no file."""
     filled = [(file, part) for file, part in files if not file.is_blank]
     return filled if {part for _, part in filled} == {part for _, part in files} else files
 

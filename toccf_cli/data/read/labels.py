@@ -17,7 +17,7 @@ LABEL = (
     "|liked?|purchased?|buy|bought|ordered|converted|conversion|watched|played)(flag|label)?"
 )
 NEGATIVE_LABEL = "(is|was)?(skip(ped)?|disliked?|return(ed)?|refund(ed)?|cancell?ed)(flag)?"
-KIND = "(event|action|behaviou?r|interaction|activity|feedback)(type|name|kind)?"
+KIND = "(event|action|behaviou?r)(type|name|kind)?|(interaction|activity|feedback)(type|name|kind)"
 PURCHASE = "buy|bought|purchase[d]?|transaction|order|sale|checkout"
 KIND_VALUE = (
     "(add|addto|removefrom|page|product|item|detail|begin)?"

@@ -37,7 +37,7 @@ LOG_SUFFIXES |= {".xls", ".xlsb", ".ods", ".zst", ".7z", ".rar", ".avro", ".orc"
 LOG_SUFFIXES |= {".arrow", ".db", ".sqlite", ".sqlite3", ".duckdb", ".pkl", ".tab", ".psv"}
 DOCUMENT_SUFFIXES = {".md", ".rst", ".pdf", ".html", ".docx", ".png", ".jpg", ".svg", ".crc"}
 DOCUMENT_SUFFIXES |= {".py", ".ipynb", ".sh", ".pl", ".yaml", ".yml", ".toml", ".md5", ".sha256"}
-NOT_A_LOG = "readme|licen[cs]e|_(success|started|committed|metadata|common_metadata)"
+NOT_A_LOG = r"readme|licen[cs]e|thumbs\.db|desktop\.ini|_(success|started|committed|.*metadata)"
 JOB_FOLDERS = ("_temporary", "_spark_metadata")
 # What marks the folder of a table whose files hold deleted and outdated rows too.
 TABLE_FORMATS = {
@@ -65,6 +65,8 @@ BROKEN = (EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZip
 
 @dataclass
 class Stream:
+    """The unpacked bytes of one file, and where it was found."""
+
     label: str  # how messages name it
     file: "io.BufferedReader[Any]"
     container: str | None  # the folder or archive in which it was found
@@ -238,7 +240,7 @@ def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
         if re.match(magic, head):
             raise ToccfError(
                 f"{label} is {kind}, which toccf cannot read; export or unpack its rows as CSV or "
-                "Parquet, and name that."
+                f"Parquet{', and move it out of ' + stream.container if stream.container else ''}."
             )
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         members = _zip_members(stream, search)

@@ -134,7 +134,7 @@ def _link_or_copy(original: Path, size: int, path: Path) -> bool:
 
 
 def _with_movie_column(blocks: Iterator[bytes], seen: set[bytes], label: str) -> Iterator[bytes]:
-    """Netflix's `<movie>:` lines become a last column; an empty line keeps the numbering."""
+    """Turns Netflix's `<movie>:` lines into a last column. An empty line keeps the numbering."""
     ending = b"\n"
     for block in blocks:
         *sections, rest = block.split(b":\n")

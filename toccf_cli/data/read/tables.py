@@ -117,7 +117,7 @@ def _with_single_spaces(file: Staged) -> Staged:
 
 
 def _sheet(file: Staged, lines: list[str], named: list[str]) -> RawTable:
-    """Every row is as wide as the sheet, with any notes beside the table."""
+    """Opens a sheet, whose every row is as wide as the table and any notes beside it."""
     with file.path.open(encoding="utf-8", newline="") as text:
         width = len(next(csv.reader(text), []))
     if width == 1:

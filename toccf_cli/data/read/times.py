@@ -1,4 +1,4 @@
-"""How a column writes its times, and the SQL that turns them into microseconds since 1970.
+"""Finds how a column writes its times, and gives the SQL for them as microseconds since 1970.
 
 A sample decides the kind, then every row is held to it: a row of another kind gives NULL.
 """
@@ -162,7 +162,7 @@ def _is_compact(text: str, pattern: str) -> bool:
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Browsers and Java put a no-break space before AM and PM."""
+    """Replaces the no-break spaces that browsers and Java put before AM and PM."""
     return f"replace(replace({text}, chr(8239), ' '), chr(160), ' ')"
 
 

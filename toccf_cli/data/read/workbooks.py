@@ -1,4 +1,4 @@
-"""An Excel workbook's sheets as CSV, which is then read like any other text."""
+"""Writes an Excel workbook's sheets as CSV, which is then read like any other text."""
 
 import csv
 import re
@@ -25,7 +25,7 @@ FILLED_CELL = re.compile(rb'[<:]c [^>]*?(?<= )r="([A-Z]{1,7})(\d{1,10})"[^>]*(?<
 def sheets_as_csv(
     path: Path, label: str, wanted: Sequence[str], search: Walk
 ) -> Iterator[tuple[str, Path]]:
-    """The names and copies of the `wanted` sheets, or of the only one that holds a table."""
+    """Yields the names and copies of the `wanted` sheets, or of the only one that holds a table."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -73,7 +73,7 @@ def _only(
 
 
 def _check_size(path: Path, label: str, search: Walk) -> None:
-    """The library takes memory for every cell up to the farthest, and cannot be stopped."""
+    """Refuses a huge sheet: the library takes memory for every cell, and cannot be stopped."""
     with zipfile.ZipFile(path) as archive:
         search.charge(sum(entry.file_size for entry in archive.infolist()), label)
         for entry in archive.infolist():

@@ -1,7 +1,7 @@
-"""Time zones: the one that the user names for local times, and those that follow a time.
+"""Writes the SQL for time zones: the user's zone for local times, and those that follow a time.
 
-DuckDB's own reading of a zone's name is not used: its BST is in Bangladesh, and its
-UTC+05:30 has no minutes.
+DuckDB converts the times of places. Abbreviations and offsets are read here, because DuckDB's BST
+is in Bangladesh and its UTC+05:30 has no minutes, and `zoneinfo` has no zone called PST or CEST.
 """
 
 import re
@@ -39,7 +39,7 @@ OFFSET = r"(?i)^(?:UTC|GMT)? ?([+-])([01]?\d)(?::?([0-5]\d))?(?: [a-z]+| ?\(.*\)
 
 
 def checked_zone(db: Database, zone: str) -> str:
-    """As `local_time` takes it."""
+    """Returns the zone as `local_time` takes it, or refuses an unknown one."""
     if re.match(OFFSET, zone):
         return zone
     names = [name for name in fetch(db, "SELECT name FROM pg_timezone_names()")[0] if "/" in name]
@@ -53,7 +53,7 @@ def checked_zone(db: Database, zone: str) -> str:
 
 
 def local_time(clock: str, zone: str | None) -> str:
-    """SQL for the moment at which a clock in the user's zone showed these microseconds."""
+    """Returns SQL for the moment at which a clock in the user's zone showed these microseconds."""
     if zone is None:
         return clock
     if re.match(OFFSET, zone):
@@ -62,7 +62,7 @@ def local_time(clock: str, zone: str | None) -> str:
 
 
 def zoned_time(clock: str, written: str, zone: str | None) -> str:
-    """The same for a clock with a zone `written` after it. An unknown one is the user's."""
+    """Returns SQL for a clock with a zone `written` after it. An unknown one is the user's."""
     shifts = [int(hours * HOUR) for hours in OFFSETS.values()]
     known = f"{shifts}[list_position({list(OFFSETS)}, upper(v.zone))]"
     unknown = f"regexp_full_match(v.zone, '{ABBREVIATION}')" if zone else "false"
@@ -84,7 +84,7 @@ def _offset(written: str) -> str:
 
 
 def unknown_zone(time: str) -> str | None:
-    """The abbreviation in a time, if it is one that needs --time-zone."""
+    """Returns the abbreviation in a time, if it is one that needs --time-zone."""
     without_year = re.sub(r"(:\d\d \w+) \d{4}$", r"\1", time)
     found = re.search(rf"(?i)\d(?: ?[AP]M\b)?+ ?({ABBREVIATION})$", without_year)
     return found[1] if found and found[1].upper() not in OFFSETS else None
