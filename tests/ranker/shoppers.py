@@ -7,7 +7,7 @@ from toccf_cli.data.interactions import DAY
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.models.base import Cache, Job
-from toccf_cli.models.ranker import declaration
+from toccf_cli.models.ranker import model as ranker
 
 START = 19_005 * DAY  # a whole number of weeks
 
@@ -45,7 +45,7 @@ def last_task(log, back=1):
 
 
 def fit(view, task_kind, **more):
-    return declaration.solve(declaration.RankerParams(), Job(view, task_kind=task_kind, **more))
+    return ranker.solve(ranker.RankerParams(), Job(view, task_kind=task_kind, **more))
 
 
 def write_csv(log, path):
@@ -60,7 +60,7 @@ def write_csv(log, path):
     return path
 
 
-class Notebook(Cache):
+class MemoryCache(Cache):
     def __init__(self):
         self.kept = {}
 

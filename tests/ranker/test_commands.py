@@ -5,7 +5,7 @@ import re
 import pytest
 from ranker.shoppers import timeline, write_csv
 
-from toccf_cli.models.ranker import cuts, forest
+from toccf_cli.models.ranker import cuts, forest, trainer
 
 TSL = "models: {small: {kind: tsl, T: 3, grid: []}, ranker: {components: [small, buy-again]}}"
 OWN_MODEL = """
@@ -23,6 +23,7 @@ MODEL = toccf.define_model(toccf.Params, fit, random=False)
 def shop(toccf, tmp_path, monkeypatch):
     monkeypatch.setattr(forest, "ROUNDS", 5)
     monkeypatch.setattr(cuts, "MOST_CUTS", 4)
+    monkeypatch.setattr(trainer, "PLENTY_OF_USERS", trainer.FEWEST_USERS)  # so that trees grow
     path = write_csv(timeline("habit"), tmp_path / "orders.csv")
     return lambda flags: toccf(f"prepare shop --repeats keep {flags} --from", path)
 
@@ -40,9 +41,17 @@ def test_it_needs_no_tuning_and_explains_in_words(toccf, shop, tmp_path):
     assert len(toccf.rows("recommend -m ranker --cold -k 100 --format csv")) == 100
 
 
-@pytest.mark.parametrize(("role", "told"), [("history", True), ("refit", False)])
-def test_the_table_says_when_the_trees_learnt_from_valid(toccf, shop, role, told):
-    shop(f"--split last-out --valid-as {role}")
+@pytest.mark.parametrize(
+    ("split", "told"),
+    [
+        ("last-out --valid-as history", True),
+        ("last-out --valid-as refit", False),
+        ("last-out --valid-as unused", False),
+        ("paper", False),
+    ],
+)
+def test_the_table_says_when_the_trees_learnt_from_valid(toccf, shop, split, told):
+    shop(f"--split {split}")
     toccf("train -m ranker")
     for part, expected in (("test", told), ("valid", False)):
         table = " ".join(toccf(f"evaluate -m ranker --on {part}").stdout.split())

@@ -7,20 +7,24 @@ from threading import Event
 
 import numpy as np
 import pytest
+import xgboost
 from builders import interactions
 from numpy.testing import assert_allclose, assert_array_equal
-from ranker.shoppers import Notebook, fit, last_task, timeline
+from ranker.shoppers import START, MemoryCache, fit, last_task, timeline
 
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.periods import Horizon
-from toccf_cli.data.tasks import TaskKind
+from toccf_cli.data.tasks import FitData, TaskKind
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranking import rank_task, top_k
 from toccf_cli.models import trending
 from toccf_cli.models.base import Cancelled, Job
-from toccf_cli.models.ranker import cuts, forest, relations, schooling
+from toccf_cli.models.ranker import cuts, forest, item_similarity, trainer
+from toccf_cli.models.ranker.trainer import PLENTY_OF_USERS
+from toccf_cli.models.settings import Setting
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
+from toccf_cli.store.trial_store import Trial, TrialStore
 
 OPTIONS = {"trend": {}, "sequence": {"split": "next-item"}, "habit": {"repeats": "keep"}}
 
@@ -29,6 +33,7 @@ OPTIONS = {"trend": {}, "sequence": {"split": "next-item"}, "habit": {"repeats":
 def few_rounds(monkeypatch):
     monkeypatch.setattr(forest, "ROUNDS", 8)
     monkeypatch.setattr(cuts, "MOST_CUTS", 6)
+    monkeypatch.setattr(trainer, "PLENTY_OF_USERS", trainer.FEWEST_USERS)  # so that trees grow
 
 
 @cache
@@ -58,27 +63,27 @@ def test_it_finds_the_signal_and_names_it(signal):
     assert scorer.remark() == ""
 
 
-def test_threads_and_the_memo_change_nothing(monkeypatch):
+def test_threads_and_the_cache_change_nothing(monkeypatch):
     scorer, task, log = fitted("habit")
-    monkeypatch.setattr(relations, "EVENTS_PER_PIECE", 300)
-    cache = Notebook()
+    monkeypatch.setattr(item_similarity, "EVENTS_PER_PIECE", 300)
+    cache = MemoryCache()
     fit(last_task(log, back=3).train, log.options.task_kind, cache=cache)
     assert_same(fit(task.train, log.options.task_kind, cache=cache, threads=3), scorer)
 
 
 @pytest.mark.parametrize("horizon", ["7d", "5%"])
-def test_one_more_period_costs_a_lesson_or_two_and_their_forests(horizon):
-    log, cache = timeline("trend", horizon=horizon), Notebook()
+def test_one_more_period_costs_a_training_set_or_two_and_their_forests(horizon):
+    log, cache = timeline("trend", horizon=horizon), MemoryCache()
     fit(last_task(log, back=2).train, log.options.task_kind, cache=cache)
     earlier = set(cache.kept)
     later = fit(last_task(log).train, log.options.task_kind, cache=cache)
-    new = ["slopes" in cache.kept[key] for key in cache.kept.keys() - earlier]
+    new = ["weights" in cache.kept[key] for key in cache.kept.keys() - earlier]
     assert 1 <= new.count(True) == new.count(False) <= 1 + (horizon != "7d")
     assert_same(later, fit(last_task(log).train, log.options.task_kind))
 
 
-def test_a_changed_past_is_not_taken_from_the_memo():
-    log, cache = timeline("trend"), Notebook()
+def test_a_changed_past_is_not_taken_from_the_cache():
+    log, cache = timeline("trend"), MemoryCache()
     fit(last_task(log).train, log.options.task_kind, cache=cache)
     times = log.events.times.copy()
     times[times.argmin()] -= DAY
@@ -97,6 +102,53 @@ def test_no_cut_sees_its_own_period(horizon):
         assert task.train.counts.sum() + task.truth.counts.sum() <= later.counts.sum()
 
 
+def cut_tasks(log):
+    """The training tasks of a fit on the whole log, earliest first."""
+    view, task_kind = log.at("everything").view, log.options.task_kind
+    return [cut.task() for cut in cuts.cuts_in_time(view, task_kind)][::-1]
+
+
+def test_later_events_do_not_decide_who_is_in_an_earlier_cuts_core():
+    log = timeline("trend", k_core=8)
+    shorter = replace(log, events=log.events.select(log.events.times < START + 100 * DAY))
+    early, whole = cut_tasks(shorter), cut_tasks(log)
+    assert [task and task.key for task in early] == [
+        task and task.key for task in whole[: len(early)]
+    ]
+    assert early[0] is None  # its core is empty
+    assert early[-1] is not None
+    for task in filter(None, whole):
+        assert min(task.train.lengths.min(), task.train.item_users.min()) >= 8
+
+
+def test_each_users_earlier_cuts_have_cores_of_their_own_too():
+    log = timeline("trend", split="last-out", horizon=None, k_core=14)
+    view = log.at("everything").view
+    tasks = [cut.task() for cut in cuts.cuts_by_user(view, log.options.task_kind)]
+    assert tasks[0].truth.n_users > view.n_users > tasks[0].train.n_users
+    for task in filter(None, tasks):
+        assert min(task.train.lengths.min(), task.train.item_users.min()) >= 14
+
+
+def test_the_cuts_keep_to_the_window():
+    log = timeline("trend", k_core=2, window=60.0)
+    earliest = min(task.train.events.times[0] for task in cut_tasks(log))
+    assert log.events.times.max() - 60 * DAY < earliest < log.events.times.max() - 59 * DAY
+
+
+def test_the_events_outside_the_core_are_in_the_key_of_its_fit_alone(tmp_path):
+    log, store = timeline("trend", k_core=13), TrialStore(tmp_path, "")
+    outside = np.flatnonzero(~log.at("everything").learnt)
+    other = replace(log, events=log.events.select(np.arange(len(log.events)) != outside[0]))
+    data = [FitData(each.at("everything").view, log.options.task_kind) for each in (log, other)]
+    for kind, distinct in (("pop", 1), ("ranker", 2)):
+        assert len({store.run_key(Trial(Setting.of(kind, {}), each)) for each in data}) == distinct
+
+
+def test_the_version_of_xgboost_is_part_of_the_models():
+    assert xgboost.__version__ in Setting.of("ranker", {}).algorithm.version
+
+
 def test_under_last_out_valid_teaches_only_the_trees():
     log = timeline("sequence", split="last-out", horizon=None)
     events, parts = log.events, log.events.parts.copy()
@@ -104,9 +156,9 @@ def test_under_last_out_valid_teaches_only_the_trees():
     task = replace(log, events=replace(events, parts=parts)).split_task("valid")
     alone, taught = (fit(task.train, log.options.task_kind, held_out=held) for held in (None, task))
     assert ndcg(alone, task) > 0.5
-    for field in fields(schooling.Snapshot):
+    for field in fields(trainer.Snapshot):
         assert_array_equal(getattr(alone, field.name), getattr(taught, field.name))
-    assert not np.array_equal(alone.slopes, taught.slopes)
+    assert not np.array_equal(alone.weights, taught.weights)
     assert ("valid" in alone.remark(), "valid" in taught.remark()) == (False, True)
 
 
@@ -180,10 +232,31 @@ def test_the_smallest_logs_fall_back_and_say_so(rows, task_kind):
 
 
 def test_the_fallback_is_the_simple_model_that_did_best(monkeypatch):
-    monkeypatch.setattr(schooling, "FEWEST_USERS", 10**6)
+    monkeypatch.setattr(trainer, "FEWEST_USERS", 10**6)
     for signal, words in (("habit", "own items"), ("trend", "recent popularity")):
         log = timeline(signal, repeats="keep")
         assert fit(last_task(log).train, log.options.task_kind).remark().endswith(words)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_few_users_it_stays_with_a_simple_model_that_learning_does_not_beat(monkeypatch, seed):
+    monkeypatch.setattr(trainer, "PLENTY_OF_USERS", PLENTY_OF_USERS)
+    log = timeline("habit", users=40, items=300, events=900, seed=seed, repeats="keep")
+    task = last_task(log)
+    scorer = fit(task.train, log.options.task_kind)
+    assert scorer.remark().startswith("too little history")
+    assert len(scorer.split_features) == 0
+    monkeypatch.setattr(trainer, "PLENTY_OF_USERS", trainer.FEWEST_USERS)
+    assert fit(task.train, log.options.task_kind).remark() == ""  # it had enough for a forest
+
+
+def test_with_few_users_it_learns_all_the_same_where_no_simple_model_comes_close(monkeypatch):
+    log = timeline("sequence", users=400, events=2400)
+    view = last_task(log).train
+    expected = fit(view, log.options.task_kind)
+    monkeypatch.setattr(trainer, "PLENTY_OF_USERS", 10**6)
+    assert_same(fit(view, log.options.task_kind), expected)
+    assert expected.remark() == ""
 
 
 def test_a_fit_can_be_stopped():

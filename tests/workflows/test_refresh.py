@@ -19,7 +19,7 @@ from workflows.weekly import MONDAY, WEEK, contents, deliver, week, write
 import toccf_cli
 from toccf_cli.data.delivery_checks import CHECKS
 from toccf_cli.data.manifest import iso
-from toccf_cli.models.ranker import forest, schooling
+from toccf_cli.models.ranker import forest, trainer
 from toccf_cli.store.opening import open_folder
 from toccf_cli.store.saved_models import SavedModel
 
@@ -88,9 +88,12 @@ def test_eight_weeks_with_a_kill_a_truncated_file_and_a_doubled_one(toccf, tmp_p
 
 
 def test_a_ranker_that_reuses_earlier_weeks_equals_a_new_one(toccf, tmp_path, monkeypatch):
-    drawn, draw = [], schooling.draw_lesson
-    monkeypatch.setattr(schooling, "draw_lesson", lambda *given: drawn.append(1) or draw(*given))
+    drawn, draw = [], trainer.build_training_set
+    monkeypatch.setattr(
+        trainer, "build_training_set", lambda *given: drawn.append(1) or draw(*given)
+    )
     monkeypatch.setattr(forest, "ROUNDS", 5)
+    monkeypatch.setattr(trainer, "PLENTY_OF_USERS", trainer.FEWEST_USERS)  # so that trees grow
     orders, prepare = tmp_path / "orders", f"{PREPARE} --repeats keep"
     deliver(orders, *range(8))
     toccf(prepare)

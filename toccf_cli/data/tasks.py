@@ -73,5 +73,5 @@ class FitData:
     view: View
     task_kind: TaskKind
     tasks: tuple[Task, ...] = ()
-    held_out: Task | None = None  # `valid`, where `test` is scored without a refit
+    held_out: Task | None = None  # `valid`, for the fit that scores `test` under --valid-as history
     note: str = ""  # which of a model's fits this is, for messages

@@ -26,7 +26,7 @@ from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.periods import Horizon, Period, last_periods
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.trimmed import trimmed_rows
-from toccf_cli.data.view import View
+from toccf_cli.data.view import CoreView, View
 from toccf_cli.errors import ToccfError
 
 HeldOut = Literal["valid", "test"]
@@ -62,8 +62,7 @@ class Timeline:
     def learnt(self, known: Array) -> tuple[Array, int]:
         """Of the known events, those that the window and the core leave; and when it is now."""
         now = self.last_time(known)
-        if self.options.window is not None:
-            known = known & ~filters.before_window(self.events, now, self.options.window)
+        known = self._in_window(known, now)
         if self.options.k_core > 1:
             known = known & ~filters.outside_core(self.events, known, self.options.k_core)
         return known, now
@@ -76,10 +75,24 @@ class Timeline:
                 f"No event is left in the {self.options.k_core}-core at one of the cuts; prepare "
                 "the data with a lower --k-core, or choose later cuts."
             )
-        events = self.events.select(learnt)
-        strays = int(np.count_nonzero(events.times > now))
+        view = self._view(learnt, now)
+        if self.options.k_core > 1:
+            unfiltered = self._view(self._in_window(known, now), now)
+            view = CoreView(**vars(view), unfiltered=unfiltered, k=self.options.k_core)
+        return Past(view, learnt, known)
+
+    def _in_window(self, known: Array, now: int) -> Array:
+        if self.options.window is None:
+            return known
+        recent: Array = known & ~filters.before_window(self.events, now, self.options.window)
+        return recent
+
+    def _view(self, which: Array, now: int) -> View:
+        """Makes the view of some events, in which any with a time after `now` counts as of now."""
+        events = self.events.select(which)
+        outliers = int(np.count_nonzero(events.times > now))
         np.minimum(events.times, now, out=events.times)
-        return Past(View.of(events, strays), learnt, known)
+        return View.of(events, outliers)
 
     def before(self, moment: int) -> Past:
         return self.past(self.events.times < moment)

@@ -103,6 +103,18 @@ def column_contents(columns: Mapping[str, Array], labels: Mapping[str, Array]) -
     return contents
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CoreView(View):
+    """A view that is the k-core of another.
+
+    A model that makes earlier cuts needs the other, since each cut must get a core of its own.
+    `key` covers the core alone, and only the core is saved with a model.
+    """
+
+    unfiltered: View = field(metadata={"stored": False})
+    k: int = field(metadata={"stored": False})
+
+
 def content_key(pairs: Interactions, *more: Array | None) -> str:
     """Hashes some pairs, their IDs and any further arrays."""
     digest = hashlib.sha256(json.dumps([pairs.user_ids.tolist(), pairs.item_ids.tolist()]).encode())

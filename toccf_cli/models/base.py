@@ -71,7 +71,7 @@ class Job:
     # The algorithm and parameters of each part, for a composite that refits them at earlier cuts.
     part_models: Sequence[tuple["Algorithm[Any]", Params]] = ()
     task_kind: TaskKind = field(default_factory=TaskKind)  # for a model that `reads_task_kind`
-    held_out: Task | None = None  # for one that `learns_from_valid`, where no refit is allowed
+    held_out: Task | None = None  # for one that `learns_from_valid`: the task on `valid`
     cache: Cache = field(default_factory=Cache)
 
     def check_stop(self) -> None:

@@ -27,8 +27,8 @@ from toccf_cli.models.plugins.adapter import as_algorithm
 from toccf_cli.models.plugins.custom_scorer import PackedScorer
 from toccf_cli.models.plugins.references import is_reference
 from toccf_cli.models.plugins.registry import plugin_algorithm
-from toccf_cli.models.ranker import declaration
-from toccf_cli.models.ranker.reranking import Ranker
+from toccf_cli.models.ranker import model as ranker
+from toccf_cli.models.ranker.scorer import Ranker
 from toccf_cli.models.sasrec import model as sasrec
 from toccf_cli.models.scorers import HistoryCounts, PooledFactors, Popularity, Scorer, UserFactors
 
@@ -50,7 +50,7 @@ MODELS: dict[str, Algorithm[Any]] = {
     "tale": tale.MODEL,
     "sasrec": replace(as_algorithm(sasrec.MODEL, "sasrec", source="sasrec"), version=1),
     "blend": blend.MODEL,
-    "ranker": declaration.MODEL,
+    "ranker": ranker.MODEL,
 }
 # The default models. Tables take them unasked, so no variant or outside list may have their names.
 PAPER_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")

@@ -125,7 +125,8 @@ class Dataset:
     def fit_data_for(self, on: HeldOut, learns_from_valid: bool = False) -> FitData:
         """Returns what a fit may know if it is to be scored on that part."""
         stage = self.stage_for(on)
-        if learns_from_valid and on == "test" and stage == "train" and self.manifest.has_valid:
+        as_history = on == "test" and self.options.valid_role == "history"
+        if learns_from_valid and as_history and self.manifest.has_valid:
             held_out = self.task("valid")
             return replace(self.fit_data(stage), held_out=held_out)
         return self.fit_data(stage)

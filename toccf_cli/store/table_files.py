@@ -17,7 +17,7 @@ def as_arrays(table: Any) -> dict[str, Any]:
     """Flattens a dataclass for `write_arrays`. The entries of a mapping are named `field/key`."""
     arrays = {}
     for field in fields(table):
-        value = getattr(table, field.name)
+        value = getattr(table, field.name) if field.metadata.get("stored", True) else None
         entries = value.items() if isinstance(value, Mapping) else [("", value)]
         for key, entry in entries:
             if entry is not None:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData
+from toccf_cli.data.view import CoreView
 from toccf_cli.models.base import Cache
 from toccf_cli.models.plugins.references import without_folder
 from toccf_cli.models.scorers import Scorer
@@ -217,9 +218,12 @@ def _run_identity(trial: Trial) -> dict[str, Any]:
     algorithms = setting.algorithms
     reads_kind = any(each.reads_task_kind for each in algorithms)
     reads_valid = any(each.learns_from_valid for each in algorithms)
+    view = data.view
+    # A model that reads the task's kind makes earlier cuts, and takes a new core at each.
+    unfiltered = [view.unfiltered.key, view.k] if reads_kind and isinstance(view, CoreView) else []
     return {
         "protocol": PROTOCOL_VERSION,
-        "view": data.view.key,
+        "view": [view.key, *unfiltered] if unfiltered else view.key,
         "task_kind": repr(data.task_kind) if reads_kind else None,
         "held_out": data.held_out.key if data.held_out and reads_valid else None,
         "code": [without_folder(setting.kind), *(each.version for each in algorithms)],

@@ -1,1 +1,5 @@
-"""`ranker`: candidates from cheap models, ordered by trees that learnt from earlier cuts."""
+"""`ranker` gathers candidates from cheap models, and orders them with boosted trees.
+
+The trees learn from earlier cuts of the training events: at each, what was known then is the input,
+and what users chose next is the label. `model.py` is the place to start reading.
+"""

@@ -1,7 +1,7 @@
-"""Earlier moments of a view at which the task can be rehearsed, as the answer is now known.
+"""Chooses the training cuts: earlier moments of a view, whose next events are now known.
 
-They are anchored to the calendar or to the log's start, never to its end, so that a later view
-meets the same ones.
+Cuts are anchored to the calendar or to the log's start, and never to its end. So a later view has
+the same cuts, and can reuse what was computed for them.
 """
 
 from collections.abc import Callable
@@ -14,52 +14,62 @@ import numpy as np
 from toccf_cli.data.events import TEST, TRAIN, VALID
 from toccf_cli.data.hashes import event_hashes, id_hashes, mix
 from toccf_cli.data.interactions import Array
-from toccf_cli.data.options import DataOptions
+from toccf_cli.data.options import DataOptions, SplitKind
 from toccf_cli.data.periods import Horizon, Period
 from toccf_cli.data.tasks import Task, TaskKind
 from toccf_cli.data.timeline import Timeline
-from toccf_cli.data.view import View
+from toccf_cli.data.view import CoreView, View
 
 MOST_CUTS, FEWEST_CUTS = 40, 3
-EVENTS_READ = 12_000_000  # over all of one forest's cuts, unless that leaves too few
-LEAST_PAST = 50  # events before a cut
+EVENTS_READ = 12_000_000  # over all of one forest's cuts, unless that leaves too few cuts
+FEWEST_EVENTS = 50  # before a cut
 LAST_OUT_USERS = 20_000  # over all cuts
 
 
 class Cut(NamedTuple):
+    """One training cut. Its task is made only if its training set is not in the cache."""
+
     number: int  # rises by one with each period
-    events: int  # those before its end
-    key: str  # tells of those events
-    task: Callable[[], Task | None]  # None if it has no target
+    events: int  # how many lie before the end of its period
+    key: str  # changes if any of those events does
+    task: Callable[[], Task | None]  # returns None if there is nothing to learn from
 
 
 def affordable_cuts(events: int) -> int:
+    """Returns how many cuts a forest learns from. A larger log gets fewer."""
     return int(np.clip(EVENTS_READ // events, FEWEST_CUTS, MOST_CUTS))
 
 
 def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
-    """The whole periods that have events, latest first."""
+    """Returns a cut at the start of each whole period that has events, latest first."""
     assert task_kind.horizon is not None
-    users, items, times = view.events.users, view.events.items, view.events.times
-    timeline = _timeline(view, task_kind)
-    hashes = id_hashes(view.user_ids, view.seed, b"user")[users]
-    lots = event_hashes(hashes, id_hashes(view.item_ids, view.seed, b"item")[items], times)
-    digests = np.cumsum(mix(lots + np.arange(len(lots), dtype=np.uint64)))
+    view, timeline = _timeline(view, task_kind)
+    times = view.events.times
+    users = id_hashes(view.user_ids, view.seed, b"user")[view.events.users]
+    items = id_hashes(view.item_ids, view.seed, b"item")[view.events.items]
+    hashes = event_hashes(users, items, times)
+    digests = np.cumsum(mix(hashes + np.arange(len(hashes), dtype=np.uint64)))
 
     def task(period: Period) -> Task | None:
-        return timeline.period_task(period, timeline.before(period.cut))
+        known = timeline.events.times < period.cut
+        if _has_empty_core(timeline, known):
+            return None
+        return timeline.period_task(period, timeline.past(known))
 
     cuts = []
     for number, cut, until in _periods(times, task_kind.horizon).tolist():
         first, stop = np.searchsorted(times, (cut, until)).tolist()
-        if max(LEAST_PAST, stop - first) <= first < stop:
-            key = f"{cut} {until} {stop} {digests[stop - 1]}"
+        if max(FEWEST_EVENTS, stop - first) <= first < stop:
+            key = f"{cut} {until} {stop} {digests[stop - 1]} {timeline.options.k_core}"
             cuts.append(Cut(number, stop, key, partial(task, Period(cut, until))))
     return cuts[::-1]
 
 
 def _periods(times: Array, horizon: Horizon) -> Array:
-    """Rows of number, cut and end. A share is one of the events up to the period's end."""
+    """Returns a row for each whole period, with its number, its start and its end.
+
+    Under a horizon such as 2%, a period holds that share of the events up to its end.
+    """
     if horizon.length:
         numbers = np.unique(times // horizon.length)
         numbers = numbers[(numbers + 1) * horizon.length <= times[-1] + 1]
@@ -71,38 +81,50 @@ def _periods(times: Array, horizon: Horizon) -> Array:
 
 
 def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
-    """Each user's last event as the target, then their last but one, and so on."""
-    timeline, sequences = _timeline(view, task_kind), view.sequences
-    events = timeline.events
+    """Returns cuts whose targets are each user's last event, then their last but one, and so on."""
+    view, timeline = _timeline(view, task_kind)
+    events, lengths = timeline.events, view.sequences.lengths
 
     def task(depth: int) -> Task | None:
         parts = np.full(len(events), TRAIN, np.int8)
-        for left in range(depth, 0, -1):
-            spare = (parts == TRAIN) & (sequences.lengths[events.users] > depth)
-            parts[events.last_of_users(np.flatnonzero(spare))] = VALID if left == 1 else TEST
-        if not _any_new(parts):
+        for remaining in range(depth, 0, -1):
+            eligible = (parts == TRAIN) & (lengths[events.users] > depth)
+            parts[events.last_of_users(np.flatnonzero(eligible))] = (
+                VALID if remaining == 1 else TEST
+            )
+        scored_parts = parts if task_kind.keep_repeats else parts[events.pair_starts]
+        if VALID not in scored_parts or _has_empty_core(timeline, parts == TRAIN):
             return None
         return replace(timeline, events=replace(events, parts=parts)).split_task("valid")
 
-    def _any_new(parts: Array) -> bool:
-        if task_kind.keep_repeats:
-            return bool((parts == VALID).any())
-        return bool((parts[events.pair_starts] == VALID).any())
-
     deepest = min(affordable_cuts(len(events)), -(-LAST_OUT_USERS // view.n_users))
     return [
-        Cut(depth, len(events), f"{view.key} {depth}", partial(task, depth))
-        for depth in range(1, min(deepest, int(sequences.lengths.max()) - 1) + 1)
+        Cut(
+            depth,
+            len(events),
+            f"{view.key} {depth} {timeline.options.k_core}",
+            partial(task, depth),
+        )
+        for depth in range(1, min(deepest, int(lengths.max()) - 1) + 1)
     ]
 
 
-def _timeline(view: View, task_kind: TaskKind) -> Timeline:
+def _timeline(view: View, task_kind: TaskKind) -> tuple[View, Timeline]:
+    """Returns the events to cut, both as a view and as a timeline.
+
+    Later events helped to decide who is in a k-core, so cutting the core itself would leak them.
+    Each cut takes a core of the unfiltered events instead. A window needs no such care, since its
+    start does not depend on what users chose.
+    """
+    split: SplitKind = "next-item" if task_kind.next_event else "chronological"
     options = DataOptions(
-        split="last-out"
-        if task_kind.last_out
-        else "next-item"
-        if task_kind.next_event
-        else "chronological",
+        split="last-out" if task_kind.last_out else split,
         repeats="keep" if task_kind.keep_repeats else "drop",
+        k_core=view.k if isinstance(view, CoreView) else 0,
     )
-    return Timeline(view.as_events(), options)
+    source = view.unfiltered if isinstance(view, CoreView) else view
+    return source, Timeline(source.as_events(), options)
+
+
+def _has_empty_core(timeline: Timeline, known: Array) -> bool:
+    return timeline.options.k_core > 1 and not timeline.learnt(known)[0].any()

@@ -1,85 +1,99 @@
-"""The features, in the order of their rows, each with its theme and its words for a reader.
+"""Lists the ranker's features in the order of their rows, each with its explanation for users.
 
-Saved trees name features by row, so a change to this list needs a new kind of scorer.
+Saved trees refer to features by row, so a change to this list needs a new kind of scorer.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-THEMES = ("trend", "taste", "sequence", "habit")
+GROUPS = ("trend", "taste", "sequence", "habit")
 
 
 class Feature(NamedTuple):
+    """Describes one feature. Its `group` is the one that feature importance counts it in."""
+
     name: str
-    theme: str  # empty if it is the same for all of a user's candidates
-    words: str
+    group: str  # empty if it is the same for all of a user's candidates
+    explanation: str  # what `recommend --explain` says of it
 
 
-def _group(theme: str, words: str, *names: str) -> list[Feature]:
-    return [Feature(name, theme, words) for name in names]
+def _features(group: str, explanation: str, *names: str) -> list[Feature]:
+    return [Feature(name, group, explanation) for name in names]
 
 
-# A number in a name is a half-life or a span, in periods.
+# A number in a name is a half-life or a span, in periods. A "share" is the log of an item's share
+# of the events, and a "rise" is that less the share at the next longer half-life. "Idle" is the
+# time since the last event, and "age" the time since the first.
 ITEM_FEATURES = [
-    *_group("trend", "popular right now", "share 1/16", "share 1/4", "share 1"),
-    *_group("trend", "popular lately", "share 4", "share 16"),
-    *_group("trend", "popular of old", "share"),
-    *_group("trend", "gaining ground", "rise 1/16", "rise 1/4", "rise 1", "rise 4", "rise 16"),
-    *_group("trend", "chosen in many visits", "visits 1/2", "visits 4", "visits 32"),
-    *_group("trend", "chosen by newcomers", "newcomers 1", "newcomers 8", "newcomers"),
-    *_group("trend", "popular for its time on offer", "uptake"),
-    *_group("trend", "its time on offer", "item age"),
-    *_group("trend", "popular right now", "item idle"),
-    *_group("habit", "an item that people come back to", "repeat rate"),
+    *_features("trend", "popular right now", "share 1/16", "share 1/4", "share 1"),
+    *_features("trend", "popular lately", "share 4", "share 16"),
+    *_features("trend", "popular of old", "share"),
+    *_features("trend", "gaining ground", "rise 1/16", "rise 1/4", "rise 1", "rise 4", "rise 16"),
+    *_features("trend", "chosen in many visits", "visits 1/2", "visits 4", "visits 32"),
+    *_features("trend", "chosen by newcomers", "newcomers 1", "newcomers 8", "newcomers"),
+    *_features("trend", "popular for its time on offer", "uptake"),
+    *_features("trend", "its time on offer", "item age"),
+    *_features("trend", "popular right now", "item idle"),
+    *_features("habit", "an item that people come back to", "repeat rate"),
 ]
-USER_FEATURES = _group("", "", "length", "user idle", "user age", "last gap")
+USER_FEATURES = _features("", "", "length", "user idle", "user age", "last gap")
 
+# A candidate's similarity to the history: each kind of co-occurrence under each of three
+# weightings of the history, and EASE. The relative ones are divided by the user's highest.
 _HISTORIES = {"whole": "the user's items", "last": "their last items", "visit": "their last visits"}
-_LINKS = {
+_COOCCURRENCES = {
     "together": "goes with",
     "next": "often follows",
     "same visit": "is chosen in one visit with",
-    "lately": "has lately gone with",
+    "recent": "has lately gone with",
 }
-MATCH_FEATURES = [
+SIMILARITY_FEATURES = [
     *(
         Feature(
-            f"{kind} {way}",
-            "taste" if way == "whole" and kind != "next" else "sequence",
+            f"{kind} {weighting}",
+            "taste" if weighting == "whole" and kind != "next" else "sequence",
             f"{verb} {history}",
         )
-        for way, history in _HISTORIES.items()
-        for kind, verb in _LINKS.items()
+        for weighting, history in _HISTORIES.items()
+        for kind, verb in _COOCCURRENCES.items()
     ),
-    Feature("regression whole", "taste", "suits the user's taste"),
-    Feature("regression recent", "taste", "suits the user's recent taste"),
+    Feature("ease whole", "taste", "suits the user's taste"),
+    Feature("ease recent", "taste", "suits the user's recent taste"),
 ]
-RELATIVE_FEATURES = [each._replace(name=f"relative {each.name}") for each in MATCH_FEATURES]
-OWN_FEATURES = [
-    *_group("habit", "the user chose it lately", "own 1", "own 4"),
-    *_group("habit", "the user chooses it often", "own 16", "own"),
-    *_group("habit", "the time since the user chose it", "own idle", "own age"),
-    *_group("habit", "due again, by the user's rhythm", "own gap", "own due"),
-    *_group("habit", "the user chooses it often", "own share"),
+RELATIVE_FEATURES = [each._replace(name=f"relative {each.name}") for each in SIMILARITY_FEATURES]
+# The user's earlier events with the candidate itself.
+REPEAT_FEATURES = [
+    *_features("habit", "the user chose it lately", "repeats 1", "repeats 4"),
+    *_features("habit", "the user chooses it often", "repeats 16", "repeats"),
+    *_features("habit", "the time since the user chose it", "repeats idle", "repeats age"),
+    *_features("habit", "due again, by the user's rhythm", "repeats gap", "repeats due"),
+    *_features("habit", "the user chooses it often", "repeats share"),
 ]
-THEN_FEATURES = _group("trend", "popular at the user's last event", "then 1/4", "then 1", "then 6")
+LAST_EVENT_FEATURES = _features(
+    "trend",
+    "popular at the user's last event",
+    "at last event 1/4",
+    "at last event 1",
+    "at last event 6",
+)
 FEATURES = [
     *ITEM_FEATURES,
     *USER_FEATURES,
-    *MATCH_FEATURES,
+    *SIMILARITY_FEATURES,
     *RELATIVE_FEATURES,
-    *OWN_FEATURES,
-    *THEN_FEATURES,
-    Feature("mainstream", "taste", "as well known as the user's items"),
+    *REPEAT_FEATURES,
+    *LAST_EVENT_FEATURES,
+    Feature("popularity gap", "taste", "as well known as the user's items"),
 ]
 ROW = {feature.name: row for row, feature in enumerate(FEATURES)}
 
 
 def with_components(names: Sequence[str]) -> list[Feature]:
-    """A component adds two rows: its score, and that against the user's other candidates."""
-    added = (_group("taste", f"scored highly by {n}", n, f"relative {n}") for n in names)
+    """Returns all features. Each component adds its score, raw and relative to the best."""
+    added = (_features("taste", f"scored highly by {n}", n, f"relative {n}") for n in names)
     return [*FEATURES, *(feature for pair in added for feature in pair)]
 
 
-def rows_of(group: Sequence[Feature]) -> slice:
-    return slice(ROW[group[0].name], ROW[group[-1].name] + 1)
+def rows_of(features: Sequence[Feature]) -> slice:
+    """Returns the rows of some features that lie next to each other."""
+    return slice(ROW[features[0].name], ROW[features[-1].name] + 1)

@@ -1,12 +1,13 @@
-"""Learning to order candidates: a linear score, and then boosted trees on what it gets wrong.
+"""Learns to order candidates: first a linear score, and then boosted trees on its errors.
 
-Both lower the cross-entropy of a softmax over each list. With NDCG's norm in the gains, its best
-scores are in the order that is best for NDCG. Both start from the trend and are held to it by a
-fixed penalty, so that a small log stays close to it.
+Both minimise the cross-entropy of a softmax over each user's list. The gains are divided by NDCG's
+norm, so the order that minimises it is also the best for NDCG. The linear score starts from a
+prior, and fixed penalties keep a small log's fit close to that.
 """
 
 import json
 from collections.abc import Sequence
+from importlib.metadata import distributions
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from toccf_cli.kernels.trees import (
     softmax_loss,
 )
 from toccf_cli.models.base import Job
-from toccf_cli.models.ranker.lessons import Lesson
+from toccf_cli.models.ranker.training_sets import TrainingSet
 
 ROUNDS = 100
 TREES = {
@@ -43,88 +44,101 @@ RIDGE, NEWTON_STEPS = 300.0, 4
 
 
 class Forest(NamedTuple):
-    slopes: Array  # float32, one for each feature
-    tested: Array  # int32, trees x SPLITS
+    """A linear score plus the sum of some trees, held as arrays. `kernels/trees.py` runs them."""
+
+    weights: Array  # float32, one for each feature
+    split_features: Array  # int32, trees x SPLITS; the feature that each node tests
     thresholds: Array  # float32, likewise
     values: Array  # float32, trees x NODES; an inner node has the mean of its leaves
 
     @classmethod
-    def linear(cls, slopes: Array) -> "Forest":
+    def linear(cls, weights: Array) -> "Forest":
+        """Returns a forest without trees."""
         none = np.zeros((0, SPLITS), np.float32)
         values = np.zeros((0, NODES), np.float32)
-        return cls(slopes.astype(np.float32), none.astype(np.int32), none, values)
+        return cls(weights.astype(np.float32), none.astype(np.int32), none, values)
 
     def scores(self, features: Array) -> Array:
         scores = np.zeros(features.shape[1], np.float32)
-        add_linear_scores(features, self.slopes, scores)
-        add_leaves(features, self.tested, self.thresholds, self.values, scores)
+        add_linear_scores(features, self.weights, scores)
+        add_leaves(features, self.split_features, self.thresholds, self.values, scores)
         return scores
 
-    def credits(self, features: Array, sizes: Array) -> Array:
-        """What each feature adds to each score, beyond its mean over the same list."""
-        credits = self.slopes[:, None] * features
-        add_contributions(features, self.tested, self.thresholds, self.values, credits)
-        return _centred(credits, sizes)
+    def contributions(self, features: Array, sizes: Array) -> Array:
+        """Returns what each feature adds to each score, beyond its mean over the same list."""
+        contributions = self.weights[:, None] * features
+        add_contributions(
+            features, self.split_features, self.thresholds, self.values, contributions
+        )
+        return _centred(contributions, sizes)
 
 
 def _centred(values: Array, sizes: Array) -> Array:
+    """Subtracts each list's mean from its columns."""
     means = np.add.reduceat(values, np.cumsum(sizes) - sizes, axis=1) / sizes.astype(np.float32)
     centred: Array = values - np.repeat(means, sizes, axis=1)
     return centred
 
 
 def averaged(forests: Sequence[Forest]) -> Forest:
-    slopes, tested, thresholds, values = zip(*forests, strict=True)
+    """Merges forests into one whose score is the mean of theirs."""
+    weights, split_features, thresholds, values = zip(*forests, strict=True)
     leaves = np.concatenate(values) / np.float32(len(forests))
     return Forest(
-        np.mean(slopes, axis=0), np.concatenate(tested), np.concatenate(thresholds), leaves
+        np.mean(weights, axis=0), np.concatenate(split_features), np.concatenate(thresholds), leaves
     )
 
 
-def grow_forest(lesson: Lesson, prior: Array, seed: int, job: Job) -> Forest:
-    """`prior` has the slopes to start from. BLAS must be held at one thread."""
-    starts = np.concatenate(([0], np.cumsum(lesson.sizes)))
-    slopes = _linear_slopes(lesson, starts, prior, job)
-    varied = np.flatnonzero(np.ptp(lesson.features, axis=1) > 0)
+def fit_forest(examples: TrainingSet, prior: Array, seed: int, job: Job) -> Forest:
+    """Fits linear weights from `prior`, and then trees. BLAS must be held at one thread."""
+    weights = fit_linear_weights(examples, prior, job)
+    varied = np.flatnonzero(np.ptp(examples.features, axis=1) > 0)
     if not len(varied):
-        return Forest.linear(slopes)
-    margins = slopes.astype(np.float32) @ lesson.features + lesson.offsets
-    booster = boost(lesson.features[varied].T, margins, starts, lesson.gains, seed, job)
-    tested, thresholds, values = as_arrays(booster)
-    return Forest(slopes.astype(np.float32), varied[tested].astype(np.int32), thresholds, values)
+        return Forest.linear(weights)
+    margins = weights.astype(np.float32) @ examples.features + examples.offsets
+    booster = boost(
+        examples.features[varied].T, margins, examples.starts, examples.gains, seed, job
+    )
+    split_features, thresholds, values = as_arrays(booster)
+    return Forest(
+        weights.astype(np.float32), varied[split_features].astype(np.int32), thresholds, values
+    )
 
 
-def _linear_slopes(lesson: Lesson, starts: Array, prior: Array, job: Job) -> Array:
-    """Newton's method, with a ridge on each slope in units of its feature's spread in a list."""
-    centred = _centred(lesson.features, lesson.sizes)
+def fit_linear_weights(examples: TrainingSet, prior: Array, job: Job) -> Array:
+    """Fits the linear score by Newton's method, with a ridge penalty towards `prior`.
+
+    Each weight is penalised in units of its feature's spread within a list.
+    """
+    starts, centred = examples.starts, _centred(examples.features, examples.sizes)
     ridge = RIDGE * (np.square(centred).mean(axis=1, dtype=np.float64) + 1e-4)
-    residuals, expected = np.empty((2, len(lesson.gains)), np.float32)
+    residuals, expected = np.empty((2, len(examples.gains)), np.float32)
 
-    def loss(slopes: Array) -> float:
-        scores = slopes.astype(np.float32) @ centred + lesson.offsets
-        misfit = softmax_loss(starts, scores, lesson.gains, residuals, expected)
-        return misfit + float(ridge @ np.square(slopes - prior)) / 2
+    def loss(weights: Array) -> float:
+        scores = weights.astype(np.float32) @ centred + examples.offsets
+        cross_entropy = softmax_loss(starts, scores, examples.gains, residuals, expected)
+        return cross_entropy + float(ridge @ np.square(weights - prior)) / 2
 
-    slopes, lowest = prior, loss(prior)
+    weights, lowest = prior, loss(prior)
     for _ in range(NEWTON_STEPS):
         job.check_stop()
         weighted = centred * expected
         sums = np.add.reduceat(weighted, starts[:-1], axis=1)
         curvature = weighted @ centred.T - sums / np.add.reduceat(expected, starts[:-1]) @ sums.T
-        gradient = centred @ residuals + ridge * (slopes - prior)
+        gradient = centred @ residuals + ridge * (weights - prior)
         step = np.linalg.solve(curvature + np.diag(ridge), gradient)
         for length in 0.5 ** np.arange(12):
-            if (reached := loss(slopes - length * step)) < lowest:
-                slopes, lowest = slopes - length * step, reached
+            if (reached := loss(weights - length * step)) < lowest:
+                weights, lowest = weights - length * step, reached
                 break
         else:
             break
-    return slopes
+    return weights
 
 
 def boost(table: Array, margins: Array, starts: Array, gains: Array, seed: int, job: Job) -> Any:
-    """XGBoost's booster, whose predictions are to be added to the margins."""
-    xgboost = _library()
+    """Trains an XGBoost booster, whose predictions are to be added to `margins`."""
+    xgboost = _import_xgboost()
     data = xgboost.QuantileDMatrix(np.ascontiguousarray(table), max_bin=TREES["max_bin"], nthread=1)
     booster = xgboost.Booster({**TREES, "seed": seed % 2**31}, [data])
     residuals, expected = np.empty((2, len(gains)), np.float32)
@@ -140,32 +154,41 @@ def boost(table: Array, margins: Array, starts: Array, gains: Array, seed: int, 
 
 
 def as_arrays(booster: Any) -> tuple[Array, Array, Array]:
-    """As complete trees: below an early leaf, every node has that leaf's value."""
+    """Converts a booster's trees to the arrays of a `Forest`.
+
+    Every tree is made complete: below an early leaf, each node gets that leaf's value.
+    """
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
-    tested = np.zeros((len(trees), SPLITS), np.int32)
+    split_features = np.zeros((len(trees), SPLITS), np.int32)
     thresholds = np.zeros((len(trees), SPLITS), np.float32)
     values, covers = np.zeros((2, len(trees), NODES))
     for number, tree in enumerate(trees):
-        theirs = [0]  # the library's node at each of ours
+        xgboost_nodes = [0]  # XGBoost's node at each of ours
         for node in range(SPLITS):
-            own = theirs[node]
-            children = [tree["left_children"][own], tree["right_children"][own]]
-            theirs += [own, own] if children[0] < 0 else children
+            source = xgboost_nodes[node]
+            children = [tree["left_children"][source], tree["right_children"][source]]
+            xgboost_nodes += [source, source] if children[0] < 0 else children
             if children[0] >= 0:
-                tested[number, node] = tree["split_indices"][own]
-                thresholds[number, node] = tree["split_conditions"][own]
-        values[number] = np.take(tree["split_conditions"], theirs)
-        covers[number] = np.take(tree["sum_hessian"], theirs)
+                split_features[number, node] = tree["split_indices"][source]
+                thresholds[number, node] = tree["split_conditions"][source]
+        values[number] = np.take(tree["split_conditions"], xgboost_nodes)
+        covers[number] = np.take(tree["sum_hessian"], xgboost_nodes)
     for node in reversed(range(SPLITS)):
         children = slice(2 * node + 1, 2 * node + 3)  # type: ignore[assignment]
         values[:, node] = np.average(values[:, children], 1, covers[:, children] + 1e-9)
-    return tested, thresholds, values.astype(np.float32)
+    return split_features, thresholds, values.astype(np.float32)
 
 
-def _library() -> Any:
+def xgboost_version() -> str:
+    """Reads XGBoost's version from its packages' metadata, since importing it is slow."""
+    found = (each for name in ("xgboost", "xgboost-cpu") for each in distributions(name=name))
+    return " and ".join(sorted({package.version for package in found}))
+
+
+def _import_xgboost() -> Any:
     try:
         import xgboost
-    except (ImportError, ValueError) as error:  # the second is its own, for a missing OpenMP
+    except (ImportError, ValueError) as error:  # it raises the second for a missing OpenMP
         raise ToccfError(
             f"ranker needs XGBoost, which did not load ({str(error).strip().splitlines()[0]}); "
             "run `pip install xgboost-cpu`, or on macOS `brew install libomp`."

@@ -1,4 +1,7 @@
-"""What is known of each item at a cut. Shares, and ages in periods, carry from cut to cut."""
+"""Computes each item's popularity features at a cut.
+
+They are shares of the events, and ages in periods, so that they mean the same at every cut.
+"""
 
 from itertools import pairwise
 
@@ -10,16 +13,19 @@ from toccf_cli.models.ranker.features import ITEM_FEATURES, ROW
 
 HALF_LIVES = {"1/16": 1 / 16, "1/4": 1 / 4, "1/2": 1 / 2} | {str(n): n for n in (1, 4, 8, 16, 32)}
 PRIOR = 0.25  # added to each count
-FORGOTTEN = 20  # half-lives
+FORGOTTEN = 20  # an event this many half-lives old is left out
 
 
 def visit_length(view: View) -> int:
-    """A day, or less in a short log."""
+    """Returns how long a visit lasts: a day, or a thirtieth of the log's span if that is less."""
     return max(1, min(DAY, (view.now - int(view.events.times[0])) // 30))
 
 
-def item_features(view: View, period: float, keep_repeats: bool, timeless: bool) -> Array:
-    """Items x ITEM_FEATURES. `timeless` leaves at 0 those that count from the view's end."""
+def item_features(view: View, period: float, keep_repeats: bool, last_out: bool) -> Array:
+    """Returns the table of items x ITEM_FEATURES.
+
+    Under `last_out` the users share no present moment, so the features that need one stay 0.
+    """
     table = np.zeros((view.n_items, len(ITEM_FEATURES)), np.float32)
     users, items, times = view.events.users, view.events.items, view.events.times
     counts = np.bincount(items, minlength=view.n_items)
@@ -28,50 +34,53 @@ def item_features(view: View, period: float, keep_repeats: bool, timeless: bool)
         users, items, times = _first_choices(view)
     ages = ((view.now - times) / period).astype(np.float32)
 
-    def shares(name: str, votes: Array) -> None:
+    def fill_shares(name: str, event_weights: Array) -> None:
         half_life = HALF_LIVES.get(name.partition(" ")[2], np.inf)
         recent = slice(int(np.count_nonzero(ages > FORGOTTEN * half_life)), None)
-        weights = votes[recent] * np.exp2(-ages[recent] / np.float32(half_life))
+        weights = event_weights[recent] * np.exp2(-ages[recent] / np.float32(half_life))
         sums = np.bincount(items[recent], weights, view.n_items)
         table[:, ROW[name]] = np.log((sums + PRIOR) / (sums.sum() + 1))
 
     names = ["share 1/16", "share 1/4", "share 1", "share 4", "share 16", "share"]
-    for name in names[-1:] if timeless else names:
-        shares(name, np.ones(len(items), np.float32))
-    if timeless:
+    for name in names[-1:] if last_out else names:
+        fill_shares(name, np.ones(len(items), np.float32))
+    if last_out:
         return table
     for name, longer in pairwise(names):
         table[:, ROW[name.replace("share", "rise")]] = table[:, ROW[name]] - table[:, ROW[longer]]
 
-    votes, in_first_visit = _visits(view, users, times)
+    event_weights, in_first_visit = _visits(view, users, times)
     for name in ("visits 1/2", "visits 4", "visits 32"):
-        shares(name, votes)
+        fill_shares(name, event_weights)
     for name in ("newcomers 1", "newcomers 8", "newcomers"):
-        shares(name, in_first_visit)
+        fill_shares(name, in_first_visit)
 
     first, last = np.full(view.n_items, len(items)), np.zeros(view.n_items, np.int64)
     np.minimum.at(first, items, np.arange(len(items)))
     np.maximum.at(last, items, np.arange(len(items)))
     table[:, ROW["item age"]] = np.log1p(ages[first])
     table[:, ROW["item idle"]] = np.log(ages[last] + 0.05)
-    since = np.cumsum((votes * np.exp2(-ages / 32))[::-1], dtype=np.float64)[::-1]
+    since = np.cumsum((event_weights * np.exp2(-ages / 32))[::-1], dtype=np.float64)[::-1]
     exposure = since[first] / (since[0] + 1e-9)
     table[:, ROW["uptake"]] = table[:, ROW["visits 32"]] - np.log(exposure + 0.05)
     return table
 
 
 def _first_choices(view: View) -> tuple[Array, Array, Array]:
-    """The view's events without the repeats."""
+    """Returns the view's events without the repeats."""
     users, items, times = view.events.users, view.events.items, view.events.times
     firsts = np.sort(np.unique(users.astype(np.int64) * view.n_items + items, return_index=True)[1])
     return users[firsts], items[firsts], times[firsts]
 
 
 def _visits(view: View, users: Array, times: Array) -> tuple[Array, Array]:
-    """Each event's vote, which is less in a large visit, and whether that is its user's first."""
-    joined = view.sequences.times[view.sequences.indptr[:-1]]
-    keys = (times - joined[users]) // visit_length(view) * view.n_users + users
+    """Returns each event's weight, and whether the event is in its user's first visit.
+
+    The weight is one over the root of the visit's size, so that one user's burst is no trend.
+    """
+    first_times = view.sequences.times[view.sequences.indptr[:-1]]
+    keys = (times - first_times[users]) // visit_length(view) * view.n_users + users
     sizes = np.unique(keys, return_counts=True)[1]
-    votes = np.empty(len(keys), np.float32)
-    votes[np.argsort(keys)] = np.repeat((1 / np.sqrt(sizes)).astype(np.float32), sizes)
-    return votes, keys < view.n_users
+    event_weights = np.empty(len(keys), np.float32)
+    event_weights[np.argsort(keys)] = np.repeat((1 / np.sqrt(sizes)).astype(np.float32), sizes)
+    return event_weights, keys < view.n_users

@@ -1,4 +1,4 @@
-"""How items go together at a cut: sparse links for all, and a regression among the most active."""
+"""Computes item similarity at a cut: co-occurrence for all, and EASE for the most active."""
 
 import numpy as np
 
@@ -17,23 +17,28 @@ from toccf_cli.models.pairs import column_sums, gram_matrix, pair_matrix
 from toccf_cli.models.parallel import run_pieces, slices_by_cost
 from toccf_cli.models.ranker.popularity import visit_length
 
-MOST_LINKS, FEWEST_LINKS, ALL_LINKS = 100, 12, 20_000_000  # per item, per item, in all
-LINK_HALF_LIFE, REGRESSION_HALF_LIFE = 4, 24  # periods
-SOURCE_POWERS, TARGET_POWERS = (0.5, 0.6, 0.6, 0.6), (0.5, 0.2, 0.3, 0.1)  # of the count, by kind
+MOST_NEIGHBORS, FEWEST_NEIGHBORS, TOTAL_NEIGHBORS = (
+    100,
+    12,
+    20_000_000,
+)  # per item, per item, in all
+COOCCURRENCE_HALF_LIFE, EASE_HALF_LIFE = 4, 24  # periods
+# Each kind of co-occurrence is divided by the two items' counts, raised to these powers.
+SOURCE_POWERS, TARGET_POWERS = (0.5, 0.6, 0.6, 0.6), (0.5, 0.2, 0.3, 0.1)
 EVENTS_PER_PIECE = 200_000
-REGRESSED, PENALTY = 1500, 300.0
+EASE_ITEMS, EASE_PENALTY = 1500, 300.0
 
 
-def links(view: View, period: float, timeless: bool, job: Job) -> tuple[Array, Array, Array]:
-    """Compressed sparse rows, with KINDS strengths in each entry."""
+def cooccurrence(view: View, period: float, last_out: bool, job: Job) -> tuple[Array, Array, Array]:
+    """Returns each item's neighbours as compressed sparse rows, with a value for each kind."""
     sequences = view.sequences
     positions = sort_order(sequences.items)
     counts = np.bincount(sequences.items, minlength=view.n_items)
-    trails = IndexedSequences(
+    indexed = IndexedSequences(
         sequences.indptr,
         sequences.items,
         sequences.times,
-        _freshness(view, sequences.times, np.inf if timeless else LINK_HALF_LIFE * period),
+        _recency(view, sequences.times, np.inf if last_out else COOCCURRENCE_HALF_LIFE * period),
         np.concatenate(([0], np.cumsum(counts))),
         positions,
         sequences.entry_rows()[positions],
@@ -41,34 +46,34 @@ def links(view: View, period: float, timeless: bool, job: Job) -> tuple[Array, A
     )
     powers = np.array([SOURCE_POWERS, TARGET_POWERS], np.float32)[:, None]
     scales = (counts + 1).astype(np.float32)[:, None] ** -powers
-    width = int(np.clip(ALL_LINKS // view.n_items, FEWEST_LINKS, MOST_LINKS))
+    width = int(np.clip(TOTAL_NEIGHBORS // view.n_items, FEWEST_NEIGHBORS, MOST_NEIGHBORS))
     targets = np.full((view.n_items, width), -1, np.int32)
-    strengths = np.empty((*targets.shape, KINDS), np.float32)
+    values = np.empty((*targets.shape, KINDS), np.float32)
 
-    def link(part: slice) -> None:
+    def fill(part: slice) -> None:
         slots = np.zeros(view.n_items, np.int32)
-        count_cooccurrences(part.start, trails, scales, slots, targets[part], strengths[part])
+        count_cooccurrences(part.start, indexed, scales, slots, targets[part], values[part])
 
     pieces = slices_by_cost(np.minimum(counts, SAMPLED_EVENTS) + 4, EVENTS_PER_PIECE)
-    run_pieces(link, pieces, job.threads, job.check_stop)
+    run_pieces(fill, pieces, job.threads, job.check_stop)
     kept = targets >= 0
     starts = np.concatenate(([0], np.cumsum(kept.sum(axis=1))))
-    return starts, targets[kept], strengths.reshape(-1, KINDS)[kept.ravel()]
+    return starts, targets[kept], values.reshape(-1, KINDS)[kept.ravel()]
 
 
-def regression(view: View, period: float, timeless: bool, job: Job) -> tuple[Array, Array]:
-    """The most active items, and EASE's matrix among them."""
-    half_life = np.inf if timeless else REGRESSION_HALF_LIFE * period
-    weights = _freshness(view, view.times, half_life)
+def ease_matrix(view: View, period: float, last_out: bool, job: Job) -> tuple[Array, Array]:
+    """Returns the most active items, and EASE's item-item matrix among them."""
+    half_life = np.inf if last_out else EASE_HALF_LIFE * period
+    weights = _recency(view, view.times, half_life)
     pairs = pair_matrix(view, weights / weights.mean())
     activity = column_sums(pairs) * (view.item_users > 1)
-    kept = np.argsort(-activity, kind="stable")[: min(REGRESSED, int(np.count_nonzero(activity)))]
+    kept = np.argsort(-activity, kind="stable")[: min(EASE_ITEMS, int(np.count_nonzero(activity)))]
     kept = np.sort(kept).astype(np.int32)
     if not len(kept):
         return kept, np.zeros((0, 0), np.float32)
     matrix = gram_matrix(pairs[:, kept].sqrt(), job)
     # The second term keeps a huge log's matrix invertible in single precision.
-    np.fill_diagonal(matrix, 1.01 * matrix.diagonal() + PENALTY)
+    np.fill_diagonal(matrix, 1.01 * matrix.diagonal() + EASE_PENALTY)
     invert(matrix, job)
     matrix /= -matrix.diagonal()
     np.fill_diagonal(matrix, 0)
@@ -76,6 +81,7 @@ def regression(view: View, period: float, timeless: bool, job: Job) -> tuple[Arr
     return kept, matrix
 
 
-def _freshness(view: View, times: Array, half_life: float) -> Array:
+def _recency(view: View, times: Array, half_life: float) -> Array:
+    """Returns weights that halve with each `half_life` of age."""
     weights: Array = np.exp2(-np.minimum((view.now - times) / half_life, 16), dtype=np.float32)
     return weights

@@ -1,0 +1,119 @@
+"""Declares `ranker`: its parameters, and the steps of its fit."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import cache, partial
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.periods import Horizon
+from toccf_cli.data.view import View
+from toccf_cli.models.base import Algorithm, Job, closed_form
+from toccf_cli.models.composite import Component, CompositeParams, Names, ValidationTasks
+from toccf_cli.models.parallel import serial_blas
+from toccf_cli.models.ranker.features import FEATURES, GROUPS, ITEM_FEATURES, with_components
+from toccf_cli.models.ranker.forest import Forest, averaged
+from toccf_cli.models.ranker.scorer import Ranker
+from toccf_cli.models.ranker.simple_models import best_simple_model, prior_weights
+from toccf_cli.models.ranker.snapshot import take_snapshot
+from toccf_cli.models.ranker.trainer import VERSION, Trainer
+from toccf_cli.models.ranker.training_sets import TrainingSet
+
+log = logging.getLogger(__name__)
+
+DEFAULT_HORIZON = Horizon.parse("2%")
+IMPORTANCE_CUTS, IMPORTANCE_LISTS = 4, 2000  # the sample on which feature importance is measured
+
+
+class RankerParams(CompositeParams):
+    components: Names = Field(
+        default=[], description="further models to tune, for their candidates and scores"
+    )
+    parts: list[Component] = Field(default=[], description="those models as `tune` left them")
+
+    def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
+        return self.model_copy(update={"parts": list(tuned)})
+
+    def required_parts(self) -> Sequence[Component] | None:
+        return None if self.components and not self.parts else self.parts
+
+    def summary(self) -> str:
+        names = ", ".join(part.name for part in self.parts)
+        return f"also uses {names}" if names else ""
+
+
+def solve(params: RankerParams, job: Job) -> Ranker:
+    """Learns from earlier cuts how to order candidates, and joins that to the latest snapshot."""
+    horizon = job.task_kind.horizon or DEFAULT_HORIZON
+    job = replace(job, task_kind=replace(job.task_kind, horizon=horizon))
+    names = [part.name for part in params.parts]
+    with serial_blas():
+        # Taken as late as possible, so that it is not in memory beside each cut's snapshot.
+        latest_snapshot = cache(partial(take_snapshot, job.train, job.task_kind, job.parts, job))
+        forest, importance, note = _learn(Trainer(job, latest_snapshot, params.parts), names)
+        snapshot = latest_snapshot()
+        prior = prior_weights(job.task_kind, len(FEATURES))[: len(ITEM_FEATURES)]
+        trend = (snapshot.item_features * prior).sum(axis=1)
+    return Ranker(
+        **{field.name: getattr(snapshot, field.name) for field in fields(snapshot)},
+        **forest._asdict(),
+        trend=(trend - trend.max()).astype(np.float32),
+        part_names=np.array(names, str),
+        group_importance=importance,
+        note=note,
+    )
+
+
+def _learn(trainer: Trainer, names: Sequence[str]) -> tuple[Forest, Array, str]:
+    """Returns the forest, its feature importance, and a note for the reader of a result table."""
+    job, forest_cuts = trainer.job, trainer.training_cuts()
+    latest = max(forest_cuts, key=lambda cuts: max((cut.number for cut in cuts), default=0))
+    if trainer.is_worth_training(latest) and (forests := trainer.fit_forests(forest_cuts)):
+        forest = averaged(forests)
+        importance = _group_importance(
+            forest, trainer.training_set(latest[:IMPORTANCE_CUTS]), names
+        )
+        note = "its trees, and no other part of it, also learnt from valid" if job.held_out else ""
+        return forest, importance, note
+    name, forest = best_simple_model(
+        trainer.training_set(latest), job.task_kind, trainer.n_features
+    )
+    note = f"too little history for trees, so it ranks by {name}"
+    note += ", chosen with valid" if job.held_out else ""
+    log.warning("ranker has %s.", note)
+    return forest, np.zeros(len(GROUPS)), note
+
+
+def _group_importance(forest: Forest, examples: TrainingSet | None, names: Sequence[str]) -> Array:
+    """Measures how far each group of features moves a score from its list's mean, as shares."""
+    if examples is None:
+        return np.zeros(len(GROUPS))
+    sizes = examples.sizes[:IMPORTANCE_LISTS]
+    features = np.ascontiguousarray(examples.features[:, : sizes.sum()])
+    contributions = forest.contributions(features, sizes)
+    groups = np.array([feature.group for feature in with_components(names)])
+    weights = np.repeat(examples.users[: len(sizes)] / sizes, sizes)
+    spreads = np.array(
+        [np.abs(contributions[groups == group].sum(axis=0)) @ weights for group in GROUPS]
+    )
+    shares: Array = spreads / (spreads.sum() or 1)
+    return shares
+
+
+def memory(train: View, params: RankerParams) -> int:
+    return 160 * len(train.items) + 800 * train.n_items + min(4000 * len(train.items), 10**9)
+
+
+MODEL = Algorithm(
+    RankerParams,
+    closed_form(solve),
+    reads_task_kind=True,
+    learns_from_valid=True,
+    for_own_logs=True,
+    memory=memory,
+    version=VERSION,
+)

@@ -1,0 +1,108 @@
+"""The fitted `ranker` lists candidates in its forest's order, and then the rest by popularity."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.models.parallel import even_slices
+from toccf_cli.models.ranker.features import GROUPS, with_components
+from toccf_cli.models.ranker.forest import Forest
+from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
+from toccf_cli.models.scorers import Reasons
+from toccf_cli.models.shortcuts import SharedScores, Shortlisted
+
+FLOOR = -100.0  # of a candidate's score; every other item is below it
+NO_CANDIDATE = "popular, to fill the list"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ranker(Snapshot):
+    """Joins the snapshot at the end of training to the forest that scores its candidates."""
+
+    weights: Array  # this and the next three are those of `Forest`
+    split_features: Array
+    thresholds: Array
+    values: Array
+    trend: Array  # float32, below 0; the order of the items that are not candidates
+    part_names: Array  # text
+    group_importance: Array  # each of GROUPS' share in the scores
+    note: str  # what `remark` returns
+
+    @property
+    def forest(self) -> Forest:
+        return Forest(self.weights, self.split_features, self.thresholds, self.values)
+
+    @property
+    def serves_histories(self) -> bool:  # type: ignore[override]
+        return all(part.serves_histories for part in self.parts)
+
+    @cached_property
+    def _fill_scores(self) -> Array:
+        return self.trend + np.float32(FLOOR - 1)
+
+    def _scored_candidates(self, users: Histories, rows: Array) -> tuple[Array, Array, Array]:
+        starts, items, features = self.candidates(users, rows)
+        return starts, items, np.maximum(self.forest.scores(features), np.float32(FLOOR))
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        scores = np.tile(self._fill_scores, (users.n_users, 1))
+        for block in even_slices(users.n_users, BLOCK_USERS):
+            members = np.arange(block.start, block.stop)
+            starts, items, values = self._scored_candidates(users.take(members), rows[block])
+            scores[np.repeat(members, np.diff(starts)), items] = values
+        return scores
+
+    def _shortcut(self) -> Shortlisted:
+        return Shortlisted(SharedScores(self._fill_scores), Ranker._scored_candidates, BLOCK_USERS)
+
+    def reasons(self, user: Histories, row: int, items: Array) -> Reasons:
+        """Splits scores by what each feature adds, against the user's average candidate."""
+        words, groups = self._explanations
+        starts, candidates, features = self.candidates(user, np.array([row], np.int32))
+        parts, bias = (
+            np.zeros((len(items), len(words))),
+            self._fill_scores[items].astype(np.float64),
+        )
+        listed, places = np.nonzero(items[:, None] == candidates)
+        if len(listed):
+            parts[listed] = (
+                self.forest.contributions(features, np.diff(starts))[:, places].T @ groups
+            )
+            scores = np.maximum(self.forest.scores(features)[places], FLOOR)
+            bias[listed] = scores - parts[listed].sum(axis=1)
+        others = np.setdiff1d(np.arange(len(items)), listed)
+        parts[others, -1] = np.exp(self.trend[items[others]])
+        bias[others] -= parts[others, -1]
+        return Reasons(words, parts, bias)
+
+    @cached_property
+    def _explanations(self) -> tuple[Array, Array]:
+        """The distinct explanations, and a 0/1 matrix that maps each feature to its explanation."""
+        each = np.array(
+            [feature.explanation for feature in with_components(self.part_names.tolist())]
+        )
+        words = np.array([*np.unique(each[each != ""]).tolist(), NO_CANDIDATE], object)
+        return words, (each[:, None] == words).astype(np.float64)
+
+    def similarities(self, item: int) -> Array:
+        """Returns how often each item is near this one in a user's history, as a cosine."""
+        entries = slice(self.neighbor_starts[item], self.neighbor_starts[item + 1])
+        row = np.zeros(len(self.trend), np.float32)
+        row[self.neighbors[entries]] = self.cooccurrences[entries, 0]
+        return row
+
+    def remark(self) -> str:
+        return self.note
+
+    def feature_importance(self) -> dict[str, float]:
+        return (
+            dict(zip(GROUPS, self.group_importance.tolist(), strict=True))
+            if self.group_importance.any()
+            else {}
+        )
+
+    def is_finite(self) -> bool:
+        finite = np.isfinite(self.weights).all() and np.isfinite(self.values).all()
+        return bool(finite) and all(part.is_finite() for part in self.parts)

@@ -1,0 +1,91 @@
+"""Simple models, written as linear weights on the ranker's features.
+
+Learning starts from one of them. With too little to learn from, the best of them is the ranker.
+"""
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import TaskKind
+from toccf_cli.models.base import Job
+from toccf_cli.models.ranker.features import ROW
+from toccf_cli.models.ranker.forest import Forest, fit_linear_weights
+from toccf_cli.models.ranker.training_sets import TrainingSet
+
+FOLDS = 4
+STANDARD_ERRORS = 2  # by which learning must lead the best simple model
+
+# The log of an item's share of the events, less that of its events per user, counts its users.
+_BY_USERS = {"share": 0.01, "repeat rate": -0.01}
+SIMPLE_MODELS = {
+    "the user's own items": {"repeats 16": 10.0, **_BY_USERS},
+    "the user's recent items": {"repeats 4": 10.0, **_BY_USERS},
+    "what follows the user's last items": {"next last": 10.0, "share": 0.01},
+    "recent popularity": {"share 1": 0.2, "share 4": 0.2, "visits 4": 0.2, "visits 32": 0.2},
+    "popularity": {"share": 1.0},
+    "item neighbours": {"together whole": 10.0, "share": 0.01},
+}
+
+
+def _weights_of(name: str, n_features: int) -> Array:
+    weights = np.zeros(n_features)
+    for feature, weight in SIMPLE_MODELS[name].items():
+        weights[ROW[feature]] = weight
+    return weights
+
+
+def prior_weights(task_kind: TaskKind, n_features: int) -> Array:
+    """Returns the linear weights that learning starts from, and that its penalty pulls towards."""
+    return _weights_of("popularity" if task_kind.last_out else "recent popularity", n_features)
+
+
+def best_simple_model(
+    examples: TrainingSet | None, task_kind: TaskKind, n_features: int
+) -> tuple[str, Forest]:
+    """Returns the name and the scorer of the simple model that ranks the examples best.
+
+    Without examples, that is the first one that suits the kind of task.
+    """
+    suits = {
+        "the user's own items": task_kind.keep_repeats,
+        "the user's recent items": task_kind.keep_repeats,
+        "what follows the user's last items": task_kind.next_event,
+        "recent popularity": not task_kind.last_out,
+    }
+    forests = {
+        name: Forest.linear(_weights_of(name, n_features))
+        for name in SIMPLE_MODELS
+        if suits.get(name, True)
+    }
+
+    def total_dcg(name: str) -> float:
+        return 0 if examples is None else float(_dcg(forests[name], examples).sum())
+
+    best = max(forests, key=total_dcg)
+    return best, forests[best]
+
+
+def beats_simple_models(examples: TrainingSet, job: Job) -> bool:
+    """Tells whether learning from the examples is clearly better than the best simple model.
+
+    It cross-validates the linear score alone, which costs a small part of what the trees do. The
+    lists are in the order of their cuts, so each fold is a run of neighbouring periods.
+    """
+    n_lists, n_features = len(examples.sizes), len(examples.features)
+    if n_lists < FOLDS:
+        return False
+    prior = prior_weights(job.task_kind, n_features)
+    leads = -_dcg(best_simple_model(examples, job.task_kind, n_features)[1], examples)
+    for fold in range(FOLDS):
+        held_out = np.arange(n_lists) * FOLDS // n_lists == fold
+        weights = fit_linear_weights(examples.select(~held_out), prior, job)
+        leads[held_out] += _dcg(Forest.linear(weights), examples.select(held_out))
+    return bool(leads.sum() > STANDARD_ERRORS * np.sqrt(np.square(leads).sum()))
+
+
+def _dcg(forest: Forest, examples: TrainingSet) -> Array:
+    """Returns each list's discounted gain when the forest orders it."""
+    lists = np.repeat(np.arange(len(examples.sizes)), examples.sizes)
+    order = np.lexsort((-forest.scores(examples.features), lists))
+    ranks = np.arange(len(order)) - examples.starts[lists]
+    return np.bincount(lists, examples.gains[order] / np.log2(ranks + 2))

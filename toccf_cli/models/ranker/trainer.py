@@ -1,0 +1,159 @@
+"""Builds the ranker's training sets and fits its forests, with both cached between fits."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import TypeVar
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
+from toccf_cli.models.base import Job
+from toccf_cli.models.composite import Component
+from toccf_cli.models.parallel import run_pieces
+from toccf_cli.models.ranker.cuts import Cut, affordable_cuts, cuts_by_user, cuts_in_time
+from toccf_cli.models.ranker.features import FEATURES
+from toccf_cli.models.ranker.forest import Forest, fit_forest, xgboost_version
+from toccf_cli.models.ranker.simple_models import beats_simple_models, prior_weights
+from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
+from toccf_cli.models.ranker.training_sets import TrainingSet, build_training_set, joined
+from toccf_cli.models.scorers import Scorer
+
+VERSION = f"3, XGBoost {xgboost_version()}"  # another release of XGBoost grows other trees
+FORESTS = 4
+# These two count the users of a forest's cuts who chose one of their candidates.
+FEWEST_USERS = 30  # with fewer, no forest is fitted
+PLENTY_OF_USERS = 1000  # with fewer, learning must first prove better than the simple models
+SAMPLED_USERS = 48_000  # over all of one forest's cuts
+HELD_OUT_USERS = 24_000
+PARALLEL_CUT_EVENTS = 2_000_000  # with more events, memory allows only one cut at a time
+MOST_THREADS = 4
+
+Cached = TypeVar("Cached", TrainingSet, Forest)
+
+
+@dataclass
+class Trainer:
+    """Builds a training set at each earlier cut, and fits forests on them.
+
+    The job's task kind must have a horizon.
+    """
+
+    job: Job
+    latest_snapshot: Callable[[], Snapshot]  # of all the job's training events
+    components: Sequence[Component]
+    _training_sets: dict[str, TrainingSet | None] = field(default_factory=dict)  # by cut key
+
+    @property
+    def n_features(self) -> int:
+        return len(FEATURES) + 2 * len(self.job.parts)
+
+    @property
+    def _prior(self) -> Array:
+        return prior_weights(self.job.task_kind, self.n_features)
+
+    def training_cuts(self) -> list[list[Cut]]:
+        """Returns the cuts that each forest learns from, latest first.
+
+        The forests take turns to move up to a new period, so one more period refits only one.
+        """
+        view, task_kind, held_out = self.job.train, self.job.task_kind, self.job.held_out
+        valid = [Cut(0, 0, held_out.key, lambda: held_out)] if held_out else []
+        if task_kind.last_out:
+            return [valid + cuts_by_user(view, task_kind)] * FORESTS
+        all_cuts, forest_cuts = cuts_in_time(view, task_kind), []
+        newest = all_cuts[0].number if all_cuts else 0
+        for turn in range(FORESTS):
+            last = newest - (newest - turn) % FORESTS
+            cuts = [cut for cut in all_cuts if cut.number <= last] or all_cuts
+            forest_cuts.append(valid + cuts[: affordable_cuts(cuts[0].events) if cuts else 0])
+        return forest_cuts
+
+    def is_worth_training(self, cuts: Sequence[Cut]) -> bool:
+        """Tells whether forests from these cuts can be expected to beat the simple models."""
+        training_sets = self._nonempty_sets(cuts)
+        users = sum(int(examples.users.sum()) for examples in training_sets)
+        if users >= PLENTY_OF_USERS:
+            return True
+        return users >= FEWEST_USERS and beats_simple_models(joined(training_sets), self.job)
+
+    def fit_forests(self, forest_cuts: Sequence[Sequence[Cut]]) -> list[Forest]:
+        """Fits one forest per list of cuts, skipping any with too few users."""
+        keys = [
+            self._key("forest", turn, *(cut.key for cut in cuts))
+            for turn, cuts in enumerate(forest_cuts)
+        ]
+        forests = [self._recall(Forest, key) for key in keys]
+        missing = [turn for turn, forest in enumerate(forests) if forest is None]
+        self._prepare([cut for turn in missing for cut in forest_cuts[turn]])
+
+        def fit(turn: int) -> None:
+            examples = self.training_set(forest_cuts[turn])
+            if examples is not None and examples.users.sum() >= FEWEST_USERS:
+                forests[turn] = forest = fit_forest(examples, self._prior, turn, self.job)
+                self.job.cache.keep(keys[turn], forest._asdict())
+
+        run_pieces(fit, missing, self.job.threads, self.job.check_stop)
+        return [forest for forest in forests if forest is not None]
+
+    def training_set(self, cuts: Sequence[Cut]) -> TrainingSet | None:
+        """Joins the cuts' training sets, or returns None if no candidate was ever chosen."""
+        training_sets = self._nonempty_sets(cuts)
+        return joined(training_sets) if training_sets else None
+
+    def _nonempty_sets(self, cuts: Sequence[Cut]) -> list[TrainingSet]:
+        self._prepare(cuts)
+        found = (self._training_sets[cut.key] for cut in cuts)
+        return [examples for examples in found if examples and len(examples.sizes)]
+
+    def _prepare(self, cuts: Sequence[Cut]) -> None:
+        """Loads or builds the training sets of the cuts that have none yet."""
+        new = list({cut.key: cut for cut in cuts if cut.key not in self._training_sets}.values())
+        small = len(self.job.train.items) <= PARALLEL_CUT_EVENTS and not self.job.parts
+        threads = max(1, min(self.job.threads, MOST_THREADS, len(new))) if small else 1
+        job = replace(self.job, threads=self.job.threads // threads)
+
+        def prepare(cut: Cut) -> None:
+            key = self._key("training set", cut.key)
+            examples = self._recall(TrainingSet, key)
+            if examples is None and (task := cut.task()):
+                examples = self._build(cut, task, job)
+                job.cache.keep(key, examples._asdict())
+            self._training_sets[cut.key] = examples
+
+        run_pieces(prepare, new, threads, job.check_stop)
+
+    def _build(self, cut: Cut, task: Task, job: Job) -> TrainingSet:
+        if task is job.held_out:
+            return build_training_set(self.latest_snapshot(), task, HELD_OUT_USERS, cut.number, job)
+        snapshot = take_snapshot(task.train, job.task_kind, _fit_parts(task.train, job), job)
+        users = SAMPLED_USERS // affordable_cuts(cut.events)
+        if job.task_kind.last_out:
+            users = HELD_OUT_USERS
+        return build_training_set(snapshot, task, users, cut.number, job)
+
+    def _recall(self, kind: Callable[..., Cached], key: str) -> Cached | None:
+        arrays = self.job.cache.recall(key)
+        return None if arrays is None else kind(**arrays)
+
+    def _key(self, *names: object) -> str:
+        """Returns a cache key for `names`, which also covers all else that shapes the result."""
+        job = self.job
+        parts = [part.model_dump(exclude={"name"}) for part in self.components]
+        parts += [{"version": algorithm.version} for algorithm, _ in job.part_models]
+        seed = job.seed if any(algorithm.random for algorithm, _ in job.part_models) else 0
+        text = repr(("ranker", VERSION, job.task_kind, job.train.seed, parts, seed, names))
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _fit_parts(view: View, job: Job) -> list[Scorer]:
+    """Fits the job's components on the view of an earlier cut."""
+    part_job = Job(
+        view, job.seed, job.threads, stop=job.stop, task_kind=job.task_kind, cache=job.cache
+    )
+    parts = []
+    for algorithm, params in job.part_models:
+        epochs = getattr(params, algorithm.epochs) if algorithm.epochs else 1
+        parts.append(next(islice(algorithm.fit([params], part_job), epochs - 1, None)).scorer(0))
+    return parts

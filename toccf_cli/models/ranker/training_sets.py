@@ -1,0 +1,115 @@
+"""Builds the training set of one cut: users' candidates, their features, and which were chosen."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from toccf_cli.data.events import pair_keys
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.tasks import Task
+from toccf_cli.models.base import Job
+from toccf_cli.models.parallel import even_slices
+from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
+
+MISSES, FEWEST_MISSES = 10_000, 24  # negatives kept for a cut, and at least for each user
+DEPTH = 5  # the K of the NDCG@K that the gains are scaled for
+
+
+class TrainingSet(NamedTuple):
+    """Holds lists of candidates, end to end, with their features and gains.
+
+    There is a list for each warm user who chose one of their candidates, which is a hit. Cold users
+    all have the same candidates, and share one list.
+    """
+
+    sizes: Array  # of the lists
+    features: Array  # features x candidates
+    gains: Array  # float32; 0 for a miss
+    offsets: Array  # float32; the log of how many misses a sampled one stands for
+    users: Array  # how many users each list stands for
+
+    @property
+    def starts(self) -> Array:
+        """Where each list starts, and then where the last one ends."""
+        return np.concatenate(([0], np.cumsum(self.sizes)))
+
+    def select(self, lists: Array) -> "TrainingSet":
+        """Returns the lists that a mask picks."""
+        kept = np.repeat(lists, self.sizes)
+        features = np.ascontiguousarray(self.features[:, kept])
+        return TrainingSet(
+            self.sizes[lists], features, self.gains[kept], self.offsets[kept], self.users[lists]
+        )
+
+
+def joined(training_sets: Sequence[TrainingSet]) -> TrainingSet:
+    columns = zip(*training_sets, strict=True)
+    return TrainingSet(
+        *(np.ascontiguousarray(np.concatenate(arrays, axis=-1)) for arrays in columns)
+    )
+
+
+def build_training_set(
+    snapshot: Snapshot, task: Task, most_users: int, seed: int, job: Job
+) -> TrainingSet:
+    """Labels the candidates of a random sample of the task's users with the task's targets."""
+    random = np.random.default_rng(seed % 2**63)
+    sample = task.only(np.sort(random.permutation(task.truth.n_users)[:most_users]))
+    warm, cold = (np.flatnonzero(sample.history_lengths > 0), sample.history_lengths == 0)
+    misses = max(FEWEST_MISSES, MISSES // max(1, len(warm)))
+    training_sets = []
+    groups = [warm[block] for block in even_slices(len(warm), BLOCK_USERS)]
+    for users in [*groups, np.flatnonzero(cold)] if cold.any() else groups:
+        job.check_stop()
+        block_task, is_cold = sample.only(users), cold[users[0]]
+        listed = block_task.only(np.array([0])) if is_cold else block_task
+        starts, items, features = snapshot.candidates(listed.histories, listed.train_rows)
+        lists = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        target_users = block_task.truth.entry_rows()
+        targets = pair_keys(target_users * (not is_cold), block_task.truth.items)
+        found = _find(targets, pair_keys(lists, items))
+        hit = found >= 0
+        hit_gains = _hit_gains(
+            block_task.truth.lengths, np.bincount(target_users[hit], minlength=len(users))
+        )
+        gains = np.bincount(found[hit], hit_gains[target_users[hit]], len(items)).astype(np.float32)
+        kept, offsets = _sample_misses(lists, gains, len(items) if is_cold else misses, random)
+        sizes = np.unique(lists[kept], return_counts=True)[1]
+        list_users = np.full(len(sizes), len(np.unique(target_users[hit])) if is_cold else 1)
+        training_sets.append(
+            TrainingSet(sizes, features[:, kept], gains[kept], offsets[kept], list_users)
+        )
+    return joined(training_sets)
+
+
+def _hit_gains(targets: Array, hits: Array) -> Array:
+    """Returns the gain of a hit for each user, which is one over their ideal DCG.
+
+    It is damped for a user with many hits, so that one huge basket does not outweigh other users.
+    """
+    gains = 1 / np.cumsum(1 / np.log2(np.arange(DEPTH) + 2))[np.minimum(targets, DEPTH) - 1]
+    damped: Array = gains / np.sqrt(np.maximum(gains * hits, 0.5))
+    return damped
+
+
+def _find(keys: Array, among: Array) -> Array:
+    """Returns each key's position in `among`, or -1."""
+    if not len(among):
+        return np.full(len(keys), -1)
+    order = np.argsort(among)
+    positions = order[np.minimum(np.searchsorted(among, keys, sorter=order), len(among) - 1)]
+    return np.where(among[positions] == keys, positions, -1)
+
+
+def _sample_misses(
+    lists: Array, gains: Array, misses: int, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """Keeps the hits and about `misses` misses of each list that has a hit.
+
+    Returns the kept candidates, and an offset for every candidate that corrects for the sampling.
+    """
+    hit = gains > 0
+    rates = np.minimum(1, misses / np.maximum(1, np.bincount(lists, ~hit)))[lists]
+    kept = (hit | (random.random(len(hit)) < rates)) & (np.bincount(lists, hit) > 0)[lists]
+    return np.flatnonzero(kept), np.where(hit, 0, -np.log(rates)).astype(np.float32)
