@@ -6,8 +6,8 @@ import numpy as np
 from builders import random_interactions, task
 from report.samples import manifest
 
-from toccf_cli.evaluation.comparison import Comparison, difference_rows
-from toccf_cli.evaluation.measures import measure
+from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.ranked import Ranked
 
 USERS, ITEMS, KS = 70_000, 500, (5, 10, 15)
@@ -25,10 +25,10 @@ if __name__ == "__main__":
             Ranked(name, name, rng.integers(0, ITEMS, (count, USERS, max(KS)), np.int32))
             for name, count in layers.items()
         ]
-        measure(models[0], held_out, KS)  # loads the kernel
+        mean_metrics(models[0].lists[0], held_out, KS)  # loads the kernel
         start = time.process_time()
-        measured = [measure(model, held_out, KS) for model in models]
-        rows = [row for model in measured for row in model.rows()]
-        tests = difference_rows(Comparison("x", manifest(), "test", held_out, KS, measured))
+        summary = Evaluation("x", manifest(), "test", held_out, models, KS).summary
+        rows = [row for model in summary.models for row in summary.rows(model)]
+        tests = summary.difference_rows()
         seconds = time.process_time() - start
         print(f"{seeds} seeds: {len(rows)} values and {len(tests)} tests in {seconds:.1f} s")

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from toccf_cli.evaluation.panel import Panel
-from toccf_cli.evaluation.statistics import LEVEL
+from toccf_cli.evaluation.statistics import LEVEL, Panel
 
 TRUE_MEAN = 0.15 * 0.4
 

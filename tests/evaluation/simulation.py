@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from toccf_cli.evaluation.statistics import LEVEL, holm, intervals, paired_test
+from toccf_cli.evaluation.statistics import LEVEL, bootstrap_intervals, holm, paired_test
 
 HIT_RATE = 0.15
 TRUE_MEAN = HIT_RATE * 0.4
@@ -27,7 +27,8 @@ def coverage_rate(trials, users, seeds, seed_noise):
     covered = 0
     for _ in range(trials // 100):
         cells = [scores(rng, draw_users(rng, users), seeds, seed_noise) for _ in range(100)]
-        covered += sum(bool(span) and span[0] <= TRUE_MEAN <= span[1] for span in intervals(cells))
+        spans = bootstrap_intervals(cells)
+        covered += sum(bool(span) and span[0] <= TRUE_MEAN <= span[1] for span in spans)
     return covered / trials
 
 

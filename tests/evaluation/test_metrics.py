@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from builders import interactions, random_interactions, task
 
-from toccf_cli.evaluation.metric_names import METRICS, STANDARD_METRICS
-from toccf_cli.evaluation.metrics import found_pairs, mean_metrics, per_user
+from toccf_cli.evaluation.metrics import METRICS, TopK, mean_metrics, with_standard
+from toccf_cli.report.figures import found_pairs
 
 
 def one_user(listed, truth, k):
@@ -43,7 +43,7 @@ def test_a_perfect_list_shorter_than_the_truth_has_ndcg_one():
 
 @pytest.mark.parametrize("listed", [[], [-1, -1]])
 def test_an_empty_list_scores_zero(listed):
-    assert one_user(listed, [7], 2) == dict.fromkeys(STANDARD_METRICS, 0)
+    assert one_user(listed, [7], 2) == dict.fromkeys(with_standard(), 0)
 
 
 def test_k_far_beyond_the_catalogue_costs_nothing():
@@ -83,13 +83,13 @@ def test_the_kernel_equals_its_literal_twin(seed):
     lists[np.arange(8) >= rng.integers(0, 12, (50, 1))] = -1
     held_out = task(train, truth, [-1] * 50)
 
-    values = per_user(lists, held_out, [10, 1, 5, 5])
-    means = mean_metrics(lists, held_out, [10, 1, 5])
-    for k in (1, 5, 10):
+    top = TopK(lists, held_out, [1, 5, 10])
+    means = mean_metrics(lists, held_out, [10, 1, 5, 5])
+    for place, k in enumerate(top.ks):
         twins = [literal(*user, k, train) for user in zip(lists, truth, strict=True)]
-        for metric in (*METRICS, "novelty"):
+        for metric in twins[0]:
             expected = [float(twin[metric]) for twin in twins]
-            assert values[f"{metric}@{k}"] == pytest.approx(expected, abs=1e-12)
+            assert METRICS[metric].compute(top)[place] == pytest.approx(expected, abs=1e-12)
             assert means[f"{metric}@{k}"] == pytest.approx(np.mean(expected), abs=1e-12)
         assert means[f"coverage@{k}"] == len(set(lists[:, :k].ravel()) - {-1}) / 30
         found = [item in lists[u, :k] for u, items in enumerate(truth) for item in sorted(items)]

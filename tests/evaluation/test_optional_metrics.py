@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from builders import interactions, random_interactions, task
 
-from toccf_cli.evaluation.comparison import Comparison, difference_rows
-from toccf_cli.evaluation.measures import measure
-from toccf_cli.evaluation.metric_names import ON_TARGETS, OPTIONAL_METRICS, SHARES, metric_name
-from toccf_cli.evaluation.metrics import gini, judged_users, per_user, user_values
+from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.metrics import METRICS, TopK, metric_name
 from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.evaluation.summary import standard_first
 
+OPTIONAL_METRICS = [name for name, metric in METRICS.items() if not metric.standard]
 KS = (1, 4, 9)
 
 
@@ -28,6 +28,14 @@ def sample(seed=0, seeds=1, fresh=False):
     return Ranked(f"m{seed}", "tsl", lists), held_out
 
 
+def evaluate(held_out, *models, metrics=OPTIONAL_METRICS):
+    return Evaluation("shop", None, "test", held_out, list(models), KS, metrics, "m0")
+
+
+def gini(lists, held_out, k):
+    return METRICS["gini"].compute(TopK(lists, held_out, [k]))[0]
+
+
 def row_items(rows, user):
     return set(rows.items[rows.indptr[user] : rows.indptr[user + 1]].tolist())
 
@@ -39,9 +47,9 @@ def naive(listed, held_out, user, metric, k):
     own, every = row_items(held_out.histories, user), set(range(held_out.truth.n_items))
     kinds = {"repeat": own, "new": every - own, "head": head, "tail": every - head}
     first = [item for item in listed[:k] if item >= 0]
-    if metric in SHARES:
-        return sum(item in kinds[SHARES[metric]] for item in first) / max(len(first), 1)
-    kind, base = ON_TARGETS[metric]
+    kind, base = metric.split("-")
+    if base == "share":
+        return sum(item in kinds[kind] for item in first) / max(len(first), 1)
     targets = row_items(held_out.truth, user) & kinds[kind]
     if not targets:
         return None
@@ -52,31 +60,35 @@ def naive(listed, held_out, user, metric, k):
 
 
 @pytest.mark.parametrize("fresh", [False, True])
-@pytest.mark.parametrize("metric", [*SHARES, *ON_TARGETS])
+@pytest.mark.parametrize("metric", [name for name in OPTIONAL_METRICS if "-" in name])
 def test_values_means_and_counts_match_plain_loops(metric, fresh):
     ranked, held_out = sample(fresh=fresh)
-    measured = measure(ranked, held_out, KS)
-    for k in KS:
+    measured = evaluate(held_out, ranked, metrics=[metric])
+    has_value = METRICS[metric].has_value(held_out)
+    for place, k in enumerate(KS):
         plain = [naive(row, held_out, u, metric, k) for u, row in enumerate(ranked.lists[0])]
-        assert judged_users(held_out, metric).tolist() == [value is not None for value in plain]
+        assert has_value.tolist() == [value is not None for value in plain]
         known = [value for value in plain if value is not None]
-        assert measured.values("all", metric, k)[0] == pytest.approx(known)
-        row = measured.row("all", metric, k)
+        assert measured.results.values("m0", metric)[place, 0, has_value] == pytest.approx(known)
+        row = measured.summary.estimates["all", metric, k]["m0"]
         assert (row.users, row.value) == (len(known), pytest.approx(np.mean(known)))
     assert 0 <= row.low < row.value < row.high <= 1
 
 
 def test_a_standard_metric_is_the_same_alone():
     ranked, held_out = sample()
-    together = per_user(ranked.lists[0], held_out, KS)["map@4"]
-    assert np.array_equal(user_values(ranked.lists[0], held_out, "map", KS)[1], together)
+    together, column = evaluate(held_out, ranked), ("all", "map", 4)
+    alone = together.measure(["map"], ["all"], 4)
+    assert alone.value("m0", column) == together.summary.value("m0", column)
 
 
 def test_gini_is_half_the_relative_mean_difference():
     ranked, held_out = sample()
     counts = np.array([(ranked.lists[0, :, :4] == item).sum() for item in range(30)])
     expected = np.abs(counts[:, None] - counts).mean() / counts.mean() / 2
-    assert measure(ranked, held_out, KS).row("all", "gini", 4).value == pytest.approx(expected)
+    assert evaluate(held_out, ranked).summary.value("m0", ("all", "gini", 4)) == pytest.approx(
+        expected
+    )
     assert gini(np.arange(30).reshape(-1, 2), held_out, 2) == 0
     assert gini(np.zeros((5, 1), np.int32), held_out, 2) == pytest.approx(29 / 30)
     assert gini(np.full((5, 1), -1), held_out, 2) == 0
@@ -84,27 +96,31 @@ def test_gini_is_half_the_relative_mean_difference():
 
 def test_equally_popular_items_are_never_split_between_head_and_tail():
     held_out = task(interactions([range(10), range(3)]), [{0}, {9}], [0, 1])
-    assert not judged_users(held_out, "head-recall").any()
-    assert judged_users(held_out, "tail-recall").all()
+    assert not METRICS["head-recall"].has_value(held_out).any()
+    assert METRICS["tail-recall"].has_value(held_out).all()
 
 
 def test_optional_rows_come_only_when_asked_and_last_and_are_never_nan():
-    measured = measure(*sample(seeds=2), KS)
-    standard, every = measured.rows(), measured.rows(["ndcg", *OPTIONAL_METRICS])
+    ranked, held_out = sample(seeds=2)
+    standard, every = (
+        standard_first(evaluate(held_out, ranked, metrics=metrics).summary.rows("m0"))
+        for metrics in ([], ["ndcg", *OPTIONAL_METRICS])
+    )
     assert every[: len(standard)] == standard
-    assert {row.metric for row in every[len(standard) :]} == set(OPTIONAL_METRICS)
-    assert not [row for row in every if (row.group, row.metric) == ("cold", "repeat-recall")]
-    assert all(math.isfinite(n) for row in every for n in row[4:] if n is not None)
+    assert {row["metric"] for row in every[len(standard) :]} == set(OPTIONAL_METRICS)
+    assert ("cold", "repeat-recall") not in {(row["group"], row["metric"]) for row in every}
+    assert all(math.isfinite(n) for row in every for n in [*row.values()][4:] if n is not None)
 
 
 def test_paired_tests_leave_out_the_same_users():
     one, held_out = sample()
-    models = [measure(ranked, held_out, KS) for ranked in (one, sample(1)[0])]
-    comparison = Comparison("shop", None, "test", held_out, KS, models, "m0")
-    rows = difference_rows(comparison, OPTIONAL_METRICS)
-    assert rows[: len(difference_rows(comparison))] == difference_rows(comparison)
+    models = one, sample(1)[0]
+    summary = evaluate(held_out, *models).summary
+    rows = standard_first(summary.difference_rows())
+    standard = evaluate(held_out, *models, metrics=[]).summary.difference_rows()
+    assert rows[: len(standard)] == standard
     found = {(row["group"], row["metric"], row["k"]): row["difference"] for row in rows}
-    means = [model.row("all", "repeat-recall", 4).value for model in models]
+    means = [summary.value(model.name, ("all", "repeat-recall", 4)) for model in models]
     assert found["all", "repeat-recall", 4] == pytest.approx(means[1] - means[0])
     assert not {("cold", "repeat-recall", 4), ("all", "gini", 4)} & found.keys()
     assert all(map(math.isfinite, found.values()))

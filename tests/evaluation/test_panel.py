@@ -3,7 +3,7 @@ import pytest
 from evaluation.panel_simulation import rates
 from scipy import stats
 
-from toccf_cli.evaluation.panel import Panel
+from toccf_cli.evaluation.statistics import Panel
 
 
 @pytest.mark.parametrize("period_noise", [0, 0.2])

@@ -5,7 +5,7 @@ import pytest
 from evaluation.simulation import coverage_rate, rejection_rate
 from scipy import stats
 
-from toccf_cli.evaluation.statistics import LEVEL, holm, intervals, paired_test
+from toccf_cli.evaluation.statistics import LEVEL, bootstrap_intervals, holm, paired_test
 
 TRIALS = 1000
 SLACK = 3 * sqrt(LEVEL * (1 - LEVEL) / TRIALS)  # three standard errors of a simulated rate
@@ -66,6 +66,6 @@ def test_a_test_rejects_exactly_when_its_interval_leaves_out_zero():
 
 def test_values_without_any_spread_claim_no_certainty():
     ones, zeros = np.ones((1, 3)), np.zeros((1, 3))
-    assert intervals([zeros]) == [None]
+    assert bootstrap_intervals([zeros]) == [None]
     assert paired_test(ones, ones).p == 1
     assert paired_test(ones, zeros).p == stats.binomtest(3, 3).pvalue

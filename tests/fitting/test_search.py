@@ -9,7 +9,7 @@ import pytest
 from commands import SMALL_DEMO
 from fitting.observing import manifest, products, tried
 
-from toccf_cli.evaluation.metric_names import STANDARD_METRICS
+from toccf_cli.evaluation.metrics import with_standard
 from toccf_cli.fitting import runner, workers
 
 EVERY_FAMILY = "-m trending -m icf-cosine -m bpr -m tsl -m ease -m ials -m rp3beta"
@@ -74,14 +74,14 @@ def test_any_parameter_can_be_an_axis(demo, axis, values):
     assert len({row["value"] for row in demo.results("tuning.csv")}) == 2
 
 
-@pytest.mark.parametrize("metric", STANDARD_METRICS)
+@pytest.mark.parametrize("metric", with_standard(["tail-recall", "tail-share", "head-ndcg"]))
 def test_any_metric_and_k_can_be_the_objective(demo, metric):
     demo(f"tune -m icf-cosine --values neighbors=2,10,50 --metric {metric}@7")
     rows = demo.results("tuning.csv")
     (best,) = (row for row in rows if row["best"] == "true")
     assert (best["metric"], best["k"]) == (metric, "7")
     assert float(best["value"]) == max(float(row["value"]) for row in rows)
-    scored = demo.rows("evaluate -m icf-cosine --on valid -k 7 --format csv")
+    scored = demo.rows(f"evaluate -m icf-cosine --on valid -k 7 --metric {metric} --format csv")
     (same,) = (row for row in scored if (row["metric"], row["group"]) == (metric, "all"))
     assert float(same["value"]) == pytest.approx(float(best["value"]), rel=1e-12)
 
@@ -148,7 +148,7 @@ def test_a_winner_that_diverges_later_costs_no_other_result(
     advance = workers.advance
 
     def too_steep_after_the_search(segment, data, stop):
-        if segment.kind == "tsl" and not segment.ks:
+        if segment.kind == "tsl" and not segment.output:
             steep = tuple(each.model_copy(update={"gamma": 50}) for each in segment.settings)
             segment = replace(segment, settings=steep)
         return advance(segment, data, stop)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from toccf_cli.data.interactions import DAY
-from toccf_cli.evaluation.metrics import per_user
+from toccf_cli.evaluation.metrics import TopK
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models import crowd
 from toccf_cli.models.base import Job
@@ -31,7 +31,7 @@ class ValidationTasks:
         return rank_task(scorer, task, depth)
 
     def values(self, lists, task):
-        return per_user(lists, task, [5])["ndcg@5"]
+        return TopK(lists, task, [5]).hit_scores["ndcg"][0]
 
 
 def choices(rng, utilities):

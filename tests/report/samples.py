@@ -1,18 +1,16 @@
-"""Synthetic comparisons whose winners are known."""
+"""Synthetic evaluations whose winners are known."""
 
 import json
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import numpy as np
 from builders import random_interactions, task
 
 from toccf_cli.data.manifest import Manifest
-from toccf_cli.evaluation.comparison import Comparison
-from toccf_cli.evaluation.measures import measure
+from toccf_cli.evaluation.backtest import Backtest, Fitted, ScoredPeriod
+from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.models.registry import MODELS
-from toccf_cli.report.fold_tables import Fold
 
 HOSTILE = [
     "<script>document.title='run'</script>",
@@ -76,9 +74,10 @@ def ranked(name, held_out, skill, seeds=0, **fields):
     return replace(Ranked(name, kind, lists, seeds=tuple(range(seeds))), **fields)
 
 
-def compare(models, held_out, dataset="shop", split="test", baseline=None, **changes):
-    measured = [measure(model, held_out, (5, 10)) for model in models]
-    return Comparison(dataset, manifest(**changes), split, held_out, (5, 10), measured, baseline)
+def compare(models, held_out, dataset="shop", split="test", baseline=None, metrics=(), **changes):
+    return Evaluation(
+        dataset, manifest(**changes), split, held_out, models, (5, 10), metrics, baseline
+    )
 
 
 def by_skill(skills, **options):
@@ -110,11 +109,17 @@ def hostile():
     )
 
 
-def folds(*comparisons):
-    return [
-        Fold(datetime(2022, month, 1, tzinfo=UTC), datetime(2022, month + 1, 1, tzinfo=UTC), one)
-        for month, one in enumerate(comparisons, 1)
+def folds(*evaluations):
+    """A backtest without a horizon, with a month for each evaluation."""
+    periods = [
+        ScoredPeriod(
+            *(f"2022-{number:02}-01T00:00:00+00:00" for number in (month, month + 1)),
+            {model.name: Fitted(model.params, list(model.seeds), "") for model in one.models},
+            one.summary,
+        )
+        for month, one in enumerate(evaluations, 1)
     ]
+    return Backtest(evaluations[0].label, "", periods)
 
 
 def trial(model, value, status="ok", best=False, **params):

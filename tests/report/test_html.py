@@ -15,11 +15,11 @@ from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report import drawing, figures
 from toccf_cli.report import html as report_page
+from toccf_cli.report.backtest_tables import BacktestTables
 from toccf_cli.report.breakdowns import differences_table
 from toccf_cli.report.charts import Lines, Series
-from toccf_cli.report.fold_tables import write_backtest_figure
 from toccf_cli.report.heatmaps import tuning_grids
-from toccf_cli.report.html import Section, Wishes, figure_stem, write_report
+from toccf_cli.report.html import Options, Section, figure_stem, write_report
 from toccf_cli.report.parameter_curves import parameter_curves
 from toccf_cli.store.prepared_data import read_timeline
 
@@ -31,10 +31,10 @@ FIGURES = ("ndcg-by-k", "timeline", "warm-cold", "tuning", "days-since-cut", "ba
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     """Everything that a report can hold, with hostile text wherever a user's can be."""
-    comparison = hostile()
+    evaluation = hostile()
     trials = [trial(HOSTILE[3], 0.1, **{HOSTILE[3]: value}) for value in HOSTILE]
     path = tmp_path_factory.mktemp("work") / "results" / "report.html"
-    write_report(path, [Section(comparison, trials, HOSTILE, folds(comparison, comparison))])
+    write_report(path, [Section(evaluation, trials, HOSTILE, [folds(evaluation, evaluation)])])
     return path
 
 
@@ -82,8 +82,8 @@ def test_equal_runs_give_equal_files_even_with_next_to_nothing_to_show(tmp_path)
         user = held_out(warm=0, cold=1)
         timeline = {"edges": ["2022-01-01T00:00:00Z"] * 2, "counts": {"train": [1], "test": [1]}}
         nothing = Ranked("als", "lists", np.full((1, 1, 1), -1, np.int32))
-        comparison = compare([nothing], user, "v1.0", timeline=timeline)
-        write_report(folder / "report.html", [Section(comparison, [], [])])
+        evaluation = compare([nothing], user, "v1.0", timeline=timeline)
+        write_report(folder / "report.html", [Section(evaluation, [], [])])
         return {path.name: path.read_bytes() for path in folder.rglob("*.*")}
 
     first = files(tmp_path / "a")
@@ -93,7 +93,7 @@ def test_equal_runs_give_equal_files_even_with_next_to_nothing_to_show(tmp_path)
 
 
 def test_the_backtest_figure_keeps_a_dotted_name(tmp_path):
-    write_backtest_figure(tmp_path / "v1.0", folds(standard()), "map", 10)
+    drawing.save(BacktestTables(folds(standard()), [], ["map"], [10]).curve(), tmp_path / "v1.0")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["v1.0.pdf", "v1.0.png"]
 
 
@@ -112,11 +112,13 @@ def test_fifteen_level_lines_get_labels_that_stay_text_and_apart():
 
 
 def test_the_curve_passes_through_the_tables_values():
-    comparison = standard(3)
-    chart = figures.accuracy_by_k(comparison)
+    evaluation = standard(3)
+    chart = figures.accuracy_by_k(evaluation)
     assert chart.x == list(range(1, 16))
-    for series, model in zip(chart.series, comparison.models, strict=True):
-        assert series.values[9] == pytest.approx(model.row("all", "ndcg", 10).value)
+    for series, model in zip(chart.series, evaluation.models, strict=True):
+        assert series.values[9] == pytest.approx(
+            evaluation.summary.value(model.name, ("all", "ndcg", 10))
+        )
 
 
 def test_a_curve_ends_where_another_tools_lists_do():
@@ -144,6 +146,12 @@ def test_a_variant_of_a_model_has_its_colour_and_another_line():
     assert plain.get_linestyle() != fresh.get_linestyle()
 
 
+def test_the_timeline_gives_a_rate_per_whole_unit_of_time():
+    chart = figures.timeline(standard())  # its first bin is 31 days wide
+    assert chart.y_label == "Events per week"
+    assert chart.rates["train"][0] == pytest.approx(3600 * 7 / 31)
+
+
 def test_ageing_follows_each_pairs_own_date():
     train = interactions([[0, 1]])
     users = task(train, [[0, 1]] * 200, [-1] * 200, days=[[2, 30]] * 200)
@@ -162,7 +170,7 @@ def test_ageing_is_left_out_where_the_parts_overlap_in_time():
 
 
 def test_warm_and_cold_shares_add_up_to_each_difference():
-    for row in differences_table(standard(), "ndcg", 5).blocks[0].rows:
+    for row in differences_table(standard().summary, "ndcg", 5).blocks[0].rows:
         whole, warm, cold = (float(row.cells[index].text) for index in (1, -2, -1))
         assert warm + cold == pytest.approx(whole, abs=1.6e-4)
 
@@ -220,7 +228,7 @@ def test_a_random_search_gives_points_that_no_line_joins():
 def test_a_curve_that_was_not_searched_names_those_that_were(tmp_path):
     section = Section(standard(), [trial("tsl", 0.1, alpha=a) for a in (0.1, 1.0)], [])
     with pytest.raises(UsageError, match="choose from alpha"):
-        write_report(tmp_path / "report.html", [section], Wishes(curves=["d"]))
+        write_report(tmp_path / "report.html", [section], Options(curves=["d"]))
 
 
 @pytest.mark.parametrize("name", ["я" * 45, "я" * 60, "%" * 120, "模" * 40, "a b" * 40])
@@ -231,7 +239,7 @@ def test_every_legal_name_gives_figures_a_legal_name(tmp_path, name):
     assert figure_stem("a b", "tuning") == "a%20b-tuning"
 
 
-def page_text(tmp_path, monkeypatch, sections, **wishes):
+def page_text(tmp_path, monkeypatch, sections, **options):
     """The report's words, and the charts that it would draw."""
     charts = {}
 
@@ -240,14 +248,14 @@ def page_text(tmp_path, monkeypatch, sections, **wishes):
         return b""
 
     monkeypatch.setattr(report_page, "save", note)
-    write_report(tmp_path / "report.html", sections, Wishes(**wishes))
+    write_report(tmp_path / "report.html", sections, Options(**options))
     body = (tmp_path / "report.html").read_text("utf-8").partition("<body>")[2]
     return " ".join(html.unescape(re.sub("<[^>]*>", "", body)).split()), charts
 
 
 def test_the_report_follows_the_metrics_and_the_baseline_asked_for(tmp_path, monkeypatch):
-    sections = [Section(standard(baseline="pop"), [], [])]
-    text, charts = page_text(tmp_path, monkeypatch, sections, metrics=["gini", "tail-recall"])
+    sections = [Section(standard(baseline="pop", metrics=["gini", "tail-recall"]), [], [])]
+    text, charts = page_text(tmp_path, monkeypatch, sections)
     assert "has the highest Tail recall@5" in text
     assert "Gini@5 Tail recall@5 Tail recall@5 95% CI" in text
     assert "Precision" not in text
@@ -256,8 +264,10 @@ def test_the_report_follows_the_metrics_and_the_baseline_asked_for(tmp_path, mon
 
 
 def test_a_report_of_several_data_sets_opens_with_one_table(tmp_path, monkeypatch):
-    sections = [Section(standard(dataset=name), [], []) for name in ("shop", "films")]
-    text, _ = page_text(tmp_path, monkeypatch, sections, metrics=["ndcg"], caption="Ours.")
+    sections = [
+        Section(standard(dataset=name, metrics=["ndcg"]), [], []) for name in ("shop", "films")
+    ]
+    text, _ = page_text(tmp_path, monkeypatch, sections, caption="Ours.")
     assert re.match(r"Top-N .* films Ours\. shop ?films model NDCG@5 NDCG@5 pop ", text)
     assert text.index(" gain +") < text.index("has the highest")
 

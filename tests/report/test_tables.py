@@ -22,35 +22,40 @@ from report.samples import (
 )
 
 from toccf_cli.errors import UsageError
-from toccf_cli.evaluation.comparison import difference_rows
 from toccf_cli.evaluation.statistics import holm
+from toccf_cli.report.backtest_tables import BacktestTables
 from toccf_cli.report.dataset_table import datasets_table
 from toccf_cli.report.findings import caveats, finding
-from toccf_cli.report.fold_tables import backtest_table, conclusion
-from toccf_cli.report.result_tables import long_table, selection
+from toccf_cli.report.long_table import long_table
 from toccf_cli.report.table_formats import plain_table, render
+from toccf_cli.report.tables import selection
 
 
-def results_table(comparisons, form, **shown):
-    return render(long_table(comparisons, form, selection(comparisons, **shown)), form)
+def results_table(evaluations, form, **shown):
+    shown = selection([evaluation.summary for evaluation in evaluations], **shown)
+    return render(long_table(evaluations, form, shown), form)
+
+
+def backtest_table(backtest, form, *metrics):
+    return render(BacktestTables(backtest, metrics=metrics).main(form), form)
 
 
 def line(text, start):
     return next(line for line in text.splitlines() if line.strip().startswith(start))
 
 
-def prose(*comparisons, **options):
-    return " ".join(results_table(comparisons, "table", **options).split())
+def prose(*evaluations, **options):
+    return " ".join(results_table(evaluations, "table", **options).split())
 
 
 def test_the_default_is_the_papers_table_2():
-    comparison = standard()
-    text = results_table([comparison], "table")
+    evaluation = standard()
+    text = results_table([evaluation], "table")
     assert re.split(r"\s{2,}", line(text, "model")) == [
         *("model", "alpha", "T", "other"),
         *("Precision@5", "Recall@5", "F1@5", "NDCG@5", "1-call@5", "NDCG@5 95% CI"),
     ]
-    tsl = comparison.models[3].row("all", "ndcg", 5)
+    tsl = evaluation.summary.estimates["all", "ndcg", 5]["tsl"]
     cells = line(text, "tsl").split()
     assert cells[:3] == ["tsl", "0.1", "100"]
     assert cells[6] == f"{tsl.value:.4f}*+"
@@ -79,9 +84,11 @@ def test_the_notes_say_who_fails_and_what_cannot_be_trusted():
 
 
 def test_several_seeds_give_a_spread_in_place_of_the_warning():
-    comparison = standard(3)
-    assert f"±{comparison.models[3].row('all', 'ndcg', 5).spread:.4f}" in prose(comparison)
-    assert "One training seed" not in prose(comparison)
+    evaluation = standard(3)
+    assert f"±{evaluation.summary.estimates['all', 'ndcg', 5]['tsl'].spread:.4f}" in prose(
+        evaluation
+    )
+    assert "One training seed" not in prose(evaluation)
 
 
 @pytest.mark.parametrize(
@@ -112,10 +119,10 @@ def test_the_marks_and_the_notes_follow_the_baseline():
 
 
 def test_without_a_baseline_nothing_is_marked_significant():
-    comparison = by_skill({"pop": 0, "tsl": 0.5})
-    assert "No differences are tested" in prose(comparison)
-    assert "+" not in prose(comparison)
-    assert difference_rows(comparison) == []
+    evaluation = by_skill({"pop": 0, "tsl": 0.5})
+    assert "No differences are tested" in prose(evaluation)
+    assert "+" not in prose(evaluation)
+    assert evaluation.summary.difference_rows() == []
 
 
 def test_several_data_sets_groups_and_ks_share_one_header():
@@ -136,10 +143,10 @@ def test_a_note_names_its_data_set_unless_it_holds_for_all():
 def test_a_long_remark_is_given_once_and_widens_no_row(form):
     users = held_out()
     remark = "; ".join(f"part{n} 0.{n}" for n in range(20))
-    comparison = compare(
+    evaluation = compare(
         [ranked("pop", users, 0), ranked("blend", users, 0.5, remark=remark)], users
     )
-    text = results_table([comparison], form, groups=["warm", "cold"])
+    text = results_table([evaluation], form, groups=["warm", "cold"])
     assert " ".join(text.split()).count(f"Other: blend ({remark}).") == 1
     assert not any("part0" in row for row in text.splitlines() if "see below" in row)
     assert text.count("see below") == 2
@@ -147,24 +154,18 @@ def test_a_long_remark_is_given_once_and_widens_no_row(form):
 
 def test_a_single_user_is_shown_without_statistics():
     user = held_out(warm=1, cold=0)
-    comparison = compare([ranked("trending", user, 0), ranked("tsl", user, 1, seeds=2)], user)
-    assert "Too few to trust (under 100 users): the 1 user." in prose(comparison)
-    assert {row["p_holm"] for row in difference_rows(comparison)} == {None}
+    evaluation = compare([ranked("trending", user, 0), ranked("tsl", user, 1, seeds=2)], user)
+    assert "Too few to trust (under 100 users): the 1 user." in prose(evaluation)
+    assert {row["p_holm"] for row in evaluation.summary.difference_rows()} == {None}
     with pytest.raises(UsageError, match="no users in cold"):
-        prose(comparison, groups=["cold"])
+        prose(evaluation, groups=["cold"])
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"metrics": ["ndgc"]}, "mean 'ndcg'"),
-        ({"groups": ["worm"]}, "mean 'warm'"),
-        ({"ks": [7]}, "K = 7"),
-    ],
+    ("flags", "words"), [("--metric ndgc", "mean 'ndcg'"), ("--group worm", "'warm'")]
 )
-def test_bad_choices_name_the_remedy(options, message):
-    with pytest.raises(UsageError, match=message):
-        prose(standard(), **options)
+def test_bad_choices_name_the_remedy(toccf, flags, words):
+    assert words in toccf(f"evaluate {flags}", code=2).stderr
 
 
 def test_an_unknown_baseline_names_the_nearest_model():
@@ -173,10 +174,14 @@ def test_an_unknown_baseline_names_the_nearest_model():
 
 
 def test_differences_are_model_less_baseline_with_holm_over_the_models():
-    comparison = standard()
+    evaluation = standard()
     cell = ("warm", "ndcg", 5)
-    rows = [r for r in difference_rows(comparison) if (r["group"], r["metric"], r["k"]) == cell]
-    pop, trending, bpr, tsl = (model.row(*cell).value for model in comparison.models)
+    rows = [
+        r for r in evaluation.summary.difference_rows() if (r["group"], r["metric"], r["k"]) == cell
+    ]
+    pop, trending, bpr, tsl = (
+        evaluation.summary.value(model.name, cell) for model in evaluation.models
+    )
     assert [(r["model"], r["baseline"]) for r in rows] == [
         (m, "trending") for m in ("pop", "bpr", "tsl")
     ]
@@ -199,13 +204,35 @@ def test_the_finding(skills, pattern):
     assert re.search(pattern, finding(by_skill(skills), "ndcg", 5))
 
 
+def test_no_headline_calls_a_test_on_too_few_users_significant():
+    users = held_out(warm=28, cold=0)
+    few = compare([ranked("trending", users, 0), ranked("tsl", users, 1)], users)
+    assert few.summary.differences["all", "ndcg", 5]["tsl"].verdict == 1
+    pooled = replace(folds(few, few), horizon="7d", pooled=few.summary)
+    texts = [
+        finding(few, "ndcg", 5),
+        *(BacktestTables(b).finding() for b in (folds(few, few), pooled)),
+    ]
+    assert all("trust" in text and "significant" not in text for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("metric", "words"),
+    [("new-recall", "targets that are not repeats"), ("tail-recall", "which no model can list")],
+)
+def test_a_metrics_note_says_which_targets_it_counts(metric, words):
+    text = prose(standard(metrics=[metric]), metrics=[metric])
+    assert words in text
+    assert "new items" not in text
+
+
 def test_the_finding_is_qualified_when_another_model_leads_at_a_larger_k():
     users = held_out()
     good = ranked("late", users, 1)
     late = replace(good, lists=np.roll(good.lists, 5, axis=2))  # its hits start at rank 6
-    comparison = compare([ranked("pop", users, 0), late], users)
-    assert finding(comparison, "ndcg", 5).startswith("pop ")
-    assert "late has the highest NDCG@10" in " ".join(caveats(comparison, "ndcg", 5))
+    evaluation = compare([ranked("pop", users, 0), late], users)
+    assert finding(evaluation, "ndcg", 5).startswith("pop ")
+    assert "late has the highest NDCG@10" in " ".join(caveats(evaluation, "ndcg", 5))
     assert "depends on K" not in " ".join(caveats(standard(), "ndcg", 5))
 
 
@@ -230,15 +257,15 @@ def test_against_the_best_a_backtests_sentence_agrees_with_its_arrows():
     others = {name: 0.2 - place / 1000 for place, name in enumerate("abcdefg")}
     for skill in (0.28, 0.29, 0.295):  # the second wins if only seven tests are corrected for
         period = by_skill(others | {"tsl": skill}, baseline="best")
-        marked = period.differences("all", "ndcg", 5)["tsl"].verdict > 0
-        assert ("its win holds" in conclusion(folds(period, period), "ndcg", 5)) == marked
+        marked = period.summary.differences["all", "ndcg", 5]["tsl"].verdict > 0
+        assert ("its win holds" in BacktestTables(folds(period, period)).finding()) == marked
         verdicts.add(marked)
     assert verdicts == {False, True}
 
 
 def test_a_model_missing_from_a_period_has_no_mean():
     periods = folds(by_skill({"trending": 0.2, "tsl": 0.9}), by_skill({"trending": 0.2}))
-    assert len(line(backtest_table(periods, "table"), "tsl").split()) == 2
+    assert line(backtest_table(periods, "table"), "tsl").split()[2:] == ["-", "-"]
 
 
 def test_table_3_in_every_kind_of_format():
@@ -329,6 +356,8 @@ def test_a_composite_is_flattered_by_valid_although_it_has_no_axes():
 def test_a_backtest_shows_an_optional_metric_even_if_a_period_lacks_it(metric):
     users = held_out(warm=0)
     cold = compare([ranked("trending", users, 0.2), ranked("tsl", users, 0.5)], users)
-    text = backtest_table(folds(by_skill({"trending": 0.2, "tsl": 0.5}), cold), "table", metric)
+    periods = [by_skill({"trending": 0.2, "tsl": 0.5}), cold]
+    backtest = folds(*(replace(period, metrics=[metric]) for period in periods))
+    text = backtest_table(backtest, "table", metric)
     assert re.match(r"tsl +\d\.\d{4}", line(text, "tsl"))
     assert "nan" not in text

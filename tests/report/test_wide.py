@@ -11,11 +11,10 @@ import pytest
 from report.samples import by_skill, compare, held_out, hostile, ranked, standard
 
 from toccf_cli.errors import UsageError
-from toccf_cli.evaluation.comparison import difference_rows
 from toccf_cli.evaluation.statistics import holm, paired_test
 from toccf_cli.report.findings import against_baseline, finding
-from toccf_cli.report.result_tables import selection
 from toccf_cli.report.table_formats import render
+from toccf_cli.report.tables import selection
 from toccf_cli.report.wide_table import wide_rows, wide_table
 
 CELL = ("all", "ndcg", 5)
@@ -23,14 +22,16 @@ CELL = ("all", "ndcg", 5)
 
 @pytest.fixture(scope="module")
 def two():
+    more = {"metrics": ["repeat-recall"]}
     return [
-        by_skill({"pop": 0, "trending": 0.2, "tsl": 0.5}),
-        by_skill({"pop": 0.01, "trending": 0.6, "bpr": 0.1, "tsl": 0.4}, dataset="films"),
+        by_skill({"pop": 0, "trending": 0.2, "tsl": 0.5}, **more),
+        by_skill({"pop": 0.01, "trending": 0.6, "bpr": 0.1, "tsl": 0.4}, dataset="films", **more),
     ]
 
 
-def table(comparisons, form="table", metrics=("ndcg", "recall"), gain_of=None, groups=("all",)):
-    return wide_table(comparisons, form, selection(comparisons, groups, metrics), gain_of)
+def table(evaluations, form="table", metrics=("ndcg", "recall"), gain_of=None, groups=("all",)):
+    shown = selection([evaluation.summary for evaluation in evaluations], groups, metrics)
+    return wide_table(evaluations, form, shown, gain_of)
 
 
 def cells(found):
@@ -45,7 +46,7 @@ def test_data_sets_are_groups_of_columns_with_a_best_a_second_and_a_gain(two):
     assert list(rows) == ["pop", "trending", "bpr", "tsl", "gain"]
     assert [(c.best, c.second) for c in rows["tsl"]] == [(True, False)] * 2 + [(False, True)] * 2
     assert [c.text for c in rows["bpr"][:2]] == ["-", "-"]
-    tsl, trending = (two[1].named(name).row(*CELL).value for name in ("tsl", "trending"))
+    tsl, trending = (two[1].summary.value(name, CELL) for name in ("tsl", "trending"))
     assert rows["tsl"][2].text == f"{tsl:.4f}"
     assert rows["gain"][2].text == f"{trending / tsl - 1:+.1%}"
     assert cells(table(two, gain_of="tsl"))["gain of tsl"][2].text == f"{tsl / trending - 1:+.1%}"
@@ -55,9 +56,9 @@ def test_data_sets_are_groups_of_columns_with_a_best_a_second_and_a_gain(two):
 
 
 def test_each_format_has_its_marks(two):
-    best, second = (f"{two[0].named(name).row(*CELL).value:.4f}" for name in ("tsl", "trending"))
+    best, second = (f"{two[0].summary.value(name, CELL):.4f}" for name in ("tsl", "trending"))
     for form, marks in {
-        "table": [f"{best}*+", f"{second}_"],
+        "table": [f"{best}*+", f"{second} (2nd)"],
         "markdown": [f"**{best}** ↑", f"<ins>{second}</ins>", "| shop NDCG@5 |"],
         "latex": [rf"\textbf{{{best}}}", rf"\underline{{{second}}}", r"\multicolumn{2}{c}{shop}"],
     }.items():
@@ -73,7 +74,8 @@ def test_a_shared_best_has_no_second_and_a_lower_gini_is_better():
     users = held_out()
     varied = ranked("tsl", users, 0)
     same = replace(varied, name="pop", lists=np.broadcast_to(varied.lists[:, :1], (1, 300, 15)))
-    rows = cells(table([compare([same, varied], users)], metrics=["gini", "repeat-share"]))
+    metrics = ["gini", "repeat-share"]
+    rows = cells(table([compare([same, varied], users, metrics=metrics)], metrics=metrics))
     assert [cell.best for cell in (*rows["tsl"], *rows["pop"])] == [True, False, False, False]
     assert re.fullmatch(r"\+\d+\.\d% -", " ".join(cell.text for cell in rows["gain"]))
 
@@ -87,37 +89,44 @@ def test_a_metric_that_no_user_of_a_group_has_is_a_dash(two, form):
 
 
 def test_the_same_values_come_as_rows(two):
-    rows = {row["model"]: row for row in wide_rows(two, selection(two, metrics=["ndcg"]))}
-    value = two[1].named("bpr").row(*CELL).value
+    rows = {
+        row["model"]: row for row in wide_rows(two, selection([two[0].summary], metrics=["ndcg"]))
+    }
+    value = two[1].summary.value("bpr", CELL)
     assert list(rows["bpr"].items())[2:] == [("shop ndcg@5", None), ("films ndcg@5", value)]
 
 
 def test_display_names_replace_every_name_that_a_reader_sees():
     names = {"tsl": "TSL", "trending": "Recent", "shop": "Grocer", "1-call": "HR"}
-    comparison = replace(standard(), display_names=names)
-    text = render(table([comparison], metrics=["1-call"], gain_of="tsl"), "table")
-    text += finding(comparison, "1-call", 5)
+    evaluation = replace(standard(), names=names)
+    text = render(table([evaluation], metrics=["1-call"], gain_of="tsl"), "table")
+    text += finding(evaluation, "1-call", 5)
     assert all(shown in text and name not in text for name, shown in names.items())
-    assert {row["baseline"] for row in difference_rows(comparison)} == {"trending"}
+    assert {row["baseline"] for row in evaluation.summary.difference_rows()} == {"trending"}
     with pytest.raises(UsageError, match="Two models are named 'pop'"):
-        replace(comparison, display_names={"tsl": "pop"})
+        replace(evaluation, names={"tsl": "pop"})
 
 
 def test_against_the_best_each_model_meets_the_strongest_other():
-    comparison = standard(baseline="best")
-    rows = [r for r in difference_rows(comparison) if (r["group"], r["metric"], r["k"]) == CELL]
-    second = comparison.ranking(*CELL)[1].name
+    evaluation = standard(baseline="best")
+    rows = [
+        r for r in evaluation.summary.difference_rows() if (r["group"], r["metric"], r["k"]) == CELL
+    ]
+    second = evaluation.summary.ranking(CELL)[1]
     assert [row["baseline"] for row in rows] == ["tsl", "tsl", "tsl", second]
-    pairs = list(combinations(comparison.models, 2))
-    p = [paired_test(one.values(*CELL), other.values(*CELL)).p for one, other in pairs]
+    pairs = list(combinations(evaluation.models, 2))
+    p = [
+        paired_test(*(evaluation.results.values(m.name, "ndcg")[0] for m in pair)).p
+        for pair in pairs
+    ]
     adjusted = {frozenset(m.name for m in pair): q for pair, q in zip(pairs, holm(p), strict=True)}
     for row in rows:
         names = row["model"], row["baseline"]
-        own, rival = (comparison.named(name).row(*CELL).value for name in names)
-        assert row["low"] < row["difference"] == pytest.approx(own - rival)
+        value, rival = (evaluation.summary.value(name, CELL) for name in names)
+        assert row["low"] < row["difference"] == pytest.approx(value - rival)
         assert row["p_holm"] == pytest.approx(adjusted[frozenset(names)])
-    assert against_baseline(comparison, *CELL).startswith("tsl beats every other model")
-    assert "is significant" in finding(comparison, "ndcg", 5)
+    assert against_baseline(evaluation.summary, CELL).startswith("tsl beats every other model")
+    assert "is significant" in finding(evaluation, "ndcg", 5)
 
 
 def test_among_equal_models_the_luckiest_is_rarely_called_better():
@@ -129,14 +138,15 @@ def test_among_equal_models_the_luckiest_is_rarely_called_better():
     ]
     alarms = 0
     for start in range(0, len(draws), 6):
-        found = compare(draws[start : start + 6], users, baseline="best").differences(*CELL)
+        results = compare(draws[start : start + 6], users).results
+        found = results.summary("no intervals", baseline="best", groups=["all"]).differences[CELL]
         alarms += any(difference.verdict for difference in found.values())
     assert alarms <= 7  # of 60; at the 5% level, more has a chance of 1 in 100
 
 
 def test_a_model_named_best_stays_a_baseline():
-    comparison = by_skill({"best": 0, "tsl": 0.5, "bpr": 0.2}, baseline="best")
-    assert {row["baseline"] for row in difference_rows(comparison)} == {"best"}
+    evaluation = by_skill({"best": 0, "tsl": 0.5, "bpr": 0.2}, baseline="best")
+    assert {row["baseline"] for row in evaluation.summary.difference_rows()} == {"best"}
 
 
 @pytest.mark.parametrize("ties", ["hash", "file"])
@@ -148,13 +158,28 @@ def test_the_caption_names_the_order_of_ties_where_it_decides_targets(ties):
     assert "same time" not in table([standard()], "latex").caption
 
 
+def test_a_second_that_is_significantly_worse_can_be_read():
+    evaluation = by_skill({"trending": 0.5, "tsl": 0.2, "pop": 0})
+    value = evaluation.summary.value("tsl", CELL)
+    assert f"{value:.4f}- (2nd)" in render(table([evaluation]), "table")
+
+
+def test_the_caption_explains_the_spread_and_the_seeds():
+    assert (
+        "± are the mean and standard deviation over 3 training seeds"
+        in table([standard(3)], "latex").caption
+    )
+    assert "a single training seed" in table([standard(1)], "latex").caption
+    assert "seed" not in table([by_skill({"pop": 0})], "latex").caption
+
+
 @pytest.mark.skipif(
     not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex, pdftotext"
 )
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
 def test_latex_compiles_with_its_caption_and_label_and_keeps_notes_off_the_page(tmp_path, packages):
     greek = "".join(map(chr, range(0x3B1, 0x3CA)))
-    named = replace(standard(3), display_names={"bpr": "RP³β", "pop": greek})
+    named = replace(standard(3), names={"bpr": "RP³β", "pop": greek})
     found = table([hostile(), named], "latex", ["ndcg", "recall", "map"], "pop")
     found = replace(found, caption="Ours & 100% \\bad\n{theirs", label="tab:main_1")
     text = render(found, "latex")

@@ -35,6 +35,17 @@ def test_new_rows_come_only_when_named_and_change_no_other(toccf):
     assert count < len(users.fetchall())
 
 
+def test_a_table_shows_a_metric_as_it_was_asked_for_and_files_keep_its_name(toccf):
+    toccf(SMALL_DEMO)
+    for command in ("evaluate -m pop", "backtest -m pop --folds 2"):
+        text = toccf(f"{command} --metric hr").stdout
+        assert "HR@5" in text
+        assert "1-call" not in text
+        assert {row["metric"] for row in toccf.rows(f"{command} --metric hr --format csv")} == {
+            "1-call"
+        }
+
+
 def test_without_repeats_there_is_no_such_table_and_a_note_says_why(toccf):
     toccf(SMALL_DEMO)
     assert "repeat" not in toccf("evaluate -m pop").stdout.lower()

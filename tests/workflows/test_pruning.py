@@ -53,15 +53,17 @@ def test_exported_lists_go_once_their_data_or_their_fit_has_changed(shop, tmp_pa
     assert below(shop, "results/users/*") == ["results/users/pop.parquet"]
 
 
-def test_only_the_folds_of_the_latest_backtest_stay(shop):
+def test_only_the_lists_of_the_latest_backtest_stay(shop):
     shop("backtest -m pop --folds 2 --save-lists")
     shop("status --prune")
     assert below(shop, "backtest/lists/*") and below(shop, "results/backtest-lists/*")
     shop("backtest -m pop --cuts 2023-02-20")
+    earlier = below(shop, "backtest/lists/*")
     shop("backtest -m pop --cuts 2023-02-27")
+    (latest,) = set(below(shop, "backtest/lists/*")) - set(earlier)
     shop("status --prune")
-    assert [path[:17] for path in below(shop, "backtest/2*")] == ["backtest/20230227"]
-    assert not below(shop, "backtest/lists/*") + below(shop, "results/backtest-lists/*")
+    assert below(shop, "backtest/lists/*") == [latest]
+    assert not below(shop, "results/backtest-lists/*")
     assert shop.results("backtest.csv", "shop")
 
 

@@ -22,8 +22,9 @@ from toccf_cli.config.loading import name_models
 from toccf_cli.config.model_specs import Request
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError
+from toccf_cli.store.backtests import PERIOD_COLUMNS, backtest_rows
 from toccf_cli.store.choices import Choice
-from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of, rules_cell
+from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of
 from toccf_cli.store.workdir import find_workdir
 from toccf_cli.workflows import backtest as backtesting
 from toccf_cli.workflows import evaluate as evaluating
@@ -32,7 +33,6 @@ from toccf_cli.workflows import refresh as refreshing
 from toccf_cli.workflows import report as reporting
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
-from toccf_cli.workflows.backtest_record import COLUMNS
 from toccf_cli.workflows.datasets import open_dataset, open_datasets, open_to_score
 from toccf_cli.workflows.given_ids import File, as_texts
 
@@ -158,8 +158,8 @@ def paired_tests(
     settings, names = name_models(settings, as_models(models))
     rows = []
     for own in ruled(open_to_score(settings, as_names(dataset)), settings, {}):
-        comparison, _ = evaluating.evaluate(own, settings, names)
-        rows += evaluating.significance_rows(own, comparison, settings.evaluate.metric)
+        evaluation, _ = evaluating.evaluate(own, settings, names)
+        rows += evaluating.significance_rows(own, evaluation)
     return rows
 
 
@@ -169,6 +169,7 @@ def backtest(
     horizon: str | None = None,
     folds: int | None = None,
     stale: int | None = None,
+    tune_until: str | None = None,
     cuts: Names | None = None,
     grid: Names = (),
     values: Mapping[str, Any] | None = None,
@@ -180,6 +181,7 @@ def backtest(
     seed: int | None = None,
     seeds: int | None = None,
     k: int | Sequence[int] | None = None,
+    metrics: Names = (),
     baseline: str | None = None,
     save_lists: bool | None = None,
     workers: int | None = None,
@@ -190,25 +192,30 @@ def backtest(
     config: File | None = None,
     **rules: Unpack[RuleArguments],
 ) -> dict[str, Rows]:
-    """Run a backtest, and return its rows: `periods`, the pooled `summary`, and paired `tests`."""
+    """Run a backtest, and return its rows: `periods`, the pooled `summary`, and paired `tests`.
+
+    `metric` is the objective of tuning, and `metrics` names further ones to measure.
+    """
+    when = {"horizon": horizon, "folds": folds, "stale": stale, "tune_until": tune_until}
+    measured = {"k": k, "metric": as_texts(metrics) or None}
     how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
     sections = {
         "tune": how | {"workers": workers, "scheduler": scheduler},
-        "backtest": {"horizon": horizon, "folds": folds, "stale": stale, "cuts": cuts},
-        "evaluate": {"k": k, "baseline": baseline, "save_lists": save_lists},
+        "backtest": when | {"cuts": cuts},
+        "evaluate": measured | {"baseline": baseline, "save_lists": save_lists},
     }
     settings = config_from(config, workdir, seed=seed, seeds=seeds, **sections)
     settings, names = name_models(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
     tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
-    for own in ruled(open_datasets(settings, as_names(dataset)), settings, rules):
-        result = backtesting.backtest(own, settings, request)
-        named, columns = {"dataset": own.name} | rules_cell(own), columns_of(COLUMNS, result.rows)
-        tables["periods"] += [{key: row[key] for key in columns} for row in result.rows]
-        tables["summary"] += [
-            named | row for row in (result.rolling.summary if result.rolling else ())
-        ]
-        tables["tests"] += [named | row for row in result.differences()]
+    datasets = ruled(open_datasets(settings, as_names(dataset)), settings, rules)
+    # The record of the backtest must name them, for a report's commands.
+    settings = settings.model_copy(update={"rules": rules_of(settings.rules, rules)[0]})
+    for each in datasets:
+        rows = backtest_rows(each, backtesting.backtest(each, settings, request))
+        columns = columns_of(PERIOD_COLUMNS, rows["periods"])
+        rows["periods"] = [{key: row[key] for key in columns} for row in rows["periods"]]
+        tables = {name: tables[name] + rows[name] for name in tables}
     return tables
 
 

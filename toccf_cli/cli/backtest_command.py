@@ -1,8 +1,6 @@
 """`toccf backtest`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,11 +8,6 @@ from toccf_cli.cli import flags
 from toccf_cli.cli.compare_commands import chosen_rows, print_rows
 from toccf_cli.cli.flags import listed, option
 from toccf_cli.errors import UsageError
-
-if TYPE_CHECKING:
-    from toccf_cli.config.schema import Config
-    from toccf_cli.store.dataset import Dataset
-    from toccf_cli.workflows.backtest import Backtest
 
 
 @click.command()
@@ -49,8 +42,8 @@ if TYPE_CHECKING:
 def backtest(**given: Any) -> None:
     """Score models as they will be used: refitted at each cut, on the period after it.
 
-    With a horizon, parameters are chosen once, before the first period. Without one, the whole
-    experiment is repeated in each of a few long folds.
+    With a horizon, parameters are chosen once, before the first period. Without one, the periods
+    are a few long folds, and parameters are chosen anew before each.
 
     \b
     Examples:
@@ -58,8 +51,9 @@ def backtest(**given: Any) -> None:
       toccf backtest --horizon 2% --group warm,cold --metric ndcg,recall
       toccf backtest -m trending -m tsl --cuts 2011-06-01,2011-08-01,2011-10-01
     """
-    from toccf_cli.workflows.backtest import backtest, horizon_of
-    from toccf_cli.workflows.backtest_record import COLUMNS
+    from toccf_cli.report.table_formats import render
+    from toccf_cli.store.backtests import PERIOD_COLUMNS, backtest_rows
+    from toccf_cli.workflows.backtest import backtest, backtest_tables
     from toccf_cli.workflows.datasets import open_datasets
     from toccf_cli.workflows.list_rules import under_rules
 
@@ -69,35 +63,16 @@ def backtest(**given: Any) -> None:
     given["tune__metric"] = objectives[-1] if objectives else None
     given["evaluate__metric"] = [name for name in given["metrics"] if "@" not in name]
     config = flags.config_of(given)
-    datasets, as_rows = (
-        open_datasets(config, given["datasets"]),
-        config.evaluate.format in ("csv", "json"),
-    )
-    if given["evaluate__group"] and not (as_rows or all(horizon_of(d, config) for d in datasets)):
-        raise UsageError(
-            "The table of folds is of all users; for --group, give a --horizon or --format csv."
-        )
-    rows = []
-    for number, opened in enumerate(datasets):
+    form, rows = config.evaluate.format, []
+    as_rows = form in ("csv", "json")
+    for number, opened in enumerate(open_datasets(config, given["datasets"])):
         dataset = under_rules(opened, config.rules)
-        result = backtest(dataset, config, flags.request_of(given))
-        rows += result.rows
-        if not as_rows:
-            click.echo("\n" * bool(number) + _tables(result, dataset, config))
+        finished = backtest(dataset, config, flags.request_of(given))
+        if as_rows:
+            rows += backtest_rows(dataset, finished)["periods"]
+        else:
+            texts = (render(table, form) for table in backtest_tables(finished, config).all(form))
+            click.echo("\n" * bool(number) + "\n\n".join(texts))
         click.echo(f"Plot: {dataset.results / 'figures' / 'backtest.png'}", err=True)
     if as_rows:
-        print_rows(COLUMNS, chosen_rows(rows, config, given), config)
-
-
-def _tables(result: Backtest, dataset: Dataset, config: Config) -> str:
-    from toccf_cli.report.fold_tables import backtest_table
-    from toccf_cli.report.table_formats import render
-    from toccf_cli.workflows.evaluate import shown_ks
-    from toccf_cli.workflows.fold_backtest import shown_metric
-    from toccf_cli.workflows.rolling_backtest import view_of
-
-    form = config.evaluate.format
-    if result.rolling is None:
-        return backtest_table(result.folds, form, shown_metric(config), shown_ks(config.evaluate))
-    tables = view_of(result.rolling, dataset, config).tables(form)
-    return "\n\n".join(render(table, form) for table in tables)
+        print_rows(PERIOD_COLUMNS, chosen_rows(rows, config, given), config)

@@ -14,7 +14,7 @@ from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
     from toccf_cli.config.schema import Config
-    from toccf_cli.evaluation.comparison import Comparison
+    from toccf_cli.evaluation.evaluation import Evaluation
     from toccf_cli.store.result_store import Row
 
 scoring_flags = flags.together(
@@ -61,8 +61,8 @@ def evaluate(**given: Any) -> None:
         raise UsageError("--gain-of applies only to --layout wide; add that, or leave it out.")
     datasets = open_to_score(config, given["datasets"])
     scored = [evaluate(dataset, config, given["models"]) for dataset in datasets]
-    rows = chosen_rows([row for _, own in scored for row in own], config, given)
-    print_results([comparison for comparison, _ in scored], rows, config, given)
+    rows = chosen_rows([row for _, rows in scored for row in rows], config, given)
+    print_results([evaluation for evaluation, _ in scored], rows, config, given)
 
 
 @click.command()
@@ -102,19 +102,20 @@ def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row
 
 
 def print_results(
-    comparisons: list[Comparison], rows: list[Row], config: Config, given: flags.Flags
+    evaluations: list[Evaluation], rows: list[Row], config: Config, given: flags.Flags
 ) -> None:
-    from toccf_cli.report.result_tables import selection
+    from toccf_cli.report.tables import selection
     from toccf_cli.report.wide_table import wide_rows
     from toccf_cli.store.result_store import METRIC_COLUMNS
     from toccf_cli.workflows.evaluate import shown_ks, tables_text
 
     options = config.evaluate
     if options.format not in ("csv", "json"):
-        click.echo(tables_text(comparisons, options))
+        click.echo(tables_text(evaluations, options))
     elif given["evaluate__layout"] == "wide":  # nor may a config reshape them
-        shown = selection(comparisons, options.group, options.metric, shown_ks(options))
-        rows = wide_rows(comparisons, shown)
+        summaries = [evaluation.summary for evaluation in evaluations]
+        shown = selection(summaries, options.group, options.metric, shown_ks(options))
+        rows = wide_rows(evaluations, shown)
         print_rows(list(rows[0]), rows, config)
     else:
         print_rows(METRIC_COLUMNS, rows, config)

@@ -89,11 +89,11 @@ def refresh(**given: Any) -> None:
 
 def _print(done: RefreshResult) -> None:
     """Prints the previous models' scores, and a line on what was done."""
-    from toccf_cli.report.service_record import outgoing_table
+    from toccf_cli.report.refresh_record import previous_models_table
     from toccf_cli.report.table_formats import render
 
     if done.scores:
-        click.echo(render(outgoing_table(done.scores), "table") + "\n")
+        click.echo(render(previous_models_table(done.scores), "table") + "\n")
     models = ", ".join(done.as_dict()["models"])
     if done.status == "refreshed":
         gone = f", and {done.changes.gone:,} old ones gone" * bool(done.changes.gone)

@@ -77,6 +77,6 @@ def run(target: str | None, **given: Any) -> None:
                 "There is no `valid` part, so the models are trained without tuning.", err=True
             )
             print_fits(train(dataset, config, request), err=True)
-    path, comparisons, rows = report(datasets, config, request.models)
+    path, evaluations, rows = report(datasets, config, request.models)
     click.echo(f"Report: {path}\n", err=True)
-    print_results(comparisons, rows, config, given)
+    print_results(evaluations, rows, config, given)

@@ -16,7 +16,8 @@ from pydantic import (
 
 from toccf_cli.data.options import DataOptions, Text
 from toccf_cli.data.read.id_text import id_text
-from toccf_cli.evaluation.metric_names import ALIASES, ALL_METRICS, STANDARD_METRICS, metric_name
+from toccf_cli.errors import nearest
+from toccf_cli.evaluation.metrics import ALIASES, METRICS, metric_name
 
 MAX_K = 1000
 
@@ -92,10 +93,11 @@ class TuneOptions(ConfigSection):
     @classmethod
     def _known_metric(cls, metric: str) -> str:
         found = re.fullmatch(r"(.+)@([1-9]\d{0,3})", metric.lower())
-        if not found or metric_name(found[1]) not in STANDARD_METRICS or int(found[2]) > MAX_K:
+        tunable = [name for name, each in METRICS.items() if each.per_user or each.standard]
+        if not found or metric_name(found[1]) not in tunable or int(found[2]) > MAX_K:
             raise ValueError(
                 f"Input should be NAME@K, with K up to {MAX_K} and a NAME of "
-                + ", ".join([*STANDARD_METRICS, *ALIASES])
+                + ", ".join([*tunable, *ALIASES])
             )
         return f"{metric_name(found[1])}@{found[2]}"
 
@@ -126,14 +128,24 @@ class EvaluateOptions(ConfigSection):
     @classmethod
     def _known_metrics(cls, metrics: list[str]) -> list[str]:
         metrics = list(dict.fromkeys(map(metric_name, metrics)))
-        if not set(metrics) <= set(ALL_METRICS):
-            raise ValueError(f"Input should be among {', '.join([*ALL_METRICS, *ALIASES])}")
+        for name in (name for name in metrics if name not in METRICS):
+            known = [*METRICS, *ALIASES]
+            raise ValueError(
+                f"Input should be among {', '.join(known)}; did you mean {nearest(name, known)!r}?"
+            )
         return metrics
 
-    @field_validator("names")
+    @model_validator(mode="before")
     @classmethod
-    def _follow_aliases(cls, names: dict[str, str]) -> dict[str, str]:
-        return {ALIASES[key]: text for key, text in names.items() if key in ALIASES} | names
+    def _label_aliases(cls, given: Any) -> Any:
+        """A table shows a metric as it was asked for, and `names` may use that spelling too."""
+        if not isinstance(given, dict) or not isinstance(names := given.get("names", {}), dict):
+            return given
+        asked = given.get("metric", [])
+        spellings = [str(name).lower() for name in (asked if isinstance(asked, list) else [asked])]
+        labels = dict(ALIASES[name] for name in spellings if name in ALIASES)
+        labels |= {ALIASES[key][0]: text for key, text in names.items() if key in ALIASES}
+        return given | {"names": labels | names} if labels else given
 
     @field_validator("label")
     @classmethod

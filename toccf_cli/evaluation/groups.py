@@ -15,23 +15,22 @@ HISTORY_GROUPS = {
     "history-20-99": (20, 99),
     "history-100+": (100, np.inf),
 }
-GROUPS = {"all": (0, np.inf), "warm": (1, np.inf), "cold": (0, 0), **HISTORY_GROUPS}
+MAIN_GROUPS = {"all": (0, np.inf), "warm": (1, np.inf), "cold": (0, 0)}
 
 # Below this many users, intervals of such skewed values cover less than they claim.
 FEWEST_TRUSTED_USERS = 100
 
 
 def expand_groups(groups: Iterable[str]) -> list[str]:
-    """Each once, with `history` standing for all of HISTORY_GROUPS."""
+    """Returns each group once, with all of HISTORY_GROUPS in place of `history`."""
     families = [HISTORY_GROUPS if group == "history" else [group] for group in groups]
     return list(dict.fromkeys(group for family in families for group in family))
 
 
 def user_groups(task: Task) -> dict[str, Array]:
-    """The truth rows of each group that has any."""
+    """Returns, for each group, a bool for each of the task's lists."""
     lengths = task.history_lengths
-    members = {
-        name: np.flatnonzero((lengths >= shortest) & (lengths <= longest))
-        for name, (shortest, longest) in GROUPS.items()
+    return {
+        name: (lengths >= shortest) & (lengths <= longest)
+        for name, (shortest, longest) in (MAIN_GROUPS | HISTORY_GROUPS).items()
     }
-    return {name: rows for name, rows in members.items() if len(rows)}

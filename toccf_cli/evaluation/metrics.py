@@ -1,119 +1,278 @@
-"""Top-K metrics of one set of lists. docs/protocol.md defines each."""
+"""The table of metrics. To add one, write its function here and give it a row in METRICS.
 
-from collections.abc import Iterable
+docs/protocol.md defines each metric for users. The config imports this module to check names, so
+SciPy and Numba are imported only where a metric is computed.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
-from toccf_cli.evaluation.item_kinds import is_of_kind
-from toccf_cli.evaluation.metric_names import ON_TARGETS, SHARES
-from toccf_cli.kernels.hits import SCORES, score_lists
+
+HEAD_ONE_IN = 5  # the head is the most popular fifth of the training items
 
 
-def per_user(lists: Array, task: Task, ks: Iterable[int]) -> dict[str, Array]:
-    """Each user's value of every standard metric but coverage, keyed like "ndcg@5"."""
-    cutoffs = sorted(set(ks))
-    _check(lists, task, cutoffs)
-    scores = _scores(lists, task.truth.indptr, task.truth.items, task, cutoffs)
-    return {
-        f"{metric}@{k}": scores[row, column]
-        for row, metric in enumerate(SCORES)
-        for column, k in enumerate(cutoffs)
-    }
+@dataclass(frozen=True, eq=False)
+class TopK:
+    """Ranked lists, the task that they were made for, and the cut-offs to score them at."""
+
+    items: Array  # a row of item codes for each list; -1 fills a short one
+    task: Task
+    ks: Sequence[int]  # rising
+
+    @cached_property
+    def hit_scores(self) -> dict[str, Array]:
+        """The standard per-user metrics by name, which one pass over the lists computes."""
+        truth = self.task.truth
+        if len(self.items) != truth.n_users:
+            raise ValueError("the lists were made for another task")
+        return self.against(truth.indptr, truth.items)
+
+    def against(self, indptr: Array, targets: Array) -> dict[str, Array]:
+        """Scores each list against its row of `targets`, which must not be empty."""
+        from toccf_cli.kernels.hits import SCORES, score_lists
+
+        # The kernel checks no bounds.
+        if not self.ks or self.ks[0] < 1:
+            raise ValueError(f"K must be 1 or more, not {self.ks}")
+        if self.items.max(initial=-1) >= self.task.truth.n_items:
+            raise ValueError("the lists were made for another task")
+        lists, ks = np.ascontiguousarray(self.items, np.int32), np.array(self.ks, np.int64)
+        scores = score_lists(lists, indptr, targets, ks, _item_novelty(self.task))
+        return dict(zip(SCORES, scores, strict=True))
 
 
-def judged_users(task: Task, metric: str) -> Array:
-    """For each truth user, whether the metric has a value: they need a target of its kind."""
-    if metric not in ON_TARGETS:
-        return np.ones(task.truth.n_users, bool)
-    return _targets(task, ON_TARGETS[metric][0])[0] > 0
+def everyone(task: Task) -> Array:
+    return np.ones(task.truth.n_users, bool)
 
 
-def user_values(lists: Array, task: Task, metric: str, ks: Iterable[int]) -> Array:
-    """Rising ks x users, for any per-user metric; 0 for a user who is not among `judged_users`."""
-    cutoffs = sorted(set(ks))
-    _check(lists, task, cutoffs)
-    if metric in SHARES:
-        return _shares(lists[:, : cutoffs[-1]], task, SHARES[metric], cutoffs)
-    counts, items = task.truth.lengths, task.truth.items
-    if metric in ON_TARGETS:
-        kind, metric = ON_TARGETS[metric]
-        counts, items = _targets(task, kind)
-    judged = counts > 0
-    indptr = np.concatenate(([0], np.cumsum(counts[judged]))).astype(np.int64)
-    values = np.zeros((len(cutoffs), len(lists)))
-    values[:, judged] = _scores(lists[judged], indptr, items, task, cutoffs)[SCORES.index(metric)]
-    return values
+@dataclass(frozen=True)
+class Metric:
+    """All that tuning, the statistics, the tables and the files know about one metric."""
+
+    name: str  # in flags and files
+    label: str  # in tables and figures
+    # Returns an array of cut-offs x lists; or, if not `per_user`, one value for each cut-off.
+    compute: Callable[[TopK], Array]
+    per_user: bool = True  # if not, it has no interval and no test
+    has_value: Callable[[Task], Array] = everyone  # a bool for each list; others are left out
+    direction: int = 1  # 1 if more is better, -1 if less is, 0 if it depends on the purpose
+    bounds: tuple[float, float] = (0.0, 1.0)  # intervals are clipped to these
+    decimals: int = 4
+    accuracy: bool = True  # whether it measures hits, so that a finding can be about it
+    standard: bool = False  # whether it is measured even when nobody names it
+    note: str = ""  # printed under a table that shows it
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes the best value the largest."""
+        return self.direction or 1
+
+    def format(self, value: float) -> str:
+        return f"{value:.{self.decimals}f}"
 
 
-def of_all_lists(lists: Array, task: Task, metric: str, k: int) -> float:
-    """A metric that no single user has a value of."""
-    return {"coverage": coverage, "gini": gini}[metric](lists, task, k)
+class ItemKind(NamedTuple):
+    """A class of items, such as the user's repeats, with the metrics that are restricted to it."""
+
+    contains: Callable[[Task, Array, Array], Array]  # a bool for each pair of truth row and item
+
+    def has_target(self, task: Task) -> Array:
+        return self._targets(task)[0] > 0
+
+    def share(self, lists: TopK) -> Array:
+        """Returns the share of each list's items that are of this kind."""
+        items = lists.items[:, : lists.ks[-1]]
+        listed, found = items >= 0, np.zeros(items.shape, bool)
+        found[listed] = self.contains(lists.task, np.nonzero(listed)[0], items[listed])
+        return np.array(
+            [found[:, :k].sum(axis=1) / np.maximum(listed[:, :k].sum(axis=1), 1) for k in lists.ks]
+        )
+
+    def accuracy(self, name: str, label: str, score: str, note: str) -> Metric:
+        """Returns a standard metric, such as recall, on only the targets of this kind."""
+
+        def compute(lists: TopK) -> Array:
+            counts, targets = self._targets(lists.task)
+            scored = counts > 0
+            indptr = np.concatenate(([0], np.cumsum(counts[scored]))).astype(np.int64)
+            values = np.zeros((len(lists.ks), len(lists.items)))
+            theirs = TopK(lists.items[scored], lists.task, lists.ks)
+            values[:, scored] = theirs.against(indptr, targets)[score]
+            return values
+
+        return Metric(name, label, compute, has_value=self.has_target, note=note)
+
+    def _targets(self, task: Task) -> tuple[Array, Array]:
+        """Returns each user's number of targets of this kind, and their items."""
+        users, items = task.truth.entry_rows(), task.truth.items
+        found = self.contains(task, users, items)
+        return np.bincount(users[found], minlength=task.truth.n_users), items[found]
 
 
-def mean_metrics(lists: Array, task: Task, ks: Iterable[int]) -> dict[str, float]:
-    """Every standard metric over all users, keyed like "ndcg@5"."""
-    cutoffs = sorted(set(ks))
-    means = {key: float(values.mean()) for key, values in per_user(lists, task, cutoffs).items()}
-    return means | {f"coverage@{k}": coverage(lists, task, k) for k in cutoffs}
+def _in_history(task: Task, users: Array, items: Array) -> Array:
+    from scipy import sparse
 
-
-def coverage(lists: Array, task: Task, k: int) -> float:
-    """The share of the training items that are in somebody's first `k`."""
-    listed = np.zeros(task.truth.n_items + 1, bool)  # the spare last place takes the -1s
-    listed[lists[:, :k]] = True
-    return float(listed[: task.train.n_items].mean())
-
-
-def gini(lists: Array, task: Task, k: int) -> float:
-    """0 if every training item is listed equally often, and near 1 if a few take every place."""
-    listed, n_items = lists[:, :k], task.train.n_items
-    counts = np.sort(np.bincount(listed[listed >= 0], minlength=n_items))
-    weights = 2 * np.arange(n_items) + 1 - n_items
-    return float(weights @ counts / (n_items * max(counts.sum(), 1)))
-
-
-def found_pairs(lists: Array, task: Task, k: int) -> Array:
-    """For each held-out pair, whether its item is in its user's first `k`."""
-    users = task.truth.entry_rows()
+    # `task.histories` would copy most of the training pairs.
+    known, rows = (
+        (task.train, task.train_rows[users]) if task.fresh is None else (task.fresh, users)
+    )
     found = np.zeros(len(users), bool)
-    for column in lists.T[:k]:
-        found |= column[users] == task.truth.items
+    warm = rows >= 0
+    if warm.any():
+        indptr = known.indptr.astype(np.int32) if len(known.items) < 2**31 else known.indptr
+        shape = known.n_users, task.truth.n_items
+        pairs = sparse.csr_array((known.counts, known.items, indptr), shape=shape)
+        found[warm] = pairs[rows[warm], items[warm]] > 0
     return found
 
 
-def _check(lists: Array, task: Task, cutoffs: list[int]) -> None:
-    """The kernel checks no bounds."""
-    if not cutoffs or cutoffs[0] < 1:
-        raise ValueError(f"K must be 1 or more, not {cutoffs}")
-    if len(lists) != task.truth.n_users or lists.max(initial=-1) >= task.truth.n_items:
-        raise ValueError("the lists were made for another task")
-
-
-def _scores(lists: Array, indptr: Array, items: Array, task: Task, cutoffs: list[int]) -> Array:
-    lists, ks = np.ascontiguousarray(lists, np.int32), np.array(cutoffs, np.int64)
-    return score_lists(lists, indptr, items, ks, _item_novelty(task))
-
-
-def _targets(task: Task, kind: str) -> tuple[Array, Array]:
-    """Each user's number of targets of that kind, and their items."""
-    users, items = task.truth.entry_rows(), task.truth.items
-    chosen = is_of_kind(kind, task, users, items)
-    return np.bincount(users[chosen], minlength=task.truth.n_users), items[chosen]
-
-
-def _shares(lists: Array, task: Task, kind: str, cutoffs: list[int]) -> Array:
-    listed = lists >= 0
-    chosen = np.zeros(lists.shape, bool)
-    chosen[listed] = is_of_kind(kind, task, np.nonzero(listed)[0], lists[listed])
-    return np.array(
-        [chosen[:, :k].sum(axis=1) / np.maximum(listed[:, :k].sum(axis=1), 1) for k in cutoffs]
-    )
+def _in_head(task: Task, users: Array, items: Array) -> Array:
+    """Items that tie across the border all go to the tail, as do those that training never saw."""
+    popularity = task.train.item_users
+    most_in_tail = np.sort(popularity)[::-1][len(popularity) // HEAD_ONE_IN]
+    head = np.zeros(task.truth.n_items, bool)
+    head[: len(popularity)] = popularity > most_in_tail
+    found: Array = head[items]
+    return found
 
 
 def _item_novelty(task: Task) -> Array:
-    """Self-information in bits: 0 for an item that every training user has."""
+    """Returns each item's self-information in bits, which is 0 if every training user has it."""
     users = np.ones(task.truth.n_items)
     users[: task.train.n_items] = np.maximum(task.train.item_users, 1)
     return np.log2(task.train.n_users / users)
+
+
+def _coverage(lists: TopK) -> Array:
+    task, shares = lists.task, []
+    for k in lists.ks:
+        listed = np.zeros(task.truth.n_items + 1, bool)  # the spare last place takes the -1s
+        listed[lists.items[:, :k]] = True
+        shares.append(listed[: task.train.n_items].mean())
+    return np.array(shares)
+
+
+def _gini(lists: TopK) -> Array:
+    n_items, indices = lists.task.train.n_items, []
+    weights = 2 * np.arange(n_items) + 1 - n_items
+    for k in lists.ks:
+        listed = lists.items[:, :k]
+        counts = np.sort(np.bincount(listed[listed >= 0], minlength=n_items))
+        indices.append(weights @ counts / (n_items * max(counts.sum(), 1)))
+    return np.array(indices)
+
+
+def _hit_metric(name: str, label: str) -> Metric:
+    return Metric(name, label, lambda lists: lists.hit_scores[name], standard=True)
+
+
+REPEAT = ItemKind(_in_history)
+NEW = ItemKind(lambda task, users, items: ~_in_history(task, users, items))
+HEAD = ItemKind(_in_head)
+TAIL = ItemKind(lambda task, users, items: ~_in_head(task, users, items))
+
+_REPEAT_NOTE = "A repeat is an item that is already in the user's history."
+_NEW_NOTE = "New recall is over the targets that are not repeats, however old the items are."
+_HEAD_NOTE = "The head is the most popular fifth of the training items."
+_TAIL_NOTE = (
+    "The tail is every item outside the most popular fifth of the training items. Its targets "
+    "include those that training never saw, which no model can list."
+)
+
+# Rows and columns of results follow this order.
+METRICS = {
+    metric.name: metric
+    for metric in (
+        _hit_metric("precision", "Precision"),
+        _hit_metric("recall", "Recall"),
+        _hit_metric("f1", "F1"),
+        _hit_metric("ndcg", "NDCG"),
+        _hit_metric("1-call", "1-call"),
+        _hit_metric("map", "MAP"),
+        _hit_metric("mrr", "MRR"),
+        Metric(
+            "coverage",
+            "Coverage",
+            _coverage,
+            per_user=False,
+            accuracy=False,
+            standard=True,
+            note="Coverage is the share of the training items that get recommended to anyone.",
+        ),
+        Metric(
+            "novelty",
+            "Novelty",
+            lambda lists: lists.hit_scores["novelty"],
+            bounds=(0.0, math.inf),
+            decimals=2,
+            accuracy=False,
+            standard=True,
+            note="Novelty is how rare the recommended items are, in bits; one more bit means half "
+            "as many users.",
+        ),
+        Metric(
+            "repeat-share",
+            "Repeat share",
+            REPEAT.share,
+            direction=0,
+            accuracy=False,
+            note=_REPEAT_NOTE,
+        ),
+        Metric("tail-share", "Tail share", TAIL.share, accuracy=False, note=_TAIL_NOTE),
+        REPEAT.accuracy("repeat-recall", "Repeat recall", "recall", _REPEAT_NOTE),
+        NEW.accuracy("new-recall", "New recall", "recall", _NEW_NOTE),
+        HEAD.accuracy("head-recall", "Head recall", "recall", _HEAD_NOTE),
+        TAIL.accuracy("tail-recall", "Tail recall", "recall", _TAIL_NOTE),
+        HEAD.accuracy("head-ndcg", "Head NDCG", "ndcg", _HEAD_NOTE),
+        TAIL.accuracy("tail-ndcg", "Tail NDCG", "ndcg", _TAIL_NOTE),
+        Metric(
+            "gini",
+            "Gini",
+            _gini,
+            per_user=False,
+            direction=-1,
+            accuracy=False,
+            note="Gini is 0 if all items are listed equally often, and near 1 if a few take every "
+            "place.",
+        ),
+    )
+}
+# Other spellings, each with the metric that it means and the label that a table then shows.
+ALIASES = {"hit": ("1-call", "Hit"), "hr": ("1-call", "HR")}
+REPEAT_METRICS = ("repeat-share", "repeat-recall", "new-recall")  # shown where repeats are kept
+
+
+def metric_name(given: str) -> str:
+    """Returns the name that files use, for any spelling of it."""
+    name = given.lower()
+    return ALIASES[name][0] if name in ALIASES else name
+
+
+def with_standard(names: Iterable[str] = ()) -> list[str]:
+    """Returns the standard metrics and the named ones, in the table's order."""
+    named = set(names)
+    return [name for name, metric in METRICS.items() if metric.standard or name in named]
+
+
+def mean_metrics(
+    lists: Array, task: Task, ks: Iterable[int], also: Iterable[str] = ()
+) -> dict[str, float]:
+    """Returns the means of the standard metrics and those in `also`, keyed like "ndcg@5".
+
+    A metric of which no user has a value is given as 0.
+    """
+    top, means = TopK(lists, task, sorted(set(ks))), {}
+    for metric in (METRICS[name] for name in with_standard(also)):
+        values = metric.compute(top)
+        if metric.has_value is not everyone:
+            values = values.compress(metric.has_value(task), axis=1)
+        for k, at_k in zip(top.ks, values, strict=True):
+            means[f"{metric.name}@{k}"] = float(at_k.mean()) if at_k.size else 0.0
+    return means

@@ -7,6 +7,8 @@ reject too often with three seeds.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ RESAMPLES = 2000
 # More users than this are dealt at random into as many bundles, and the bundles are resampled:
 # their mean has the same distribution, and the cost stops growing.
 BUNDLES = 500
+
+Interval = tuple[float, float]
 
 
 class Noise(NamedTuple):
@@ -34,19 +38,24 @@ class PairedTest(NamedTuple):
     high: float | None
     p: float | None
 
+    def reversed(self) -> "PairedTest":
+        """Returns the same test for the baseline's mean less the model's."""
+        low, high = (None if bound is None else 0.0 - bound for bound in (self.high, self.low))
+        return PairedTest(0.0 - self.difference, low, high, self.p)
 
-def intervals(cells: Sequence[Array]) -> list[tuple[float, float] | None]:
-    """The interval of each cell's mean; all cells hold the same users.
 
-    None where every user has the same value, which leaves a bootstrap nothing to go on.
+def bootstrap_intervals(cells: Sequence[Array]) -> list[Interval | None]:
+    """Returns the interval of each cell's mean. All cells must hold the same users.
+
+    There is none where every user has the same value, which leaves a bootstrap nothing to go on.
     """
     by_user = np.array([cell.mean(axis=0) for cell in cells])
     varied = np.flatnonzero(np.ptp(by_user, axis=1) > 1e-12).tolist()
-    found: list[tuple[float, float] | None] = [None] * len(cells)
+    found: list[Interval | None] = [None] * len(cells)
     if varied:
         for index, low, high in zip(varied, *_bootstrap(by_user[varied]), strict=True):
             mean = by_user[index].mean()
-            seeds = margin_of(seed_noise(cells[index]), LEVEL)
+            seeds = _margin(_seed_noise(cells[index]), LEVEL)
             found[index] = (
                 float(mean - np.hypot(mean - low, seeds)),
                 float(mean + np.hypot(high - mean, seeds)),
@@ -54,25 +63,101 @@ def intervals(cells: Sequence[Array]) -> list[tuple[float, float] | None]:
     return found
 
 
+def student_intervals(cells: Array) -> list[Interval | None]:
+    """Returns Student's interval for each of cells x seeds x users, far faster than a bootstrap."""
+    by_seed = cells.mean(axis=2)
+    margins = np.hypot(_student_margins(cells.mean(axis=1)), _student_margins(by_seed))
+    return [
+        (mean - margin, mean + margin) if margin > 1e-12 else None
+        for mean, margin in zip(by_seed.mean(axis=1).tolist(), margins.tolist(), strict=True)
+    ]
+
+
+def _student_margins(values: Array) -> Array:
+    """Returns half the interval of each row's mean."""
+    count = values.shape[1]
+    if count < 2:
+        return np.zeros(len(values))
+    squares = np.square(values - values.sum(axis=1, keepdims=True) / count).sum(axis=1)
+    errors: Array = np.sqrt(squares / count / (count - 1))
+    return float(special.stdtrit(count - 1, 1 - LEVEL / 2)) * errors
+
+
 def paired_test(model: Array, baseline: Array) -> PairedTest:
-    """Two-sided, for the mean of `model` less that of `baseline`: a paired t-test at one seed."""
+    """Tests the mean of `model` less that of `baseline`. At one seed it is a two-sided t-test."""
     by_user = model.mean(axis=0) - baseline.mean(axis=0)
     users = len(by_user)
     difference = float(by_user.mean())
     if users < 2:
         return PairedTest(difference, None, None, None)
     noises = [Noise(float(by_user.var(ddof=1)) / users, users - 1)]
-    return judge_difference(difference, noises + paired_seed_noise(model, baseline), users)
+    return _test_difference(difference, noises + _paired_seed_noise(model, baseline), users)
 
 
-def paired_seed_noise(model: Array, baseline: Array) -> list[Noise]:
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Intervals and tests for a mean over pairs of user and period. Values are seeds x pairs.
+
+    Such pairs are not independent: a user recurs, and a period can suit a model. Users and periods
+    are each resampled as wholes, by the jackknife, and the noise of single pairs, which both then
+    hold, is counted once (two-way clustering).
+    """
+
+    users: Array
+    periods: Array
+
+    @cached_property
+    def _clusters(self) -> list[tuple[Array, Array]]:
+        """Each pair's cluster and the clusters' sizes, first by user and then by period."""
+        return [
+            np.unique(labels, return_inverse=True, return_counts=True)[1:]
+            for labels in (self.users, self.periods)
+        ]
+
+    @property
+    def n_users(self) -> int:
+        return len(self._clusters[0][1])
+
+    def interval(self, values: Array) -> Interval | None:
+        """Returns None for one user, or where all pairs have the same value."""
+        by_pair = values.mean(axis=0, dtype=np.float64)
+        if self.n_users < 2 or np.ptp(by_pair) <= 1e-12:
+            return None
+        margin = _margin([*self._noises(by_pair), *_seed_noise(values)], LEVEL)
+        return float(by_pair.mean() - margin), float(by_pair.mean() + margin)
+
+    def paired_test(self, model: Array, baseline: Array) -> PairedTest:
+        by_pair = model.mean(axis=0) - baseline.mean(axis=0)
+        difference = float(by_pair.mean())
+        if self.n_users < 2:
+            return PairedTest(difference, None, None, None)
+        noises = [*self._noises(by_pair), *_paired_seed_noise(model, baseline)]
+        return _test_difference(difference, noises, self.n_users)
+
+    def _noises(self, values: Array) -> list[Noise]:
+        residuals, pairs = values - values.mean(), len(values)
+
+        def jackknife(cluster: Array, sizes: Array) -> Noise:
+            shifts = np.bincount(cluster, residuals) / (pairs - sizes)
+            return Noise(float(np.square(shifts).sum()) * (1 - 1 / len(sizes)), len(sizes) - 1)
+
+        users, periods = self._clusters
+        noises = [jackknife(*users)]
+        if len(periods[1]) > 1:
+            between = jackknife(*periods)
+            counted = float(np.square(residuals).sum()) / (pairs * (pairs - 1))
+            noises.append(Noise(max(0.0, between.variance - counted), between.degrees))
+        return noises
+
+
+def _paired_seed_noise(model: Array, baseline: Array) -> list[Noise]:
     if model.shape == baseline.shape:  # one seed can move two related models alike
-        return seed_noise(model - baseline)
-    return seed_noise(model) + seed_noise(baseline)
+        return _seed_noise(model - baseline)
+    return _seed_noise(model) + _seed_noise(baseline)
 
 
-def judge_difference(difference: float, noises: Sequence[Noise], users: int) -> PairedTest:
-    margin = margin_of(noises, LEVEL)
+def _test_difference(difference: float, noises: Sequence[Noise], users: int) -> PairedTest:
+    margin = _margin(noises, LEVEL)
     if margin < 1e-12:
         if abs(difference) < 1e-12:
             return PairedTest(0.0, 0.0, 0.0, 1.0)
@@ -83,7 +168,7 @@ def judge_difference(difference: float, noises: Sequence[Noise], users: int) -> 
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjust a family of p-values so that the chance of any false rejection stays at the level."""
+    """Adjusts a family of p-values to keep the chance of any false rejection at the level."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
@@ -91,7 +176,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def _bootstrap(values: Array) -> tuple[Array, Array]:
-    """BCa bounds for the mean of each row of cells x users."""
+    """Returns the BCa bounds for the mean of each row of cells x users."""
     rng = np.random.default_rng(0)
     users = values.shape[1]
     count = min(users, BUNDLES)
@@ -114,8 +199,8 @@ def _bootstrap(values: Array) -> tuple[Array, Array]:
     return result.confidence_interval.low, result.confidence_interval.high
 
 
-def seed_noise(values: Array) -> list[Noise]:
-    """What retraining adds to the noise of drawing users; nothing is known from one seed."""
+def _seed_noise(values: Array) -> list[Noise]:
+    """Returns what retraining adds to the noise of drawing users, which one seed cannot tell."""
     seeds, users = values.shape
     if seeds < 2:
         return []
@@ -126,20 +211,20 @@ def seed_noise(values: Array) -> list[Noise]:
     return [Noise(max(0.0, float(by_seed.var(ddof=1) - counted)) / seeds, seeds - 1)]
 
 
-def margin_of(noises: Sequence[Noise], level: float) -> float:
+def _margin(noises: Sequence[Noise], level: float) -> float:
     squares = (special.stdtrit(n.degrees, level / 2) ** 2 * n.variance for n in noises)
     return float(np.sqrt(sum(squares)))
 
 
 def _p_value(distance: float, noises: Sequence[Noise]) -> float:
-    """The level at which the margin is just `distance`, so that test and interval agree."""
+    """Finds the level at which the margin is `distance`, so that test and interval agree."""
     t = distance / np.sqrt(sum(noise.variance for noise in noises))
     # It lies between the t-tests with the sources' most and fewest degrees of freedom.
     bounds = [2 * special.stdtr(noise.degrees, -t) for noise in noises if noise.variance]
     least, most = float(min(bounds)), float(max(bounds))
 
     def excess(log_level: float) -> float:
-        return margin_of(noises, np.exp(log_level)) - distance
+        return _margin(noises, np.exp(log_level)) - distance
 
     if most <= max(least, 1e-100):
         return most

@@ -13,9 +13,8 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.scheduling import Run, gather_runs, next_groups
-from toccf_cli.fitting.segments import Progress, Segment
+from toccf_cli.fitting.segments import Listing, Output, Progress, Scoring, Segment
 from toccf_cli.fitting.workers import Workers, open_workers
 from toccf_cli.models.base import Cache
 from toccf_cli.models.scorers import Scorer
@@ -59,15 +58,19 @@ class Runner:
     def score(
         self,
         trials: Sequence[Trial],
-        k: int,
+        objective: tuple[str, int],
         leads: Callable[[Trial, Outcome], bool] = lambda trial, outcome: False,
     ) -> dict[Trial, Outcome]:
-        """Each trial's outcome on its one task. One that `leads` when it ends has its fit kept."""
+        """Returns each trial's outcome on its one task, for a metric and its cut-off.
+
+        A trial that `leads` when it ends has its fit kept.
+        """
+        metric, k = objective
         self._begin(trials)
         outcomes = {}
         for trial in dict.fromkeys(trials):
             outcome = self.store.outcome(trial)
-            if outcome and (outcome.diverged_at or f"ndcg@{k}" in outcome.metrics):
+            if outcome and (outcome.diverged_at or f"{metric}@{k}" in outcome.metrics):
                 outcomes[trial] = outcome
                 self.reused += 1
                 leads(trial, outcome)
@@ -81,7 +84,7 @@ class Runner:
             self.computed += 1
 
         missing = [trial for trial in trials if trial not in outcomes]
-        self._run(missing, finished, ks=tuple(sorted({*STANDARD_KS, k})))
+        self._run(missing, finished, Scoring(tuple(sorted({*STANDARD_KS, k})), metric))
         return outcomes
 
     def fit(self, trials: Sequence[Trial]) -> dict[Trial, Scorer]:
@@ -132,7 +135,7 @@ class Runner:
                 self._keep_if_costly(trial, progress.scorer)
             take(trial, progress.lists)
 
-        self._run(trials, finished, depth=depth)
+        self._run(trials, finished, Listing(depth, self.dataset.rules))
         return diverged
 
     def _keep_if_costly(self, trial: Trial, scorer: Scorer) -> None:
@@ -156,13 +159,11 @@ class Runner:
                 self.store.drop_outcome(trial)
             self.forgotten |= {run, key, self.store.key(trial)}
 
-    def _run(
-        self, trials: Sequence[Trial], finished: Finished, ks: tuple[int, ...] = (), depth: int = 0
-    ) -> None:
+    def _run(self, trials: Sequence[Trial], finished: Finished, output: Output = None) -> None:
         runs = gather_runs(trials, self.store)
         # Composites come last, so that parts which are also asked for are fitted once.
         composites = [run for run in runs if run.setting.parts]
-        self._advance([run for run in runs if not run.setting.parts], finished, ks, depth)
+        self._advance([run for run in runs if not run.setting.parts], finished, output)
         # A few bases at a time, since all their parts are held meanwhile.
         fit_data = list(dict.fromkeys(run.next.data for run in composites))
         step = self.workers.slots(0) if fit_data else 1
@@ -173,7 +174,7 @@ class Runner:
                 if run.waiting and run.next.data in fit_data[first:][:step]
             ]
             self._supply_parts(near, finished)
-            self._advance([run for run in near if run.waiting], finished, ks, depth)
+            self._advance([run for run in near if run.waiting], finished, output)
 
     def _supply_parts(self, runs: Sequence[Run], finished: Finished) -> None:
         needs = {run: [Trial(part, run.next.data) for part in run.setting.parts] for run in runs}
@@ -185,15 +186,13 @@ class Runner:
             else:
                 run.parts = tuple(scorers[trial] for trial in own)
 
-    def _advance(
-        self, runs: list[Run], finished: Finished, ks: tuple[int, ...], depth: int
-    ) -> None:
+    def _advance(self, runs: list[Run], finished: Finished, output: Output) -> None:
         if not runs:
             return
         busy: dict[Future[list[Progress]], tuple[list[Run], float]] = {}
         total = sum(run.waiting[-1].setting.epochs for run in runs)
         views = {run.next.data.view for run in runs}
-        label = "tuning" if ks else "fitting"
+        label = "tuning" if isinstance(output, Scoring) else "fitting"
         with tqdm(total=total, desc=label, unit="epoch", disable=None, leave=False) as bar:
             while runs:
                 self._check_data()
@@ -204,7 +203,7 @@ class Runner:
                     bar.update(self._catch_up(run))
                 threads = max(1, self.workers.threads() // min(slots, len(runs)))
                 for group in next_groups(ready, slots - len(busy)):
-                    segment = self._segment(group, ks, depth, threads)
+                    segment = self._segment(group, output, threads)
                     future = self.workers.submit(segment, group[0].next.data)
                     busy[future] = group, time.monotonic()
                 for future in wait(busy, timeout=1, return_when=FIRST_COMPLETED).done:
@@ -257,9 +256,7 @@ class Runner:
         run.epoch, run.scorer = progress.epoch, progress.scorer if run.waiting else None
         run.parts = run.parts if run.waiting else ()
 
-    def _segment(
-        self, group: Sequence[Run], ks: tuple[int, ...], depth: int, threads: int
-    ) -> Segment:
+    def _segment(self, group: Sequence[Run], output: Output, threads: int) -> Segment:
         setting = group[0].setting
         return Segment(
             kind=setting.kind,
@@ -269,10 +266,8 @@ class Runner:
             start=tuple(run.scorer for run in group if run.scorer),
             until=setting.epochs,
             seconds=SEGMENT_SECONDS,
-            ks=ks,
+            output=output,
             threads=threads,
-            depth=depth,
-            rules=self.dataset.rules if depth else ListRules(),  # a stored score has no rules
             parts=group[0].parts,
             cache=Cache() if self.force else self.store,
         )

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from threading import Event
+from typing import NamedTuple
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData, TaskKind
@@ -13,6 +14,23 @@ from toccf_cli.models.base import Cache, Job, Params
 from toccf_cli.models.registry import algorithm_of
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.settings import Setting
+
+
+class Scoring(NamedTuple):
+    """Asks for the standard metrics and the objective on the fit's one task, without list rules."""
+
+    ks: tuple[int, ...]
+    objective: str
+
+
+class Listing(NamedTuple):
+    """Asks for the lists themselves, for every task."""
+
+    depth: int
+    rules: ListRules
+
+
+Output = Scoring | Listing | None  # what a fit gives when it ends, besides its scorer
 
 
 @dataclass(frozen=True)
@@ -26,12 +44,10 @@ class Segment:
     start: tuple[Scorer, ...]
     until: int
     seconds: float
-    ks: tuple[int, ...]  # the cut-offs at which to score the one task on reaching `until`
+    output: Output
     threads: int
-    depth: int = 0  # or else, the length of the lists to make for every task
     parts: tuple[Scorer, ...] = ()  # those of a composite
     cache: Cache = field(default_factory=Cache)
-    rules: ListRules = field(default_factory=ListRules)  # for the lists of `depth`
 
 
 @dataclass(frozen=True)
@@ -47,7 +63,7 @@ class Progress:
 
 def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
     algorithm = algorithm_of(segment.kind)
-    own = Setting(segment.kind, segment.settings[0], segment.seed)
+    setting = Setting(segment.kind, segment.settings[0], segment.seed)
     job = Job(
         data.view,
         segment.seed,
@@ -56,24 +72,27 @@ def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
         segment.start,
         stop,
         parts=segment.parts,
-        part_models=[(part.algorithm, part.params) for part in own.parts],
+        part_models=[(part.algorithm, part.params) for part in setting.parts],
         # A trial's key covers these only if its model says that it reads them.
         task_kind=data.task_kind if algorithm.reads_task_kind else TaskKind(),
         held_out=data.held_out if algorithm.learns_from_valid else None,
         cache=segment.cache,
     )
     lanes = _fit(segment, job)
-    depth = min(max(segment.ks, default=segment.depth), data.view.n_items)
+    output = segment.output
+    if output is None:
+        return lanes
+    depth, rules = output if isinstance(output, Listing) else (max(output.ks), ListRules())
+    depth = min(depth, data.view.n_items)
     for lane in lanes:
-        for task in data.tasks if depth and lane.epoch == segment.until else ():
-            if lane.scorer:
-                lists = rank_under(
-                    segment.rules, lane.scorer, task, depth, segment.threads, job.check_stop
-                )
-                if segment.ks:
-                    lane.metrics.update(mean_metrics(lists, task, segment.ks))
-                else:
-                    lane.lists.append(lists)
+        if lane.scorer is None or lane.epoch < segment.until:
+            continue
+        for task in data.tasks:
+            lists = rank_under(rules, lane.scorer, task, depth, segment.threads, job.check_stop)
+            if isinstance(output, Scoring):
+                lane.metrics.update(mean_metrics(lists, task, output.ks, [output.objective]))
+            else:
+                lane.lists.append(lists)
     return lanes
 
 

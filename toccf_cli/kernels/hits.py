@@ -1,4 +1,4 @@
-"""Every per-user metric of ranked lists, in one pass."""
+"""Computes every standard per-user metric of ranked lists in one pass."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ SCORES = ("precision", "recall", "f1", "ndcg", "1-call", "map", "mrr", "novelty"
 
 @kernel
 def score_lists(lists: Array, indptr: Array, items: Array, ks: Array, novelty: Array) -> Array:
-    """Return scores x ks x users. `ks` ascends; `novelty` has one value for every item."""
+    """Returns scores x ks x users. `ks` ascends; `novelty` has one value for every item."""
     n_users, width = lists.shape
     out = np.empty((len(SCORES), len(ks), n_users))
     # No list and no ideal list is longer than this, however large K is.

@@ -1,98 +1,96 @@
-"""The report's smaller tables: how large each gain is, and which users it comes from."""
+"""An evaluation's smaller tables: how large each gain is, and where it comes from."""
 
 from collections.abc import Sequence
 
-from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
-from toccf_cli.evaluation.metric_names import REPEAT_METRICS
-from toccf_cli.report.result_tables import metric_cells
+from toccf_cli.evaluation.metrics import REPEAT_METRICS
+from toccf_cli.evaluation.summary import Summary
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
-from toccf_cli.report.wording import group_label, history_span, known, metric_label
+from toccf_cli.report.tables import metric_rows, metric_table
+from toccf_cli.report.wording import group_label, history_adjective, history_span
 
+MORE_METRICS = ("map", "mrr", "coverage", "novelty")  # the standard ones that the paper lacks
 TAIL_METRICS = ("gini", "tail-share", "head-ndcg", "tail-ndcg", "head-recall", "tail-recall")
 
 
-def differences_table(comparison: Comparison, metric: str, k: int) -> TextTable | None:
-    """None without a baseline and another model."""
-    differences = comparison.differences("all", metric, k)
-    if not differences:
+def differences_table(summary: Summary, metric: str, k: int) -> TextTable | None:
+    """Returns each model's gain over its baseline, or None if nothing was tested."""
+    tests = summary.differences.get(("all", metric, k))
+    if not tests:
         return None
-    users = {group: comparison.judged(group, metric) for group in ("all", "warm", "cold")}
+    users = {group: summary.count((group, metric, k)) for group in ("all", "warm", "cold")}
     groups = ["warm", "cold"] if users["warm"] and users["cold"] else []
     rows = []
-    for model in comparison.models:
-        found, rival = differences.get(model.name), comparison.rival(model, "all", metric, k)
-        if found is None or rival is None:
-            continue
-        interval = "" if found.low is None else f"[{found.low:+.4f}, {found.high:+.4f}]"
-        cells = [Cell(comparison.display(model.name))]
-        cells += [Cell(f"{found.difference:+.4f}", verdict=found.verdict)]
-        cells += [Cell(interval), Cell(_p(found.p)), Cell(_p(found.p_holm))]
+    for model, test in ((model, tests[model]) for model in summary.models if model in tests):
+        interval = "" if test.low is None else f"[{test.low:+.4f}, {test.high:+.4f}]"
+        gain = Cell(f"{test.difference:+.4f}", verdict=test.verdict)
+        cells = [Cell(summary.display(model)), gain, Cell(interval), _p(test.p), _p(test.p_holm)]
         for group in groups:
-            own = model.mean(group, metric, k) - rival.mean(group, metric, k)
-            cells.append(Cell(f"{own * users[group] / users['all']:+.4f}"))
+            column = group, metric, k
+            in_group = summary.value(model, column) - summary.value(test.baseline, column)
+            cells.append(Cell(f"{in_group * users[group] / users['all']:+.4f}"))
         rows.append(Row(cells))
     header = ["model", "gain", "95% CI", "p", "p (Holm)"]
     header += [f"from {group} users" for group in groups]
     notes = ["The arrows and p (Holm) allow for the number of models; the intervals do not."]
     notes += ["The last two columns add up to the gain."] * bool(groups)
-    baseline = comparison.reference
-    over = comparison.display(baseline.name) if baseline else "the best other model"
-    title = f"Gain over {over} in {metric_label(metric, k, comparison.display_names)}"
+    over = summary.display(summary.reference) if summary.reference else "the best other model"
+    title = f"Gain over {over} in {summary.label(metric, k)}"
     return TextTable(header, [Block(title, rows)], notes)
 
 
-def history_table(comparison: Comparison, metric: str, k: int) -> TextTable:
-    groups = [group for group in (*HISTORY_GROUPS, "all") if comparison.judged(group, metric)]
-    counts = [comparison.judged(group, metric) for group in groups]
-    rows = _rows(comparison, [(group, metric) for group in groups], k, with_users=True)
+def history_table(evaluation: Evaluation, metric: str, k: int) -> TextTable:
+    summary = evaluation.summary
+    counts = {g: n for g in (*HISTORY_GROUPS, "all") if (n := summary.count((g, metric, k)))}
     names = {"history-0": "0 (cold)", "all": "all"}
     header = [
         (names.get(group) or history_span(group)) + " †" * (count < FEWEST_TRUSTED_USERS)
-        for group, count in zip(groups, counts, strict=True)
+        for group, count in counts.items()
     ]
     notes = ["The last column is the mean of the others, weighted by their users."]
-    if min(counts) < FEWEST_TRUSTED_USERS:
+    if min(counts.values()) < FEWEST_TRUSTED_USERS:
         notes.append(f"† Too few to trust (under {FEWEST_TRUSTED_USERS} users).")
-    label = metric_label(metric, k, comparison.display_names)
-    title = f"{label} by the user's number of {known(comparison.task)} items"
+    adjective = history_adjective(evaluation.task)
+    title = f"{summary.label(metric, k)} by the user's number of {adjective} items"
+    rows = metric_rows(summary, [(group, metric, k) for group in counts])
     return TextTable(["model", *header], [Block(title, rows)], notes)
 
 
-def measures_table(comparison: Comparison, k: int) -> TextTable:
-    """The measures that the paper lacks."""
-    metrics = ("map", "mrr", "coverage", "novelty")
-    rows = _rows(comparison, [("all", metric) for metric in metrics], k)
-    note = (
-        "Coverage is the share of the training items that get recommended to anyone. Novelty is "
-        "how rare the recommended items are, in bits; one more bit means half as many users."
-    )
-    block = Block("More measures, for all users", rows)
-    return TextTable(_header(comparison, metrics, k), [block], [note])
+def more_metrics_table(summary: Summary, k: int) -> TextTable:
+    return metric_table([("More measures, for all users", summary, "all")], MORE_METRICS, k)
 
 
-def tail_table(comparison: Comparison, k: int) -> TextTable:
-    rows = _rows(comparison, [("all", metric) for metric in TAIL_METRICS], k, with_users=True)
-    note = (
-        "The head is the most popular fifth of the training items, and the tail is all others. "
-        "Accuracy on each is over the users who have such a target. Gini is 0 if all items are "
-        "listed equally often, and near 1 if a few take every place."
-    )
-    return TextTable(_header(comparison, TAIL_METRICS, k), [Block("Head and tail", rows)], [note])
+def tail_table(evaluation: Evaluation, k: int) -> TextTable:
+    summary = evaluation.measure(TAIL_METRICS, ["all"], k)
+    return metric_table([("Head and tail", summary, "all")], TAIL_METRICS, k)
 
 
-def feature_importance_table(comparison: Comparison) -> TextTable | None:
-    """None if no model can tell what it leans on."""
+def repeats_table(
+    evaluations: Sequence[Evaluation], groups: Sequence[str], k: int
+) -> TextTable | None:
+    """Returns a block for each group of each data set that keeps repeats, or None if none does."""
+    blocks = []
+    for each in (each for each in evaluations if each.task.keep_repeats):
+        summary = each.measure(REPEAT_METRICS, groups, k)
+        for group in (group for group in groups if group in summary.users):
+            users = group_label(group, summary.users[group], history_adjective(each.task))
+            blocks.append((f"{each.label}: repeat and new, {users}", summary, group))
+    return metric_table(blocks, REPEAT_METRICS, k) if blocks else None
+
+
+def feature_importance_table(evaluation: Evaluation) -> TextTable | None:
+    """Returns None if no model can tell what it leans on."""
     told = {
-        m.name: m.ranked.feature_importance
-        for m in comparison.models
-        if m.ranked.feature_importance
+        model.name: model.feature_importance
+        for model in evaluation.models
+        if model.feature_importance
     }
     if not told:
         return None
     signals = list(dict.fromkeys(signal for shares in told.values() for signal in shares))
     rows = [
-        Row([Cell(comparison.display(name)), *(Cell(f"{shares.get(s, 0):.0%}") for s in signals)])
+        Row([Cell(evaluation.display(name)), *(Cell(f"{shares.get(s, 0):.0%}") for s in signals)])
         for name, shares in told.items()
     ]
     note = (
@@ -104,42 +102,5 @@ def feature_importance_table(comparison: Comparison) -> TextTable | None:
     return TextTable(["model", *signals], [Block("What it leans on", rows)], [note])
 
 
-def repeats_table(
-    comparisons: Sequence[Comparison], groups: Sequence[str], k: int
-) -> TextTable | None:
-    """For the data sets that keep repeats; None if none does."""
-    blocks = [
-        Block(
-            f"{c.label}: repeat and new, {group_label(group, c.users[group], known(c.task))}",
-            _rows(c, [(group, metric) for metric in REPEAT_METRICS], k, with_users=True),
-        )
-        for c in comparisons
-        for group in groups
-        if c.task.keep_repeats and group in c.users
-    ]
-    note = (
-        "A repeat is an item that is already in the user's history. The share is that of a list's "
-        "items; each recall is over the users who have such a target."
-    )
-    return TextTable(_header(comparisons[0], REPEAT_METRICS, k), blocks, [note]) if blocks else None
-
-
-def _header(comparison: Comparison, metrics: Sequence[str], k: int) -> list[str]:
-    return ["model", *(metric_label(metric, k, comparison.display_names) for metric in metrics)]
-
-
-def _rows(
-    comparison: Comparison, columns: Sequence[tuple[str, str]], k: int, with_users: bool = False
-) -> list[Row]:
-    """A column is a group and a metric."""
-    cells = [metric_cells(comparison, *column, k) for column in columns]
-    rows = [
-        Row([Cell(comparison.display(model.name)), *(column[model.name] for column in cells)])
-        for model in comparison.models
-    ]
-    counts = [Cell(f"{comparison.judged(*column):,}") for column in columns]
-    return rows + [Row([Cell("users"), *counts], minor=True)] * with_users
-
-
-def _p(p: float | None) -> str:
-    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+def _p(p: float | None) -> Cell:
+    return Cell("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+MOST_TICKS = 9
+
 
 class Series(NamedTuple):
     name: str
@@ -40,7 +42,7 @@ class Curves(NamedTuple):
     curves: Sequence[Curve]
 
 
-class Estimate(NamedTuple):
+class ErrorBar(NamedTuple):
     value: float
     low: float | None
     high: float | None
@@ -53,16 +55,16 @@ class Intervals(NamedTuple):
     x_label: str
     names: Sequence[str]
     baseline: str | None
-    panels: dict[str, Sequence[Estimate]]
+    panels: dict[str, Sequence[ErrorBar]]
 
 
 class Histogram(NamedTuple):
-    """Counts over time, stacked by part."""
+    """Rates of events over time, stacked by part."""
 
     title: str
     y_label: str
     edges: Sequence[datetime]
-    counts: dict[str, list[int]]
+    rates: dict[str, list[float]]
 
 
 class Grid(NamedTuple):
@@ -83,3 +85,9 @@ class Grids(NamedTuple):
 
 
 Chart = Lines | Curves | Intervals | Histogram | Grids
+
+
+def thinned_ticks(labels: Sequence[str]) -> list[str]:
+    """Blanks labels at even steps from the first, so that the rest have room."""
+    step = -(-len(labels) // MOST_TICKS)
+    return [label * (place % step == 0) for place, label in enumerate(labels)]

@@ -12,12 +12,12 @@ PARTS = ("train", "valid", "test")
 
 
 def split_name(manifest: Manifest) -> str:
-    """As `--split` spells it, or "given" for the user's own parts."""
+    """Returns the split as `--split` spells it, or "given" for the user's own parts."""
     return "given" if manifest.options.given_parts else manifest.options.split or "paper"
 
 
 def datasets_table(manifests: Mapping[str, Manifest], format: str, raw: bool = False) -> str:
-    """Users, items and the pairs of each part, with no final newline."""
+    """Returns the numbers of users, items and each part's pairs, with no final newline."""
     header = ["dataset", "split", "users", "items", *PARTS]
     if format not in ("csv", "json"):
         rows = [

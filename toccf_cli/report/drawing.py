@@ -1,4 +1,4 @@
-"""Matplotlib's one home. Figures read in grey too: a model is a colour, a marker and a label."""
+"""Draws charts with Matplotlib. Each model has a marker and a label, so they read in grey too."""
 
 import io
 import math
@@ -43,7 +43,7 @@ STYLE = {
 
 
 def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "") -> bytes:
-    """Write `stem`.pdf and `stem`.png, and return the figure as SVG.
+    """Writes `stem`.pdf and `stem`.png, and returns the figure as SVG.
 
     Figures that are given the same `models` draw each of them alike.
     """
@@ -85,7 +85,7 @@ def _figure(height: float) -> Figure:
 
 
 def _text(text: str, longest: int = LONGEST_NAME) -> str:
-    """Short enough to leave room for the data, with code points where the font has no glyph."""
+    """Shortens a label, and spells out the code point of any character that the font lacks."""
     font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
     text = "".join(c if font.get_char_index(ord(c)) else f"[U+{ord(c):X}]" for c in printable(text))
     half = longest // 2
@@ -160,7 +160,7 @@ def _curves(chart: Curves, styles: Sequence[int]) -> Figure:
 
 
 def _spread(wanted: Sequence[float], gap: float) -> list[float]:
-    """Ascending places up to 1, near the wanted ones and at least `gap` apart."""
+    """Returns ascending places up to 1, near the wanted ones and at least `gap` apart."""
     places = list(wanted)
     for index in range(1, len(places)):
         places[index] = max(places[index], places[index - 1] + gap)
@@ -192,9 +192,9 @@ def _histogram(chart: Histogram) -> Figure:
     figure = _figure(2.6)
     axes = figure.subplots()
     edges = dates.date2num(chart.edges)  # type: ignore[no-untyped-call]
-    below = [0] * (len(edges) - 1)
-    for part, counts in chart.counts.items():
-        above = [a + b for a, b in zip(below, counts, strict=True)]
+    below = [0.0] * (len(edges) - 1)
+    for part, rates in chart.rates.items():
+        above = [a + b for a, b in zip(below, rates, strict=True)]
         colour, hatch = PART_FILLS[part]
         axes.stairs(
             above, edges, baseline=below, fill=True, facecolor=colour, hatch=hatch, label=part

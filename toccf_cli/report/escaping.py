@@ -37,7 +37,7 @@ _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, which could break a row or steer a terminal."""
+    """Spells out control characters, which could break a row or steer a terminal."""
     return "".join(c if c.isprintable() or c == _NO_BREAK else ascii(c)[1:-1] for c in text)
 
 
@@ -48,7 +48,7 @@ def markdown(text: str) -> str:
 
 
 def latex(text: str) -> str:
-    """Compiles with pdflatex and no package: a character that it lacks becomes its code point."""
+    """Escapes text for plain pdflatex. A character that it lacks becomes its code point."""
     return re.sub(r"-(?=-)", "-{}", "".join(map(_latex_character, printable(text))))
 
 

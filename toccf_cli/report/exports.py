@@ -12,18 +12,18 @@ from toccf_cli.spreadsheet import write_csv
 
 log = logging.getLogger(__name__)
 
+PeriodEntry = tuple[str, Array, Array, Array]  # a period's cut, lists, user IDs and item IDs
+
 
 def write_lists(path: Path, lists: Array, task: Task, raw: bool) -> None:
-    """Users x K lists as CSV: user, rank (from 1), item."""
+    """Writes users x K lists as CSV, with the columns user, rank (from 1) and item."""
     rows = _entries(lists, task.truth.user_ids.tolist(), task.truth.item_ids.tolist())
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
         write_csv(out, ("user", "rank", "item"), rows, raw)
 
 
-def write_period_lists(
-    path: Path, periods: Sequence[tuple[str, Array, Array, Array]], raw: bool
-) -> None:
-    """The same with a first column, from each period's cut, lists, user IDs and item IDs."""
+def write_period_lists(path: Path, periods: Sequence[PeriodEntry], raw: bool) -> None:
+    """Writes the lists of several periods likewise, with the cut in a first column."""
     rows = (
         (cut, *entry)
         for cut, lists, users, items in periods

@@ -1,142 +1,133 @@
-"""What a comparison shows, and what it does not, in sentences."""
+"""What an evaluation shows, and what it does not, in sentences."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
-from toccf_cli.evaluation.comparison import Comparison
-from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
-from toccf_cli.evaluation.measures import Measured
-from toccf_cli.evaluation.metric_names import ON_TARGETS
-from toccf_cli.report.split_words import leak, split_notes, ties_note
-from toccf_cli.report.wording import (
-    group_label,
-    known,
-    listing,
-    metric_label,
-    metric_value,
-    significance,
-)
+from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
+from toccf_cli.evaluation.metrics import METRICS, everyone
+from toccf_cli.evaluation.summary import Column, Summary
+from toccf_cli.report.split_notes import leak, split_notes, ties_note
+from toccf_cli.report.tables import Selection, metric_notes
+from toccf_cli.report.wording import group_label, history_adjective, listing, significance
 
 MOSTLY_REPEATS = 0.5  # of a list; past it, accuracy says little about finding anything new
 ENOUGH_SEEDS = 5  # with fewer, most of an interval's width can be doubt about the noise itself
 
 
-def finding(comparison: Comparison, metric: str, k: int) -> str:
-    """Which model leads, and whether the lead is real."""
-    label = metric_label(metric, k, comparison.display_names)
-    first, *others = comparison.ranking("all", metric, k)
+def with_score(summary: Summary, model: str, column: Column) -> str:
+    """Returns words such as "tsl (0.1442)"."""
+    return f"{summary.display(model)} ({METRICS[column[1]].format(summary.value(model, column))})"
 
-    def scored(model: Measured) -> str:
-        value = metric_value(metric, model.mean("all", metric, k))
-        return f"{comparison.display(model.name)} ({value})"
+
+def best_in(summary: Summary, column: Column) -> str:
+    """Returns words such as "the highest NDCG@5"."""
+    _, metric, k = column
+    return f"the {'highest' if METRICS[metric].sign > 0 else 'lowest'} {summary.label(metric, k)}"
+
+
+def finding(evaluation: Evaluation, metric: str, k: int) -> str:
+    """Says which model leads, and whether the lead is real."""
+    summary, column = evaluation.summary, ("all", metric, k)
+    label, users, baseline = summary.label(metric, k), summary.count(column), summary.reference
+    (first, *others), best = summary.ranking(column), best_in(summary, column)
+
+    def scored(model: str) -> str:
+        return with_score(summary, model, column)
 
     if not others:
         return f"{scored(first)} is the only model scored, so its {label} has nothing to beat."
-    baseline = comparison.reference
-    if baseline is not None and baseline is not first:
-        difference = comparison.differences("all", metric, k)[first.name]
-        if difference.difference:
-            base = baseline.mean("all", metric, k)
-            gain = f"{difference.difference / base:.1%} above" if base else "above"
-            return (
-                f"{scored(first)} has the highest {label}, {gain} {scored(baseline)}. "
-                f"That gain is {significance(difference)}."
+    tested = summary if summary.baseline else evaluation.measure([metric], ["all"], k, first)
+    tests = tested.differences[column]
+    if baseline is not None and baseline != first:
+        if gain := tests[first].difference:
+            base = summary.value(baseline, column)
+            margin = (f"{abs(gain / base):.1%} " if base else "") + (
+                "above" if gain > 0 else "below"
             )
-        first, others = baseline, [model for model in (first, *others) if model is not baseline]
-    against = None if comparison.against_best else first
-    difference = comparison.differences("all", metric, k, against)[others[0].name]
-    if not difference.difference:
-        return f"{scored(first)} and {scored(others[0])} tie for the highest {label}."
+            return (
+                f"{scored(first)} has {best}, {margin} {scored(baseline)}. "
+                f"That gain is {significance(tests[first], users)}."
+            )
+        first, others = baseline, [model for model in (first, *others) if model != baseline]
+    second, lead = scored(others[0]), tests[others[0]]
+    if not lead.difference:
+        return f"{scored(first)} and {second} tie for {best}."
     opening = (
         f"No model beats {scored(first)} in {label}."
-        if first is baseline
-        else f"{scored(first)} has the highest {label}."
+        if first == baseline
+        else f"{scored(first)} has {best}."
     )
-    return f"{opening} Its lead over the next, {scored(others[0])}, is {significance(difference)}."
+    return f"{opening} Its lead over the next, {second}, is {significance(lead, users)}."
 
 
-def caveats(comparison: Comparison, metric: str, k: int) -> list[str]:
-    """What a reader who stops at the finding must still know."""
-    users = comparison.users
-    cold = users.get("cold", 0) / users["all"]
-    leaking = leak(comparison.manifest, comparison.split)
+def caveats(evaluation: Evaluation, metric: str, k: int) -> list[str]:
+    """Returns what a reader who stops at the finding must still know."""
+    summary, manifest = evaluation.summary, evaluation.manifest
+    leaking = leak(manifest, evaluation.split)
     applying = {
-        "The data is synthetic.": comparison.manifest.synthetic,
-        f"Every list keeps to the rules: {comparison.rules}.": bool(comparison.rules),
-        "These are scores on valid, not test.": comparison.split == "valid",
+        "The data is synthetic.": manifest.synthetic,
+        f"Every list keeps to the rules: {evaluation.rules}.": bool(evaluation.rules),
+        "These are scores on valid, not test.": evaluation.split == "valid",
         f"{str(leaking).partition(':')[0]}.": leaking is not None,
-        "There are too few users to trust this.": users["all"] < FEWEST_TRUSTED_USERS,
     }
     found = [caveat for caveat, applies in applying.items() if applies]
-    if cold >= 0.25:
-        events = warmth(comparison)
-        found.append(f"{cold:.0%} of the {users['all']:,} users scored have no {events}.")
-    if ties := ties_note(comparison.manifest):
+    users = summary.users["all"]
+    if (cold := summary.users.get("cold", 0) / users) >= 0.25:
+        found.append(f"{cold:.0%} of the {users:,} users scored have no {warmth(evaluation)}.")
+    if ties := ties_note(manifest):
         found.append(ties)
-    deepest = max(comparison.ks)
-    leader, later = (comparison.ranking("all", metric, at)[0] for at in (k, deepest))
-    if later is not leader:
-        name, label = (
-            comparison.display(later.name),
-            metric_label(metric, deepest, comparison.display_names),
-        )
-        found.append(f"The order depends on K: {name} has the highest {label}.")
-    if comparison.task.keep_repeats and "warm" in users:
-        repeats = leader.mean("warm", "repeat-share", k)
-        if repeats >= MOSTLY_REPEATS:
+    deepest = summary.ks[-1]
+    leader, later = (summary.ranking(("all", metric, at))[0] for at in (k, deepest))
+    if later != leader:
+        best = best_in(summary, ("all", metric, deepest))
+        found.append(f"The order depends on K: {summary.display(later)} has {best}.")
+    if evaluation.task.keep_repeats and "warm" in summary.users:
+        shares = evaluation.measure(["repeat-share"], ["warm"], k)
+        if (repeats := shares.value(leader, ("warm", "repeat-share", k))) >= MOSTLY_REPEATS:
             found.append(
-                f"{repeats:.0%} of what {comparison.display(leader.name)} lists for a warm user is "
+                f"{repeats:.0%} of what {summary.display(leader)} lists for a warm user is "
                 "already in that user's history."
             )
-    if single := _with_one_seed(comparison.models, comparison.display):
+    if single := [name for name, seeds in _seed_counts(evaluation).items() if seeds == 1]:
         found.append(f"Tests of {listing(single)} rest on one seed, and leave out training noise.")
     return found
 
 
-def warmth(comparison: Comparison) -> str:
-    """What a warm user has, and a cold one lacks."""
-    fresh = comparison.task.fresh is not None
+def warmth(evaluation: Evaluation) -> str:
+    """Names what a warm user has, and a cold one lacks."""
+    fresh = evaluation.task.fresh is not None
     return "earlier events with items that the models know" if fresh else "training events"
 
 
-def _with_one_seed(models: Sequence[Measured], display: Callable[[str], str]) -> list[str]:
-    return list(dict.fromkeys(display(m.name) for m in models if len(m.ranked.seeds) == 1))
-
-
-def against_baseline(comparison: Comparison, group: str, metric: str, k: int) -> str | None:
-    """Which models fail to beat the baseline: a table's arrows in words."""
-    differences = comparison.differences(group, metric, k)
-    if not differences:
+def against_baseline(summary: Summary, column: Column) -> str | None:
+    """Says which models beat the baseline and which do not, as a table's arrows do."""
+    if column not in summary.differences:
         return None
-    baseline = comparison.reference or comparison.ranking(group, metric, k)[0]
+    baseline = summary.reference or summary.ranking(column)[0]
     better, level, worse = (
         [
-            comparison.display(name)
-            for name, found in differences.items()
-            if found.verdict == verdict and name != baseline.name
+            summary.display(model)
+            for model, test in summary.differences[column].items()
+            if METRICS[column[1]].sign * test.verdict == verdict and model != baseline
         ]
         for verdict in (1, 0, -1)
     )
-    name = comparison.display(baseline.name)
-    where = f"in {metric_label(metric, k, comparison.display_names)}"
+    (group, metric, k), name = column, summary.display(baseline)
+    where = f"in {summary.label(metric, k)}"
     if group != "all":
-        where += f" for the {group_label(group, comparison.users[group])}"
+        where += f" for the {group_label(group, summary.users[group])}"
     if not level and not worse:
         return f"Every other model beats {name} significantly {where}."
-    if comparison.against_best and not level:
+    if summary.against_best and not level:
         return f"{name} beats every other model significantly {where}."
     winners = _subject(better, "beats", "beat") if better else "No model beats"
-    opening = f"{name} leads" if comparison.against_best else f"{winners} {name} significantly"
-    others = [
-        _subject(names, *verbs)
-        for names, verbs in (
-            (
-                level,
-                ("does not differ from it significantly", "do not differ from it significantly"),
-            ),
-            (worse, ("is significantly worse", "are significantly worse")),
-        )
-        if names
-    ]
+    opening = f"{name} leads" if summary.against_best else f"{winners} {name} significantly"
+    others = []
+    if level:
+        others.append(f"{_subject(level, 'does', 'do')} not differ from it significantly")
+    if worse:
+        others.append(f"{_subject(worse, 'is', 'are')} significantly worse")
     return f"{opening} {where}. {'; '.join(others)}."
 
 
@@ -144,58 +135,97 @@ def _subject(names: Sequence[str], singular: str, plural: str) -> str:
     return f"{listing(names)} {singular if len(names) == 1 else plural}"
 
 
-def user_notes(comparison: Comparison, groups: Sequence[str]) -> list[str]:
-    """Who was scored, and which groups are empty or too small."""
-    users = comparison.users
-    warm, cold = users.get("warm", 0), users.get("cold", 0)
-    notes = [
-        f"Users: {warm:,} warm and {cold:,} cold ({cold / users['all']:.0%}). A cold user has no "
-        f"{warmth(comparison)}."
+def table_notes(
+    evaluations: Sequence[Evaluation],
+    shown: Selection,
+    parameters_note: Callable[[Evaluation], str | None],
+) -> list[str]:
+    """Returns the notes under a table. Each names its data set, unless it holds for all."""
+    by_dataset = [[*filter(None, [parameters_note(e), *_notes(e, shown)])] for e in evaluations]
+    shared = [note for note in by_dataset[0] if all(note in notes for notes in by_dataset)]
+    particular = [
+        f"[{evaluation.display(evaluation.dataset)}] {note}"
+        for evaluation, notes in zip(evaluations, by_dataset, strict=True)
+        for note in notes
+        if note not in shared
+    ]
+    return [*particular, *shared]
+
+
+def _notes(evaluation: Evaluation, shown: Selection) -> list[str | None]:
+    summary, notes = evaluation.summary, list[str | None]()
+    if shown.lead and METRICS[shown.lead].accuracy:
+        groups = [group for group in shown.groups if group not in HISTORY_GROUPS]
+        notes += [against_baseline(summary, (g, shown.lead, shown.ks[0])) for g in groups]
+    warm, cold = summary.users.get("warm", 0), summary.users.get("cold", 0)
+    notes.append(
+        f"Users: {warm:,} warm and {cold:,} cold ({cold / (warm + cold):.0%}). A cold user has no "
+        f"{warmth(evaluation)}."
         if cold
         else f"Users: {warm:,} warm and none cold."
-    ]
+    )
+    notes += small_group_notes(summary, shown.groups, history_adjective(evaluation.task))
+    notes += [*metric_notes(shown.metrics), *_sample_notes(evaluation, shown)]
+    notes += _protocol_notes(evaluation)
+    if not summary.baseline and len(summary.models) > 1:
+        notes.append("No differences are tested; add -m trending, or name a --baseline.")
+    return [*notes, *seed_notes(_seed_counts(evaluation))]
+
+
+def small_group_notes(
+    summary: Summary, groups: Sequence[str], adjective: str = "training"
+) -> list[str]:
+    """Names the groups that have too few users to trust."""
+    users = summary.users
     # Only warm users can show what personalisation is worth, so their number always matters.
     watched = ["all"] if users["all"] < FEWEST_TRUSTED_USERS else dict.fromkeys([*groups, "warm"])
-    small = [group for group in watched if 0 < users.get(group, 0) < FEWEST_TRUSTED_USERS]
-    if small:
-        adjective = known(comparison.task)
-        labels = listing(f"the {group_label(group, users[group], adjective)}" for group in small)
-        notes.append(f"Too few to trust (under {FEWEST_TRUSTED_USERS} users): {labels}.")
-    return notes
+    small = [
+        f"the {group_label(group, users[group], adjective)}"
+        for group in watched
+        if 0 < users.get(group, 0) < FEWEST_TRUSTED_USERS
+    ]
+    if not small:
+        return []
+    return [f"Too few to trust (under {FEWEST_TRUSTED_USERS} users): {listing(small)}."]
 
 
-def target_notes(
-    comparison: Comparison, groups: Sequence[str], metrics: Sequence[str]
-) -> list[str]:
-    """How many users a metric of one kind of target rests on."""
-    notes, adjective = [], known(comparison.task)
-    for kind, metric in {ON_TARGETS[m][0]: m for m in metrics if m in ON_TARGETS}.items():
-        counts = [
-            f"{comparison.judged(group, metric):,} of the {group_label(group, users, adjective)}"
-            + " (too few to trust)" * (0 < comparison.judged(group, metric) < FEWEST_TRUSTED_USERS)
-            for group in groups
-            if (users := comparison.users.get(group))
+def _sample_notes(evaluation: Evaluation, shown: Selection) -> list[str]:
+    """Says how many users a metric rests on, if not every user has a value of it."""
+    summary, adjective = evaluation.summary, history_adjective(evaluation.task)
+    labels = defaultdict(list)
+    for metric in (name for name in shown.metrics if METRICS[name].has_value is not everyone):
+        counts = {g: summary.count((g, metric, shown.ks[0])) for g in shown.groups}
+        samples = [
+            f"{count:,} of the {group_label(group, summary.users[group], adjective)}"
+            + " (too few to trust)" * (0 < count < FEWEST_TRUSTED_USERS)
+            for group, count in counts.items()
+            if group in summary.users
         ]
-        if counts:
-            notes.append(
-                f"Accuracy on {kind} items is over those with such a target: {listing(counts)}."
-            )
-        if kind == "repeat" and not comparison.task.keep_repeats:
-            notes.append("Repeats are dropped from this data; `prepare --repeats keep` keeps them.")
+        if samples:
+            labels[listing(samples)].append(summary.names.get(metric, METRICS[metric].label))
+    notes = [
+        f"{_subject(names, 'is', 'are')} over those with such a target: {sample}."
+        for sample, names in labels.items()
+    ]
+    if "repeat-recall" in shown.metrics and not evaluation.task.keep_repeats:
+        notes.append("Repeats are dropped from this data; `prepare --repeats keep` keeps them.")
     return notes
 
 
-def seed_notes(models: Sequence[Measured], display: Callable[[str], str] = str) -> list[str]:
-    """Whether training noise is covered."""
-    repeated = sorted({len(model.ranked.lists) for model in models} - {1})
+def _seed_counts(evaluation: Evaluation) -> dict[str, int]:
+    return {evaluation.display(model.name): len(model.seeds) for model in evaluation.models}
+
+
+def seed_notes(seeds: Mapping[str, int]) -> list[str]:
+    """Says whether training noise is covered. A model without randomness has 0 seeds."""
     notes = []
-    if repeated:
+    if several := sorted(set(seeds.values()) - {0, 1}):
         notes.append(
-            f"Values with ± are the mean and standard deviation over {listing(map(str, repeated))} "
+            f"Values with ± are the mean and standard deviation over {listing(map(str, several))} "
             "training seeds. Their intervals and tests cover training noise too"
-            + (", and more seeds would narrow them." if repeated[0] < ENOUGH_SEEDS else ".")
+            + (", and more seeds would narrow them." if several[0] < ENOUGH_SEEDS else ".")
         )
-    if single := _with_one_seed(models, display):
+    if single := [name for name, count in seeds.items() if count == 1]:
         notes.append(
             f"One training seed for {listing(single)}: intervals and tests do not cover training "
             f"noise, which can be large. Fit with --seeds {ENOUGH_SEEDS} to cover it."
@@ -203,15 +233,15 @@ def seed_notes(models: Sequence[Measured], display: Callable[[str], str] = str) 
     return notes
 
 
-def protocol_notes(comparison: Comparison) -> list[str]:
-    """What in the data, the split or the tuning limits the figures."""
-    notes = [f"Every list keeps to the rules: {comparison.rules}."] if comparison.rules else []
-    if comparison.manifest.synthetic:
+def _protocol_notes(evaluation: Evaluation) -> list[str]:
+    """Says what in the data, the split or the tuning limits the figures."""
+    notes = [f"Every list keeps to the rules: {evaluation.rules}."] if evaluation.rules else []
+    if evaluation.manifest.synthetic:
         notes.append("The data is synthetic; these figures say nothing about real logs.")
-    notes += split_notes(comparison.manifest, comparison.split)
-    ranked = [model.ranked for model in comparison.models]
-    if comparison.split == "valid" and any(model.saw_valid for model in ranked):
+    notes += split_notes(evaluation.manifest, evaluation.split)
+    models = evaluation.models
+    if evaluation.split == "valid" and any(model.saw_valid for model in models):
         notes.append("Parameters were chosen on valid, so these figures flatter the tuned models.")
-    if untuned := [comparison.display(m.name) for m in ranked if m.tunable and not m.tuned]:
+    if untuned := [evaluation.display(m.name) for m in models if m.tunable and not m.tuned]:
         notes.append(f"Not tuned: {listing(untuned)}.")
     return notes

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report.charts import Grid, Grids
-from toccf_cli.report.wording import metric_label, parameter_value
+from toccf_cli.report.wording import parameter_value
 
 Trial = dict[str, Any]  # model, params, metric, k, value, status, best
 
@@ -14,31 +14,31 @@ MOST_ROWS = 10
 MOST_COLUMNS = 5
 
 
-def tuning_grids(comparison: Comparison, trials: Sequence[Trial]) -> Grids | None:
-    """None if no model had more than one setting to choose from."""
+def tuning_grids(evaluation: Evaluation, trials: Sequence[Trial]) -> Grids | None:
+    """Returns None if no model had more than one setting to choose from."""
     by_model: dict[str, list[Trial]] = {}
     for trial in trials:
         by_model.setdefault(trial["model"], []).append(trial)
     objectives = {
-        name: metric_label(own[0]["metric"], own[0]["k"], comparison.display_names)
-        for name, own in by_model.items()
+        name: evaluation.summary.label(tried[0]["metric"], tried[0]["k"])
+        for name, tried in by_model.items()
     }
     shared = len(set(objectives.values())) == 1
     panels = [
-        _grid(comparison, name, "" if shared else f", {objectives[name]}", own, axes)
-        for name, own in by_model.items()
-        if (model := comparison.named(name)) and (axes := searched_axes(model.ranked, own))
+        _grid(evaluation, name, "" if shared else f", {objectives[name]}", tried, axes)
+        for name, tried in by_model.items()
+        if (model := evaluation.model(name)) and (axes := searched_axes(model, tried))
     ]
     if not panels:
         return None
     objective = next(iter(objectives.values())) if shared else "scores"
-    where = "on valid" if comparison.manifest.options.horizon is None else "in tuning"
-    title = f"{comparison.label}: {objective} {where}"
+    where = "on valid" if evaluation.manifest.options.horizon is None else "in tuning"
+    title = f"{evaluation.label}: {objective} {where}"
     return Grids(title, sorted(panels, key=lambda panel: len(panel.rows)))
 
 
 def searched_axes(ranked: Ranked, trials: Sequence[Trial]) -> list[str]:
-    """Those with several values, the longest first. Others can vary too, by following these."""
+    """Returns the tuned parameters that took several values, the one with most values first."""
     sizes = {key: len({repr(t["params"].get(key)) for t in trials}) for key in ranked.tuned}
     epochs = ranked.algorithm.epochs if ranked.algorithm else None
     return sorted(
@@ -47,14 +47,14 @@ def searched_axes(ranked: Ranked, trials: Sequence[Trial]) -> list[str]:
 
 
 def in_axis_order(values: Sequence[Any]) -> list[Any]:
-    """Each once: the numbers rising, and then any others, such as None, as they come."""
+    """Returns each value once: the numbers rising, and then any others, such as None."""
     numbers = sorted({value for value in values if type(value) in (int, float)})
     others = {repr(value): value for value in values if type(value) not in (int, float)}
     return [*numbers, *others.values()]
 
 
 def _grid(
-    comparison: Comparison, name: str, suffix: str, trials: Sequence[Trial], axes: Sequence[str]
+    evaluation: Evaluation, name: str, suffix: str, trials: Sequence[Trial], axes: Sequence[str]
 ) -> Grid:
     """A cell that several trials share shows the chosen one, or else the best."""
     down, across, *_ = *axes, ""
@@ -66,7 +66,7 @@ def _grid(
     for place, trial in sorted(placed, key=lambda pair: _merit(pair[1])):
         cells[place] = float(trial["value"]) if trial["status"] == "ok" else trial["status"]
         chosen = place if trial["best"] else chosen
-    name, down, across = map(comparison.display, (name, down, across))
+    name, down, across = map(evaluation.display, (name, down, across))
     return Grid(name + suffix, down, row_labels, across, labels, cells, chosen)
 
 

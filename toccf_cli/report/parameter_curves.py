@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
-from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.report.charts import Curve, Curves
 from toccf_cli.report.heatmaps import Trial, in_axis_order, searched_axes
-from toccf_cli.report.wording import metric_label, parameter_value
+from toccf_cli.report.wording import parameter_value
 
 MOST_TICKS = 12  # up to this many values are spaced evenly, as a grid's are meant to be read
 LOG_RATIO = 30  # a range wider than this, from least to most, is drawn on a log scale
 
 
 def parameter_curves(
-    comparison: Comparison, trials: Sequence[Trial], parameter: str
+    evaluation: Evaluation, trials: Sequence[Trial], parameter: str
 ) -> Curves | None:
-    """A curve for each model that searched the parameter; None if none did."""
+    """Returns a curve for each model that searched the parameter, or None if none did."""
     found = {}
-    for model in comparison.models:
-        own = [t for t in trials if t["model"] == model.name and t["status"] == "ok"]
-        axes = searched_axes(model.ranked, own)
+    for model in evaluation.models:
+        tried = [t for t in trials if t["model"] == model.name and t["status"] == "ok"]
+        axes = searched_axes(model, tried)
         if parameter in axes:
-            found[comparison.display(model.name)] = _through_choice(own, axes, parameter)
+            found[evaluation.display(model.name)] = _through_choice(tried, axes, parameter)
     if not found:
         return None
-    values = in_axis_order([t["params"][parameter] for own, _ in found.values() for t in own])
+    values = in_axis_order([t["params"][parameter] for tried, _ in found.values() for t in tried])
     numbers = [value for value in values if type(value) in (int, float)]
     evenly = len(values) <= MOST_TICKS or len(numbers) < len(values)
 
@@ -33,22 +33,22 @@ def parameter_curves(
         return values.index(value) if evenly else float(value)
 
     objectives = {
-        name: metric_label(own[0]["metric"], own[0]["k"], comparison.display_names)
-        for name, (own, _) in found.items()
+        name: evaluation.summary.label(tried[0]["metric"], tried[0]["k"])
+        for name, (tried, _) in found.items()
     }
     shared = len(set(objectives.values())) == 1
     curves = [
         Curve(
             name if shared else f"{name}, {objectives[name]}",
-            sorted((place(trial), trial["value"]) for trial in own),
+            sorted((place(trial), trial["value"]) for trial in tried),
             joined,
-            next(((place(trial), trial["value"]) for trial in own if trial["best"]), None),
+            next(((place(trial), trial["value"]) for trial in tried if trial["best"]), None),
         )
-        for name, (own, joined) in found.items()
+        for name, (tried, joined) in found.items()
     ]
     return Curves(
-        title=f"{comparison.label}: accuracy against {comparison.display(parameter)}",
-        x_label=comparison.display(parameter),
+        title=f"{evaluation.label}: accuracy against {evaluation.display(parameter)}",
+        x_label=evaluation.display(parameter),
         y_label=f"{next(iter(objectives.values())) if shared else 'Score'} in tuning",
         ticks=[parameter_value(value) for value in values] if evenly else [],
         log=not evenly and 0 < LOG_RATIO * numbers[0] < numbers[-1],
@@ -59,7 +59,7 @@ def parameter_curves(
 def _through_choice(
     trials: Sequence[Trial], axes: Sequence[str], parameter: str
 ) -> tuple[Sequence[Trial], bool]:
-    """The trials that differ from the chosen one in `parameter` alone, and True.
+    """Returns the trials that differ from the chosen one in `parameter` alone, and True.
 
     A random search has none, so it gives all its trials, and False: no line should join them.
     """

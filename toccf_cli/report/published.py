@@ -25,6 +25,6 @@ _TABLE_2: dict[str, dict[str, tuple[float | None, ...]]] = {
 
 
 def published(paper: str | None, kind: str) -> dict[str, float]:
-    """Keyed by "alpha", "T" and like "ndcg@5"; empty if the paper has no such row."""
+    """Returns the paper's row, if it has one, keyed by "alpha", "T" and names like "ndcg@5"."""
     row = _TABLE_2.get(paper or "", {}).get(kind, ())
     return {key: value for key, value in zip(_COLUMNS, row, strict=False) if value is not None}

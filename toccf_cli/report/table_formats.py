@@ -1,4 +1,8 @@
-"""Tables as aligned text, Markdown and LaTeX. Cheap to import: `status` and `prepare` use it."""
+"""Tables as aligned text, Markdown and LaTeX. `status` and `prepare` use it, so it imports little.
+
+`tabulate` has no titles or headings that span columns, which these tables need in every format. It
+could replace only `_width` and `_pad`, and would need a further package for wide characters.
+"""
 
 import re
 import textwrap
@@ -72,18 +76,18 @@ class TextTable:
 
 
 def from_rows(rows: Sequence[Sequence[str]], title: str = "") -> TextTable:
-    """A table of plain text, from its header and rows."""
+    """Makes a table of plain text from its header and rows."""
     header, *body = rows
     return TextTable(header, [Block(title, [Row([Cell(text) for text in row]) for row in body])])
 
 
 def plain_table(rows: Sequence[Sequence[str]], format: str = "table") -> str:
-    """The first row is the header."""
+    """Renders rows of plain text, of which the first is the header."""
     return render(from_rows(rows), format)
 
 
 def render(table: TextTable, format: str) -> str:
-    """The table and its notes, with no final newline."""
+    """Returns the table and its notes, with no final newline."""
     writers: dict[str, Callable[[TextTable], list[str]]] = {
         "table": _text,
         "markdown": _markdown,
@@ -97,11 +101,11 @@ def render(table: TextTable, format: str) -> str:
 def legend(
     format: str, baseline: str | None, second: bool = False, family: str = "the models"
 ) -> str:
-    """What the marks of a format mean."""
+    """Says what the marks of a format mean."""
     best, signs = ("* marks", "+ and -") if format == "table" else ("Bold marks", "↑ and ↓")
     best += " the best value"
     if second:
-        best += f" and {'_' if format == 'table' else 'underlining'} the second"
+        best += f" and {'(2nd)' if format == 'table' else 'underlining'} the second"
     if baseline is None:
         return f"{best}."
     return (
@@ -111,15 +115,15 @@ def legend(
 
 
 def _text(table: TextTable) -> list[str]:
-    marked = [
-        any(cell.best or cell.second or cell.verdict for cell in table.column(index))
-        for index in range(len(table.header))
+    marks = [
+        max(len(_text_marks(c)) for c in table.column(n) or [Cell("")])
+        for n in range(len(table.header))
     ]
 
     def texts(cells: Sequence[Cell]) -> list[str]:
         return [
-            escaping.printable(cell.text) + (_text_marks(cell) if marks else "")
-            for cell, marks in zip(cells, marked, strict=True)
+            escaping.printable(cell.text) + _text_marks(cell).ljust(width and max(width, 2))
+            for cell, width in zip(cells, marks, strict=True)
         ]
 
     # A list is a row of cells; a string spans the table.
@@ -153,7 +157,7 @@ def _text(table: TextTable) -> list[str]:
 
 
 def _text_spans(spans: Sequence[Span], widths: list[int]) -> list[str]:
-    """The line of headings, if there are any. Widens the columns under one that is too long."""
+    """Returns the line of headings, if any, and widens the columns under one that is too long."""
     parts, start = [" " * widths[0]], 1
     for title, columns in spans:
         text = escaping.printable(title)
@@ -165,7 +169,7 @@ def _text_spans(spans: Sequence[Span], widths: list[int]) -> list[str]:
 
 
 def _text_marks(cell: Cell) -> str:
-    return ("*" * cell.best + "_" * cell.second + {1: "+", 0: "", -1: "-"}[cell.verdict]).ljust(2)
+    return "*" * cell.best + {1: "+", 0: "", -1: "-"}[cell.verdict] + " (2nd)" * cell.second
 
 
 def _wrap(text: str) -> list[str]:
@@ -179,7 +183,7 @@ def _wrap(text: str) -> list[str]:
 
 
 def _width(text: str) -> int:
-    """In terminal columns."""
+    """Returns the number of terminal columns that the text takes."""
     return sum(
         0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
         for char in text

@@ -1,108 +1,98 @@
 """A table for a paper: a row for each model, and a group of columns for each data set."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from toccf_cli.errors import UsageError, nearest
-from toccf_cli.evaluation.comparison import Comparison
-from toccf_cli.evaluation.measures import Measured
-from toccf_cli.evaluation.metric_names import direction
-from toccf_cli.report import split_words
-from toccf_cli.report.choices_made import all_choices
-from toccf_cli.report.result_tables import Selection, marks_note, metric_cells, table_notes
+from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.metrics import METRICS
+from toccf_cli.evaluation.summary import Column, Summary
+from toccf_cli.report.findings import table_notes
+from toccf_cli.report.parameters import all_choices
+from toccf_cli.report.split_notes import ties_note
 from toccf_cli.report.table_formats import Block, Cell, Row, Span, TextTable
-from toccf_cli.report.wording import listing, metric_label
-
-MISSING = Cell("-")
-
-
-class Column(NamedTuple):
-    comparison: Comparison
-    metric: str
-    k: int
+from toccf_cli.report.tables import MISSING, Selection, marks_note, metric_cells, model_rows
+from toccf_cli.report.wording import listing
 
 
 def wide_table(
-    comparisons: Sequence[Comparison], format: str, shown: Selection, gain_of: str | None = None
+    evaluations: Sequence[Evaluation], format: str, shown: Selection, gain_of: str | None = None
 ) -> TextTable:
     """The last row is the gain of `gain_of`, or else of each column's best, over the best other."""
-    names = _model_names(comparisons)
-    if gain_of is not None and gain_of not in names:
+    summaries, first = [each.summary for each in evaluations], evaluations[0]
+    models = _model_names(summaries)
+    if gain_of is not None and gain_of not in models:
         raise UsageError(
             f"--gain-of {gain_of!r} is not among the models scored; fit it first, or name "
-            f"another, such as {nearest(gain_of, names)!r}."
+            f"another, such as {nearest(gain_of, models)!r}."
         )
-    columns = _columns(comparisons, shown)
-    first = comparisons[0]
     cased = str.capitalize if format == "latex" else str
     blocks = [
         Block(
             "" if shown.groups == ["all"] else _group_title(group),
-            _rows(columns, names, group, gain_of, cased("gain")),
+            _rows(summaries, _columns(group, shown), gain_of, cased("gain")),
         )
         for group in shown.groups
-        if any(group in comparison.users for comparison in comparisons)
+        if any(group in summary.users for summary in summaries)
     ]
-    legend = [f"Results on {first.split}.", marks_note(comparisons, format, second=True)]
+    legend = [f"Results on {first.split}.", marks_note(summaries, format, second=True)]
     if first.rules:
         legend.append(f"Every list keeps to the rules: {first.rules}.")
     if any(row.summary for block in blocks for row in block.rows):
         whose = "the best model" if gain_of is None else first.display(gain_of)
         legend.append(f"The gain is that of {whose} over the best other, as a share of the latter.")
-    caption = " ".join([*legend, *_ties(comparisons)])
+    caption = " ".join([*legend, *_seeds(evaluations), *_ties(evaluations)])
     # In the report, each data set's own section has the other notes.
     notes = (
         [caption]
         if format == "html"
-        else [" ".join(legend), *table_notes(comparisons, shown, all_choices)]
+        else [" ".join(legend), *table_notes(evaluations, shown, all_choices)]
     )
+    labels = [first.summary.label(metric, k) for metric in shown.metrics for k in shown.ks]
     return TextTable(
-        header=[
-            cased("model"),
-            *(metric_label(metric, k, first.display_names) for _, metric, k in columns),
-        ],
+        header=[cased("model"), *labels * len(evaluations)],
         blocks=blocks,
         notes=notes,
-        spans=[Span(c.label, len(shown.metrics) * len(shown.ks)) for c in comparisons],
+        spans=[Span(each.label, len(labels)) for each in evaluations],
         caption=caption if format == "latex" else "",
         for_paper=True,
     )
 
 
-def wide_rows(comparisons: Sequence[Comparison], shown: Selection) -> list[dict[str, Any]]:
-    """The same values at full precision, under the names that files use; None where missing."""
+def wide_rows(evaluations: Sequence[Evaluation], shown: Selection) -> list[dict[str, Any]]:
+    """Returns the same values at full precision, under the names that files use."""
+
+    def mean(summary: Summary, model: str, column: Column) -> float | None:
+        estimate = summary.estimates.get(column, {}).get(model)
+        return estimate.value if estimate else None
+
     return [
-        {"model": name, "group": group}
+        {"model": model, "group": group}
         | {
-            f"{column.comparison.dataset} {column.metric}@{column.k}": _mean(column, name, group)
-            for column in _columns(comparisons, shown)
+            f"{each.dataset} {column[1]}@{column[2]}": mean(each.summary, model, column)
+            for each in evaluations
+            for column in _columns(group, shown)
         }
         for group in shown.groups
-        for name in _model_names(comparisons)
+        for model in _model_names([each.summary for each in evaluations])
     ]
 
 
-def _columns(comparisons: Sequence[Comparison], shown: Selection) -> list[Column]:
-    return [Column(c, metric, k) for c in comparisons for metric in shown.metrics for k in shown.ks]
+def _columns(group: str, shown: Selection) -> list[Column]:
+    return [(group, metric, k) for metric in shown.metrics for k in shown.ks]
 
 
-def _model_names(comparisons: Sequence[Comparison]) -> list[str]:
-    """In each comparison's order; one that the earlier data sets lack goes before its successor."""
+def _model_names(summaries: Sequence[Summary]) -> list[str]:
+    """Keeps each summary's order. A model that earlier ones lack goes before its successor."""
     names: list[str] = []
-    for comparison in comparisons:
+    for summary in summaries:
         place = len(names)
-        for model in reversed(comparison.models):
-            if model.name in names:
-                place = names.index(model.name)
+        for model in reversed(summary.models):
+            if model in names:
+                place = names.index(model)
             else:
-                names.insert(place, model.name)
+                names.insert(place, model)
     return names
-
-
-def _mean(column: Column, name: str, group: str) -> float | None:
-    comparison, metric, k = column
-    model = comparison.named(name)
-    return model.mean(group, metric, k) if model and comparison.judged(group, metric) else None
 
 
 def _group_title(group: str) -> str:
@@ -110,42 +100,47 @@ def _group_title(group: str) -> str:
 
 
 def _rows(
-    columns: Sequence[Column], names: Sequence[str], group: str, gain_of: str | None, title: str
+    summaries: Sequence[Summary], columns: Sequence[Column], gain_of: str | None, title: str
 ) -> list[Row]:
-    display = columns[0].comparison.display
-    cells = [metric_cells(c, group, metric, k, second=True) for c, metric, k in columns]
-    rows = [
-        Row([Cell(display(name)), *(column.get(name, MISSING) for column in cells)])
-        for name in names
-    ]
-    gains = [_gain(column, group, gain_of) for column in columns]
+    cells = [metric_cells(each, column, second=True) for each in summaries for column in columns]
+    rows = model_rows(summaries[0], cells, _model_names(summaries))
+    gains = [_gain(each, column, gain_of) for each in summaries for column in columns]
     if any(gain != MISSING for gain in gains):
-        title += f" of {display(gain_of)}" if gain_of else ""
+        title += f" of {summaries[0].display(gain_of)}" if gain_of else ""
         rows.append(Row([Cell(title), *gains], summary=True))
     return rows
 
 
-def _gain(column: Column, group: str, gain_of: str | None) -> Cell:
-    """Positive where the model is the better, also for a metric of which less is better."""
-    comparison, metric, k = column
-    if len(comparison.models) < 2 or not comparison.judged(group, metric) or not direction(metric):
+def _gain(summary: Summary, column: Column, gain_of: str | None) -> Cell:
+    """The gain is positive where the model is better, also if less of the metric is better."""
+    direction = METRICS[column[1]].direction
+    if len(summary.models) < 2 or not summary.count(column) or not direction:
         return MISSING
-    ranking = comparison.ranking(group, metric, k)
-    model: Measured | None = ranking[0] if gain_of is None else comparison.named(gain_of)
-    rival = next(other for other in ranking if other is not model).mean(group, metric, k)
-    if model is None or not rival:
+    ranking = summary.ranking(column)
+    model = gain_of or ranking[0]
+    rival = summary.value(next(other for other in ranking if other != model), column)
+    if model not in ranking or not rival:
         return MISSING
-    gain = direction(metric) * (model.mean(group, metric, k) - rival) / rival
-    return Cell(f"{gain + 0.0:+.1%}")
+    return Cell(f"{direction * (summary.value(model, column) - rival) / rival + 0.0:+.1%}")
 
 
-def _ties(comparisons: Sequence[Comparison]) -> list[str]:
+def _seeds(evaluations: Sequence[Evaluation]) -> list[str]:
+    """A paper's reader sees only the caption, so it must say what the ± is."""
+    counts = {len(model.seeds) for each in evaluations for model in each.models}
+    if several := sorted(counts - {0, 1}):
+        over = f"{' or '.join(map(str, several))} training seeds"
+        others = " Other values are from a single fit." * bool(counts & {0, 1})
+        return [f"Values with ± are the mean and standard deviation over {over}.{others}"]
+    return ["Each value is from a single training seed."] if 1 in counts else []
+
+
+def _ties(evaluations: Sequence[Evaluation]) -> list[str]:
     """The order of ties can move a figure more than the model does, so it is in the caption."""
-    labels: dict[str, list[str]] = {}
-    for comparison in comparisons:
-        if note := split_words.ties_note(comparison.manifest):
-            labels.setdefault(note.partition(" (--")[0], []).append(comparison.label)
+    datasets: dict[str, list[str]] = {}
+    for evaluation in evaluations:
+        if note := ties_note(evaluation.manifest):
+            datasets.setdefault(note.partition(" (--")[0], []).append(evaluation.label)
     return [
-        f"{note}." if len(own) == len(comparisons) else f"{listing(own)}: {note}."
-        for note, own in labels.items()
+        f"{note}." if len(labels) == len(evaluations) else f"{listing(labels)}: {note}."
+        for note, labels in datasets.items()
     ]

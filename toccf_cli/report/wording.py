@@ -1,45 +1,32 @@
-"""How metrics, groups, numbers and lists are spelt for a reader."""
+"""How groups, numbers, tests and lists are spelt for a reader."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from toccf_cli.data.tasks import Task
-from toccf_cli.evaluation.comparison import Difference
-from toccf_cli.evaluation.groups import HISTORY_GROUPS
-from toccf_cli.evaluation.metric_names import STANDARD_METRICS, direction
-
-_ACRONYMS = {"ndcg": "NDCG", "map": "MAP", "mrr": "MRR"}
+from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
+from toccf_cli.evaluation.metrics import Metric
+from toccf_cli.evaluation.summary import Difference
 
 
-def metric_label(metric: str, k: int | str, display_names: Mapping[str, str] | None = None) -> str:
-    """Such as "NDCG@5", "1-call@5" or "Tail NDCG@5"."""
-    words = [metric] if metric in STANDARD_METRICS else metric.split("-")
-    name = " ".join(_ACRONYMS.get(word, word) for word in words)
-    return f"{(display_names or {}).get(metric, name[0].upper() + name[1:])}@{k}"
+def leading_values(metric: Metric, texts: Iterable[str]) -> tuple[str, str] | tuple[None, None]:
+    """Returns the best and the second of a column's values as they read, unless all are equal."""
+    places = sorted(set(texts), key=lambda text: -metric.direction * float(text))
+    return (places[0], places[1]) if len(places) > 1 and metric.direction else (None, None)
 
 
-def metric_value(metric: str, value: float) -> str:
-    return f"{value:.2f}" if metric == "novelty" else f"{value:.4f}"
-
-
-def leading_values(metric: str, texts: Iterable[str]) -> tuple[str, str] | tuple[None, None]:
-    """The best and the second of a column's values as they read. A column of equals has none."""
-    places = sorted(set(texts), key=lambda text: -direction(metric) * float(text))
-    return (places[0], places[1]) if len(places) > 1 and direction(metric) else (None, None)
-
-
-def interval_text(metric: str, low: float | None, high: float | None) -> str:
+def interval_text(metric: Metric, low: float | None, high: float | None) -> str:
     if low is None or high is None:
         return ""
-    return f"[{metric_value(metric, low)}, {metric_value(metric, high)}]"
+    return f"[{metric.format(low)}, {metric.format(high)}]"
 
 
-def known(task: Task) -> str:
-    """The adjective for what a user's list is made from, which can be more than the fit saw."""
+def history_adjective(task: Task) -> str:
+    """Names the items that a list is made from, which can be more than the fit saw."""
     return "training" if task.fresh is None else "earlier"
 
 
 def group_label(group: str, users: int, adjective: str = "training") -> str:
-    """Such as "28 warm users"."""
+    """Returns words such as "28 warm users"."""
     if group in HISTORY_GROUPS:
         return f"{counted(users, 'user')} with {history_span(group)} {adjective} items"
     return counted(users, "user" if group == "all" else f"{group} user")
@@ -50,16 +37,16 @@ def history_span(group: str) -> str:
 
 
 def parameter_value(value: object) -> str:
-    """As `--set` takes it, with floats rounded for reading."""
+    """Spells a value as `--set` takes it, with floats rounded for reading."""
     if value is None or isinstance(value, bool):
         return str(value).lower()
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def significance(difference: Difference) -> str:
-    """The p-value has spaces at which a line does not break."""
-    if (p := difference.p_holm) is None:
-        return "untested, for want of users"
+def significance(difference: Difference, users: int) -> str:
+    """Returns the end of a sentence such as "That gain is significant"."""
+    if (p := difference.p_holm) is None or users < FEWEST_TRUSTED_USERS:
+        return f"uncertain, since a test on {counted(users, 'user')} cannot be trusted"
     value = ("p < 0.001" if p < 0.001 else f"p = {p:.3f}").replace(" ", "\N{NO-BREAK SPACE}")
     word = "significant" if difference.verdict else "not significant"
     return f"{word} ({value} after Holm's correction)"

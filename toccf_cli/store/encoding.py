@@ -38,9 +38,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
+def write_json(path: Path, content: Mapping[str, Any], compact: bool = False) -> None:
+    """Writing is several times as fast with `compact`, which leaves out the line breaks."""
     versioned = {"format_version": None, **content} | {"format_version": FORMAT_VERSION}
-    atomic.write_text(path, json.dumps(versioned, indent=1, ensure_ascii=False) + "\n")
+    text = json.dumps(versioned, indent=None if compact else 1, ensure_ascii=False)
+    atomic.write_text(path, text + "\n")
 
 
 def read_json(path: Path, remedy: str = REMEDY) -> dict[str, Any]:

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from toccf_cli.config.model_specs import Entries, ModelSpec, find_spec
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 from toccf_cli.errors import UsageError
-from toccf_cli.evaluation.metrics import per_user
+from toccf_cli.evaluation.metrics import METRICS, TopK
 from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.composite import Component, CompositeParams
@@ -45,10 +47,10 @@ class _ValidationTasks:
         return rank_task(scorer, task, depth, core_count(self.validation.options.workers))
 
     def values(self, lists: Array, task: Task) -> Array:
-        values = per_user(lists, task, [self.k])
-        return values.get(
-            self.validation.options.metric, values[f"ndcg@{self.k}"]
-        )  # as for coverage
+        metric = METRICS[self.validation.options.objective[0]]
+        metric = metric if metric.per_user else METRICS["ndcg"]
+        values: Array = metric.compute(TopK(lists, task, [self.k]))[0]
+        return metric.sign * np.where(metric.has_value(task), values, 0)
 
 
 def components_of(composite: ModelSpec, entries: Entries, keeps_repeats: bool) -> list[ModelSpec]:

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 from statistics import fmean
 from typing import Literal
@@ -12,6 +13,8 @@ from typing import Literal
 from toccf_cli.config.model_specs import ModelSpec
 from toccf_cli.config.schema import TuneOptions
 from toccf_cli.data.tasks import FitData
+from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.base import Grid
 from toccf_cli.models.settings import Setting
@@ -38,8 +41,15 @@ class Validation:
     def score(
         self, searches: Sequence["Search"], settings: Sequence[Setting]
     ) -> dict[Setting, Outcome]:
-        k, earlier = self.options.objective[1], self.fit_data[:-1]
-        before = self.runner.score([Trial(s, data) for data in earlier for s in settings], k)
+        objective, earlier = self.options.objective, self.fit_data[:-1]
+        if not any(self._users):
+            raise ToccfError(
+                f"No user has a {objective[0]} in the data that tuning scores on; choose "
+                "another --metric, such as ndcg@5."
+            )
+        before = self.runner.score(
+            [Trial(s, data) for data in earlier for s in settings], objective
+        )
 
         def pooled(trial: Trial, latest: Outcome) -> Outcome:
             return self._pooled([*(before[Trial(trial.setting, b)] for b in earlier), latest])
@@ -48,16 +58,23 @@ class Validation:
             outcome = pooled(trial, latest)
             return bool([s for s in searches if s.leads(trial.setting, outcome, self)])
 
-        outcomes = self.runner.score([self.trial(setting) for setting in settings], k, leads)
+        outcomes = self.runner.score(
+            [self.trial(setting) for setting in settings], objective, leads
+        )
         return {trial.setting: pooled(trial, latest) for trial, latest in outcomes.items()}
+
+    @cached_property
+    def _users(self) -> list[int]:
+        """The number of users in each period who have a value of the objective."""
+        has_value = METRICS[self.options.objective[0]].has_value
+        return [int(has_value(data.tasks[0]).sum()) for data in self.fit_data]
 
     def _pooled(self, outcomes: Sequence[Outcome]) -> Outcome:
         """The mean over all pairs of user and period."""
         if len(outcomes) == 1 or any(outcome.diverged_at for outcome in outcomes):
             return max(outcomes, key=lambda outcome: bool(outcome.diverged_at))
-        users = [data.tasks[0].truth.n_users for data in self.fit_data]
         values = [outcome.metrics[self.options.metric] for outcome in outcomes]
-        return Outcome({self.options.metric: fmean(values, users)})
+        return Outcome({self.options.metric: fmean(values, self._users)})
 
 
 @dataclass(frozen=True)
@@ -79,6 +96,10 @@ class Search:
     _keys: list[str] = field(default_factory=list)
     _leader: tuple[float, int, Setting] | None = None
 
+    def merit(self, value: float | None) -> float:
+        """Turns a value of the objective into one of which more is better. None is the worst."""
+        return -math.inf if value is None else METRICS[self.metric.partition("@")[0]].sign * value
+
     def plan(self, settings: Sequence[Setting], validation: Validation) -> None:
         """Enter settings in the order that settles ties, and leave word of them for `status`."""
         store = validation.runner.store
@@ -93,7 +114,7 @@ class Search:
     def leads(self, setting: Setting, outcome: Outcome, validation: Validation) -> bool:
         if setting not in self._order or outcome.diverged_at:
             return False
-        standing = (outcome.metrics[self.metric], -self._order[setting])
+        standing = (self.merit(outcome.metrics[self.metric]), -self._order[setting])
         if self._leader and standing < self._leader[:2]:
             validation.runner.store.hold(validation.trial(self._leader[2]))
             return False
@@ -120,7 +141,7 @@ class Search:
     def winner(self) -> Point | None:
         """The first of the best points."""
         scored = [point for point in self.points if point.status == "ok"]
-        return max(scored, key=lambda p: -math.inf if p.value is None else p.value, default=None)
+        return max(scored, key=lambda point: self.merit(point.value), default=None)
 
 
 def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
@@ -160,15 +181,14 @@ def _due(
     due = []
     for stops in runs.values():
         scored = takewhile(outcomes.__contains__, stops)
-        values = [search.point(stop, outcomes[stop]).value for stop in scored]
+        values = [search.merit(search.point(stop, outcomes[stop]).value) for stop in scored]
         if not stalled(values, algorithm.patience):
             due += stops[len(values) :][:1]
     return due
 
 
-def stalled(values: Sequence[float | None], patience: int | None) -> bool:
-    """Whether a run with these scores at its stops so far is to end; None is a divergence."""
-    scores = [value for value in values if value is not None]
-    if len(scores) < len(values):
+def stalled(merits: Sequence[float], patience: int | None) -> bool:
+    """Tells whether a run is to end, given `Search.merit` at each of its stops so far."""
+    if -math.inf in merits:  # it diverged
         return True
-    return bool(patience and scores and len(scores) - scores.index(max(scores)) > patience)
+    return bool(patience and merits and len(merits) - merits.index(max(merits)) > patience)

@@ -17,6 +17,7 @@ from optuna.trial import TrialState
 
 from toccf_cli.config.schema import Range
 from toccf_cli.errors import UsageError
+from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.models.settings import Setting
 from toccf_cli.store.encoding import Damaged, read_json
 from toccf_cli.tuning.grids import clash, params_at
@@ -44,6 +45,7 @@ def search_tpe(validation: Validation, search: Search) -> None:
             journal = read_json(runner.dataset.folder / name)["batches"]
     pruner = optuna.pruners.MedianPruner(n_startup_trials=RANDOM_TRIALS)
     study = optuna.create_study(direction="maximize", pruner=pruner)
+    worst = min(map(search.merit, METRICS[options.objective[0]].bounds))
     replay = iter(list(journal))
     while left := options.trials - len(search.points):
         seed = (validation.seed * 10_007 + len(search.points)) % 2**32
@@ -74,7 +76,7 @@ def search_tpe(validation: Validation, search: Search) -> None:
             if point.status == "pruned":
                 study.tell(asked, state=TrialState.PRUNED)
             else:  # a point without a score counts as the worst, so that TPE steers away from it
-                study.tell(asked, point.value or 0.0)
+                study.tell(asked, worst if point.value is None else search.merit(point.value))
     search.report_invalid()
 
 
@@ -99,7 +101,7 @@ def _run_batch(
     best = {asked: Point(stops[-1], None, "invalid") for asked, stops in runs.items()}
     alive = [asked for asked, stops in runs.items() if not clash(search.spec, stops[-1].params)]
     step, patience = 0, search.spec.algorithm.patience
-    curves: dict[optuna.Trial, list[float | None]] = {asked: [] for asked in alive}
+    curves: dict[optuna.Trial, list[float]] = {asked: [] for asked in alive}
     while alive:
         trials = {asked: runs[asked][step] for asked in alive}
         if step >= probes:
@@ -108,11 +110,11 @@ def _run_batch(
         alive = []
         for asked, trial in trials.items():
             point, earlier = search.point(trial, outcomes[trial]), best[asked].value
-            if step <= probes or (point.value or 0) > (earlier or 0):
+            if step <= probes or search.merit(point.value) > search.merit(earlier):
                 best[asked] = point
-            curves[asked] += [point.value] * (step >= probes)
+            curves[asked] += [search.merit(point.value)] * (step >= probes)
             if point.value is not None:
-                asked.report(point.value, trial.epochs)
+                asked.report(search.merit(point.value), trial.epochs)
                 if stalled(curves[asked], patience):
                     continue
                 if trial != runs[asked][-1] and asked.should_prune():

@@ -1,77 +1,227 @@
-"""A backtest: under a horizon where there is one, and else by folds."""
+"""Scores models as they will be used: refitted at every cut, on the period that follows it."""
 
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from toccf_cli.config.model_specs import Request, experiment_models
-from toccf_cli.config.schema import Config
-from toccf_cli.errors import UsageError
-from toccf_cli.evaluation.comparison import BEST, difference_rows
-from toccf_cli.evaluation.pooling import Rolling
-from toccf_cli.report.fold_tables import Fold
-from toccf_cli.store.dataset import Dataset
-from toccf_cli.store.result_store import Row
-from toccf_cli.workflows.backtest_record import Asked, asked_of, is_current, read_record
-from toccf_cli.workflows.fold_backtest import fold_backtest, stored_folds
+from toccf_cli.config.model_specs import ModelSpec, Request, experiment_models, kinds_in, select
+from toccf_cli.config.schema import Config, TuneOptions
+from toccf_cli.data.manifest import dataset_label, iso
+from toccf_cli.data.options import as_datetime
+from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.backtest import Backtest, Fitted, History, ScoredPeriod
+from toccf_cli.evaluation.evaluation import default_baseline
+from toccf_cli.evaluation.metrics import REPEAT_METRICS, with_standard
+from toccf_cli.evaluation.results import Method, Results
+from toccf_cli.evaluation.summary import BEST, Summary
+from toccf_cli.fitting.fits import raise_failures, untuned_choice
+from toccf_cli.fitting.period_lists import PeriodLists
+from toccf_cli.fitting.runner import Runner, open_runner
+from toccf_cli.models.registry import table_order
+from toccf_cli.report.backtest_tables import BacktestTables
+from toccf_cli.report.exports import PeriodEntry, write_period_lists
+from toccf_cli.store.backtests import Invocation, write_backtest
+from toccf_cli.store.choices import Choice
+from toccf_cli.store.dataset import Dataset, period_fit_data
+from toccf_cli.tuning.grids import axis_names
+from toccf_cli.tuning.search import Validation
+from toccf_cli.tuning.winners import choose_winners
+from toccf_cli.workflows.backtest_plan import Plan, Round, plan_backtest
+from toccf_cli.workflows.evaluate import shown_ks
 from toccf_cli.workflows.list_rules import under_rules
-from toccf_cli.workflows.rolling_backtest import rolling_backtest
 
-
-@dataclass(frozen=True)
-class Backtest:
-    """It has either folds or a rolling result."""
-
-    folds: list[Fold] = field(default_factory=list)
-    rolling: Rolling | None = None
-    rows: list[Row] = field(default_factory=list)  # those of backtest.csv
-    asked: Asked | None = None
-
-    def differences(self) -> list[dict[str, Any]]:
-        if self.rolling:
-            return self.rolling.differences
-        return [
-            {"cut": fold.cut.isoformat()} | row
-            for fold in self.folds
-            for row in difference_rows(fold.comparison)
-        ]
-
-
-def horizon_of(dataset: Dataset, config: Config) -> str | None:
-    options = config.backtest
-    if options.cuts and options.horizon:
-        raise UsageError("--horizon and --cuts both choose the cuts; keep one.")
-    return None if options.cuts else options.horizon or dataset.options.horizon
+log = logging.getLogger(__name__)
 
 
 def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
-    dataset = under_rules(dataset, config.rules)
+    """Runs and stores a backtest. A model that diverges is left out, and then raises an error."""
+    dataset, options = under_rules(dataset, config.rules), config.evaluate
+    request = _with_baseline(request, dataset, config)
+    specs = select(config.models, request, dataset.manifest)
+    plan = plan_backtest(dataset, config.backtest, config.tune.periods, request.force)
+    repeats = REPEAT_METRICS if dataset.keeps_repeats and plan.horizon else ()
+    results = Results(with_standard([*options.metric, *repeats]), sorted(set(options.k)))
+    with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
+        run = _Run(runner, plan, config, results)
+        for number, each in enumerate(plan.rounds, 1):
+            if not plan.horizon:
+                cut = as_datetime(each.periods[0].cut)
+                log.info(f"Fold {number} of {len(plan.rounds)}: cut at {cut:%F %H:%M}")
+            run.score(each, run.tune(each, specs, request))
+    finished = run.finish()
+    invocation = _invocation(config, request, plan)
+    kinds = sorted(kinds_in(specs, config.models))
+    with dataset.unchanged():
+        write_backtest(dataset, finished, invocation, kinds, run.views, options.raw)
+        _write_lists_and_figure(dataset, config, finished, run.saved_lists)
+    raise_failures(run.failures)
+    return finished
+
+
+def backtest_tables(finished: Backtest, config: Config) -> BacktestTables:
+    options = config.evaluate
+    return BacktestTables(finished, options.group, options.metric, shown_ks(options))
+
+
+def _with_baseline(request: Request, dataset: Dataset, config: Config) -> Request:
+    """A named baseline must be refitted at every cut too."""
     names = request.models or experiment_models(config.models, dataset.manifest)
-    named = config.evaluate.baseline != BEST or BEST in config.models
-    if named and config.evaluate.baseline not in (None, *names):  # it must be refitted too
-        request = replace(request, models=[*names, str(config.evaluate.baseline)])
-    if horizon := horizon_of(dataset, config):
-        rolling, rows = rolling_backtest(dataset, config, request, horizon)
-        return Backtest(rolling=rolling, rows=rows)
-    if config.backtest.stale:
-        raise UsageError("--stale counts periods, so it needs a --horizon, such as 7d.")
-    if config.backtest.tune_until:
-        raise UsageError(
-            "--tune-until needs a --horizon, such as 7d; without one, each fold is tuned anew."
+    baseline = config.evaluate.baseline
+    if baseline is None or baseline in names or (baseline == BEST and BEST not in config.models):
+        return request
+    return replace(request, models=[*names, baseline])
+
+
+@dataclass
+class _Run:
+    """Gathers the results of a plan, one round after another."""
+
+    runner: Runner
+    plan: Plan
+    config: Config
+    results: Results  # of the fits that are made at each period's own cut
+    older: dict[tuple[int, History], Results] = field(default_factory=dict)
+    choices: dict[int, list[Choice]] = field(default_factory=dict)  # by the cut of a period
+    saved_lists: dict[str, list[PeriodEntry]] = field(default_factory=dict)  # for --save-lists
+    views: list[str] = field(default_factory=list)  # the keys of all that were fitted on
+    failures: list[str] = field(default_factory=list)  # a sentence on each divergence
+
+    def tune(self, round: Round, specs: Sequence[ModelSpec], request: Request) -> list[Choice]:
+        """Returns the models' parameters for a round, in the order of a table."""
+        config, seeds = self.config, self.config.training_seeds
+        named_axes = {*request.grid, *request.values}
+        choices, searches = [], defaultdict[bool, list[ModelSpec]](list)
+        for spec in specs:
+            as_asked = not named_axes or bool(named_axes & set(spec.keys))  # or by its default grid
+            untuned = untuned_choice(spec, seeds)
+            axes = axis_names(spec, config.tune, request if as_asked else Request())
+            if axes or untuned.setting().needs_tuning or untuned.setting().parts:
+                searches[as_asked].append(spec)
+            else:
+                choices.append(untuned)
+        fit_data = period_fit_data(self.plan.timeline, round.tuning) if searches else []
+        if searches and not fit_data:
+            raise ToccfError(
+                "No period with events is left before the first cut to choose parameters on; "
+                f"{self.plan.remedy}."
+            )
+        for as_asked, searched in searches.items():
+            validation = Validation(self.runner, fit_data, config.tune, config.seed, plans=False)
+            asked = request if as_asked else Request()
+            winners = choose_winners(validation, searched, asked, config.models, seeds)
+            choices += winners.choices
+            self.failures += winners.failures
+        for data in fit_data:
+            self.views.append(data.view.key)
+            self.runner.workers.forget(data)
+        return sorted(choices, key=lambda choice: table_order(choice.name, choice.kind))
+
+    def score(self, round: Round, choices: list[Choice]) -> None:
+        """Refits the models at each of the round's cuts, and scores their lists."""
+        depth, stale = self.results.ks[-1], self.config.backtest.stale
+        source = PeriodLists(self.runner, self.plan.timeline, choices, round.periods, depth, stale)
+        for ((cut, _), age, history), task, lists in source:
+            if age:
+                older = self.older.setdefault((age, history), self.results.for_older_fits())
+                older.add_lists(cut, task, lists)
+                continue
+            self.results.add_period(cut, task)
+            self.results.add_lists(cut, task, lists)
+            for model, by_seed in lists.items() if self.config.evaluate.save_lists else ():
+                entry = _iso(cut), by_seed[0], task.truth.user_ids, task.train.item_ids
+                self.saved_lists.setdefault(model, []).append(entry)
+        survivors = [choice for choice in choices if choice.name not in source.failures]
+        self.choices |= {period.cut: survivors for period in round.periods}
+        self.views += source.views
+        self.failures += source.failures.values()
+        if not survivors:
+            raise_failures(self.failures)
+        if reused := len(source.views) - source.computed:
+            log.info("Reused the lists of %d cuts, and made those of %d.", reused, source.computed)
+
+    def finish(self) -> Backtest:
+        dataset, horizon = self.runner.dataset, self.plan.horizon
+        # A bootstrap for each of many short periods would take longer than the fits.
+        method: Method = "student" if horizon else "bootstrap"
+        periods = [
+            ScoredPeriod(
+                _iso(cut),
+                _iso(until),
+                {choice.name: _fitted(choice) for choice in self.choices[cut]},
+                self._summary(self.results.in_period(cut), method, tested=not horizon),
+            )
+            for cut, until in self._scored_periods()
+        ]
+        name = self.config.evaluate.names.get(dataset.name, dataset.name)
+        finished = Backtest(dataset_label(name, dataset.manifest), str(dataset.rules), periods)
+        if not horizon:
+            return finished
+        return replace(
+            finished,
+            horizon=horizon,
+            tuned_until=self.plan.cuts["tune_until"],
+            pooled=self._summary(self.results, "jackknife", tested=True),
+            older={
+                key: self._summary(results, "jackknife", tested=False)
+                for key, results in self.older.items()
+            },
         )
-    folds, rows = fold_backtest(dataset, config, request)
-    return Backtest(folds, rows=rows)
+
+    def _summary(self, results: Results, method: Method, tested: bool) -> Summary:
+        options, choices = self.config.evaluate, self.choices[max(results.periods)]
+        kinds, baseline = {choice.name: choice.kind for choice in choices}, options.baseline
+        if baseline not in (*kinds, BEST):  # none was named, or it diverged
+            baseline = default_baseline(kinds) or BEST
+        return results.summary(method, [*kinds], baseline if tested else None, names=options.names)
+
+    def _scored_periods(self) -> list[tuple[int, int]]:
+        """Returns the periods that had a target, and warns of the others."""
+        stale = self.config.backtest.stale
+        periods = [period for each in self.plan.rounds for period in each.periods[stale:]]
+        scored = [(cut, end) for cut, end in periods if cut < end and cut in self.results.periods]
+        if not scored:
+            remedy = "raise --folds, or choose a longer --horizon"
+            remedy = remedy if self.plan.horizon else self.plan.remedy
+            raise ToccfError(f"No period has an event to predict; {remedy}.")
+        if empty := [period for period in periods if period not in scored]:
+            log.warning(
+                f"{len(empty)} of the {len(periods)} periods have no event to predict and are left "
+                f"out, the first from {iso(empty[0].cut)}."
+            )
+        return scored
 
 
-def latest_backtest(dataset: Dataset, config: Config) -> Backtest:
-    """The latest one of this version of the data, without its rows; empty if there is none."""
-    record = read_record(dataset)
-    if not is_current(record, dataset):
-        return Backtest()
-    if "rolling" in record:
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in record["cuts"].items()]
-        rolling = Rolling(**record["rolling"])
-        flags += ["-k", ",".join(map(str, sorted({row["k"] for row in rolling.summary})))]
-        return Backtest(rolling=rolling, asked=asked_of(record, flags))
-    folds = stored_folds(dataset, config, record)
-    cuts = ",".join(fold.cut.replace(tzinfo=None).isoformat() for fold in folds)
-    return Backtest(folds, asked=asked_of(record, ["--cuts", cuts]) if folds else None)
+def _iso(moment: int) -> str:
+    return as_datetime(moment).isoformat()
+
+
+def _fitted(choice: Choice) -> Fitted:
+    seeds = choice.seeds if choice.settings[0].random else []
+    return Fitted(choice.params, seeds, choice.summary() if choice.search else "")
+
+
+def _invocation(config: Config, request: Request, plan: Plan) -> Invocation:
+    tuning = set(TuneOptions.model_fields) - {"workers", "scheduler"}
+    keys: Any = dict.fromkeys(["seed", "seeds", "models", "rules"], True)
+    keys |= {"tune": tuning, "evaluate": {"baseline"}}
+    settings = config.model_dump(include=keys, exclude_defaults=True)
+    asked: dict[str, Any] = {"models": request.models, "set": request.assigned}
+    asked |= {"grid": request.grid, "values": request.values}
+    return Invocation({key: value for key, value in settings.items() if value}, asked, plan.cuts)
+
+
+def _write_lists_and_figure(
+    dataset: Dataset, config: Config, finished: Backtest, lists: dict[str, list[PeriodEntry]]
+) -> None:
+    from toccf_cli.report.drawing import save  # Matplotlib loads slowly
+
+    folder = dataset.results / "backtest-lists"
+    for model in finished.summary.models:
+        (folder / f"{model}.csv").unlink(missing_ok=True)
+        if model in lists:
+            write_period_lists(folder / f"{model}.csv", lists[model], config.evaluate.raw)
+    if lists:
+        log.info("Lists: %s", folder)
+    save(backtest_tables(finished, config).curve(), dataset.results / "figures" / "backtest")

@@ -1,6 +1,5 @@
 """Fill a folder with a prepared data set: read, split, filter, describe, write."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from toccf_cli.data import assignment, audit
 from toccf_cli.data.events import DROPPED
-from toccf_cli.data.manifest import BUILT_IN_LOGS, TABLE_3, Manifest, Step
+from toccf_cli.data.manifest import BUILT_IN_LOGS, TABLE_3, Manifest
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.ingest import IngestedLog, generated_log, read_log
@@ -16,7 +15,7 @@ from toccf_cli.data.read.known_datasets import ARCHIVES, PAPER_RATING_ABOVE
 from toccf_cli.data.split import Split, split_log
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.part_tables import writing_parts
-from toccf_cli.store.prepared_data import read_manifest, read_timeline, write_events, write_manifest
+from toccf_cli.store.prepared_data import write_events, write_manifest
 
 
 def build(
@@ -54,26 +53,6 @@ def _with_defaults(options: DataOptions) -> DataOptions:
         del defaults["split"]
     unset = {key for key in defaults if getattr(options, key) is None}
     return options.model_copy(update={key: defaults[key] for key in unset})
-
-
-def resplit(source: Path, options: DataOptions, folder: Path) -> Manifest:
-    """Split a prepared folder's events again. Only the options on splitting are used."""
-    original = read_manifest(source)
-    fields = ("shares", "valid_from", "test_from", "test_until", "k_core", "window", "repeats")
-    changes = {
-        name: getattr(options, name) for name in (*fields, "horizon", "valid_as", "seed", "as_")
-    }
-    changes |= {"split": options.split or "paper", "train": None, "valid": None, "test": None}
-    changes["from_"] = original.options.from_ or list(original.options.given_parts.values())
-    options = original.options.model_copy(update=changes)
-    check_split(options)
-    events = read_timeline(source).events
-    if events.places is not None:
-        events = events.select(np.argsort(events.places))
-    events = replace(events, parts=np.zeros_like(events.parts))
-    steps = [Step(reason=f"events of {original.source}", dropped=0, left=len(events))]
-    log = IngestedLog(events, options, original.source_hash, steps, original.inferred)
-    return _split_and_write(log, folder)
 
 
 def _split_and_write(intake: IngestedLog, folder: Path, skip_empty: bool = False) -> Manifest:

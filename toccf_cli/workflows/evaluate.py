@@ -1,7 +1,7 @@
-"""Score models on a held-out part, and store the results."""
+"""Scores models on a held-out part, and stores the results."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,20 +11,19 @@ from toccf_cli import atomic
 from toccf_cli.config.schema import Config, EvaluateOptions
 from toccf_cli.data.read.database import write_parquet
 from toccf_cli.data.read.ranked_lists import read_lists
-from toccf_cli.data.timeline import HeldOut
 from toccf_cli.errors import UsageError
-from toccf_cli.evaluation.comparison import DIFFERENCE_COLUMNS, Comparison, difference_rows
-from toccf_cli.evaluation.measures import Measured, measure
-from toccf_cli.evaluation.metric_names import OF_ALL_LISTS, REPEAT_METRICS, optional_among
-from toccf_cli.evaluation.metrics import judged_users
+from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.metrics import METRICS, REPEAT_METRICS
 from toccf_cli.evaluation.outside import cut_to, from_outside
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.ruled_lists import thinned_for
+from toccf_cli.evaluation.summary import DIFFERENCE_COLUMNS, standard_first
 from toccf_cli.models.registry import PAPER_EXPERIMENT, table_order
 from toccf_cli.report.breakdowns import repeats_table
 from toccf_cli.report.exports import write_lists, write_qrels, write_trec_run
-from toccf_cli.report.result_tables import long_table, selection
+from toccf_cli.report.long_table import long_table
 from toccf_cli.report.table_formats import render
+from toccf_cli.report.tables import selection
 from toccf_cli.report.wide_table import wide_table
 from toccf_cli.store import result_store
 from toccf_cli.store.dataset import Dataset
@@ -43,8 +42,8 @@ OUTSIDE_DEPTH = 100  # outside lists are stored this deep, so that later command
 
 def evaluate(
     dataset: Dataset, config: Config, models: Sequence[str] = (), depth: int = 0
-) -> tuple[Comparison, list[result_store.Row]]:
-    """The comparison, and its rows of metrics.csv. `depth` asks for longer lists, for a report."""
+) -> tuple[Evaluation, list[result_store.Row]]:
+    """Returns the evaluation and its rows of metrics.csv. A report asks for lists of `depth`."""
     dataset, options = under_rules(dataset, config.rules), config.evaluate
     k = max(*options.k, depth)
     models_names = {*PAPER_EXPERIMENT, *config.models, *saved_models(dataset)}
@@ -69,100 +68,89 @@ def evaluate(
         for name, lists in outside.items()
         if name in named or name == options.baseline
     ]
-    own = [name for name in models if name not in outside] if models else None
+    fitted = [name for name in models if name not in outside] if models else None
     if options.baseline in outside:  # they may have a newer built-in model's name
         config = config.model_copy(
             update={"evaluate": options.model_copy(update={"baseline": None})}
         )
-    ranked += rank_models(dataset, config, own, options.on, k)
-    comparison = compare(dataset, ranked, options.on, options.k, options.baseline, options.names)
-    blocks = [_block(measured, options.on, options.metric) for measured in comparison.models]
+    ranked += rank_models(dataset, config, fitted, options.on, k)
+    evaluation = Evaluation(
+        dataset.name,
+        dataset.manifest,
+        options.on,
+        task,
+        sorted(ranked, key=lambda model: table_order(model.name, model.kind)),
+        sorted(set(options.k)),
+        options.metric,
+        options.baseline,
+        options.names,
+        str(dataset.rules),
+    )
+    blocks = [_block(evaluation, model) for model in evaluation.models]
     with dataset.unchanged():
         for lists in given:
             store_outside(dataset, lists, options.on)
         result_store.store_metrics(dataset, blocks, options.raw)
-        _write_details(dataset, options, comparison)
+        _write_details(dataset, options, evaluation)
         for kind in ["lists"] * options.save_lists + ["trec"] * options.trec:
             write_stamps(dataset, kind + "-valid" * (options.on == "valid"), blocks)
-    return comparison, result_store.flat_rows(dataset, blocks)
+    return evaluation, result_store.flat_rows(dataset, blocks)
 
 
 def shown_ks(options: EvaluateOptions) -> list[int]:
-    """The cut-offs of a table: those that the user chose, else the paper's K = 5 alone."""
+    """Returns the cut-offs of a table: those that the user chose, or else only the smallest."""
     chosen = "k" in options.model_fields_set or options.metric
     return sorted(set(options.k)) if chosen else [min(options.k)]
 
 
-def tables_text(comparisons: Sequence[Comparison], options: EvaluateOptions) -> str:
-    """What `evaluate` prints. LaTeX goes into a paper, so it holds only the table asked for."""
+def tables_text(evaluations: Sequence[Evaluation], options: EvaluateOptions) -> str:
+    """Returns what `evaluate` prints. LaTeX is for a paper, so it has only the table asked for."""
     form = options.format
-    shown = selection(comparisons, options.group, options.metric, shown_ks(options))
+    summaries = [evaluation.summary for evaluation in evaluations]
+    shown = selection(summaries, options.group, options.metric, shown_ks(options))
     if options.layout == "wide":
-        table = wide_table(comparisons, form, shown, options.gain_of)
+        table = wide_table(evaluations, form, shown, options.gain_of)
     else:
-        table = long_table(comparisons, form, shown)
+        table = long_table(evaluations, form, shown)
     # A label refers to the number that only a caption gives.
     least = f"Results on {options.on}." if options.label and form == "latex" else ""
     tables = [
         replace(table, caption=options.caption or table.caption or least, label=options.label)
     ]
     if form != "latex" and not set(REPEAT_METRICS) <= set(shown.metrics):
-        tables += filter(None, [repeats_table(comparisons, shown.groups, shown.ks[0])])
+        tables += filter(None, [repeats_table(evaluations, shown.groups, shown.ks[0])])
     return "\n\n".join(render(each, form).rstrip() for each in tables)
 
 
-def compare(
-    dataset: Dataset,
-    ranked: Sequence[Ranked],
-    on: HeldOut,
-    k: Sequence[int],
-    baseline: str | None,
-    display_names: Mapping[str, str] | None = None,
-) -> Comparison:
-    task, ks = dataset.task(on), tuple(sorted(set(k)))
-    in_order = sorted(ranked, key=lambda lists: table_order(lists.name, lists.kind))
-    models = [measure(lists, task, ks) for lists in in_order]
-    return Comparison(
-        dataset.name,
-        dataset.manifest,
-        on,
-        task,
-        ks,
-        models,
-        baseline,
-        display_names or {},
-        str(dataset.rules),
-    )
-
-
-def significance_rows(
-    dataset: Dataset, comparison: Comparison, asked: Sequence[str]
-) -> list[result_store.Row]:
-    context = {"dataset": dataset.name, "split": comparison.split}
+def significance_rows(dataset: Dataset, evaluation: Evaluation) -> list[result_store.Row]:
+    context = {"dataset": dataset.name, "split": evaluation.split}
     rules = result_store.rules_cell(dataset)
-    return [context | row | rules for row in difference_rows(comparison, asked)]
+    return [context | row | rules for row in standard_first(evaluation.summary.difference_rows())]
 
 
-def _block(measured: Measured, on: str, asked: Sequence[str]) -> result_store.Row:
-    ranked = measured.ranked
-    shared = {"params": ranked.params, "seeds": len(ranked.lists)}
-    rows = [row._asdict() | shared for row in measured.rows(asked)]
-    choice = {"params": ranked.params, "seeds": list(ranked.seeds)}
-    return {"model": ranked.name, "kind": ranked.kind, "split": on, "fit": choice, "rows": rows}
+def _block(evaluation: Evaluation, model: Ranked) -> result_store.Row:
+    """Returns one model's rows of metrics.csv, in the form in which they are stored."""
+    shared = {"params": model.params, "seeds": len(model.lists)}
+    return {
+        "model": model.name,
+        "kind": model.kind,
+        "split": evaluation.split,
+        "fit": {"params": model.params, "seeds": list(model.seeds)},
+        "rows": [row | shared for row in standard_first(evaluation.summary.rows(model.name))],
+    }
 
 
-def _write_details(dataset: Dataset, options: EvaluateOptions, comparison: Comparison) -> None:
-    task, folder = comparison.task, dataset.results
+def _write_details(dataset: Dataset, options: EvaluateOptions, evaluation: Evaluation) -> None:
+    task, folder = evaluation.task, dataset.results
     # Files from `valid` never take the place of those from `test`.
     suffix = "" if options.on == "test" else "-valid"
-    differences = significance_rows(dataset, comparison, options.metric)
+    differences = significance_rows(dataset, evaluation)
     text = result_store.csv_text(SIGNIFICANCE_COLUMNS, differences, options.raw)
     atomic.write_text(folder / f"significance{suffix}.csv", text)
-    for measured in comparison.models:
-        ranked = measured.ranked
+    for ranked in evaluation.models:
         with atomic.replacing(folder / f"users{suffix}" / f"{ranked.name}.parquet") as scratch:
-            write_parquet(scratch, _per_user_columns(measured, options.metric))
-        lists = ranked.lists[:, :, : max(comparison.ks)]
+            write_parquet(scratch, _per_user_columns(evaluation, ranked))
+        lists = ranked.lists[:, :, : max(evaluation.ks)]
         if options.save_lists:
             paths = _seed_paths(folder / f"lists{suffix}", f"{ranked.name}.csv", ranked.seeds)
             for path, layer in zip(paths, lists, strict=True):
@@ -181,19 +169,22 @@ def _write_details(dataset: Dataset, options: EvaluateOptions, comparison: Compa
 
 
 def _seed_paths(folder: Path, name: str, seeds: Sequence[int]) -> list[Path]:
-    """A file for each seed, the first in `folder` itself. Those of earlier fits' seeds go."""
+    """Returns a path for each seed, the first in `folder`, and deletes other seeds' files."""
     paths = [folder / name, *(folder / f"seed-{seed}" / name for seed in seeds[1:])]
     for earlier in {other / name for other in folder.glob("seed-*/")} - set(paths):
         earlier.unlink(missing_ok=True)
     return paths
 
 
-def _per_user_columns(measured: Measured, asked: Sequence[str]) -> list[dict[str, np.ndarray]]:
-    task, columns = measured.task, dict(measured.per_user)
-    for metric in (name for name in optional_among(asked) if name not in OF_ALL_LISTS):
-        judged = judged_users(task, metric)
-        for k in measured.ks:  # NaN is written as null
-            columns[f"{metric}@{k}"] = np.where(judged, measured.user_values(metric, k), np.nan)
+def _per_user_columns(evaluation: Evaluation, model: Ranked) -> list[dict[str, np.ndarray]]:
+    """Returns the columns of a model's Parquet file, for one seed after another."""
+    task, results = evaluation.task, evaluation.results
+    columns: dict[str, np.ndarray] = {}
+    for metric in (METRICS[name] for name in results.metrics if METRICS[name].per_user):
+        values, has_value = results.values(model.name, metric.name), metric.has_value(task)
+        if not has_value.all():
+            values = np.where(has_value, values, np.nan)  # which is written as null
+        columns |= {f"{metric.name}@{k}": at_k for k, at_k in zip(results.ks, values, strict=True)}
     return [
         {
             "user": task.truth.user_ids,
@@ -201,5 +192,5 @@ def _per_user_columns(measured: Measured, asked: Sequence[str]) -> list[dict[str
             "seed": np.full(task.truth.n_users, seed),
             **{name: values[layer] for name, values in columns.items()},
         }
-        for layer, seed in enumerate(measured.ranked.seeds or (0,))
+        for layer, seed in enumerate(model.seeds or (0,))
     ]

@@ -40,9 +40,9 @@ from toccf_cli.store.source_paths import (
 )
 from toccf_cli.store.trial_store import TrialStore
 from toccf_cli.store.workdir import visible
-from toccf_cli.tuning.challenge import Verdict
+from toccf_cli.tuning.retune import Verdict
 from toccf_cli.workflows.build_data import build
-from toccf_cli.workflows.outgoing import baseline_spec, score_outgoing
+from toccf_cli.workflows.previous_models import baseline_spec, score_previous_models
 from toccf_cli.workflows.retune import retune
 from toccf_cli.workflows.served_rules import rules_as_served
 
@@ -93,7 +93,7 @@ class RefreshResult:
             "overridden_checks": list(self.changes.overridden),
             "models": {name: {"params": model.choice.params} for name, model in finals.items()},
             "retuned": {
-                name: {"changed": verdict.won, "params": verdict.challenger.params}
+                name: {"changed": verdict.won, "params": verdict.candidate.params}
                 | {key: getattr(verdict, key) for key in ("metric", "present", "searched", "p")}
                 for name, verdict in self.verdicts.items()
             },
@@ -122,7 +122,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
         scores: list[Row] = []
         if due:
             served = old.under(rules_as_served(old.rules, finals.values()))
-            scores = score_outgoing(served, known_until, timeline, finals, baseline, config)
+            scores = score_previous_models(served, known_until, timeline, finals, baseline, config)
         choices, verdicts = [model.choice for model in finals.values()], dict[str, Verdict]()
         with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
             # Work that outlives this command, such as a ranker's tables of past cuts.
@@ -130,9 +130,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
             if request.search:
                 verdicts = retune(runner, timeline, choices, config, request.search, old.rules)
             del timeline
-            winners = {
-                name: verdict.challenger for name, verdict in verdicts.items() if verdict.won
-            }
+            winners = {name: verdict.candidate for name, verdict in verdicts.items() if verdict.won}
             if not (due or winners):
                 kept = _keep_sources(old, options) if request.sources else old
                 return RefreshResult(kept, "unchanged", changes, verdicts=verdicts)

@@ -2,29 +2,34 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toccf_cli.config.schema import Config
 from toccf_cli.data.options import flag
-from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.evaluation.backtest import Backtest
+from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.plugins.references import IN_PYTHON, is_reference, relative_reference
 from toccf_cli.models.registry import MODELS, PAPER_EXPERIMENT, algorithm_of, repeat_baselines
 from toccf_cli.models.settings import as_text
+from toccf_cli.store.backtests import Invocation
 from toccf_cli.store.choices import Choice
-from toccf_cli.workflows.backtest_record import Asked
 
 CONFIG_FILE = "reproduce.yaml"  # for what flags cannot say
 
 
 def commands(
-    comparison: Comparison, saved: Mapping[str, Choice], config: Config, backtest: Asked | None
+    evaluation: Evaluation,
+    saved: Mapping[str, Choice],
+    config: Config,
+    backtests: Sequence[tuple[Backtest, Invocation]],
 ) -> list[str]:
-    dataset = ["-d", comparison.dataset]
-    lines = [_line(_prepare(comparison))]
+    dataset = ["-d", evaluation.dataset]
+    lines = [_line(_prepare(evaluation))]
     final = ["report", *dataset]
-    for ranked in (model.ranked for model in comparison.models):
+    for ranked in evaluation.models:
         name = ranked.name
         if ranked.kind == "lists":
             final += ["--lists", f"{name}={config.evaluate.lists.get(name, 'FILE')}"]
@@ -33,34 +38,36 @@ def commands(
         elif name in config.models or config.tune.model_fields_set - {"workers", "scheduler"}:
             # Fitted on the spot, but not as a report without the config would fit it.
             lines += _fit(Choice(name, ranked.kind, ranked.params, [0]), dataset)
-    if backtest:
-        lines += _backtest(backtest, dataset + _rule_flags(config))
+    rules = config.rules.model_dump(exclude_defaults=True)
+    for backtest, invocation in backtests:
+        same_rules = backtest.rules == evaluation.rules
+        lines += _backtest(backtest, invocation, dataset, rules if same_rules else {})
 
-    own = [model.name for model in comparison.models if model.ranked.kind != "lists"]
+    fitted = [model.name for model in evaluation.models if model.kind != "lists"]
     unasked = {name for name in PAPER_EXPERIMENT if MODELS[name].quick}
-    unasked |= set(repeat_baselines() if comparison.task.keep_repeats else ())
-    if set(own) != {*unasked, *saved}:
-        final += _repeated("-m", [model.name for model in comparison.models])
+    unasked |= set(repeat_baselines() if evaluation.task.keep_repeats else ())
+    if set(fitted) != {*unasked, *saved}:
+        final += _repeated("-m", [model.name for model in evaluation.models])
     options = config.evaluate
     final += ["-k", ",".join(map(str, options.k))] if "k" in options.model_fields_set else []
     final += ["--on", options.on] if options.on != "test" else []
     final += ["--baseline", options.baseline] if options.baseline else []
     final += ["--metric", ",".join(options.metric)] if options.metric else []
     final += _repeated("--names", [f"{name}={text}" for name, text in options.names.items()])
-    searched = {axis for model in comparison.models for axis in model.ranked.tuned}
+    searched = {axis for model in evaluation.models for axis in model.tuned}
     final += _repeated("--curve", [axis for axis in config.report.curve if axis in searched])
     final += ["--untitled"] * config.report.untitled
-    final += _rule_flags(config)
-    if entries := _own_entries(saved):
+    final += _rule_flags(rules)
+    if entries := _plugin_entries(saved):
         if "-m" not in final:
-            final += _repeated("-m", [model.name for model in comparison.models])
+            final += _repeated("-m", [model.name for model in evaluation.models])
         needs = dict.fromkeys(_need(entry["kind"]) for entry in entries.values())
         return [*needs, *lines, *_with_config(final, {"models": entries})]
     return [*lines, _line(final)]
 
 
-def _own_entries(saved: Mapping[str, Choice]) -> dict[str, dict[str, str]]:
-    """A config's `models` that names the code of every own model, so that its scorers may run."""
+def _plugin_entries(saved: Mapping[str, Choice]) -> dict[str, dict[str, str]]:
+    """Returns a config's `models` that names the code of every plugin, so that it may run."""
     named = {name: choice.kind for name, choice in saved.items() if is_reference(choice.kind)}
     kinds = {
         kind for choice in saved.values() for kind in choice.setting().kinds if is_reference(kind)
@@ -75,14 +82,17 @@ def _need(kind: str) -> str:
     return f"# This needs the code of {relative_reference(kind)}."
 
 
-def _rule_flags(config: Config) -> list[str]:
-    given = config.rules.model_dump(exclude={"title_column"}, exclude_defaults=True)
-    lists = {key: own if isinstance(own, list) else [str(own)] for key, own in given.items()}
-    return [word for key, own in lists.items() for word in _repeated(flag(key), own)]
+def _rule_flags(rules: Mapping[str, Any]) -> list[str]:
+    return [
+        word
+        for key, value in rules.items()
+        if key != "title_column"
+        for word in _repeated(flag(key), value if isinstance(value, list) else [str(value)])
+    ]
 
 
-def _prepare(comparison: Comparison) -> list[str]:
-    given = comparison.manifest.options.model_dump(exclude_defaults=True)
+def _prepare(evaluation: Evaluation) -> list[str]:
+    given = evaluation.manifest.options.model_dump(exclude_defaults=True)
     words = ["prepare", given.pop("name")]
     for key, value in given.items():
         for each in value if isinstance(value, list) else [value]:
@@ -115,7 +125,7 @@ def _fit(choice: Choice, dataset: list[str]) -> list[str]:
 
 
 def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
-    """Whether the other parameters give this one its value, as a decay gives a scale."""
+    """Tells whether the other parameters give this one its value, as a decay gives a scale."""
     others = {name: value for name, value in changed.items() if name != key}
     return bool(
         not is_reference(kind)
@@ -123,12 +133,19 @@ def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
     )
 
 
-def _backtest(backtest: Asked, dataset: list[str]) -> list[str]:
-    request = backtest.request
-    words = ["backtest", *dataset, *backtest.flags, *_repeated("-m", list(request.models))]
-    words += ["--grid", ",".join(request.grid)] if request.grid else []
-    words += _value_flags(request.values) + _set_flags(request.assigned)
-    settings = dict(backtest.settings)
+def _backtest(
+    backtest: Backtest, invocation: Invocation, dataset: list[str], report_rules: Mapping[str, Any]
+) -> list[str]:
+    settings, request, summary = dict(invocation.config), invocation.request, backtest.summary
+    recorded_rules = settings.pop("rules", {})
+    rules = _rule_flags(report_rules or recorded_rules)
+    if backtest.rules and not rules:
+        return [f"# The backtest under {backtest.rules} did not record its flags."]
+    words = ["backtest", *dataset, *(f"{flag(key)}={v}" for key, v in invocation.cuts.items())]
+    words += ["-k", ",".join(map(str, summary.ks)), *_repeated("-m", request["models"]), *rules]
+    words += _repeated("--metric", [name for name in summary.metrics if not METRICS[name].standard])
+    words += ["--grid", ",".join(request["grid"])] if request["grid"] else []
+    words += _value_flags(request["values"]) + _set_flags(request["set"])
     for key in ("seed", "seeds"):
         words += [flag(key), str(settings.pop(key))] if key in settings else []
     return _with_config(words, settings) if settings else [_line(words)]
@@ -153,7 +170,7 @@ def _with_config(words: list[str], settings: Mapping[str, Any]) -> list[str]:
 
 
 def _portable(value: Any) -> Any:
-    """With own models' files named from the current folder, and not in full."""
+    """Names the files of plugins from the current folder, and not in full."""
     if isinstance(value, Mapping):
         return {key: _portable(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""New parameters for final models, where they win on periods that their search never saw."""
+"""Finds new parameters for final models, and tests them on periods that the search never saw."""
 
 import logging
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.dataset import period_fit_data
-from toccf_cli.tuning.challenge import Verdict, challenger, contest, searched_as_before
+from toccf_cli.tuning.retune import Verdict, compare, search_again, searched_as_before
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,14 @@ def retune(
     request: Request,
     rules: ListRules,
 ) -> dict[str, Verdict]:
-    """By model, for each whose search found another setting."""
+    """Returns a verdict for each model whose search found another setting."""
     horizon = timeline.options.task_kind.horizon or DEFAULT_HORIZON
     # The latest periods, whatever --test-until says: the parameters are for the days to come.
     times = timeline.events.times[timeline.events.times <= timeline.last_time()]
     periods = last_periods(times, horizon, config.tune.periods + JUDGED_PERIODS, None)
     first = max(len(periods) - JUDGED_PERIODS, min(len(periods) // 2, config.tune.periods))
     searched, judged = (
-        period_fit_data(timeline, own) for own in (periods[:first], periods[first:])
+        period_fit_data(timeline, part) for part in (periods[:first], periods[first:])
     )
     if not (searched and judged):
         log.warning(
@@ -46,8 +46,8 @@ def retune(
     verdicts = {}
     for choice in choices:
         options = searched_as_before(choice, config.tune)
-        found = challenger(runner, choice, searched, options, request, config.models)
-        if found and (verdict := contest(runner, choice, found, judged, options, rules)):
+        found = search_again(runner, choice, searched, options, request, config.models)
+        if found and (verdict := compare(runner, choice, found, judged, options, rules)):
             verdicts[choice.name] = verdict
             log.info(
                 f"{choice.name} {'takes' if verdict.won else 'does not take'} the search's choice "

@@ -1,4 +1,4 @@
-"""The results, exported lists and backtest folds that later data or later runs have replaced."""
+"""The results, exported lists and backtests' lists that later data or later runs have replaced."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,7 +42,7 @@ def backtest_views(dataset: Dataset) -> list[str]:
 
 def superseded_paths(dataset: Dataset) -> list[Path]:
     plain, *ruled = result_folders(dataset)
-    found = [*_superseded_in(dataset, plain), *_superseded_folds(dataset)]
+    found = [*_superseded_in(dataset, plain), *_superseded_backtest_lists(dataset)]
     for folder in ruled:
         if any(_current(dataset, folder, table) for table in COMPANIONS):
             found += _superseded_in(dataset, folder)
@@ -57,7 +57,7 @@ def _superseded_in(dataset: Dataset, folder: Path) -> Iterator[Path]:
         if path.exists() and not _current(dataset, folder, table):
             yield from (*(found for pattern in patterns for found in folder.glob(pattern)), path)
     if record := _current(dataset, folder, "backtest"):
-        models = record.get("rolling", {}).get("models", ())
+        models = record["models"]
         yield from (path for path in visible(folder / "backtest-lists") if path.stem not in models)
     blocks, stamps = _current(dataset, folder, "metrics").get("blocks", ()), read_stamps(folder)
     for split, suffix in SUFFIXES.items():
@@ -77,7 +77,7 @@ def _others(export: Path, models: set[str]) -> list[Path]:
     return [export] if others and others == files else others
 
 
-def _superseded_folds(dataset: Dataset) -> list[Path]:
+def _superseded_backtest_lists(dataset: Dataset) -> list[Path]:
     records = [_current(dataset, folder, "backtest") for folder in result_folders(dataset)]
     root, views = (
         dataset.folder / "backtest",
@@ -85,9 +85,8 @@ def _superseded_folds(dataset: Dataset) -> list[Path]:
     )
     if not any(records):
         return [root] if root.exists() else []
-    kept = {"lists", *(fold["folder"] for record in records for fold in record.get("folds", ()))}
     return [
-        *(path for path in visible(root) if path.name not in kept),
+        *(path for path in visible(root) if path.name != "lists"),
         *(path for path in visible(root / "lists") if not path.name.startswith(views)),
     ]
 

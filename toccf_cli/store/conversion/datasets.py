@@ -16,7 +16,7 @@ from pathlib import Path
 
 from toccf_cli import atomic
 from toccf_cli.store.choices import CHOICES, Command, RecordedChoice, write_choices
-from toccf_cli.store.conversion import format_1, trial_names
+from toccf_cli.store.conversion import backtests, format_1, trial_names
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import FORMAT_VERSION
 from toccf_cli.store.prepared_data import write_manifest
@@ -84,4 +84,5 @@ STEPS: list[Callable[[Dataset], None]] = [
     _note_trial_names,
     _state_repeats_in_configs,
     _record_choices,
+    backtests.convert_backtests,
 ]

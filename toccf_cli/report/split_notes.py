@@ -7,12 +7,12 @@ MANY_TIED = 0.05  # of the events; past it, the order of ties visibly moves a cu
 
 
 def describe_split(manifest: Manifest) -> list[str]:
-    """For the report: how the parts were made, the use of `valid`, and the order of ties."""
+    """Says how the parts were made, how `valid` is used, and how ties are ordered."""
     return [_parts(manifest), *filter(None, [_use_of_valid(manifest)]), _order_of_ties(manifest)]
 
 
 def split_notes(manifest: Manifest, held_out: str) -> list[str]:
-    """For a table: whatever its figures cannot be compared without."""
+    """Returns what a reader must know to compare a table's figures with others."""
     options, split = manifest.options, split_name(manifest)
     notes = [leak(manifest, held_out)]
     if split == "next-item":
@@ -28,7 +28,7 @@ def split_notes(manifest: Manifest, held_out: str) -> list[str]:
 
 
 def leak(manifest: Manifest, held_out: str) -> str | None:
-    """How the models get to see events later than those that they are scored on, if they do."""
+    """Says how the models see events later than those that they are scored on, if they do."""
     split = split_name(manifest)
     if split == "last-out":
         return (
@@ -45,7 +45,7 @@ def leak(manifest: Manifest, held_out: str) -> str | None:
 
 
 def ties_note(manifest: Manifest) -> str | None:
-    """None where the order of ties has next to no say in what is held out."""
+    """Returns None where the order of ties has next to no say in what is held out."""
     options = manifest.options
     events = sum(part.events for part in manifest.parts.values())
     matters = options.task_kind.next_event or manifest.tied_at_cut > MANY_TIED * events

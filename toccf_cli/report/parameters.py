@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from toccf_cli.evaluation.comparison import Comparison
+from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report.wording import listing, parameter_value
 
@@ -10,7 +10,7 @@ LONGEST_OTHER = 16  # characters; longer parameter lists go into a note
 
 
 def headline(ranked: Ranked) -> list[str]:
-    """The model's parameters that get a column of their own."""
+    """Returns the model's parameters that get a column of their own."""
     declared = ranked.algorithm.params.table_columns if ranked.algorithm else ()
     return [key for key in declared if key in ranked.params]
 
@@ -22,26 +22,26 @@ def headline_columns(models: Iterable[Ranked]) -> list[str]:
 
 
 def other_choices(ranked: Ranked) -> str:
-    """What was chosen for a model, and has no column."""
+    """Spells out what was chosen for a model, and has no column."""
     return _choices(ranked, [key for key in ranked.tuned if key not in headline(ranked)])
 
 
-def long_choices(comparison: Comparison) -> str | None:
-    """A note with the `other_choices` that a cell has no room for."""
+def long_choices(evaluation: Evaluation) -> str | None:
+    """Returns a note with the `other_choices` that a cell has no room for."""
     found = [
-        f"{comparison.display(model.name)} ({choices})"
-        for model in comparison.models
-        if len(choices := other_choices(model.ranked)) > LONGEST_OTHER
+        f"{evaluation.display(model.name)} ({choices})"
+        for model in evaluation.models
+        if len(choices := other_choices(model)) > LONGEST_OTHER
     ]
     return f"Other: {listing(found)}." if found else None
 
 
-def all_choices(comparison: Comparison) -> str | None:
-    """A note for a table that has no columns of parameters."""
+def all_choices(evaluation: Evaluation) -> str | None:
+    """Returns a note for a table that has no columns of parameters."""
     found = [
-        f"{comparison.display(model.name)} ({choices})"
-        for model in comparison.models
-        if (choices := _choices(model.ranked, [*headline(model.ranked), *model.ranked.tuned]))
+        f"{evaluation.display(model.name)} ({choices})"
+        for model in evaluation.models
+        if (choices := _choices(model, [*headline(model), *model.tuned]))
     ]
     return f"Parameters: {listing(found)}." if found else None
 

@@ -1,4 +1,4 @@
-"""`--horizon`: the split, pooled tuning, and the rolling backtest."""
+"""`--horizon`: the split, pooled tuning, and the backtest."""
 
 import json
 import re
@@ -198,7 +198,9 @@ def test_groups_metrics_seeds_and_an_empty_period_leave_no_nan(toccf):
     shown = "--group warm,history --metric map,new-recall,gini,recall@3 --seeds 2 --stale 1"
     result = toccf(f"backtest {MODELS} --folds 4 {shown}")
     assert "1 of the 4 periods have no event" in result.stderr
-    assert all(words in result.stdout for words in ("(warm)", "MAP@5", "Gini@5", "Too few users"))
+    assert all(
+        words in result.stdout for words in ("(warm)", "MAP@5", "Gini@5", "Too few to trust")
+    )
     texts = [result.stdout, *(path.read_text() for path in results.glob("backtest*.csv"))]
     assert len(texts) == 4
     assert not any(re.search(r"\b(nan|inf)\b", text, re.IGNORECASE) for text in texts)
@@ -245,7 +247,9 @@ def test_python_gets_the_same_rows_the_tests_and_the_report(toccf):
 
 @pytest.mark.parametrize("form", ["table", "markdown", "latex"])
 def test_the_verdict_is_plain_text_in_every_format(toccf, form):
-    prepare_shop(toccf, WEEKLY, log())
+    # With fewer than 100 users, the verdict would have no p-value.
+    rows = [(f"{user}-{n % 4}", item, time) for n, (user, item, time) in enumerate(log())]
+    prepare_shop(toccf, WEEKLY, rows)
     text = toccf(f"backtest -m pop -m trending --folds 3 -k 5 --format {form}").stdout
     assert re.search(r"\(p[\xa0~]", text)
 
@@ -254,3 +258,29 @@ def test_a_limit_that_every_cut_meets_is_warned_of_once(toccf):
     prepare_shop(toccf, WEEKLY, log())
     notes = toccf("backtest -m ease --set max_items=10 --folds 3 -k 5").stderr
     assert notes.count("EASE models the 10 most active") == 1
+
+
+def test_the_report_has_the_backtest_under_each_set_of_rules_and_names_them(toccf):
+    results = prepare_shop(toccf, WEEKLY, log())
+    command = "backtest -m trending -m buy-again --folds 2 -k 5"
+    texts = [toccf(f"{command} {rules}").stdout for rules in ("", "--max-repeats 0")]
+    plain, ruled = (re.search(r"Refitted for every period, \S+ \S+", text)[0] for text in texts)
+    assert plain != ruled
+    toccf("report -m trending")
+    page = re.sub(r"<[^>]*>", "", (results / "report.html").read_text("utf-8"))
+    assert f"Backtest without list rules: {plain}" in page
+    assert f"Backtest under max-repeats 0: {ruled}" in page
+    commands = re.findall(r"^toccf backtest .*", page, re.MULTILINE)
+    assert ["--max-repeats 0" in line for line in commands] == [False, True]
+
+
+def test_python_takes_the_end_of_tuning_and_further_metrics(toccf):
+    prepare_shop(toccf, WEEKLY, log())
+    tables = toccf_cli.backtest("trending", folds=2, k=5, tune_until=day(21), metrics="gini")
+    printed = toccf.rows(
+        f"backtest -m trending --folds 2 -k 5 --tune-until {day(21)} --metric gini --format csv"
+    )
+    gini = [row["value"] for row in tables["periods"] if row["metric"] == "gini"]
+    assert gini == [float(row["value"]) for row in printed] != []
+    with pytest.raises(toccf_cli.ToccfError, match="later --tune-until"):
+        toccf_cli.backtest("trending", tune_until=day(1))

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
-from toccf_cli.report.wording import interval_text, metric_label, metric_value
+from toccf_cli.report.wording import interval_text
 
 Score = Mapping[str, Any]  # a row of refresh.csv
 
@@ -13,8 +14,8 @@ MOST_TICKS = 12
 SHOWN_METRICS = ("precision", "recall", "ndcg")
 
 
-def service_chart(label: str, record: Sequence[Score], metric: str, k: int) -> Lines | None:
-    """Only the periods scored under the latest rules, since others are not comparable."""
+def refresh_chart(label: str, record: Sequence[Score], metric: str, k: int) -> Lines | None:
+    """Shows only the periods scored under the latest rules, since others are not comparable."""
     if not record:
         return None
     rules = record[-1]["rules"]
@@ -29,7 +30,7 @@ def service_chart(label: str, record: Sequence[Score], metric: str, k: int) -> L
     return Lines(
         title=f"{label}: the final models in use" + f" ({rules})" * bool(rules),
         x_label="Last day of each delivery",
-        y_label=metric_label(metric, k),
+        y_label=f"{METRICS[metric].label}@{k}",
         x=range(len(ends)),
         ticks=[end[:10] * ((len(ends) - 1 - n) % step == 0) for n, end in enumerate(ends)],
         series=[
@@ -39,8 +40,8 @@ def service_chart(label: str, record: Sequence[Score], metric: str, k: int) -> L
     )
 
 
-def outgoing_table(scores: Sequence[Score]) -> TextTable:
-    """One refresh's rows, at their smallest K."""
+def previous_models_table(scores: Sequence[Score]) -> TextTable:
+    """Shows the rows of one refresh, at their smallest K."""
     k = min(row["k"] for row in scores)
     shown = [row for row in scores if row["group"] == "all" and row["k"] == k]
     cells = {(row["cut"], row["model"], row["metric"]): row for row in shown}
@@ -48,13 +49,13 @@ def outgoing_table(scores: Sequence[Score]) -> TextTable:
     for cut, first in {row["cut"]: row for row in shown}.items():
         rows = []
         for model in dict.fromkeys(row["model"] for row in shown if row["cut"] == cut):
-            own = [cells[cut, model, metric] for metric in SHOWN_METRICS]
-            texts = [metric_value(row["metric"], row["value"]) for row in own]
-            interval = interval_text(own[-1]["metric"], own[-1]["low"], own[-1]["high"])
+            found = [cells[cut, model, metric] for metric in SHOWN_METRICS]
+            texts = [METRICS[row["metric"]].format(row["value"]) for row in found]
+            interval = interval_text(METRICS["ndcg"], found[-1]["low"], found[-1]["high"])
             name = model + " (baseline)" * (model == first["baseline"])
             rows.append(Row([Cell(text) for text in (name, *texts, interval)]))
         title = f"Outgoing models, {cut[:10]} to {first['until'][:10]}: {first['users']:,} users"
         blocks.append(Block(title, rows))
-    labels = [metric_label(metric, k) for metric in SHOWN_METRICS]
+    labels = [f"{METRICS[metric].label}@{k}" for metric in SHOWN_METRICS]
     notes = [f"Rules: {shown[0]['rules']}."] if shown[0]["rules"] else []
     return TextTable(["model", *labels, f"{labels[-1]} 95% CI"], blocks, notes)

@@ -1,23 +1,22 @@
-"""`toccf backtest`, and its place in the report."""
+"""`toccf backtest` without a horizon, and its place in the report."""
 
 import html
 import re
 import shlex
 import shutil
 import subprocess
+from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import duckdb
 import pytest
-from evaluation.logs import START, events, prepare_shop
+from evaluation.logs import START, events, prepare_shop, write_log
 
 from toccf_cli.errors import ToccfError
-from toccf_cli.report import fold_tables as views
+from toccf_cli.report import drawing
 from toccf_cli.report import html as page
-from toccf_cli.workflows import fold_backtest as backtests
-from toccf_cli.workflows.tune import tune
+from toccf_cli.workflows import backtest as backtests
 
 BACKTEST = "backtest -m tsl --values T=1,3 -k 5 --workers 1"
 
@@ -25,7 +24,7 @@ BACKTEST = "backtest -m tsl --values T=1,3 -k 5 --workers 1"
 @pytest.fixture(autouse=True)
 def no_drawing(monkeypatch):
     """Drawing takes most of the time, and has its own tests."""
-    for module in (views, page):
+    for module in (drawing, page):
         monkeypatch.setattr(module, "save", lambda *_: b"")
 
 
@@ -33,67 +32,70 @@ def hour(number):
     return datetime.fromtimestamp(START + 3600 * number, UTC).isoformat()
 
 
-def fold_folders(toccf):
-    return sorted((toccf.workdir / "shop" / "backtest").iterdir())
-
-
 def result_files(toccf):
     root = toccf.workdir / "shop"
-    files = [*root.rglob("*.csv"), *root.rglob("seed-*.npz"), *root.rglob("backtest.json")]
+    files = [*root.rglob("*.csv"), *root.glob("backtest/lists/*"), *root.rglob("backtest.json")]
     return {file.relative_to(root): file.read_bytes() for file in files}
 
 
-def test_the_folds_tile_the_later_half_and_each_parts_times_follow_the_last(toccf):
-    prepare_shop(toccf, "--repeats keep")
-    rows = toccf.rows("backtest -m pop --folds 3 -k 5 --format csv")
+@pytest.mark.parametrize("flags", ["--repeats keep", "--repeats drop --k-core 2"])
+def test_the_folds_tile_the_later_half_and_each_equals_an_experiment_of_its_own(toccf, flags):
+    prepare_shop(toccf, flags)
+    models = "-m trending -m bpr"
+    rows = toccf.rows(f"backtest {models} --values T=1,3 --folds 3 -k 5 --format csv")
     assert rows == toccf.results("backtest.csv", "shop")
     assert sorted({row["cut"] for row in rows}) == [hour(450), hour(600), hour(750)]
-    for folder, cut in zip(fold_folders(toccf), (450, 600, 750), strict=True):
-        spans = "min(epoch(time)), max(epoch(time)), sum(count)"
-        train, valid, test = (
-            duckdb.read_parquet(str(folder / "data" / f"{part}.parquet"))
-            .aggregate(spans)
-            .fetchall()[0]
-            for part in ("train", "valid", "test")
-        )
-        assert train[1] < valid[0] <= valid[1] < START + 3600 * cut <= test[0]
-        assert (train[2], valid[2], test[2]) == (cut * 4 // 5, cut // 5, 150)
+    for cut in (450, 600, 750):
+        dates = f"--valid-from {hour(cut * 4 // 5)} --test-from {hour(cut)}"
+        dates += f" --test-until {hour(cut + 150)}"
+        toccf(f"prepare shop --from shop.csv {flags} --split chronological {dates}")
+        toccf("tune -m bpr --values T=1,3")
+        alone = toccf.rows(f"evaluate {models} -k 5 --format csv")
+        in_fold = [{key: row[key] for key in alone[0]} for row in rows if row["cut"] == hour(cut)]
+        assert in_fold == alone
 
 
-def test_events_after_a_cut_change_nothing_that_its_fold_chose_or_learnt(toccf):
+def test_events_after_a_cut_change_nothing_that_its_fold_chose_or_listed(toccf):
     def folds(rows):
         prepare_shop(toccf, "--k-core 3", rows)
-        toccf(f"{BACKTEST} --cuts {hour(500)},{hour(700)}")
-        files = "results/tuning.csv", "models/tsl/seed-0.npz", "results/metrics.csv"
-        found = [[(fold / file).read_bytes() for file in files] for fold in fold_folders(toccf)]
+        toccf(f"{BACKTEST} --cuts {hour(500)},{hour(700)} --save-lists")
+        scores, lists = toccf.results("backtest.csv", "shop"), defaultdict(list)
+        for row in toccf.results("backtest-lists/tsl.csv", "shop"):
+            lists[row["cut"], row["user"]].append(row["item"])
         shutil.rmtree(toccf.workdir)
-        return found
+        return [[row for row in scores if row["cut"] == hour(n)] for n in (500, 700)], lists
 
-    first, second = folds(events())
-    same_first, other_second = folds(events()[:700] + events(seed=1)[700:])
+    (first, second), lists = folds(events())
+    (same_first, other_second), other_lists = folds(events()[:700] + events(seed=1)[700:])
     assert same_first == first
-    assert other_second[:2] == second[:2]
-    assert other_second[2] != second[2]
+    assert other_second[0]["params"] == second[0]["params"]
+    assert other_second != second
+    shared = lists.keys() & other_lists.keys()
+    assert sum(cut == hour(700) for cut, _ in shared) > 30
+    assert all(lists[key] == other_lists[key] for key in shared)
 
 
 def test_it_resumes_and_gives_the_same_files_for_any_number_of_workers(toccf, monkeypatch):
     prepare_shop(toccf)
     toccf(f"{BACKTEST} --folds 2 --values alpha=0.01,0.1")
     whole = result_files(toccf)
-    assert len(whole) >= 10
+    assert len(whole) == 4
     shutil.rmtree(toccf.workdir)
+    choose_winners = backtests.choose_winners
 
     def first_fold_only(*arguments):
-        if len(fold_folders(toccf)) > 1:
+        if list(toccf.workdir.glob("shop/backtest/lists/*")):
             raise ToccfError("Stopped.")
-        return tune(*arguments)
+        return choose_winners(*arguments)
 
     prepare_shop(toccf)
     parallel = f"{BACKTEST} --folds 2 --values alpha=0.01,0.1 --workers 2"
     with monkeypatch.context() as patch:
-        patch.setattr(backtests, "tune", first_fold_only)
+        patch.setattr(backtests, "choose_winners", first_fold_only)
         toccf(parallel, code=1)
-    assert re.findall(r"Reused .* ran (\d+)", toccf(parallel).stderr) == ["0"]
+    notes = toccf(parallel).stderr
+    assert re.findall(r"Reused .* ran (\d+)", notes)[0] == "0"
+    assert "Reused the lists of 1 cuts" in notes
     assert result_files(toccf) == whole
 
 
@@ -122,12 +124,39 @@ def test_bad_requests_name_the_remedy_before_any_work(toccf, flags, code, words)
     assert not (toccf.workdir / "shop" / "backtest").exists()
 
 
-def test_the_report_leaves_out_a_backtest_whose_fits_are_gone(toccf):
+def test_a_split_of_ones_own_is_refused_with_advice_that_works(toccf):
+    files = write_log("a.csv", events()[::2]), write_log("b.csv", events()[1::2])
+    toccf("prepare given --train {} --test {}".format(*files))
+    for flags in ("", "--horizon 10%"):
+        assert "would merge its parts" in toccf(f"backtest -m pop {flags}", code=2).stderr
+    toccf("prepare whole --from {} --from {}".format(*files))
+    toccf("backtest -m pop")
+
+
+def test_the_table_shows_the_groups_that_are_asked_for(toccf):
+    prepare_shop(toccf)
+    text = toccf("backtest -m pop -m trending --folds 2 --group warm,cold").stdout
+    warm = next(
+        row
+        for row in toccf.results("backtest.csv", "shop")
+        if (row["group"], row["metric"]) == ("warm", "ndcg")
+    )
+    assert f"{float(warm['value']):.4f}" in text.partition("(warm) by")[2].partition("(cold) by")[0]
+
+
+def test_files_that_only_an_earlier_backtest_had_do_not_stay(toccf):
+    results = prepare_shop(toccf)
+    toccf("backtest -m pop --folds 2 --horizon 10%")
+    toccf("backtest -m pop --folds 2")
+    assert [path.name for path in results.glob("backtest*.csv")] == ["backtest.csv"]
+
+
+def test_the_report_needs_none_of_a_backtests_fits_or_lists(toccf):
     results = prepare_shop(toccf)
     toccf("backtest -m pop --folds 2")
-    shutil.rmtree(fold_folders(toccf)[0])
-    assert "backtest is left out" in toccf("report -m pop").stderr
-    assert "Backtest" not in (results / "report.html").read_text("utf-8")
+    shutil.rmtree(toccf.workdir / "shop" / "backtest")
+    toccf("report -m pop")
+    assert "NDCG@5 by test period" in (results / "report.html").read_text("utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")

@@ -1,20 +1,16 @@
-"""Search again for a model in use, and hold the winner against its present parameters."""
+"""Searches again for a model in use, and compares the winner with its present parameters."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from toccf_cli.config.model_specs import Entries, ModelSpec, Request
 from toccf_cli.config.schema import AUTO, ModelEntry, TuneOptions
-from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData
-from toccf_cli.evaluation.metrics import per_user
-from toccf_cli.evaluation.panel import Panel
+from toccf_cli.evaluation.metrics import METRICS
+from toccf_cli.evaluation.results import Results
 from toccf_cli.evaluation.ruled_lists import rank_under
 from toccf_cli.evaluation.rules import ListRules
-from toccf_cli.evaluation.statistics import LEVEL
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.composite import CompositeParams
@@ -29,18 +25,17 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Verdict:
-    challenger: Choice
+    """How the search's winner did against the present parameters, on periods that it never saw."""
+
+    candidate: Choice
     metric: str
-    present: float  # means over the pairs of user and period that the search did not use
+    present: float  # means over the pairs of user and period
     searched: float
     p: float | None
-
-    @property
-    def won(self) -> bool:
-        return self.searched > self.present and self.p is not None and self.p < LEVEL
+    won: bool  # whether the candidate is significantly better
 
 
-def challenger(
+def search_again(
     runner: Runner,
     choice: Choice,
     fit_data: Sequence[FitData],
@@ -48,7 +43,7 @@ def challenger(
     request: Request,
     entries: Entries,
 ) -> Choice | None:
-    """The search's winner; None if there is nothing to search, or it finds no other setting."""
+    """Returns the winner, or None if there is nothing to search or no other setting wins."""
     spec = _search_of(choice, entries, options)
     if not (spec.composite or axis_names(spec, options, request)):
         log.info("%s has nothing to search.", choice.name)
@@ -64,14 +59,14 @@ def challenger(
 
 
 def searched_as_before(choice: Choice, options: TuneOptions) -> TuneOptions:
-    """The method and the objective of the fit's own search, unless others are asked for."""
+    """Takes the method and the objective of the earlier search, unless others are asked for."""
     before = {"search": choice.search.get("method"), "metric": choice.search.get("metric")}
     unasked = before.keys() - options.model_fields_set
     return options.model_copy(update={key: before[key] for key in unasked if before[key]})
 
 
 def _search_of(choice: Choice, entries: Entries, options: TuneOptions) -> ModelSpec:
-    """The config's axes, else those searched before; other parameters keep their values."""
+    """Takes the config's axes, or else those searched before. Other parameters stay as they are."""
     params, entry = choice.setting().params, entries.get(choice.name, ModelEntry.model_validate({}))
     learnt = set(params.structure) - {"components"} if isinstance(params, CompositeParams) else None
     kept = params.model_dump(exclude=learnt, exclude_defaults=True)
@@ -84,7 +79,7 @@ def _search_of(choice: Choice, entries: Entries, options: TuneOptions) -> ModelS
     return ModelSpec(choice.name, choice.kind, entry)
 
 
-def contest(
+def compare(
     runner: Runner,
     present: Choice,
     searched: Choice,
@@ -92,24 +87,28 @@ def contest(
     options: TuneOptions,
     rules: ListRules,
 ) -> Verdict | None:
-    """Both fitted at the cut of each basis; None if either diverges."""
+    """Fits both at the cut of each period, and tests them. Returns None if either diverges."""
     (name, k), threads = options.objective, core_count(options.workers)
-    metric = f"{'ndcg' if name == 'coverage' else name}@{k}"  # no user has a coverage
-    values: list[list[Array]] = [[], []]
-    for data in fit_data:
-        trials = [Trial(choice.setting(choice.seeds[0]), data) for choice in (present, searched)]
-        scorers, diverged = runner.attempt(trials)
+    metric = METRICS[name if METRICS[name].per_user else "ndcg"]  # a test needs users' values
+    results, choices = Results([metric.name], [k]), {"present": present, "searched": searched}
+    for period, data in enumerate(fit_data):
+        trials = {key: Trial(each.settings[0], data) for key, each in choices.items()}
+        scorers, diverged = runner.attempt(list(trials.values()))
         for divergence in diverged.values():
             log.warning("The parameters stay: %s", divergence.sentence(present.name))
             return None
-        for own, trial in zip(values, trials, strict=True):
-            lists = rank_under(rules, scorers[trial], data.tasks[0], k, threads)
-            own.append(per_user(lists, data.tasks[0], [k])[metric])
-    users = [data.tasks[0].truth.user_ids for data in fit_data]
-    panel = Panel(np.concatenate(users), np.repeat(range(len(users)), list(map(len, users))))
-    old, new = map(np.concatenate, values)
-    p = panel.paired_test(new[None], old[None]).p
+        task = data.tasks[0]
+        lists = {key: rank_under(rules, scorers[t], task, k, threads) for key, t in trials.items()}
+        results.add_period(period, task)
+        results.add_lists(period, task, {key: each[None] for key, each in lists.items()})
+    summary = results.summary("jackknife", baseline="present", groups=["all"])
+    column = "all", metric.name, k
+    if not summary.count(column):
+        log.warning(f"The parameters stay: no user has a {metric.name} in the last periods.")
+        return None
+    test = summary.differences[column]["searched"]
     # The score on `valid` ranks the final models against each other, so it stays comparable.
     kept = replace(present, params=searched.params, grid=searched.grid)
     kept = replace(kept, search=present.search or searched.search)
-    return Verdict(kept, metric, float(old.mean()), float(new.mean()), p)
+    old, new = (summary.value(key, column) for key in choices)
+    return Verdict(kept, f"{metric.name}@{k}", old, new, test.p, test.verdict == metric.sign)

@@ -1,4 +1,4 @@
-"""Score the final models on the events that came after their fit, beside the baseline."""
+"""Scores the final models on the events that came after their fit, beside the baseline."""
 
 import logging
 from collections import Counter
@@ -17,11 +17,11 @@ from toccf_cli.data.tasks import FitData, Task
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
-from toccf_cli.evaluation.comparison import BEST
-from toccf_cli.evaluation.measures import measure
-from toccf_cli.evaluation.metric_names import METRICS
-from toccf_cli.evaluation.ranked import Ranked
+from toccf_cli.evaluation.groups import MAIN_GROUPS
+from toccf_cli.evaluation.metrics import METRICS
+from toccf_cli.evaluation.results import Results
 from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.evaluation.summary import BEST
 from toccf_cli.fitting.fits import untuned_choice
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
@@ -38,14 +38,12 @@ from toccf_cli.tuning.winners import baseline_choice
 
 log = logging.getLogger(__name__)
 
-GROUPS = ("all", "warm", "cold")
-
 
 def baseline_spec(config: Config, finals: Mapping[str, SavedModel]) -> ModelSpec:
     name = config.evaluate.baseline
     if name is None or name == BEST:
         name = next(kind for kind, algorithm in MODELS.items() if algorithm.default_baseline)
-    spec = find_spec(name, config.models, {own: model.choice.kind for own, model in finals.items()})
+    spec = find_spec(name, config.models, {key: model.choice.kind for key, model in finals.items()})
     if name not in finals and not (spec.algorithm.quick and is_defined(name, config.models)):
         raise UsageError(
             f"The baseline {name} has no final fit; run `toccf train --final -m {name}` first, or "
@@ -54,7 +52,7 @@ def baseline_spec(config: Config, finals: Mapping[str, SavedModel]) -> ModelSpec
     return spec
 
 
-def score_outgoing(
+def score_previous_models(
     old: Dataset,
     known_until: int,
     new: Timeline,
@@ -62,21 +60,21 @@ def score_outgoing(
     baseline: ModelSpec,
     config: Config,
 ) -> list[Row]:
-    """Rows of the service log. `known_until` is the time of the old data's last event."""
+    """Returns rows of refresh.csv. `known_until` is the time of the old data's last event."""
     end, tasks, rows = new.last_time(), dict[int, Task | None](), list[Row]()
     for name, model, current in _loaded(old, finals, core_count(config.tune.workers)):
         cut = 1 + (known_until if current else model.train.now)
-        lists_of = [model]
+        scored = [model]
         if cut not in tasks:
             tasks[cut] = _task(_as_fitted(new, model.train), Period(cut, end + 1))
             if tasks[cut] and baseline.name not in finals:
-                lists_of.append(_baseline_beside(model, baseline, old, current, config))
+                scored.append(_baseline_beside(model, baseline, old, current, config))
         if (task := tasks[cut]) is None:
             log.info("No new event is a target for the outgoing %s, so it is not scored.", name)
             continue
         period = {"cut": iso(cut), "until": iso(end), "baseline": baseline.name}
         shared = {"dataset": old.name, **period, "rules": str(old.rules)}
-        for each in lists_of:
+        for each in scored:
             rows += [shared | row for row in _scores(each, task, old.rules, config.evaluate.k)]
     return sorted(rows, key=lambda row: (row["cut"], row["model"] != baseline.name))
 
@@ -84,7 +82,7 @@ def score_outgoing(
 def _loaded(
     old: Dataset, finals: Mapping[str, SavedModel], threads: int
 ) -> Iterator[tuple[str, Recommender, bool]]:
-    """One at a time, with whether it was fitted on the old data."""
+    """Loads one model at a time, and tells whether it was fitted on the old data."""
     for name, saved in finals.items():
         try:
             with old.unchanged(events=True):
@@ -126,7 +124,7 @@ def _task(timeline: Timeline, period: Period) -> Task | None:
 def _baseline_beside(
     model: Recommender, spec: ModelSpec, old: Dataset, current: bool, config: Config
 ) -> Recommender:
-    """Fitted on the model's own view, and tuned only on data that ends where that does."""
+    """Fits the baseline on the model's view, tuned only on data that ends where that does."""
     seeds = range(config.seed, config.seed + 1)
     with open_runner(old, config.tune.workers) as runner:
         choice = (
@@ -142,16 +140,7 @@ def _scores(model: Recommender, task: Task, rules: ListRules, ks: list[int]) -> 
     choice, lists = model.choice, model.lists_for(task.truth.user_ids, max(ks), rules)
     # The model has its own codes. An item that the new log lacks keeps its place, as a miss.
     codes = np.append(look_up(model.train.item_ids, index_of(task.truth.item_ids)), np.int32(-1))
-    measured = measure(Ranked(choice.name, choice.kind, codes[lists][None]), task, ks)
-    return [
-        {"model": choice.name, "params": choice.params}
-        | {
-            key: own
-            for key, own in measured.row(group, metric, k)._asdict().items()
-            if key != "spread"
-        }
-        for group in GROUPS
-        if group in measured.groups
-        for metric in METRICS
-        for k in measured.ks
-    ]
+    metrics = [name for name, metric in METRICS.items() if metric.standard and metric.accuracy]
+    results = Results.of(task, {choice.name: codes[lists][None]}, metrics, ks)
+    rows = results.summary("bootstrap", groups=MAIN_GROUPS).rows(choice.name)
+    return [{"model": choice.name, "params": choice.params} | row for row in rows]

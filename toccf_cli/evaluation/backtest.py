@@ -1,0 +1,81 @@
+"""A finished backtest, as plain data that can be stored."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from toccf_cli.evaluation.summary import Summary
+
+# What a list is made from: the history that the fit saw, or all that the user has done since too.
+History = Literal["as-fitted", "fresh"]
+
+
+class Fitted(NamedTuple):
+    """How a model was fitted for a period."""
+
+    params: dict[str, Any]
+    seeds: list[int]  # empty if its training has no randomness
+    chosen: str  # what a search chose, in words; empty if there was none
+
+
+class ScoredPeriod(NamedTuple):
+    cut: str  # an ISO date and time
+    until: str
+    models: dict[str, Fitted]
+    summary: Summary
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """Periods are pooled only under a horizon, where they all have the same parameters."""
+
+    label: str  # the data set's, for a reader
+    rules: str  # those that every list keeps to
+    periods: list[ScoredPeriod]  # those that had a target
+    horizon: str | None = None
+    tuned_until: str | None = None
+    pooled: Summary | None = None
+    older: dict[tuple[int, History], Summary] = field(default_factory=dict)  # by the fits' age
+
+    @property
+    def stale(self) -> int:
+        """The age of the oldest fits, in periods."""
+        return max((age for age, _ in self.older), default=0)
+
+    @property
+    def summary(self) -> Summary:
+        """The pooled summary, or else the first period's."""
+        return self.pooled or self.periods[0].summary
+
+    def period_rows(self) -> list[dict[str, Any]]:
+        """Returns the rows of backtest.csv, without the data set's name and the rules."""
+        return [
+            {"cut": cut, "until": until, "model": model, "split": "test"}
+            | row
+            | {"params": fitted.params, "seeds": max(len(fitted.seeds), 1)}
+            for cut, until, models, summary in self.periods
+            for model, fitted in models.items()
+            for row in summary.rows(model)
+        ]
+
+    def pooled_rows(self) -> list[dict[str, Any]]:
+        """Returns the rows of backtest-summary.csv likewise."""
+        if self.pooled is None:
+            return []
+        by_age = [((0, "fresh"), self.pooled), *sorted(self.older.items())]
+        return [
+            {"model": model, "age": age, "history": history}
+            | {key: value for key, value in row.items() if key != "spread"}
+            for model in self.pooled.models
+            for (age, history), summary in by_age
+            for row in summary.rows(model)
+        ]
+
+    def difference_rows(self) -> list[dict[str, Any]]:
+        """Returns the pooled tests, or else those of each period with its cut."""
+        if self.pooled:
+            return self.pooled.difference_rows()
+        return [
+            {"cut": period.cut} | row
+            for period in self.periods
+            for row in period.summary.difference_rows()
+        ]

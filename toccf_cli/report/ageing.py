@@ -1,0 +1,94 @@
+"""The cost of waiting: how a backtest's models do as their fits grow older."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from toccf_cli.data.interactions import DAY
+from toccf_cli.data.periods import Horizon
+from toccf_cli.evaluation.backtest import Backtest, History
+from toccf_cli.evaluation.metrics import METRICS
+from toccf_cli.evaluation.summary import Column
+from toccf_cli.report.charts import Lines, Series, thinned_ticks
+from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
+from toccf_cli.report.wording import counted
+
+MOST_MODELS = 4  # in the notes and the figure, where each has two lines
+HISTORIES: tuple[History, ...] = ("as-fitted", "fresh")
+
+
+@dataclass(frozen=True)
+class Ageing:
+    backtest: Backtest
+    column: Column
+
+    def table(self) -> TextTable:
+        summary, (group, metric, _), rows = self.backtest.summary, self.column, []
+        for model in summary.models:
+            plain, fresh = (
+                [Cell(METRICS[metric].format(value)) for value in self._by_age(model, history)]
+                for history in HISTORIES
+            )
+            rows.append(Row([Cell(summary.display(model)), *plain]))
+            rows.append(Row([Cell("fresh histories"), *fresh], minor=True))
+        title = f"The cost of waiting: {self._label} by the fit's age, for {group} users"
+        notes = [self.cost(model) for model in self._leaders]
+        return TextTable(["model", *self._ages], [Block(title, rows)], notes)
+
+    def cost(self, model: str | None = None) -> str:
+        """Says what a model, by default the leader, loses by being refitted less often.
+
+        If you refit every 4 weeks, the fit is 0, 1, 2 or 3 weeks old, each a quarter of the time.
+        """
+        summary, every = self.backtest.summary, max(2, self.backtest.stale)
+        model = model or self._leaders[0]
+        name, new = summary.display(model), summary.value(model, self.column)
+        if not new:
+            return f"{name} finds nothing even when it is new, so it has nothing to lose."
+        means = (fmean(self._by_age(model, history)[:every]) for history in HISTORIES)
+        changes = (round(100 * (mean / new - 1)) for mean in means)
+        plain, fresh = (f"gains {each}%" if each > 0 else f"loses {-each}%" for each in changes)
+        return (
+            f"For {name}, refitting every {self._span(every)} {plain} of its {self._label}, or "
+            f"{fresh.removeprefix(plain[:6])} with fresh histories."
+        )
+
+    def curve(self) -> Lines:
+        series = []
+        for model in self._leaders:
+            plain, fresh = (self._by_age(model, history) for history in HISTORIES)
+            name = self.backtest.summary.display(model)
+            series.append(Series(name, plain))
+            series += [Series(f"{name}, fresh", fresh, variant_of=name)] * (fresh != plain)
+        return Lines(
+            title=f"{self.backtest.label}: the cost of waiting",
+            x_label="Age of the fit",
+            y_label=self._label,
+            x=range(len(self._ages)),
+            ticks=thinned_ticks(self._ages),
+            series=series,
+        )
+
+    @property
+    def _label(self) -> str:
+        return self.backtest.summary.label(*self.column[1:])
+
+    @property
+    def _leaders(self) -> list[str]:
+        return self.backtest.summary.ranking(self.column)[:MOST_MODELS]
+
+    @property
+    def _ages(self) -> list[str]:
+        return ["new", *map(self._span, range(1, self.backtest.stale + 1))]
+
+    def _by_age(self, model: str, history: History) -> list[float]:
+        backtest = self.backtest
+        older = [backtest.older[age, history] for age in range(1, backtest.stale + 1)]
+        return [summary.value(model, self.column) for summary in (backtest.summary, *older)]
+
+    def _span(self, periods: int) -> str:
+        """Returns that many periods in words, such as "4 weeks"."""
+        length = Horizon.parse(str(self.backtest.horizon)).length
+        for unit, size in (("week", 7 * DAY), ("day", DAY), ("hour", DAY // 24)):
+            if length and length % size == 0:
+                return counted(periods * length // size, unit)
+        return counted(periods, "period")
