@@ -29,6 +29,16 @@ def assert_same(rows, earlier, number):
         assert {key: row[key] for key in exact} == {key: old[key] for key in exact}
 
 
+def backtest_section(toccf, dataset):
+    page = (toccf.workdir / dataset / "results" / "report.html").read_text("utf-8")
+    return page.partition('<h2 id="backtest-1">')[2].partition("<h2")[0]
+
+
+def ndcg_texts(rows):
+    shown = (row for row in rows if (row["group"], row["metric"], row["k"]) == ("all", "ndcg", "5"))
+    return [f"{float(row['value']):.4f}" for row in shown]
+
+
 def test_the_first_format_is_among_them():
     assert FOLDERS[0].name == "format-1"
 
@@ -59,6 +69,10 @@ def test_its_data_trains_and_its_backtest_is_reported(toccf, stored):
     toccf("train -m rp3beta --final")
     toccf("report -m trending")
     assert (toccf.workdir / "demo" / "results" / "figures" / "demo-backtest.png").exists()
+    section = backtest_section(toccf, "demo")
+    assert len(values := ndcg_texts(toccf.results("backtest.csv"))) == 4
+    assert all(value in section for value in values)
+    assert "above and below trending" in section
 
 
 @pytest.fixture(params=FOLDERS[1:], ids=lambda folder: folder.name)
@@ -73,6 +87,16 @@ def test_its_refreshed_models_recommend_as_they_did(toccf, weekly, model):
     earlier = csv_rows((weekly / f"weekly-{model}.csv").read_text())
     rows = toccf.rows(f"recommend -d weekly -c weekly.yaml -m {model} -k 2")
     assert_same(rows, earlier, "score")
+
+
+def test_its_rolling_backtest_is_reported(toccf, weekly):
+    toccf("report -d weekly -m trending")
+    section = backtest_section(toccf, "weekly")
+    assert len(values := ndcg_texts(toccf.results("backtest-summary.csv", "weekly"))) == 6
+    assert all(value in section for value in values)
+    assert (
+        "markov (" in section.partition("Refitted for every period")[2].partition("wins 2 of 2")[0]
+    )
 
 
 def test_its_rolling_backtest_is_reused(toccf, weekly):

@@ -284,3 +284,12 @@ def test_python_takes_the_end_of_tuning_and_further_metrics(toccf):
     assert gini == [float(row["value"]) for row in printed] != []
     with pytest.raises(toccf_cli.ToccfError, match="later --tune-until"):
         toccf_cli.backtest("trending", tune_until=day(1))
+
+
+@pytest.mark.parametrize("flags", ["--folds 2", f"--cuts {day(40)},{day(60)}"])
+def test_a_final_fit_takes_the_parameters_that_were_last_backtested(toccf, flags):
+    prepare_shop(toccf, WEEKLY, log())
+    toccf("tune -m ease --values regularization=7")
+    rows = toccf.rows(f"backtest -m ease --values regularization=3,30 {flags} --format csv")
+    assert "from `toccf backtest`" in toccf("train --final -m ease").stderr
+    assert toccf_cli.load_model("ease").params == json.loads(rows[-1]["params"])

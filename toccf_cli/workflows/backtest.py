@@ -23,12 +23,13 @@ from toccf_cli.models.registry import table_order
 from toccf_cli.report.backtest_tables import BacktestTables
 from toccf_cli.report.exports import PeriodEntry, write_period_lists
 from toccf_cli.store.backtests import Invocation, write_backtest
-from toccf_cli.store.choices import Choice
+from toccf_cli.store.choices import Choice, record_choices
 from toccf_cli.store.dataset import Dataset, period_fit_data
 from toccf_cli.tuning.grids import axis_names
 from toccf_cli.tuning.search import Validation
 from toccf_cli.tuning.winners import choose_winners
 from toccf_cli.workflows.backtest_plan import Plan, Round, plan_backtest
+from toccf_cli.workflows.choices import under_config
 from toccf_cli.workflows.evaluate import shown_ks
 from toccf_cli.workflows.list_rules import under_rules
 
@@ -56,6 +57,10 @@ def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
     with dataset.unchanged():
         write_backtest(dataset, finished, invocation, kinds, run.views, options.raw)
         _write_lists_and_figure(dataset, config, finished, run.saved_lists)
+    # The latest parameters are the ones to ship, unless they are only the model's defaults.
+    given = {spec.name for spec in specs if spec.fixed}
+    chosen = [c for c in run.choices[max(run.choices)] if c.search or c.name in given]
+    record_choices(dataset, under_config(config, chosen), "backtest")
     raise_failures(run.failures)
     return finished
 

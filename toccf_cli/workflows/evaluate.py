@@ -46,39 +46,23 @@ def evaluate(
     """Returns the evaluation and its rows of metrics.csv. A report asks for lists of `depth`."""
     dataset, options = under_rules(dataset, config.rules), config.evaluate
     k = max(*options.k, depth)
-    models_names = {*PAPER_EXPERIMENT, *config.models, *saved_models(dataset)}
-    for name in (name for name in options.lists if check_name(name, "list") in models_names):
-        raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
-    task = dataset.task(options.on)
-    given = [
-        from_outside(name, *read_lists(path, config.rules.encoding), task, max(k, OUTSIDE_DEPTH))
-        for name, path in options.lists.items()
-    ]
-    # A model may since have taken the name of stored lists.
-    earlier = [r for r in stored_outside(dataset, options.on) if r.name not in models_names]
-    outside = {r.name: r for r in [*earlier, *given]}
-    if dataset.rules:
-        outside = {
-            name: replace(r, lists=thinned_for(dataset.rules, r.lists[0], task)[None])
-            for name, r in outside.items()
-        }
-    named = dict.fromkeys([*models, *options.lists]) if models else outside
+    given, outside = _outside_lists(dataset, config, k)
+    named = {*models, *options.lists, options.baseline}
     ranked = [
         cut_to(lists, k, max(options.k))
         for name, lists in outside.items()
-        if name in named or name == options.baseline
+        if name in named or not (models or config.lists_models)
     ]
     fitted = [name for name in models if name not in outside] if models else None
     if options.baseline in outside:  # they may have a newer built-in model's name
-        config = config.model_copy(
-            update={"evaluate": options.model_copy(update={"baseline": None})}
-        )
+        without = options.model_copy(update={"baseline": None})
+        config = config.model_copy(update={"evaluate": without})
     ranked += rank_models(dataset, config, fitted, options.on, k)
     evaluation = Evaluation(
         dataset.name,
         dataset.manifest,
         options.on,
-        task,
+        dataset.task(options.on),
         sorted(ranked, key=lambda model: table_order(model.name, model.kind)),
         sorted(set(options.k)),
         options.metric,
@@ -95,6 +79,26 @@ def evaluate(
         for kind in ["lists"] * options.save_lists + ["trec"] * options.trec:
             write_stamps(dataset, kind + "-valid" * (options.on == "valid"), blocks)
     return evaluation, result_store.flat_rows(dataset, blocks)
+
+
+def _outside_lists(
+    dataset: Dataset, config: Config, k: int
+) -> tuple[list[Ranked], dict[str, Ranked]]:
+    """Returns other tools' lists as given now, and all that are known, thinned by the rules."""
+    options, rules = config.evaluate, dataset.rules
+    taken = {*PAPER_EXPERIMENT, *config.models, *saved_models(dataset)}
+    for name in (name for name in options.lists if check_name(name, "list") in taken):
+        raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
+    task = dataset.task(options.on)
+    given = [
+        from_outside(name, *read_lists(path, config.rules.encoding), task, max(k, OUTSIDE_DEPTH))
+        for name, path in options.lists.items()
+    ]
+    # A model may since have taken the name of stored lists.
+    known = [each for each in stored_outside(dataset, options.on) if each.name not in taken] + given
+    if rules:
+        known = [replace(r, lists=thinned_for(rules, r.lists[0], task)[None]) for r in known]
+    return given, {each.name: each for each in known}
 
 
 def shown_ks(options: EvaluateOptions) -> list[int]:

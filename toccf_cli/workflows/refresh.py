@@ -24,6 +24,7 @@ from toccf_cli.fitting.fits import fit_and_save
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.store import generations
 from toccf_cli.store.catalog_snapshots import CatalogSnapshot, write_snapshot
+from toccf_cli.store.choices import record_choices
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
 from toccf_cli.store.opening import open_folder
@@ -139,6 +140,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
                 raise ToccfError(f"{' '.join(failures.values())} No final model was replaced.")
         _put_to_use(old, new, finals, scores, config.evaluate.raw)
     now = Dataset(old.name, old.folder, new.manifest)
+    record_choices(now, winners.values(), "refresh")
     return RefreshResult(now, "refreshed", changes, scores, verdicts)
 
 

@@ -27,8 +27,10 @@ def report(
     for dataset in datasets:
         evaluation, metric_rows = evaluate(dataset, config, models, CURVE_DEPTH)
         rows += metric_rows
-        names = {model.name for model in evaluation.models}
-        choices = {name: m.choice for name, m in current_models(dataset).items() if name in names}
+        # Under a config, the table may show another choice than the one that was saved last.
+        params = {model.name: model.params for model in evaluation.models}
+        saved = (model.choice for model in current_models(dataset).values())
+        choices = {each.name: each for each in saved if params.get(each.name) == each.params}
         tuned = {name for name, choice in choices.items() if choice.search}
         blocks = [b for b in result_store.read_blocks(dataset, "tuning") if b["model"] in tuned]
         backtests = read_backtests(dataset, config.evaluate.names)

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toccf_cli.config.model_specs import experiment_models
 from toccf_cli.config.schema import Config
 from toccf_cli.data.options import flag
 from toccf_cli.evaluation.backtest import Backtest
@@ -12,7 +13,7 @@ from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.plugins.references import IN_PYTHON, is_reference, relative_reference
-from toccf_cli.models.registry import MODELS, PAPER_EXPERIMENT, algorithm_of, repeat_baselines
+from toccf_cli.models.registry import MODELS, algorithm_of
 from toccf_cli.models.settings import as_text
 from toccf_cli.store.backtests import Invocation
 from toccf_cli.store.choices import Choice
@@ -37,15 +38,14 @@ def commands(
             lines += _fit(saved[name], dataset)
         elif name in config.models or config.tune.model_fields_set - {"workers", "scheduler"}:
             # Fitted on the spot, but not as a report without the config would fit it.
-            lines += _fit(Choice(name, ranked.kind, ranked.params, [0]), dataset)
+            lines += _fit(Choice(name, ranked.kind, ranked.params, [*ranked.seeds] or [0]), dataset)
     rules = config.rules.model_dump(exclude_defaults=True)
     for backtest, invocation in backtests:
         same_rules = backtest.rules == evaluation.rules
         lines += _backtest(backtest, invocation, dataset, rules if same_rules else {})
 
     fitted = [model.name for model in evaluation.models if model.kind != "lists"]
-    unasked = {name for name in PAPER_EXPERIMENT if MODELS[name].quick}
-    unasked |= set(repeat_baselines() if evaluation.task.keep_repeats else ())
+    unasked = {name for name in experiment_models({}, evaluation.manifest) if MODELS[name].quick}
     if set(fitted) != {*unasked, *saved}:
         final += _repeated("-m", [model.name for model in evaluation.models])
     options = config.evaluate

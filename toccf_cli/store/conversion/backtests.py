@@ -15,6 +15,7 @@ from toccf_cli.evaluation.backtest import Backtest, Fitted, ScoredPeriod
 from toccf_cli.evaluation.summary import BEST, Difference, Estimate, Summary
 from toccf_cli.spreadsheet import guard
 from toccf_cli.store.backtests import encode_backtest, record_paths
+from toccf_cli.store.conversion.model_files import converted_options
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, read_json, write_json
 from toccf_cli.store.result_store import Row
@@ -31,6 +32,8 @@ def convert_backtests(dataset: Dataset) -> None:
 
 
 def _converted(record: Row, dataset: Dataset, results: Path) -> Row:
+    if record["format_version"] == 1 and dataset.options.filters:
+        record["source_hash"] = ""  # its refits missed the window or the core, so it is not current
     within = results.relative_to(dataset.folder)
     rules = ""
     if within != Path("results"):  # only the CSV file named them
@@ -48,7 +51,8 @@ def _converted(record: Row, dataset: Dataset, results: Path) -> Row:
         dates = (datetime.fromisoformat(fold.cut).replace(tzinfo=None) for fold in folds)
         record["cuts"] = {"cuts": ",".join(date.isoformat() for date in dates)}
     options = dataset.options.model_dump(by_alias=True, exclude_defaults=True)
-    return {"data": options, "code": {}, "views": []} | record | encode_backtest(backtest)
+    record["data"] = converted_options(record["data"]) if "data" in record else options
+    return {"code": {}, "views": []} | record | encode_backtest(backtest)
 
 
 def _pooled(stored: Row, rules: str) -> Backtest:
