@@ -16,7 +16,8 @@ class Role:
 
     # Without that option, the column is found by these names. An earlier set wins over a later one.
     usual_names: tuple[set[str], ...] = ()
-    # If this is set, each event keeps its cell, in `Events.columns` under the role's name.
+    # If this is set, each event keeps its cell, in `Events.columns` under the role's name. An
+    # empty cell becomes NaN or the label "".
     carried_as: Literal["number", "text"] | None = None
 
 

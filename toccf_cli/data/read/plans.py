@@ -17,8 +17,8 @@ from toccf_cli.data.read.tables import RawTable
 
 # What becomes of a row; the first that applies counts.
 KEPT, UNPARSED, NO_ID, OTHER_VALUE, LOW_RATING, BAD_TIME, BAD_RATING, NO_RATING = range(8)
-RETURNED, NO_QUANTITY = range(8, 10)  # a quantity below 0, and of 0
-MALFORMED = (UNPARSED, BAD_TIME, BAD_RATING)
+RETURNED, NO_QUANTITY, BAD_NUMBER = range(8, 11)  # a quantity below 0, of 0, and a carried cell
+MALFORMED = (UNPARSED, BAD_TIME, BAD_RATING, BAD_NUMBER)
 NOT_RATED = r"('na', 'n/a', '#n/a', 'null', 'none', '\n')"  # as R, Excel and databases write it
 NEGATIVE = r"^[-\x{2212}(].?\d|\d-$"  # as accounts write it: -1,000 or (2) or 2-
 
@@ -141,10 +141,7 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
     cells = {name: plan.cell(role) for name, role in named.items()} | {"unparsed": table.unparsed}
     cells |= {f"w{n}": table.cells[n] for n in plan.conditions}
     cells |= {f"label{n}": table.cells[n] for n in plan.labels}
-    for name, role in ROLES.items():
-        if role.carried_as:
-            cell = plan.cell(name)
-            cells[f"carried_{name}"] = number(table, cell) if role.carried_as == "number" else cell
+    cells |= _carried_cells(plan)
     texts = f"SELECT *, {', '.join(f'{sql} AS {name}' for name, sql in cells.items())} FROM {rows}"
     numbers = f"""SELECT *, {plan.clock.tidied} AS s, {number(table, "r")} AS stars,
         {number(table, "q")} AS units FROM ({texts})"""
@@ -172,6 +169,7 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
                 THEN {BAD_TIME}
             {by_rating if "rating" in plan.roles else ""}
             {by_quantity if "quantity" in plan.roles else ""}
+            WHEN no_number NOTNULL THEN {BAD_NUMBER}
             ELSE {KEPT} END)::UTINYINT AS verdict
         FROM (SELECT * {met} FROM ({_filled_down(plan, values)}))"""
     # `gaps` has a bit for each of user, item and time that is empty. Writing stored times as text
@@ -182,6 +180,19 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
     return f"SELECT *, if({may_have_gaps}, {gaps}, 0) AS gaps FROM ({verdicts})"
 
 
+def _carried_cells(plan: Plan) -> dict[str, str]:
+    """Returns SQL for each carried cell, and for the first that should be a number but is not."""
+    cells, faulty = {}, ["NULL::VARCHAR"]
+    for name, role in ROLES.items():
+        cell = plan.cell(name)
+        if role.carried_as == "text":
+            cells[f"carried_{name}"] = cell
+        elif role.carried_as == "number":
+            cells[f"carried_{name}"] = number(plan.table, cell)
+            faulty.append(f"if({number(plan.table, cell)} ISNULL, {cell}, NULL)")
+    return cells | {"no_number": f"coalesce({', '.join(faulty)})"}
+
+
 def _filled_down(plan: Plan, rows: str) -> str:
     """An item, its rating and its quantity belong to one line, so only other cells are filled."""
     if plan.order is None:
@@ -190,6 +201,8 @@ def _filled_down(plan: Plan, rows: str) -> str:
     markers = ", ".join(map(literal, NULL_MARKERS))
     shared = {"u": f"if(u IN ({markers}), NULL, u)", "t": "t"}
     shared |= {f"w{n}": f"w{n}" for n in plan.conditions if n not in of_line}
+    texts = (f"carried_{name}" for name, role in ROLES.items() if role.carried_as == "text")
+    shared |= {name: name for name in texts}
     filled = [
         f"last_value({sql} IGNORE NULLS) OVER above AS {name}" for name, sql in shared.items()
     ]

@@ -1,7 +1,7 @@
 """Turns tables into events: it converts every row, and counts those that it drops."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import duckdb
 import numpy as np
@@ -14,6 +14,7 @@ from toccf_cli.data.read.columns import ROLES, listed
 from toccf_cli.data.read.database import Database, fetch, first_line
 from toccf_cli.data.read.partitions import with_folder_columns
 from toccf_cli.data.read.plans import (
+    BAD_NUMBER,
     BAD_RATING,
     KEPT,
     LOW_RATING,
@@ -73,14 +74,7 @@ class Reader:
         user_ids, item_ids = self._checked_ids()
         if len(self.plans) > len({plan.part for plan in self.plans}):
             self._drop_copies()
-        users, items, moments, parts, files = fetch(
-            self.db,
-            f"""SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, part, file
-               FROM kept JOIN u_ids USING (u) JOIN i_ids USING (i)
-               {"ORDER BY kept.rowid" if self.options.ties == "file" else ""}""",
-        )
-        self.db.execute("DROP TABLE kept")
-        return Events(users, items, moments, parts, user_ids, item_ids), files
+        return self._events(user_ids, item_ids)
 
     def dropped(self) -> list[tuple[str, int]]:
         """Returns the number of rows dropped for each reason."""
@@ -221,13 +215,15 @@ class Reader:
 
     def _first_malformed(self, plan: Plan, remedy: str) -> ToccfError:
         rows = judged(plan, plan.table.rows, self.options.rating_above)
-        row, verdict, time, rating = self.db.execute(f"""
-            FROM (SELECT row_number() OVER (), verdict, t, r FROM ({rows}))
+        row, verdict, time, rating, no_number = self.db.execute(f"""
+            FROM (SELECT row_number() OVER (), verdict, t, r, no_number FROM ({rows}))
             WHERE verdict IN {MALFORMED} LIMIT 1""").fetchall()[0]
         if verdict == UNPARSED:
             cause = "is not a JSON object"
         elif verdict == BAD_RATING:
             cause = f"has the rating {rating[:40]!r}, which is not a plain number"
+        elif verdict == BAD_NUMBER:
+            cause = f"has {no_number[:40]!r} where a plain number is expected"
         elif time is None:
             cause = "has no time"
             advice = Sample.of(self.db, plan).fill_down_advice(plan.roles["time"])
@@ -239,6 +235,30 @@ class Reader:
             cause = f"has the time {time[:40]!r}, which is impossible or not in the form expected"
             remedy = remedy if self.lenient else f"check --time-format and --time-unit, {remedy}"
         return ToccfError(f"{bad_lines.place_of_row(plan.table, row)} {cause}; {remedy}.")
+
+    def _events(self, user_ids: Array, item_ids: Array) -> tuple[Events, Array]:
+        """Moves the table `kept` into arrays, with a code in place of each text."""
+        carried, labels, cells, joins = carried_columns(self.plans), {}, "", ""
+        for role, kind in carried.items():
+            cell = f"carried_{role}"
+            if kind == "DOUBLE":
+                cells += f", coalesce({cell}, 'NaN') AS {cell}"
+                continue
+            self.db.execute(f"""CREATE TABLE {cell}_labels AS
+                SELECT DISTINCT coalesce({cell}, '') AS label FROM kept ORDER BY label""")
+            labels[role] = np.asarray(fetch(self.db, f"FROM {cell}_labels")[0], object)
+            cells += f", {cell}_labels.rowid::INTEGER AS {cell}"
+            joins += f" JOIN {cell}_labels ON {cell}_labels.label = coalesce(kept.{cell}, '')"
+        users, items, moments, parts, files, *further = fetch(
+            self.db,
+            f"""SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, part, file {cells}
+               FROM kept JOIN u_ids USING (u) JOIN i_ids USING (i) {joins}
+               {"ORDER BY kept.rowid" if self.options.ties == "file" else ""}""",
+        )
+        self.db.execute("DROP TABLE kept")
+        columns = dict(zip(carried, further, strict=True))
+        events = Events(users, items, moments, parts, user_ids, item_ids)
+        return replace(events, columns=columns, labels=labels), files
 
     def _checked_ids(self) -> list[Array]:
         """Returns the users' and the items' IDs, once rows whose ID means "none" are dropped."""
