@@ -20,7 +20,7 @@ from workloads import ml10m_ratings
 import toccf_cli
 from toccf_cli.data.events import UNSCORED
 from toccf_cli.data.tasks import Task
-from toccf_cli.evaluation.ranking import rank_task
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.models.base import Job
 from toccf_cli.models.settings import Setting
 from toccf_cli.store.prepared_data import read_timeline

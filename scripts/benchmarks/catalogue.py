@@ -15,8 +15,9 @@ from workloads import write_lines
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.view import View
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import mean_metrics
-from toccf_cli.evaluation.ranking import rank_task, top_k
+from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models.base import Job
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer, UserFactors

@@ -18,8 +18,8 @@ from workloads import prepared
 
 from toccf_cli.data.interactions import Interactions
 from toccf_cli.data.tasks import Task
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import mean_metrics
-from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models import fism
 from toccf_cli.models.base import Epoch, Job
 from toccf_cli.models.bpr import BprParams

@@ -23,8 +23,8 @@ from threadpoolctl import threadpool_limits
 from timing import Row, alternate
 
 from toccf_cli.data.tasks import Task
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import mean_metrics
-from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models.base import Job
 from toccf_cli.models.registry import MODELS
 from toccf_cli.models.scorers import Scorer

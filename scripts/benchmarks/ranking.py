@@ -17,8 +17,9 @@ from workloads import prepared
 
 from toccf_cli.data.interactions import Histories
 from toccf_cli.data.tasks import Task
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import mean_metrics
-from toccf_cli.evaluation.ranking import rank_task, top_k
+from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models import ials
 from toccf_cli.models.base import Job
 from toccf_cli.models.scorers import UserFactors

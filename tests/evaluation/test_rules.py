@@ -11,8 +11,8 @@ from toccf_cli.data.conditions import parse_conditions
 from toccf_cli.data.interactions import Sequences
 from toccf_cli.data.item_lists import ItemList
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation import ruled_lists
-from toccf_cli.evaluation.ruled_lists import thinned, top_k_within
+from toccf_cli.evaluation import constrained_ranking
+from toccf_cli.evaluation.constrained_ranking import thinned, top_k_within
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.scorers import Scorer
 
@@ -87,9 +87,9 @@ def items_of(rows, user):
 
 @pytest.mark.parametrize("seed", range(90))
 def test_lists_are_those_of_a_walk_down_the_whole_ranking(seed, monkeypatch):
-    monkeypatch.setattr(ruled_lists, "BLOCK_ENTRIES", 300)
-    monkeypatch.setattr(ruled_lists, "DEEPENING", 2)
-    monkeypatch.setattr(ruled_lists, "PERSONAL_ENTRIES", 600)
+    monkeypatch.setattr(constrained_ranking, "BLOCK_ENTRIES", 300)
+    monkeypatch.setattr(constrained_ranking, "DEEPENING", 2)
+    monkeypatch.setattr(constrained_ranking, "PERSONAL_ENTRIES", 600)
     rng = np.random.default_rng(seed)
     users, more = (random_interactions(seed + n, 25, ITEMS, 60) for n in (0, 100))
     trimmed = Sequences(more.indptr, more.items, more.times) if seed % 2 else None
@@ -111,14 +111,14 @@ def test_lists_are_those_of_a_walk_down_the_whole_ranking(seed, monkeypatch):
 
 
 def test_no_more_than_a_block_of_deep_rankings_is_held(monkeypatch):
-    sizes, top_k = [], ruled_lists.top_k
+    sizes, top_k = [], constrained_ranking.top_k
 
     def watched(scorer, users, rows, k, **options):
         sizes.append(len(rows) * k)
         return top_k(scorer, users, rows, k, **options)
 
-    monkeypatch.setattr(ruled_lists, "top_k", watched)
-    monkeypatch.setattr(ruled_lists, "BLOCK_ENTRIES", 400)
+    monkeypatch.setattr(constrained_ranking, "top_k", watched)
+    monkeypatch.setattr(constrained_ranking, "BLOCK_ENTRIES", 400)
     aisles = dict.fromkeys(IDS[:-1], "common") | {IDS[-1]: "rare"}
     quotas = ListRules(caps={"aisle": 1}, catalog={"aisle": aisles}).quotas(IDS)
     scorer = Given(np.tile(-np.arange(ITEMS, dtype=np.float32), (200, 1)))

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from toccf_cli.data.interactions import DAY
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import TopK
-from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.models import crowd
 from toccf_cli.models.base import Job
 from toccf_cli.models.blend.scorer import COUNT_PRIOR, Blend

@@ -12,7 +12,7 @@ from models.fitting import NOBODY, all_scores, cold_scores, fit
 from numpy.testing import assert_allclose, assert_array_equal
 from pydantic import ValidationError
 
-from toccf_cli.evaluation import listers, ranking
+from toccf_cli.evaluation import block_ranking, ranking
 from toccf_cli.models import ials, inversion, pairs
 from toccf_cli.models.base import Cancelled, Job
 from toccf_cli.models.registry import SCORERS
@@ -65,7 +65,7 @@ def test_threads_change_nothing(name, monkeypatch):
     monkeypatch.setattr(pairs, "TERMS_PER_PIECE", 100)
     monkeypatch.setattr(ials, "PIECE_VALUES", 5000)
     monkeypatch.setattr(inversion, "BAND", 8)
-    monkeypatch.setattr(listers, "BLOCK_SCORES", 1)
+    monkeypatch.setattr(block_ranking, "BLOCK_SCORES", 1)
     alone, shared = (
         ranking.top_k(fit(name, TRAIN, threads=threads), TRAIN, ROWS, 10, threads=threads)
         for threads in (1, 3)

@@ -14,8 +14,9 @@ from models.fitting import fit
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation import listers
-from toccf_cli.evaluation.ranking import rank_task, top_k
+from toccf_cli.evaluation import block_ranking
+from toccf_cli.evaluation.lists import rank_task
+from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models import ease
 from toccf_cli.models.base import Cancelled
 from toccf_cli.models.scorers import Scorer
@@ -31,7 +32,7 @@ class Given(Scorer):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_top_k_equals_a_sort(seed, monkeypatch):
-    monkeypatch.setattr(listers, "BLOCK_SCORES", 1)
+    monkeypatch.setattr(block_ranking, "BLOCK_SCORES", 1)
     rng = np.random.default_rng(seed)
     n_items, k = [1, 5, 127, 128, 129, 512, 700, 1200][seed // 5], [1, 3, 10, 128, 150][seed % 5]
     train = random_interactions(seed, users=20, items=n_items)

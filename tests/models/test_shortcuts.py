@@ -9,7 +9,7 @@ from models.fitting import fit
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
-from toccf_cli.evaluation import listers
+from toccf_cli.evaluation import block_ranking
 from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models import pairs
 from toccf_cli.models.buy_again import DecayedCounts
@@ -120,9 +120,9 @@ KINDS = [
 
 @pytest.fixture(autouse=True)
 def _shortcuts_in_small_blocks(monkeypatch):
-    monkeypatch.setattr(listers, "SHORTCUT_ITEMS", 0)
-    monkeypatch.setattr(listers, "BLOCK_SPARSE_USERS", 20)
-    monkeypatch.setattr(listers, "BLOCK_FACTOR_USERS", (20, 20))
+    monkeypatch.setattr(block_ranking, "SHORTCUT_ITEMS", 0)
+    monkeypatch.setattr(block_ranking, "BLOCK_SPARSE_USERS", 20)
+    monkeypatch.setattr(block_ranking, "BLOCK_FACTOR_USERS", (20, 20))
 
 
 @pytest.mark.parametrize("make", KINDS)

@@ -16,8 +16,9 @@ from toccf_cli.data.interactions import DAY
 from toccf_cli.data.periods import Horizon
 from toccf_cli.data.tasks import FitData, TaskKind
 from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import mean_metrics
-from toccf_cli.evaluation.ranking import rank_task, top_k
+from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models import trending
 from toccf_cli.models.base import Cancelled, Job
 from toccf_cli.models.ranker import cuts, forest, item_similarity, trainer

@@ -8,7 +8,7 @@ from builders import SINGLE_MODELS
 from commands import csv_rows
 from serving.shop import EVENTS, ITEMS, USERS, column, seen_by, without_user, write_log
 
-from toccf_cli.evaluation import listers
+from toccf_cli.evaluation import block_ranking
 from toccf_cli.serving import recommender
 from toccf_cli.serving.audience import nearest_id
 from toccf_cli.store.saved_models import SavedModel
@@ -219,7 +219,7 @@ def test_refusals_say_what_to_do(shop, line, code, words):
 def test_a_large_catalogues_shortcuts_change_no_byte(shop, name, monkeypatch):
     line = f"recommend -m {name} -k 30 --explain" if name != "pop" else "recommend -m pop"
     expected = shop(line).stdout
-    monkeypatch.setattr(listers, "SHORTCUT_ITEMS", 0)
+    monkeypatch.setattr(block_ranking, "SHORTCUT_ITEMS", 0)
     assert shop(line).stdout == expected
 
 

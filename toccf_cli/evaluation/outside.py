@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> Ranked:
-    """Turn rows of IDs, each user's in rank order, into lists of at most `k` items.
+    """Turns rows of IDs, each user's in rank order, into lists of at most `k` items.
 
     An item that toccf's own models could not have listed is removed, and later ones move up:
     one that training never saw, one of the user's own, or a repeat. Nothing here looks at which
@@ -36,7 +36,7 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
 
     unknown = columns < 0
     pairs = np.where(unknown, -1, rows * task.train.n_items + columns)
-    seen = np.zeros(len(pairs), bool) if task.keep_repeats else np.isin(pairs, _own_pairs(task))
+    seen = np.zeros(len(pairs), bool) if task.keep_repeats else np.isin(pairs, _history_pairs(task))
     kept = np.zeros(len(pairs), bool)
     kept[np.unique(pairs, return_index=True)[1]] = True
     repeated = ~(kept | unknown | seen)
@@ -69,7 +69,7 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
 
 
 def cut_to(ranked: Ranked, depth: int, scored_k: int) -> Ranked:
-    """Outside lists up to `depth`, with a remark on those that cannot fill `scored_k` places."""
+    """Cuts lists to `depth`, and remarks on those that cannot fill `scored_k` places."""
     lengths = (ranked.lists[0] >= 0).sum(axis=1)
     short = int(((lengths > 0) & (lengths < scored_k)).sum())
     remarks = [ranked.remark, f"lists shorter than {scored_k}: {short:,}" if short else ""]
@@ -79,7 +79,7 @@ def cut_to(ranked: Ranked, depth: int, scored_k: int) -> Ranked:
 
 
 def _indices(given: Array, known: Array) -> Array:
-    """Each given ID's place in `known`, or -1. An exact match beats a guarded spelling."""
+    """Returns each ID's place in `known`, or -1. An exact match beats a guarded spelling."""
     places = {guard(text): place for place, text in enumerate(known)}
     exact = {text: place for place, text in enumerate(known)}
     # With both `=x` and `'=x` among the IDs, only `''=x` shows that a file is guarded throughout.
@@ -91,9 +91,9 @@ def _indices(given: Array, known: Array) -> Array:
     return np.fromiter((places.get(text, -1) for text in given), np.int64, len(given))
 
 
-def _own_pairs(task: Task) -> Array:
-    own = task.histories
-    return own.entry_rows().astype(np.int64) * task.train.n_items + own.items
+def _history_pairs(task: Task) -> Array:
+    histories = task.histories
+    return histories.entry_rows().astype(np.int64) * task.train.n_items + histories.items
 
 
 def _no_match(name: str, what: str, part: str, theirs: str, ours: str) -> ToccfError:

@@ -1,4 +1,4 @@
-"""Ranked lists on their way to being measured and compared."""
+"""A model's ranked lists, with what a table says about the model."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,11 +22,11 @@ class Ranked:
     tunable: bool = False  # whether a bare `tune` would have searched any
     seeds: tuple[int, ...] = ()  # one per layer of `lists`; empty if training has no randomness
     remark: str = ""  # for its table row, such as the weights that a blend chose
-    feature_importance: dict[str, float] = field(default_factory=dict)  # as its scorer tells them
+    feature_importance: dict[str, float] = field(default_factory=dict)  # a share by feature
 
     @property
     def algorithm(self) -> Algorithm[Any] | None:
-        """None for lists made by another tool."""
+        """The model's algorithm, or None for lists made by another tool."""
         return None if self.kind == "lists" else algorithm_of(self.kind)
 
     @property

@@ -1,12 +1,11 @@
-"""Each user's best items from any scorer, a block of users at a time."""
+"""Finds each user's best items by any scorer, a block of users at a time."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories
-from toccf_cli.data.tasks import Task
-from toccf_cli.evaluation.listers import blank_lists, lister_for
+from toccf_cli.evaluation.block_ranking import blank_lists, block_ranker
 from toccf_cli.models.parallel import even_slices, run_pieces
 from toccf_cli.models.scorers import Scorer
 
@@ -22,18 +21,18 @@ def top_k(
     threads: int = 1,
     check_stop: Callable[[], None] = lambda: None,
 ) -> tuple[Array, Array]:
-    """Items and their scores, users x k, best first and with ties going to the lower index.
+    """Returns items and their scores, users x k, best first and with ties to the lower index.
 
     `rows` has each user's training row, or -1; `allowed` has a bool per item. A short list is
     filled up with item -1 and score -inf. Ctrl-C reaches only the main thread, so a caller on
     another one passes a `check_stop` that raises.
     """
-    lister = lister_for(scorer, keep_seen, allowed)
-    items, scores = blank_lists(len(rows), k, lister)
+    ranker = block_ranker(scorer, keep_seen, allowed)
+    items, scores = blank_lists(len(rows), k, ranker)
 
     def best_of(block_users: Histories, block_rows: Array) -> tuple[Array, Array]:
-        lists = blank_lists(len(block_rows), k, lister)
-        lister.fill(block_users, block_rows, *lists)
+        lists = blank_lists(len(block_rows), k, ranker)
+        ranker.fill(block_users, block_rows, *lists)
         return lists
 
     cold = (users.lengths == 0) & (rows < 0)
@@ -45,24 +44,5 @@ def top_k(
         chosen = warm[part]
         items[chosen], scores[chosen] = best_of(users.run(chosen), rows[chosen])
 
-    run_pieces(rank_block, even_slices(len(warm), lister.block_users), threads, check_stop)
+    run_pieces(rank_block, even_slices(len(warm), ranker.block_users), threads, check_stop)
     return items, scores
-
-
-def rank_task(
-    scorer: Scorer,
-    task: Task,
-    k: int,
-    threads: int = 1,
-    check_stop: Callable[[], None] = lambda: None,
-) -> Array:
-    """A list of k items for each user of the task's ground truth."""
-    return top_k(
-        scorer,
-        task.histories,
-        task.train_rows,
-        k,
-        keep_seen=task.keep_repeats,
-        threads=threads,
-        check_stop=check_stop,
-    )[0]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData, TaskKind
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import mean_metrics
-from toccf_cli.evaluation.ruled_lists import rank_under
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.base import Cache, Job, Params
 from toccf_cli.models.registry import algorithm_of
@@ -82,13 +82,13 @@ def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
     output = segment.output
     if output is None:
         return lanes
-    depth, rules = output if isinstance(output, Listing) else (max(output.ks), ListRules())
+    depth, rules = output if isinstance(output, Listing) else (max(output.ks), None)
     depth = min(depth, data.view.n_items)
     for lane in lanes:
         if lane.scorer is None or lane.epoch < segment.until:
             continue
         for task in data.tasks:
-            lists = rank_under(rules, lane.scorer, task, depth, segment.threads, job.check_stop)
+            lists = rank_task(lane.scorer, task, depth, segment.threads, rules, job.check_stop)
             if isinstance(output, Scoring):
                 lane.metrics.update(mean_metrics(lists, task, output.ks, [output.objective]))
             else:

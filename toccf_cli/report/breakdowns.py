@@ -80,18 +80,18 @@ def repeats_table(
 
 
 def feature_importance_table(evaluation: Evaluation) -> TextTable | None:
-    """Returns None if no model can tell what it leans on."""
-    told = {
+    """Returns None if no model can tell how much each group of features counts."""
+    importance = {
         model.name: model.feature_importance
         for model in evaluation.models
         if model.feature_importance
     }
-    if not told:
+    if not importance:
         return None
-    signals = list(dict.fromkeys(signal for shares in told.values() for signal in shares))
+    signals = list(dict.fromkeys(signal for shares in importance.values() for signal in shares))
     rows = [
         Row([Cell(evaluation.display(name)), *(Cell(f"{shares.get(s, 0):.0%}") for s in signals)])
-        for name, shares in told.items()
+        for name, shares in importance.items()
     ]
     note = (
         "Each signal's share in what sets a user's candidates apart. Trend is what everyone has "

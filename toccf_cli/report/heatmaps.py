@@ -1,9 +1,11 @@
 """The rows of tuning.csv as one grid of scores per model."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report.charts import Grid, Grids
 from toccf_cli.report.wording import parameter_value
@@ -71,11 +73,12 @@ def _grid(
 
 
 def _merit(trial: Trial) -> tuple[bool, float]:
-    return trial["best"], trial["value"] if trial["status"] == "ok" else -1
+    scored = trial["status"] == "ok"
+    return trial["best"], METRICS[trial["metric"]].sign * trial["value"] if scored else -math.inf
 
 
 def _places(values: Sequence[Any], most: int) -> tuple[list[int], list[str]]:
-    """Each value's place on an axis, and the axis's labels. Too many numbers become ranges."""
+    """Returns each value's place on an axis, and its labels. Too many numbers become ranges."""
     if not all(type(value) in (int, float) for value in values):
         texts = [parameter_value(value) for value in values]
         labels = list(dict.fromkeys(map(parameter_value, in_axis_order(values))))

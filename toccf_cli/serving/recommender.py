@@ -3,23 +3,22 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from toccf_cli.data.events import TEST
-from toccf_cli.data.interactions import Array, Histories, Sequences
+from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import LAST_PARTS
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation.quotas import Quotas
-from toccf_cli.evaluation.ruled_lists import own_marks, thinned, top_k_within
+from toccf_cli.evaluation.constrained_ranking import mark_items, thinned
+from toccf_cli.evaluation.lists import ListMaker
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.models.shortcuts import HistoryScores, SparseSum
 from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up, nearest_id
 from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import FittedEvents, with_fresh_events
@@ -32,7 +31,6 @@ log = logging.getLogger(__name__)
 
 BLOCK_ROWS = 50_000
 COLD_USER = "(cold)"
-TINY = 1e-300
 NOBODY = np.array([-1], np.int32)
 
 
@@ -46,24 +44,6 @@ class Query:
     explain: bool = False
     rules: ListRules = field(default_factory=ListRules)
     mark_repeats: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class _ZerosOrdered(Scorer):
-    """Another scorer with each zero replaced by a number too small to pass any real score."""
-
-    scorer: Scorer
-    in_place_of_zero: Array
-
-    def scores(self, users: Histories, rows: Array) -> Array:
-        scores = self.scorer.scores(users, rows)
-        return np.where(scores == 0, self.in_place_of_zero, scores)
-
-    def _shortcut(self) -> HistoryScores | SparseSum | None:
-        form = self.scorer.shortcut
-        if isinstance(form, HistoryScores | SparseSum):
-            return form.with_zeros_as(self.in_place_of_zero)
-        return None
 
 
 @dataclass(frozen=True)
@@ -104,10 +84,9 @@ class Recommender:
         return index_of(self.train.item_ids)
 
     @cached_property
-    def _zeros_ordered(self) -> Scorer:
-        cold_scores = self.scorer.scores(self.train.take(NOBODY), NOBODY)[0]
-        places = np.unique(cold_scores, return_inverse=True)[1]
-        return _ZerosOrdered(self.scorer, (1 + places) * TINY)
+    def _list_maker(self) -> ListMaker:
+        keep_seen = self.data_options.keeps_repeats
+        return ListMaker(self.scorer, keep_seen, zeros_in_cold_order=True, threads=self.threads)
 
     def recommend(self, query: Query) -> Iterator[Columns]:
         """Checks the query at once; the blocks are computed as they are taken."""
@@ -128,8 +107,8 @@ class Recommender:
         def columns_for(block: slice) -> Columns:
             users = audience.histories.take(audience.history_rows[block])
             rows, trimmed = audience.model_rows[block], audience.trimmed_of(block)
-            lists, scores = self._best(
-                quotas.for_users(audience.ids[block]), users, rows, trimmed, k
+            lists, scores = self._list_maker.best(
+                quotas.for_users(audience.ids[block]), users, rows, k, trimmed
             )
             user, rank = np.nonzero(lists >= 0)
             items = lists[user, rank]
@@ -142,8 +121,9 @@ class Recommender:
             if query.titles is not None:
                 columns["title"] = labels["_title"][items]
             if query.mark_repeats:
-                own = [users] if trimmed is None else [users, trimmed]
-                columns["repeat"] = own_marks(lists, own, quotas.n_items)[user, rank].astype(int)
+                histories = [users] if trimmed is None else [users, trimmed]
+                repeats = mark_items(lists, histories, quotas.n_items)
+                columns["repeat"] = repeats[user, rank].astype(int)
             if query.explain:
                 columns |= explain(self.scorer, users, rows, lists, labels)
             return columns
@@ -156,7 +136,8 @@ class Recommender:
         audience = self._as_fitted(ids, look_up(ids, self.user_index))
         users, trimmed = self.train.take(audience.history_rows), audience.trimmed_of(slice(None))
         quotas = rules.quotas(self.train.item_ids).for_users(ids)
-        return self._best(quotas, users, audience.model_rows, trimmed, min(k, quotas.longest))[0]
+        k = min(k, quotas.longest)
+        return self._list_maker.best(quotas, users, audience.model_rows, k, trimmed)[0]
 
     def similar(self, item: str, query: Query) -> Columns:
         """Items of similarity 0, about which the model knows nothing, are left out."""
@@ -193,27 +174,6 @@ class Recommender:
         if query.titles is not None:
             columns["title"] = self._labels(query)["_title"][best]
         return columns
-
-    def _best(
-        self, quotas: Quotas, users: Histories, rows: Array, trimmed: Sequences | None, k: int
-    ) -> tuple[Array, Array]:
-        keep_seen = self.data_options.keeps_repeats
-        rank = partial(top_k_within, k=k, keep_seen=keep_seen, threads=self.threads)
-        lists, scores = rank(quotas, self.scorer, users, rows, trimmed=trimmed)
-        # Where a user's neighbours run out, evaluation fills the list at random. A customer is
-        # better served by the cold list.
-        short = np.flatnonzero((scores == 0).any(axis=1))
-        if len(short):
-            trimmed = None if trimmed is None else trimmed.take(short)
-            lists[short], ordered = rank(
-                quotas.take(short),
-                self._zeros_ordered,
-                users.take(short),
-                rows[short],
-                trimmed=trimmed,
-            )
-            scores[short] = np.where(abs(ordered) <= TINY * quotas.n_items, 0, ordered)
-        return lists, scores
 
     def _labels(self, query: Query) -> dict[str, Array]:
         """Each item's ID and, if asked for, its title, by the ending of their columns' names."""

@@ -10,8 +10,8 @@ from toccf_cli.config.model_specs import Entries, ModelSpec, find_spec
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 from toccf_cli.errors import UsageError
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import METRICS, TopK
-from toccf_cli.evaluation.ranking import rank_task
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.composite import Component, CompositeParams
 from toccf_cli.models.registry import repeat_baselines

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from toccf_cli.config.model_specs import Entries, ModelSpec, Request
 from toccf_cli.config.schema import AUTO, ModelEntry, TuneOptions
 from toccf_cli.data.tasks import FitData
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.results import Results
-from toccf_cli.evaluation.ruled_lists import rank_under
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.fitting.workers import core_count
@@ -98,7 +98,7 @@ def compare(
             log.warning("The parameters stay: %s", divergence.sentence(present.name))
             return None
         task = data.tasks[0]
-        lists = {key: rank_under(rules, scorers[t], task, k, threads) for key, t in trials.items()}
+        lists = {key: rank_task(scorers[t], task, k, threads, rules) for key, t in trials.items()}
         results.add_period(period, task)
         results.add_lists(period, task, {key: each[None] for key, each in lists.items()})
     summary = results.summary("jackknife", baseline="present", groups=["all"])

@@ -12,11 +12,11 @@ from toccf_cli.config.schema import Config, EvaluateOptions
 from toccf_cli.data.read.database import write_parquet
 from toccf_cli.data.read.ranked_lists import read_lists
 from toccf_cli.errors import UsageError
+from toccf_cli.evaluation.constrained_ranking import thinned_for
 from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.metrics import METRICS, REPEAT_METRICS
 from toccf_cli.evaluation.outside import cut_to, from_outside
 from toccf_cli.evaluation.ranked import Ranked
-from toccf_cli.evaluation.ruled_lists import thinned_for
 from toccf_cli.evaluation.summary import DIFFERENCE_COLUMNS, standard_first
 from toccf_cli.models.registry import PAPER_EXPERIMENT, table_order
 from toccf_cli.report.breakdowns import repeats_table

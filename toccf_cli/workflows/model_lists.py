@@ -8,8 +8,8 @@ import numpy as np
 from toccf_cli.config.schema import Config
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.timeline import HeldOut
+from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.ranked import Ranked
-from toccf_cli.evaluation.ruled_lists import rank_under
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.dataset import Dataset
@@ -24,7 +24,7 @@ def rank_models(
     threads, k = core_count(config.tune.workers), min(k, task.train.n_items)
     ranked = []
     for choice, scorers in table_models(dataset, config, names, on):
-        layers = [rank_under(dataset.rules, each, task, k, threads) for each in scorers]
+        layers = [rank_task(each, task, k, threads, dataset.rules) for each in scorers]
         lists = as_ranked(choice, np.stack(layers))
         remark = "; ".join(filter(None, [lists.remark, scorers[0].remark()]))
         importance = scorers[0].feature_importance()

@@ -1,4 +1,4 @@
-"""The ways from a scorer to its lists for a block of users. All give the same, to the last bit."""
+"""Ranks one block of users, in the quickest way that a scorer allows. They agree to the bit."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -32,17 +32,20 @@ BLOCK_FACTOR_USERS = 96, 1024  # the fewest and the most
 BLOCK_SPARSE_USERS = 1024  # or one per 256 items: each block clears a sum for every item
 
 
-class Lister(NamedTuple):
+class BlockRanker(NamedTuple):
+    """A function that ranks a block of users, and the size of block that suits it."""
+
     # Takes histories, training rows, and the blank items and scores to fill.
     fill: Callable[[Histories, Array, Array, Array], None]
     dtype: np.dtype[np.generic]  # of the scores
     block_users: int
 
 
-def lister_for(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> Lister:
+def block_ranker(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> BlockRanker:
+    """`allowed` has a bool for each item, or is None if all are."""
     form = scorer.shortcut
     if isinstance(form, HistoryScores) and len(form.base.values) >= SHORTCUT_ITEMS:
-        return _own(form, keep_seen, allowed)
+        return _from_history(form, keep_seen, allowed)
     if isinstance(form, SparseSum) and len(form.base.values) >= SHORTCUT_ITEMS:
         return _sparse(form, keep_seen, allowed)
     if isinstance(form, FactorProduct) and len(form.bias) >= SHORTCUT_ITEMS:
@@ -52,7 +55,7 @@ def lister_for(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> Lister
     return _dense(scorer, keep_seen, allowed)
 
 
-def _dense(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> Lister:
+def _dense(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> BlockRanker:
     sample = scorer.scores(Histories.empty(), np.array([-1], np.int32))
     barrier = None if allowed is None else np.where(allowed, 0, -np.inf).astype(sample.dtype)
 
@@ -63,63 +66,63 @@ def _dense(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> Lister:
         seen = np.zeros_like(users.indptr) if keep_seen else users.indptr
         select_best(block, seen, users.items, items, scores)
 
-    return Lister(fill, sample.dtype, max(BLOCK_SCORES // sample.shape[1], MIN_BLOCK_USERS))
+    return BlockRanker(fill, sample.dtype, max(BLOCK_SCORES // sample.shape[1], MIN_BLOCK_USERS))
 
 
 def _among(shared: SharedScores, allowed: Array | None) -> Shared:
     return shared.values, shared.order if allowed is None else shared.order[allowed[shared.order]]
 
 
-def _own(form: HistoryScores, keep_seen: bool, allowed: Array | None) -> Lister:
+def _from_history(form: HistoryScores, keep_seen: bool, allowed: Array | None) -> BlockRanker:
     base, dtype = _among(form.base, allowed), form.base.values.dtype
-    marks = np.ones(len(form.base.values), bool) if allowed is None else allowed
+    eligible = np.ones(len(form.base.values), bool) if allowed is None else allowed
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
-        own = form.history_scores(users) if keep_seen else np.full(len(users.items), -np.inf)
+        seen = form.history_scores(users) if keep_seen else np.full(len(users.items), -np.inf)
         list_history_scores(
-            users.indptr, users.items, own.astype(dtype), base, marks, items, scores
+            users.indptr, users.items, seen.astype(dtype), base, eligible, items, scores
         )
 
-    return Lister(fill, dtype, BLOCK_SPARSE_USERS)
+    return BlockRanker(fill, dtype, BLOCK_SPARSE_USERS)
 
 
 def _shortlisted(
     scorer: Scorer, form: Shortlisted, keep_seen: bool, allowed: Array | None
-) -> Lister:
+) -> BlockRanker:
     base = _among(form.base, allowed)
-    marks = np.ones(len(form.base.values), bool) if allowed is None else allowed
+    eligible = np.ones(len(form.base.values), bool) if allowed is None else allowed
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
         barred = np.zeros_like(users.indptr) if keep_seen else users.indptr, users.items
-        list_candidates(form.candidates(scorer, users, rows), barred, base, marks, items, scores)
+        list_candidates(form.candidates(scorer, users, rows), barred, base, eligible, items, scores)
 
-    return Lister(fill, form.base.values.dtype, form.block_users)
+    return BlockRanker(fill, form.base.values.dtype, form.block_users)
 
 
-def _sparse(form: SparseSum, keep_seen: bool, allowed: Array | None) -> Lister:
+def _sparse(form: SparseSum, keep_seen: bool, allowed: Array | None) -> BlockRanker:
     n_items = len(form.base.values)
     base, cold = _among(form.base, allowed), _among(form.cold, allowed)
-    marks = np.ones(n_items, bool) if allowed is None else allowed
+    eligible = np.ones(n_items, bool) if allowed is None else allowed
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
         histories = users.indptr, users.items, form.weights(users)
-        list_sparse_sums(histories, form.matrix, base, cold, marks, keep_seen, items, scores)
+        list_sparse_sums(histories, form.matrix, base, cold, eligible, keep_seen, items, scores)
 
-    return Lister(fill, form.base.values.dtype, max(BLOCK_SPARSE_USERS, n_items // 256))
+    return BlockRanker(fill, form.base.values.dtype, max(BLOCK_SPARSE_USERS, n_items // 256))
 
 
 def _factored(
     scorer: Scorer, form: FactorProduct, keep_seen: bool, allowed: Array | None
-) -> Lister:
+) -> BlockRanker:
     tiles, n_items = form.tiles, len(form.bias)
-    marks = np.ones(n_items, bool) if allowed is None else allowed
+    eligible = np.ones(n_items, bool) if allowed is None else allowed
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
-        vectors, own = form.vectors(scorer, users, rows)
-        indptr = np.zeros_like(users.indptr) if keep_seen and own is None else users.indptr
-        if own is None or not keep_seen:
-            own = np.full(len(users.items), -np.inf, np.float32)
-        list_products(vectors, tiles, indptr, users.items, own, marks, items, scores)
+        vectors, seen = form.vectors(scorer, users, rows)
+        indptr = np.zeros_like(users.indptr) if keep_seen and seen is None else users.indptr
+        if seen is None or not keep_seen:
+            seen = np.full(len(users.items), -np.inf, np.float32)
+        list_products(vectors, tiles, indptr, users.items, seen, eligible, items, scores)
         # Only the scorer can tell whether all scores are zero, where the best is.
         if form.falls_back and len(unsure := np.flatnonzero(scores[:, 0] == 0)):
             dense = _dense(scorer, keep_seen, allowed)
@@ -130,8 +133,8 @@ def _factored(
                 items[again], scores[again] = lists
 
     block_users = int(np.clip(BLOCK_PRODUCTS // n_items, *BLOCK_FACTOR_USERS))
-    return Lister(fill, np.dtype(np.float32), block_users)
+    return BlockRanker(fill, np.dtype(np.float32), block_users)
 
 
-def blank_lists(n_users: int, k: int, lister: Lister) -> tuple[Array, Array]:
-    return np.full((n_users, k), -1, np.int32), np.full((n_users, k), -np.inf, lister.dtype)
+def blank_lists(n_users: int, k: int, ranker: BlockRanker) -> tuple[Array, Array]:
+    return np.full((n_users, k), -1, np.int32), np.full((n_users, k), -np.inf, ranker.dtype)

@@ -1,4 +1,4 @@
-"""Lists under rules: go down the model's ranking, and skip each item that would break one."""
+"""Ranks under list rules: goes down a model's ranking, and skips each item that breaks one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from toccf_cli.data.interactions import Array, Histories, Sequences, UserRows
 from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.quotas import Quotas
-from toccf_cli.evaluation.ranking import rank_task, top_k
+from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.kernels.quotas import fill_lists, mark_members
 from toccf_cli.models.scorers import Scorer
@@ -76,7 +76,7 @@ def top_k_within(
             deep, deep_scores = ranking(chosen, depth, allowed)
             more_below = (deep[:, -1] >= 0) & (depth < quotas.n_items)
             deep[_barred(quotas, deep, chosen)] = -1
-            is_repeat = own_marks(deep, [each.take(chosen) for each in histories], quotas.n_items)
+            is_repeat = mark_items(deep, [each.take(chosen) for each in histories], quotas.n_items)
             places = fill_lists(
                 deep, is_repeat, left, caps.starts, caps.groups, caps.limits, theirs
             )
@@ -122,9 +122,9 @@ def _personal_blocks(quotas: Quotas, users: Array, depths: Array) -> Iterator[Bl
 def _barred(quotas: Quotas, ranking: Array, users: Array) -> Array:
     """Marks where the rankings of `users` have an item that is not for that user."""
     denied = [] if quotas.denied_rows is None else [quotas.denied_rows.take(users)]
-    barred = own_marks(ranking, denied, quotas.n_items)
+    barred = mark_items(ranking, denied, quotas.n_items)
     if quotas.allowed_rows is not None and quotas.allowed_to_all is not None:
-        personal = own_marks(ranking, [quotas.allowed_rows.take(users)], quotas.n_items)
+        personal = mark_items(ranking, [quotas.allowed_rows.take(users)], quotas.n_items)
         barred |= ~(personal | quotas.allowed_to_all[ranking])
     return barred
 
@@ -146,7 +146,7 @@ def _still_open(quotas: Quotas, lists: Array) -> Array | None:
     return quotas.within(closed_items == 0).allowed
 
 
-def own_marks(lists: Array, rows: Sequence[UserRows], n_items: int) -> Array:
+def mark_items(lists: Array, rows: Sequence[UserRows], n_items: int) -> Array:
     """Marks where each list has an item of that user's row in any of `rows`."""
     marks = np.zeros(lists.shape, bool)
     for each in rows:
@@ -163,7 +163,7 @@ def thinned(quotas: Quotas, ranking: Array, histories: Sequence[UserRows], k: in
     lists = np.full((len(ranking), k), -1, np.int32)
     most = k if quotas.max_repeats is None else min(quotas.max_repeats, k)
     repeats_left = np.full(len(ranking), most, np.int64)
-    is_repeat = own_marks(ranking, histories, quotas.n_items)
+    is_repeat = mark_items(ranking, histories, quotas.n_items)
     fill_lists(ranking, is_repeat, repeats_left, caps.starts, caps.groups, caps.limits, lists)
     return lists
 
@@ -174,27 +174,3 @@ def thinned_for(rules: ListRules, lists: Array, task: Task) -> Array:
     histories = [task.histories] if task.trimmed is None else [task.histories, task.trimmed]
     quotas = quotas if task.keep_repeats else replace(quotas, max_repeats=0)
     return thinned(quotas, lists, histories, lists.shape[1])
-
-
-def rank_under(
-    rules: ListRules,
-    scorer: Scorer,
-    task: Task,
-    k: int,
-    threads: int = 1,
-    check_stop: Callable[[], None] = lambda: None,
-) -> Array:
-    """Returns a list that keeps to the rules for each of the task's users."""
-    if not rules:
-        return rank_task(scorer, task, k, threads, check_stop)
-    return top_k_within(
-        rules.quotas(task.train.item_ids).for_users(task.truth.user_ids),
-        scorer,
-        task.histories,
-        task.train_rows,
-        k,
-        keep_seen=task.keep_repeats,
-        trimmed=task.trimmed,
-        threads=threads,
-        check_stop=check_stop,
-    )[0]

@@ -1,0 +1,96 @@
+"""Makes users' lists from a fitted model. Tuning, evaluation and serving all come here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array, Histories, Sequences
+from toccf_cli.data.tasks import Task
+from toccf_cli.evaluation.constrained_ranking import top_k_within
+from toccf_cli.evaluation.quotas import Quotas
+from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.shortcuts import HistoryScores, SparseSum
+
+TINY = 1e-300  # any multiple of it that a catalogue needs is still below every real score
+
+
+@dataclass(frozen=True, eq=False)
+class ListMaker:
+    scorer: Scorer
+    keep_seen: bool  # whether the items of a user's history may be listed
+    # A neighbourhood model scores most items zero. Evaluation leaves those in their seeded random
+    # order, as the paper's protocol does. A customer is better served by the cold list's order.
+    zeros_in_cold_order: bool = False
+    threads: int = 1
+    check_stop: Callable[[], None] = lambda: None
+
+    def best(
+        self, quotas: Quotas, users: Histories, rows: Array, k: int, trimmed: Sequences | None
+    ) -> tuple[Array, Array]:
+        """Returns each user's best items within the quotas, and their scores. See `top_k`."""
+        rank = partial(
+            top_k_within,
+            k=k,
+            keep_seen=self.keep_seen,
+            threads=self.threads,
+            check_stop=self.check_stop,
+        )
+        lists, scores = rank(quotas, self.scorer, users, rows, trimmed=trimmed)
+        # Replacing the zeros rules out the quickest ways to rank, so it is done only where needed.
+        if self.zeros_in_cold_order and len(tied := np.flatnonzero((scores == 0).any(axis=1))):
+            trimmed = None if trimmed is None else trimmed.take(tied)
+            lists[tied], ordered = rank(
+                quotas.take(tied),
+                self._without_zeros,
+                users.take(tied),
+                rows[tied],
+                trimmed=trimmed,
+            )
+            scores[tied] = np.where(abs(ordered) <= TINY * quotas.n_items, 0, ordered)
+        return lists, scores
+
+    @cached_property
+    def _without_zeros(self) -> Scorer:
+        cold_scores = self.scorer.scores(Histories.empty(), np.array([-1], np.int32))[0]
+        places = np.unique(cold_scores, return_inverse=True)[1]
+        return _ZerosReplaced(self.scorer, (1 + places) * TINY)
+
+
+@dataclass(frozen=True, eq=False)
+class _ZerosReplaced(Scorer):
+    """Gives another scorer's scores, with a number for each item in place of a zero."""
+
+    scorer: Scorer
+    in_place_of_zero: Array
+
+    def scores(self, users: Histories, rows: Array) -> Array:
+        scores = self.scorer.scores(users, rows)
+        return np.where(scores == 0, self.in_place_of_zero, scores)
+
+    def _shortcut(self) -> HistoryScores | SparseSum | None:
+        form = self.scorer.shortcut
+        if isinstance(form, HistoryScores | SparseSum):
+            return form.with_zeros_as(self.in_place_of_zero)
+        return None
+
+
+def rank_task(
+    scorer: Scorer,
+    task: Task,
+    k: int,
+    threads: int = 1,
+    rules: ListRules | None = None,
+    check_stop: Callable[[], None] = lambda: None,
+) -> Array:
+    """Returns a list of `k` items for each of the task's users.
+
+    Only under rules do the events that --window or --k-core trimmed count as a user's history.
+    """
+    quotas = (rules or ListRules()).quotas(task.train.item_ids).for_users(task.truth.user_ids)
+    maker = ListMaker(scorer, task.keep_repeats, threads=threads, check_stop=check_stop)
+    return maker.best(quotas, task.histories, task.train_rows, k, task.trimmed if rules else None)[
+        0
+    ]
