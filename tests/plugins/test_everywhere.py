@@ -251,3 +251,15 @@ def test_workers_need_none_of_the_files(demo, tmp_path):
         edit("settings_of_follows.py", "return 1", "return 1 / 0")
         error = demo(line, "--scheduler", site.address, code=1).stderr
     assert re.search(r'settings_of_follows.py", line 2, in step\n(.*\n)*ZeroDivisionError', error)
+
+
+@pytest.mark.parametrize("models", ["", "-m blend"])
+def test_the_advice_on_a_components_code_works(demo, models):
+    demo("tune -m blend --set components=follows.py:MODEL")
+    expected = ndcg(demo, "-m blend")["blend"]
+    forget_plugins()
+    notes = demo(f"evaluate {models}", code=1 if models else 0).stderr
+    advice = re.search(r"give `(.*?)`", notes)[1]
+    assert ndcg(demo, f"{models} {advice}")["blend"] == expected
+    forget_plugins()
+    assert demo.rows(f"recommend --cold {models} {advice}")

@@ -12,7 +12,7 @@ def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     write_log(folder / "log.csv")
     toccf = Toccf(folder / "work")
-    toccf("prepare shop --from", folder / "log.csv")
+    toccf("prepare shop --repeats drop --from", folder / "log.csv")
     models = " ".join(f"-m {name}" for name in SINGLE_MODELS)
     toccf(f"train --final {models} --set T=10 --set history_half_life=30 --set neighbors=5")
     return toccf

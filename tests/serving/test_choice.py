@@ -10,15 +10,15 @@ from serving.shop import EVENTS, USERS, column, seen_by, write_log
 @pytest.fixture
 def prepared(toccf, tmp_path):
     write_log(tmp_path / "log.csv", [*EVENTS, ("latecomer", "7", 1_710_000_000)])
-    toccf("prepare shop --from log.csv")
+    toccf("prepare shop --from log.csv --repeats drop")
     return toccf
 
 
 def test_the_final_model_recommends_and_is_never_scored(prepared):
     prepared("tune -m ease --values regularization=1,2")
     scored = prepared("evaluate -m ease --format csv").stdout
-    before = prepared("recommend --user latecomer", code=1).stderr
-    assert "Using ease: the evaluated model, fitted on train only" in before
+    before = prepared("recommend --evaluated --user latecomer", code=1).stderr
+    assert "Using ease: the evaluated model, fitted on train and valid" in before
     assert "needs `train --final`" in before
 
     prepared("train --final -m ease")
@@ -31,7 +31,7 @@ def test_the_final_model_recommends_and_is_never_scored(prepared):
     assert prepared("evaluate -m ease --format csv").stdout == scored
 
     prepared("train -m ease --set regularization=50")
-    assert "other parameters than its latest fit" in prepared("recommend --cold").stderr
+    assert "other parameters than its last choice" in prepared("recommend --cold").stderr
 
 
 def test_a_final_model_alone_cannot_be_evaluated(prepared):
@@ -46,21 +46,31 @@ def test_the_default_is_the_best_on_valid(prepared):
     assert f"Using {winner}:" in prepared("recommend --cold").stderr
 
 
-def test_only_a_baseline_is_fitted_on_the_spot(prepared):
+def test_only_a_baseline_is_tuned_on_the_spot(prepared):
     assert "No model is fitted" in prepared("recommend", code=1).stderr
     assert "run `toccf tune -m tsl`" in prepared("recommend -m tsl", code=1).stderr
     assert "fitted just now" in prepared("recommend -m trending --user latecomer").stderr
 
 
-def test_a_model_of_other_data_is_not_used(prepared, tmp_path):
+def test_without_a_final_model_the_lists_are_those_that_one_would_give(prepared):
+    prepared("tune -m ease --values regularization=1,2")
+    result = prepared("recommend --raw")
+    assert "fitted just now on every event" in result.stderr
+    assert set(column(csv_rows(result.stdout), "user")) == {*USERS, "latecomer"}
     prepared("train --final -m ease")
-    write_log(tmp_path / "log.csv", EVENTS[50:])
-    prepared("prepare shop --from log.csv")
-    assert "fitted on other data" in prepared("recommend", code=1).stderr
+    assert prepared("recommend --raw").stdout == result.stdout
+
+
+def test_a_model_of_other_data_is_fitted_again_on_every_event(prepared, tmp_path):
+    prepared("train --final -m ease --set regularization=3")
+    write_log(tmp_path / "log.csv", [*EVENTS[50:], ("later", "7", 1_710_000_000)])
+    prepared("prepare shop --from log.csv --repeats drop")
     prepared("train -m ease")
-    notes = prepared("recommend --cold").stderr
-    assert "The final ease was fitted on other data" in notes
-    assert "the evaluated model" in notes
+    result = prepared("recommend --raw")
+    assert "regularization=3" in result.stderr
+    assert "later" in column(csv_rows(result.stdout), "user")
+    prepared("train --final -m ease")
+    assert prepared("recommend --raw").stdout == result.stdout
 
 
 def test_own_items_are_offered_again_where_repeats_count(prepared):
@@ -73,7 +83,7 @@ def test_a_history_is_read_with_the_options_of_its_log(toccf, tmp_path):
     header = ("who", "what", "when", "stars")
     write_log(tmp_path / "log.csv", [(*event, 5) for event in EVENTS], header)
     columns = "--user who --item what --time when --rating stars --rating-above 3"
-    toccf(f"prepare shop --from log.csv {columns}")
+    toccf(f"prepare shop --from log.csv --repeats drop {columns}")
     events = [("new", "7", 1_708_000_000, 5), ("new", "NA", 1_708_000_000, 1)]
     history = write_log(tmp_path / "history.csv", events, header)
     items = column(toccf.rows("recommend -m pop -k 100 --history", history), "item")

@@ -1,7 +1,5 @@
 """Fresh events, merged with those that a model holds."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from commands import csv_rows
@@ -50,12 +48,6 @@ def test_an_overlapping_delivery_gives_the_histories_of_the_whole_log(seed, file
     view = View.of(in_order(log.select(slice(300)), seed, file_ties))
     overlap = log.select(log.times >= log.times[200])
     assert arrays(merged(view, overlap)) == arrays(View.of(in_order(log, seed, file_ties)))
-
-
-def test_a_model_with_only_counts_and_latest_times_counts_its_events_once():
-    log = random_log(0)
-    view = replace(View.of(in_order(log.select(slice(300)), 0)), event_times=None)
-    assert arrays(merged(view, log))[:4] == arrays(View.of(in_order(log, 0)))[:4]
 
 
 def test_events_without_times_follow_the_held_ones_in_the_order_given():
