@@ -52,8 +52,7 @@ def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
             ),
         ]
         if retail_csv is not None:
-            flags = ["--rating", "Quantity", "--rating-above", "0"]
-            retail = Prepare(["retail", "--from", retail_csv, *flags], Path(name))
+            retail = Prepare(["retail", "--from", retail_csv], Path(name))
             ours, peer = alternate(repeats, retail, lambda: pd.read_csv(retail_csv, engine="c"))
             found.append(Row("prepare, Online Retail", ours, peer, "pandas.read_csv alone"))
     return found

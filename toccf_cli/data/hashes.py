@@ -13,8 +13,12 @@ from toccf_cli.data.interactions import Array
 
 def id_hashes(ids: Array, seed: int, role: bytes) -> Array:
     """Returns 64 bits for each ID, which are the same on every machine and in every version."""
-    prefix = seed.to_bytes(8, "little") + role
-    digests = (blake2b(prefix + text.encode(), digest_size=8).digest() for text in ids)
+    prefix = blake2b(seed.to_bytes(8, "little") + role, digest_size=8)
+    digests = []
+    for text in ids:
+        digest = prefix.copy()  # which is quicker than making a new one
+        digest.update(text.encode())
+        digests.append(digest.digest())
     return np.frombuffer(b"".join(digests), "<u8")
 
 

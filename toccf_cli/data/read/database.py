@@ -74,7 +74,9 @@ def fetch(db: Database, query: str) -> list[Array]:
 
 
 def copy_to_parquet(db: Database, query: str, path: Path) -> None:
-    db.execute(f"COPY ({query}) TO {literal(os.fspath(path.absolute()))} (FORMAT parquet)")
+    # Trying a dictionary on a column with many values, such as times, is a third of the writing.
+    options = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 1000"
+    db.execute(f"COPY ({query}) TO {literal(os.fspath(path.absolute()))} ({options})")
 
 
 def write_parquet(path: Path, chunks: Iterable[dict[str, Array]]) -> None:
