@@ -1,4 +1,4 @@
-"""The errors that users see. Each message is a sentence with the cause and the remedy."""
+"""Defines the errors that users see. Each message gives the cause and the remedy."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -6,21 +6,29 @@ from difflib import get_close_matches
 
 
 class ToccfError(Exception):
-    """A failed run or bad data (exit code 1)."""
+    """Reports a failed run or bad data, with exit code 1."""
 
 
 class UsageError(ToccfError):
-    """A bad flag, parameter or config (exit code 2)."""
+    """Reports a bad flag, parameter or config, with exit code 2."""
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """The valid name most like `name`, for an error to suggest."""
+    """Returns the valid name that is most like `name`, however little that is."""
     return get_close_matches(name, list(valid), n=1, cutoff=0)[0]
+
+
+def suggestion(name: str, valid: Iterable[str]) -> str:
+    """Ends a message on an unknown name with a valid one that is like it, or else with them all."""
+    names = list(valid)
+    if close := get_close_matches(name, names, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(names)}."
 
 
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
-    """Wraps the import of an optional library."""
+    """Turns a failed import of an optional library into advice on how to install it."""
     try:
         yield
     except ModuleNotFoundError:

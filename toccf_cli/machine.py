@@ -1,4 +1,4 @@
-"""What this process may use of its machine, and what a fit records about it."""
+"""Tells what this process may use of its machine, and what a fit records about it."""
 
 import os
 import platform
@@ -15,27 +15,28 @@ MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """Within the process's affinity, and the CPU quota that a container or a batch job sets."""
-    # joblib.cpu_count misses a batch job's group, and takes a tenth of a second to import.
+    """Counts the cores within the process's affinity, and a container's or batch job's quota."""
+    # joblib.cpu_count reads only the root control group, so it misses the quota of a Slurm job or
+    # a systemd service. It is also slow to import.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([cores or 1, *cgroup_quotas(MEMBERSHIP, CGROUPS)])
 
 
 def usable_memory() -> int:
-    """Free bytes, within the limit that a container or a batch job sets."""
+    """Returns the free bytes, within the limit that a container or a batch job sets."""
     process = psutil.Process().memory_info().rss
     limits = cgroup_limits(MEMBERSHIP, CGROUPS)
     return min([psutil.virtual_memory().available, *(limit - process for limit in limits)])
 
 
 def cgroup_limits(membership: Path, mount: Path) -> list[int]:
-    """The memory limits of the process's control group and of those above it."""
+    """Returns the memory limits of the process's control group and of those above it."""
     settings = _settings(membership, mount, "memory", "memory.max", ["memory.limit_in_bytes"])
     return [limit for (limit,) in settings]
 
 
 def cgroup_quotas(membership: Path, mount: Path) -> list[int]:
-    """Their CPU quotas, in whole cores."""
+    """Returns the CPU quotas of the process's control group and of those above it, in cores."""
     old_files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
     settings = _settings(membership, mount, "cpu", "cpu.max", old_files)
     return [-(-quota // period) for quota, period in settings if quota > 0]
@@ -44,14 +45,14 @@ def cgroup_quotas(membership: Path, mount: Path) -> list[int]:
 def _settings(
     membership: Path, mount: Path, controller: str, file: str, old_files: list[str]
 ) -> list[list[int]]:
-    """The numbers in each group's `file`, or in its `old_files` under the first cgroup version."""
+    """Reads the numbers in each group's `file`, or in its `old_files` under cgroups version 1."""
     settings = []
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, group = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
-        own, names = Path(group.lstrip("/")), old_files if controllers else [file]
-        for folder in (own, *own.parents):
+        innermost, names = Path(group.lstrip("/")), old_files if controllers else [file]
+        for folder in (innermost, *innermost.parents):
             with suppress(OSError, ValueError):  # not mounted here, or "max"
                 texts = [(mount / controllers / folder / name).read_text() for name in names]
                 settings.append([int(word) for word in " ".join(texts).split()])
@@ -59,12 +60,14 @@ def _settings(
 
 
 def describe() -> dict[str, Any]:
+    """Returns the versions and the processor that a saved model records."""
     libraries = {name: version(name) for name in ("numpy", "numba", "scipy", "duckdb")}
     versions = {"python": platform.python_version(), "toccf": __version__, **libraries}
     return {"versions": versions, "cpu": _cpu_name()}
 
 
 def _cpu_name() -> str:
+    """Returns the processor's model name, as well as the system tells it."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]

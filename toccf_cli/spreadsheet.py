@@ -1,4 +1,4 @@
-"""CSV whose text stays text when a spreadsheet opens it, and reads back to the same text."""
+"""Writes CSV whose text stays text in a spreadsheet, and reads back to the same text."""
 
 import logging
 import re
@@ -19,18 +19,18 @@ BATCH_ROWS = 20_000
 
 
 def guard(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     runs = _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text)
     return "'" + text if runs else text
 
 
 def unguard(text: str) -> str:
-    """The inverse of `guard`."""
+    """Removes the apostrophe that `guard` added, if it added one."""
     return text[1:] if text.startswith("'") and guard(text[1:]) == text else text
 
 
 def all_plain(texts: Iterable[str]) -> bool:
-    """True only if each text is its own CSV cell. Far quicker than a look at each."""
+    """Tells, far quicker than a look at each, whether no text needs quotes or a guard."""
     joined = "\0" + "\0".join(texts)
     return not (_NEEDS_QUOTES.search(joined) or _FORMULA_AFTER_NUL.search(joined))
 
@@ -56,7 +56,7 @@ class CsvCells:
 def write_csv(
     out: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]], raw: bool = False
 ) -> None:
-    """Write floats at full precision and None as an empty cell."""
+    """Writes rows as CSV, with floats at full precision and None as an empty cell."""
     cell_of = CsvCells(raw)
     lines: Iterable[Sequence[object]] = chain([header], rows)
     while batch := list(islice(lines, BATCH_ROWS)):

@@ -5,13 +5,13 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from toccf_cli.errors import UsageError, nearest
+from toccf_cli.errors import UsageError, suggestion
 
 M = TypeVar("M", bound=BaseModel)
 
 
 def validated(schema: type[M], given: Any, where: str) -> M:
-    """`where` names the origin of the values, such as a file or a model."""
+    """Checks values against a schema. `where` names their origin, such as a file or a model."""
     try:
         return schema.model_validate(given, by_alias=True, by_name=False)
     except ValidationError as error:
@@ -19,8 +19,8 @@ def validated(schema: type[M], given: Any, where: str) -> M:
     path = problem["loc"]
     key = ".".join(map(str, _as_written(path, given)))
     if problem["type"] == "extra_forbidden":
-        suggestion = nearest(str(path[-1]), _keys_at(schema, path[:-1]))
-        raise UsageError(f"{where}: unknown key {key!r}; did you mean {suggestion!r}?")
+        remedy = suggestion(str(path[-1]), _keys_at(schema, path[:-1]))
+        raise UsageError(f"{where}: unknown key {key!r}; {remedy}")
     rule = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if problem["type"] in ("model_type", "dict_type"):
         rule = "Input should be `key: value` pairs"
@@ -31,7 +31,7 @@ def validated(schema: type[M], given: Any, where: str) -> M:
 
 
 def _as_written(path: Sequence[int | str], given: Any) -> list[int | str]:
-    """Without the index of a single value that stands for a list of one."""
+    """Returns the path of a key without the index of a value that stands for a list of one."""
     steps = []
     for step in path:
         if isinstance(given, list) and isinstance(step, int):
@@ -45,6 +45,7 @@ def _as_written(path: Sequence[int | str], given: Any) -> list[int | str]:
 
 
 def _keys_at(schema: Any, path: Sequence[int | str]) -> list[str]:
+    """Returns the keys that the schema allows at a path."""
     for step in path:
         fields = getattr(schema, "model_fields", None)
         schema = fields[step].annotation if fields else get_args(schema)[-1]

@@ -68,7 +68,7 @@ SPOILERS = {
     "'001' and '001.0' count as different users": also("001.0"),
     r"'Mu\u0308ller' and 'M\xfcller' count as different items": also("1", "Mu\u0308ller"),
     "share their time with a cut": sample(step=DAY, steps=3),
-    "have no training events": sample(users=2000),
+    "have no history": sample(users=2000),
     "training never saw": [event._replace(item=str(event.time)) for event in LOG],
     "use --repeats keep": sample(users=4),
 }

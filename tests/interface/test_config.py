@@ -124,3 +124,9 @@ def test_init_writes_a_valid_config_and_never_overwrites(toccf):
     Path("toccf.yaml").write_text("seed: 1")
     assert "exists" in toccf("init", code=1).stderr
     assert Path("toccf.yaml").read_text() == "seed: 1"
+
+
+@pytest.mark.parametrize("text", ["on", "no", "007", "2024_01", "0x1F", "12:30", "2024-13", "="])
+def test_what_only_looks_like_a_number_or_a_switch_is_text(tmp_path, text):
+    (tmp_path / "c.yaml").write_text(f"data:\n  name: {text}\n")
+    assert load_config(tmp_path / "c.yaml").data[0].name == text

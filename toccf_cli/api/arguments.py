@@ -1,16 +1,18 @@
-"""From the arguments of Python callers to the config, as flags are for commands."""
+"""Turns the arguments of Python callers into a config, as `cli/flags.py` does for flags."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import wraps
+from inspect import signature
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, ParamSpec, TypedDict, TypeVar
 
 import numpy as np
 
 from toccf_cli.config.loading import load_config
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.read.frames import Frame
-from toccf_cli.errors import UsageError
+from toccf_cli.errors import UsageError, suggestion
 from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.validation import validated
@@ -20,9 +22,13 @@ from toccf_cli.workflows.list_rules import under_rules
 Names = str | Sequence[str]
 Models = str | Definition | Sequence[str | Definition]
 Rows = list[dict[str, Any]]
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
 
 
 class RuleArguments(TypedDict, total=False):
+    """Lists the keyword arguments that set the list rules."""
+
     max_repeats: int | None
     catalog: File | Frame | None
     only: Mapping[str, Any] | Names | None  # {"stock": "yes"}, or as the flag is written
@@ -31,7 +37,30 @@ class RuleArguments(TypedDict, total=False):
     encoding: str | None
 
 
+def checked(
+    keywords: Collection[str],
+) -> Callable[[Callable[Params, Result]], Callable[Params, Result]]:
+    """Makes a function refuse any argument that is neither in its signature nor in `keywords`."""
+
+    def decorate(function: Callable[Params, Result]) -> Callable[Params, Result]:
+        named = signature(function).parameters.values()
+        valid = [each.name for each in named if each.kind != each.VAR_KEYWORD]
+        valid = [name for name in dict.fromkeys([*valid, *keywords]) if name != "self"]
+
+        @wraps(function)
+        def call(*args: Params.args, **kwargs: Params.kwargs) -> Result:
+            if unknown := [name for name in kwargs if name not in valid]:
+                remedy = suggestion(unknown[0], valid)
+                raise UsageError(f"{function.__name__}() has no argument {unknown[0]!r}; {remedy}")
+            return function(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
 def config_from(path: File | None, workdir: File | None, **flags: Any) -> Config:
+    """Loads the config with the arguments on top of it."""
     given = plain({"workdir": workdir, **flags})
     settings = load_config(Path(path) if path else None, given)
     if given.get("tune", {}).get("trials") and settings.tune.search != "tpe":
@@ -40,22 +69,22 @@ def config_from(path: File | None, workdir: File | None, **flags: Any) -> Config
 
 
 def as_names(given: Names | None) -> list[str]:
+    """Returns a list of names, from one, several or none."""
     return [] if given is None else as_texts(given)
 
 
 def as_models(models: Models) -> list[str | Definition]:
-    given = list(models) if isinstance(models, Iterable) and type(models) is not str else [models]
-    return [each if isinstance(each, Definition) else str(each) for each in given]
+    """Returns a list of model names and definitions, from one or several."""
+    return [each if isinstance(each, Definition) else str(each) for each in _as_list(models)]
 
 
 def as_axes(values: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    return {
-        axis: plain(list(own) if isinstance(own, Iterable) and type(own) is not str else [own])
-        for axis, own in (values or {}).items()
-    }
+    """Returns each axis with a list of plain values."""
+    return {axis: plain(_as_list(given)) for axis, given in (values or {}).items()}
 
 
 def paths_or_frame(source: Any) -> tuple[list[str] | None, object | None]:
+    """Returns a source as a list of paths, or else as a data frame; the other is None."""
     sources = [source] if isinstance(source, str | PathLike) else source
     if isinstance(sources, list | tuple) and all(isinstance(s, str | PathLike) for s in sources):
         return list(map(fspath, sources)), None
@@ -63,21 +92,24 @@ def paths_or_frame(source: Any) -> tuple[list[str] | None, object | None]:
 
 
 def rules_of(configured: RuleOptions, given: Mapping[str, Any]) -> tuple[RuleOptions, Any]:
-    """The arguments on top of the config's rules; and the catalogue, if it is a frame."""
+    """Returns the config's rules with the arguments on top, and the catalogue if it is a frame."""
     catalog = given.get("catalog")
     frame = None if isinstance(catalog, str | PathLike) else catalog
-    changes = {key: own for key, own in given.items() if own is not None and own is not frame}
+    changes = {
+        key: value for key, value in given.items() if value is not None and value is not frame
+    }
     merged = configured.model_dump() | plain(changes)
     return validated(RuleOptions, merged, "Bad argument"), frame
 
 
 def ruled(datasets: list[Dataset], settings: Config, given: Mapping[str, Any]) -> list[Dataset]:
+    """Returns the data sets under the list rules of the config and the arguments."""
     rules, catalog = rules_of(settings.rules, given)
     return [under_rules(dataset, rules, catalog) for dataset in datasets]
 
 
 def plain(value: Any) -> Any:
-    """The config is strict about types, and notebooks are full of paths and NumPy numbers."""
+    """Turns paths and NumPy values into Python's plain types, which the config insists on."""
     if isinstance(value, PathLike):
         return fspath(value)
     if isinstance(value, Mapping):
@@ -85,3 +117,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [plain(each) for each in value]
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def _as_list(given: Any) -> list[Any]:
+    """Returns several values as a list, and a single one, text included, as a list of one."""
+    return list(given) if isinstance(given, Iterable) and type(given) is not str else [given]

@@ -12,6 +12,7 @@ from toccf_cli.api.arguments import (
     as_axes,
     as_models,
     as_names,
+    checked,
     config_from,
     paths_or_frame,
     plain,
@@ -20,6 +21,8 @@ from toccf_cli.api.arguments import (
 )
 from toccf_cli.config.loading import name_models
 from toccf_cli.config.model_specs import Request
+from toccf_cli.config.schema import RuleOptions
+from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError
 from toccf_cli.store.backtests import PERIOD_COLUMNS, backtest_rows
@@ -37,6 +40,7 @@ from toccf_cli.workflows.datasets import open_dataset, open_datasets, open_to_sc
 from toccf_cli.workflows.given_ids import File, as_texts
 
 
+@checked([*DataOptions.model_fields, "as", "from"])
 def prepare(
     name: str | None = None,
     source: File | Sequence[File] | Frame | None = None,
@@ -111,6 +115,7 @@ def tune(
     return _described(choices)
 
 
+@checked(RuleOptions.model_fields)
 def evaluate(
     models: Models = (),
     *,
@@ -163,6 +168,7 @@ def paired_tests(
     return rows
 
 
+@checked(RuleOptions.model_fields)
 def backtest(
     models: Models = (),
     *,
@@ -219,6 +225,7 @@ def backtest(
     return tables
 
 
+@checked(RuleOptions.model_fields)
 def report(
     models: Models = (),
     *,
@@ -241,6 +248,7 @@ def report(
     return reporting.report(datasets, settings, names, Path(out) if out else None)[0]
 
 
+@checked(RuleOptions.model_fields)
 def refresh(
     source: File | Sequence[File] | Frame | None = None,
     *,

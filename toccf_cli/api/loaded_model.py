@@ -11,6 +11,7 @@ from toccf_cli.api.arguments import (
     RuleArguments,
     as_models,
     as_names,
+    checked,
     config_from,
     rules_of,
 )
@@ -52,6 +53,7 @@ class Model:
         basis = "final" if self.final else "evaluated"
         return f"<Model {self.name} ({basis}): {users:,} users, {items:,} items>"
 
+    @checked(ListOptions.__annotations__)
     def recommend(
         self, users: Ids | None = None, k: int = 10, **options: Unpack[ListOptions]
     ) -> Rows:
@@ -59,6 +61,7 @@ class Model:
         query = self._query(k, users, options)
         return _rows(make_lists(self._recommender, query))
 
+    @checked(ListOptions.__annotations__)
     def recommend_to_file(
         self,
         out: File,
@@ -73,6 +76,7 @@ class Model:
         query = self._query(k, users, options)
         return write_blocks(Path(out), make_lists(self._recommender, query), form, raw)
 
+    @checked(ItemOptions.__annotations__)
     def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
         """Rows of item, rank, similar and score."""
         query = self._query(k, None, options)
@@ -110,6 +114,7 @@ def load_model(
     return Model(recommender, settings.rules)
 
 
+@checked(ListOptions.__annotations__)
 def recommend(
     model: File | Definition | None = None,
     users: Ids | None = None,

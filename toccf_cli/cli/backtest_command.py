@@ -1,4 +1,4 @@
-"""`toccf backtest`."""
+"""Declares `toccf backtest`."""
 
 from typing import Any
 
@@ -7,10 +7,11 @@ import click
 from toccf_cli.cli import flags
 from toccf_cli.cli.compare_commands import chosen_rows, print_rows
 from toccf_cli.cli.flags import listed, option
+from toccf_cli.cli.help_sections import command
 from toccf_cli.errors import UsageError
 
 
-@click.command()
+@command("--model --horizon --folds")
 @flags.datasets
 @flags.models
 @option(

@@ -1,4 +1,4 @@
-"""`toccf evaluate` and `toccf report`."""
+"""Declares `toccf evaluate` and `toccf report`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import click
 
 from toccf_cli.cli import flags
 from toccf_cli.cli.flags import listed, option
+from toccf_cli.cli.help_sections import command
 from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ scoring_flags = flags.together(
 )
 
 
-@click.command()
+@command("--model -k --metric --group --format")
 @scoring_flags
 @flags.table_format
 @listed("--group", "evaluate__group", "GROUPS", "Show all, warm, cold or history (default: all).")
@@ -65,7 +66,7 @@ def evaluate(**given: Any) -> None:
     print_results([evaluation for evaluation, _ in scored], rows, config, given)
 
 
-@click.command()
+@command("--model --out")
 @scoring_flags
 @flags.wording
 @listed("--curve", "report__curve", "PARAMETERS", "Draw accuracy against these tuned parameters.")
@@ -91,7 +92,10 @@ def report(**given: Any) -> None:
 
 
 def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row]:
-    """Only typed flags narrow CSV and JSON, so that a config cannot hide rows from a script."""
+    """Keeps the rows that --group and --metric ask for.
+
+    Only flags narrow CSV and JSON, so that a config cannot hide rows from a script.
+    """
     groups, metrics = given["evaluate__group"], given["evaluate__metric"] and config.evaluate.metric
     return [
         row
@@ -104,6 +108,7 @@ def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row
 def print_results(
     evaluations: list[Evaluation], rows: list[Row], config: Config, given: flags.Flags
 ) -> None:
+    """Prints the results as tables, or as rows of CSV or JSON."""
     from toccf_cli.report.tables import selection
     from toccf_cli.report.wide_table import wide_rows
     from toccf_cli.store.result_store import METRIC_COLUMNS
@@ -122,6 +127,7 @@ def print_results(
 
 
 def print_rows(columns: Sequence[str], rows: list[Row], config: Config) -> None:
+    """Prints rows as CSV or JSON, as the config's format says."""
     from toccf_cli.store.result_store import columns_of, csv_text
 
     if config.evaluate.format == "csv":

@@ -1,4 +1,4 @@
-"""`toccf train` and `toccf tune`."""
+"""Declares `toccf train` and `toccf tune`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from toccf_cli.cli import flags
+from toccf_cli.cli.help_sections import command
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from toccf_cli.store.dataset import Dataset
 
 
-@click.command()
+@command("--model --final --set")
 @flags.datasets
 @flags.models
 @flags.option("--final", "final", None, "Fit the current parameters on every event, to recommend.")
@@ -38,7 +39,7 @@ def train(**given: Any) -> None:
         print_fits(train(dataset, config, request, final))
 
 
-@click.command()
+@command("--model --grid --values --metric")
 @flags.datasets
 @flags.models
 @flags.searching
@@ -65,7 +66,7 @@ def tune(**given: Any) -> None:
 
 
 def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Dataset]:
-    """Where there are several, each one's name heads what is printed about it."""
+    """Yields each data set, after printing its name if there are several."""
     for number, dataset in enumerate(datasets):
         if len(datasets) > 1:
             click.echo("\n" * bool(number) + f"{dataset.name}:", err=err)
@@ -73,6 +74,7 @@ def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Datas
 
 
 def print_fits(choices: list[Choice], err: bool = False) -> None:
+    """Prints each model's parameters, with its score on `valid` if it was tuned."""
     from toccf_cli.report.table_formats import plain_table
 
     metrics = [choice.search["metric"] for choice in choices if choice.search]

@@ -1,4 +1,4 @@
-"""Flags that several commands share. One named `section__key` overrides that key of the config."""
+"""Declares the flags that commands share. One named `section__key` overrides that config key."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ Flags = dict[str, Any]
 
 
 def option(names: str, target: str, metavar: Any, text: str, **more: Any) -> Decorator:
-    """`metavar` is a placeholder, a list of choices, a Click type, or None for a switch."""
+    """Declares a flag whose value reaches the command as `target`.
+
+    `metavar` is a placeholder, a list of choices, a Click type, or None for a switch.
+    """
     if metavar is None:
         more |= {"is_flag": True, "default": None}
     elif isinstance(metavar, str):
@@ -30,6 +33,8 @@ def option(names: str, target: str, metavar: Any, text: str, **more: Any) -> Dec
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Joins several flags into one decorator, which keeps their order."""
+
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -39,15 +44,17 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def words(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
-    """Repeated or separated by commas."""
+    """Returns the words of a flag that may be repeated, or separated by commas."""
     return [word.strip() for text in texts for word in text.split(",") if word.strip()]
 
 
 def integers(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[int]:
+    """Returns the whole numbers of a flag that may be repeated, or separated by commas."""
     return [click.INT(word, parameter, ctx) for word in words(ctx, parameter, texts)]
 
 
 def pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """Returns the KEY=VALUE pairs of a repeated flag, and refuses a key that is given twice."""
     found: dict[str, str] = {}
     for text in texts:
         key, _sign, value = (part.strip() for part in text.partition("="))
@@ -60,6 +67,7 @@ def pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) 
 
 
 def listed(names: str, target: str, metavar: str, text: str, parse: Any = words) -> Decorator:
+    """Declares a flag that may be repeated, and whose values `parse` collects."""
     return option(names, target, metavar, text, multiple=True, callback=parse)
 
 
@@ -170,7 +178,10 @@ rules = together(max_repeats, item_rules)
 
 
 def config_of(flags: Flags) -> Config:
-    """An own model in -m becomes an entry of the config, and in `flags` its label."""
+    """Loads the config with the flags on top of it.
+
+    A plugin in -m becomes an entry of the config, and is replaced in `flags` by its label.
+    """
     from toccf_cli.config.loading import load_config, name_models
 
     nested: Flags = {key: flags.get(key) for key in ("workdir", "seed", "seeds")}
@@ -186,6 +197,7 @@ def config_of(flags: Flags) -> Config:
 
 
 def request_of(flags: Flags) -> Request:
+    """Collects the flags that say which models to fit, and with which parameters."""
     from toccf_cli.config.model_specs import Request
     from toccf_cli.config.yaml_text import parse_value
 

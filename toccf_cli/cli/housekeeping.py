@@ -1,4 +1,4 @@
-"""`toccf status`, `toccf datasets`, `toccf models` and `toccf init`."""
+"""Declares `toccf status`, `toccf datasets`, `toccf models` and `toccf init`."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,7 @@ import click
 
 from toccf_cli import atomic
 from toccf_cli.cli import flags
+from toccf_cli.cli.help_sections import command
 from toccf_cli.errors import ToccfError, UsageError
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ every_dataset = flags.option(
 )
 
 
-@click.command()
+@command("--dataset --prune")
 @every_dataset
 @flags.option("--prune", "prune", None, "Delete what is stale.")
 @flags.listed("--drop-lists", "drop_lists", "NAME", "Forget another tool's stored lists; repeats.")
@@ -59,6 +60,7 @@ def status(**given: Any) -> None:
 
 
 def _print_status(state: dict[str, Any]) -> None:
+    """Prints one data set's models, sizes and stale files."""
     from toccf_cli.report.table_formats import plain_table
 
     labels = [f"{state['split']} split"]
@@ -66,7 +68,7 @@ def _print_status(state: dict[str, Any]) -> None:
     parts = ", ".join(f"{name} {pairs:,}" for name, pairs in state["pairs"].items())
     click.echo(f"{state['dataset']} ({', '.join(labels)}): {parts} pairs")
     keys = ("name", "fit", "final", "finished", "missing", "results")
-    rows = [[*(str(own[key]) for key in keys), _bytes(own["size"])] for own in state["models"]]
+    rows = [[*(str(row[key]) for key in keys), _bytes(row["size"])] for row in state["models"]]
     header = ["model", "fit", "final", "finished trials", "missing trials", "scored on", "size"]
     click.echo(plain_table([header, *rows]).rstrip() if rows else "No models yet.")
     total, cache = _bytes(state["size"]), _bytes(state["checkpoints_size"])
@@ -82,10 +84,11 @@ def _print_status(state: dict[str, Any]) -> None:
 
 
 def _bytes(size: int) -> str:
+    """Writes a size in kB or MB."""
     return f"{size / 1e6:,.1f} MB" if size >= 100_000 else f"{size / 1e3:.0f} kB"
 
 
-@click.command()
+@command("--dataset")
 @every_dataset
 @flags.table_format
 @flags.common
@@ -105,7 +108,7 @@ def datasets(**given: Any) -> None:
     click.echo(datasets_table(manifests, config.evaluate.format).rstrip())
 
 
-@click.command()
+@command("--check")
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
 @flags.option("--check", "check", None, "Try the models on a synthetic log, and say what is wrong.")
 @flags.common
@@ -145,6 +148,7 @@ def models(check: bool | None, **given: Any) -> None:
 
 
 def _print_checks(specs: list["ModelSpec"]) -> None:
+    """Checks each model, prints the outcomes, and fails if any check did."""
     from toccf_cli.workflows.check_model import check_model
 
     failed = {}

@@ -1,4 +1,4 @@
-"""`toccf recommend` and `toccf similar`."""
+"""Declares `toccf recommend` and `toccf similar`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import click
 
 from toccf_cli.cli import flags
 from toccf_cli.cli.flags import option
+from toccf_cli.cli.help_sections import command
 from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ listing_flags = flags.together(
 )
 
 
-@click.command()
+@command("--model -k --user --history --titles --explain --out")
 @model_flags
 @option("--user", "users", "ID", "A user; repeats (default: everyone).", multiple=True)
 @option("--history", "history", "FILE", "Events of new users, or fresh ones of known users.")
@@ -75,7 +76,7 @@ def recommend(**given: Any) -> None:
     _serve(given, lists)
 
 
-@click.command()
+@command("--model -k --titles --out")
 @click.argument("item")
 @model_flags
 @listing_flags
@@ -99,6 +100,7 @@ def similar(item: str, **given: Any) -> None:
 def _serve(
     given: flags.Flags, lists: Callable[[Recommender, RuleOptions], Iterable[Columns]]
 ) -> None:
+    """Opens the one model that the flags name, and writes the lists that `lists` makes with it."""
     from toccf_cli.serving.list_files import output_format, write_blocks
     from toccf_cli.workflows.serving_model import open_recommender
 

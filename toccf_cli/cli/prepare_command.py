@@ -1,4 +1,4 @@
-"""`toccf prepare`."""
+"""Declares `toccf prepare`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import click
 
 from toccf_cli.cli import flags
 from toccf_cli.cli.flags import Decorator, option
+from toccf_cli.cli.help_sections import command
 from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def _data(name: str, metavar: Any, text: str, **more: Any) -> Decorator:
+    """Declares a flag that sets the key of the same name in the config's `data` section."""
     return option(f"--{name}", f"data__{name.replace('-', '_')}", metavar, text, **more)
 
 
@@ -70,7 +72,7 @@ data_flags = flags.together(
 )
 
 
-@click.command()
+@command("--from --user --item --time --where --rating-above --horizon")
 @click.argument("data__name", metavar="NAME", required=False)
 @option("-d --dataset", "datasets", "NAME", "As NAME; repeats.", multiple=True)
 @data_flags
@@ -108,6 +110,7 @@ def prepare(**given: Any) -> None:
 
 
 def print_audit(dataset: Dataset, err: bool = False) -> None:
+    """Prints what was read, how it was split, and the warnings. `err` prints to stderr."""
     from toccf_cli.data.manifest import audit_sections, column_rows
     from toccf_cli.report.table_formats import plain_table
 

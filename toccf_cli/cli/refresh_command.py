@@ -9,6 +9,7 @@ import click
 
 from toccf_cli.cli import flags
 from toccf_cli.cli.flags import option
+from toccf_cli.cli.help_sections import command
 from toccf_cli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "tune__periods")
 
 
-@click.command()
+@command("--from --force --retune --rollback")
 @flags.dataset
 @option("--from", "sources", "PATH", "The whole log, if it has moved; repeats.", multiple=True)
 @option(

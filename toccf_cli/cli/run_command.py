@@ -1,4 +1,4 @@
-"""`toccf run`."""
+"""Declares `toccf run`."""
 
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,12 @@ import click
 from toccf_cli.cli import flags
 from toccf_cli.cli.compare_commands import print_results
 from toccf_cli.cli.fit_commands import each_announced, print_fits
+from toccf_cli.cli.help_sections import command
 from toccf_cli.cli.prepare_command import data_flags, print_audit
 from toccf_cli.errors import UsageError
 
 
-@click.command()
+@command("--from --model --user --item --time --horizon")
 @click.argument("target", metavar="NAME_OR_CONFIG", required=False)
 @flags.datasets
 @data_flags

@@ -1,4 +1,4 @@
-"""Reading a config file, and putting the flags on top of it."""
+"""Reads a config file, and puts the flags on top of it."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,7 +11,10 @@ from toccf_cli.validation import validated
 
 
 def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Config:
-    """The file's config with `flags` on top. They nest as it does, and None means not given."""
+    """Returns the file's config with `flags` on top.
+
+    The flags nest as the file does, and None means that one was not given.
+    """
     given, file = _read(path) if path else ({}, None)
     for key, value in (flags or {}).items():
         if isinstance(value, dict):
@@ -44,7 +47,7 @@ def name_models(
 
 
 def _merge_data(entries: Any, flags: dict[str, Any]) -> Any:
-    """Flags apply to each of the file's data sets. Among several, a name picks one."""
+    """Puts the flags on top of each of the file's data sets, or of the one that they name."""
     entries = entries or [{}]
     if len(entries) > 1 and "name" in flags:
         name = flags["name"]
@@ -57,6 +60,7 @@ def _merge_data(entries: Any, flags: dict[str, Any]) -> Any:
 
 
 def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """Puts the flags on top of one section, in place of any key that says the same another way."""
     # A flag also displaces the file's other way of saying the same thing.
     rivals = [
         ({"from"}, {"train", "valid", "test"}),
@@ -73,6 +77,7 @@ def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str
 
 
 def _read(path: Path) -> tuple[dict[str, Any], ConfigFile]:
+    """Returns the keys that a config file sets, checked, and with its paths in full."""
     if not path.exists():
         raise UsageError(f"There is no config at {path}; check the path, or run `toccf init`.")
     content = read_yaml(path)
@@ -106,6 +111,8 @@ def _read(path: Path) -> tuple[dict[str, Any], ConfigFile]:
 
 
 def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
+    """Makes the config's paths relative to its folder, and not to the current one."""
+
     def anchored(path: str) -> str:
         return path if path == "-" else str(folder / Path(path).expanduser())
 

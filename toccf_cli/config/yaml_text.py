@@ -1,4 +1,4 @@
-"""YAML as people mean it: `1e-3` is a number, `on` is a word, and a key stands once."""
+"""Reads YAML as people mean it: `1e-3` is a number, and `on`, `007` and `2024_01` are text."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,11 @@ MAX_BYTES = 256 * 1024
 MAX_VALUES = 100_000  # after aliases are expanded
 
 
+# A YAML 1.2 library such as ruamel.yaml would need these rules too: it reads the ID `007` as 7 and
+# the name `2024_01` as 202401, misses a repeated key beside `<<`, and sets no limit on aliases.
 class _Loader(yaml.SafeLoader):
+    """Reads as text every unquoted value that none of the patterns below matches."""
+
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML's own class attribute
 
 
@@ -27,6 +31,7 @@ for _tag, _pattern in {
 
 
 def read_yaml(path: Path) -> Any:
+    """Reads a config file, and refuses one that is too large to be a config."""
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
@@ -35,11 +40,12 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_value(text: str) -> Any:
-    """The value of a flag such as `--set`, read as it would be in a config."""
+    """Reads the value of a flag such as `--set` as it would be read in a config."""
     return _parse(text, f"The value {text!r}")
 
 
 def _parse(content: bytes | str, where: str) -> Any:
+    """Parses YAML. `where` names its origin in an error."""
     try:
         loader = _Loader(content)
         root = loader.get_single_node()
@@ -59,6 +65,7 @@ def _parse(content: bytes | str, where: str) -> Any:
 
 
 def _check_nodes(root: yaml.Node, where: str) -> None:
+    """Refuses repeated keys, and aliases that would expand past the limit."""
     waiting, visited = [root], 1
     while waiting:
         node = waiting.pop()
@@ -73,6 +80,7 @@ def _check_nodes(root: yaml.Node, where: str) -> None:
 
 
 def _check_keys(keys: list[yaml.Node], where: str) -> None:
+    """Refuses a mapping in which a key stands twice."""
     seen = set()
     for key in keys:
         if isinstance(key, yaml.ScalarNode):

@@ -1,5 +1,7 @@
 """Figures that describe a split, and warnings about what would spoil an experiment on it."""
 
+from typing import cast
+
 import numpy as np
 
 from toccf_cli.data.events import (
@@ -17,6 +19,7 @@ from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso, sha
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import OUTLIER_RULES, plausible_span
 from toccf_cli.data.split import MOST_OUTLIERS, Split
+from toccf_cli.data.timeline import HeldOut
 from toccf_cli.errors import ToccfError
 
 BINS = 60
@@ -43,7 +46,7 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
     repeats = repeat_shares(events, events.parts, split.refits)
     known_users = np.zeros(len(events.user_ids), bool)
     known_items = np.zeros(len(events.item_ids), bool)
-    described = {}
+    options, described = split.timeline.options, {}
     for name, own in pairs.items():
         code = PARTS.index(name)
         times = events.times[parts == code]
@@ -58,7 +61,11 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
             last=iso(times.max()),
         )
         if code != TRAIN:
-            part.warm_users = int(known_users[users].sum())
+            warm = known_users[users]
+            if options.split == "next-item" or (name, options.valid_role) == ("test", "history"):
+                # A history then holds events that no fit has learnt from.
+                warm = split.timeline.split_task(cast(HeldOut, name)).history_lengths > 0
+            part.warm_users = int(warm.sum())
             part.cold_users = len(users) - part.warm_users
             part.unseen_item_share = float(np.mean(~known_items[own.items]))
             part.repeat_share = repeats[name]
@@ -211,23 +218,23 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
     if manifest.tied_at_cut > max(10, 0.05 * events) and options.split != "last-out":
         found.append(
             f"{manifest.tied_at_cut:,} events share their time with a cut, so {judge} and not "
-            "the time decides their part; use finer times, or cut by dates with --test-from."
+            "the time decides their part; use finer times, or cut by days with --horizon."
         )
-    cold_share = (test.cold_users or 0) / test.users
+    cold_share, by_filters = (test.cold_users or 0) / test.users, _filter_advice(manifest)
     if cold_share > 0.5:
         found.append(
-            f"{cold_share:.0%} of test users have no training events, so the overall figures "
-            f"mostly measure popularity{'; read the warm group too' * bool(test.warm_users)}."
+            f"{cold_share:.0%} of test users have no history, so the overall figures mostly "
+            f"measure popularity{'; read the warm group too' * bool(test.warm_users)}.{by_filters}"
         )
     if 0 < (test.warm_users or 0) < FEW_USERS:
         found.append(
-            f"Only {test.warm_users} test users have training events, too few to tell "
-            "personalised models apart."
+            f"Only {test.warm_users} test users have a history, too few to tell personalised "
+            "models apart."
         )
     if (test.unseen_item_share or 0) > 0.5:
         found.append(
             f"{test.unseen_item_share:.0%} of test pairs have an item that training never saw, "
-            "which no model can recommend; a later cut (--shares) lowers that."
+            f"which no model can recommend.{by_filters or _later_cut_advice(options)}"
         )
     if not options.keeps_repeats and (test.repeat_share or 0) > 0.2:
         found.append(
@@ -235,3 +242,31 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
             "if choosing an item again counts, use --repeats keep."
         )
     return found
+
+
+def _filter_advice(manifest: Manifest) -> str:
+    """Names --k-core or --window, if it keeps much of `train` from the fits."""
+    options, kept = manifest.options, manifest.parts["train"].events
+    dropped = sum(
+        step.dropped
+        for step in manifest.steps
+        if step.reason.startswith(("outside train's", "before train's"))
+    )
+    if dropped < 0.1 * (kept + dropped):
+        return ""
+    flags = [f"--k-core {options.k_core}"] * (options.k_core > 1)
+    flags += [f"--window {options.window:g}"] if options.window else []
+    return (
+        f" With {' and '.join(flags)}, {dropped / (kept + dropped):.0%} of the training events are "
+        "dropped, since each fit is filtered by its own events and not by the whole log; leave "
+        f"{'them' if len(flags) > 1 else 'it'} out to keep them."
+    )
+
+
+def _later_cut_advice(options: DataOptions) -> str:
+    """Says how this kind of split moves its last cut later, if it can."""
+    if options.given_parts or options.split == "last-out":
+        return ""
+    if options.horizon:
+        return " A shorter --horizon lowers that."
+    return f" A later cut ({'--test-from' if options.test_from else '--shares'}) lowers that."

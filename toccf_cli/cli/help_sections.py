@@ -1,0 +1,61 @@
+"""Groups a command's flags into sections for `--help`, with those that most users need first."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+MAIN, OTHER = "Main options", "Other options"
+
+# A flag is known here by the name of its value, which is `section__key` if it sets a config key.
+# A name that ends in `__` stands for the flags of that section which are not listed by themselves.
+SECTIONS = {
+    "Sources": "data__from data__train data__valid data__test data__as",
+    "Reading the log": "data__",
+    "Splitting": (
+        "data__split data__horizon data__shares data__valid_from data__test_from data__test_until "
+        "data__valid_as data__ties data__k_core data__window data__repeats data__seed"
+    ),
+    "The demo log": "data__events data__users data__items",
+    "Periods": "backtest__",
+    "Fitting": "models assigned seed seeds",
+    "Searching": "tune__ grid values",
+    "Scoring": "evaluate__k evaluate__on evaluate__metric metrics evaluate__baseline "
+    "evaluate__group evaluate__lists",
+    "List rules": "rules__ allow deny",
+    "Output": "evaluate__ report__ out format titles rules__title_column mark_repeats",
+    "Computing": "tune__workers tune__scheduler force",
+}
+SECTION_OF = {name: title for title, names in SECTIONS.items() for name in names.split()}
+
+
+class SectionedCommand(click.Command):
+    """Shows its `main_flags` first, in that order, and then the others by subject."""
+
+    def __init__(self, *args: Any, main_flags: list[str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.main_flags = main_flags
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        by_flag = {flag: option for option in options for flag in option.opts}
+        sections = {MAIN: [by_flag[flag] for flag in self.main_flags]}
+        sections |= {title: [] for title in (*SECTIONS, OTHER)}
+        for option in options:
+            if option not in sections[MAIN]:
+                sections[_section_of(option.name or "")].append(option)
+        for title, members in sections.items():
+            if rows := [row for option in members if (row := option.get_help_record(ctx))]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def command(main_flags: str) -> Callable[[Callable[..., Any]], SectionedCommand]:
+    """Declares a command. `main_flags` names, with spaces between, those that most users need."""
+    return click.command(cls=SectionedCommand, main_flags=main_flags.split())
+
+
+def _section_of(name: str) -> str:
+    """Returns the title of the section for the flag whose value has this name."""
+    config_section = "".join(name.partition("__")[:2])
+    return SECTION_OF.get(name) or SECTION_OF.get(config_section, OTHER)
