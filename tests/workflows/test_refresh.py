@@ -399,6 +399,8 @@ def test_sources_are_found_from_any_directory(toccf, tmp_path, monkeypatch, note
     toccf("train --final -m pop")
     if not noted:
         (toccf.workdir / "shop" / "data" / "sources.json").unlink()
+        manifest = toccf.workdir / "shop" / "data" / "manifest.json"
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
     deliver(tmp_path / "orders", 0)  # not the one that was meant
     monkeypatch.chdir(tmp_path)
     for number in (8, 9):

@@ -49,7 +49,7 @@ def prepare(
     config: File | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Prepare a data set, and return its manifest.
+    """Prepares a data set, and returns its manifest.
 
     `source` is a path, a list of paths, or a pandas or Polars frame. `options` are the config's
     `data` keys, with `as_` for `as`.
@@ -78,7 +78,7 @@ def train(
     workdir: File | None = None,
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Fit and save models, and describe each by name. `params` is `--set`."""
+    """Fits and saves models, and describes each by name. `params` is `--set`."""
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
     settings, names = name_models(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), force=force)
@@ -105,7 +105,7 @@ def tune(
     workdir: File | None = None,
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Choose parameters on `valid`, save the winners, and describe each by name."""
+    """Chooses parameters on `valid`, saves the winners, and describes each by name."""
     how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
     where = {"workers": workers, "scheduler": scheduler}
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune=how | where)
@@ -130,7 +130,7 @@ def evaluate(
     config: File | None = None,
     **rules: Unpack[RuleArguments],
 ) -> Rows:
-    """Score the fitted models, and return their rows of metrics.csv.
+    """Scores the fitted models, and returns their rows of metrics.csv.
 
     `metrics` names any to measure besides the standard ones, such as "new-recall".
     """
@@ -144,7 +144,7 @@ def evaluate(
     }
     settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
     datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
-    rows = [row for own in datasets for row in evaluating.evaluate(own, settings, names)[1]]
+    rows = [row for opened in datasets for row in evaluating.evaluate(opened, settings, names)[1]]
     return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
 
 
@@ -158,13 +158,13 @@ def paired_tests(
     workdir: File | None = None,
     config: File | None = None,
 ) -> Rows:
-    """Score the fitted models, and return their rows of significance.csv."""
+    """Scores the fitted models, and returns their rows of significance.csv."""
     settings = config_from(config, workdir, evaluate={"k": k, "on": on, "baseline": baseline})
     settings, names = name_models(settings, as_models(models))
     rows = []
-    for own in ruled(open_to_score(settings, as_names(dataset)), settings, {}):
-        evaluation, _ = evaluating.evaluate(own, settings, names)
-        rows += evaluating.significance_rows(own, evaluation)
+    for opened in ruled(open_to_score(settings, as_names(dataset)), settings, {}):
+        evaluation, _ = evaluating.evaluate(opened, settings, names)
+        rows += evaluating.significance_rows(opened, evaluation)
     return rows
 
 
@@ -198,7 +198,7 @@ def backtest(
     config: File | None = None,
     **rules: Unpack[RuleArguments],
 ) -> dict[str, Rows]:
-    """Run a backtest, and return its rows: `periods`, the pooled `summary`, and paired `tests`.
+    """Runs a backtest, and returns its rows: `periods`, the pooled `summary`, and paired `tests`.
 
     `metric` is the objective of tuning, and `metrics` names further ones to measure.
     """
@@ -239,7 +239,7 @@ def report(
     config: File | None = None,
     **rules: Unpack[RuleArguments],
 ) -> Path:
-    """Write the HTML report, and return its path."""
+    """Writes the HTML report, and returns its path."""
     options = {"k": k, "on": on, "baseline": baseline, "lists": lists}
     settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
     datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
@@ -264,7 +264,7 @@ def refresh(
     config: File | None = None,
     **rules: Unpack[RuleArguments],
 ) -> dict[str, Any]:
-    """Read the sources again and replace the final models; return what `--format json` prints.
+    """Reads the sources again and replaces the final models. Returns what `--format json` prints.
 
     `force` names the checks of the delivery to override; True overrides them all.
     """

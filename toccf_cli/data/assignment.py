@@ -16,10 +16,11 @@ from toccf_cli.errors import ToccfError
 
 MOST_SKIPPED = 1000  # periods without events
 
-Lots = Callable[[Array], Array]  # a number for each of the given events, to settle ties
+TieRanks = Callable[[Array], Array]  # a number for each of the given events, to settle ties
 
 
 def part_sizes(events: int, options: DataOptions) -> tuple[int, int, int]:
+    """Returns how many of the events go to train, valid and test under --shares."""
     train_share, valid_share, test_share = options.fractions()
     train = floor(events * train_share)
     valid = floor((events - train) * valid_share / (valid_share + test_share))
@@ -35,7 +36,7 @@ def wants_valid(options: DataOptions) -> bool:
 
 
 def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Array:
-    """TRAIN, VALID or TEST for each event."""
+    """Returns TRAIN, VALID or TEST for each event, by the split that the options name."""
     if options.given_parts:
         return events.parts.copy()
     parts = np.full(len(events), TEST, np.int8)
@@ -60,18 +61,19 @@ def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Ar
     return parts
 
 
-def _lowest(keys: Array, count: int, lots: Lots) -> Array:
-    """A mask of the `count` lowest keys; only ties at the boundary need sorting."""
+def _lowest(keys: Array, count: int, tie_ranks: TieRanks) -> Array:
+    """Returns a mask of the `count` lowest keys. Only the ties at the boundary are sorted."""
     if count == 0:
         return np.zeros(len(keys), bool)
     boundary = np.partition(keys, count - 1)[count - 1]
     chosen: Array = keys < boundary
     tied = np.flatnonzero(keys == boundary)
-    chosen[tied[np.argsort(lots(tied), kind="stable")[: count - chosen.sum()]]] = True
+    chosen[tied[np.argsort(tie_ranks(tied), kind="stable")[: count - chosen.sum()]]] = True
     return chosen
 
 
 def _last_out(events: Events) -> Array:
+    """Holds out each user's last two events, if they have three or more."""
     parts = np.full(len(events), TRAIN, np.int8)
     eligible = (np.bincount(events.users) >= 3)[events.users]
     for part in (TEST, VALID):
@@ -80,6 +82,7 @@ def _last_out(events: Events) -> Array:
 
 
 def _by_horizon(events: Events, options: DataOptions, horizon: Horizon, skip_empty: bool) -> Array:
+    """Makes the last whole period `test`, and the one before it `valid`."""
     count = MOST_SKIPPED if skip_empty else 2
     periods = last_periods(events.times, horizon, count, options.moment("test_until"))
     if skip_empty:
@@ -104,7 +107,7 @@ def _by_horizon(events: Events, options: DataOptions, horizon: Horizon, skip_emp
 
 
 def tied_at_cut(events: Events, parts: Array, options: DataOptions) -> int:
-    """How many events share their time with one across a cut, so that the seed placed them."""
+    """Counts the events that share their time with one on the other side of a cut."""
     if options.given_parts or options.horizon:
         return 0
     tied = np.zeros(len(events), bool)

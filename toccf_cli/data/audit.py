@@ -29,7 +29,7 @@ WARNING_RULES = (*OUTLIER_RULES, (0.5, 365))
 
 
 def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float]:
-    """Of the pairs in each held-out period, the share that the periods learnt from have too."""
+    """Returns the share of each held-out part's pairs that training already had."""
     if len(events.pair_starts) == len(events):
         return {"valid": 0.0, "test": 0.0}
     train, valid, test = (
@@ -42,18 +42,19 @@ def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float
 
 
 def describe_parts(split: Split) -> dict[str, PartSummary]:
+    """Counts each part's pairs, users and items, and what training lacks of them."""
     events, parts, pairs = split.timeline.events, split.kept_parts, split.pairs
     repeats = repeat_shares(events, events.parts, split.refits)
     known_users = np.zeros(len(events.user_ids), bool)
     known_items = np.zeros(len(events.item_ids), bool)
     options, described = split.timeline.options, {}
-    for name, own in pairs.items():
+    for name, part_pairs in pairs.items():
         code = PARTS.index(name)
         times = events.times[parts == code]
-        users = own.users[run_starts(own.users)]
-        items = used_codes(own.items, len(known_items))
+        users = part_pairs.users[run_starts(part_pairs.users)]
+        items = used_codes(part_pairs.items, len(known_items))
         part = described[name] = PartSummary(
-            pairs=len(own),
+            pairs=len(part_pairs),
             events=len(times),
             users=len(users),
             items=len(items),
@@ -67,7 +68,7 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
                 warm = split.timeline.split_task(cast(HeldOut, name)).history_lengths > 0
             part.warm_users = int(warm.sum())
             part.cold_users = len(users) - part.warm_users
-            part.unseen_item_share = float(np.mean(~known_items[own.items]))
+            part.unseen_item_share = float(np.mean(~known_items[part_pairs.items]))
             part.repeat_share = repeats[name]
         if code == TRAIN:
             known_users[users] = known_items[items] = True
@@ -79,20 +80,21 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
 
 
 def timeline(events: Events, parts: Array, names: list[str]) -> EventCounts:
+    """Counts each part's events over time, for the report's figure."""
     times = {name: events.times[parts == PARTS.index(name)] for name in names}
-    first = min(int(own.min()) for own in times.values())
-    step = (max(int(own.max()) for own in times.values()) - first) // BINS + 1
+    first = min(int(each.min()) for each in times.values())
+    step = (max(int(each.max()) for each in times.values()) - first) // BINS + 1
     return EventCounts(
         edges=[iso(first + step * n) for n in range(BINS + 1)],
         counts={
-            name: np.bincount((own - first) // step, minlength=BINS).tolist()
-            for name, own in times.items()
+            name: np.bincount((each - first) // step, minlength=BINS).tolist()
+            for name, each in times.items()
         },
     )
 
 
 def tied_targets(split: Split) -> dict[str, int]:
-    """Where a user's target is their last event: how many share its time with another item."""
+    """Counts the users whose one target shares its time with another of their items."""
     if split.timeline.options.split not in ("last-out", "next-item"):
         return {}
     return {name: _tied(split, PARTS.index(name)) for name in split.pairs if name != "train"}
@@ -106,8 +108,12 @@ def _tied(split: Split, part: int) -> int:
     last = events.last_of_users(np.flatnonzero(eligible))
     target_of = np.full(len(events.user_ids), -1)
     target_of[events.users[last]] = last
-    own = target_of[events.users]
-    tied = (own >= 0) & (events.times == events.times[own]) & (events.items != events.items[own])
+    target = target_of[events.users]
+    tied = (
+        (target >= 0)
+        & (events.times == events.times[target])
+        & (events.items != events.items[target])
+    )
     tied &= eligible | (options.split == "last-out")
     return len(used_codes(events.users[tied], len(events.user_ids)))
 
@@ -195,6 +201,7 @@ def _distant_times(times: Array, first_learnt: int, column: str, options: DataOp
 
 
 def split_warnings(manifest: Manifest, events: int) -> list[str]:
+    """Warns of what limits an experiment on the split, such as leaks or too few users."""
     options, train, test = manifest.options, manifest.parts["train"], manifest.parts["test"]
     found = []
     if options.split == "last-out":

@@ -15,7 +15,7 @@ EVENTS = 53_000
 
 
 def sized(options: DataOptions) -> DataOptions:
-    """Fill in the sizes not given, in proportion to those that are."""
+    """Fills in the sizes that were not given, in proportion to those that were."""
     events = options.events or (min(23 * options.users, 10**8) if options.users else EVENTS)
     users = options.users or max(5, events // 23)
     items = options.items or round(1000 * (events / EVENTS) ** 0.5)
@@ -23,6 +23,7 @@ def sized(options: DataOptions) -> DataOptions:
 
 
 def generate(events: int, n_users: int, n_items: int, seed: int) -> Events:
+    """Draws a log of that size. The same seed gives the same log on every machine."""
     # NumPy freezes the stream of RandomState, so that a seed means one log in every version.
     rng = np.random.RandomState(np.random.MT19937(seed))
     joins = np.maximum(0, rng.uniform(-0.5, 0.95, n_users))

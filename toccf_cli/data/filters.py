@@ -7,7 +7,11 @@ from toccf_cli.data.interactions import DAY, Array
 
 
 def repeats_elsewhere(events: Events, parts: Array, given: bool) -> Array:
-    """A pair belongs to the part of its first event; among given parts, to the first part."""
+    """Marks the events whose pair belongs to another part.
+
+    A pair belongs to the part of its first event or, if the parts were `given` as files, to the
+    first part that has it.
+    """
     starts = events.pair_starts
     if len(starts) == len(events):
         return np.zeros(len(events), bool)
@@ -17,11 +21,13 @@ def repeats_elsewhere(events: Events, parts: Array, given: bool) -> Array:
 
 
 def before_window(events: Events, now: int, days: float) -> Array:
+    """Marks the events that are more than so many days older than `now`."""
     early: Array = events.times <= now - max(1, round(days * DAY))
     return early
 
 
 def outside_core(events: Events, known: Array, k: int) -> Array:
+    """Marks the known events that are not in the k-core of the known pairs."""
     rows = np.flatnonzero(known)
     users, items = events.users[rows], events.items[rows]
     starts = run_starts(users, items)
@@ -32,7 +38,7 @@ def outside_core(events: Events, known: Array, k: int) -> Array:
 
 
 def _core(users: Array, items: Array, k: int) -> Array:
-    """A mask of the graph's edges that are in its k-core; users and items share one numbering.
+    """Returns a mask of the edges in a graph's k-core. Users and items share one numbering.
 
     Each round visits only the edges of the nodes just removed, so that a long chain of removals
     stays linear.

@@ -18,6 +18,8 @@ BUILT_IN_LOGS = (
 
 
 class PartSummary(BaseModel):
+    """The size and dates of one part of the split."""
+
     pairs: int
     events: int
     users: int
@@ -32,6 +34,8 @@ class PartSummary(BaseModel):
 
 
 class ChosenColumn(BaseModel):
+    """A column of the source, and the role in which it was read."""
+
     role: str
     column: str  # as messages name it
     distinct: int | None  # among the events; a rating's are not counted
@@ -39,7 +43,7 @@ class ChosenColumn(BaseModel):
 
 
 class Step(BaseModel):
-    """The first step is the reading; its `left` is the number of rows read."""
+    """One step of the reading or the split, with the rows that it dropped and left."""
 
     reason: str
     dropped: int
@@ -47,11 +51,15 @@ class Step(BaseModel):
 
 
 class EventCounts(BaseModel):
+    """Each part's number of events in equal bins of time."""
+
     edges: list[str]  # one more than there are bins
     counts: dict[str, list[int]]
 
 
 class Manifest(BaseModel):
+    """All that `prepare` found and decided. It is stored as `manifest.json`."""
+
     format_version: int = 0  # set when it is stored
     source: str
     source_hash: str
@@ -85,10 +93,12 @@ def dataset_label(name: str, manifest: Manifest) -> str:
 
 
 def iso(microseconds: int) -> str:
+    """Writes a time in ISO 8601, in UTC."""
     return as_datetime(microseconds).isoformat().replace("+00:00", "Z")
 
 
 def share(count: int, total: int, things: str) -> str:
+    """Words a count with its share, as in "5 of 100 events (5%)"."""
     percent = 100 * count / total
     shown = (
         "under 0.1" if percent < 0.1 else f"{percent:.0f}" if percent >= 10 else f"{percent:.2g}"
@@ -97,7 +107,7 @@ def share(count: int, total: int, things: str) -> str:
 
 
 def audit_sections(manifest: Manifest) -> list[tuple[str, list[list[str]]]]:
-    """Titled tables, each with its header row first. `inferred` and `warnings` are not in them."""
+    """Returns the audit's tables with their titles. Each table's first row is its header."""
     steps = [
         [s.reason, f"{s.dropped:,}" if s.dropped else "", f"{s.left:,}"] for s in manifest.steps
     ]
@@ -113,11 +123,11 @@ def audit_sections(manifest: Manifest) -> list[tuple[str, list[list[str]]]]:
 
 
 def column_rows(manifest: Manifest) -> list[list[str]]:
-    """Apart from `audit_sections`, since users' IDs do not belong in a report that is shared."""
+    """Returns the table of chosen columns, which shows IDs and so stays out of reports."""
     rows = [["role", "column", "distinct", "such as"]]
-    for own in manifest.columns:
-        distinct = "" if own.distinct is None else f"{own.distinct:,}"
-        rows.append([own.role, own.column, distinct, ", ".join(map(repr, own.examples))])
+    for chosen in manifest.columns:
+        distinct = "" if chosen.distinct is None else f"{chosen.distinct:,}"
+        rows.append([chosen.role, chosen.column, distinct, ", ".join(map(repr, chosen.examples))])
     return rows
 
 

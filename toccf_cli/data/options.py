@@ -31,7 +31,7 @@ DEMO_FIELDS = ("events", "users", "items")
 
 
 def _as_text(value: object) -> object:
-    """YAML reads `2` as a number and `2024-01-31` as a date; both are text here."""
+    """Turns back into text what YAML read as a number or a date."""
     if isinstance(value, date):
         return value.isoformat()
     return str(value) if type(value) is int else value
@@ -138,7 +138,7 @@ class DataOptions(BaseModel):
         return {part: path for part, path in files.items() if path is not None}
 
     def flags_among(self, *fields: str) -> list[str]:
-        """The flags of those fields that differ from their defaults."""
+        """Returns the flags of those fields that differ from their defaults."""
         defaults = type(self).model_fields
         return [flag(name) for name in fields if getattr(self, name) != defaults[name].default]
 
@@ -147,7 +147,7 @@ class DataOptions(BaseModel):
         return None if text is None else parse_moment(text, flag(field))
 
     def fractions(self) -> tuple[Fraction, Fraction, Fraction]:
-        """The shares of train, valid and test, exact so that no count is off by one."""
+        """Returns the shares of train, valid and test, exactly, so that no count is off by one."""
         texts = (self.shares or "60/20/20").split("/")
         if len(texts) == 2:
             texts.insert(1, "0")
@@ -161,7 +161,7 @@ class DataOptions(BaseModel):
         )
 
     def column_names(self) -> list[str]:
-        """Those that the options mention."""
+        """Returns the columns that the options mention."""
         given = [getattr(self, field) for field in (*COLUMN_FIELDS, "fill_down")]
         return [name for name in given if name] + [c.column for c in self.conditions()]
 
@@ -189,13 +189,13 @@ def flag(field: str) -> str:
 
 
 def refuse(flags: list[str], context: str) -> None:
-    """Stop if any of these flags was given, since it would have no effect."""
+    """Refuses the first of these flags, if any, since it would have no effect."""
     if flags:
         raise UsageError(f"{flags[0]} does not apply {context}; leave it out.")
 
 
 def check_source(options: DataOptions) -> None:
-    """Refuse options that contradict each other on where the events are and how to read them."""
+    """Refuses options that contradict each other on where the events are and how to read them."""
     given = options.given_parts
     if options.name == "demo":
         reading = ("from_", "train", "valid", "test", "rating_above", "where")
@@ -220,7 +220,7 @@ def check_source(options: DataOptions) -> None:
 
 
 def check_split(options: DataOptions) -> None:
-    """Refuse options that contradict each other on the split."""
+    """Refuses options that contradict each other on the split."""
     starts = options.flags_among("valid_from", "test_from")
     if options.horizon is not None:
         Horizon.parse(options.horizon)

@@ -31,6 +31,7 @@ class Horizon:
 
     @classmethod
     def parse(cls, text: str) -> "Horizon":
+        """Reads a horizon such as 12h, 7d, 2w or 2%."""
         found = re.fullmatch(r"(\d{1,5}) ?([hdw])|(\d{1,2}(?:\.\d{1,6})?) ?%", text.strip().lower())
         if found and found[2] and int(found[1]):
             return cls(length=int(found[1]) * LENGTHS[found[2]])
@@ -43,7 +44,7 @@ class Horizon:
 
 
 def last_periods(times: Array, horizon: Horizon, count: int, end: int | None) -> list[Period]:
-    """Up to `count` periods in order, counted back from `end`, else from the log's last event.
+    """Returns up to `count` periods in time order, counted back from `end` or the last event.
 
     Each has events before it, but may have none of its own.
     """

@@ -32,6 +32,8 @@ COMMON_REPEATS = 0.05  # of the events; from this share on, repeats are kept by 
 
 @dataclass(frozen=True)
 class Split:
+    """A log whose events have their parts, with the counts and notes for its audit."""
+
     timeline: Timeline
     kept_parts: Array  # each event's part, or DROPPED
     pairs: dict[str, Pairs]  # by part
@@ -43,7 +45,7 @@ class Split:
         return stage_for("test", self.timeline.options) == "refit"
 
     def fingerprint(self) -> str:
-        """A hash of the parts' pairs and of how they are used, the order of the items included."""
+        """Hashes the parts' pairs and how they are used, the order of the items included."""
         events, options = self.timeline.events, self.timeline.options
         protocol: list[object] = [options.repeats, self.refits]
         # These are named only where they apply, so that a split keeps its fingerprint for good.
@@ -51,8 +53,8 @@ class Split:
         protocol += ["history"] * (options.valid_role == "history")
         protocol += [options.horizon] * bool(options.horizon)
         digest = hashlib.blake2b(json.dumps(protocol).encode(), digest_size=16)
-        for name, own in self.pairs.items():
-            part = interactions(own, events.user_ids, events.item_ids)
+        for name, pairs in self.pairs.items():
+            part = interactions(pairs, events.user_ids, events.item_ids)
             ids = [name, part.user_ids.tolist(), part.item_ids.tolist()]
             digest.update(json.dumps(ids).encode())
             for array in (part.indptr, part.items, part.times, part.counts):
@@ -65,7 +67,10 @@ class Split:
 def split_log(
     events: Events, options: DataOptions, steps: list[Step], skip_empty: bool = False
 ) -> Split:
-    """`steps` are those of the reading. `skip_empty` passes over periods that have no events."""
+    """Gives each event its part, and drops from the parts what the options leave out.
+
+    `steps` are those of the reading. `skip_empty` passes over periods that have no events.
+    """
     steps, notes = list(steps), list[str]()
 
     def count(reason: str, dropped: int) -> None:

@@ -11,7 +11,7 @@ from toccf_cli.data.view import View, content_key
 
 @dataclass(frozen=True)
 class TaskKind:
-    """What the lists are for, for a model that makes its own labels from the past."""
+    """What the lists are for, which a model needs to know if it makes its own training tasks."""
 
     next_event: bool = False  # a user's one next event, and not all those of a period
     horizon: Horizon | None = None
@@ -46,7 +46,7 @@ class Task:
         return lengths
 
     def only(self, users: Array) -> "Task":
-        """The same task for some of the truth's rows."""
+        """Returns the same task for some of its users, given by their rows in `truth`."""
         rows, truth = self.truth.take(users), self.truth
         arrays = (rows.indptr, rows.items, rows.times, rows.counts, truth.user_ids[users])
         return replace(

@@ -46,6 +46,8 @@ class Past:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
+    """All events of a data set, from which every view and every task is cut."""
+
     events: Events  # `in_order`, each with its part
     options: DataOptions
 
@@ -60,7 +62,7 @@ class Timeline:
         return times
 
     def learnt(self, known: Array) -> tuple[Array, int]:
-        """Of the known events, those that the window and the core leave; and when it is now."""
+        """Returns which known events the window and the core leave, and the time of the last."""
         now = self.last_time(known)
         known = self._in_window(known, now)
         if self.options.k_core > 1:
@@ -68,7 +70,7 @@ class Timeline:
         return known, now
 
     def past(self, known: Array) -> Past:
-        """The view that a mask of known events gives. No other event has any say in it."""
+        """Makes the view of a mask of known events. No other event has any say in it."""
         learnt, now = self.learnt(known)
         if not learnt.any():
             raise ToccfError(
@@ -104,6 +106,7 @@ class Timeline:
         return last_periods(self.scored_times(), horizon, count, self.options.moment("test_until"))
 
     def split_task(self, on: HeldOut) -> Task:
+        """Makes the task of predicting `valid` or `test`."""
         past = self.at(stage_for(on, self.options))
         parts, part = self.events.parts, PARTS.index(on)
         as_history = part == TEST and self.options.valid_role == "history"
@@ -112,7 +115,10 @@ class Timeline:
         return task
 
     def period_task(self, period: Period, past: Past, fresh_from: int | None = None) -> Task | None:
-        """None if the period has no target. Events from `fresh_from` to the cut join histories."""
+        """Makes the task of predicting a period, or returns None if it has no target.
+
+        The events from `fresh_from` up to the cut join the users' histories, but not the fit.
+        """
         times = self.events.times
         parts = np.where(times < period.cut, np.int8(TRAIN), np.int8(TEST))
         parts[times >= period.until] += 1
@@ -120,6 +126,7 @@ class Timeline:
         return self._task(past, parts, TEST, fresh)
 
     def _task(self, past: Past, parts: Array, part: int, fresh: Array | None) -> Task | None:
+        """Makes a task whose targets are in `part`. The `fresh` events only join histories."""
         events, options = self.events, self.options
         targets = parts == part
         if not options.keeps_repeats:
@@ -153,12 +160,12 @@ class Timeline:
         return replace(task, fresh=View.of(known, item_codes=seen).take(self._rows(told)[users]))
 
     def _rows(self, which: Array) -> Array:
-        """Each user's row in a view of those events, or -1."""
+        """Returns each user's row in a view of those events, or -1."""
         size = len(self.events.user_ids)
         return positions(used_codes(self.events.users[which], size), size)
 
     def _last_events(self, eligible: Array, period: Array) -> tuple[Array, Array]:
-        """Masks of each user's last eligible event, and of the period's events before it."""
+        """Marks each user's last eligible event, and the period's events before it."""
         events = self.events
         if not self.options.keeps_repeats:
             firsts = np.zeros(len(events), bool)
@@ -168,9 +175,9 @@ class Timeline:
         target_of = np.full(len(events.user_ids), -1)
         target_of[events.users[last]] = last
         rows = np.flatnonzero(period & (target_of[events.users] >= 0))
-        own = target_of[events.users[rows]]
+        target = target_of[events.users[rows]]
         keys = (events.times[rows], events.tie_ranks(rows), rows)
-        limits = (events.times[own], events.tie_ranks(own), own)
+        limits = (events.times[target], events.tie_ranks(target), target)
         earlier = np.zeros(len(rows), bool)
         for key, limit in zip(reversed(keys), reversed(limits), strict=True):
             earlier = (key < limit) | ((key == limit) & earlier)
@@ -180,6 +187,6 @@ class Timeline:
 
 
 def stage_for(on: HeldOut, options: DataOptions) -> Stage:
-    """That of the fits which are scored on a part."""
+    """Returns the stage at which the models are fitted that are scored on a part."""
     refits = wants_valid(options) and options.valid_role == "refit"
     return "refit" if on == "test" and refits else "train"

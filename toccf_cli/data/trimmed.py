@@ -21,25 +21,26 @@ class Trimmed(Sequences):
         return sequences_key(self, json.dumps(self.more_users.tolist()))
 
 
-def sequences_key(own: Sequences, more: str) -> str:
+def sequences_key(sequences: Sequences, more: str) -> str:
+    """Hashes some sequences together with a text."""
     digest = hashlib.sha256(more.encode())
-    for array in (own.indptr, own.items, own.times):
+    for array in (sequences.indptr, sequences.items, sequences.times):
         digest.update(array.astype("<i8").data)
     return digest.hexdigest()[:32]
 
 
 def trimmed_from(events: Events, known: Array, learnt: Array) -> Trimmed | None:
-    """`known` and `learnt` are masks of the events; None if they are equal."""
+    """Collects the events that are `known` and not `learnt`, or returns None if none is."""
     if np.array_equal(known, learnt):
         return None
     in_view = used_codes(events.users[learnt], len(events.user_ids))
     more = np.setdiff1d(used_codes(events.users[known], len(events.user_ids)), in_view)
-    own = trimmed_rows(events, known, learnt, np.append(in_view, more))
-    return Trimmed(own.indptr, own.items, own.times, events.user_ids[more])
+    rows = trimmed_rows(events, known, learnt, np.append(in_view, more))
+    return Trimmed(rows.indptr, rows.items, rows.times, events.user_ids[more])
 
 
 def trimmed_rows(events: Events, known: Array, learnt: Array, users: Array) -> Sequences:
-    """A row for each of those codes."""
+    """Returns those events as a row for each of the given users."""
     n_items, kept = len(events.item_ids), np.flatnonzero(known & ~learnt)
     items = positions(used_codes(events.items[learnt], n_items), n_items)[events.items[kept]]
     rows, times = positions(users, len(events.user_ids))[events.users[kept]], events.times[kept]

@@ -32,10 +32,13 @@ Finished = Callable[[Trial, Progress], None]
 
 @dataclass(frozen=True)
 class Divergence:
+    """A trial whose parameters grew without bound."""
+
     trial: Trial
     progress: Progress
 
     def sentence(self, name: str, several_seeds: bool = False) -> str:
+        """Says which fit diverged and what to change."""
         culprit = self.progress.culprit
         details = [f"its {culprit.kind} part"] if culprit else []
         details += [f"seed {self.trial.setting.seed}"] * several_seeds
@@ -46,6 +49,8 @@ class Divergence:
 
 
 class Runner:
+    """Fits, scores and ranks with trials, reusing whatever the trial store already has."""
+
     def __init__(self, dataset: Dataset, workers: Workers, force: bool = False) -> None:
         self.dataset = dataset
         self.workers = workers
@@ -88,7 +93,7 @@ class Runner:
         return outcomes
 
     def fit(self, trials: Sequence[Trial]) -> dict[Trial, Scorer]:
-        """Each trial's scorer; divergence is an error."""
+        """Returns each trial's scorer. A divergence is an error."""
         scorers, diverged = self.attempt(trials)
         for trial, divergence in diverged.items():
             raise ToccfError(divergence.sentence(trial.setting.kind))
@@ -97,7 +102,7 @@ class Runner:
     def attempt(
         self, trials: Sequence[Trial]
     ) -> tuple[dict[Trial, Scorer], dict[Trial, Divergence]]:
-        """The scorers of the trials that ended well, and what became of the others."""
+        """Returns the scorers of the trials that ended well, and the divergence of the others."""
         self._begin(trials)
         scorers, diverged = {}, {}
         for trial in dict.fromkeys(trials):
@@ -122,7 +127,7 @@ class Runner:
         take: Callable[[Trial, list[Array]], None],
         lasting: Container[FitData] = (),
     ) -> dict[Trial, Divergence]:
-        """Hand `take` each trial's lists for each of its tasks. Fits on `lasting` are kept."""
+        """Hands `take` each trial's lists for each of its tasks. Fits on `lasting` are kept."""
         self._begin(trials)
         parts = {Trial(part, trial.data) for trial in trials for part in trial.setting.parts}
         diverged = {}
@@ -177,16 +182,18 @@ class Runner:
             self._advance([run for run in near if run.waiting], finished, output)
 
     def _supply_parts(self, runs: Sequence[Run], finished: Finished) -> None:
+        """Fits the models that each composite is built from."""
         needs = {run: [Trial(part, run.next.data) for part in run.setting.parts] for run in runs}
-        scorers, diverged = self.attempt([trial for own in needs.values() for trial in own])
-        for run, own in needs.items():
-            if failed := next((trial for trial in own if trial in diverged), None):
+        scorers, diverged = self.attempt([trial for parts in needs.values() for trial in parts])
+        for run, parts in needs.items():
+            if failed := next((trial for trial in parts if trial in diverged), None):
                 progress = Progress(diverged[failed].progress.epoch, None, culprit=failed.setting)
                 self._note_progress(run, progress, 0, finished)
             else:
-                run.parts = tuple(scorers[trial] for trial in own)
+                run.parts = tuple(scorers[trial] for trial in parts)
 
     def _advance(self, runs: list[Run], finished: Finished, output: Output) -> None:
+        """Keeps the workers busy with segments until every run has ended."""
         if not runs:
             return
         busy: dict[Future[list[Progress]], tuple[list[Run], float]] = {}
@@ -218,13 +225,13 @@ class Runner:
                         view.forget_order()
 
     def _check_data(self) -> None:
-        """Stop soon if a `prepare` has replaced the data, not hours later on saving."""
+        """Stops soon if a `prepare` has replaced the data, and not hours later on saving."""
         if time.monotonic() > self._next_check:
             with self.dataset.unchanged():
                 self._next_check = time.monotonic() + SEGMENT_SECONDS
 
     def _capacity(self, runs: Sequence[Run]) -> tuple[int, Sequence[Run]]:
-        """How many segments may run at once, and the runs that take turns in them."""
+        """Returns how many segments may run at once, and the runs that take turns in them."""
         near = runs[: OPEN_RUNS_PER_SLOT * self.workers.slots(0)]
         slots = self.workers.slots(
             max(run.memory * run.setting.algorithm.max_lanes for run in near)
@@ -234,7 +241,7 @@ class Runner:
         return slots, near[: max(slots * lanes, min(OPEN_RUNS_PER_SLOT * slots, affordable))]
 
     def _catch_up(self, run: Run) -> int:
-        """Skip to a checkpoint that an earlier command left, and return the epochs saved."""
+        """Skips to a checkpoint that an earlier command left, and returns the epochs saved."""
         before = run.epoch
         if not run.looked_up:
             run.looked_up = True

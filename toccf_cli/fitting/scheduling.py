@@ -37,6 +37,7 @@ class Run:
 
 
 def gather_runs(trials: Iterable[Trial], store: TrialStore) -> list[Run]:
+    """Joins the trials that differ only in their epochs into one run each."""
     by_run = defaultdict(list)
     for trial in dict.fromkeys(trials):
         by_run[store.run_key(trial), trial.data].append(trial)
@@ -47,7 +48,7 @@ def gather_runs(trials: Iterable[Trial], store: TrialStore) -> list[Run]:
 
 
 def next_groups(ready: Sequence[Run], free: int) -> list[list[Run]]:
-    """Up to `free` groups to advance in lockstep, those with most left to do first."""
+    """Picks up to `free` groups of runs to advance together, those with most left to do first."""
     alike = defaultdict(list)
     for run in ready:
         setting = run.setting

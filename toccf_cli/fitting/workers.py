@@ -17,21 +17,23 @@ BYTES_PER_CORE = 4 * 10**9  # a larger fit gets several cores, and not a neighbo
 
 
 class Workers(Protocol):
+    """Something that runs segments of fits."""
+
     def slots(self, trial_bytes: int) -> int:
-        """How many segments may run at once now."""
+        """Tells how many segments may run at once now."""
 
     def threads(self) -> int:
-        """How many threads one segment may use if it runs alone."""
+        """Tells how many threads one segment may use if it runs alone."""
 
     def submit(self, segment: Segment, data: FitData) -> Future[list[Progress]]: ...
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]: ...
 
     def forget(self, data: FitData) -> None:
-        """No more segments will need it."""
+        """Frees data that no more segments will need."""
 
     def remote_machines(self) -> list[dict[str, Any]]:
-        """The CPU and library versions of each kind of worker outside this process."""
+        """Describes the CPU and libraries of each kind of worker outside this process."""
 
 
 def core_count(asked: int | None = None) -> int:
@@ -70,6 +72,7 @@ class Threads:
 
 @contextmanager
 def open_workers(count: int | None, scheduler: str | None = None) -> Iterator[Workers]:
+    """Opens a Dask cluster if a scheduler is given, and else a pool of threads."""
     with threadpool_limits(1):
         if scheduler:
             with needs_extra("dask", "--scheduler"):

@@ -54,6 +54,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class RecordedChoice:
+    """An entry of the record: a choice, and the command and the data that made it."""
+
     choice: Choice
     command: Command
     fingerprint: str  # of the data on which it was made

@@ -93,6 +93,7 @@ class Dataset:
         return stage_for(on, self.options)
 
     def task(self, on: HeldOut) -> Task:
+        """Returns the task of predicting a held-out part."""
         if on not in self._tasks:
             if on not in self.manifest.parts:
                 raise ToccfError(

@@ -39,7 +39,7 @@ def file_digest(path: Path) -> str:
 
 
 def write_json(path: Path, content: Mapping[str, Any], compact: bool = False) -> None:
-    """Writing is several times as fast with `compact`, which leaves out the line breaks."""
+    """Writes JSON with the format's version. `compact` leaves out line breaks, which is faster."""
     versioned = {"format_version": None, **content} | {"format_version": FORMAT_VERSION}
     text = json.dumps(versioned, indent=None if compact else 1, ensure_ascii=False)
     atomic.write_text(path, text + "\n")
@@ -63,6 +63,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def read_arrays(path: Path, remedy: str = REMEDY) -> dict[str, Array]:
+    """Reads every array of a file, and refuses one of a newer format."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)

@@ -12,12 +12,12 @@ STAMPS = "stored/exports.json"
 
 
 def stamp_of(dataset: Dataset, block: Row) -> str:
-    """Of a block of metrics, and of any lists that were exported with it."""
+    """Identifies the data and the fit behind a block of metrics, and so behind its lists."""
     return digest(dataset.fingerprint, block["fit"])
 
 
 def read_stamps(results: Path) -> dict[str, str]:
-    """By the export's folder and model, as in `lists-valid/ease`."""
+    """Returns the stamps by the export's folder and model, as in `lists-valid/ease`."""
     with suppress(Damaged, KeyError):
         return dict(read_json(results / STAMPS)["stamps"])
     return {}

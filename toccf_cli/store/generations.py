@@ -14,7 +14,7 @@ REPLACED = ("data", "final")
 
 
 def advance(folder: Path, staged: Path) -> None:
-    """Put the generation in `staged` to use, and keep the present one. Needs the lock."""
+    """Puts the generation in `staged` to use, and keeps the present one. It needs the lock."""
     for file in staged.rglob("*"):
         if file.is_file():
             atomic.flush(file)
@@ -26,13 +26,13 @@ def advance(folder: Path, staged: Path) -> None:
 
 
 def go_back(folder: Path) -> None:
-    """Put the kept generation to use, and drop the present one. Needs the lock."""
+    """Puts the kept generation to use, and drops the present one. It needs the lock."""
     (folder / PREVIOUS).rename(folder / INCOMING)
     settle(folder)
 
 
 def settle(folder: Path) -> None:
-    """Finish a step that was begun. Any part of this may have been done before."""
+    """Finishes a step that was begun. Any part of this may have been done before."""
     incoming = folder / INCOMING
     if not incoming.is_dir():
         return

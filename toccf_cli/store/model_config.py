@@ -10,6 +10,7 @@ from toccf_cli.store.choices import Choice
 
 
 def config_text(choice: Choice, options: dict[str, Any], final: bool) -> str:
+    """Returns YAML with the data options, the seeds and every parameter."""
     config = {
         "data": options | _full_paths(options),
         "seed": choice.seeds[0],

@@ -23,7 +23,7 @@ def store_outside(dataset: Dataset, ranked: Ranked, on: HeldOut) -> None:
 
 
 def read_outside(path: Path, dataset: Dataset, on: HeldOut) -> Ranked | None:
-    """None if they were made for another task, in whose codes they are."""
+    """Reads stored lists, or returns None if they were made for another task."""
     try:
         arrays = read_arrays(path)
     except Damaged as error:

@@ -21,8 +21,8 @@ def writing_parts(folder: Path, pairs: dict[str, Pairs], events: Events) -> Iter
             db.register("ids", {"code": np.arange(len(ids), dtype=np.int32), "id": ids})
             db.execute(f"CREATE TABLE {table} AS SELECT code, id::VARCHAR AS id FROM ids")
         writes = [
-            pool.submit(_write_part, db, folder / f"{name}.parquet", own)
-            for name, own in pairs.items()
+            pool.submit(_write_part, db, folder / f"{name}.parquet", part)
+            for name, part in pairs.items()
         ]
         try:
             yield

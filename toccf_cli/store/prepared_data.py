@@ -37,6 +37,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_events(folder: Path, events: Events, parts: dict[str, Pairs]) -> None:
+    """Writes the events, their IDs, and each part's pairs."""
     arrays = as_arrays(events)
     del arrays["seed"]  # the manifest has it
     ids = {"users": arrays.pop("user_ids"), "items": arrays.pop("item_ids")}

@@ -14,12 +14,12 @@ COLUMNS = (
 
 
 def read_refresh_record(dataset: Dataset) -> list[Row]:
-    """Oldest first. It outlives every version of the data."""
+    """Returns the rows, oldest first. They outlive every version of the data."""
     return read_json(_path(dataset))["rows"] if _path(dataset).exists() else []
 
 
 def extend_refresh_record(dataset: Dataset, rows: list[Row], raw: bool) -> None:
-    """A period that is scored again, after a kill or a rollback, replaces its earlier rows."""
+    """Adds rows. A period that is scored again, after a kill or a rollback, loses its old ones."""
     if rows:
         cuts = {row["cut"] for row in rows}
         rows = [row for row in read_refresh_record(dataset) if row["cut"] not in cuts] + rows

@@ -41,21 +41,25 @@ def csv_text(columns: Sequence[str], rows: Sequence[Row], raw: bool) -> str:
 def store_tuning(
     dataset: Dataset, rows: Mapping[str, list[Row]], kinds: Mapping[str, str], raw: bool
 ) -> None:
+    """Replaces those models' rows of tuning.csv."""
     blocks = [
-        {"model": name, "kind": kinds[name], "split": "valid", "rows": own}
-        for name, own in rows.items()
+        {"model": name, "kind": kinds[name], "split": "valid", "rows": points}
+        for name, points in rows.items()
     ]
     _store(dataset, "tuning", TUNING_COLUMNS, blocks, raw)
 
 
 def store_metrics(dataset: Dataset, blocks: list[Row], raw: bool) -> None:
-    """A block is a model, its kind, a split, a `fit` that identifies what was scored, and rows."""
+    """Replaces those models' rows of metrics.csv.
+
+    A block has a model, its kind, a split, a `fit` that identifies what was scored, and rows.
+    """
     keyed = [block | {"task": dataset.task(block["split"]).key} for block in blocks]
     _store(dataset, "metrics", METRIC_COLUMNS, keyed, raw)
 
 
 def forget_outside(dataset: Dataset, name: str, raw: bool) -> None:
-    """Take another tool's lists out of the table of metrics."""
+    """Takes another tool's lists out of the table of metrics."""
     blocks = read_blocks(dataset, "metrics")
     kept = [block for block in blocks if (block["model"], block["kind"]) != (name, "lists")]
     if kept != blocks:
@@ -63,7 +67,7 @@ def forget_outside(dataset: Dataset, name: str, raw: bool) -> None:
 
 
 def is_outdated(block: Row, dataset: Dataset) -> bool:
-    """Whether a block of metrics was measured on other fits' data than the split now gives."""
+    """Tells whether a block of metrics was measured on another task than the split now gives."""
     return bool(block["task"] != dataset.task(block["split"]).key)
 
 
@@ -76,7 +80,7 @@ def _folder(dataset: Dataset, table: str) -> Path:
 
 
 def read_blocks(dataset: Dataset, table: str) -> list[Row]:
-    """The table's blocks, unless they come from another version of the data."""
+    """Returns the table's blocks, or none if they come from another version of the data."""
     path = store_path(dataset, table)
     content = read_json(path) if path.exists() else {}
     return content["blocks"] if content.get("fingerprint") == dataset.fingerprint else []

@@ -45,6 +45,8 @@ REMEDY = "copy the model's folder again, or fit the model again"
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A model's folder, of which only the manifest has been read."""
+
     folder: Path
     choice: Choice
     record: dict[str, Any]  # the rest of the manifest

@@ -2,11 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-
-import yaml
 
 from toccf_cli.data.options import DataOptions
 from toccf_cli.errors import ToccfError
@@ -18,7 +16,7 @@ TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".log", ".js
 
 
 def located(source: str, folders: Sequence[Path]) -> str | None:
-    """A file, folder or glob in full, from the first folder in which it matches anything."""
+    """Returns a file, folder or glob in full, from the first folder in which it matches."""
     source = os.path.expanduser(source)  # noqa: PTH111 (the Path method raises for an unknown user)
     for folder in folders:
         if os.path.lexists(folder / source):
@@ -34,26 +32,26 @@ def sources_of(options: DataOptions) -> list[str]:
 
 
 def with_sources(options: DataOptions, sources: Sequence[str]) -> DataOptions:
-    """`sources` stand for those of `sources_of`, in that order."""
+    """Replaces the options' sources, given in the order of `sources_of`."""
     if options.given_parts:
         return options.model_copy(update=dict(zip(options.given_parts, sources, strict=True)))
     return options.model_copy(update={"from_": list(sources)})
 
 
 def note_sources(data: Path, options: DataOptions, dataset_folder: Path) -> None:
-    """Keep the paths in full beside the prepared data, since the options may hold them as typed."""
+    """Stores the paths in full beside the prepared data, since the options hold them as typed."""
     full = [located(source, [Path()]) or source for source in sources_of(options)]
     nearby = [path.removeprefix(f"{_project(dataset_folder)}{os.sep}") for path in full]
     write_json(data / SOURCES, {"sources": full, "nearby": nearby, "unended": _unended(full)})
 
 
 def _project(dataset_folder: Path) -> Path:
-    """The folder that holds the work directory."""
+    """Returns the folder that holds the work directory."""
     return dataset_folder.absolute().parent.parent
 
 
 def cut_off_files(old_data: Path, new_data: Path) -> list[str]:
-    """The text files that stop within a line, where none did before."""
+    """Returns the text files that stop within a line, if none did before."""
     if not (old_data / SOURCES).exists():
         return []
     before, now = (read_json(data / SOURCES) for data in (old_data, new_data))
@@ -75,10 +73,10 @@ def _unended(sources: Sequence[str]) -> list[str]:
     return sorted(unended)
 
 
-def find_sources(dataset: Dataset, finals: Iterable[Path]) -> list[str]:
-    """Where they were, else beside a work directory that has moved with them, else here."""
+def find_sources(dataset: Dataset) -> list[str]:
+    """Looks for the sources where they were, then beside the work directory, then here."""
     typed, note = sources_of(dataset.options), dataset.folder / "data" / SOURCES
-    noted = read_json(note) if note.exists() else {"sources": _in_configs(finals, typed)}
+    noted = read_json(note) if note.exists() else {"sources": typed}
     folders, found = [_project(dataset.folder), Path()], []
     for source, full, nearby in zip(
         typed, noted["sources"], noted.get("nearby", typed), strict=True
@@ -89,19 +87,3 @@ def find_sources(dataset: Dataset, finals: Iterable[Path]) -> list[str]:
             raise ToccfError(f"{dataset.name!r} was {cause}; name the whole log with --from.")
         found.append(path)
     return found
-
-
-def _in_configs(finals: Iterable[Path], typed: list[str]) -> list[str]:
-    """Format 1 has full paths only in the config that is written with each model."""
-    for folder in finals:
-        with suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
-            data = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))["data"]
-            full = sources_of(DataOptions.model_validate(data))
-            if len(full) == len(typed) and all(map(_ends_with, full, typed)):
-                return full
-    return typed
-
-
-def _ends_with(full: str, typed: str) -> bool:
-    ending = Path(typed).parts
-    return Path(full).is_absolute() and Path(full).parts[-len(ending) :] == ending

@@ -36,7 +36,7 @@ def find_workdir(given: str | None) -> Path:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Held only while a data set's files are read or swapped, never during a fit."""
+    """Locks a data set while its files are read or swapped. No fit runs under the lock."""
     with ExitStack() as held:
         try:
             held.enter_context(FileLock(folder.absolute() / LOCK, is_singleton=True))
@@ -51,12 +51,13 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def visible(folder: Path) -> list[Path]:
-    """The folder's entries in order, without the scratch files of writes under way."""
+    """Lists a folder's entries in order, without the scratch files of writes under way."""
     entries = folder.iterdir() if folder.is_dir() else ()
     return sorted(entry for entry in entries if not entry.name.startswith("."))
 
 
 def dataset_names(workdir: Path) -> list[str]:
+    """Names the prepared data sets."""
     # A swap moves `data` aside and puts the new one in, perhaps between two of these looks.
     places = ("data", ".previous-data", generations.INCOMING, "data")
     return [
@@ -67,7 +68,7 @@ def dataset_names(workdir: Path) -> list[str]:
 
 
 def latest_name(workdir: Path) -> str | None:
-    """The data set that was prepared last."""
+    """Names the data set that was prepared last."""
     path, names = workdir / LATEST, dataset_names(workdir)
     if not path.exists():
         return None
@@ -83,7 +84,7 @@ def note_latest(workdir: Path, name: str) -> None:
 
 
 def size_and_time(path: Path) -> tuple[int, float]:
-    """Of a file that another command may delete at any moment."""
+    """Returns a file's size and time, or zeros if another command has just deleted it."""
     try:
         stat = path.stat()
     except FileNotFoundError:

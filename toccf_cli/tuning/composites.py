@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _ValidationTasks:
+    """Lets a composite fit and score its parts on the tasks that tuning uses."""
+
     validation: Validation
 
     @property
@@ -40,8 +42,8 @@ class _ValidationTasks:
         trials = [
             [Trial(setting, data) for setting in settings] for data in self.validation.fit_data
         ]
-        fitted = self.validation.runner.fit([trial for own in trials for trial in own])
-        return [[fitted[trial] for trial in own] for own in trials]
+        fitted = self.validation.runner.fit([trial for on_task in trials for trial in on_task])
+        return [[fitted[trial] for trial in on_task] for on_task in trials]
 
     def lists(self, scorer: Scorer, task: Task, depth: int) -> Array:
         return rank_task(scorer, task, depth, core_count(self.validation.options.workers))
@@ -54,7 +56,7 @@ class _ValidationTasks:
 
 
 def components_of(composite: ModelSpec, entries: Entries, keeps_repeats: bool) -> list[ModelSpec]:
-    """The models that must be tuned before it can be."""
+    """Returns the models that must be tuned before the composite can be."""
     names = _params(composite).component_names(repeat_baselines() if keeps_repeats else [])
     components = [find_spec(name, entries) for name in dict.fromkeys(names)]
     for component in components:
@@ -69,7 +71,7 @@ def components_of(composite: ModelSpec, entries: Entries, keeps_repeats: bool) -
 def settled_spec(
     validation: Validation, composite: ModelSpec, searches: Sequence[Search]
 ) -> ModelSpec:
-    """The composite with its parts fixed, given the finished searches of its components."""
+    """Fixes the composite's parts, given the finished searches of its components."""
     tuned = []
     for search in searches:
         name, kind = search.spec.name, search.spec.kind

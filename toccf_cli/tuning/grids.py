@@ -20,7 +20,7 @@ MAX_POINTS = 10_000
 
 
 def axis_names(spec: ModelSpec, options: TuneOptions, request: Request) -> list[str]:
-    """The axes named by flags, else by the model's entry, else by `tune`, else the defaults."""
+    """Names the axes: those of the flags, else of the model's entry, of `tune`, or the defaults."""
     ranged = options.search == "tpe"
     named = [*request.grid, *request.values]
     if not named and (spec.entry.grid is not None or (ranged and spec.entry.ranges)):
@@ -36,9 +36,9 @@ def axis_names(spec: ModelSpec, options: TuneOptions, request: Request) -> list[
 
 
 def grid_of(spec: ModelSpec, options: TuneOptions, request: Request, train: View) -> Grid:
-    """An axis that TPE searches over a configured range has no values."""
+    """Returns each axis's values. One that TPE searches over a configured range has none."""
     ranged = options.search == "tpe"
-    own = spec.schema.axis_values(train)
+    defaults = spec.schema.axis_values(train)
     values = {
         **options.grid,
         **{axis: [] for axis in options.ranges if ranged},
@@ -46,7 +46,7 @@ def grid_of(spec: ModelSpec, options: TuneOptions, request: Request, train: View
         **{axis: [] for axis in spec.entry.ranges if ranged},
         **request.values,
     }
-    values = own | {axis: given for axis, given in values.items() if given != AUTO}
+    values = defaults | {axis: given for axis, given in values.items() if given != AUTO}
     axes = axis_names(spec, options, request)
     for axis in axes:
         if axis not in values:
@@ -57,6 +57,7 @@ def grid_of(spec: ModelSpec, options: TuneOptions, request: Request, train: View
 
 
 def points_of(spec: ModelSpec, grid: Grid) -> list[Params]:
+    """Returns the distinct parameters at every point of a grid."""
     count = math.prod(map(len, grid.values()))
     if count > MAX_POINTS:
         raise UsageError(
@@ -69,7 +70,10 @@ def points_of(spec: ModelSpec, grid: Grid) -> list[Params]:
 
 
 def params_at(spec: ModelSpec, point: Mapping[str, Any]) -> Params:
-    """A bad value is an error. Values that are bad only together are let through, for `clash`."""
+    """Returns the parameters at a point, and refuses a bad value.
+
+    Values that are bad only together are let through, so that the search can report them.
+    """
     with suppress(UsageError):
         return spec.params(point)
     agreeing: dict[str, Any] = {}
@@ -85,7 +89,7 @@ def params_at(spec: ModelSpec, point: Mapping[str, Any]) -> Params:
 
 
 def clash(spec: ModelSpec, params: Params) -> UsageError | None:
-    """Why the model refuses these values together, if it does."""
+    """Returns the model's reason to refuse these values together, if it has one."""
     try:
         make_params(spec.kind, params.model_dump(), spec.name)
     except UsageError as error:
@@ -94,6 +98,7 @@ def clash(spec: ModelSpec, params: Params) -> UsageError | None:
 
 
 def warn_on_edges(name: str, grid: Grid, winner: Mapping[str, Any]) -> None:
+    """Warns if the winner lies at the end of an axis, since a wider grid may do better."""
     edges = []
     for axis, values in grid.items():
         numbers = {value for value in values if type(value) in (int, float)}

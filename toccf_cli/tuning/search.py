@@ -35,12 +35,13 @@ class Validation:
     plans: bool = True  # whether these are the searches that `status` reports on
 
     def trial(self, setting: Setting) -> Trial:
-        """The latest, whose fit is the one to keep."""
+        """Returns the setting's trial on the latest task, whose fit is the one to keep."""
         return Trial(setting, self.fit_data[-1])
 
     def score(
         self, searches: Sequence["Search"], settings: Sequence[Setting]
     ) -> dict[Setting, Outcome]:
+        """Scores the settings on every task, and keeps the fit of each search's leader."""
         objective, earlier = self.options.objective, self.fit_data[:-1]
         if not any(self._users):
             raise ToccfError(
@@ -70,7 +71,7 @@ class Validation:
         return [int(has_value(data.tasks[0]).sum()) for data in self.fit_data]
 
     def _pooled(self, outcomes: Sequence[Outcome]) -> Outcome:
-        """The mean over all pairs of user and period."""
+        """Takes the mean over all pairs of user and period."""
         if len(outcomes) == 1 or any(outcome.diverged_at for outcome in outcomes):
             return max(outcomes, key=lambda outcome: bool(outcome.diverged_at))
         values = [outcome.metrics[self.options.metric] for outcome in outcomes]
@@ -79,6 +80,8 @@ class Validation:
 
 @dataclass(frozen=True)
 class Point:
+    """A setting that a search tried, and how it did."""
+
     setting: Setting
     value: float | None
     status: Literal["ok", "diverged", "pruned", "invalid"]
@@ -101,7 +104,7 @@ class Search:
         return -math.inf if value is None else METRICS[self.metric.partition("@")[0]].sign * value
 
     def plan(self, settings: Sequence[Setting], validation: Validation) -> None:
-        """Enter settings in the order that settles ties, and leave word of them for `status`."""
+        """Enters settings in the order that settles ties, and notes them for `status`."""
         store = validation.runner.store
         for setting in settings:
             if setting not in self._order:
@@ -112,6 +115,7 @@ class Search:
             store.write_note(f"searches/{self.spec.name}.json", plan)
 
     def leads(self, setting: Setting, outcome: Outcome, validation: Validation) -> bool:
+        """Tells whether the setting is the best so far, and if so lets go of the last leader."""
         if setting not in self._order or outcome.diverged_at:
             return False
         standing = (self.merit(outcome.metrics[self.metric]), -self._order[setting])
@@ -129,7 +133,7 @@ class Search:
         return Point(setting, outcome.metrics[self.metric], "ok")
 
     def report_invalid(self) -> None:
-        """Some points that the model refuses are a warning; nothing but those, an error."""
+        """Warns of points that the model refuses. It is an error if it refuses them all."""
         invalid = [point.setting.params for point in self.points if point.status == "invalid"]
         if invalid and (error := clash(self.spec, invalid[0])):
             if len(invalid) == len(self.points):
@@ -145,7 +149,7 @@ class Search:
 
 
 def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
-    """Score every point of every grid, all side by side."""
+    """Scores every point of every grid, all side by side."""
     plans = [
         [Setting(s.spec.kind, params, validation.seed) for params in points_of(s.spec, s.grid)]
         for s in searches
@@ -155,10 +159,10 @@ def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
         for search, settings in zip(searches, plans, strict=True)
     ]
     outcomes: dict[Setting, Outcome] = {}
-    while any(due := [_due(s, own, outcomes) for s, own in zip(searches, valid, strict=True)]):
+    while any(due := [_due(s, each, outcomes) for s, each in zip(searches, valid, strict=True)]):
         for search, settings in zip(searches, due, strict=True):
             search.plan(settings, validation)
-        outcomes |= validation.score(searches, [setting for own in due for setting in own])
+        outcomes |= validation.score(searches, [setting for each in due for setting in each])
     for search, settings, runnable in zip(searches, plans, map(set, valid), strict=True):
         search.points = [
             search.point(each, outcomes[each]) if each in runnable else Point(each, None, "invalid")
@@ -171,7 +175,7 @@ def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
 def _due(
     search: Search, settings: Sequence[Setting], outcomes: Mapping[Setting, Outcome]
 ) -> list[Setting]:
-    """What to score next: everything, or with a patience, the next stop of each run that gains."""
+    """Returns what to score next: everything or, with a patience, each gaining run's next stop."""
     algorithm = search.spec.algorithm
     if not (algorithm.epochs and algorithm.patience):
         return [setting for setting in settings if setting not in outcomes]

@@ -81,7 +81,7 @@ def search_tpe(validation: Validation, search: Search) -> None:
 
 
 def _stops(search: Search) -> tuple[list[dict[str, int]], int]:
-    """Where each fit is scored, and how many of those stops are only probes, which cannot win."""
+    """Returns the epochs at which a fit is scored, and how many of them serve only to prune."""
     axis = search.spec.algorithm.epochs
     if axis is None or search.grid.get(axis) == []:
         return [{}], 0
@@ -97,7 +97,7 @@ def _run_batch(
     runs: Mapping[optuna.Trial, list[Setting]],
     probes: int,
 ) -> dict[optuna.Trial, Point]:
-    """One point for each of Optuna's trials: its best stop."""
+    """Runs Optuna's trials side by side, and returns each one's best stop."""
     best = {asked: Point(stops[-1], None, "invalid") for asked, stops in runs.items()}
     alive = [asked for asked, stops in runs.items() if not clash(search.spec, stops[-1].params)]
     step, patience = 0, search.spec.algorithm.patience
@@ -126,7 +126,7 @@ def _run_batch(
 
 
 def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
-    """A configured range, else the span of the axis's numbers, else a choice of its values."""
+    """Gives each axis its configured range, else the span of its numbers, else its values."""
     fields = search.spec.schema.model_fields
     space: dict[str, BaseDistribution] = {}
     for axis, values in search.grid.items():

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Winners:
+    """What the searches of several models found."""
+
     choices: list[Choice]
     rows: dict[str, list[dict[str, Any]]]  # of tuning.csv, by model
     failures: list[str]  # a sentence on each search that has no winner
@@ -32,6 +34,7 @@ def choose_winners(
     entries: Entries,
     seeds: range,
 ) -> Winners:
+    """Searches for each model, components first, and returns the best of each search."""
     options, runner = validation.options, validation.runner
     composites = [spec for spec in specs if spec.composite]
     for composite in composites:
@@ -68,7 +71,7 @@ def choose_winners(
 
 
 def baseline_choice(runner: Runner, spec: ModelSpec, options: TuneOptions, seeds: range) -> Choice:
-    """The parameters for a baseline that has no saved fit. Its search is always a grid."""
+    """Chooses the parameters of a baseline that has no saved fit, always by a grid."""
     options = options.model_copy(update={"search": "grid"})
     if not axis_names(spec, options, Request()):
         return untuned_choice(spec, seeds)
@@ -84,7 +87,7 @@ def baseline_choice(runner: Runner, spec: ModelSpec, options: TuneOptions, seeds
 
 
 def _for_component(component: ModelSpec, options: TuneOptions) -> TuneOptions:
-    """A `tune.grid` written for other models must not displace a component's own axes."""
+    """Leaves out a `tune.grid` that is meant for other models than this component."""
     meant = options.grid.keys() & component.schema.default_axes
     return options if meant else options.model_copy(update={"grid": {}})
 
@@ -102,7 +105,7 @@ def _run_searches(validation: Validation, searches: Sequence[Search]) -> None:
 
 
 def _open(search: Search) -> bool:
-    """Whether it has anything to sample; early stopping alone needs no sampler."""
+    """Tells whether TPE has anything to sample. Early stopping alone needs no sampler."""
     algorithm = search.spec.algorithm
     stops = algorithm.epochs if algorithm.patience else None
     return any(axis != stops or not values for axis, values in search.grid.items())
@@ -131,7 +134,7 @@ def _tuning_rows(search: Search, options: TuneOptions) -> list[dict[str, Any]]:
 
 
 def _findings(search: Search, options: TuneOptions) -> str | None:
-    """Give the warnings, and return a sentence if the search has no winner."""
+    """Gives the search's warnings, and returns a sentence if it has no winner."""
     name, points = search.spec.name, search.points
     if search.winner is None:
         return f"Every trial of {name} diverged; {search.spec.schema.divergence_advice} with --set."

@@ -21,7 +21,7 @@ from toccf_cli.store.prepared_data import write_events, write_manifest
 def build(
     options: DataOptions, folder: Path, frame: object | None = None, skip_empty: bool = False
 ) -> Manifest:
-    """`frame` is a pandas or Polars DataFrame to use in place of files."""
+    """Writes a prepared data set into `folder`. A pandas or Polars `frame` replaces files."""
     if options.name is None:
         raise UsageError("The data set needs a name: a known one, demo, or your own with --from.")
     if frame is not None:
@@ -34,8 +34,8 @@ def build(
     if options.name == "demo":
         return _split_and_write(generated_log(options), folder)
     with session(folder) as (db, scratch):
-        intake = read_log(db, scratch, options, frame)
-    return _split_and_write(intake, folder, skip_empty)
+        ingested = read_log(db, scratch, options, frame)
+    return _split_and_write(ingested, folder, skip_empty)
 
 
 def _with_defaults(options: DataOptions) -> DataOptions:
@@ -55,29 +55,29 @@ def _with_defaults(options: DataOptions) -> DataOptions:
     return options.model_copy(update={key: defaults[key] for key in unset})
 
 
-def _split_and_write(intake: IngestedLog, folder: Path, skip_empty: bool = False) -> Manifest:
-    split = split_log(intake.events, intake.options, intake.steps, skip_empty)
-    del intake.events  # the split has them in order, and a large log is not held twice
+def _split_and_write(ingested: IngestedLog, folder: Path, skip_empty: bool = False) -> Manifest:
+    split = split_log(ingested.events, ingested.options, ingested.steps, skip_empty)
+    del ingested.events  # the split has them in order, and a large log is not held twice
     with writing_parts(folder, split.pairs, split.timeline.events):
-        manifest = _describe(intake, split)
+        manifest = _describe(ingested, split)
         write_events(folder, split.timeline.events, split.pairs)
     write_manifest(folder, manifest)
     return manifest
 
 
-def _describe(intake: IngestedLog, split: Split) -> Manifest:
+def _describe(ingested: IngestedLog, split: Split) -> Manifest:
     events, options, parts = split.timeline.events, split.timeline.options, split.kept_parts
     described = audit.describe_parts(split)
     train, kept = described["train"], parts != DROPPED
     manifest = Manifest(
         source=options.name or "",
-        source_hash=intake.source_hash,
+        source_hash=ingested.source_hash,
         options=options,
         synthetic=options.name == "demo",
         fingerprint=split.fingerprint(),
         has_valid="valid" in split.pairs,
         refits=split.refits,
-        paper=paper_matched(options, {name: len(own) for name, own in split.pairs.items()}),
+        paper=paper_matched(options, {name: len(pairs) for name, pairs in split.pairs.items()}),
         users=int(np.count_nonzero(np.bincount(events.users[kept]))),
         items=int(np.count_nonzero(np.bincount(events.items[kept]))),
         parts=described,
@@ -85,22 +85,22 @@ def _describe(intake: IngestedLog, split: Split) -> Manifest:
         density=train.pairs / (train.users * train.items),
         tied_at_cut=assignment.tied_at_cut(events, events.parts, options),
         tied_targets=audit.tied_targets(split),
-        columns=intake.columns,
-        inferred=intake.inferred + split.notes,
+        columns=ingested.columns,
+        inferred=ingested.inferred + split.notes,
         warnings=[],
         timeline=audit.timeline(events, parts, list(split.pairs)),
     )
-    doubts = intake.warnings + audit.time_warnings(events, parts, manifest)
-    if doubts and options.strict:
-        raise ToccfError("\n".join(["--strict allows no warning about the reading:", *doubts]))
-    manifest.warnings = doubts + audit.split_warnings(manifest, len(events))
+    warnings = ingested.warnings + audit.time_warnings(events, parts, manifest)
+    if warnings and options.strict:
+        raise ToccfError("\n".join(["--strict allows no warning about the reading:", *warnings]))
+    manifest.warnings = warnings + audit.split_warnings(manifest, len(events))
     return manifest
 
 
 def paper_matched(
     options: DataOptions, pairs: dict[str, int]
 ) -> Literal["ml10m", "netflix"] | None:
-    """The paper's data set, if both the row counts and the options are the paper's."""
+    """Names the paper's data set, if both the row counts and the options are the paper's."""
     matches = (
         TABLE_3.get(options.name or "") == pairs
         and options.split == "paper"

@@ -14,20 +14,20 @@ log = logging.getLogger(__name__)
 
 
 def open_datasets(config: Config, names: Sequence[str] = ()) -> list[Dataset]:
-    """The named data sets, else the config's, else the one prepared last."""
+    """Opens the named data sets, else the config's, else the one prepared last."""
     wanted: Sequence[str | None] = names or [options.stored_name for options in config.data]
     return [_open(config, name) for name in dict.fromkeys(wanted)]
 
 
 def open_dataset(config: Config, names: Sequence[str] = ()) -> Dataset:
-    """The same, for work that is about one."""
+    """Opens the one data set of a command that cannot work on several."""
     if len(set(names) or config.data) > 1:
         raise UsageError("This works on one data set at a time; name one with -d.")
     return open_datasets(config, names)[0]
 
 
 def open_to_score(config: Config, names: Sequence[str] = ()) -> list[Dataset]:
-    """As `open_datasets`, for work that also scores the config's outside lists."""
+    """Opens the data sets of a command that also scores other tools' lists."""
     if len(set(names) or config.data) > 1 and config.evaluate.lists:
         raise UsageError(
             "--lists belong to one data set. Score them with a single -d; "
@@ -37,7 +37,7 @@ def open_to_score(config: Config, names: Sequence[str] = ()) -> list[Dataset]:
 
 
 def open_all(config: Config, names: Sequence[str] = ()) -> list[Dataset]:
-    """The named data sets, else every one that can be read."""
+    """Opens the named data sets, else every one that can be read."""
     if names:
         return open_datasets(config, names)
     workdir, opened, errors = find_workdir(config.workdir), [], []

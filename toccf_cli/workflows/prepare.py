@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def prepare(options: DataOptions, workdir: Path, frame: object | None = None) -> Dataset:
+    """Reads and splits a log, and makes it the work directory's latest data set."""
     if options.name is None or options.stored_name is None:
         raise UsageError("Name the data set, as in `toccf prepare demo`, or set data.name.")
     name = check_name(options.stored_name, "data set")
@@ -35,7 +36,7 @@ def prepare(options: DataOptions, workdir: Path, frame: object | None = None) ->
 
 
 def is_prepared(options: DataOptions, workdir: Path) -> bool:
-    """Whether `run` may use the data set as it is: no source is given, and no option differs."""
+    """Tells whether `run` may use the data set as it is: no source is given, no option differs."""
     name = options.stored_name
     if options.from_ or options.given_parts or name is None or name not in dataset_names(workdir):
         return False
@@ -43,7 +44,7 @@ def is_prepared(options: DataOptions, workdir: Path) -> bool:
 
 
 def install(name: str, folder: Path, fill: Callable[[Path], Manifest]) -> Dataset:
-    """Build the data apart and swap it in, so that a failure leaves what was there."""
+    """Builds the data apart and swaps it in, so that a failure leaves what was there."""
     atomic.sweep(folder)
     if folder.is_dir():
         with suppress(Damaged):  # which the new data is about to mend

@@ -109,7 +109,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
     if not finals:
         raise ToccfError(f"{old.name!r} has no final model; run `toccf train --final` first.")
     _check_search(request.search, finals)
-    baseline, options = baseline_spec(config, finals), _options(old, finals, request)
+    baseline, options = baseline_spec(config, finals), _options(old, request)
     with atomic.scratch_folder(old.folder / "generation") as staged:
         new = _read_again(old, options, request.frame, staged)
         timeline, stored = new.timeline(), old.timeline()
@@ -182,9 +182,7 @@ def _check_search(search: Request | None, finals: Mapping[str, SavedModel]) -> N
     require_keys(specs, search.values if search else (), "--values")
 
 
-def _options(
-    old: Dataset, finals: Mapping[str, SavedModel], request: RefreshRequest
-) -> DataOptions:
+def _options(old: Dataset, request: RefreshRequest) -> DataOptions:
     """Returns the data set's options, with the sources that are to be read now."""
     options = old.options
     if (request.sources or request.frame is not None) and options.given_parts:
@@ -202,7 +200,7 @@ def _options(
             f"{old.name!r} was prepared from a data frame; name the whole log with --from, or "
             "pass a frame to `refresh` in Python."
         )
-    return with_sources(options, find_sources(old, [model.folder for model in finals.values()]))
+    return with_sources(options, find_sources(old))
 
 
 def _read_again(old: Dataset, options: DataOptions, frame: object | None, staged: Path) -> Dataset:

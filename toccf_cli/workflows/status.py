@@ -22,6 +22,8 @@ from toccf_cli.workflows.superseded import backtest_views, outside_names, supers
 
 @dataclass(frozen=True)
 class ModelStatus:
+    """One row of the table that `toccf status` prints."""
+
     name: str
     fit: str
     final: str
@@ -32,7 +34,7 @@ class ModelStatus:
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
-    """As plain data; sizes are in bytes."""
+    """Describes a data set's folder as plain data, with sizes in bytes."""
     manifest, folder = dataset.manifest, dataset.folder
     with dataset.unchanged():
         models, stale = model_statuses(dataset), stale_paths(dataset)
@@ -53,6 +55,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 
 def model_statuses(dataset: Dataset) -> list[ModelStatus]:
+    """Describes each model that has a fit, a search or a score."""
     saved, finals = saved_models(dataset), saved_models(dataset, final=True)
     finished = {path.stem for path in visible(dataset.folder / "trials")}
     plans = {path.stem: plan for path, plan in _plans(dataset).items()}
@@ -101,7 +104,7 @@ def _scored(block: result_store.Row, model: SavedModel | None, dataset: Dataset)
 
 
 def _plans(dataset: Dataset) -> dict[Path, dict[str, Any]]:
-    """The trials that each search planned; a damaged plan is empty."""
+    """Reads the trials that each search planned. A damaged plan is empty."""
     plans: dict[Path, dict[str, Any]] = {}
     for path in filter(Path.is_file, visible(dataset.folder / "searches")):
         plans[path] = {}
@@ -111,7 +114,7 @@ def _plans(dataset: Dataset) -> dict[Path, dict[str, Any]]:
 
 
 def _of_other_views(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[Path]:
-    """The trials and checkpoints of views that neither the split nor a current search has."""
+    """Finds the trials and checkpoints of views that no part and no current search has."""
     keys = [SHARED, *(key for plan in plans for key in plan["trials"])]
     keys += backtest_views(dataset)
     caches = ("trials", "checkpoints", "searches/tpe")
@@ -129,7 +132,7 @@ def _without(paths: list[Path], keys: list[str]) -> list[Path]:
 
 
 def stale_paths(dataset: Dataset) -> list[Path]:
-    """What belongs to another version of the data, or to a run that a later one replaced."""
+    """Finds what belongs to another version of the data, or to a run that was replaced."""
     version = dataset.fingerprint
     models = [*saved_models(dataset).values(), *saved_models(dataset, final=True).values()]
     stale = [model.folder for model in models if not model.is_current(dataset)]
@@ -144,7 +147,7 @@ def stale_paths(dataset: Dataset) -> list[Path]:
 
 
 def prune(dataset: Dataset) -> int:
-    """Delete what is stale, and return its size."""
+    """Deletes what is stale, and returns its size."""
     with dataset.unchanged():
         paths = stale_paths(dataset)
         size = size_of(paths)

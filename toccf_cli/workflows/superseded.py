@@ -24,7 +24,7 @@ SUFFIXES = {"test": "", "valid": "-valid"}
 
 
 def result_folders(dataset: Dataset) -> list[Path]:
-    """That of plain results, and one for each set of rules."""
+    """Returns the folder of plain results, and then one for each set of rules."""
     plain = dataset.folder / "results"
     return [plain, *filter(Path.is_dir, visible(plain / "rules"))]
 
@@ -41,6 +41,7 @@ def backtest_views(dataset: Dataset) -> list[str]:
 
 
 def superseded_paths(dataset: Dataset) -> list[Path]:
+    """Finds the results that later data or later runs have replaced."""
     plain, *ruled = result_folders(dataset)
     found = [*_superseded_in(dataset, plain), *_superseded_backtest_lists(dataset)]
     for folder in ruled:
@@ -63,15 +64,17 @@ def _superseded_in(dataset: Dataset, folder: Path) -> Iterator[Path]:
     for split, suffix in SUFFIXES.items():
         scored = {b["model"]: stamp_of(dataset, b) for b in blocks if b["split"] == split}
         for export in (f"{kind}{suffix}" for kind in ("users", "lists", "trec")):
-            # Format 1 stamped nothing, so its files last as long as their model's scores.
+            # A file without a stamp lasts as long as its model's scores.
             kept = {
-                name for name, own in scored.items() if stamps.get(f"{export}/{name}", own) == own
+                name
+                for name, stamp in scored.items()
+                if stamps.get(f"{export}/{name}", stamp) == stamp
             }
             yield from _others(folder / export, kept)
 
 
 def _others(export: Path, models: set[str]) -> list[Path]:
-    """The files of other models; the whole folder, qrels included, if that is all of them."""
+    """Finds the files of other models, or the whole folder if all its files are such."""
     files = [path for end in ("csv", "run", "parquet") for path in export.rglob(f"[!.]*.{end}")]
     others = [path for path in files if path.stem not in models]
     return [export] if others and others == files else others
@@ -97,7 +100,7 @@ def outside_names(dataset: Dataset) -> list[str]:
 
 
 def drop_outside(datasets: list[Dataset], names: list[str], raw: bool) -> None:
-    """Forget other tools' lists, and their plain scores."""
+    """Forgets other tools' lists, and their plain scores."""
     stored = {name for dataset in datasets for name in outside_names(dataset)}
     for name in (name for name in names if check_name(name, "list") not in stored):
         raise UsageError(

@@ -81,6 +81,7 @@ STEPS: list[Callable[[Dataset], None]] = [
     format_1.add_parts_to_events,
     format_1.add_views_to_models,
     format_1.add_tasks_to_results,
+    format_1.add_source_paths,
     _note_trial_names,
     _state_repeats_in_configs,
     _record_choices,

@@ -2,14 +2,17 @@
 
 import shutil
 from contextlib import suppress
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import yaml
 
 from toccf_cli import atomic
 from toccf_cli.data import assignment
 from toccf_cli.data.events import PARTS, UNSCORED, Events, pair_keys
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import HeldOut, Stage
 from toccf_cli.data.view import content_key
 from toccf_cli.store import encoding
@@ -17,6 +20,7 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, read_arrays, read_json, write_arrays, write_json
 from toccf_cli.store.prepared_data import REMEDY, events_from
 from toccf_cli.store.saved_models import HISTORY, MANIFEST, SavedModel, saved_models
+from toccf_cli.store.source_paths import SOURCES, sources_of
 from toccf_cli.store.table_files import as_arrays
 from toccf_cli.store.workdir import visible
 
@@ -99,6 +103,24 @@ def add_tasks_to_results(dataset: Dataset) -> None:
                     recoded = dataset.options.filters and dataset.stage_for(on) == "refit"
                     right = str(arrays["fingerprint"]) == dataset.fingerprint and not recoded
                     write_arrays(path, arrays | {"task": dataset.task(on).key if right else ""})
+
+
+def add_source_paths(dataset: Dataset) -> None:
+    """Takes the sources' full paths from a saved model's config, the only place that had them."""
+    note, typed = dataset.folder / "data" / SOURCES, sources_of(dataset.options)
+    for config in () if note.exists() else sorted(dataset.folder.glob("*/*/config.yaml")):
+        with suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
+            options = yaml.safe_load(config.read_text(encoding="utf-8"))["data"]
+            full = sources_of(DataOptions.model_validate(options))
+            if len(full) == len(typed) and all(map(_ends_with, full, typed)):
+                # It is not known whether the files ended with a line end, so none is checked.
+                write_json(note, {"sources": full, "nearby": typed, "unended": full})
+                return
+
+
+def _ends_with(full: str, typed: str) -> bool:
+    ending = Path(typed).parts
+    return Path(full).is_absolute() and Path(full).parts[-len(ending) :] == ending
 
 
 def names_of_views(dataset: Dataset) -> dict[str, list[str]]:
