@@ -121,6 +121,8 @@ def test_what_is_no_condition_is_refused(text):
         ("c=true", ["True", "TRUE", "1"], ["false", "0", "yes"]),
         ("c!=0", ["1", "", "many"], ["0", "0.0", "-0", "False", "0,00"]),
         ("c>=07", ["7", "08", "10", "1,234.5", "1.234,5"], ["6,5", "", "NULL", "NA", "nan"]),
+        ("c>1000", ["$1,250.50", "1\u00a0250,50 €", "1'250", "inf"], ["£9", "-inf"]),
+        ("c!=0", ["$5"], ["$0.00"]),
         ("c>0", ["1,234"], ["-1,234"]),
         ("c=", ["", "NULL", r"\N", "[]"], ["NA", "0", "a|"]),
         ("c!=", ["NA", "0"], ["", "NULL"]),
@@ -174,3 +176,27 @@ def test_a_mapping_takes_values_and_operators():
     conditions = parse_conditions(options.only, "--only")
     assert list(map(str, conditions)) == ["stock=yes", "stock=true", "price<20", "land!==", "a=<5"]
     assert conditions[3].value == "="
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["13/01/2024", "03/02/2024", ""],
+        ["1/13/2024", "2/3/2024", "n/a"],
+        ["13 Jan 2024", "3 Feb 2024", "NULL"],
+        ["1705104000", "1706918400", ""],
+    ],
+)
+def test_any_column_may_write_its_dates_as_a_log_may(dates, tmp_path):
+    table = pd.DataFrame({"user": 1, "item": [*"abc"], "time": "2024-05-01", "added": dates})
+    table.to_csv(path := tmp_path / "table.csv", index=False)
+    for condition in (["added>=2024-02-01", "added<2024-03-01"], ["added=2024-02-03"]):
+        assert kept_rows(path, condition) == listed_items(path, condition, table.item) == {"b"}
+
+
+@pytest.mark.parametrize("operator", ["!=", ">"])
+def test_dates_that_could_be_read_in_two_ways_are_refused(operator):
+    conditions = parse_conditions([f"added{operator}2024-02-01"], "--only")
+    with pytest.raises(ToccfError, match="write them as 2024-01-31"):
+        matching_cells(conditions, ["01/02/2024", "03/02/2024"], "--only")
+    assert matching_cells(conditions, ["2024-02-01", "2024-02-03"], "--only") == {"2024-02-03"}

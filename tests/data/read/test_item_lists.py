@@ -84,6 +84,8 @@ def test_a_list_may_be_empty(saved, content):
         ("item,username\nA1,clerk\n", "remove the user column"),
         ("sku,name,in_stock\nA1,Mug,1\nB2,Cup,0\n", "--only 'in_stock!=0'"),
         ("sku,qty\nA1,12\nB2,0\n", "--only 'qty!=0'"),
+        ("user,reason\nann,old\n", "has no item column"),
+        ("user,item\nann,\n", "has nothing under 'item'"),
         ("a1\n", "the log spells 'A1'"),
         ("9.78000E+12\n", "rounded"),
     ],

@@ -89,6 +89,7 @@ def check_conditions(reader: Reader) -> list[str]:
         named = {
             condition: matching_cells([replace(condition, operator="=")], found, "--where")
             for condition in conditions
+            if not condition.start  # dates have no spelling
         }
         others = found.keys() - set().union(*named.values())
         for operator, fate, aim in (("=", "drop", "Keep"), ("!=", "keep", "Drop")):

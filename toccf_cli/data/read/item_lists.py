@@ -35,6 +35,8 @@ def read_item_list(
             pairs = [(item, "") for item in ids]
         else:
             pairs = _pairs(SideTable.load(db, file, [users.column or "user"], items), items, users)
+    if not pairs:
+        log.warning("%s names no item.", file.label)
     if file.kind == "text":
         pairs = [(unguard(item), unguard(user)) for item, user in pairs]
     lists = cell_values(item for item, _ in pairs if item not in items and re.search(r"[|[]", item))
@@ -94,9 +96,9 @@ def _bare_ids(file: Staged, items: KnownIds, users: KnownIds) -> list[str] | Non
             break
     splitter = _splitter(items)
     ids = [line for line in ids if line in items or not line.startswith("# ")]
-    if not any(
-        part in items for line in ids if line not in items for part in _parts(line, splitter)
-    ):
+    unknown = [line for line in ids if line not in items]
+    has_columns = 2 * sum(len(_parts(line, splitter.strip(" "))) > 1 for line in unknown) > len(ids)
+    if not (has_columns or any(p in items for line in unknown for p in _parts(line, splitter))):
         return ids
     parts = _parts(ids[0], splitter)
     is_list = len(ids) == 1 and not any(part in users and part not in items for part in parts)
@@ -126,6 +128,8 @@ def _pairs(table: SideTable, items: KnownIds, users: KnownIds) -> list[tuple[str
     user = _user_column(table, item, users)
     _check_unread_columns(table, [n for n in range(table.width) if n not in (item, user)])
     table.check_ids(item, items)
+    if not table.distinct(item) and any(map(table.distinct, range(table.width))):
+        raise ToccfError(f"{table.label} has nothing under {table.raw.title(item)}; fill it in.")
     if user is None:
         return [(text, "") for text, _, _ in table.count_rows(item, item)]
     table.check_ids(user, users)

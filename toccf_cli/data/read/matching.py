@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from toccf_cli.data.conditions import NUMBER, NUMBER_LIKE_ID, Condition
-from toccf_cli.data.read.database import Database, literal, session
+from toccf_cli.data.read import times
+from toccf_cli.data.read.database import Database, fetch, literal, session
 from toccf_cli.data.read.id_checks import NULL_MARKERS
 from toccf_cli.data.read.zones import local_time
 from toccf_cli.errors import ToccfError
@@ -16,6 +18,9 @@ GAPS = ("", *NULL_MARKERS, "null", "NaN", "nan", "[]")
 EMPTY = f"({', '.join(map(literal, GAPS))})"
 # These can be real text, such as Namibia's code, but among numbers or dates they are gaps.
 NOT_AVAILABLE = "('na', 'n/a', 'none', 'nat', '<na>', '-')"
+# Currency signs, and the spaces and apostrophes that some countries put between thousands
+NOT_DIGITS = r"[\p{Sc}\p{Z}''\x{2019}]"
+SAMPLE_DATES = 2_000
 THOUSANDS = r"[+-]?[1-9]\d?\d?(,\d\d\d)+(\.\d*)?"
 DECIMAL_COMMA = r"[+-]?(\d+|[1-9]\d?\d?(\.\d\d\d)+),\d+"
 
@@ -24,13 +29,15 @@ def condition_sql(
     db: Database,
     conditions: Sequence[Condition],
     cell: str,
+    column: str,
     moment: str | None = None,
     zone: str | None = None,
 ) -> str:
     """Returns SQL for whether `cell` meets the conditions on its column.
 
-    It gives NULL for a cell that an ordering cannot compare. The values are bound in `db`. For a
-    log's time column, `moment` is the time as it was read, and `zone` is that of its local times.
+    It gives NULL for a cell that an ordering cannot compare. The values are bound in `db`.
+    `column` is a query for all the column's cells, as `t`, which shows how it writes dates. For a
+    log's time column, `moment` is the time as it was read. `zone` is that of local times.
     """
     cell = f"coalesce({cell}, '')"
     alternatives, required = [], []
@@ -38,7 +45,8 @@ def condition_sql(
         if moment is not None and condition.start:
             test = f"coalesce({_compare_times(db, condition, moment, zone)}, false)"
         else:
-            test = _for_any_value(cell, _value_test(db, condition), not condition.is_ordering)
+            value_test = _value_test(db, condition, column, zone)
+            test = _for_any_value(cell, value_test, not condition.is_ordering)
         if condition.operator == "=":
             alternatives.append(test)
         else:
@@ -51,7 +59,9 @@ def condition_sql(
 def matching_cells(conditions: Sequence[Condition], cells: Iterable[str], flag: str) -> set[str]:
     """Returns those cells of one column that meet the conditions on it."""
     with session() as (db, _):
-        verdicts = _for_each(db, condition_sql(db, conditions, "cell"), cells)
+        distinct = _load(db, cells)
+        test = condition_sql(db, conditions, "cell", "SELECT cell AS t FROM cells")
+        verdicts = _for_each(db, test, distinct)
     for cell, verdict in verdicts.items():
         if verdict is None:
             raise not_comparable(conditions, cell, flag)
@@ -61,7 +71,8 @@ def matching_cells(conditions: Sequence[Condition], cells: Iterable[str], flag: 
 def cell_values(cells: Iterable[str]) -> dict[str, list[str]]:
     """Returns the distinct values that each cell holds: `Tea|Home` has two, and a gap has none."""
     with session() as (db, _):
-        values = _for_each(db, f"list_filter({_values('cell')}, lambda v: v NOT IN {EMPTY})", cells)
+        filled = f"list_filter({_values('cell')}, lambda v: v NOT IN {EMPTY})"
+        values = _for_each(db, filled, _load(db, cells))
     return {cell: list(dict.fromkeys(found)) for cell, found in values.items()}
 
 
@@ -75,11 +86,16 @@ def not_comparable(conditions: Sequence[Condition], cell: str, flag: str) -> Toc
     )
 
 
-def _for_each(db: Database, sql: str, cells: Iterable[str]) -> dict[str, Any]:
-    if not (distinct := list(dict.fromkeys(cells))):
-        return {}
-    db.register("cells", {"text": np.array(distinct, object)})
-    rows = db.execute(f"SELECT {sql} FROM (SELECT text::VARCHAR AS cell FROM cells)").fetchall()
+def _load(db: Database, cells: Iterable[str]) -> list[str]:
+    """Puts the distinct cells into the table `cells`, and returns them."""
+    distinct = list(dict.fromkeys(cells))
+    db.register("given", {"text": np.array(distinct, object)})
+    db.execute("CREATE TABLE cells AS SELECT text::VARCHAR AS cell FROM given")
+    return distinct
+
+
+def _for_each(db: Database, sql: str, distinct: list[str]) -> dict[str, Any]:
+    rows = db.execute(f"SELECT {sql} FROM cells").fetchall()
     return {cell: row[0] for cell, row in zip(distinct, rows, strict=True)}
 
 
@@ -107,17 +123,21 @@ def _for_any_value(cell: str, test: Callable[[str], str], or_whole: bool) -> str
         THEN {several} {f"OR {test(cell)}" if or_whole else ""} ELSE {test(cell)} END)"""
 
 
-def _value_test(db: Database, condition: Condition) -> Callable[[str], str]:
+def _value_test(
+    db: Database, condition: Condition, column: str, zone: str | None
+) -> Callable[[str], str]:
     """Returns a maker of SQL that tests one value. It tests `!=` as `=`; the caller negates it."""
     text, number = _bind(db, condition.value), condition.number
+    clock = _clock(db, condition, column, zone) if condition.start else None
 
     def test(value: str) -> str:
         if number is not None:
-            verdict = _compare_numbers(condition, value, _bind(db, number))
-        elif condition.start:
-            time = f"""CASE WHEN regexp_matches({value}, '^\\d{{4}}[-/]')
-                THEN epoch_us(try_cast({value} AS TIMESTAMPTZ)) END"""
-            verdict = _compare_times(db, condition, time, None)
+            bound, bare = _bind(db, number), f"regexp_replace({value}, '{NOT_DIGITS}', '', 'g')"
+            verdict = f"""coalesce({_compare_numbers(condition, value, bound)},
+                {_let("bare", bare, _compare_numbers(condition, "bare", bound))})"""
+        elif clock is not None:
+            time = _let("t", value, _let("s", clock.tidied, clock.sql))
+            verdict = _compare_times(db, condition, time, zone)
         else:
             verdict = f"{value} IN {EMPTY}" if condition.value in GAPS else "false"
         if condition.is_ordering:
@@ -126,6 +146,33 @@ def _value_test(db: Database, condition: Condition) -> Callable[[str], str]:
         return f"({value} = {text} OR coalesce({verdict}, false))"
 
     return test
+
+
+def _let(name: str, value: str, sql: str) -> str:
+    """Returns `sql` with `name` standing for `value`."""
+    return f"list_transform([{value}], lambda {name}: {sql})[1]"
+
+
+def _clock(db: Database, condition: Condition, column: str, zone: str | None) -> times.Clock:
+    """Finds how a column writes its dates, as for a log's times."""
+    values = f"""SELECT t FROM (SELECT unnest({_values("t")}) AS t FROM ({column}))
+        WHERE t NOT IN {EMPTY} AND lower(t) NOT IN {NOT_AVAILABLE}"""
+    if not (sample := list(fetch(db, f"{values} LIMIT {SAMPLE_DATES}")[0])):
+        return times.Clock("NULL::BIGINT", "missing")
+
+    def order() -> str:
+        date = f"regexp_extract(t, '^{times.YEAR_LAST}')"
+        dates = fetch(db, f"SELECT DISTINCT {date} AS d FROM ({values}) WHERE d <> ''")[0]
+        return times.find_order(sorted(dates), condition.column)
+
+    try:
+        return times.infer_clock(sample, condition.column, order, zone)
+    except ToccfError:
+        as_text = f", or compare text with {str(replace(condition, quoted=True))!r}"
+        raise ToccfError(
+            f"{str(condition)!r} compares dates, but cells such as {sample[0][:40]!r} are not "
+            f"clearly dates; write them as 2024-01-31{as_text * (not condition.is_ordering)}."
+        ) from None
 
 
 def _compare_numbers(condition: Condition, value: str, number: str) -> str:
@@ -138,7 +185,7 @@ def _compare_numbers(condition: Condition, value: str, number: str) -> str:
         return f"regexp_full_match({value}, '{pattern}')"
 
     return f"""CASE WHEN {"false" if condition.is_ordering else like(NUMBER_LIKE_ID)} THEN false
-        WHEN {like(NUMBER)} THEN try_cast({value} AS DOUBLE) {test}
+        WHEN {like(NUMBER + "|[+-]?(?i)inf(inity)?")} THEN try_cast({value} AS DOUBLE) {test}
         WHEN {like(THOUSANDS)} AND {like(DECIMAL_COMMA)}
             THEN CASE WHEN ({thousands}) = ({decimal}) THEN {decimal} END
         WHEN {like(THOUSANDS)} THEN {thousands}

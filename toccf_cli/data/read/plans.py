@@ -47,7 +47,8 @@ class Plan:
     def bind_conditions(self, db: Database, zone: str | None) -> None:
         for n, conditions in self.conditions.items():
             moment = "moment" if n == self.roles.get("time") else None
-            self.tests[n] = condition_sql(db, conditions, f"w{n}", moment, zone)
+            column = f"SELECT {self.table.cells[n]} AS t FROM {self.table.rows}"
+            self.tests[n] = condition_sql(db, conditions, f"w{n}", column, moment, zone)
 
     def tallied_cells(self) -> str:
         """Returns SQL for the cells by which the scan groups its counts, in the order of `tally`.

@@ -86,6 +86,8 @@ class SideTable:
         may_run_on: bool = False,
     ) -> "SideTable":
         """`named` are column names that help to find the header. The log's `items` help too."""
+        if file.is_blank:
+            raise ToccfError(f"{file.label} is empty; name a file that has rows.")
         named = ["id", *named, *([items.column] if items and items.column else [])]
         with without_prepare_flags():
             table = cls(db, open_table(db, file, named))
