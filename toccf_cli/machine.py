@@ -1,8 +1,10 @@
 """Tells what this process may use of its machine, and what a fit records about it."""
 
+import hashlib
 import os
 import platform
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -62,8 +64,17 @@ def _settings(
 def describe() -> dict[str, Any]:
     """Returns the versions and the processor that a saved model records."""
     libraries = {name: version(name) for name in ("numpy", "numba", "scipy", "duckdb")}
-    versions = {"python": platform.python_version(), "toccf": __version__, **libraries}
+    versions = {"python": platform.python_version(), **code_versions(), **libraries}
     return {"versions": versions, "cpu": _cpu_name()}
+
+
+@cache  # the code in memory stays as it is when the files are upgraded
+def code_versions() -> dict[str, str]:
+    """Returns toccf's release number, and a hash of its source that any edit changes."""
+    package, digest = Path(__file__).parent, hashlib.sha256()
+    for name in sorted(path.relative_to(package).as_posix() for path in package.rglob("[!.]*.py")):
+        digest.update(name.encode() + (package / name).read_text(encoding="utf-8").encode())
+    return {"toccf": __version__, "toccf_source": digest.hexdigest()[:12]}
 
 
 def _cpu_name() -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from commands import SMALL_DEMO
+from commands import ROOT, SMALL_DEMO
 from distributed import Client
 from fitting.observing import epochs, finish, logged, manifest, products, wait_for
 
@@ -157,6 +158,31 @@ def test_a_worker_with_another_toccf_or_none_is_refused(demo, site):
         worker.kill()
         site.wait_for_workers()
     assert not list(demo.workdir.glob("demo/trials/*"))
+
+
+def test_a_worker_whose_toccf_has_the_same_number_but_was_edited_is_refused(demo, site):
+    copy = shutil.copytree(
+        ROOT / "toccf_cli",
+        site.folder / "edited-source" / "toccf_cli",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    with (copy / "models" / "pop.py").open("a") as file:
+        file.write("EDITED = True\n")
+    script = site.folder / "edited.py"
+    script.write_text(f"import sys; sys.path.insert(0, {str(copy.parent)!r})\nimport toccf_cli")
+    site.wait_for_workers(site.add_worker("edited", script))
+    assert "source differs" in demo(f"{SEARCH} --scheduler {site.address}", code=1).stderr
+    assert not list(demo.workdir.glob("demo/trials/*"))
+
+
+def test_a_worker_with_another_xgboost_is_refused_a_ranker(demo, site):
+    script = site.folder / "other.py"
+    script.write_text(
+        "import toccf_cli.models.ranker.forest as forest; forest.xgboost_version = lambda: '0.9'"
+    )
+    site.wait_for_workers(site.add_worker("other", script))
+    notes = demo(f"train -m ranker --scheduler {site.address}", code=1).stderr
+    assert "XGBoost 0.9' on a worker" in notes
 
 
 @pytest.mark.parametrize(("protocol", "listens"), [("tcp", False), ("tcp", True), ("tls", False)])

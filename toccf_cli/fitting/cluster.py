@@ -16,12 +16,12 @@ from distributed import Client, KilledWorker, Security, WorkerPlugin, get_worker
 from distributed.comm.addressing import get_address_host_port
 from threadpoolctl import threadpool_limits
 
-from toccf_cli import version
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.remote_job import RemoteJob, from_remote_job, to_remote_job
 from toccf_cli.fitting.segments import Progress, Segment, advance
+from toccf_cli.machine import code_versions
 from toccf_cli.models.base import Cache
 from toccf_cli.store.encoding import canonical
 
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 CONNECT_SECONDS = 5
 DELIVERY_SECONDS = 600
 CACHE_BYTES = 2**29
-PREFIX = "toccf-data"  # a plugin is named PREFIX/client/number
+PREFIX = "toccf-data"  # the data's Dask plugin is named PREFIX/client/number
 
 
 class _DataPlugin(WorkerPlugin):
@@ -54,35 +54,44 @@ class _WorkerCache(Cache):
     def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
         with self.lock:
             self.entries[key] = dict(arrays)
-            while (
-                sum(a.nbytes for entry in self.entries.values() for a in entry.values())
-                > CACHE_BYTES
-            ):
+            while self._bytes() > CACHE_BYTES:
                 del self.entries[next(iter(self.entries))]
+
+    def _bytes(self) -> int:
+        return sum(array.nbytes for arrays in self.entries.values() for array in arrays.values())
 
 
 _cache = _WorkerCache()
 
 
-def _advance_on_worker(job: RemoteJob, plugin: str, client_version: str) -> list[Progress]:
+def _advance_on_worker(
+    job: RemoteJob, data_name: str, client_versions: Mapping[str, str]
+) -> list[Progress]:
     worker = get_worker()
-    _check_version(f"Worker {worker.address}", version.__version__, client_version)
+    _check_code(f"Worker {worker.address}", code_versions(), client_versions)
     # If another worker died as the data went out, the client did not wait for this one to get it.
     deadline = time.monotonic() + DELIVERY_SECONDS
-    while plugin not in worker.plugins:
+    while data_name not in worker.plugins:
         if time.monotonic() > deadline:
             raise ToccfError(f"Worker {worker.address} never got the data; run the command again.")
         time.sleep(0.1)
-    holder: Any = worker.plugins[plugin]
+    holder: Any = worker.plugins[data_name]
     threadpool_limits(1)  # for good: lifting it would change the rounding in other threads' fits
     return advance(replace(from_remote_job(job), cache=_cache), holder.data, Event())
 
 
-def _check_version(who: str, theirs: str | None, ours: str) -> None:
-    if theirs != ours:
-        has = f"toccf version {theirs}" if theirs else "no toccf"
+def _check_code(who: str, theirs: Mapping[str, str], ours: Mapping[str, str]) -> None:
+    """Refuses a process whose toccf differs from the client's, as its results would too."""
+    if theirs.get("toccf") != ours["toccf"]:
+        has = f"toccf version {theirs['toccf']}" if "toccf" in theirs else "no toccf"
         raise ToccfError(
-            f"{who} has {has}; install version {ours} on the scheduler and on every worker."
+            f"{who} has {has}; install version {ours['toccf']} on the scheduler and on every "
+            "worker."
+        )
+    if theirs.get("toccf_source") != ours["toccf_source"]:
+        raise ToccfError(
+            f"{who} has a toccf whose source differs from this one's; install toccf from the same "
+            "wheel or commit on the scheduler and on every worker, and restart them."
         )
 
 
@@ -132,7 +141,7 @@ class Cluster:
                 _advance_on_worker,
                 to_remote_job(replace(segment, cache=Cache())),
                 self._send_data(data),
-                version.__version__,
+                code_versions(),
             )
         return future
 
@@ -162,16 +171,15 @@ class Cluster:
         if addresses:
             found = self.client.run(_probe(), workers=addresses, on_error="ignore")
             for address, machine in found.items():
-                theirs = machine["versions"].get("toccf")
-                _check_version(f"Worker {address}", theirs, version.__version__)
+                _check_code(f"Worker {address}", machine["versions"], code_versions())
             self.machines |= found
             if found and len({machine["cpu"] for machine in self.machines.values()}) > 1:
                 log.warning("The workers' CPUs differ, so results may not repeat to the last bit.")
 
     def check_scheduler(self) -> None:
         """Refuses a scheduler that runs other code. It needs toccf too, as it unpickles tasks."""
-        theirs = self.client.run_on_scheduler(_probe())["versions"].get("toccf")
-        _check_version("The scheduler", theirs, version.__version__)
+        theirs = self.client.run_on_scheduler(_probe())["versions"]
+        _check_code("The scheduler", theirs, code_versions())
 
     def drop_data(self, including_ours: bool) -> None:
         """Frees the workers of the data that killed commands left, and if asked of this one's."""

@@ -31,6 +31,7 @@ class RemoteJob:
     segment: Segment  # without its settings
     settings: tuple[dict[str, Any], ...]
     code: tuple[bytes, ...]  # each plugin, pickled
+    versions: tuple[int | str, ...]  # of the model and its parts, under which results are stored
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -46,13 +47,16 @@ _loading = Lock()
 
 
 def to_remote_job(segment: Segment) -> RemoteJob:
-    kinds = filter(is_reference, Setting(segment.kind, segment.settings[0]).kinds)
+    """Packs a segment on the client."""
+    setting = Setting(segment.kind, segment.settings[0])
+    kinds = filter(is_reference, setting.kinds)
     models = {kind: _loaded_plugin(current_kind(kind)) for kind in kinds}
     worker_kinds = {kind: _kind_on_workers(model) for kind, model in models.items()}
     return RemoteJob(
         replace(segment, kind=worker_kinds.get(segment.kind, segment.kind), settings=()),
         tuple(_with_kinds(params, worker_kinds) for params in segment.settings),
         tuple(map(_pickled, models.values())),
+        tuple(algorithm.version for algorithm in setting.algorithms),
     )
 
 
@@ -63,6 +67,15 @@ def from_remote_job(job: RemoteJob) -> Segment:
         for model in map(_unpickled, job.code):
             register(model, _kind_on_workers(model))
     settings = tuple(make_params(kind, params, kind) for params in job.settings)
+    setting = Setting(kind, settings[0])
+    for name, algorithm, version in zip(
+        setting.kinds, setting.algorithms, job.versions, strict=True
+    ):
+        if algorithm.version != version:  # as when it rests on another release of a library
+            raise ToccfError(
+                f"{name} has the version '{algorithm.version}' on a worker, and '{version}' here; "
+                "install the same libraries on every worker, and restart them."
+            )
     return replace(job.segment, settings=settings)
 
 
