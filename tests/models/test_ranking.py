@@ -17,7 +17,7 @@ from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation import block_ranking
 from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.ranking import top_k
-from toccf_cli.models import ease
+from toccf_cli.models import ease, inversion
 from toccf_cli.models.base import Cancelled
 from toccf_cli.models.scorers import Scorer
 
@@ -150,3 +150,13 @@ def test_ease_refuses_before_it_allocates_and_names_a_size_that_fits(lopsided, m
 def test_ease_without_a_stable_solution_says_what_to_raise():
     with pytest.raises(ToccfError, match=r"regularization=1e-12.*raise it"):
         fit("ease", interactions([[0, 1, 2]] * 4), regularization=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["ease", "tale"])
+def test_a_dense_model_that_runs_out_of_memory_advises_max_items(kind, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(inversion, "invert", exhausted)
+    with pytest.raises(ToccfError, match=r"out of memory with 4 items.*--set max_items=2\b"):
+        fit(kind, interactions([[0, 1, 2], [1, 2, 3]]))

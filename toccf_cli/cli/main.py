@@ -106,7 +106,7 @@ def _sentence(error: BaseException) -> str:
     if isinstance(error, ToccfError):
         return str(error)
     if isinstance(error, MemoryError):
-        return "Out of memory; use fewer --workers, a smaller d or less data, and run again."
+        return "Out of memory; use fewer --workers, a smaller model or less data, and run again."
     if isinstance(error, OSError):
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or error.errno is None
         remedy = "free some disk space" if full else "check the path and its permissions"

@@ -1,6 +1,8 @@
 """Limits the items of a model with a dense item-item matrix to what memory can hold."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -36,3 +38,15 @@ def modelled_items(model: str, activity: Array, max_items: int) -> Array:
             f"free; keep only the most active, with --set max_items={int((free / 8) ** 0.5)}."
         )
     return np.sort(np.argsort(-activity, kind="stable")[:count]).astype(np.int32)
+
+
+@contextmanager
+def advising_max_items(model: str, n_items: int) -> Iterator[None]:
+    """Names the remedy if memory runs out after all, as under a limit that is not reported."""
+    try:
+        yield
+    except MemoryError:
+        raise ToccfError(
+            f"{model} ran out of memory with {n_items:,} items; keep only the most active, with "
+            f"--set max_items={max(1, n_items // 2)}, or use fewer --workers."
+        ) from None

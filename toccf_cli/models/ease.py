@@ -11,7 +11,7 @@ from pydantic import Field
 
 from toccf_cli.data.view import View
 from toccf_cli.models.base import Algorithm, Grid, Job, closed_form
-from toccf_cli.models.dense_limits import matrix_bytes, modelled_items
+from toccf_cli.models.dense_limits import advising_max_items, matrix_bytes, modelled_items
 from toccf_cli.models.inversion import invert_ridge
 from toccf_cli.models.item_matrices import DenseItemMatrix
 from toccf_cli.models.pairs import column_sums, gram_matrix, pair_matrix
@@ -39,8 +39,9 @@ def solve(params: EaseParams, job: Job) -> DenseItemMatrix:
     weights = pair_matrix(job.train, pair_weights(job.train, params))
     popularity = column_sums(weights)
     kept = modelled_items("EASE", popularity, params.max_items)
-    matrix = gram_matrix(weights[:, kept].sqrt(), job)
-    invert_ridge("EASE", matrix, params.regularization, job)
+    with advising_max_items("EASE", len(kept)):
+        matrix = gram_matrix(weights[:, kept].sqrt(), job)
+        invert_ridge("EASE", matrix, params.regularization, job)
     matrix /= -matrix.diagonal()
     np.fill_diagonal(matrix, 0)
     return DenseItemMatrix(

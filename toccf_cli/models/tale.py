@@ -18,7 +18,7 @@ from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.view import View
 from toccf_cli.kernels.transitions import LEAST_WEIGHT, EventWindows, PairDecay
 from toccf_cli.models.base import Algorithm, Grid, Job
-from toccf_cli.models.dense_limits import matrix_bytes, modelled_items
+from toccf_cli.models.dense_limits import advising_max_items, matrix_bytes, modelled_items
 from toccf_cli.models.event_pairs import EventPairParams, event_windows
 from toccf_cli.models.inversion import invert_ridge
 from toccf_cli.models.item_matrices import DenseItemMatrix
@@ -80,9 +80,18 @@ class _SharedMatrix:
 def fit(settings: Sequence[TaleParams], job: Job) -> Iterator[_SharedMatrix]:
     params, train = settings[0], job.train
     kept = modelled_items("TALE", train.item_users, params.max_items)
+    with advising_max_items("TALE", len(kept)):
+        matrix = _regression(params, kept, job)
+    popularity = train.item_users.astype(np.float32)
+    scorer = DenseItemMatrix(kept_items=kept, matrix=matrix, popularity=popularity)
+    yield _SharedMatrix(scorer, settings)
+
+
+def _regression(params: TaleParams, kept: Array, job: Job) -> Array:
+    """Returns (S'S + regularization * I)^-1 S'Y over the kept items."""
     matrix = np.zeros((len(kept), len(kept)), np.float32)
     by_target = csr_array(matrix.shape, dtype=np.float32)  # Y'S
-    for sources, targets in _examples(params, train, kept):
+    for sources, targets in _examples(params, job.train, kept):
         add_gram_matrix(sources, matrix, job)
         by_target = by_target + targets.T.tocsr() @ sources
     invert_ridge("TALE", matrix, params.regularization, job)
@@ -91,10 +100,7 @@ def fit(settings: Sequence[TaleParams], job: Job) -> Iterator[_SharedMatrix]:
         matrix[band] = (by_target @ matrix[band].T).T
 
     run_pieces(multiply, even_slices(len(matrix), BAND), job.threads, job.check_stop)
-    popularity = train.item_users.astype(np.float32)
-    yield _SharedMatrix(
-        DenseItemMatrix(kept_items=kept, matrix=matrix, popularity=popularity), settings
-    )
+    return matrix
 
 
 def _examples(
