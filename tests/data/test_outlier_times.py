@@ -4,13 +4,15 @@ import re
 
 import numpy as np
 import pytest
+from evaluation.logs import events, prepare_shop
 from workflows.weekly import MONDAY, WEEK, week, write
 
 from toccf_cli.data import outlier_times
 from toccf_cli.data.interactions import DAY
-from toccf_cli.data.outlier_times import last_real_time
+from toccf_cli.data.outlier_times import last_real_time, plausible_span
 
 YEAR = 365 * 86_400
+YEAR_2099 = 4_070_908_800
 LOG = [row for number in range(10) for row in week(number)]
 
 
@@ -123,3 +125,29 @@ def test_the_events_after_test_until_change_no_figure(toccf, tmp_path, flags):
         return [r["value"] for each in commands for r in toccf.rows(f"{each} -m pop --format csv")]
 
     assert figures("bounded", LOG, "--test-until 2023-02-27") == figures("short", LOG[:960], "")
+
+
+@pytest.mark.parametrize("outliers", [1, 30])
+def test_an_outlier_time_does_not_move_now_and_each_fit_that_sees_one_warns(toccf, outliers):
+    rows = events()
+
+    def scores(time):
+        prepare_shop(toccf, "--window 20", rows + [("u1", "i1", time)] * outliers)
+        said = toccf("train -m trending --final").stderr
+        return "far after the rest" in said, toccf.rows("recommend --cold")
+
+    assert scores(YEAR_2099) == (True, scores(rows[-1][2])[1])
+    assert not scores(rows[-1][2])[0]
+
+
+@pytest.mark.parametrize(
+    ("days", "expected"),
+    [
+        ([*range(400), 900], (0, 399)),
+        ([-20_000] * 9 + [*range(400)] + [30_000] * 150, (0, 399)),
+        ([*range(400), 500], (0, 500)),
+        ([*range(30), *range(500, 520)], (0, 519)),  # a shop that reopened
+    ],
+)
+def test_only_a_few_events_beyond_a_long_silence_are_outliers(days, expected):
+    assert plausible_span(np.array(days) * DAY) == tuple(day * DAY for day in expected)

@@ -5,6 +5,7 @@ import signal
 import sys
 
 import pytest
+from commands import SMALL_DEMO
 from fitting.observing import epochs, finish, logged, manifest, products, tried
 
 CONFIG = """
@@ -93,3 +94,12 @@ def test_a_missing_extra_is_named(demo, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     monkeypatch.delitem(sys.modules, "toccf_cli.tuning.tpe", raising=False)
     assert "needs the optuna extra" in demo("tune -c c.yaml", code=1).stderr
+
+
+def test_tpe_does_not_leave_its_sampling_to_optunas_defaults(toccf, monkeypatch):
+    optuna = pytest.importorskip("optuna")
+    given, sampler = [], optuna.samplers.TPESampler
+    monkeypatch.setattr(optuna.samplers, "TPESampler", lambda **k: given.append(k) or sampler(**k))
+    toccf(SMALL_DEMO)
+    toccf("tune -m trending --search tpe --trials 1")
+    assert given[-1].items() >= {"constant_liar": True, "multivariate": True}.items()

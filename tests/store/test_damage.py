@@ -1,4 +1,4 @@
-"""Which parameters a model gets, and what a broken or locked work directory still allows."""
+"""What a damaged or read-only work directory still allows."""
 
 import errno
 import json
@@ -12,57 +12,6 @@ import filelock
 import numpy as np
 import pytest
 from commands import SMALL_DEMO
-from evaluation.logs import events, prepare_shop
-
-
-def params(toccf, folder):
-    return json.loads((toccf.workdir / folder / "manifest.json").read_text())["params"]
-
-
-def test_a_copied_folder_is_the_model_of_its_own_name_only(toccf):
-    toccf(SMALL_DEMO)
-    toccf("tune -m trending --values half_life=3")
-    shutil.copytree(*(toccf.workdir / "demo/models" / name for name in ("trending", "zz-backup")))
-    toccf("tune -m trending --values half_life=9")
-    toccf("train --final --set T=1")
-    assert params(toccf, "demo/final/trending") == {"half_life": 9}
-    assert params(toccf, "demo/final/zz-backup") == {"half_life": 3}
-    assert "zz-backup" in {row["model"] for row in toccf.rows("evaluate --format csv")}
-
-
-def test_a_final_fit_keeps_the_tuned_parameters_when_the_log_grows(toccf):
-    prepare_shop(toccf, "", events()[:876])
-    toccf("tune -m trending --values half_life=2,3")
-    tuned = params(toccf, "shop/models/trending")
-    for count in (890, 900):
-        prepare_shop(toccf, "", events()[:count])
-        assert "tuned on an earlier version" in toccf("train -m trending --final").stderr
-        assert params(toccf, "shop/final/trending") == tuned
-        toccf("status --prune")  # which leaves only the final model to tell
-
-
-@pytest.mark.parametrize("command", ["tune", "train", "backtest --folds 2", "run"])
-def test_every_data_set_that_is_named_is_worked_on(toccf, command):
-    for name in "ab":
-        toccf(SMALL_DEMO, "--as", name)
-    toccf(f"{command} -d a -d b -m pop")
-    made = "results/backtest.csv" if "backtest" in command else "models/pop"
-    assert all((toccf.workdir / name / made).exists() for name in "ab")
-
-
-def test_a_command_for_one_data_set_refuses_two(toccf):
-    assert "one data set" in toccf("recommend -d a -d b", code=2).stderr
-
-
-def test_a_config_can_hold_several_data_sets(toccf):
-    sized = {"name": "demo", "events": 2000}
-    data = [sized | {"as": "a"}, sized | {"as": "b", "split": "last-out"}]
-    Path("c.yaml").write_text(json.dumps({"data": data, "models": {"pop": {}}}))
-    toccf("prepare -c c.yaml -d b")
-    assert [path.name for path in toccf.workdir.glob("[!.]*")] == ["b"]
-    assert {row["dataset"] for row in toccf.rows("run c.yaml --format csv")} == {"a", "b"}
-    assert [row["split"] for row in toccf.rows("datasets --format csv")] == ["paper", "last-out"]
-    assert "of its own" in toccf("prepare -c c.yaml --as one", code=2).stderr
 
 
 def spoil_manifest(folder):
@@ -142,12 +91,3 @@ def _write_npz(file, arrays):
         for name, value in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.lib.format.write_array(member, np.asarray(value))
-
-
-def test_tpe_does_not_leave_its_sampling_to_optunas_defaults(toccf, monkeypatch):
-    optuna = pytest.importorskip("optuna")
-    given, sampler = [], optuna.samplers.TPESampler
-    monkeypatch.setattr(optuna.samplers, "TPESampler", lambda **k: given.append(k) or sampler(**k))
-    toccf(SMALL_DEMO)
-    toccf("tune -m trending --search tpe --trials 1")
-    assert given[-1].items() >= {"constant_liar": True, "multivariate": True}.items()

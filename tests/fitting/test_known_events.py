@@ -9,11 +9,7 @@ import numpy as np
 import pytest
 from evaluation.logs import START, events, prepare_shop, write_log
 
-from toccf_cli.data.interactions import DAY
-from toccf_cli.data.outlier_times import plausible_span
-
 MODELS = "-m trending -m markov -m tsl --set T=2"
-YEAR_2099 = 4_070_908_800
 
 
 def hour(number):
@@ -123,29 +119,3 @@ def test_fits_and_trials_outlive_a_change_that_their_data_does_not_see(toccf):
     toccf("tune -m tsl --values T=2,3")
     prepare_shop(toccf, dates, events()[:800])
     assert "and ran 0" in toccf("tune -m tsl --values T=2,3").stderr
-
-
-@pytest.mark.parametrize("strays", [1, 30])
-def test_a_stray_time_does_not_move_now_and_each_fit_that_sees_one_warns(toccf, strays):
-    rows = events()
-
-    def scores(time):
-        prepare_shop(toccf, "--window 20", rows + [("u1", "i1", time)] * strays)
-        said = toccf("train -m trending --final").stderr
-        return "far after the rest" in said, toccf.rows("recommend --cold")
-
-    assert scores(YEAR_2099) == (True, scores(rows[-1][2])[1])
-    assert not scores(rows[-1][2])[0]
-
-
-@pytest.mark.parametrize(
-    ("days", "expected"),
-    [
-        ([*range(400), 900], (0, 399)),
-        ([-20_000] * 9 + [*range(400)] + [30_000] * 150, (0, 399)),
-        ([*range(400), 500], (0, 500)),
-        ([*range(30), *range(500, 520)], (0, 519)),  # a shop that reopened
-    ],
-)
-def test_only_a_few_events_beyond_a_long_silence_are_stray(days, expected):
-    assert plausible_span(np.array(days) * DAY) == tuple(day * DAY for day in expected)
