@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from evaluation.logs import START, write_log
 
-from toccf_cli.evaluation.ranking import rank_task, top_k
+from toccf_cli.evaluation.lists import rank_task
+from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models.base import Job
 from toccf_cli.models.ranker import cuts, forest, trainer
 from toccf_cli.models.registry import MODELS
