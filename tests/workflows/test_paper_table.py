@@ -37,6 +37,7 @@ def test_new_rows_come_only_when_named_and_change_no_other(toccf):
 
 def test_a_table_shows_a_metric_as_it_was_asked_for_and_files_keep_its_name(toccf):
     toccf(SMALL_DEMO)
+    assert "hr@5 on valid" in toccf("tune -m trending --metric hr@5").stdout
     for command in ("evaluate -m pop", "backtest -m pop --folds 2"):
         text = toccf(f"{command} --metric hr").stdout
         assert "HR@5" in text
@@ -95,6 +96,16 @@ def test_one_file_of_outside_lists_is_never_scored_on_several_data_sets(toccf):
     for function in (toccf_cli.evaluate, toccf_cli.report, toccf_cli.paired_tests):
         with pytest.raises(toccf_cli.UsageError, match="one data set"):
             function("pop", dataset=["a", "b"], config="c.yaml")
+
+
+def test_stored_outside_lists_join_a_configs_table_only_when_named(toccf):
+    toccf(SHOP)
+    toccf("evaluate -m pop --save-lists")
+    toccf("evaluate -m pop --lists", f"other={toccf.workdir}/demo/results/lists/pop.csv")
+    Path("c.yaml").write_text("models: {pop: {}}")
+    for flags, joins in (("", True), ("-c c.yaml", False), ("-c c.yaml --baseline other", True)):
+        rows = toccf.rows(f"evaluate {flags} -k 5 --format csv")
+        assert ("other" in {row["model"] for row in rows}) == joins
 
 
 def test_the_report_follows_the_config_and_takes_the_longest_names(toccf):

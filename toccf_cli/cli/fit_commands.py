@@ -62,7 +62,7 @@ def tune(**given: Any) -> None:
 
     config = flags.config_of(given)
     for dataset in each_announced(open_datasets(config, given["datasets"])):
-        print_fits(tune(dataset, config, flags.request_of(given)))
+        print_fits(tune(dataset, config, flags.request_of(given)), given["tune__metric"])
 
 
 def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Dataset]:
@@ -73,11 +73,11 @@ def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Datas
         yield dataset
 
 
-def print_fits(choices: list[Choice], err: bool = False) -> None:
-    """Prints each model's parameters, with its score on `valid` if it was tuned."""
+def print_fits(choices: list[Choice], typed_metric: str | None = None, err: bool = False) -> None:
+    """Prints each model's parameters, and its score under the name that --metric gave it."""
     from toccf_cli.report.table_formats import plain_table
 
-    metrics = [choice.search["metric"] for choice in choices if choice.search]
+    metrics = [typed_metric or choice.search["metric"] for choice in choices if choice.search]
     rows = [["model", f"{metrics[0]} on valid", "chosen"] if metrics else ["model", "parameters"]]
     for choice in choices:
         score = "" if choice.valid_score is None else f"{choice.valid_score:.4f}"

@@ -72,7 +72,7 @@ def run(target: str | None, **given: Any) -> None:
     datasets = open_to_score(config, names)
     for dataset in each_announced(datasets, err=True):
         if dataset.manifest.has_valid:
-            print_fits(tune_all(dataset, config, request), err=True)
+            print_fits(tune_all(dataset, config, request), given["tune__metric"], err=True)
         else:
             click.echo(
                 "There is no `valid` part, so the models are trained without tuning.", err=True

@@ -204,7 +204,7 @@ def _histogram(chart: Histogram) -> Figure:
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     axes.yaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
-    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_major_formatter("{x:,.10g}")
     axes.set(xlabel="Time (UTC)", ylabel=chart.y_label)
     axes.margins(x=0)
     axes.grid(axis="y")
