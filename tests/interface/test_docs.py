@@ -15,7 +15,7 @@ from toccf_cli.data.options import DataOptions
 from toccf_cli.models.base import Job
 from toccf_cli.models.registry import MODELS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
