@@ -42,3 +42,12 @@ def test_a_frame_is_not_decoded_as_the_log_was(toccf):
     toccf_cli.prepare("shop", "log.csv", encoding="cp1252")
     fresh = pd.DataFrame({"user": ["150.0"], "item": ["café"]})
     assert [row["item"] for row in toccf_cli.recommend("pop", history=fresh)] == ["jam", "oil"]
+
+
+def test_a_list_of_another_kind_of_id_is_refused_but_one_of_new_items_is_not(toccf):
+    toccf_cli.prepare("shop", LOG)
+    model = toccf_cli.load_model("pop")
+    with pytest.raises(toccf_cli.ToccfError, match="Write the IDs that the log uses"):
+        model.recommend(deny=[f"SKU-{n}" for n in range(20)])
+    assert model.recommend(deny=range(100, 120)) == model.recommend()
+    assert [row["item"] for row in model.recommend(150, deny={150: [3], 1: [4]})] == ["4", "5"]

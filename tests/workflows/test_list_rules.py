@@ -35,11 +35,11 @@ def by_user(rows):
 
 
 def assert_kept(lists, weeks, length):
-    own = {(user, item) for number in range(weeks) for user, item, _ in week(number)}
+    bought = {(user, item) for number in range(weeks) for user, item, _ in week(number)}
     for user, items in lists.items():
         numbers = [int(item[1:]) for item in items]
         assert len(set(items)) == length
-        assert sum((user, item) in own for item in items) <= 2
+        assert sum((user, item) in bought for item in items) <= 2
         assert all(number % 5 for number in numbers)
         assert max(Counter(number % 4 for number in numbers).values()) <= 2
 
@@ -49,11 +49,11 @@ def test_the_lists_that_are_measured_are_those_that_are_sent(shop, model):
     shop(f"evaluate -m {model} -k 6 --save-lists {RULES}")
     (path,) = shop.workdir.glob(f"shop/results/rules/*/lists/{model}.csv")
     measured = by_user(csv_rows(path.read_text()))
-    sent = by_user(shop.rows(f"recommend -m {model} -k 6 {RULES}"))
+    sent = by_user(shop.rows(f"recommend --evaluated -m {model} -k 6 {RULES}"))
     assert_kept(sent, 11, 6)
     assert len(warm := measured.keys() & sent.keys()) > 30
     assert all(measured[user] == sent[user] for user in warm)
-    assert sent != by_user(shop.rows(f"recommend -m {model} -k 6"))
+    assert sent != by_user(shop.rows(f"recommend --evaluated -m {model} -k 6"))
 
 
 def test_results_under_rules_are_kept_apart_and_named(shop):
@@ -97,7 +97,7 @@ def test_a_backtest_lists_what_would_have_been_sent_at_its_cut(shop, tmp_path):
     rows = [row for row in csv_rows(path.read_text()) if row["cut"].startswith("2023-03-20")]
     measured = by_user(rows)
     shop("train -m pop")
-    sent = by_user(shop.rows(f"recommend -m pop -k 6 {RULES}"))
+    sent = by_user(shop.rows(f"recommend --evaluated -m pop -k 6 {RULES}"))
     assert_kept(measured, 11, 6)
     assert len(warm := measured.keys() & sent.keys()) > 30
     assert all(measured[user] == sent[user] for user in warm)
@@ -139,7 +139,7 @@ def test_titles_and_similar_items_come_from_the_catalogue_too(shop):
 
 def test_items_that_the_catalogue_lacks_are_counted_and_have_a_rule(shop, tmp_path):
     write(tmp_path / "few.csv", [("i1", "a"), ("i2", "a"), ("i3", "b")], ("item", "aisle"))
-    capped = shop("recommend -m ease --cold --catalog few.csv --cap aisle=1")
+    capped = shop("recommend --evaluated -m ease --cold --catalog few.csv --cap aisle=1")
     assert "37 of 40 items are not in the catalogue" in capped.stderr
     assert "room for only 3 items" in capped.stderr
     assert len(csv_rows(capped.stdout)) == 3

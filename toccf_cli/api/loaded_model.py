@@ -84,8 +84,8 @@ class Model:
         return _rows([self._recommender.similar(texts[0] if len(texts) == 1 else str(item), query)])
 
     def _query(self, k: int, users: Ids | None, options: Mapping[str, Any]) -> Query:
-        given = {key: own for key, own in options.items() if key in RuleOptions.model_fields}
-        others = {key: own for key, own in options.items() if key not in given}
+        given = {key: value for key, value in options.items() if key in RuleOptions.model_fields}
+        others = {key: value for key, value in options.items() if key not in given}
         rules, catalog = rules_of(self._rules, given)
         return make_query(self._recommender, k, users, rules=rules, catalog=catalog, **others)
 

@@ -1,6 +1,7 @@
 """Turns the users, items, titles and histories that a call names into the log's IDs."""
 
 import logging
+import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from os import PathLike, fspath
 from typing import Any, cast
@@ -21,7 +22,7 @@ from toccf_cli.serving.audience import FreshEvents, nearest_id
 
 log = logging.getLogger(__name__)
 
-MOST_NEW_ITEMS = 10  # in a history that has no known item
+MOST_NEW_ITEMS = 10  # in a history or a list that has no known item
 
 File = str | PathLike[str]
 Id = str | int | float  # a number stands for its text
@@ -59,12 +60,24 @@ def given_items(
     else:
         found = item_list_of([(item, "") for item in as_texts(given)], items, users, flag)
     if unknown := [item for item in found.items if item not in items]:
+        # Items that are not on sale yet are unknown too, but their IDs look like the others.
+        none_known = len(unknown) == len(found.items) > MOST_NEW_ITEMS
+        if none_known and _shapes(unknown).isdisjoint(_shapes(items.ids)):
+            raise ToccfError(
+                f"{flag} names none of the model's items: its IDs read like {unknown[0]!r}, and "
+                f"the log's like {next(iter(items.ids))!r}. Write the IDs that the log uses."
+            )
         log.warning(
             f"Ignoring {len(unknown):,} of {len(found.items):,} items of {flag}, which the model "
             f"never saw and cannot list: such as {unknown[0]!r}, where the nearest ID is "
             f"{nearest_id(unknown[0], items.ids)!r}."
         )
     return found
+
+
+def _shapes(ids: Iterable[str]) -> set[str]:
+    """Returns the patterns of letters and digits in the IDs: `AB-123` has the shape `a-9`."""
+    return {re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", text)) for text in ids}
 
 
 def given_titles(
