@@ -132,18 +132,18 @@ def literal_steps(log, turns, weights, W, V, p, b, gamma, alpha):
     d = V.shape[1]
     z, pull = np.empty(d, np.float32), np.empty(d, np.float32)
     for turn, u in enumerate(turns.users):
-        own = log.items[log.indptr[u] : log.indptr[u + 1]]
+        history = log.items[log.indptr[u] : log.indptr[u + 1]]
         for step in turns.steps[turns.bounds[turn] : turns.bounds[turn + 1]]:
             i, r, w = step, 0, np.float32(1)
             if step < 0:
                 i, r = ~step, 1
-                w = weights[log.indptr[u] + np.searchsorted(own, i)]
+                w = weights[log.indptr[u] + np.searchsorted(history, i)]
             z[:] = 0
-            for j in own:
+            for j in history:
                 if j != i:
                     for f in range(d):
                         z[f] += W[j, f]
-            c = np.float32(1 / np.sqrt(len(own) - r) if len(own) > r else 0)
+            c = np.float32(1 / np.sqrt(len(history) - r) if len(history) > r else 0)
             prediction = b[u] + p[i]
             for f in range(d):
                 z[f] *= c
@@ -152,7 +152,7 @@ def literal_steps(log, turns, weights, W, V, p, b, gamma, alpha):
             for f in range(d):
                 pull[f] = e * c * V[i, f]
                 V[i, f] += gamma * (e * z[f] - alpha * V[i, f])
-            for j in own:
+            for j in history:
                 if j != i:
                     for f in range(d):
                         W[j, f] += gamma * (pull[f] - alpha * W[j, f])

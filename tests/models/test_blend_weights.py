@@ -72,7 +72,9 @@ def test_the_true_weights_are_recovered_whatever_their_sign():
     rng = np.random.default_rng(0)
     logs, true = rng.uniform(0, 3, (3, ITEMS)), np.array([1.5, -0.8, 0])
     task = cold_task(choices(rng, np.tile(true @ logs, (6000, 1))))
-    weights = learn_weights([[counts(own) for own in logs]], ValidationTasks([task]), False)
+    weights = learn_weights(
+        [[counts(log_counts) for log_counts in logs]], ValidationTasks([task]), False
+    )
     np.testing.assert_allclose(weights, true, atol=0.1)
 
 
@@ -80,7 +82,7 @@ def test_periods_too_small_alone_are_pooled_each_with_its_own_fits():
     rng, true = np.random.default_rng(0), np.array([1.5, -0.8, 0])
     periods = rng.uniform(0, 3, (100, 3, ITEMS))
     tasks = [cold_task(choices(rng, np.tile(true @ logs, (MIN_USERS - 1, 1)))) for logs in periods]
-    fits = [[counts(own) for own in logs] for logs in periods]
+    fits = [[counts(log_counts) for log_counts in logs] for logs in periods]
     np.testing.assert_allclose(learn_weights(fits, ValidationTasks(tasks), False), true, atol=0.2)
 
 
@@ -105,7 +107,9 @@ def test_on_a_small_valid_noise_seldom_displaces_the_one_good_part():
         logs = rng.uniform(0, 3, (16, ITEMS))
         logs[0] = np.where(np.arange(ITEMS) < 5, 3, 0)
         task = cold_task(choices(rng, np.tile(logs[0], (40, 1))))
-        weights = learn_weights([[counts(own) for own in logs]], ValidationTasks([task]), False)
+        weights = learn_weights(
+            [[counts(log_counts) for log_counts in logs]], ValidationTasks([task]), False
+        )
         alone += weights.tolist() == [1] + [0] * 15
         right += set(np.argsort(-weights @ logs)[:5]) == set(range(5))
     # The five good items tie, so a blend that merely reorders them wins about every other time.
@@ -117,7 +121,9 @@ def test_on_a_small_valid_noise_seldom_displaces_the_one_good_part():
 def test_a_group_too_small_to_learn_from_gets_equal_weights(warm):
     logs = np.random.default_rng(0).uniform(0, 3, (4, ITEMS))
     task = cold_task([[0]] * (MIN_USERS - 1))
-    weights = learn_weights([[counts(own) for own in logs]], ValidationTasks([task]), warm)
+    weights = learn_weights(
+        [[counts(log_counts) for log_counts in logs]], ValidationTasks([task]), warm
+    )
     assert weights.tolist() == [0.25] * 4
 
 

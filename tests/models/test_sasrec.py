@@ -62,11 +62,11 @@ def test_every_event_but_a_first_is_a_target_once_with_its_own_past():
 def test_numpy_scores_as_pytorch_does_on_packed_rows(layers):
     scorer = fit("sasrec", TRAIN, layers=layers, gamma=0.03, **SMALL)
     weights = {name: torch.tensor(array) for name, array in scorer.unpacked().weights.items()}
-    own = [TRAIN.sequences.items[a:b][-12:] for a, b in pairwise(TRAIN.sequences.indptr)]
-    items = torch.tensor(np.concatenate(own)[None], dtype=torch.int64)
-    places = torch.tensor(np.concatenate([np.arange(len(each)) for each in own])[None])
+    histories = [TRAIN.sequences.items[a:b][-12:] for a, b in pairwise(TRAIN.sequences.indptr)]
+    items = torch.tensor(np.concatenate(histories)[None], dtype=torch.int64)
+    places = torch.tensor(np.concatenate([np.arange(len(each)) for each in histories])[None])
     outputs = torch_training.forward(weights, items, places, layers, 2, lambda states: states)
-    last = np.cumsum([len(each) for each in own]) - 1
+    last = np.cumsum([len(each) for each in histories]) - 1
     assert_allclose(all_scores(scorer, TRAIN), outputs[0, last] @ weights["items"].T, atol=1e-4)
 
 

@@ -1,4 +1,4 @@
-"""The manual's examples, and what the tests of own models share."""
+"""The manual's examples, and what the tests of plugins share."""
 
 import re
 from pathlib import Path

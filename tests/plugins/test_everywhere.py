@@ -1,4 +1,4 @@
-"""An own model works wherever a built-in one does."""
+"""A plugin works wherever a built-in one does."""
 
 import html
 import json

@@ -260,6 +260,12 @@ def test_with_few_users_it_learns_all_the_same_where_no_simple_model_comes_close
     assert expected.remark() == ""
 
 
+def test_with_few_users_it_learns_where_popularity_is_the_best_simple_model(monkeypatch):
+    monkeypatch.setattr(trainer, "PLENTY_OF_USERS", 10**6)
+    log = timeline("trend", users=60, events=700)
+    assert fit(last_task(log).train, log.options.task_kind).remark() == ""
+
+
 def test_a_fit_can_be_stopped():
     stop = Event()
     stop.set()

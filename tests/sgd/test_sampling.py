@@ -46,12 +46,12 @@ def test_an_epoch_has_each_positive_once_and_never_as_a_negative(module, given, 
     assert sorted(user for user, _ in turns) == list(range(train.n_users))
     assert negative_pairs(turns).total() == rho * len(train.items)
     for user, steps in turns:
-        own = train.items[train.indptr[user] : train.indptr[user + 1]].tolist()
-        assert sorted(~step for step in steps if step < 0) == own
-        assert not set(steps) & set(own)
+        history = train.items[train.indptr[user] : train.indptr[user + 1]].tolist()
+        assert sorted(~step for step in steps if step < 0) == history
+        assert not set(steps) & set(history)
         assert max(steps) < train.n_items
         if module is bpr or given.get("negatives") == "per-user":
-            assert len(steps) == (1 + rho) * len(own)
+            assert len(steps) == (1 + rho) * len(history)
 
 
 @pytest.mark.parametrize("module", [bpr, fism])
@@ -75,9 +75,9 @@ def test_fism_negatives_are_uniform_over_all_unobserved_pairs():
     assert_uniform(negative_pairs(draw(fism, train, 20, rho=100)), cells=9 + 5 + 2 + 8)
 
 
-@pytest.mark.parametrize("own", [20, 45])
-def test_bpr_negatives_are_uniform_over_a_users_other_items(own):
-    assert_uniform(negative_pairs(draw(bpr, interactions([range(own)], 50), 200)), 50 - own)
+@pytest.mark.parametrize("length", [20, 45])
+def test_bpr_negatives_are_uniform_over_a_users_other_items(length):
+    assert_uniform(negative_pairs(draw(bpr, interactions([range(length)], 50), 200)), 50 - length)
 
 
 def test_successive_negatives_are_independent():

@@ -39,10 +39,12 @@ def literal_fism(train, params, start, sampler):
     recency = history_weights(train, params.history_half_life).astype(np.float64)
     for u, steps in turns_of(sampler):
         row = slice(train.indptr[u], train.indptr[u + 1])
-        own = train.items[row]
+        history = train.items[row]
         for step in steps:
-            i, r, w = (step, 0, 1) if step >= 0 else (~step, 1, weights[row][own == ~step].item())
-            H, h = own[own != i], recency[row][own != i]
+            i, r, w = (
+                (step, 0, 1) if step >= 0 else (~step, 1, weights[row][history == ~step].item())
+            )
+            H, h = history[history != i], recency[row][history != i]
             c = (h @ h) ** -0.5 if len(H) else 0
             z, v = c * h @ W[H], V[i].copy()
             if w > 1:

@@ -81,8 +81,8 @@ def solve(params: MarkovParams, job: Job) -> SparseItemMatrix:
 
 def memory(train: View, params: MarkovParams) -> int:
     events = int(train.counts.sum())
-    links = min(2 * params.reach * events, train.n_items * min(params.neighbors, train.n_items))
-    return 100 * events + 20 * links
+    cells = min(2 * params.reach * events, train.n_items * min(params.neighbors, train.n_items))
+    return 100 * events + 20 * cells
 
 
 MODEL = Algorithm(MarkovParams, closed_form(solve), memory=memory)

@@ -13,7 +13,7 @@ from toccf_cli.models.ranker.forest import Forest, fit_linear_weights
 from toccf_cli.models.ranker.training_sets import TrainingSet
 
 FOLDS = 4
-STANDARD_ERRORS = 2  # by which learning must lead the best simple model
+STANDARD_ERRORS = 2  # that make a lead clear
 
 # The log of an item's share of the events, less that of its events per user, counts its users.
 _BY_USERS = {"share": 0.01, "repeat rate": -0.01}
@@ -25,6 +25,7 @@ SIMPLE_MODELS = {
     "popularity": {"share": 1.0},
     "item neighbours": {"together whole": 10.0, "share": 0.01},
 }
+POPULARITY_MODELS = ("recent popularity", "popularity")
 
 
 def _weights_of(name: str, n_features: int) -> Array:
@@ -65,22 +66,27 @@ def best_simple_model(
     return best, forests[best]
 
 
-def beats_simple_models(examples: TrainingSet, job: Job) -> bool:
-    """Tells whether learning from the examples is clearly better than the best simple model.
+def learning_pays(examples: TrainingSet, job: Job) -> bool:
+    """Tells whether to learn from the examples, or to stay with the best simple model.
 
-    It cross-validates the linear score alone, which costs a small part of what the trees do. The
+    Learning starts from popularity and is held close to it, so it goes ahead unless popularity is
+    clearly better. It may end far from a personal model, so it must clearly beat one of those.
+
+    Only the linear score is cross-validated, which costs a small part of what the trees do. The
     lists are in the order of their cuts, so each fold is a run of neighbouring periods.
     """
     n_lists, n_features = len(examples.sizes), len(examples.features)
     if n_lists < FOLDS:
         return False
     prior = prior_weights(job.task_kind, n_features)
-    leads = -_dcg(best_simple_model(examples, job.task_kind, n_features)[1], examples)
+    name, simple_model = best_simple_model(examples, job.task_kind, n_features)
+    leads = -_dcg(simple_model, examples)
     for fold in range(FOLDS):
         held_out = np.arange(n_lists) * FOLDS // n_lists == fold
         weights = fit_linear_weights(examples.select(~held_out), prior, job)
         leads[held_out] += _dcg(Forest.linear(weights), examples.select(held_out))
-    return bool(leads.sum() > STANDARD_ERRORS * np.sqrt(np.square(leads).sum()))
+    margin = STANDARD_ERRORS * np.sqrt(np.square(leads).sum())
+    return bool(leads.sum() > (-margin if name in POPULARITY_MODELS else margin))
 
 
 def _dcg(forest: Forest, examples: TrainingSet) -> Array:

@@ -15,7 +15,7 @@ from toccf_cli.models.parallel import run_pieces
 from toccf_cli.models.ranker.cuts import Cut, affordable_cuts, cuts_by_user, cuts_in_time
 from toccf_cli.models.ranker.features import FEATURES
 from toccf_cli.models.ranker.forest import Forest, fit_forest, xgboost_version
-from toccf_cli.models.ranker.simple_models import beats_simple_models, prior_weights
+from toccf_cli.models.ranker.simple_models import learning_pays, prior_weights
 from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
 from toccf_cli.models.ranker.training_sets import TrainingSet, build_training_set, joined
 from toccf_cli.models.scorers import Scorer
@@ -24,7 +24,7 @@ VERSION = f"3, XGBoost {xgboost_version()}"  # another release of XGBoost grows 
 FORESTS = 4
 # These two count the users of a forest's cuts who chose one of their candidates.
 FEWEST_USERS = 30  # with fewer, no forest is fitted
-PLENTY_OF_USERS = 1000  # with fewer, learning must first prove better than the simple models
+PLENTY_OF_USERS = 1000  # with fewer, learning is first tested against the simple models
 SAMPLED_USERS = 48_000  # over all of one forest's cuts
 HELD_OUT_USERS = 24_000
 PARALLEL_CUT_EVENTS = 2_000_000  # with more events, memory allows only one cut at a time
@@ -76,7 +76,7 @@ class Trainer:
         users = sum(int(examples.users.sum()) for examples in training_sets)
         if users >= PLENTY_OF_USERS:
             return True
-        return users >= FEWEST_USERS and beats_simple_models(joined(training_sets), self.job)
+        return users >= FEWEST_USERS and learning_pays(joined(training_sets), self.job)
 
     def fit_forests(self, forest_cuts: Sequence[Sequence[Cut]]) -> list[Forest]:
         """Fits one forest per list of cuts, skipping any with too few users."""
