@@ -10,7 +10,7 @@ from serving.shop import EVENTS, ITEMS, USERS, column, seen_by, without_user, wr
 
 from toccf_cli.evaluation import block_ranking
 from toccf_cli.serving import recommender
-from toccf_cli.serving.audience import nearest_id
+from toccf_cli.serving.recipients import nearest_id
 from toccf_cli.store.saved_models import SavedModel
 
 each_model = pytest.mark.parametrize("name", SINGLE_MODELS)

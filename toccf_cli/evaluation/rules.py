@@ -92,7 +92,7 @@ class ListRules:
             raise ToccfError(f"The rules ({self}) leave no item that the model knows; relax one.")
         return quotas
 
-    def check_audience(self, user_ids: Array) -> None:
+    def check_recipients(self, user_ids: Array) -> None:
         """An allow list for single users allows nothing to the others."""
         if self.allow is None or not self.allow.by_user or self.allow.for_all:
             return

@@ -19,10 +19,10 @@ from toccf_cli.evaluation.constrained_ranking import mark_items, thinned
 from toccf_cli.evaluation.lists import ListMaker
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.serving.audience import Audience, FreshEvents, index_of, look_up, nearest_id
 from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import FittedEvents, with_fresh_events
 from toccf_cli.serving.list_files import Columns
+from toccf_cli.serving.recipients import FreshEvents, Recipients, index_of, look_up, nearest_id
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.saved_models import MANIFEST, REMEDY, SavedModel
@@ -90,14 +90,14 @@ class Recommender:
 
     def recommend(self, query: Query) -> Iterator[Columns]:
         """Checks the query at once; the blocks are computed as they are taken."""
-        audience, quotas = self._audience(query), query.rules.quotas(self.train.item_ids)
+        recipients, quotas = self._recipients(query), query.rules.quotas(self.train.item_ids)
         labels = self._labels(query)
         if query.explain and not can_explain(self.scorer):
             raise ToccfError(
                 f"{self.choice.name}'s scores are no sum over history items; leave out --explain, "
                 "or choose a model such as tsl or ease."
             )
-        query.rules.check_audience(audience.ids)
+        query.rules.check_recipients(recipients.ids)
         k = min(query.k, quotas.longest)
         if query.rules and k < query.k:
             log.warning(
@@ -105,15 +105,15 @@ class Recommender:
             )
 
         def columns_for(block: slice) -> Columns:
-            users = audience.histories.take(audience.history_rows[block])
-            rows, trimmed = audience.model_rows[block], audience.trimmed_of(block)
+            users = recipients.histories.take(recipients.history_rows[block])
+            rows, trimmed = recipients.model_rows[block], recipients.trimmed_of(block)
             lists, scores = self._list_maker.best(
-                quotas.for_users(audience.ids[block]), users, rows, k, trimmed
+                quotas.for_users(recipients.ids[block]), users, rows, k, trimmed
             )
             user, rank = np.nonzero(lists >= 0)
             items = lists[user, rank]
             columns = {
-                "user": audience.ids[block][user],
+                "user": recipients.ids[block][user],
                 "rank": rank + 1,
                 "item": self.train.item_ids[items],
                 "score": scores[user, rank],
@@ -129,15 +129,20 @@ class Recommender:
             return columns
 
         step = max(1, BLOCK_ROWS // k)
-        return (columns_for(slice(at, at + step)) for at in range(0, len(audience.ids) or 1, step))
+        return (
+            columns_for(slice(at, at + step)) for at in range(0, len(recipients.ids) or 1, step)
+        )
 
     def lists_for(self, ids: Array, k: int, rules: ListRules) -> Array:
         """Users x k item indices, as `recommend` lists them; an unknown user gets the cold list."""
-        audience = self._as_fitted(ids, look_up(ids, self.user_index))
-        users, trimmed = self.train.take(audience.history_rows), audience.trimmed_of(slice(None))
+        recipients = self._as_fitted(ids, look_up(ids, self.user_index))
+        users, trimmed = (
+            self.train.take(recipients.history_rows),
+            recipients.trimmed_of(slice(None)),
+        )
         quotas = rules.quotas(self.train.item_ids).for_users(ids)
         k = min(k, quotas.longest)
-        return self._list_maker.best(quotas, users, audience.model_rows, k, trimmed)[0]
+        return self._list_maker.best(quotas, users, recipients.model_rows, k, trimmed)[0]
 
     def similar(self, item: str, query: Query) -> Columns:
         """Items of similarity 0, about which the model knows nothing, are left out."""
@@ -191,9 +196,9 @@ class Recommender:
                 f"{nearest_id(unknown[0], self.train.item_ids)!r}."
             )
 
-    def _audience(self, query: Query) -> Audience:
+    def _recipients(self, query: Query) -> Recipients:
         if query.cold:
-            return Audience(np.array([COLD_USER], object), self.train, NOBODY, NOBODY)
+            return Recipients(np.array([COLD_USER], object), self.train, NOBODY, NOBODY)
         if query.users is None and query.history is None:
             texts = self.user_ids.tolist()
             rows = np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int32)
@@ -203,7 +208,7 @@ class Recommender:
                 f"{self.choice.name} learns a vector per user, so it cannot serve --history; "
                 "train it again on the new events, or choose a model such as tsl or ease."
             )
-        fresh = query.history.audience if query.history else []
+        fresh = query.history.recipients if query.history else []
         ids = np.array(list(dict.fromkeys(fresh if query.users is None else query.users)), object)
         rows = look_up(ids, self.user_index)
         if unknown := set(ids[rows < 0]).difference(fresh):
@@ -218,11 +223,11 @@ class Recommender:
             return self._as_fitted(ids, rows)
         return self._with_fresh_events(ids, rows, query.history)
 
-    def _as_fitted(self, ids: Array, rows: Array) -> Audience:
+    def _as_fitted(self, ids: Array, rows: Array) -> Recipients:
         in_view = np.where(rows < self.train.n_users, rows, -1)
-        return Audience(ids, self.train, in_view, in_view, self.trimmed, rows)
+        return Recipients(ids, self.train, in_view, in_view, self.trimmed, rows)
 
-    def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Audience:
+    def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Recipients:
         users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self.item_index)
         unknown = fresh.items[(users >= 0) & (items < 0)].tolist()
         self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")
@@ -231,4 +236,4 @@ class Recommender:
         fitted = FittedEvents(self.train, self.trimmed, self.data_options.window)
         histories, trimmed = with_fresh_events(fitted, ids, rows, users[kept], items[kept], times)
         each = np.arange(len(ids))
-        return Audience(ids, histories, each, np.full(len(ids), -1, np.int32), trimmed, each)
+        return Recipients(ids, histories, each, np.full(len(ids), -1, np.int32), trimmed, each)

@@ -18,7 +18,7 @@ from toccf_cli.data.read.histories import read_history
 from toccf_cli.data.read.id_text import id_text, id_texts
 from toccf_cli.data.read.item_lists import item_list_of, read_item_list
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.serving.audience import FreshEvents, nearest_id
+from toccf_cli.serving.recipients import FreshEvents, nearest_id
 
 log = logging.getLogger(__name__)
 
@@ -102,13 +102,13 @@ def given_history(
     times, label = None, "the history"
     if isinstance(history, Mapping):
         lists = _by_user(history)
-        audience = [user for user, _ in lists]
+        recipients = [user for user, _ in lists]
         pairs = [(user, item) for user, theirs in lists for item in theirs]
         who, what = np.array(pairs, object).reshape(-1, 2).T
     elif isinstance(history, str | PathLike) or hasattr(history, "columns"):
         source = [fspath(history)] if isinstance(history, str | PathLike) else history
         who, what, times = read_history(source, like)
-        audience = who.tolist()
+        recipients = who.tolist()
     else:
         raise UsageError(
             f"A {type(history).__name__} is not a history; pass a file, a pandas or Polars "
@@ -118,7 +118,7 @@ def given_history(
     who = np.array(users.matched(who, label, check_case=False), object)
     what = np.array(items.matched(what, label, check_case=False), object)
     _refuse_other_columns(who, what, users, items)
-    return FreshEvents(who, what, times, list(dict.fromkeys(map(users.as_logged, audience))))
+    return FreshEvents(who, what, times, list(dict.fromkeys(map(users.as_logged, recipients))))
 
 
 def _refuse_other_columns(who: Array, what: Array, users: KnownIds, items: KnownIds) -> None:

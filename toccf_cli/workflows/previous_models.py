@@ -27,7 +27,7 @@ from toccf_cli.fitting.runner import open_runner
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.plugins.custom_scorer import CodeNeeded
 from toccf_cli.models.registry import MODELS
-from toccf_cli.serving.audience import index_of, look_up
+from toccf_cli.serving.recipients import index_of, look_up
 from toccf_cli.serving.recommender import Recommender
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged

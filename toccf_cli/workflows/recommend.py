@@ -60,7 +60,7 @@ def make_query(
     known_items = KnownIds("item", recommender.item_index, like.item)
     known_users = KnownIds("user", recommender.user_index, like.user)
     fresh = None if history is None else given_history(history, known_users, known_items, like)
-    newcomers = dict.fromkeys([COLD_USER, *(fresh.audience if fresh else ())], -1)
+    newcomers = dict.fromkeys([COLD_USER, *(fresh.recipients if fresh else ())], -1)
     known_users = replace(known_users, ids=ChainMap(recommender.user_index, newcomers))
 
     def item_list(given: Items | None, flag: str) -> ItemList | None:

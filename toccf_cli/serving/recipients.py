@@ -21,11 +21,11 @@ class FreshEvents:
     users: Array
     items: Array
     times: Array | None
-    audience: list[str]  # each user once; it may name users who have no events
+    recipients: list[str]  # each user once; it may name users who have no events
 
 
 @dataclass(frozen=True)
-class Audience:
+class Recipients:
     """The users who get lists, in order, and where each one's history is."""
 
     ids: Array
