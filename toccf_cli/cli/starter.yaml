@@ -6,8 +6,7 @@ data:
   # user: CustomerID      # columns with usual names are found without these
   # item: StockCode
   # time: InvoiceDate
-  # rating: Quantity
-  # rating_above: 0
+  # where: [event=buy]    # which rows count; returns are dropped without this
   # repeats: keep         # buying again counts
   # horizon: 7d           # how long a list must last; then leave out the split
   split: paper            # or chronological, last-out, next-item

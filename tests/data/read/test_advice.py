@@ -64,6 +64,9 @@ CASES = {
         ROWS[THIRD],
         ROWS,
     ),
+    "kinds that are mostly unknown words": case(
+        csv(ROWS.assign(type=["order" if n else "rsvp" for n in THIRD])), ROWS[THIRD], ROWS
+    ),
     "numbered kinds": case(csv(ROWS.assign(behavior_type=1 + 3 * THIRD)), ROWS[THIRD], ROWS),
     "kinds without a header": case(
         csv(ROWS.assign(kind=["buy" if n else "pv" for n in THIRD]), header=False),

@@ -298,6 +298,9 @@ def test_a_cell_of_several_lines_is_no_stray_quote(prepare, clean):
     review = "Good.\nWarm, soft, big, red, 100000, new.\nIt is, so, so, so, so, nice."
     prepared = prepare(pd.DataFrame(LOG).assign(review=review).to_csv(), rating_above=4.0)
     assert prepared.fingerprint == clean
+    dated = pd.DataFrame(LOG)[["time", "user", "item", "rating"]]
+    dated.insert(0, "review", f"Good.\nBought at,{START}")
+    assert prepare(dated.to_csv(index=False), rating_above=4.0).fingerprint == clean
     assert "300 of the lines" in str(prepared.manifest.inferred)
     assert "quoted" not in str(prepare(FORMS["padding outside quotes"] + "\n\n").manifest.inferred)
 

@@ -29,6 +29,12 @@ def test_a_placeholder_with_many_events_is_missing(prepare, word):
     assert prepared.manifest.columns[0].distinct == 31
 
 
+@pytest.mark.parametrize("word", ["null", "None", "nan", "undefined"])
+def test_a_program_s_word_for_nothing_is_missing_among_codes(prepare, word):
+    prepared = prepare(ROWS.assign(item=ROWS.item.where(N > 0, word)).to_csv())
+    assert prepared.events() == events_of(ROWS[1:])
+
+
 def test_a_placeholder_with_as_many_events_as_others_is_an_id(prepare):
     frame = ROWS.replace({"user": {"1": "None", "2": "NA"}})
     assert prepare(frame.to_csv()).events() == events_of(frame)

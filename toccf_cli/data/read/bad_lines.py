@@ -98,10 +98,11 @@ def refuse_swallowed_rows(db: Database, table: RawTable, time: int | None, clock
                 WHERE contains(cell, chr(10))))"""
     if time is None or time >= width:
         rows = f"""SELECT row FROM ({lines}) GROUP BY row, n
-            HAVING bool_and(before + len(fields) IN ({width}, n + 1))"""
+            HAVING bool_and(before + len(fields) IN ({width}, n + 1))
+                AND max(before + len(fields)) = {width}"""
     else:
         texts = f"""SELECT row, trim(fields[{time + 1} - before]) AS t FROM ({lines})
-            WHERE before <= {time} AND before + len(fields) >= if(before > 0, {width}, n + 1)"""
+            WHERE before <= {time} AND before + len(fields) >= if({time} > n, {width}, n + 1)"""
         rows = f"""SELECT row FROM (SELECT *, {clock.tidied} AS s FROM ({texts}))
             WHERE ({clock.sql}) BETWEEN (SELECT min(t) - {366 * DAY} FROM kept)
                 AND (SELECT max(t) + {366 * DAY} FROM kept)"""

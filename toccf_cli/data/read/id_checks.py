@@ -13,6 +13,8 @@ from toccf_cli.errors import ToccfError
 
 # Databases and spreadsheets write these for a missing value, and nobody has them as an ID.
 NULL_MARKERS = ("\\N", "NULL", "(null)", "#N/A", "<NA>")
+# Programs write these for one. They are missing values where they are the only word among codes.
+NULL_WORDS = ("null", "none", "nan", "undefined")
 # These can be real IDs, so they are missing values only where they have far too many events.
 PLACEHOLDERS = {"null", "none", "nan", "na", "n/a", "#n/a", "\\n", "nil", "-", "?", "-1"}
 PLACEHOLDERS |= {"unknown", "guest", "anonymous", "undefined", "(not set)"}
@@ -24,10 +26,18 @@ VERBATIM = "If the IDs are right as they are, give `prepare` `--verbatim-ids`."
 def missing_ids(role: str, ids: Array, counts: Array, by_count: bool) -> list[str]:
     """Returns the IDs that stand for a missing value. `counts` has each ID's number of events."""
     found = [text for text in ids if text in NULL_MARKERS]
+    words = [text for text in ids if text.isalpha() and text not in found]
+    if len(words) == 1 and words[0].lower() in NULL_WORDS and _are_coded(ids, words + found):
+        found += words
     if by_count:
         busy = (ids[code] for code in _busy(counts, 3 if role == "user" else 10))
         found += [text for text in busy if spelling(text) in PLACEHOLDERS and text not in found]
     return sorted(found)
+
+
+def _are_coded(ids: Array, exceptions: list[str]) -> bool:
+    """Says whether there are many IDs, and all but the exceptions have a digit."""
+    return len(ids) >= 10 and _are_codes([text for text in ids if text not in exceptions])
 
 
 def _busy(counts: Array, factor: int) -> Array:

@@ -14,10 +14,12 @@ MAX_KINDS = 50
 YES, NO = {"1", "true", "yes", "y", "t"}, {"0", "-1", "false", "no", "n", "f", ""}
 LABEL = (
     "(is|has|was|did)?(label|target|y|positive|outcome|response|feedback|relevant|rating|click(ed)?"
-    "|liked?|purchased?|buy|bought|ordered|converted|conversion|watched|played)(flag|label)?"
+    "|liked?|purchased?|buy|bought|ordered|converted|conversion|watched|played|listened|read"
+    "|viewed|opened|engaged|accepted|interested|chosen|redeemed)(flag|label)?"
 )
 NEGATIVE_LABEL = "(is|was)?(skip(ped)?|disliked?|return(ed)?|refund(ed)?|cancell?ed)(flag)?"
 KIND = "(event|action|behaviou?r)(type|name|kind)?|(interaction|activity|feedback)(type|name|kind)"
+VAGUE_KIND = "type|kind|interaction|activity|feedback"
 PURCHASE = "buy|bought|purchase[d]?|transaction|order|sale|checkout"
 KIND_VALUE = (
     "(add|addto|removefrom|page|product|item|detail|begin)?"
@@ -44,7 +46,7 @@ def label_columns(
             continue
         name, values = _name(table, n, roles), Counter(cell or "" for cell in cells)
         if len(values) <= MAX_KINDS and (
-            _names_kinds(values)
+            _names_kinds(name, values)
             or (re.fullmatch(KIND, name) and "rating" not in roles)
             or (_is_label(name, values) and options.rating_above is None)
         ):
@@ -63,10 +65,10 @@ def _is_label(name: str, values: Counter[str]) -> bool:
     return bool(is_named) and set(map(spelling, values)) <= YES | NO
 
 
-def _names_kinds(values: Counter[str]) -> bool:
-    """Says whether most cells are words such as `view` or `add_to_cart`."""
+def _names_kinds(name: str, values: Counter[str]) -> bool:
+    """Says whether most cells are words such as `view`, or under a name such as `type`, any are."""
     named = sum(count for value, count in values.items() if re.fullmatch(KIND_VALUE, plain(value)))
-    return 2 * named > values.total() - values[""]
+    return 2 * named > (0 if re.fullmatch(VAGUE_KIND, name) else values.total() - values[""])
 
 
 def refuse_mixed_rows(table: RawTable, column: int, values: Counter[str]) -> None:
@@ -89,7 +91,7 @@ def refuse_mixed_rows(table: RawTable, column: int, values: Counter[str]) -> Non
             "row with `--all-rows`."
         )
     kinds = [(value, count) for value, count in values.most_common() if value]
-    is_kinds = re.fullmatch(KIND, name) or _names_kinds(values)
+    is_kinds = re.fullmatch(KIND, name) or _names_kinds(name, values)
     if is_kinds and 1 < len(kinds) <= MAX_KINDS:
         purchases = [value for value, _ in kinds if re.fullmatch(PURCHASE, plain(value))]
         chosen = (f"{option}={value}" for value in purchases or [kinds[-1][0]])
