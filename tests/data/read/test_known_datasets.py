@@ -17,7 +17,7 @@ from types import SimpleNamespace
 
 import pytest
 import trustme
-from data.logs import DAY, ODD_IDS, sample, text, written
+from data.logs import DAY, ODD_IDS, prepare_in, sample, text, written
 
 from toccf_cli.data.manifest import TABLE_3
 from toccf_cli.data.read import known_datasets
@@ -36,6 +36,13 @@ MEMBERS = {
     "ml32m": ("ml-32m/ratings.csv", CSV),
     "ml-small": ("ml-latest-small/ratings.csv", CSV),
 }
+PAPER = {"rating_above": 4.0, "split": "paper", "repeats": "drop"}
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    """The fingerprint of the sample as a plain CSV file, under the paper's protocol."""
+    return prepare_in(tmp_path_factory.mktemp("clean"), text(LOG), **PAPER).fingerprint
 
 
 def as_bytes(content):
@@ -234,7 +241,7 @@ def test_netflix_in_each_shape(prepare, shape):
     loose(".", NETFLIX[shape])
     prepared = prepare(name="netflix", from_="n")
     assert prepared.manifest.steps[0].left == len(RATINGS)
-    assert prepared.fingerprint == prepare(text(RATINGS), rating_above=4.0).fingerprint
+    assert prepared.fingerprint == prepare(text(RATINGS), **PAPER).fingerprint
 
 
 def test_a_netflix_fault_is_placed_in_its_own_file(prepare):
