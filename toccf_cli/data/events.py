@@ -15,6 +15,9 @@ TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1
 UNSCORED = 3  # after the last whole period
 LATER = 4  # from --test-until on
 OUTLIER = 5  # dated in the future, or far after the rest
+# These optional columns only say how lists are scored. No model sees them, and no fit depends on
+# them.
+VALUE, SEGMENT = SCORING_COLUMNS = ("value", "segment")
 
 
 @dataclass(frozen=True, eq=False)

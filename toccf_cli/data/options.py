@@ -18,7 +18,7 @@ TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DATE_FIELDS = ("valid_from", "test_from", "test_until")
-COLUMN_FIELDS = ("user", "item", "time", "rating", "quantity")
+COLUMN_FIELDS = ("user", "item", "time", "rating", "quantity", "order", "value", "segment")
 LAYOUT_FIELDS: tuple[str, ...] = (
     "encoding",
     "separator",
@@ -75,6 +75,9 @@ class DataOptions(BaseModel):
     rating: Text = None
     rating_above: float | None = None
     quantity: Text = None
+    order: Text = None
+    value: Text = None
+    segment: Text = None
     where: Texts = []
     all_rows: bool = False
     verbatim_ids: bool = False
@@ -163,6 +166,7 @@ class DataOptions(BaseModel):
     def column_names(self) -> list[str]:
         """Returns the columns that the options mention."""
         given = [getattr(self, field) for field in (*COLUMN_FIELDS, "fill_down")]
+        given += map(str.strip, self.value.split("*")) if self.value and "*" in self.value else []
         return [name for name in given if name] + [c.column for c in self.conditions()]
 
     def conditions(self) -> list[Condition]:

@@ -8,7 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from toccf_cli.data.events import Events, Pairs, interactions, merge_runs, sort_order
+from toccf_cli.data.events import (
+    SCORING_COLUMNS,
+    Events,
+    Pairs,
+    interactions,
+    merge_runs,
+    sort_order,
+)
 from toccf_cli.data.hashes import id_hashes
 from toccf_cli.data.interactions import Array, Interactions, Sequences
 
@@ -47,8 +54,8 @@ class View(Interactions):
             places=events.places,
             seed=events.seed,
             outliers=outliers,
-            columns=events.columns,
-            labels=events.labels,
+            columns=_for_models(events.columns),
+            labels=_for_models(events.labels),
         )
 
     @cached_property
@@ -89,6 +96,10 @@ class View(Interactions):
         order = None if self.places is None else sort_order(self.places)
         columns = column_contents(self.columns, self.labels)
         return content_key(self, self.event_times, order, np.array([self.seed]), *columns)
+
+
+def _for_models(columns: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: values for name, values in columns.items() if name not in SCORING_COLUMNS}
 
 
 def column_contents(columns: Mapping[str, Array], labels: Mapping[str, Array]) -> list[Array]:

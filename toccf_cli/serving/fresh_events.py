@@ -133,6 +133,9 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
     names = ("users", "items", "times", "parts")
     users, items, times, parts = (np.append(getattr(old, n), getattr(fresh, n)) for n in names)
     events = replace(old, users=users, items=items, times=times, parts=parts, places=None)
+    no_labels = np.full(len(fresh), -1, np.int32)
+    columns = {name: np.append(codes, no_labels) for name, codes in old.columns.items()}
+    events = replace(events, columns=columns)
     if old.places is not None:
         following = int(old.places.max(initial=0)) + 1 + np.arange(len(fresh))
         events = replace(events, places=np.append(old.places, following))

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from toccf_cli.data.events import Events
+from toccf_cli.data.events import SEGMENT, VALUE, Events
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import ChosenColumn, share
 from toccf_cli.data.read import id_checks
@@ -16,16 +16,19 @@ from toccf_cli.data.read.samples import Sample
 from toccf_cli.errors import ToccfError
 
 FEW_IDS = 10
+MAX_SEGMENTS = 1_000
+MOST_WITHOUT_VALUE = 0.1  # of the events
 
 
 def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
     times = np.sort(events.times)
     distinct = {"user": len(events.user_ids), "item": len(events.item_ids)}
     distinct["time"] = 1 + int(np.count_nonzero(times[1:] != times[:-1]))
+    distinct |= {role: len(labels) for role, labels in events.labels.items()}
     return [
         ChosenColumn(
             role=role,
-            column=sample.plan.table.title(n),
+            column=sample.plan.title(role),
             distinct=distinct.get(role),
             examples=[text[:40] for text in sample.examples(n)],
         )
@@ -50,6 +53,26 @@ def check_positives(reader: Reader) -> None:
             f"{name!r} looks like a quantity, but is 0 in {share(zeros, zeros + kept, 'rows')}. "
             f"Drop those with {advice('quantity', name)}, or count every row with `--all-rows`."
         )
+
+
+def check_scoring_columns(sample: Sample, events: Events) -> list[str]:
+    """Refuses values or segments that could not give true totals, and warns of missing values."""
+    plan = sample.plan
+    if (segments := len(events.labels.get(SEGMENT, ()))) > MAX_SEGMENTS:
+        raise ToccfError(
+            f"{plan.title(SEGMENT)} has {segments:,} distinct values; give --segment a column with "
+            f"at most {MAX_SEGMENTS:,}, such as a country or a tier."
+        )
+    if VALUE not in events.columns or not (missing := np.isnan(events.columns[VALUE]).sum()):
+        return []
+    finding = f"{plan.title(VALUE)} is empty for {share(int(missing), len(events), 'events')}"
+    if missing > MOST_WITHOUT_VALUE * len(events):
+        filled = advice("where", *(f"{plan.table.name(n)}!=" for n in plan.columns_of(VALUE)))
+        raise ToccfError(
+            f"{finding}. --value needs the worth of each line, and not an order's total: name "
+            f"another column, fill those cells, or drop their rows with {filled}."
+        )
+    return [f"{finding}, which count as worth 0; fill those cells if they are worth more."]
 
 
 def guess_warnings(reader: Reader, sample: Sample, chosen: list[ChosenColumn]) -> list[str]:

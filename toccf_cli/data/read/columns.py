@@ -17,7 +17,7 @@ class Role:
     # Without that option, the column is found by these names. An earlier set wins over a later one.
     usual_names: tuple[set[str], ...] = ()
     # If this is set, each event keeps its cell, in `Events.columns` under the role's name. An
-    # empty cell becomes NaN or the label "".
+    # empty cell becomes NaN or the label "". The option may name a number as a product, `A*B`.
     carried_as: Literal["number", "text"] | None = None
 
 
@@ -66,6 +66,9 @@ ROLES = {
     ),
     "rating": Role(({"rating", "ratings", "stars", "score", "overall"},)),
     "quantity": Role((_QUANTITIES, {"units", "unitssold", "menge", "cantidad", "quantité"})),
+    "order": Role(carried_as="text"),
+    "value": Role(carried_as="number"),
+    "segment": Role(carried_as="text"),
 }
 
 # Ranked lists and tables of items have further roles.

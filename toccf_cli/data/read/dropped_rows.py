@@ -59,7 +59,7 @@ def _refuse_unfilled_orders(sample: Sample, column: int, rows: str) -> None:
 def _remedy(sample: Sample, role: str | None, column: int, cause: str) -> str:
     plan = sample.plan
     if cause == "unreadable":
-        flags = "--time-format, --time-unit and --time-zone" if role == "time" else "--rating"
+        flags = "--time-format, --time-unit and --time-zone" if role == "time" else f"--{role}"
         return f"check {flags}, or leave out --skip-bad-rows to see the first"
     if role is None:
         if any(condition.operator != "=" for condition in plan.conditions[column]):

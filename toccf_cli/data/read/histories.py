@@ -25,6 +25,7 @@ def read_history(source: list[str] | Frame, like: DataOptions) -> tuple[Array, A
 
     `like` has the log's options. The times are None if the file has no column for them.
     """
+    like = like.model_copy(update={"order": None, "value": None, "segment": None})
     with session() as (db, scratch), without_prepare_flags():
         if isinstance(source, list):
             files, label = (

@@ -85,6 +85,7 @@ def read_log(
         warnings += checks.guess_warnings(reader, sample, chosen)
     warnings += checks.check_ids(reader, sample, "user", events.users, events.user_ids)
     warnings += checks.check_ids(reader, sample, "item", events.items, events.item_ids)
+    warnings += checks.check_scoring_columns(sample, events)
     if search.unknown:
         warnings.append(
             f"Left out {listed(search.unknown)}, whose names are not those of logs; if they hold "

@@ -42,7 +42,7 @@ def label_columns(
     """
     found = []
     for n, cells in enumerate(sample):
-        if n in (column for role, column in roles.items() if role != "rating"):
+        if n in (column for role, column in roles.items() if role not in ("rating", "segment")):
             continue
         name, values = _name(table, n, roles), Counter(cell or "" for cell in cells)
         if len(values) <= MAX_KINDS and (

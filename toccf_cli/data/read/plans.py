@@ -6,7 +6,7 @@ from typing import Any
 
 from toccf_cli.data.conditions import Condition
 from toccf_cli.data.options import DataOptions
-from toccf_cli.data.read import columns, times
+from toccf_cli.data.read import amounts, columns, times
 from toccf_cli.data.read.columns import ROLES
 from toccf_cli.data.read.database import Database, literal
 from toccf_cli.data.read.id_checks import NULL_MARKERS
@@ -34,6 +34,7 @@ class Plan:
     order: int | None  # the column within whose values cells are filled down
     settled: dict[str, str]  # the options that were inferred
     labels: dict[int, Counter[str]]  # the events' values, in columns that may say which ones count
+    factors: dict[str, list[int]] = field(default_factory=dict)  # of a role given as `A*B`
     clock: times.Clock = field(default_factory=lambda: times.Clock("0", ""))
     tests: dict[int, str] = field(default_factory=dict)  # the SQL for `conditions`
     values: dict[int, Counter[str]] = field(default_factory=dict)  # in the columns of `conditions`
@@ -43,6 +44,13 @@ class Plan:
 
     def cell(self, role: str) -> str:
         return self.table.cells[self.roles[role]] if role in self.roles else "NULL::VARCHAR"
+
+    def columns_of(self, role: str) -> list[int]:
+        """Returns the role's column, or the columns whose product it is."""
+        return self.factors.get(role, [self.roles[role]] if role in self.roles else [])
+
+    def title(self, role: str) -> str:
+        return " * ".join(map(self.table.title, self.columns_of(role)))
 
     def bind_conditions(self, db: Database, zone: str | None) -> None:
         for n, conditions in self.conditions.items():
@@ -88,7 +96,7 @@ class Plan:
         elif verdict == NO_RATING:
             self.empty[self.roles["rating"]] += count
         elif verdict in MALFORMED:
-            role = {BAD_TIME: "time", BAD_RATING: "rating"}.get(verdict, "")
+            role = {BAD_TIME: "time", BAD_RATING: "rating", BAD_NUMBER: "value"}.get(verdict, "")
             self.unreadable[self.roles.get(role)] += count
 
 
@@ -113,9 +121,8 @@ def make_plan(
             conditions.setdefault(column, []).append(condition)
     order = None if options.fill_down is None else find("--fill-down", options.fill_down)
     labels = label_columns(table, search.sample, roles, conditions, options)
-    return Plan(
-        table, part, roles, conditions, order, search.settled, {n: Counter() for n in labels}
-    )
+    counts = {n: Counter[str]() for n in labels}
+    return Plan(table, part, roles, conditions, order, search.settled, counts, search.factors)
 
 
 def _with_time_of_day(table: RawTable, date: int, time_of_day: int) -> RawTable:
@@ -126,13 +133,13 @@ def _with_time_of_day(table: RawTable, date: int, time_of_day: int) -> RawTable:
     return replace(table, cells=cells, moments={})
 
 
-def carried_columns(plans: list[Plan]) -> dict[str, str]:
-    """Returns the roles whose cells the events keep, each with its SQL type."""
-    return {
-        name: "DOUBLE" if role.carried_as == "number" else "VARCHAR"
+def carried_columns(plans: list[Plan]) -> list[str]:
+    """Returns the roles whose cells the events keep."""
+    return [
+        name
         for name, role in ROLES.items()
         if role.carried_as and any(name in plan.roles for plan in plans)
-    }
+    ]
 
 
 def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
@@ -187,10 +194,12 @@ def _carried_cells(plan: Plan) -> dict[str, str]:
     for name, role in ROLES.items():
         cell = plan.cell(name)
         if role.carried_as == "text":
-            cells[f"carried_{name}"] = cell
+            markers = ", ".join(map(literal, NULL_MARKERS))
+            cells[f"carried_{name}"] = f"if({cell} IN ({markers}), NULL, {cell})"
         elif role.carried_as == "number":
-            cells[f"carried_{name}"] = number(plan.table, cell)
-            faulty.append(f"if({number(plan.table, cell)} ISNULL, {cell}, NULL)")
+            factors = [plan.table.cells[n] for n in plan.columns_of(name)]
+            cells[f"carried_{name}"] = amounts.joined(factors) or cell
+            faulty += map(amounts.malformed, factors)
     return cells | {"no_number": f"coalesce({', '.join(faulty)})"}
 
 

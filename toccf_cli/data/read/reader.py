@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import duckdb
 import numpy as np
 
-from toccf_cli.data.events import Events
+from toccf_cli.data.events import SCORING_COLUMNS, Events
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions, refuse
-from toccf_cli.data.read import bad_lines, id_checks, times, zones
+from toccf_cli.data.read import amounts, bad_lines, id_checks, times, zones
 from toccf_cli.data.read.columns import ROLES, listed
 from toccf_cli.data.read.database import Database, fetch, first_line
 from toccf_cli.data.read.partitions import with_folder_columns
@@ -63,7 +63,7 @@ class Reader:
         self.plans = [self._plan(table, part) for table, part in tables]
         carried = carried_columns(self.plans)
         self.db.execute(f"""CREATE TABLE kept (file INTEGER, part TINYINT, u VARCHAR, i VARCHAR,
-            t BIGINT {"".join(f", carried_{role} {kind}" for role, kind in carried.items())})""")
+            t BIGINT {"".join(f", carried_{role} VARCHAR" for role in carried)})""")
         for file, plan in enumerate(self.plans):
             with blaming(plan.table.file):
                 if "time" in plan.roles:
@@ -107,7 +107,7 @@ class Reader:
         options, table = self.options, with_folder_columns(table, self.options)
         with blaming(table.file):
             plan = make_plan(self.db, table, part, options, self.lenient)
-        shown = (f"{role} = {table.title(n)}" for role, n in plan.roles.items())
+        shown = (f"{role} = {plan.title(role)}" for role in plan.roles)
         self.inferred[f"Columns{'' if table.names else ' (no header)'}: {', '.join(shown)}."] = None
         if "+" in plan.settled.get("time", ""):
             self.inferred[f"Joined a date and a time of day: {plan.settled['time']}."] = None
@@ -223,7 +223,7 @@ class Reader:
         elif verdict == BAD_RATING:
             cause = f"has the rating {rating[:40]!r}, which is not a plain number"
         elif verdict == BAD_NUMBER:
-            cause = f"has {no_number[:40]!r} where a plain number is expected"
+            cause = f"has {no_number[:40]!r} where a plain number or an amount of money belongs"
         elif time is None:
             cause = "has no time"
             advice = Sample.of(self.db, plan).fill_down_advice(plan.roles["time"])
@@ -239,11 +239,8 @@ class Reader:
     def _events(self, user_ids: Array, item_ids: Array) -> tuple[Events, Array]:
         """Moves the table `kept` into arrays, with a code in place of each text."""
         carried, labels, cells, joins = carried_columns(self.plans), {}, "", ""
-        for role, kind in carried.items():
+        for role in carried:
             cell = f"carried_{role}"
-            if kind == "DOUBLE":
-                cells += f", coalesce({cell}, 'NaN') AS {cell}"
-                continue
             self.db.execute(f"""CREATE TABLE {cell}_labels AS
                 SELECT DISTINCT coalesce({cell}, '') AS label FROM kept ORDER BY label""")
             labels[role] = np.asarray(fetch(self.db, f"FROM {cell}_labels")[0], object)
@@ -257,8 +254,19 @@ class Reader:
         )
         self.db.execute("DROP TABLE kept")
         columns = dict(zip(carried, further, strict=True))
+        for role in carried:
+            if ROLES[role].carried_as == "number":
+                columns[role] = self._numbers(role, labels.pop(role))[columns[role]]
         events = Events(users, items, moments, parts, user_ids, item_ids)
         return replace(events, columns=columns, labels=labels), files
+
+    def _numbers(self, role: str, texts: Array) -> Array:
+        """Reads the distinct texts of a role that is carried as a number."""
+        plan = next(plan for plan in self.plans if role in plan.roles)
+        names = [plan.table.name(n) for n in plan.columns_of(role)]
+        layouts = [plan.table.layout for plan in self.plans]
+        semicolons = all(layout and layout.separator == ";" for layout in layouts)
+        return amounts.products(texts, names, semicolons)
 
     def _checked_ids(self) -> list[Array]:
         """Returns the users' and the items' IDs, once rows whose ID means "none" are dropped."""
@@ -307,7 +315,9 @@ class Reader:
 
     def _drop_copies(self) -> None:
         """Drops what overlapping files share: an event counts as often as in any one file."""
-        event = ", ".join(["part, u, i, t", *(f"carried_{r}" for r in carried_columns(self.plans))])
+        # A later export may show the same event with a mended price, or in a new segment.
+        telling = (role for role in carried_columns(self.plans) if role not in SCORING_COLUMNS)
+        event = ", ".join(["part, u, i, t", *(f"carried_{role}" for role in telling)])
         shared_times = "SELECT t FROM kept GROUP BY t HAVING min(file) < max(file)"
         self.copies = self.db.execute(f"""DELETE FROM kept WHERE rowid IN (
             SELECT id FROM (

@@ -26,6 +26,7 @@ class Roles:
     lenient: bool
     columns: dict[str, int] = field(default_factory=dict)
     time_of_day: int | None = None  # the column that completes a time column of bare dates
+    factors: dict[str, list[int]] = field(default_factory=dict)  # of a role given as `A*B`
     # Options that would give what was inferred here, and that are stored for later readings.
     settled: dict[str, str] = field(default_factory=dict)
 
@@ -57,7 +58,7 @@ class Roles:
         return self.lenient and role not in (*self.columns, "rating")
 
     def _unused(self) -> list[int]:
-        used = {*self.columns.values(), self.time_of_day}
+        used = {self.time_of_day, *self.columns.values()}.union(*self.factors.values())
         return [n for n in range(len(self.table.cells)) if n not in used]
 
     def _take(self, role: str, matches: list[int]) -> None:
@@ -91,20 +92,29 @@ class Roles:
                 date, time_of_day = (find(name.strip()) for name in wanted.split("+", 1))
                 if date is not None and time_of_day is not None:
                     column, self.time_of_day = date, time_of_day
+            if column is None and ROLES[role].carried_as == "number" and "*" in wanted:
+                for name in map(str.strip, wanted.split("*")):
+                    if (column := find(name)) is None:
+                        raise table.no_such_column(f"--{role}", name)
+                    self.factors.setdefault(role, []).append(column)
             if column is not None:
                 self.columns[role] = column
             elif role == "rating" and ignores_positions and wanted.isdigit():
                 self._take(role, columns.with_usual_names(role, names))
             elif not self.lenient and role != "quantity":  # which only some files need to have
                 raise table.no_such_column(f"--{role}", wanted)
-        taken = list(self.columns.values())
-        if shared := [f"--{role}" for role, n in self.columns.items() if taken.count(n) > 1]:
+        # A value may well be the quantity, and an order the session.
+        exclusive = {role: n for role, n in self.columns.items() if not ROLES[role].carried_as}
+        taken = list(exclusive.values())
+        if shared := [f"--{role}" for role, n in exclusive.items() if taken.count(n) > 1]:
             raise UsageError(
                 f"{' and '.join(shared)} name the same column of {table.label}; give each its own."
             )
 
     def _by_usual_name(self, role: str) -> list[int]:
         options, unused = self.options, self._unused()
+        if role in ("rating", "quantity") and "value" in self.columns:
+            unused += self.factors.get("value", [self.columns["value"]])
         names = [name if n in unused else "" for n, name in enumerate(self.table.names)]
         if role == "rating" and options.rating_above is None:
             return [n for n, name in enumerate(names) if plain(name) == role][:1]
