@@ -53,6 +53,9 @@ def test_a_core_that_makes_users_cold_is_named(toccf, tmp_path):
     said = " ".join(audit(toccf, "--split last-out --k-core 5")["warnings"])
     assert re.search(r"83% of test users have no history.* With --k-core 5, 71% .* leave it", said)
     assert "--shares" not in said
+    # With `valid`, four events are left, so a 4-core spares only the fit that is scored on `test`.
+    said = " ".join(audit(toccf, "--split last-out --k-core 4")["warnings"])
+    assert re.search(r"83% of valid users have no history.* With --k-core 4", said)
     assert audit(toccf, "--split last-out")["parts"]["test"]["cold_users"] == 0
 
 

@@ -29,7 +29,7 @@ PREPARE = "prepare shop --from orders --horizon 7d"
 @pytest.fixture
 def shop(toccf, tmp_path):
     deliver(tmp_path / "orders", *range(8))
-    toccf(PREPARE)
+    toccf(f"{PREPARE} --repeats drop")
     toccf("train --final -m ease -m pop --set regularization=20")
     return toccf
 
@@ -417,8 +417,9 @@ def test_a_work_directory_of_format_1_is_read_again(toccf):
 
 def test_models_left_behind_by_a_prepare_are_refitted(shop, tmp_path):
     deliver(tmp_path / "orders", 8)
-    shop(PREPARE)
-    assert "`toccf refresh`" in shop("recommend", code=1).stderr
+    shop(f"{PREPARE} --repeats drop")
+    (status,) = json.loads(shop("status --format json").stdout)
+    assert {model["final"] for model in status["models"]} == {"stale"}
     done = toccf_cli.refresh(workdir=shop.workdir)
     assert done["models"]["ease"]["params"]["regularization"] == 20
     assert {row["cut"] for row in done["scores"]} == {iso(week(7)[-1][2] * 10**6 + 1)}

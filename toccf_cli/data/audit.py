@@ -227,11 +227,15 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
             f"{manifest.tied_at_cut:,} events share their time with a cut, so {judge} and not "
             "the time decides their part; use finer times, or cut by days with --horizon."
         )
-    cold_share, by_filters = (test.cold_users or 0) / test.users, _filter_advice(manifest)
-    if cold_share > 0.5:
+    by_filters = _filter_advice(manifest)
+    cold = {name: (part.cold_users or 0) / part.users for name, part in manifest.parts.items()}
+    # A filter may spare `test`, whose fit has more events, and still spoil the tuning on `valid`.
+    name = "valid" if by_filters and cold["test"] <= 0.5 and manifest.has_valid else "test"
+    if cold[name] > 0.5:
+        remedy = "; read the warm group too" * bool(manifest.parts[name].warm_users)
         found.append(
-            f"{cold_share:.0%} of test users have no history, so the overall figures mostly "
-            f"measure popularity{'; read the warm group too' * bool(test.warm_users)}.{by_filters}"
+            f"{cold[name]:.0%} of {name} users have no history, so the overall figures mostly "
+            f"measure popularity{remedy}.{by_filters}"
         )
     if 0 < (test.warm_users or 0) < FEW_USERS:
         found.append(
