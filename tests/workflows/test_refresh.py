@@ -266,6 +266,22 @@ def test_a_week_without_users_is_refused_though_some_were_always_missing(toccf, 
     assert "120 new events" in toccf("refresh").stdout
 
 
+def test_a_week_that_a_filter_empties_is_refused(toccf, tmp_path):
+    def sold(number, status):
+        rows = [(*row, "open" if n % 3 == 0 else status) for n, row in enumerate(week(number))]
+        write(tmp_path / "orders" / f"{number}.csv", rows, ("user", "item", "time", "status"))
+
+    for number in range(8):
+        sold(number, "paid")
+    toccf(f"{PREPARE} --where status=paid")
+    toccf("train --final -m pop")
+    sold(8, "settled")
+    assert "120 of 120 new rows (100%) were dropped" in toccf("refresh", code=1).stderr
+    assert "No new events" in toccf("refresh --force dropped-rows").stderr
+    sold(8, "paid")
+    assert "80 new events" in toccf("refresh").stdout
+
+
 def test_an_erased_customer_is_a_note(toccf, tmp_path):
     deliver(tmp_path / "orders", *range(8))
     rows = [("wholesaler", f"i{n % 30}", MONDAY - WEEK + 7000 * n) for n in range(200)]

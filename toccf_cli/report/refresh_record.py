@@ -54,7 +54,7 @@ def previous_models_table(scores: Sequence[Score]) -> TextTable:
             interval = interval_text(METRICS["ndcg"], found[-1]["low"], found[-1]["high"])
             name = model + " (baseline)" * (model == first["baseline"])
             rows.append(Row([Cell(text) for text in (name, *texts, interval)]))
-        title = f"Outgoing models, {cut[:10]} to {first['until'][:10]}: {first['users']:,} users"
+        title = f"Previous models, {cut[:10]} to {first['until'][:10]}: {first['users']:,} users"
         blocks.append(Block(title, rows))
     labels = [f"{METRICS[metric].label}@{k}" for metric in SHOWN_METRICS]
     notes = [f"Rules: {shown[0]['rules']}."] if shown[0]["rules"] else []

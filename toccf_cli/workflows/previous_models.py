@@ -70,7 +70,7 @@ def score_previous_models(
             if tasks[cut] and baseline.name not in finals:
                 scored.append(_baseline_beside(model, baseline, old, current, config))
         if (task := tasks[cut]) is None:
-            log.info("No new event is a target for the outgoing %s, so it is not scored.", name)
+            log.info("No new event is a target for the previous %s, so it is not scored.", name)
             continue
         period = {"cut": iso(cut), "until": iso(end), "baseline": baseline.name}
         shared = {"dataset": old.name, **period, "rules": str(old.rules)}
@@ -88,7 +88,7 @@ def _loaded(
             with old.unchanged(events=True):
                 model = Recommender.load(SavedModel.open_as_named(saved.folder), threads)
         except (Damaged, CodeNeeded) as error:
-            log.warning("The outgoing %s is not scored: %s", name, error)
+            log.warning("The previous %s is not scored: %s", name, error)
         else:
             yield name, model, saved.is_current(old)
 
