@@ -1,6 +1,7 @@
 """The commands that work on a data set, as functions."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -52,16 +53,17 @@ def prepare(
     """Prepares a data set, and returns its manifest.
 
     `source` is a path, a list of paths, or a pandas or Polars frame. `options` are the config's
-    `data` keys, with `as_` for `as`.
+    `data` keys, with `as_` for `as`. Among them, `catalog` may be a frame too.
     """
     paths, frame = paths_or_frame(source)
     data = {key.rstrip("_"): value for key, value in options.items()}
     if paths is not None:
         data["from"] = paths
+    catalog = data.pop("catalog") if hasattr(data.get("catalog"), "columns") else None
     settings = config_from(config, workdir, data={"name": name, **data})
     if len(settings.data) > 1:
         raise UsageError("The config has several data sets; name the one to prepare.")
-    dataset = preparing.prepare(settings.data[0], find_workdir(settings.workdir), frame)
+    dataset = preparing.prepare(settings.data[0], find_workdir(settings.workdir), frame, catalog)
     return dataset.manifest.model_dump(by_alias=True)
 
 
@@ -280,6 +282,7 @@ def refresh(
     checks = ",".join(["all"] if force is True else as_names(force or None))
     forced = [name.strip() for name in checks.split(",") if name]
     request = refreshing.RefreshRequest(paths or (), frame, Request() if retune else None, forced)
+    request = replace(request, catalog=rules.get("catalog"))
     (served,) = ruled([opened], settings, rules)
     return refreshing.refresh(served, settings, request).as_dict()
 

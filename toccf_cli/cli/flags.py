@@ -153,7 +153,7 @@ paper_table = together(
     option("--label", "evaluate__label", "LABEL", "The table's label in LaTeX."),
 )
 item_rules = together(
-    option("--catalog", "rules__catalog", "FILE", "A table of items, for the flags that follow."),
+    option("--catalog", "rules__catalog", "FILE", "A table of items (default: the data set's)."),
     option(
         "--only",
         "rules__only",

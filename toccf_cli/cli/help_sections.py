@@ -12,6 +12,7 @@ MAIN, OTHER = "Main options", "Other options"
 SECTIONS = {
     "Sources": "data__from data__train data__valid data__test data__as",
     "Reading the log": "data__",
+    "The table of items": "data__catalog data__features data__added",
     "Splitting": (
         "data__split data__horizon data__shares data__valid_from data__test_from data__test_until "
         "data__valid_as data__ties data__k_core data__window data__repeats data__seed"

@@ -54,6 +54,9 @@ data_flags = flags.together(
     _data("fill-down", "COLUMN", "Fill empty cells from the lines above with the same COLUMN."),
     _data("skip-bad-rows", None, "Drop and count malformed rows."),
     _data("strict", None, "Fail if there is a warning about the reading."),
+    _data("catalog", "FILE", "A table of items, for models, rules and titles."),
+    _data("features", "COLUMN", "Its columns for models (default: text); repeats.", multiple=True),
+    _data("added", "COLUMN", "Its column that says when each item went on offer."),
     _data(
         "split",
         ["paper", "chronological", "last-out", "next-item"],
@@ -92,6 +95,7 @@ def prepare(**given: Any) -> None:
     Examples:
       toccf prepare ml10m
       toccf prepare shop --from orders.csv --split chronological --repeats keep
+      toccf prepare shop --from orders.csv --catalog products.csv --added launched
       toccf prepare ml100k --train u1.base --test u1.test --rating-above 3
     """
     from toccf_cli.store.workdir import find_workdir

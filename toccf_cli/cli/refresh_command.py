@@ -79,7 +79,11 @@ def refresh(**given: Any) -> None:
     else:
         search = flags.request_of(given | {"models": (), "assigned": {}, "force": None})
         request = RefreshRequest(
-            given["sources"], None, search if given["retune"] else None, given["force"]
+            given["sources"],
+            None,
+            search if given["retune"] else None,
+            given["force"],
+            catalog=given["rules__catalog"],
         )
         done = refresh(under_rules(dataset, config.rules), config, request)
     if given["format"] == "json":

@@ -117,7 +117,7 @@ def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
         return path if path == "-" else str(folder / Path(path).expanduser())
 
     data, lists = given.get("data", []), given.get("evaluate", {}).get("lists", {})
-    parts = [(entry, ["train", "valid", "test"]) for entry in data]
+    parts = [(entry, ["train", "valid", "test", "catalog"]) for entry in data]
     parts.append((given.get("rules", {}), ["catalog"]))
     for section, keys in ((given, ["workdir"]), *parts, (lists, lists)):
         section.update({key: anchored(section[key]) for key in keys if section.get(key)})

@@ -28,6 +28,7 @@ Check = Literal[
     "heavy-user",
     "user-ids",
     "item-ids",
+    "catalog",
 ]
 CHECKS: tuple[Check, ...] = get_args(Check)
 

@@ -57,6 +57,16 @@ class EventCounts(BaseModel):
     counts: dict[str, list[int]]
 
 
+class CatalogSummary(BaseModel):
+    """What the audit says about the table of items."""
+
+    items: int
+    matched: int  # how many of the log's items it has
+    log_items: int
+    columns: dict[str, str]  # how each is used
+    filled: dict[str, int]  # by column, how many items have a value
+
+
 class Manifest(BaseModel):
     """All that `prepare` found and decided. It is stored as `manifest.json`."""
 
@@ -81,6 +91,7 @@ class Manifest(BaseModel):
     inferred: list[str]
     warnings: list[str]
     timeline: EventCounts
+    catalog: CatalogSummary | None = None
 
     @property
     def is_own_log(self) -> bool:
@@ -117,6 +128,8 @@ def audit_sections(manifest: Manifest) -> list[tuple[str, list[list[str]]]]:
         ("Parts", _parts(manifest)),
         ("Held-out parts", _held_out(manifest)),
     ]
+    if manifest.catalog:
+        sections += _catalog_sections(manifest.catalog)
     if manifest.source in TABLE_3:
         sections.append(("Row counts against the paper's Table 3", _against_paper(manifest)))
     return sections
@@ -162,6 +175,19 @@ def _held_out(manifest: Manifest) -> list[list[str]]:
             rows[0][6:] = ["tied targets"]
             rows[-1].append(f"{manifest.tied_targets[name]:,}")
     return rows
+
+
+def _catalog_sections(catalog: CatalogSummary) -> list[tuple[str, list[list[str]]]]:
+    counts = catalog.items, catalog.matched, catalog.items - catalog.matched
+    totals = [
+        ["items", "in the log", "not in the log", "share of the log's items"],
+        [*(f"{count:,}" for count in counts), f"{catalog.matched / catalog.log_items:.1%}"],
+    ]
+    columns = [["column", "used as", "filled"]]
+    for name, use in catalog.columns.items():
+        filled = catalog.filled.get(name)
+        columns.append([name, use, "" if filled is None else f"{filled / catalog.items:.0%}"])
+    return [("Table of items", totals), ("Columns of the table of items", columns)]
 
 
 def _against_paper(manifest: Manifest) -> list[list[str]]:

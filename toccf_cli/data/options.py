@@ -92,6 +92,10 @@ class DataOptions(BaseModel):
     skip_bad_rows: bool = False
     strict: bool = False
 
+    catalog: str | None = None
+    features: Names = []
+    added: Text = None
+
     split: SplitKind | None = None
     shares: str | None = None
     horizon: Text = None

@@ -21,6 +21,7 @@ from toccf_cli.data.events import (
     used_codes,
 )
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.periods import Horizon, Period, last_periods
@@ -50,6 +51,7 @@ class Timeline:
 
     events: Events  # `in_order`, each with its part
     options: DataOptions
+    catalog: ItemTable | None = None
 
     def last_time(self, known: Array | bool = True) -> int:
         """Returns the time of the last known event, leaving aside those with outlier times."""
@@ -94,7 +96,7 @@ class Timeline:
         events = self.events.select(which)
         outliers = int(np.count_nonzero(events.times > now))
         np.minimum(events.times, now, out=events.times)
-        return View.of(events, outliers)
+        return replace(View.of(events, outliers), catalog=self.catalog)
 
     def before(self, moment: int) -> Past:
         return self.past(self.events.times < moment)

@@ -18,6 +18,7 @@ from toccf_cli.data.events import (
 )
 from toccf_cli.data.hashes import id_hashes
 from toccf_cli.data.interactions import Array, Interactions, Sequences
+from toccf_cli.data.item_table import ItemTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class View(Interactions):
     outliers: int = 0  # how many events lay far in the future, and were moved back to `now`
     columns: Mapping[str, Array] = field(default_factory=dict)  # as in `Events`
     labels: Mapping[str, Array] = field(default_factory=dict)
+    # The data set's whole table of items, which `key` does not cover.
+    catalog: ItemTable | None = field(default=None, metadata={"stored": False})
 
     @classmethod
     def of(cls, events: Events, outliers: int = 0, item_codes: Array | None = None) -> "View":

@@ -34,6 +34,7 @@ class ListRules:
     allow: ItemList | None = None
     deny: ItemList | None = None
     past: bool = False  # whether the lists are for a time before the catalogue was written
+    from_dataset: bool = False  # whether the catalogue is the data set's table of items
     _warned: set[str] = field(default_factory=set)  # once is enough, however many fits there are
 
     def __bool__(self) -> bool:

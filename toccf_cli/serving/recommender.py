@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from toccf_cli.data.events import TEST
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import LAST_PARTS
 from toccf_cli.data.trimmed import Trimmed
@@ -58,10 +59,14 @@ class Recommender:
     folder: Path | None = None  # where it is saved
 
     @classmethod
-    def load(cls, saved: SavedModel, threads: int) -> "Recommender":
+    def load(
+        cls, saved: SavedModel, threads: int, catalog: ItemTable | None = None
+    ) -> "Recommender":
+        """`catalog` is a later table of items, to use in place of the model's own."""
         try:
             stage, options = saved.record["basis"], DataOptions.model_validate(saved.record["data"])
             scorer, history = saved.scorer(saved.choice.seeds[0]).for_serving(), saved.history()
+            history = replace(history, catalog=catalog or saved.catalog())
             final, trimmed = LAST_PARTS[stage] > TEST, saved.trimmed()
         except (AttributeError, LookupError, TypeError, ValueError):
             # The arrays have checksums, so the fault is in the manifest.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toccf_cli.data.events import VALID
+from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Period
@@ -16,12 +17,13 @@ from toccf_cli.data.trimmed import Trimmed, trimmed_from
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.rules import ListRules
-from toccf_cli.store.prepared_data import read_manifest, read_timeline
+from toccf_cli.store.item_tables import ITEM_TABLE, load_item_table
+from toccf_cli.store.prepared_data import REMEDY, read_manifest, read_timeline
 from toccf_cli.store.workdir import locked
 
 log = logging.getLogger(__name__)
 
-PATH_FIELDS = {"name", "as_", "from_", "train", "valid", "test"}
+PATH_FIELDS = {"name", "as_", "from_", "train", "valid", "test", "catalog"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Dataset:
     _tasks: dict[HeldOut, Task] = field(default_factory=dict)
     _fit_data: dict[Stage, FitData] = field(default_factory=dict)
     _pooled: dict[int, list[FitData]] = field(default_factory=dict)
+    _catalog: list[ItemTable] = field(default_factory=list)  # empty until it is read
 
     @property
     def fingerprint(self) -> str:
@@ -87,7 +90,15 @@ class Dataset:
     def timeline(self) -> Timeline:
         """Reads all events. They are not kept, being larger than any view and seldom needed."""
         with self.unchanged(events=True):
-            return read_timeline(self.folder / "data")
+            timeline = read_timeline(self.folder / "data")
+        return replace(timeline, catalog=self.catalog())
+
+    def catalog(self) -> ItemTable | None:
+        """Returns the table of items, if the data set has one."""
+        if self.manifest.catalog and not self._catalog:
+            with self.unchanged(events=True):
+                self._catalog.append(load_item_table(self.folder / "data" / ITEM_TABLE, REMEDY))
+        return self._catalog[0] if self._catalog else None
 
     def stage_for(self, on: HeldOut) -> Stage:
         return stage_for(on, self.options)

@@ -32,7 +32,8 @@ def _full_paths(options: dict[str, Any]) -> dict[str, Any]:
         found = Path(path).exists() or glob.glob(path, recursive=True)  # noqa: PTH207
         return str(Path(path).absolute()) if found else path
 
-    parts = {part: in_full(options[part]) for part in ("train", "valid", "test") if part in options}
+    files = ("train", "valid", "test", "catalog")
+    parts = {part: in_full(options[part]) for part in files if part in options}
     return parts | ({"from": list(map(in_full, options["from"]))} if "from" in options else {})
 
 

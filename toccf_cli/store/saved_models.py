@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from toccf_cli import atomic, machine
+from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import Stage
 from toccf_cli.data.trimmed import Trimmed
@@ -28,6 +29,7 @@ from toccf_cli.store.encoding import (
     write_arrays,
     write_json,
 )
+from toccf_cli.store.item_tables import ITEM_TABLE, load_item_table, write_item_table
 from toccf_cli.store.model_config import config_text
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
 from toccf_cli.store.table_files import as_arrays, as_fields
@@ -116,6 +118,12 @@ class SavedModel:
         """Reads the events that the model was fitted on."""
         return View(**as_fields(converted_history(read_arrays(self._verified(HISTORY)))))
 
+    def catalog(self) -> ItemTable | None:
+        """Reads the table of items as it was at the fit."""
+        if ITEM_TABLE not in self.record["files"]:
+            return None
+        return load_item_table(self._verified(ITEM_TABLE), REMEDY)
+
     def trimmed(self) -> Trimmed | None:
         if TRIMMED not in self.record["files"]:
             return None
@@ -173,6 +181,8 @@ def save_model(
         write_arrays(scratch / HISTORY, as_arrays(dataset.view(stage)))
         if trimmed := dataset.trimmed(stage):
             write_arrays(scratch / TRIMMED, as_arrays(trimmed))
+        if catalog := dataset.catalog():
+            write_item_table(scratch / ITEM_TABLE, catalog)
         for (use, seed), scorer in scorers.items():
             write_scorer(scratch / _scorer_name(seed, for_valid=use == "valid"), scorer)
         record = {

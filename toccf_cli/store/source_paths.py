@@ -42,7 +42,12 @@ def note_sources(data: Path, options: DataOptions, dataset_folder: Path) -> None
     """Stores the paths in full beside the prepared data, since the options hold them as typed."""
     full = [located(source, [Path()]) or source for source in sources_of(options)]
     nearby = [path.removeprefix(f"{_project(dataset_folder)}{os.sep}") for path in full]
-    write_json(data / SOURCES, {"sources": full, "nearby": nearby, "unended": _unended(full)})
+    note = {"sources": full, "nearby": nearby, "unended": _unended(full)}
+    if options.catalog:
+        path = located(options.catalog, [Path()]) or options.catalog
+        note["catalog"] = [path, path.removeprefix(f"{_project(dataset_folder)}{os.sep}")]
+        note["unended_catalog"] = _unended([path])
+    write_json(data / SOURCES, note)
 
 
 def _project(dataset_folder: Path) -> Path:
@@ -56,6 +61,14 @@ def cut_off_files(old_data: Path, new_data: Path) -> list[str]:
         return []
     before, now = (read_json(data / SOURCES) for data in (old_data, new_data))
     return now["unended"] if before["sources"] and not before["unended"] else []
+
+
+def is_catalog_cut_off(old_data: Path, new_data: Path) -> bool:
+    """Tells whether the table of items stops within a line, where it did not before."""
+    before, now = (
+        read_json(each / SOURCES).get("unended_catalog") for each in (old_data, new_data)
+    )
+    return bool(now and not before)
 
 
 def _unended(sources: Sequence[str]) -> list[str]:
@@ -87,3 +100,16 @@ def find_sources(dataset: Dataset) -> list[str]:
             raise ToccfError(f"{dataset.name!r} was {cause}; name the whole log with --from.")
         found.append(path)
     return found
+
+
+def find_catalog(dataset: Dataset, sources: Sequence[str]) -> str:
+    """Returns the path of the table of items. If that was the log, it follows the new `sources`."""
+    noted = read_json(dataset.folder / "data" / SOURCES)
+    places = noted.get("catalog", [])
+    if len(sources) == 1 and places and noted["sources"] == places[:1]:
+        return sources[0]
+    found = (located(each, [_project(dataset.folder), Path()]) for each in places)
+    if path := next(filter(None, found), None):
+        return path
+    cause = f"read from {places[0]}, now gone" if places else "a data frame"
+    raise ToccfError(f"The table of items of {dataset.name!r} was {cause}; name it with --catalog.")

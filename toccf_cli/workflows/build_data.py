@@ -11,17 +11,27 @@ from toccf_cli.data.manifest import BUILT_IN_LOGS, TABLE_3, Manifest
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.ingest import IngestedLog, generated_log, read_log
+from toccf_cli.data.read.item_table import read_item_table
 from toccf_cli.data.read.known_datasets import ARCHIVES, PAPER_RATING_ABOVE
+from toccf_cli.data.read.side_tables import Source
 from toccf_cli.data.split import Split, split_log
 from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.store.item_tables import ITEM_TABLE, write_item_table
 from toccf_cli.store.part_tables import writing_parts
 from toccf_cli.store.prepared_data import write_events, write_manifest
 
 
 def build(
-    options: DataOptions, folder: Path, frame: object | None = None, skip_empty: bool = False
+    options: DataOptions,
+    folder: Path,
+    frame: object | None = None,
+    skip_empty: bool = False,
+    catalog: Source | None = None,
 ) -> Manifest:
-    """Writes a prepared data set into `folder`. A pandas or Polars `frame` replaces files."""
+    """Writes a prepared data set into `folder`.
+
+    A pandas or Polars `frame` replaces the log's files, and `catalog` the options' table of items.
+    """
     if options.name is None:
         raise UsageError("The data set needs a name: a known one, demo, or your own with --from.")
     if frame is not None:
@@ -29,13 +39,16 @@ def build(
         if options.name == "demo":
             raise UsageError("demo is the synthetic log; give your data frame another name.")
     check_source(options)
+    if (catalog := options.catalog if catalog is None else catalog) is None:
+        for flag in options.flags_among("features", "added"):
+            raise UsageError(f"{flag} names a column of a table of items; add --catalog FILE.")
     options = _with_defaults(options)
     check_split(options)
     if options.name == "demo":
-        return _split_and_write(generated_log(options), folder)
+        return _split_and_write(generated_log(options), folder, catalog)
     with session(folder) as (db, scratch):
         ingested = read_log(db, scratch, options, frame)
-    return _split_and_write(ingested, folder, skip_empty)
+    return _split_and_write(ingested, folder, catalog, skip_empty)
 
 
 def _with_defaults(options: DataOptions) -> DataOptions:
@@ -55,12 +68,21 @@ def _with_defaults(options: DataOptions) -> DataOptions:
     return options.model_copy(update={key: defaults[key] for key in unset})
 
 
-def _split_and_write(ingested: IngestedLog, folder: Path, skip_empty: bool = False) -> Manifest:
+def _split_and_write(
+    ingested: IngestedLog, folder: Path, catalog: Source | None, skip_empty: bool = False
+) -> Manifest:
     split = split_log(ingested.events, ingested.options, ingested.steps, skip_empty)
     del ingested.events  # the split has them in order, and a large log is not held twice
+    items = None
+    if catalog is not None:
+        items = read_item_table(catalog, ingested.options, split.timeline.events)
+        write_item_table(folder / ITEM_TABLE, items.table)
+        ingested.warnings += items.warnings
+        ingested.source_hash += f" catalog:{items.table.key}"
     with writing_parts(folder, split.pairs, split.timeline.events):
         manifest = _describe(ingested, split)
         write_events(folder, split.timeline.events, split.pairs)
+    manifest.catalog = items.summary if items else None
     write_manifest(folder, manifest)
     return manifest
 

@@ -2,15 +2,17 @@
 
 import logging
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 
 from toccf_cli.config.schema import RuleOptions
 from toccf_cli.data.conditions import by_column, describe, parse_conditions
+from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.read.catalogs import read_catalog
-from toccf_cli.data.read.columns import plain
+from toccf_cli.data.read.columns import by_name, listed, plain
 from toccf_cli.data.read.side_tables import Source
-from toccf_cli.errors import UsageError
+from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.prepared_data import read_item_ids
@@ -18,8 +20,16 @@ from toccf_cli.store.prepared_data import read_item_ids
 log = logging.getLogger(__name__)
 
 
-def read_rules(options: RuleOptions, items: KnownIds, catalog: Source | None = None) -> ListRules:
-    """Returns the rules for lists of the log's `items`. `catalog` replaces the options' own."""
+def read_rules(
+    options: RuleOptions,
+    items: KnownIds,
+    catalog: Source | None = None,
+    table: ItemTable | None = None,
+) -> ListRules:
+    """Returns the rules for lists of the log's `items`.
+
+    `catalog` replaces the options' own. The data set's `table` serves if there is neither.
+    """
     only, caps = parse_conditions(options.only, "--only"), _parse_caps(options.cap)
     catalog = options.catalog if catalog is None else catalog
     # Names of columns are matched without regard to case and spacing.
@@ -31,11 +41,36 @@ def read_rules(options: RuleOptions, items: KnownIds, catalog: Source | None = N
         if catalog is not None and not options.title_column:
             log.warning("--catalog has no effect without --only, --cap or --title-column.")
         return ListRules(options.max_repeats)
-    if catalog is None:
-        raise without_catalog(next(iter(flags)))
-    flags = dict.fromkeys(constant, "--constant") | flags
-    cells = read_catalog(catalog, flags, items, options.encoding)
-    return ListRules(options.max_repeats, only, caps, cells, constant)
+    first, flags = next(iter(flags)), dict.fromkeys(constant, "--constant") | flags
+    if catalog is not None:
+        cells = read_catalog(catalog, flags, items, options.encoding)
+    elif table is not None:
+        cells = table_columns(table, flags)
+    else:
+        raise without_catalog(first)
+    return ListRules(options.max_repeats, only, caps, cells, constant, from_dataset=catalog is None)
+
+
+def table_columns(table: ItemTable, flags: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Returns each item's cell, by column. `flags` has the flag that asked for each column."""
+    columns = {}
+    for name, flag in flags.items():
+        column = table_column(table, name, flag)
+        if column in table.conflicts:
+            raise ToccfError(table.conflicts[column])
+        columns[name] = table.by_item(column)
+    return columns
+
+
+def table_column(table: ItemTable, name: str, flag: str) -> str:
+    """Returns the table's spelling of a column's name."""
+    names, label = list({**table.cells, **table.conflicts}), "the data set's table of items"
+    if (found := by_name(name, names, label)) is None:
+        raise UsageError(
+            f"{flag} names {name!r}, but {label} has only {listed(names) or 'IDs'}; choose one of "
+            "those, or give another table with --catalog."
+        )
+    return names[found]
 
 
 def without_catalog(column: str) -> UsageError:
@@ -49,7 +84,7 @@ def under_rules(dataset: Dataset, options: RuleOptions, catalog: Source | None =
     has_catalog = options.catalog is not None or catalog is not None
     item_ids = read_item_ids(dataset.folder / "data") if has_catalog else ()
     items = KnownIds("item", dict.fromkeys(item_ids), dataset.options.item)
-    rules = read_rules(options, items, catalog).for_past()
+    rules = read_rules(options, items, catalog, dataset.catalog()).for_past()
     note_idle_rules(rules, dataset.keeps_repeats)
     if rules.left_out:
         log.info(

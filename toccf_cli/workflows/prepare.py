@@ -8,6 +8,7 @@ from pathlib import Path
 from toccf_cli import atomic
 from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import UsageError
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
@@ -19,14 +20,16 @@ from toccf_cli.workflows.build_data import build
 log = logging.getLogger(__name__)
 
 
-def prepare(options: DataOptions, workdir: Path, frame: object | None = None) -> Dataset:
+def prepare(
+    options: DataOptions, workdir: Path, frame: object | None = None, catalog: Source | None = None
+) -> Dataset:
     """Reads and splits a log, and makes it the work directory's latest data set."""
     if options.name is None or options.stored_name is None:
         raise UsageError("Name the data set, as in `toccf prepare demo`, or set data.name.")
     name = check_name(options.stored_name, "data set")
 
     def fill(scratch: Path) -> Manifest:
-        manifest = build(options, scratch, frame)
+        manifest = build(options, scratch, frame, catalog=catalog)
         note_sources(scratch, options, workdir / name)
         return manifest
 
@@ -38,7 +41,8 @@ def prepare(options: DataOptions, workdir: Path, frame: object | None = None) ->
 def is_prepared(options: DataOptions, workdir: Path) -> bool:
     """Tells whether `run` may use the data set as it is: no source is given, no option differs."""
     name = options.stored_name
-    if options.from_ or options.given_parts or name is None or name not in dataset_names(workdir):
+    has_source = options.from_ or options.given_parts or options.catalog
+    if has_source or name is None or name not in dataset_names(workdir):
         return False
     return not open_folder(name, workdir / name).differing_options(options)
 

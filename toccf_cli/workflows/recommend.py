@@ -22,7 +22,12 @@ from toccf_cli.workflows.given_ids import (
     given_items,
     given_titles,
 )
-from toccf_cli.workflows.list_rules import note_idle_rules, read_rules, without_catalog
+from toccf_cli.workflows.list_rules import (
+    note_idle_rules,
+    read_rules,
+    table_column,
+    without_catalog,
+)
 from toccf_cli.workflows.served_rules import remember_catalog
 
 
@@ -68,18 +73,23 @@ def make_query(
             return None
         return given_items(given, flag, known_items, known_users, encoding)
 
+    table = recommender.train.catalog
     list_rules = replace(
-        read_rules(rules, known_items, catalog),
+        read_rules(rules, known_items, catalog, table),
         allow=item_list(allow, "--allow"),
         deny=item_list(deny, "--deny"),
     )
     note_idle_rules(list_rules, like.keeps_repeats)
     if titles is None and rules.title_column:
         titles = rules.catalog if catalog is None else catalog
-        if titles is None:
+        if titles is None and table is None:
             raise without_catalog(rules.title_column)
     if titles is not None:
         titles = given_titles(titles, known_items, rules.title_column, encoding)
+    elif table is not None and (name := rules.title_column or table.title):
+        if (name := table_column(table, name, "--title-column")) not in table.cells:
+            raise UsageError(table.conflicts[name])
+        titles = table.by_item(name)
     return Query(
         k=int(k),
         users=None if users is None else as_known(users, recommender.user_index),

@@ -5,12 +5,14 @@ import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal
 
 from toccf_cli import atomic
 from toccf_cli.config.model_specs import ModelSpec, Request, require_keys
 from toccf_cli.config.schema import Config, ModelEntry
+from toccf_cli.data.catalog_checks import broken_catalog
 from toccf_cli.data.delivery import Delivery
 from toccf_cli.data.delivery_checks import CHECKS, Check, RowCounts, failed_checks
 from toccf_cli.data.events import Events
@@ -19,6 +21,7 @@ from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import present_time
 from toccf_cli.data.read.known_datasets import ARCHIVES
 from toccf_cli.data.read.reader import COPIES, RETURNS
+from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save
 from toccf_cli.fitting.runner import open_runner
@@ -34,7 +37,9 @@ from toccf_cli.store.result_store import Row
 from toccf_cli.store.saved_models import SavedModel, model_folder, saved_models
 from toccf_cli.store.source_paths import (
     cut_off_files,
+    find_catalog,
     find_sources,
+    is_catalog_cut_off,
     note_sources,
     sources_of,
     with_sources,
@@ -43,6 +48,7 @@ from toccf_cli.store.trial_store import TrialStore
 from toccf_cli.store.workdir import visible
 from toccf_cli.tuning.retune import Verdict
 from toccf_cli.workflows.build_data import build
+from toccf_cli.workflows.list_rules import table_columns
 from toccf_cli.workflows.previous_models import baseline_spec, score_previous_models
 from toccf_cli.workflows.retune import retune
 from toccf_cli.workflows.served_rules import rules_as_served
@@ -60,6 +66,7 @@ class RefreshRequest:
     frame: object | None = None  # likewise
     search: Request | None = None  # to retune
     force: Collection[str] = ()  # the names of the checks to override, or "all"
+    catalog: Source | None = None  # in place of the data set's table of items, if it has one
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,7 @@ class Changes:
     added: int = 0
     gone: int = 0
     overridden: Mapping[Check, str] = field(default_factory=dict)  # what those checks found
+    catalog: bool = False  # whether the table of items has changed
 
 
 @dataclass(frozen=True)
@@ -110,14 +118,15 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
         raise ToccfError(f"{old.name!r} has no final model; run `toccf train --final` first.")
     _check_search(request.search, finals)
     baseline, options = baseline_spec(config, finals), _options(old, request)
+    options, catalog = _with_catalog(old, options, request.catalog)
     with atomic.scratch_folder(old.folder / "generation") as staged:
-        new = _read_again(old, options, request.frame, staged)
+        new = _read_again(old, options, request.frame, staged, catalog)
         timeline, stored = new.timeline(), old.timeline()
         changes = _check_delivery(old, stored.events, new, timeline.events, forced)
         known_until = stored.last_time()
         del stored
         current = all(model.is_current(old) for model in finals.values())
-        due = changes.added or changes.gone or not current
+        due = changes.added or changes.gone or changes.catalog or not current
         if not due:
             log.info("No new events, so the final models are up to date.")
         scores: list[Row] = []
@@ -133,7 +142,11 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
             del timeline
             winners = {name: verdict.candidate for name, verdict in verdicts.items() if verdict.won}
             if not (due or winners):
-                kept = _keep_sources(old, options) if request.sources else old
+                kept = (
+                    _keep_sources(old, options)
+                    if request.sources or request.catalog is not None
+                    else old
+                )
                 return RefreshResult(kept, "unchanged", changes, verdicts=verdicts)
             choices = [winners.get(choice.name, choice) for choice in choices]
             if failures := fit_and_save(runner, choices, final=True):
@@ -203,12 +216,26 @@ def _options(old: Dataset, request: RefreshRequest) -> DataOptions:
     return with_sources(options, find_sources(old))
 
 
-def _read_again(old: Dataset, options: DataOptions, frame: object | None, staged: Path) -> Dataset:
+def _with_catalog(
+    old: Dataset, options: DataOptions, given: Source | None
+) -> tuple[DataOptions, Source | None]:
+    """Returns the options with the path of the table of items, and the table if it is a frame."""
+    if old.manifest.catalog is None:
+        return options, None
+    given = find_catalog(old, options.from_) if given is None else given
+    if isinstance(given, str | PathLike):
+        return options.model_copy(update={"catalog": fspath(given)}), None
+    return options.model_copy(update={"catalog": None}), given
+
+
+def _read_again(
+    old: Dataset, options: DataOptions, frame: object | None, staged: Path, catalog: Source | None
+) -> Dataset:
     """Prepares the data set anew in the folder `staged`."""
     (staged / "data").mkdir()
     try:
         # A week in which the shop was closed must not stop the job.
-        manifest = build(options, staged / "data", frame, skip_empty=True)
+        manifest = build(options, staged / "data", frame, skip_empty=True, catalog=catalog)
     except ToccfError as error:
         remedy = (
             " Flags on reading belong to `toccf prepare`: run it again with the new flag beside "
@@ -240,6 +267,11 @@ def _check_delivery(
     cut_files = cut_off_files(old.folder / "data", new.folder / "data")
     explained = _newly_dropped(old.manifest, new.manifest) if delivery.gone.any() else 0
     failed = failed_checks(delivery, rows, cut_files, present_time(), explained)
+    before, now = old.catalog(), new.catalog()
+    if before and now:
+        cut_off = is_catalog_cut_off(old.folder / "data", new.folder / "data")
+        if clause := broken_catalog(before, now, old_events, new_events, cut_off):
+            failed["catalog"] = clause
     if refused := [check for check in failed if check not in forced]:
         raise ToccfError(
             f"The delivery looks broken: {'; '.join(failed[check] for check in refused)}. Nothing "
@@ -251,7 +283,8 @@ def _check_delivery(
         log.info("%s", note)
     if "outlier-times" not in failed and (warning := delivery.gap_warning()):
         log.warning("%s", warning)
-    return Changes(int(delivery.added.sum()), int(delivery.gone.sum()), failed)
+    edited = bool(before and now and before.key != now.key)
+    return Changes(int(delivery.added.sum()), int(delivery.gone.sum()), failed, edited)
 
 
 def _newly_dropped(before: Manifest, now: Manifest) -> int:
@@ -265,7 +298,9 @@ def _newly_dropped(before: Manifest, now: Manifest) -> int:
 
 def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:
     """Stores the new path of the same events, so that later refreshes read them there."""
-    manifest = old.manifest.model_copy(update={"options": with_sources(old.options, options.from_)})
+    moved = with_sources(old.options, sources_of(options))
+    moved = moved.model_copy(update={"catalog": options.catalog})
+    manifest = old.manifest.model_copy(update={"options": moved})
     with old.unchanged(events=True):
         note_sources(old.folder / "data", options, old.folder)
         write_manifest(old.folder / "data", manifest)
@@ -277,8 +312,11 @@ def _put_to_use(
 ) -> None:
     """Records the scores, and replaces the data and the final models in one step."""
     write_json(new.folder / generations.PREVIOUS / SUCCESSOR, {"fingerprint": new.fingerprint})
-    for name in finals if old.rules.catalog else ():
-        snapshot = CatalogSnapshot(old.rules.catalog, served=False)
+    columns = old.rules.catalog
+    if old.rules.from_dataset and (table := new.catalog()):
+        columns = table_columns(table, dict.fromkeys(columns, "--only or --cap"))
+    for name in finals if columns else ():
+        snapshot = CatalogSnapshot(columns, served=False)
         write_snapshot(model_folder(new, name, final=True), snapshot)
     with old.unchanged(events=True):
         if saved_models(old, final=True) != finals:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toccf_cli.config.model_specs import find_spec, is_defined, typed_name
 from toccf_cli.config.schema import Config
+from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.manifest import iso
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
@@ -66,7 +67,7 @@ def _from_workdir(
                     f"The final {name} has other parameters than its last choice; "
                     f"`toccf train --final -m {name}` renews it."
                 )
-            return _load(saved[name], config)
+            return _load(saved[name], config, dataset.catalog())
     if evaluated:
         raise ToccfError(
             f"{name} has no evaluated fit on this data; run `toccf tune -m {name}` first, or "
@@ -117,8 +118,8 @@ def _best(choices: Sequence[Choice]) -> Choice:
     return best
 
 
-def _load(saved: SavedModel, config: Config) -> Recommender:
-    model = Recommender.load(saved, core_count(config.tune.workers))
+def _load(saved: SavedModel, config: Config, catalog: ItemTable | None = None) -> Recommender:
+    model = Recommender.load(saved, core_count(config.tune.workers), catalog)
     if saved.is_final:
         which = f"the final model, fitted on {_extent(model)}"
     else:

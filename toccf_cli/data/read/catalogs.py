@@ -28,14 +28,19 @@ def read_catalog(
             for item_id, cell, _ in _rows(table, item, table.column(name, flag), items):
                 if cell and (earlier := cells.get(item_id)) and earlier != cell:
                     if item_id in items.ids:
-                        raise ToccfError(
-                            f"{table.label} has rows for the item {item_id!r} with the {name} "
-                            f"{earlier[:40]!r} and with {cell[:40]!r}. Keep one row for each item: "
-                            "its latest, or one with its values joined, as in Tea|Home."
-                        )
+                        raise ToccfError(several_rows(table.label, item_id, name, earlier, cell))
                 elif cell or item_id not in cells:
                     cells[item_id] = cell
     return catalog
+
+
+def several_rows(label: str, item_id: str, column: str, one: str, other: str) -> str:
+    """Returns the message for an item whose rows disagree."""
+    return (
+        f"{label} has rows for the item {item_id!r} with the {column} {one[:40]!r} and with "
+        f"{other[:40]!r}. Keep one row for each item: its latest, or one with its values joined, "
+        "as in Tea|Home."
+    )
 
 
 def read_titles(
@@ -45,7 +50,7 @@ def read_titles(
     with side_file(source, encoding) as (db, file):
         table = SideTable.load(db, file, [column] if column else [], items, may_run_on=True)
         item = table.item_column(items)
-        title = table.column(column, "--title-column") if column else _title_column(table, item)
+        title = table.column(column, "--title-column") if column else title_column(table, item)
         if table.ran_on and title != table.width - 1:
             SideTable.load(db, file, [], items)  # refuses the row that has too many cells
         db.execute(f"UPDATE cells SET c{title} = NULL WHERE c{title} IN {EMPTY}")
@@ -57,19 +62,27 @@ def read_titles(
 
 def _rows(table: SideTable, item: int, column: int, items: KnownIds) -> list[tuple[str, str, int]]:
     """Returns the distinct items and cells with their counts, each ID as the log spells it."""
+    rows = table.count_rows(item, column)
+    ids = matched_ids(table, item, [row[0] for row in rows], items)
+    return [(item_id, cell, count) for item_id, (_, cell, count) in zip(ids, rows, strict=True)]
+
+
+def matched_ids(table: SideTable, item: int, given: list[str], items: KnownIds) -> list[str]:
+    """Returns the IDs of the column `item` as the log spells them. The log must have some."""
     table.check_ids(item, items)
-    if not (rows := table.count_rows(item, column)):
+    if not given:
         raise ToccfError(f"{table.label} has no row with an item; name a file that has.")
-    ids = items.matched((row[0] for row in rows), table.label)
+    ids = items.matched(given, table.label)
     if not any(item_id in items.ids for item_id in ids):
         raise ToccfError(
             f"{table.label} names none of the model's items: its IDs read like {ids[0]!r}, and the "
             f"log's like {next(iter(items.ids))!r}. Write the log's IDs in a column called item."
         )
-    return [(item_id, cell, count) for item_id, (_, cell, count) in zip(ids, rows, strict=True)]
+    return ids
 
 
-def _title_column(table: SideTable, item: int) -> int:
+def title_column(table: SideTable, item: int) -> int:
+    """Finds the titles by their column's name or, without a header, by their words."""
     remedy = "choose with --title-column"
     if table.names:
         if (title := table.usual_column("title", remedy)) is None:

@@ -1,0 +1,56 @@
+"""The signs of a broken table of items in a delivery."""
+
+import numpy as np
+
+from toccf_cli.data.events import Events
+from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.item_table import ItemTable
+from toccf_cli.data.manifest import share
+
+MOST_GONE = 0.2  # of the table's items, or of a column's filled cells
+MOST_EVENTS_LOST = 0.1  # of the recent events, whose items the table had and now lacks
+RECENT = 7 * DAY
+FEWEST_TO_JUDGE = 3  # items
+
+
+def broken_catalog(
+    before: ItemTable, now: ItemTable, old_events: Events, new_events: Events, cut_off: bool
+) -> str | None:
+    """Returns a clause on what the table has lost. A few items that are retired are no loss.
+
+    `cut_off` says that its file stops within a line, as one that was edited by hand may too.
+    """
+    rows = now.rows_of(before.item_ids)
+    gone = before.item_ids[rows < 0]
+    ending = "as if it were cut short or its IDs were written in another way"
+    if len(gone) >= (1 if cut_off else max(FEWEST_TO_JUDGE, MOST_GONE * len(rows))):
+        lost = share(len(gone), len(rows), "items")
+        return f"the table of items has lost {lost}, such as {min(gone)!r}, {ending}"
+    recent = _recent_counts(new_events, old_events)
+    dropped = (before.rows_of(new_events.item_ids) >= 0) & (now.rows_of(new_events.item_ids) < 0)
+    dropped &= recent > 0
+    if dropped.sum() >= FEWEST_TO_JUDGE and recent[dropped].sum() > MOST_EVENTS_LOST * recent.sum():
+        lost = share(int(recent[dropped].sum()), int(recent.sum()), "recent events")
+        example = new_events.item_ids[np.argmax(recent * dropped)]
+        return f"the table of items has lost the items of {lost}, such as {example!r}, {ending}"
+    for name in before.uses:
+        if name not in now.cells and name not in now.numbers:
+            return f"the table of items has lost its column {name!r}"
+        had = _filled(before, name)[rows >= 0]
+        emptied = int(np.count_nonzero(had & ~_filled(now, name)[rows[rows >= 0]]))
+        if emptied >= max(FEWEST_TO_JUDGE, MOST_GONE * had.sum()):
+            return f"{share(emptied, int(had.sum()), 'items')} have lost their {name!r}"
+    return None
+
+
+def _recent_counts(events: Events, old_events: Events) -> Array:
+    """Counts each item's events from a week before the old log's end."""
+    recent = events.times >= np.quantile(old_events.times, 0.99) - RECENT
+    return np.bincount(events.items[recent], minlength=len(events.item_ids))
+
+
+def _filled(table: ItemTable, name: str) -> Array:
+    filled: Array = (
+        table.cells[name] != "" if name in table.cells else ~np.isnan(table.numbers[name]).all(1)
+    )
+    return filled

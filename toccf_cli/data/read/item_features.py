@@ -1,0 +1,140 @@
+"""Decides how models use each column of a table of items, and parses the column for that use."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.item_table import UNDATED, Terms, Use
+from toccf_cli.data.read import times
+from toccf_cli.data.read.columns import USUAL_NAMES, plain
+from toccf_cli.data.read.database import Database
+from toccf_cli.data.read.matching import cell_values
+from toccf_cli.data.words import numbered_terms, words_of
+from toccf_cli.errors import ToccfError
+
+TEXT_NAMES = set.union(*USUAL_NAMES["title"])
+# Such a column is a category even if its values are numbers.
+ID_NAME = re.compile(r".*(?:[a-z]I[Dd]|[\W_](?i:id|code))")
+# What is in stock or on sale today tells what went on selling.
+STATE_NAME = re.compile(
+    r".*(stock|availab|status|state$|active|discontinu|soldout|bestsell|onsale|rank|rating|publish"
+    r"ed$|visib|delet|archiv|popular|trending|sales).*"
+)
+YES_OR_NO = {"yes", "no", "true", "false", "y", "n"}
+NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+AMOUNT = re.compile(r"[$£€¥₹]?\s*([+-]?[\d.,]*\d(?:[eE][+-]?\d+)?)\s*[$£€¥₹%]?")
+VECTOR = re.compile(rf"[\[({{]?\s*{NUMBER}(?:(?:\s*[,;|]\s*|\s+){NUMBER})+\s*[\])}}]?")
+ADDRESS = re.compile(r"\W*(\w+://|www\.).*|\S+\.(jpe?g|png|gif|webp)", re.DOTALL | re.IGNORECASE)
+NO_VALUE = {"unknown", "na", "n/a", "none", "-", "?", "(no genres listed)"}
+MOST_DISTINCT = 0.75  # of a column's cells, if it is to be one of categories
+MOST_CATEGORY_WORDS = 6  # in an average value
+LONGEST_VECTOR = 4096
+
+
+def column_use(name: str, sample: Sequence[str], named: bool) -> tuple[Use | None, str]:
+    """Returns how models use a column, judging by some of its filled cells, or else why they don't.
+
+    `named` says whether --features asked for it.
+    """
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        return sum(bool(pattern.fullmatch(cell)) for cell in sample) > 0.8 * len(sample)
+
+    if not sample:
+        return None, "empty"
+    if plain(name) in TEXT_NAMES:
+        return "words", ""
+    values = [value for found in map(cell_values(sample).get, sample) for value in found or ()]
+    is_numeric = mostly(AMOUNT) or mostly(VECTOR)
+    if is_numeric and not (named and ID_NAME.fullmatch(name)):
+        use: Use = "numbers" if mostly(AMOUNT) else "vectors"
+        return (use, "") if named else (None, f"{use}, which count only if named")
+    if not named:
+        if times.are_dates(list(sample)):
+            return None, "dates"
+        if mostly(ADDRESS):
+            return None, "addresses"
+        if STATE_NAME.fullmatch(plain(name)) or {cell.lower() for cell in sample} <= YES_OR_NO:
+            return None, "today's state, which counts only if named"
+    repeats = len(set(values)) <= MOST_DISTINCT * len(values)
+    is_short = fmean(len(value.split()) for value in values or [""]) <= MOST_CATEGORY_WORDS
+    return "categories" if is_numeric or (repeats and is_short) else "words", ""
+
+
+def read_terms(cells: Array, use: Use) -> Terms:
+    """Splits each cell into its words, or into the categories that it holds."""
+    if use == "words":
+        return numbered_terms(map(words_of, cells))
+    folded = {
+        cell: {unicodedata.normalize("NFKC", value).casefold() for value in values} - NO_VALUE
+        for cell, values in cell_values(cells).items()
+    }
+    return numbered_terms(folded[cell] for cell in cells)
+
+
+def read_numbers(cells: Array, item_ids: Array, where: str) -> Array:
+    """Returns a matrix with one column. `where` names the table's column in an error."""
+    numbers = np.full((len(cells), 1), np.nan, np.float32)
+    decimal_comma = any(re.search(r",(\d\d?|\d{4,})(?![\d,.])", cell) for cell in cells)
+    marks = str.maketrans(",", ".", ".") if decimal_comma else str.maketrans("", "", ",")
+    for row, cell in enumerate(cells):
+        if not cell or cell.lower() in NO_VALUE:
+            continue
+        found = AMOUNT.fullmatch(cell)
+        text = found[1].translate(marks) if found else ""
+        if not re.fullmatch(NUMBER, text) or not abs(float(text)) < 1e38:
+            raise ToccfError(
+                f"{where} holds numbers, but the item {item_ids[row]!r} has {cell[:40]!r}; write "
+                "a number there, or leave the cell empty."
+            )
+        numbers[row] = float(text)
+    return numbers
+
+
+def read_vectors(cells: Array, item_ids: Array, where: str) -> Array:
+    """Returns a row for each cell's list of numbers. All lists must have the same length."""
+    filled = np.flatnonzero(cells != "")
+    vectors = np.zeros((len(cells), 0), np.float32)
+    for row in filled:
+        try:
+            vector = np.array(re.split(r"[\s,;|]+", cells[row].strip("[](){} \n")), np.float64)
+        except ValueError:
+            vector = np.array([np.nan])
+        if not (np.abs(vector) < 1e38).all() or len(vector) > LONGEST_VECTOR:
+            raise ToccfError(
+                f"{where} holds vectors, but the item {item_ids[row]!r} has {cells[row][:40]!r}; "
+                f"write up to {LONGEST_VECTOR:,} finite numbers there, or leave the cell empty."
+            )
+        if row == filled[0]:
+            vectors = np.full((len(cells), len(vector)), np.nan, np.float32)
+        if len(vector) != vectors.shape[1]:
+            raise ToccfError(
+                f"{where} holds vectors of unequal length: the item {item_ids[filled[0]]!r} has "
+                f"{vectors.shape[1]:,} numbers, and {item_ids[row]!r} has {len(vector):,}. Make "
+                "them all with one model, and leave the cell of an item without one empty."
+            )
+        vectors[row] = vector
+    return vectors
+
+
+def read_moments(db: Database, cells: Sequence[str], where: str, zone: str | None) -> Array:
+    """Reads times as a log's are read. An empty cell gives `UNDATED`."""
+    distinct = sorted(set(cells) - {""})
+    remedy = "write its times as 2024-01-31 or 2024-01-31 18:00"
+    if not distinct:
+        raise ToccfError(f"{where} is empty; {remedy}, or leave out --added.")
+    try:
+        clock = times.infer_clock(distinct, where, lambda: times.find_order(distinct, where), zone)
+    except ToccfError as error:
+        raise ToccfError(f"{str(error).split(';')[0].rstrip('.')}; {remedy}.") from None
+    db.register("moments", {"text": np.array(distinct, object)})
+    query = f"""SELECT t, {clock.sql}
+        FROM (SELECT t, {clock.tidied} AS s FROM (SELECT text::VARCHAR AS t FROM moments))"""
+    moments = dict(db.execute(query).fetchall())
+    for cell in (cell for cell in distinct if moments[cell] is None):
+        raise ToccfError(f"{where} has {cell[:40]!r}, which is no time like the others; {remedy}.")
+    return np.array([moments.get(cell, UNDATED) for cell in cells], np.int64)
