@@ -49,7 +49,7 @@ class Model:
         self.final: bool = recommender.final
 
     def __repr__(self) -> str:
-        users, items = len(self._recommender.user_ids), self._recommender.train.n_items
+        users, items = len(self._recommender.user_ids), len(self._recommender.item_index)
         basis = "final" if self.final else "evaluated"
         return f"<Model {self.name} ({basis}): {users:,} users, {items:,} items>"
 

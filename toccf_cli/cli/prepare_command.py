@@ -42,6 +42,8 @@ data_flags = flags.together(
     _data("value", "COLUMN", "Each event's worth, or a product: 'Quantity*Price'."),
     _data("segment", "COLUMN", "The user's segment, such as a country, for --group segment."),
     _data("where", "CONDITION", "Keep only such rows, as 'price>0'; repeats.", multiple=True),
+    _data("target", "CONDITION", "Predict such rows, and learn from all; repeats.", multiple=True),
+    _data("event", "COLUMN", "Each row's kind of event (default: the column of --target)."),
     _data("all-rows", None, "Count rows whatever their kind, label or quantity."),
     _data("verbatim-ids", None, "Keep IDs that look missing, rounded or like lists."),
     _data("encoding", "NAME", "The text encoding, if it is not UTF-8."),
@@ -78,7 +80,7 @@ data_flags = flags.together(
 )
 
 
-@command("--from --user --item --time --where --rating-above --horizon")
+@command("--from --user --item --time --where --target --rating-above --horizon")
 @click.argument("data__name", metavar="NAME", required=False)
 @option("-d --dataset", "datasets", "NAME", "As NAME; repeats.", multiple=True)
 @data_flags

@@ -46,7 +46,8 @@ def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Ar
             parts[(events.times >= valid_from) & (parts == TRAIN)] = VALID
         return parts
     if options.horizon is not None:
-        return _by_horizon(events, options, Horizon.parse(options.horizon), skip_empty)
+        edges = _horizon_edges(events, options, Horizon.parse(options.horizon), skip_empty)
+        return _by_edges(edges, events.times)
     if options.split == "last-out":
         return _last_out(events)
     train, valid, _ = part_sizes(len(events), options)
@@ -81,8 +82,15 @@ def _last_out(events: Events) -> Array:
     return parts
 
 
-def _by_horizon(events: Events, options: DataOptions, horizon: Horizon, skip_empty: bool) -> Array:
-    """Makes the last whole period `test`, and the one before it `valid`."""
+def _by_edges(edges: list[int], times: Array) -> Array:
+    """Gives each time its part. Past a third edge, an event is UNSCORED."""
+    return np.searchsorted(edges, times, "right").astype(np.int8)
+
+
+def _horizon_edges(
+    events: Events, options: DataOptions, horizon: Horizon, skip_empty: bool
+) -> list[int]:
+    """Returns where `valid` starts, and where `test`, the last whole period, starts and ends."""
     count = MOST_SKIPPED if skip_empty else 2
     periods = last_periods(events.times, horizon, count, options.moment("test_until"))
     if skip_empty:
@@ -102,8 +110,29 @@ def _by_horizon(events: Events, options: DataOptions, horizon: Horizon, skip_emp
                 f"The {name} period, from {iso(cut)} up to {iso(until)}, has no events; choose "
                 "a longer --horizon, or another end with --test-until."
             )
-    edges = [periods[0].cut, *periods[1]]  # past the last, an event is UNSCORED
-    return np.searchsorted(edges, events.times, "right").astype(np.int8)
+    return [periods[0].cut, *periods[1]]
+
+
+def assign_signals(
+    signals: Events, targets: Events, options: DataOptions, skip_empty: bool = False
+) -> Array:
+    """Returns each signal's part, given the targets that are in one.
+
+    Where each user has cuts of their own, `Timeline` holds back that user's later signals.
+    """
+    if options.given_parts or options.test_from is not None:
+        return assign(signals, options)
+    if options.horizon is not None:
+        edges = _horizon_edges(targets, options, Horizon.parse(options.horizon), skip_empty)
+        return _by_edges(edges, signals.times)
+    if options.task_kind.last_out:
+        return np.full(len(signals), TRAIN, np.int8)
+    # A cut by shares lies just after a target, or just before it if a later part shares its time.
+    edges = []
+    for part in (TRAIN, VALID):
+        known = targets.parts <= part
+        edges.append(min(int(targets.times[known].max()) + 1, int(targets.times[~known].min())))
+    return _by_edges(edges, signals.times)
 
 
 def tied_at_cut(events: Events, parts: Array, options: DataOptions) -> int:

@@ -19,7 +19,7 @@ from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso, sha
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import OUTLIER_RULES, plausible_span
 from toccf_cli.data.split import MOST_OUTLIERS, Split
-from toccf_cli.data.timeline import HeldOut
+from toccf_cli.data.timeline import HeldOut, stage_for
 from toccf_cli.errors import ToccfError
 
 BINS = 60
@@ -63,12 +63,18 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
         )
         if code != TRAIN:
             warm = known_users[users]
-            if options.split == "next-item" or (name, options.valid_role) == ("test", "history"):
+            unseen = ~known_items[part_pairs.items]
+            if split.timeline.signals is not None:
+                task = split.timeline.split_task(cast(HeldOut, name))
+                warm = task.history_lengths > 0
+                past = split.timeline.at(stage_for(cast(HeldOut, name), options))
+                unseen = ~np.isin(part_pairs.items, split.timeline.candidates(past))
+            elif options.split == "next-item" or (name, options.valid_role) == ("test", "history"):
                 # A history then holds events that no fit has learnt from.
                 warm = split.timeline.split_task(cast(HeldOut, name)).history_lengths > 0
             part.warm_users = int(warm.sum())
             part.cold_users = len(users) - part.warm_users
-            part.unseen_item_share = float(np.mean(~known_items[part_pairs.items]))
+            part.unseen_item_share = float(np.mean(unseen))
             part.repeat_share = repeats[name]
         if code == TRAIN:
             known_users[users] = known_items[items] = True

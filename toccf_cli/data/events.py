@@ -187,7 +187,7 @@ def in_order(events: Events, seed: int, file_ties: bool = False) -> Events:
     """Sorts a log into the one order that the rest of toccf relies on.
 
     Users and items are renumbered by their seeded hashes, and the events are sorted by user, item
-    and time. With `file_ties`, each event remembers its place in the file.
+    and time. With `file_ties`, each event remembers its place in the file, unless it has one.
     """
     users, user_ids = _in_hash_order(events.users, events.user_ids, seed, b"user")
     items, item_ids = _in_hash_order(events.items, events.item_ids, seed, b"item")
@@ -200,6 +200,7 @@ def in_order(events: Events, seed: int, file_ties: bool = False) -> Events:
     order[repeated] = rows[sort_order(runs, events.times.take(rows), events.parts.take(rows))]
     times, parts = events.times.take(order), events.parts.take(order)
     places = order.astype(np.int32) if file_ties else None
+    places = places if events.places is None else events.places.take(order)
     columns = select_rows(events.columns, order)
     ids = user_ids, item_ids
     return Events(users, items, times, parts, *ids, seed, places, columns, events.labels)

@@ -1,7 +1,7 @@
 """Who chose what and when, as compressed sparse rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,6 +77,26 @@ class Histories(UserRows):
         order = np.lexsort((self.times, self.entry_rows()))
         return Sequences(self.indptr, self.items[order], self.times[order])
 
+    @property
+    def activity(self) -> "Activity | None":
+        """The way to the same users' events of all kinds, if the fit's log has signals."""
+        return None
+
+    @property
+    def with_signals(self) -> "Histories":
+        """The same users' histories of targets and signals together."""
+        return self if self.activity is None else self.activity.histories
+
+    @property
+    def strengths(self) -> Array | None:
+        """How much each entry counts, as float32, or None if all count 1."""
+        return None
+
+    def with_activity(self, activity: "Activity | None") -> "Histories":
+        if activity is None:
+            return self
+        return _WithActivity(self.indptr, self.items, self.times, self.counts, self, activity)
+
     def take(self, rows: Array) -> "Histories":
         """Returns the given rows in the given order. Row -1 is a user with no history."""
         return self._chosen(rows, *self.entries_of(rows))
@@ -103,6 +123,64 @@ class _ChosenRows(Histories):
     @cached_property
     def sequences(self) -> Sequences:
         return self.origin.sequences.take(self.rows)
+
+    @cached_property
+    def activity(self) -> "Activity | None":
+        activity = self.origin.activity
+        return None if activity is None else activity.take(self.rows)
+
+    @cached_property
+    def strengths(self) -> Array | None:
+        strengths = self.origin.strengths
+        return None if strengths is None else strengths[self.origin.entries_of(self.rows)[1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    """Finds some users' events of all kinds, which only a model that reads signals looks at.
+
+    Histories hold the targets alone, and only items that were targets in the fit. So they suit
+    every scorer, and they decide what is a repeat.
+    """
+
+    source: Histories  # a `SignalView`, with the fit's codes for items and kinds
+    rows: Array  # each user's row in `source`, or -1
+    model_rows: Array  # each user's row in the fit's `SignalView`, or -1
+    # By the rows of `source`: targets since the fit, of items that it knew only from signals.
+    late_targets: Sequences | None = None
+
+    @cached_property
+    def histories(self) -> Histories:
+        return self.source.take(self.rows)
+
+    def take(self, users: Array) -> "Activity":
+        """Returns the given users in the given order. User -1 has no events."""
+        rows, model_rows = (np.where(users < 0, -1, a[users]) for a in (self.rows, self.model_rows))
+        return replace(self, rows=rows, model_rows=model_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _WithActivity(Histories):
+    """Histories whose users' events of all kinds are elsewhere than with their `origin`."""
+
+    origin: Histories
+    given: Activity
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        return self.origin.sequences
+
+    @property
+    def activity(self) -> Activity:
+        return self.given
+
+
+def late_targets(users: Histories) -> Sequences | None:
+    """Returns the users' targets that their histories lack. They are repeats all the same."""
+    activity = users.activity
+    if activity is None or activity.late_targets is None:
+        return None
+    return activity.late_targets.take(activity.rows)
 
 
 @dataclass(frozen=True, eq=False)

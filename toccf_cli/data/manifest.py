@@ -50,6 +50,14 @@ class Step(BaseModel):
     left: int
 
 
+class KindCount(BaseModel):
+    """How many of the events of one kind are targets, and how many are signals."""
+
+    name: str
+    targets: int
+    signals: int
+
+
 class EventCounts(BaseModel):
     """Each part's number of events in equal bins of time."""
 
@@ -88,10 +96,15 @@ class Manifest(BaseModel):
     # By part, where a user has one target: how many of those a tie in time decides
     tied_targets: dict[str, int] = {}
     columns: list[ChosenColumn] = []
+    kinds: list[KindCount] = []  # under --target, the commonest first
     inferred: list[str]
     warnings: list[str]
     timeline: EventCounts
     catalog: CatalogSummary | None = None
+
+    @property
+    def has_signals(self) -> bool:
+        return any(kind.signals for kind in self.kinds)
 
     @property
     def is_own_log(self) -> bool:
@@ -130,6 +143,9 @@ def audit_sections(manifest: Manifest) -> list[tuple[str, list[list[str]]]]:
     ]
     if manifest.catalog:
         sections += _catalog_sections(manifest.catalog)
+    if manifest.kinds:
+        kinds = [[k.name[:40], f"{k.targets:,}", f"{k.signals:,}"] for k in manifest.kinds]
+        sections.insert(2, ("Kinds of event", [["kind", "targets", "signals"], *kinds]))
     if manifest.source in TABLE_3:
         sections.append(("Row counts against the paper's Table 3", _against_paper(manifest)))
     return sections

@@ -18,7 +18,7 @@ TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DATE_FIELDS = ("valid_from", "test_from", "test_until")
-COLUMN_FIELDS = ("user", "item", "time", "rating", "quantity", "order", "value", "segment")
+COLUMN_FIELDS = ("user", "item", "time", "rating", "quantity", "order", "value", "segment", "event")
 LAYOUT_FIELDS: tuple[str, ...] = (
     "encoding",
     "separator",
@@ -79,6 +79,8 @@ class DataOptions(BaseModel):
     value: Text = None
     segment: Text = None
     where: Texts = []
+    target: Texts = []
+    event: Text = None
     all_rows: bool = False
     verbatim_ids: bool = False
     encoding: str | None = None
@@ -171,10 +173,15 @@ class DataOptions(BaseModel):
         """Returns the columns that the options mention."""
         given = [getattr(self, field) for field in (*COLUMN_FIELDS, "fill_down")]
         given += map(str.strip, self.value.split("*")) if self.value and "*" in self.value else []
-        return [name for name in given if name] + [c.column for c in self.conditions()]
+        conditions = [*self.conditions(), *self.target_conditions()]
+        return [name for name in given if name] + [condition.column for condition in conditions]
 
     def conditions(self) -> list[Condition]:
         return parse_conditions(self.where, "--where")
+
+    def target_conditions(self) -> list[Condition]:
+        """Returns what makes a row a target. With no condition, every row is one."""
+        return [] if self.target == ["all"] else parse_conditions(self.target, "--target")
 
 
 def parse_moment(text: str, where: str) -> int:
@@ -206,7 +213,7 @@ def check_source(options: DataOptions) -> None:
     """Refuses options that contradict each other on where the events are and how to read them."""
     given = options.given_parts
     if options.name == "demo":
-        reading = ("from_", "train", "valid", "test", "rating_above", "where")
+        reading = ("from_", "train", "valid", "test", "rating_above", "where", "target")
         refuse(
             options.flags_among(*reading, *COLUMN_FIELDS, *LAYOUT_FIELDS),
             "to demo, which is generated",
@@ -225,6 +232,12 @@ def check_source(options: DataOptions) -> None:
     if options.time_format and options.time_unit:
         raise UsageError("Times are either text or numbers; give --time-format or --time-unit.")
     options.conditions()
+    options.target_conditions()
+    if options.event is not None and not options.target:
+        raise UsageError(
+            f"--event names the kinds of event; also say which to predict, as in --target "
+            f"'{options.event}=buy', or give --target all."
+        )
 
 
 def check_split(options: DataOptions) -> None:

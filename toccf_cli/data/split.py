@@ -12,6 +12,7 @@ from toccf_cli.data.events import (
     LATER,
     OUTLIER,
     PARTS,
+    TEST,
     TRAIN,
     UNSCORED,
     Events,
@@ -23,7 +24,9 @@ from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import Step, iso, share
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import last_before_future, last_real_time, present_time
+from toccf_cli.data.signals import KIND, is_target, separate
 from toccf_cli.data.timeline import Timeline, stage_for
+from toccf_cli.data.view import column_contents
 from toccf_cli.errors import ToccfError
 
 MOST_OUTLIERS = 0.1  # of the events
@@ -61,6 +64,11 @@ class Split:
                 digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).data)
         if events.places is not None:
             digest.update(np.argsort(events.places[self.kept_parts != DROPPED]).astype("<i8").data)
+        if (signals := self.timeline.signals) is not None:
+            signals = signals.select(signals.parts <= TEST)
+            kinds = column_contents(signals.columns, signals.labels)
+            for array in (signals.hashes(slice(None)), signals.parts, *kinds):
+                digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).data)
         return digest.hexdigest()
 
 
@@ -83,17 +91,23 @@ def split_log(
 
     # The clock is read once, here, and the stored parts keep what it decided.
     cut_by_user = options.given_parts or options.test_from is not None
-    end = (last_before_future if cut_by_user else last_real_time)(events.times, present_time())
+    times = events.times[is_target(events)] if KIND in events.columns else events.times
+    end = (last_before_future if cut_by_user else last_real_time)(times, present_time())
+    signals_end = end
+    if len(times) < len(events):
+        count("signals, which are learnt from but not scored", len(events) - len(times))
+        signals_end = max(end, last_real_time(events.times, present_time()))
     if (until := options.moment("test_until")) is not None:
-        if events.times.min() >= until:
+        if times.min() >= until:
             raise ToccfError(
-                f"No event is left, since the log starts on {iso(events.times.min())}; "
+                f"No event is left, since the log starts on {iso(times.min())}; "
                 "give a later --test-until."
             )
-        if (unwanted := events.times > max(end, until - 1)).any():
+        if (unwanted := (events.times > max(end, until - 1)) & is_target(events)).any():
             count("dated far after the rest", int(unwanted.sum()))
             events = events.select(~unwanted)
-    events = in_order(events, options.seed, options.ties == "file")
+    del times
+    events, signals = separate(in_order(events, options.seed, options.ties == "file"))
     if options.repeats is None:
         options, note = _settle_repeats(events, options)
         notes += filter(None, [note])
@@ -101,6 +115,9 @@ def split_log(
     events = replace(events, parts=_assign(events, options, end, skip_empty))
     timeline, parts = Timeline(events, options), events.parts.copy()
     _require_events(parts, names, _why_empty(timeline.scored_times(), options))
+    if signals is not None:
+        signal_parts = _assign_signals(signals, events, options, signals_end, skip_empty)
+        timeline = replace(timeline, signals=replace(signals, parts=signal_parts))
     if (outliers := parts == OUTLIER).any():
         drop(outliers, "dated far after the rest, so not scored", "mend those times")
     if (later := parts == LATER).any():
@@ -158,6 +175,18 @@ def _assign(events: Events, options: DataOptions, end: int, skip_empty: bool) ->
             f"; check --time-format and --time-unit, mend them{remedy * (not options.given_parts)}."
         )
     parts[scored] = assignment.assign(events.select(scored), options, skip_empty)
+    return parts
+
+
+def _assign_signals(
+    signals: Events, targets: Events, options: DataOptions, end: int, skip_empty: bool
+) -> Array:
+    """Divides the signals at the cuts that the targets have placed."""
+    scored = targets.select(targets.parts < LATER)
+    parts = assignment.assign_signals(signals, scored, options, skip_empty)
+    if (until := options.moment("test_until")) is not None:
+        parts[signals.times >= until] = LATER
+    parts[signals.times > end] = OUTLIER
     return parts
 
 

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from toccf_cli.data.interactions import Array, Histories, Interactions, Sequences
+from toccf_cli.data.interactions import Activity, Array, Histories, Interactions, Sequences
 from toccf_cli.data.periods import Horizon
 from toccf_cli.data.view import View, content_key
 
@@ -24,25 +24,36 @@ class Task:
     """A view, the users to list for with their histories, and their targets."""
 
     train: View
-    # Its item_ids begin with those of `train`; a higher index is an item that training never saw.
+    # Its item_ids begin with `train.candidate_ids`; a higher index is an item that the fit lacks.
     # Its times are each pair's first, which is when a list could have met it.
     truth: Interactions
     train_rows: Array  # int32; each truth user's row in `train`, or -1
     keep_repeats: bool  # whether a user's own items stay among the candidates
     fresh: Histories | None = None  # a row per truth user, where more is known than the fit saw
     trimmed: Sequences | None = None  # likewise: what --window or --k-core kept from the fit
+    signal_rows: Array | None = None  # each truth user's row in `train.all_events`, or -1
 
     @property
     def histories(self) -> Histories:
         """What each truth user's list is made from."""
-        return self.train.take(self.train_rows) if self.fresh is None else self.fresh
+        if self.fresh is not None:
+            return self.fresh
+        histories, source, rows = (
+            self.train.take(self.train_rows),
+            self.train.all_events,
+            self.signal_rows,
+        )
+        if source is None or rows is None:
+            return histories
+        return histories.with_activity(Activity(source, rows, rows))
 
     @cached_property
     def history_lengths(self) -> Array:
-        """0 for a cold user."""
+        """How many items each user has an event of any kind with. It is 0 for a cold user."""
         if self.fresh is not None:
-            return self.fresh.lengths
-        lengths: Array = self.train.lengths[self.train_rows] * (self.train_rows >= 0)
+            return self.fresh.with_signals.lengths
+        rows = self.train_rows if self.signal_rows is None else self.signal_rows
+        lengths: Array = self.train.widest.lengths[rows] * (rows >= 0)
         return lengths
 
     def only(self, users: Array) -> "Task":
@@ -55,14 +66,18 @@ class Task:
             train_rows=self.train_rows[users],
             fresh=None if self.fresh is None else self.fresh.take(users),
             trimmed=None if self.trimmed is None else self.trimmed.take(users),
+            signal_rows=None if self.signal_rows is None else self.signal_rows[users],
         )
 
     @cached_property
     def key(self) -> str:
         """Equal for two tasks just if every model scores the same on both."""
         fresh = None if self.fresh is None else self.fresh.sequences
-        more = () if fresh is None else (fresh.indptr, fresh.items, fresh.times)
-        text = f"{self.train.key} {content_key(self.truth, *more)} {self.keep_repeats}"
+        more: tuple[Array, ...] = () if fresh is None else (fresh.indptr, fresh.items, fresh.times)
+        if self.fresh is not None and self.fresh.activity is not None:
+            seen = self.fresh.with_signals.sequences
+            more = (*more, seen.indptr, seen.items, seen.times, *seen.columns.values())
+        text = f"{self.train.full_key} {content_key(self.truth, *more)} {self.keep_repeats}"
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

@@ -1,7 +1,8 @@
 """A data set's ordered events, and the one way in which views and tasks are made from them."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -20,20 +21,36 @@ from toccf_cli.data.events import (
     run_starts,
     used_codes,
 )
-from toccf_cli.data.interactions import Array
+from toccf_cli.data.interactions import Activity, Array
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.periods import Horizon, Period, last_periods
+from toccf_cli.data.signals import (
+    before_users_first,
+    followed_by_others,
+    joined,
+    renumbered,
+    used_kinds,
+)
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.trimmed import trimmed_rows
-from toccf_cli.data.view import CoreView, View
+from toccf_cli.data.view import CoreView, SignalView, View
 from toccf_cli.errors import ToccfError
 
 HeldOut = Literal["valid", "test"]
 # The moments of a split: when `train` is known, when `valid` is too, and the log's end.
 Stage = Literal["train", "refit", "everything"]
 LAST_PARTS = {"train": TRAIN, "refit": VALID, "everything": OUTLIER}
+
+
+class SignalCodes(NamedTuple):
+    """Which of a timeline's signals a view holds, and the timeline's codes for what is in it."""
+
+    learnt: Array
+    users: Array
+    items: Array
+    kinds: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +60,34 @@ class Past:
     view: View
     learnt: Array
     known: Array  # those, and the ones that the window or the core left out
+    signals: SignalCodes | None = None  # None if the view has none
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
     """All events of a data set, from which every view and every task is cut."""
 
-    events: Events  # `in_order`, each with its part
+    events: Events  # the targets, `in_order`, each with its part
     options: DataOptions
     catalog: ItemTable | None = None
+    signals: Events | None = None  # likewise, and with the same codes
+
+    @cached_property
+    def signal_parts(self) -> Array:
+        """Each signal's part, which is never an earlier one than its user's own targets allow."""
+        assert self.signals is not None
+        parts, held = self.signals.parts.copy(), self.events.parts
+        for part in (VALID, TEST) if not self.options.given_parts else ():
+            later = ~before_users_first(self.signals, self.events, held == part)
+            parts[later] = np.maximum(parts[later], part)
+        return parts
+
+    @property
+    def end(self) -> int:
+        """The time of the last event of any kind, leaving aside those with outlier times."""
+        if self.signals is None:
+            return self.last_time()
+        return int(self.signals.times[self.signals.parts != OUTLIER].max(initial=self.last_time()))
 
     def last_time(self, known: Array | bool = True) -> int:
         """Returns the time of the last known event, leaving aside those with outlier times."""
@@ -71,19 +107,59 @@ class Timeline:
             known = known & ~filters.outside_core(self.events, known, self.options.k_core)
         return known, now
 
-    def past(self, known: Array) -> Past:
-        """Makes the view of a mask of known events. No other event has any say in it."""
+    def past(self, known: Array, signals: Array | None = None) -> Past:
+        """Makes the view of masks of known targets and signals. No other event has a say in it."""
         learnt, now = self.learnt(known)
         if not learnt.any():
             raise ToccfError(
                 f"No event is left in the {self.options.k_core}-core at one of the cuts; prepare "
                 "the data with a lower --k-core, or choose later cuts."
             )
+        if signals is not None and self.signals is not None and self.options.window is not None:
+            signals = signals & ~filters.before_window(self.signals, now, self.options.window)
+        if self.options.k_core <= 1:
+            return self._past(learnt, known, signals, now)
+        unfiltered = self._past(self._in_window(known, now), known, signals, now).view
+        if signals is not None and self.signals is not None:
+            signals = signals & np.isin(self.signals.users, self.events.users[learnt])
+            signals &= np.isin(self.signals.items, self.events.items[learnt])
+        past = self._past(learnt, known, signals, now)
+        view = CoreView(**vars(past.view), unfiltered=unfiltered, k=self.options.k_core)
+        return replace(past, view=view)
+
+    def _past(self, learnt: Array, known: Array, signals: Array | None, now: int) -> Past:
         view = self._view(learnt, now)
-        if self.options.k_core > 1:
-            unfiltered = self._view(self._in_window(known, now), now)
-            view = CoreView(**vars(view), unfiltered=unfiltered, k=self.options.k_core)
-        return Past(view, learnt, known)
+        if self.signals is None or signals is None or not signals.any():
+            return Past(view, learnt, known)
+        events, theirs = self.events, self.signals.select(signals)
+        users, items = (
+            followed_by_others(used_codes(ours[learnt], len(ids)), codes, len(ids))
+            for ours, codes, ids in (
+                (events.users, theirs.users, events.user_ids),
+                (events.items, theirs.items, events.item_ids),
+            )
+        )
+        codes = SignalCodes(signals, users, items, used_kinds(theirs))
+        all_events = self._signal_view(learnt, theirs, now, codes)
+        return Past(replace(view, all_events=all_events), learnt, known, codes)
+
+    def _signal_view(
+        self, targets: Array, signals: Events, now: int, codes: SignalCodes
+    ) -> SignalView:
+        """Makes the view of some targets, of which the last is at `now`, and some signals."""
+        events = joined(self.events.select(targets), signals)
+        last = signals.times[signals.parts != OUTLIER].max(initial=now)
+        np.minimum(events.times[: len(signals)], last, out=events.times[: len(signals)])
+        np.minimum(events.times[len(signals) :], now, out=events.times[len(signals) :])
+        events = renumbered(events, codes.users, codes.items, codes.kinds)
+        view = SignalView.of(events, item_codes=np.arange(len(codes.items)))
+        return replace(view, catalog=self.catalog)
+
+    def candidates(self, past: Past) -> Array:
+        """Returns the codes of the items that have an event in the view, in its order."""
+        if past.signals is not None:
+            return past.signals.items
+        return used_codes(self.events.items[past.learnt], len(self.events.item_ids))
 
     def _in_window(self, known: Array, now: int) -> Array:
         if self.options.window is None:
@@ -99,10 +175,12 @@ class Timeline:
         return replace(View.of(events, outliers), catalog=self.catalog)
 
     def before(self, moment: int) -> Past:
-        return self.past(self.events.times < moment)
+        signals = None if self.signals is None else self.signals.times < moment
+        return self.past(self.events.times < moment, signals)
 
     def at(self, stage: Stage) -> Past:
-        return self.past(self.events.parts <= LAST_PARTS[stage])
+        signals = None if self.signals is None else self.signal_parts <= LAST_PARTS[stage]
+        return self.past(self.events.parts <= LAST_PARTS[stage], signals)
 
     def periods(self, horizon: Horizon, count: int) -> list[Period]:
         return last_periods(self.scored_times(), horizon, count, self.options.moment("test_until"))
@@ -112,7 +190,10 @@ class Timeline:
         past = self.at(stage_for(on, self.options))
         parts, part = self.events.parts, PARTS.index(on)
         as_history = part == TEST and self.options.valid_role == "history"
-        task = self._task(past, parts, part, parts == VALID if as_history else None)
+        news = None
+        if past.signals is not None:
+            news = (self.signal_parts == VALID) & as_history, self.signal_parts == part
+        task = self._task(past, parts, part, parts == VALID if as_history else None, news)
         assert task is not None  # `prepare` refuses an empty part
         return task
 
@@ -125,10 +206,24 @@ class Timeline:
         parts = np.where(times < period.cut, np.int8(TRAIN), np.int8(TEST))
         parts[times >= period.until] += 1
         fresh = None if fresh_from is None else (times >= fresh_from) & (parts == TRAIN)
-        return self._task(past, parts, TEST, fresh)
+        news = None
+        if past.signals is not None and self.signals is not None:
+            times, since = self.signals.times, period.cut if fresh_from is None else fresh_from
+            news = (times >= since) & (times < period.cut), times >= period.cut
+        return self._task(past, parts, TEST, fresh, news)
 
-    def _task(self, past: Past, parts: Array, part: int, fresh: Array | None) -> Task | None:
-        """Makes a task whose targets are in `part`. The `fresh` events only join histories."""
+    def _task(
+        self,
+        past: Past,
+        parts: Array,
+        part: int,
+        fresh: Array | None,
+        news: tuple[Array, Array] | None = None,
+    ) -> Task | None:
+        """Makes a task whose targets are in `part`. The `fresh` events only join histories.
+
+        `news` marks the signals that are fresh too, and those from the start of `part` on.
+        """
         events, options = self.events, self.options
         targets = parts == part
         if not options.keeps_repeats:
@@ -142,24 +237,54 @@ class Timeline:
         truth = replace(held.pairs(), times=held.times[held.pair_starts])
         users = truth.users[run_starts(truth.users)]
         seen = used_codes(events.items[past.learnt], len(events.item_ids))
-        unseen = np.setdiff1d(used_codes(truth.items, len(events.item_ids)), seen)
+        candidates = self.candidates(past)
+        items = followed_by_others(candidates, truth.items, len(events.item_ids))
         task = Task(
             train=past.view,
-            truth=interactions(truth, events.user_ids, events.item_ids, np.append(seen, unseen)),
+            truth=interactions(truth, events.user_ids, events.item_ids, items),
             train_rows=self._rows(past.learnt)[users],
             keep_repeats=options.keeps_repeats,
         )
         if past.learnt is not past.known:
-            task = replace(task, trimmed=trimmed_rows(events, past.known, past.learnt, users))
+            trimmed = trimmed_rows(events, past.known, past.learnt, users, candidates)
+            task = replace(task, trimmed=trimmed)
+        if past.signals is not None:
+            rows = positions(past.signals.users, len(events.user_ids))[users]
+            task = replace(task, signal_rows=rows)
         if fresh is None:
             return task
         # A model can make nothing of an item that it never saw.
         told = past.learnt | fresh
         now = self.last_time(told)
+        activity = self._activity(past, users, told, now, news, targets)
         told &= np.isin(events.users, users) & np.isin(events.items, seen)
         known = events.select(told)
         np.minimum(known.times, now, out=known.times)
-        return replace(task, fresh=View.of(known, item_codes=seen).take(self._rows(told)[users]))
+        histories = View.of(known, item_codes=seen).take(self._rows(told)[users])
+        return replace(task, fresh=histories.with_activity(activity))
+
+    def _activity(
+        self,
+        past: Past,
+        users: Array,
+        told: Array,
+        now: int,
+        news: tuple[Array, Array] | None,
+        targets: Array,
+    ) -> Activity | None:
+        """Returns the users' `told` targets, and the signals that are known along with those."""
+        if past.signals is None or self.signals is None or news is None:
+            return None
+        known = past.signals.learnt | news[0]
+        if self.options.split == "next-item":
+            known |= news[1] & before_users_first(self.signals, self.events, targets)
+        signals = self.signals.select(known & np.isin(self.signals.users, users))
+        told = told & np.isin(self.events.users, users)
+        view = self._signal_view(told, signals, now, past.signals._replace(users=users))
+        row_of = {user: row for row, user in enumerate(view.user_ids)}
+        rows = np.array([row_of.get(user, -1) for user in self.events.user_ids[users]], np.int32)
+        model_rows = positions(past.signals.users, len(self.events.user_ids))[users]
+        return view.as_activity(rows, model_rows, past.view.n_items)
 
     def _rows(self, which: Array) -> Array:
         """Returns each user's row in a view of those events, or -1."""

@@ -12,7 +12,7 @@ from toccf_cli.data.interactions import Array, Sequences
 
 @dataclass(frozen=True, eq=False)
 class Trimmed(Sequences):
-    """A row for each user of a view, then one for each of `more_users`; only the view's items."""
+    """A row for each user of a view, then one for each of `more_users`; only its candidates."""
 
     more_users: Array  # the IDs of those who have no event in the view
 
@@ -29,20 +29,25 @@ def sequences_key(sequences: Sequences, more: str) -> str:
     return digest.hexdigest()[:32]
 
 
-def trimmed_from(events: Events, known: Array, learnt: Array) -> Trimmed | None:
-    """Collects the events that are `known` and not `learnt`, or returns None if none is."""
+def trimmed_from(events: Events, known: Array, learnt: Array, items: Array) -> Trimmed | None:
+    """Collects the events that are `known` and not `learnt`, or returns None if none is.
+
+    `items` are the codes of the view's candidates.
+    """
     if np.array_equal(known, learnt):
         return None
     in_view = used_codes(events.users[learnt], len(events.user_ids))
     more = np.setdiff1d(used_codes(events.users[known], len(events.user_ids)), in_view)
-    rows = trimmed_rows(events, known, learnt, np.append(in_view, more))
+    rows = trimmed_rows(events, known, learnt, np.append(in_view, more), items)
     return Trimmed(rows.indptr, rows.items, rows.times, events.user_ids[more])
 
 
-def trimmed_rows(events: Events, known: Array, learnt: Array, users: Array) -> Sequences:
+def trimmed_rows(
+    events: Events, known: Array, learnt: Array, users: Array, items: Array
+) -> Sequences:
     """Returns those events as a row for each of the given users."""
     n_items, kept = len(events.item_ids), np.flatnonzero(known & ~learnt)
-    items = positions(used_codes(events.items[learnt], n_items), n_items)[events.items[kept]]
+    items = positions(items, n_items)[events.items[kept]]
     rows, times = positions(users, len(events.user_ids))[events.users[kept]], events.times[kept]
     kept = np.flatnonzero((rows >= 0) & (items >= 0))
     kept = kept[sort_order(rows[kept], times[kept])]

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -17,16 +18,17 @@ from toccf_cli.data.events import (
     sort_order,
 )
 from toccf_cli.data.hashes import id_hashes
-from toccf_cli.data.interactions import Array, Interactions, Sequences
+from toccf_cli.data.interactions import Activity, Array, Interactions, Sequences
 from toccf_cli.data.item_table import ItemTable
+from toccf_cli.data.signals import KIND, TARGET
 
 
 @dataclass(frozen=True, eq=False)
 class View(Interactions):
     """The (user, item) pairs that a fit may know, and the events behind them.
 
-    It holds only users and items that have events. The arrays below have an entry for each event,
-    sorted by pair and then by time.
+    It holds only targets, and the users and items that have any; the signals are in `all_events`.
+    The arrays below have an entry for each event, sorted by pair and then by time.
     """
 
     event_times: Array | None = None  # None if no pair repeats, since `times` then has them
@@ -37,9 +39,10 @@ class View(Interactions):
     labels: Mapping[str, Array] = field(default_factory=dict)
     # The data set's whole table of items, which `key` does not cover.
     catalog: ItemTable | None = field(default=None, metadata={"stored": False})
+    all_events: "SignalView | None" = field(default=None, metadata={"stored": False})
 
     @classmethod
-    def of(cls, events: Events, outliers: int = 0, item_codes: Array | None = None) -> "View":
+    def of(cls, events: Events, outliers: int = 0, item_codes: Array | None = None) -> Self:
         """Makes the view of events that are `in_order`.
 
         To share the items of another view, pass their codes in rising order as `item_codes`.
@@ -65,6 +68,24 @@ class View(Interactions):
     def now(self) -> int:
         """The time of the last event, from which ages count."""
         return int(self.times.max())
+
+    @property
+    def widest(self) -> "View":
+        """The view of the targets and the signals, or this one if it has no signals."""
+        return self if self.all_events is None else self.all_events
+
+    @property
+    def candidate_ids(self) -> Array:
+        """The IDs of the items that a list may hold. A list's codes are places among them.
+
+        They begin with `item_ids`. A scorer covers the first so many, and never lists the others.
+        """
+        return self.widest.item_ids
+
+    @cached_property
+    def activity(self) -> Activity | None:
+        rows = np.arange(self.n_users, dtype=np.int32)
+        return None if self.all_events is None else Activity(self.all_events, rows, rows)
 
     def as_events(self) -> Events:
         """Returns the events by user, item and time, coded as the view's rows and items."""
@@ -92,13 +113,50 @@ class View(Interactions):
         """Frees `events` and `sequences`, which are as large as the view, until they are needed."""
         for name in ("events", "sequences"):
             vars(self).pop(name, None)
+            vars(self.widest).pop(name, None)
 
     @cached_property
     def key(self) -> str:
-        """A hash that is equal for two views just if no model can tell them apart."""
+        """A hash that is equal for two views just if they have the same targets."""
         order = None if self.places is None else sort_order(self.places)
         columns = column_contents(self.columns, self.labels)
         return content_key(self, self.event_times, order, np.array([self.seed]), *columns)
+
+    @property
+    def full_key(self) -> str:
+        """A key that starts with `key`, and covers the signals too."""
+        return self.key if self.all_events is None else f"{self.key}-{self.all_events.key}"
+
+
+@dataclass(frozen=True, eq=False)
+class SignalView(View):
+    """A view of the targets and the signals together, with the column KIND.
+
+    Its users and items are those of the targets' view, followed by those that have only signals.
+    """
+
+    @property
+    def kind_names(self) -> Array:
+        """The name for each code of KIND. That of TARGET is empty."""
+        return self.labels[KIND]
+
+    @cached_property
+    def latest_targets(self) -> tuple[Array, Array]:
+        """Whether each pair has a target, and the time of its last target or else last signal."""
+        times = self.times if self.event_times is None else self.event_times
+        rows = np.flatnonzero(self.columns[KIND] == TARGET)
+        pairs = np.searchsorted(np.cumsum(self.counts), rows, "right")
+        has_target = np.bincount(pairs, minlength=len(self.times)) > 0
+        latest = np.where(has_target, np.iinfo(np.int64).min, self.times)
+        np.maximum.at(latest, pairs, times[rows])
+        return has_target, latest
+
+    def as_activity(self, rows: Array, model_rows: Array, n_target_items: int) -> Activity:
+        """Returns some users' fresh events, for a fit with so many items among its targets."""
+        late = np.flatnonzero(self.latest_targets[0] & (self.items >= n_target_items))
+        indptr = np.searchsorted(late, self.indptr).astype(np.int64)
+        targets = Sequences(indptr, self.items[late], self.times[late]) if len(late) else None
+        return Activity(self, rows, model_rows, targets)
 
 
 def _for_models(columns: Mapping[str, Array]) -> dict[str, Array]:

@@ -42,7 +42,7 @@ class BlockRanker(NamedTuple):
 
 
 def block_ranker(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> BlockRanker:
-    """`allowed` has a bool for each item, or is None if all are."""
+    """`allowed` has a bool for each candidate, or is None if all are."""
     form = scorer.shortcut
     if isinstance(form, HistoryScores) and len(form.base.values) >= SHORTCUT_ITEMS:
         return _from_history(form, keep_seen, allowed)
@@ -57,7 +57,8 @@ def block_ranker(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> Bloc
 
 def _dense(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> BlockRanker:
     sample = scorer.scores(Histories.empty(), np.array([-1], np.int32))
-    barrier = None if allowed is None else np.where(allowed, 0, -np.inf).astype(sample.dtype)
+    eligible = _eligible(allowed, sample.shape[1])
+    barrier = None if allowed is None else np.where(eligible, 0, -np.inf).astype(sample.dtype)
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
         block = np.ascontiguousarray(scorer.scores(users, rows), sample.dtype)
@@ -69,13 +70,18 @@ def _dense(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> BlockRanke
     return BlockRanker(fill, sample.dtype, max(BLOCK_SCORES // sample.shape[1], MIN_BLOCK_USERS))
 
 
+def _eligible(allowed: Array | None, n_items: int) -> Array:
+    """Returns a bool for each of a scorer's items, which are the first of the candidates."""
+    return np.ones(n_items, bool) if allowed is None else allowed[:n_items]
+
+
 def _among(shared: SharedScores, allowed: Array | None) -> Shared:
     return shared.values, shared.order if allowed is None else shared.order[allowed[shared.order]]
 
 
 def _from_history(form: HistoryScores, keep_seen: bool, allowed: Array | None) -> BlockRanker:
     base, dtype = _among(form.base, allowed), form.base.values.dtype
-    eligible = np.ones(len(form.base.values), bool) if allowed is None else allowed
+    eligible = _eligible(allowed, len(form.base.values))
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
         seen = form.history_scores(users) if keep_seen else np.full(len(users.items), -np.inf)
@@ -90,7 +96,7 @@ def _shortlisted(
     scorer: Scorer, form: Shortlisted, keep_seen: bool, allowed: Array | None
 ) -> BlockRanker:
     base = _among(form.base, allowed)
-    eligible = np.ones(len(form.base.values), bool) if allowed is None else allowed
+    eligible = _eligible(allowed, len(form.base.values))
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
         barred = np.zeros_like(users.indptr) if keep_seen else users.indptr, users.items
@@ -102,7 +108,7 @@ def _shortlisted(
 def _sparse(form: SparseSum, keep_seen: bool, allowed: Array | None) -> BlockRanker:
     n_items = len(form.base.values)
     base, cold = _among(form.base, allowed), _among(form.cold, allowed)
-    eligible = np.ones(n_items, bool) if allowed is None else allowed
+    eligible = _eligible(allowed, n_items)
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
         histories = users.indptr, users.items, form.weights(users)
@@ -115,7 +121,7 @@ def _factored(
     scorer: Scorer, form: FactorProduct, keep_seen: bool, allowed: Array | None
 ) -> BlockRanker:
     tiles, n_items = form.tiles, len(form.bias)
-    eligible = np.ones(n_items, bool) if allowed is None else allowed
+    eligible = _eligible(allowed, n_items)
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
         vectors, seen = form.vectors(scorer, users, rows)

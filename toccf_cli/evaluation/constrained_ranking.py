@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from toccf_cli.data.interactions import Array, Histories, Sequences, UserRows
+from toccf_cli.data.interactions import Array, Histories, Sequences, UserRows, late_targets
 from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.ranking import top_k
@@ -42,6 +42,7 @@ def top_k_within(
     # What `top_k` leaves out itself needs no watching here.
     histories: list[Histories | Sequences] = [users] if max_repeats else []
     histories += [] if max_repeats is None or trimmed is None else [trimmed]
+    histories += [] if max_repeats is None or (late := late_targets(users)) is None else [late]
     denied = [] if quotas.denied_rows is None else [quotas.denied_rows]
     caps = quotas.caps
 
@@ -170,7 +171,7 @@ def thinned(quotas: Quotas, ranking: Array, histories: Sequence[UserRows], k: in
 
 def thinned_for(rules: ListRules, lists: Array, task: Task) -> Array:
     """Applies the rules to another tool's lists for a task's users."""
-    quotas = rules.quotas(task.train.item_ids).for_users(task.truth.user_ids)
+    quotas = rules.quotas(task.train.candidate_ids).for_users(task.truth.user_ids)
     histories = [task.histories] if task.trimmed is None else [task.histories, task.trimmed]
     quotas = quotas if task.keep_repeats else replace(quotas, max_repeats=0)
     return thinned(quotas, lists, histories, lists.shape[1])

@@ -89,7 +89,7 @@ def rank_task(
 
     Only under rules do the events that --window or --k-core trimmed count as a user's history.
     """
-    quotas = (rules or ListRules()).quotas(task.train.item_ids).for_users(task.truth.user_ids)
+    quotas = (rules or ListRules()).quotas(task.train.candidate_ids).for_users(task.truth.user_ids)
     maker = ListMaker(scorer, task.keep_repeats, threads=threads, check_stop=check_stop)
     return maker.best(quotas, task.histories, task.train_rows, k, task.trimmed if rules else None)[
         0

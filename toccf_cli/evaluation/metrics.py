@@ -155,12 +155,12 @@ def _coverage(lists: TopK) -> Array:
     for k in lists.ks:
         listed = np.zeros(task.truth.n_items + 1, bool)  # the spare last place takes the -1s
         listed[lists.items[:, :k]] = True
-        shares.append(listed[: task.train.n_items].mean())
+        shares.append(listed[: len(task.train.candidate_ids)].mean())
     return np.array(shares)
 
 
 def _gini(lists: TopK) -> Array:
-    n_items, indices = lists.task.train.n_items, []
+    n_items, indices = len(lists.task.train.candidate_ids), []
     weights = 2 * np.arange(n_items) + 1 - n_items
     for k in lists.ks:
         listed = lists.items[:, :k]

@@ -24,7 +24,7 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
     if not len(users):
         raise ToccfError(f"The lists {name!r} have no rows. Give one row per user, rank and item.")
     rows = _indices(users, task.truth.user_ids)
-    columns = _indices(items, task.train.item_ids)
+    columns = _indices(items, task.train.candidate_ids)
     scored = rows >= 0
     if not scored.any():
         raise _no_match(name, "user", "held-out", users[0], task.truth.user_ids[0])
@@ -35,7 +35,7 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
     rows, columns = rows[order], columns[order]
 
     unknown = columns < 0
-    pairs = np.where(unknown, -1, rows * task.train.n_items + columns)
+    pairs = np.where(unknown, -1, rows * task.truth.n_items + columns)
     seen = np.zeros(len(pairs), bool) if task.keep_repeats else np.isin(pairs, _history_pairs(task))
     kept = np.zeros(len(pairs), bool)
     kept[np.unique(pairs, return_index=True)[1]] = True
@@ -93,7 +93,7 @@ def _indices(given: Array, known: Array) -> Array:
 
 def _history_pairs(task: Task) -> Array:
     histories = task.histories
-    return histories.entry_rows().astype(np.int64) * task.train.n_items + histories.items
+    return histories.entry_rows().astype(np.int64) * task.truth.n_items + histories.items
 
 
 def _no_match(name: str, what: str, part: str, theirs: str, ours: str) -> ToccfError:

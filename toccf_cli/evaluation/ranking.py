@@ -23,7 +23,7 @@ def top_k(
 ) -> tuple[Array, Array]:
     """Returns items and their scores, users x k, best first and with ties to the lower index.
 
-    `rows` has each user's training row, or -1; `allowed` has a bool per item. A short list is
+    `rows` has each user's training row, or -1; `allowed` has a bool per candidate. A short list is
     filled up with item -1 and score -inf. Ctrl-C reaches only the main thread, so a caller on
     another one passes a `check_stop` that raises.
     """
@@ -36,6 +36,7 @@ def top_k(
         return lists
 
     cold = (users.lengths == 0) & (rows < 0)
+    cold &= True if users.activity is None else users.activity.rows < 0
     if cold.any():
         items[cold], scores[cold] = best_of(Histories.empty(), np.array([-1], np.int32))
     warm = np.flatnonzero(~cold)

@@ -83,7 +83,7 @@ def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
     if output is None:
         return lanes
     depth, rules = output if isinstance(output, Listing) else (max(output.ks), None)
-    depth = min(depth, data.view.n_items)
+    depth = min(depth, len(data.view.candidate_ids))
     for lane in lanes:
         if lane.scorer is None or lane.epoch < segment.until:
             continue

@@ -113,6 +113,8 @@ class Algorithm(Generic[P]):
     )
     for_own_logs: bool = False  # joins the default models on a log that the user brought
     reads_task_kind: bool = False  # whether it reads `Job.task_kind`
+    # Whether a setting reads `View.all_events`. Only then does a trial's key cover the signals.
+    reads_signals: Callable[[P], bool] = lambda _: False
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
     memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes
     version: int | str = 1  # change it when results change, so that stored trials are not reused

@@ -63,6 +63,11 @@ class Setting:
         return [self.kind, *(kind for part in self.parts for kind in part.kinds)]
 
     @property
+    def reads_signals(self) -> bool:
+        """Whether this model or any of its parts learns from signals."""
+        return self.algorithm.reads_signals(self.params) or any(p.reads_signals for p in self.parts)
+
+    @property
     def random(self) -> bool:
         return any(algorithm.random for algorithm in self.algorithms)
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from toccf_cli.data import filters
 from toccf_cli.data.events import Events, pair_keys, positions, run_starts, sort_order, used_codes
-from toccf_cli.data.interactions import Array, Histories, Sequences
+from toccf_cli.data.interactions import Activity, Array, Histories, Sequences
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.outlier_times import last_real_time, present_time
+from toccf_cli.data.signals import KIND
 from toccf_cli.data.trimmed import Trimmed
-from toccf_cli.data.view import View
+from toccf_cli.data.view import SignalView, View
 
 log = logging.getLogger(__name__)
 
@@ -36,22 +37,50 @@ def with_fresh_events(
     `items` are the view's codes, and the events come in the order in which they were given.
     """
     view = fitted.view
-    old = _events_of(view, ids, np.where(rows < view.n_users, rows, -1))
-    trimmed = None if fitted.trimmed is None else fitted.trimmed.take(rows)
-    given = np.full(len(users), UNTIMED) if times is None else times
-    fresh = Events(
-        users, items, given, np.zeros(len(users), np.int8), ids, view.item_ids, view.seed
-    )
-    if times is not None and len(times):
-        fresh = _unseen_events(fresh, old, trimmed, fitted)
-    if fitted.window is not None:
-        early = filters.before_window(fresh, view.now, fitted.window)
-        trimmed, fresh = _extended(trimmed, fresh.select(early)), fresh.select(~early)
-    events = _joined(old, fresh, view.now)
+    events, trimmed = _merged(fitted, rows, _as_events(view, ids, users, items, times))
     if not len(events):
         return view.take(np.full(len(ids), -1)), trimmed
     merged = View.of(events, item_codes=np.arange(view.n_items))
     return merged.take(positions(used_codes(events.users, len(ids)), len(ids))), trimmed
+
+
+def fresh_activity(
+    fitted: FittedEvents,
+    ids: Array,
+    rows: Array,
+    given: tuple[Array, Array, Array | None],
+    kinds: Array,
+) -> Activity | None:
+    """Does the same for the events of all kinds, whose users, items and times are `given`.
+
+    The `rows`, the items and the `kinds` are the codes of the view's `all_events`.
+    """
+    view = fitted.view.widest
+    fresh = replace(_as_events(view, ids, *given), columns={KIND: kinds.astype(np.int8)})
+    events = _merged(FittedEvents(view, None, fitted.window), rows, fresh)[0]
+    if not len(events):
+        return None
+    merged = SignalView.of(events, item_codes=np.arange(view.n_items))
+    places = positions(used_codes(events.users, len(ids)), len(ids))
+    return merged.as_activity(places, np.full(len(ids), -1, np.int32), fitted.view.n_items)
+
+
+def _as_events(view: View, ids: Array, users: Array, items: Array, times: Array | None) -> Events:
+    given = np.full(len(users), UNTIMED) if times is None else times
+    return Events(users, items, given, np.zeros(len(users), np.int8), ids, view.item_ids, view.seed)
+
+
+def _merged(fitted: FittedEvents, rows: Array, fresh: Events) -> tuple[Events, Sequences | None]:
+    """Joins the users' fitted events to their fresh ones, and sets aside those before a window."""
+    view = fitted.view
+    old = _events_of(view, fresh.user_ids, np.where(rows < view.n_users, rows, -1))
+    trimmed = None if fitted.trimmed is None else fitted.trimmed.take(rows)
+    if len(fresh) and fresh.times[0] != UNTIMED:
+        fresh = _unseen_events(fresh, old, trimmed, fitted)
+    if fitted.window is not None:
+        early = filters.before_window(fresh, view.now, fitted.window)
+        trimmed, fresh = _extended(trimmed, fresh.select(early)), fresh.select(~early)
+    return _joined(old, fresh, view.now), trimmed
 
 
 def _events_of(view: View, ids: Array, rows: Array) -> Events:
@@ -74,8 +103,7 @@ def _unseen_events(
     outlier = _outliers(fresh.times, fitted)
     # A view has moved its outlier times to `now`.
     times = np.where(outlier & bool(view.outliers), view.now, fresh.times)
-    pairs = pair_keys(fresh.users, fresh.items)
-    old_pairs, old_times = pair_keys(old.users, old.items), old.times
+    pairs, old_pairs, old_times = _pairs_by_kind(fresh), _pairs_by_kind(old), old.times
     if trimmed is not None:
         old_pairs = np.append(old_pairs, pair_keys(trimmed.entry_rows(), trimmed.items))
         old_times = np.append(old_times, trimmed.times)
@@ -88,6 +116,14 @@ def _unseen_events(
         )
     order = np.argsort(np.where(outlier, fresh.times, view.now), kind="stable")
     return replace(fresh, times=np.where(outlier, UNTIMED, fresh.times)).select(order[new[order]])
+
+
+def _pairs_by_kind(events: Events) -> Array:
+    """Returns a key for each event's user and item, which also tells the kinds of event apart."""
+    if KIND not in events.columns:
+        return pair_keys(events.users, events.items)
+    keys: Array = pair_keys(events.users, events.items) * 64 + events.columns[KIND]
+    return keys
 
 
 def _beyond_count(pairs: Array, times: Array, n_fitted: int) -> Array:
@@ -134,7 +170,10 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
     users, items, times, parts = (np.append(getattr(old, n), getattr(fresh, n)) for n in names)
     events = replace(old, users=users, items=items, times=times, parts=parts, places=None)
     no_labels = np.full(len(fresh), -1, np.int32)
-    columns = {name: np.append(codes, no_labels) for name, codes in old.columns.items()}
+    columns = {
+        name: np.append(codes, fresh.columns.get(name, no_labels))
+        for name, codes in old.columns.items()
+    }
     events = replace(events, columns=columns)
     if old.places is not None:
         following = int(old.places.max(initial=0)) + 1 + np.arange(len(fresh))

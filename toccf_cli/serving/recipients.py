@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from toccf_cli.data.interactions import Array, Histories, Sequences
+from toccf_cli.data.interactions import Activity, Array, Histories, Sequences
 from toccf_cli.errors import nearest
 
 COMPARED_IDS = 5000  # on either side of an unknown ID in sorted order; all would take seconds
@@ -22,6 +22,7 @@ class FreshEvents:
     items: Array
     times: Array | None
     recipients: list[str]  # each user once; it may name users who have no events
+    kinds: Array | None = None  # each signal's kind, and "" for a target; None if all are targets
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ class Recipients:
     model_rows: Array  # each user's training row, or -1 if the history is not the trained one
     trimmed: Sequences | None = None  # their events that the filters left out of the fit
     trimmed_rows: Array | None = None
+    activity: Activity | None = None  # their events of all kinds, if the log has signals
+
+    def histories_of(self, block: slice) -> Histories:
+        users = np.arange(*block.indices(len(self.ids)))
+        activity = None if self.activity is None else self.activity.take(users)
+        return self.histories.take(self.history_rows[block]).with_activity(activity)
 
     def trimmed_of(self, block: slice) -> Sequences | None:
         if self.trimmed is None or self.trimmed_rows is None:

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from toccf_cli.data.events import TEST
-from toccf_cli.data.interactions import Array
+from toccf_cli.data.interactions import Activity, Array, Histories, late_targets
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.signals import TARGET, UNNAMED
 from toccf_cli.data.timeline import LAST_PARTS
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
@@ -21,7 +22,7 @@ from toccf_cli.evaluation.lists import ListMaker
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.serving.explanations import can_explain, explain
-from toccf_cli.serving.fresh_events import FittedEvents, with_fresh_events
+from toccf_cli.serving.fresh_events import FittedEvents, fresh_activity, with_fresh_events
 from toccf_cli.serving.list_files import Columns
 from toccf_cli.serving.recipients import FreshEvents, Recipients, index_of, look_up, nearest_id
 from toccf_cli.store.choices import Choice
@@ -75,10 +76,10 @@ class Recommender:
 
     @cached_property
     def user_ids(self) -> Array:
-        """Those of `train`, then those whose every event was trimmed from it."""
-        if self.trimmed is None:
-            return self.train.user_ids
-        return np.append(self.train.user_ids, self.trimmed.more_users)
+        """Those of `train`, those whose every target was trimmed, and those with only signals."""
+        trimmed = () if self.trimmed is None else self.trimmed.more_users
+        more = dict.fromkeys([*trimmed, *self.train.widest.user_ids[self.train.n_users :]])
+        return np.append(self.train.user_ids, np.array(list(more), object))
 
     @cached_property
     def user_index(self) -> dict[str, int]:
@@ -86,7 +87,16 @@ class Recommender:
 
     @cached_property
     def item_index(self) -> dict[str, int]:
-        return index_of(self.train.item_ids)
+        return index_of(self.train.candidate_ids)
+
+    @cached_property
+    def _signal_index(self) -> dict[str, int]:
+        return index_of(self.train.widest.user_ids)
+
+    @cached_property
+    def _n_scored(self) -> int:
+        """How many of the candidates the scorer covers."""
+        return int(self.scorer.scores(Histories.empty(), NOBODY).shape[1])
 
     @cached_property
     def _list_maker(self) -> ListMaker:
@@ -95,7 +105,7 @@ class Recommender:
 
     def recommend(self, query: Query) -> Iterator[Columns]:
         """Checks the query at once; the blocks are computed as they are taken."""
-        recipients, quotas = self._recipients(query), query.rules.quotas(self.train.item_ids)
+        recipients, quotas = self._recipients(query), query.rules.quotas(self.train.candidate_ids)
         labels = self._labels(query)
         if query.explain and not can_explain(self.scorer):
             raise ToccfError(
@@ -110,7 +120,7 @@ class Recommender:
             )
 
         def columns_for(block: slice) -> Columns:
-            users = recipients.histories.take(recipients.history_rows[block])
+            users = recipients.histories_of(block)
             rows, trimmed = recipients.model_rows[block], recipients.trimmed_of(block)
             lists, scores = self._list_maker.best(
                 quotas.for_users(recipients.ids[block]), users, rows, k, trimmed
@@ -120,13 +130,13 @@ class Recommender:
             columns = {
                 "user": recipients.ids[block][user],
                 "rank": rank + 1,
-                "item": self.train.item_ids[items],
+                "item": self.train.candidate_ids[items],
                 "score": scores[user, rank],
             }
             if query.titles is not None:
                 columns["title"] = labels["_title"][items]
             if query.mark_repeats:
-                histories = [users] if trimmed is None else [users, trimmed]
+                histories = [each for each in (users, trimmed, late_targets(users)) if each]
                 repeats = mark_items(lists, histories, quotas.n_items)
                 columns["repeat"] = repeats[user, rank].astype(int)
             if query.explain:
@@ -142,10 +152,10 @@ class Recommender:
         """Users x k item indices, as `recommend` lists them; an unknown user gets the cold list."""
         recipients = self._as_fitted(ids, look_up(ids, self.user_index))
         users, trimmed = (
-            self.train.take(recipients.history_rows),
+            recipients.histories_of(slice(None)),
             recipients.trimmed_of(slice(None)),
         )
-        quotas = rules.quotas(self.train.item_ids).for_users(ids)
+        quotas = rules.quotas(self.train.candidate_ids).for_users(ids)
         k = min(k, quotas.longest)
         return self._list_maker.best(quotas, users, recipients.model_rows, k, trimmed)[0]
 
@@ -154,7 +164,12 @@ class Recommender:
         if item not in self.item_index:
             raise ToccfError(
                 f"{self.choice.name} has no item {item!r}; the nearest ID is "
-                f"{nearest_id(item, self.train.item_ids)!r}."
+                f"{nearest_id(item, self.train.candidate_ids)!r}."
+            )
+        if self.item_index[item] >= self._n_scored:
+            raise ToccfError(
+                f"{self.choice.name} knows nothing of {item!r}, which is the item of no target; "
+                "choose a model that reads signals, such as ease with signal_weight=0.3."
             )
         scores = self.scorer.similarities(self.item_index[item])
         if scores is None:
@@ -164,13 +179,13 @@ class Recommender:
         candidates = scores != 0
         candidates[self.item_index[item]] = False
         order = np.argsort(-scores, kind="stable")
-        k = min(query.k, self.train.n_items)
+        k = min(query.k, len(scores))
         if any(each and each.by_user for each in (query.rules.allow, query.rules.deny)):
             raise ToccfError(
                 "Similar items are the same for every user, so --allow and --deny cannot name "
                 "users here; remove the user column."
             )
-        quotas = query.rules.quotas(self.train.item_ids)
+        quotas = query.rules.quotas(self.train.candidate_ids)
         best = thinned(quotas, order[candidates[order]][None], [], k)[0]
         best = best[best >= 0]
         if not len(best):
@@ -178,7 +193,7 @@ class Recommender:
         columns = {
             "item": np.full(len(best), item, object),
             "rank": np.arange(1, len(best) + 1),
-            "similar": self.train.item_ids[best],
+            "similar": self.train.candidate_ids[best],
             "score": scores[best].astype(np.float32),
         }
         if query.titles is not None:
@@ -187,9 +202,9 @@ class Recommender:
 
     def _labels(self, query: Query) -> dict[str, Array]:
         """Each item's ID and, if asked for, its title, by the ending of their columns' names."""
-        labels = {"": self.train.item_ids}
+        labels = {"": self.train.candidate_ids}
         if query.titles is not None:
-            titles = [query.titles.get(item, "") for item in self.train.item_ids]
+            titles = [query.titles.get(item, "") for item in self.train.candidate_ids]
             labels["_title"] = np.array(titles, object)
         return labels
 
@@ -198,7 +213,7 @@ class Recommender:
             log.warning(
                 f"Ignoring {len(unknown):,} of {total:,} {what}, as {self.choice.name} never saw "
                 f"the item: such as {unknown[0]!r}, where the nearest ID is "
-                f"{nearest_id(unknown[0], self.train.item_ids)!r}."
+                f"{nearest_id(unknown[0], self.train.candidate_ids)!r}."
             )
 
     def _recipients(self, query: Query) -> Recipients:
@@ -230,15 +245,50 @@ class Recommender:
 
     def _as_fitted(self, ids: Array, rows: Array) -> Recipients:
         in_view = np.where(rows < self.train.n_users, rows, -1)
-        return Recipients(ids, self.train, in_view, in_view, self.trimmed, rows)
+        activity = None
+        if self.train.all_events is not None:
+            signal_rows = look_up(ids, self._signal_index)
+            activity = Activity(self.train.all_events, signal_rows, signal_rows)
+        trimmed_rows = self._trimmed_rows(rows)
+        return Recipients(ids, self.train, in_view, in_view, self.trimmed, trimmed_rows, activity)
+
+    def _trimmed_rows(self, rows: Array) -> Array:
+        """Turns places in `user_ids` into rows of `trimmed`, or of `train` if there is none."""
+        return np.where(rows < (self.trimmed or self.train).n_users, rows, -1)
 
     def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Recipients:
         users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self.item_index)
         unknown = fresh.items[(users >= 0) & (items < 0)].tolist()
         self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")
-        kept = (users >= 0) & (items >= 0)
-        times = None if fresh.times is None else fresh.times[kept]
+        kinds = self._kind_codes(fresh)
+        known = (users >= 0) & (items >= 0) & (kinds >= 0)
+
+        def given(kept: Array) -> tuple[Array, Array, Array | None]:
+            return users[kept], items[kept], None if fresh.times is None else fresh.times[kept]
+
         fitted = FittedEvents(self.train, self.trimmed, self.data_options.window)
-        histories, trimmed = with_fresh_events(fitted, ids, rows, users[kept], items[kept], times)
-        each = np.arange(len(ids))
-        return Recipients(ids, histories, each, np.full(len(ids), -1, np.int32), trimmed, each)
+        targets = given(known & (kinds == TARGET) & (items < self.train.n_items))
+        histories, trimmed = with_fresh_events(fitted, ids, self._trimmed_rows(rows), *targets)
+        activity = None
+        if self.train.all_events is not None:
+            signal_rows = look_up(ids, self._signal_index)
+            activity = fresh_activity(fitted, ids, signal_rows, given(known), kinds[known])
+        each, strangers = np.arange(len(ids)), np.full(len(ids), -1, np.int32)
+        return Recipients(ids, histories, each, strangers, trimmed, each, activity)
+
+    def _kind_codes(self, fresh: FreshEvents) -> Array:
+        """Returns the fit's code for each event's kind, or -1 for a kind that it never saw."""
+        if fresh.kinds is None:
+            return np.full(len(fresh.users), TARGET)
+        names = [""] if self.train.all_events is None else self.train.all_events.kind_names.tolist()
+        # Where the log's column had too many values to name kinds, all its signals are of one.
+        unnamed = names == ["", UNNAMED]
+        kinds = (
+            (fresh.kinds != "").astype(int) if unnamed else look_up(fresh.kinds, index_of(names))
+        )
+        if unknown := fresh.kinds[kinds < 0].tolist():
+            log.warning(
+                f"Ignoring {len(unknown):,} of the history events, as {self.choice.name} never saw "
+                f"their kind: such as {unknown[0]!r}, where it knows {names[1:] or 'no signals'}."
+            )
+        return kinds

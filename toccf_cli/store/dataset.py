@@ -12,7 +12,7 @@ from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Period
 from toccf_cli.data.tasks import FitData, Task
-from toccf_cli.data.timeline import LAST_PARTS, HeldOut, Stage, Timeline, stage_for
+from toccf_cli.data.timeline import HeldOut, Stage, Timeline, stage_for
 from toccf_cli.data.trimmed import Trimmed, trimmed_from
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
@@ -130,8 +130,9 @@ class Dataset:
         """Returns the events known at that stage that the window or the core left out."""
         if stage not in self._trimmed and self.options.filters:
             timeline = self.timeline()
-            known = timeline.events.parts <= LAST_PARTS[stage]
-            self._trimmed[stage] = trimmed_from(timeline.events, known, timeline.learnt(known)[0])
+            past = timeline.at(stage)
+            items = timeline.candidates(past)
+            self._trimmed[stage] = trimmed_from(timeline.events, past.known, past.learnt, items)
         return self._trimmed.get(stage)
 
     def fit_data_for(self, on: HeldOut, learns_from_valid: bool = False) -> FitData:

@@ -1,9 +1,11 @@
 """The files of a prepared data folder.
 
-toccf reads `events.npz`, whose codes are places in `ids.npz`. The parts' files are for other tools.
+toccf reads `events.npz` and `signals.npz`, whose codes are places in `ids.npz`. The parts' files
+are for other tools.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from toccf_cli.data.events import Events, Pairs
@@ -47,6 +49,13 @@ def write_events(folder: Path, events: Events, parts: dict[str, Pairs]) -> None:
         write_arrays(folder / f"{name}.npz", as_arrays(pairs))
 
 
+def write_signals(folder: Path, signals: Events | None) -> None:
+    if signals is not None:
+        arrays = as_arrays(signals)
+        del arrays["seed"], arrays["user_ids"], arrays["item_ids"]  # they are the targets'
+        write_arrays(folder / "signals.npz", arrays)
+
+
 def read_item_ids(folder: Path) -> Array:
     try:
         return decode_texts(read_arrays(folder / "ids.npz", REMEDY)["items"])
@@ -55,9 +64,15 @@ def read_item_ids(folder: Path) -> Array:
 
 
 def read_timeline(folder: Path) -> Timeline:
-    options = read_manifest(folder).options
-    arrays = read_arrays(folder / "events.npz", REMEDY)
-    return Timeline(events_from(arrays, folder, options.seed), options)
+    manifest = read_manifest(folder)
+    events = events_from(read_arrays(folder / "events.npz", REMEDY), folder, manifest.options.seed)
+    if not manifest.has_signals:
+        return Timeline(events, manifest.options)
+    try:
+        signals = replace(events, **as_fields(read_arrays(folder / "signals.npz", REMEDY)))
+    except (TypeError, ValueError):
+        raise Damaged(folder / "signals.npz", REMEDY) from None
+    return Timeline(events, manifest.options, signals=signals)
 
 
 def events_from(arrays: Mapping[str, Array], folder: Path, seed: int) -> Events:

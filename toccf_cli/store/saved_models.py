@@ -11,7 +11,7 @@ from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.timeline import Stage
 from toccf_cli.data.trimmed import Trimmed
-from toccf_cli.data.view import View
+from toccf_cli.data.view import SignalView, View
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.models.plugins.references import is_reference
 from toccf_cli.models.plugins.registry import code_record, is_edited, load_if_installed
@@ -41,6 +41,7 @@ Use = Literal["valid", "test", "final"]  # what a fit is for
 
 MANIFEST = "manifest.json"
 HISTORY = "history.npz"
+SIGNALS = "signals.npz"
 TRIMMED = "trimmed.npz"
 REMEDY = "copy the model's folder again, or fit the model again"
 
@@ -96,7 +97,9 @@ class SavedModel:
                 return True  # which spares reading the events
             if self.is_final and record.get("trimmed") != _key_of(dataset.trimmed("everything")):
                 return False
-            return all(dataset.view(stage).key == key for stage, key in record["views"].items())
+            return all(
+                dataset.view(stage).full_key == key for stage, key in record["views"].items()
+            )
         except (AttributeError, LookupError, TypeError, ValueError):
             return True  # the damage is reported if the model is used
 
@@ -116,7 +119,11 @@ class SavedModel:
 
     def history(self) -> View:
         """Reads the events that the model was fitted on."""
-        return View(**as_fields(converted_history(read_arrays(self._verified(HISTORY)))))
+        view = View(**as_fields(converted_history(read_arrays(self._verified(HISTORY)))))
+        if SIGNALS not in self.record["files"]:
+            return view
+        all_events = SignalView(**as_fields(read_arrays(self._verified(SIGNALS))))
+        return replace(view, all_events=all_events)
 
     def catalog(self) -> ItemTable | None:
         """Reads the table of items as it was at the fit."""
@@ -179,6 +186,8 @@ def save_model(
     options = dataset.options.model_dump(by_alias=True, exclude_defaults=True)
     with atomic.scratch_folder(folder) as scratch:
         write_arrays(scratch / HISTORY, as_arrays(dataset.view(stage)))
+        if all_events := dataset.view(stage).all_events:
+            write_arrays(scratch / SIGNALS, as_arrays(all_events))
         if trimmed := dataset.trimmed(stage):
             write_arrays(scratch / TRIMMED, as_arrays(trimmed))
         if catalog := dataset.catalog():
@@ -191,7 +200,7 @@ def save_model(
             "fingerprint": dataset.fingerprint,
             "source_hash": dataset.manifest.source_hash,
             "basis": stage,
-            "views": {each: dataset.view(each).key for each in stages},
+            "views": {each: dataset.view(each).full_key for each in stages},
             "trimmed": _key_of(trimmed),
             "data": options,
             "algorithm_version": algorithm_of(choice.kind).version,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -220,10 +221,13 @@ def _run_identity(trial: Trial) -> dict[str, Any]:
     reads_valid = any(each.learns_from_valid for each in algorithms)
     view = data.view
     # A model that reads the task's kind makes earlier cuts, and takes a new core at each.
-    unfiltered = [view.unfiltered.key, view.k] if reads_kind and isinstance(view, CoreView) else []
+    key_of = attrgetter("full_key" if setting.reads_signals else "key")
+    unfiltered = (
+        [key_of(view.unfiltered), view.k] if reads_kind and isinstance(view, CoreView) else []
+    )
     return {
         "protocol": PROTOCOL_VERSION,
-        "view": [view.key, *unfiltered] if unfiltered else view.key,
+        "view": [key_of(view), *unfiltered] if unfiltered else key_of(view),
         "task_kind": repr(data.task_kind) if reads_kind else None,
         "held_out": data.held_out.key if data.held_out and reads_valid else None,
         "code": [without_folder(setting.kind), *(each.version for each in algorithms)],

@@ -18,7 +18,7 @@ from toccf_cli.data.split import Split, split_log
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.item_tables import ITEM_TABLE, write_item_table
 from toccf_cli.store.part_tables import writing_parts
-from toccf_cli.store.prepared_data import write_events, write_manifest
+from toccf_cli.store.prepared_data import write_events, write_manifest, write_signals
 
 
 def build(
@@ -64,6 +64,8 @@ def _with_defaults(options: DataOptions) -> DataOptions:
     }
     if options.given_parts:
         del defaults["split"]
+    if options.target:
+        del defaults["rating_above"]  # the lower ratings are then signals
     unset = {key for key in defaults if getattr(options, key) is None}
     return options.model_copy(update={key: defaults[key] for key in unset})
 
@@ -82,6 +84,7 @@ def _split_and_write(
     with writing_parts(folder, split.pairs, split.timeline.events):
         manifest = _describe(ingested, split)
         write_events(folder, split.timeline.events, split.pairs)
+        write_signals(folder, split.timeline.signals)
     manifest.catalog = items.summary if items else None
     write_manifest(folder, manifest)
     return manifest
@@ -108,6 +111,7 @@ def _describe(ingested: IngestedLog, split: Split) -> Manifest:
         tied_at_cut=assignment.tied_at_cut(events, events.parts, options),
         tied_targets=audit.tied_targets(split),
         columns=ingested.columns,
+        kinds=ingested.kinds,
         inferred=ingested.inferred + split.notes,
         warnings=[],
         timeline=audit.timeline(events, parts, list(split.pairs)),

@@ -99,7 +99,7 @@ def given_history(
     history: History, users: KnownIds, items: KnownIds, like: DataOptions
 ) -> FreshEvents:
     """`users` and `items` are those that the model knows, and `like` has the log's options."""
-    times, label = None, "the history"
+    times, kinds, label = None, None, "the history"
     if isinstance(history, Mapping):
         lists = _by_user(history)
         recipients = [user for user, _ in lists]
@@ -107,7 +107,7 @@ def given_history(
         who, what = np.array(pairs, object).reshape(-1, 2).T
     elif isinstance(history, str | PathLike) or hasattr(history, "columns"):
         source = [fspath(history)] if isinstance(history, str | PathLike) else history
-        who, what, times = read_history(source, like)
+        who, what, times, kinds = read_history(source, like)
         recipients = who.tolist()
     else:
         raise UsageError(
@@ -118,7 +118,9 @@ def given_history(
     who = np.array(users.matched(who, label, check_case=False), object)
     what = np.array(items.matched(what, label, check_case=False), object)
     _refuse_other_columns(who, what, users, items)
-    return FreshEvents(who, what, times, list(dict.fromkeys(map(users.as_logged, recipients))))
+    return FreshEvents(
+        who, what, times, list(dict.fromkeys(map(users.as_logged, recipients))), kinds
+    )
 
 
 def _refuse_other_columns(who: Array, what: Array, users: KnownIds, items: KnownIds) -> None:

@@ -21,7 +21,7 @@ def rank_models(
 ) -> list[Ranked]:
     """Ranks the items for every user of a part, with each of the table's models."""
     task = dataset.task(on)
-    threads, k = core_count(config.tune.workers), min(k, task.train.n_items)
+    threads, k = core_count(config.tune.workers), min(k, len(task.train.candidate_ids))
     ranked = []
     for choice, scorers in table_models(dataset, config, names, on):
         layers = [rank_task(each, task, k, threads, dataset.rules) for each in scorers]

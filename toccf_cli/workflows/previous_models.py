@@ -63,7 +63,7 @@ def score_previous_models(
     """Returns rows of refresh.csv. `known_until` is the time of the old data's last event."""
     end, tasks, rows = new.last_time(), dict[int, Task | None](), list[Row]()
     for name, model, current in _loaded(old, finals, core_count(config.tune.workers)):
-        cut = 1 + (known_until if current else model.train.now)
+        cut = 1 + (known_until if current else model.train.widest.now)
         scored = [model]
         if cut not in tasks:
             tasks[cut] = _task(_as_fitted(new, model.train), Period(cut, end + 1))
@@ -139,7 +139,9 @@ def _baseline_beside(
 def _scores(model: Recommender, task: Task, rules: ListRules, ks: list[int]) -> list[Row]:
     choice, lists = model.choice, model.lists_for(task.truth.user_ids, max(ks), rules)
     # The model has its own codes. An item that the new log lacks keeps its place, as a miss.
-    codes = np.append(look_up(model.train.item_ids, index_of(task.truth.item_ids)), np.int32(-1))
+    codes = np.append(
+        look_up(model.train.candidate_ids, index_of(task.truth.item_ids)), np.int32(-1)
+    )
     metrics = [name for name, metric in METRICS.items() if metric.standard and metric.accuracy]
     results = Results.of(task, {choice.name: codes[lists][None]}, metrics, ks)
     rows = results.summary("bootstrap", groups=MAIN_GROUPS).rows(choice.name)

@@ -15,13 +15,14 @@ from toccf_cli.config.schema import Config, ModelEntry
 from toccf_cli.data.catalog_checks import broken_catalog
 from toccf_cli.data.delivery import Delivery
 from toccf_cli.data.delivery_checks import CHECKS, Check, RowCounts, failed_checks
-from toccf_cli.data.events import Events
 from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import present_time
 from toccf_cli.data.read.known_datasets import ARCHIVES
 from toccf_cli.data.read.reader import COPIES, RETURNS
 from toccf_cli.data.read.side_tables import Source
+from toccf_cli.data.signals import joined
+from toccf_cli.data.timeline import Timeline
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save
 from toccf_cli.fitting.runner import open_runner
@@ -122,8 +123,8 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
     with atomic.scratch_folder(old.folder / "generation") as staged:
         new = _read_again(old, options, request.frame, staged, catalog)
         timeline, stored = new.timeline(), old.timeline()
-        changes = _check_delivery(old, stored.events, new, timeline.events, forced)
-        known_until = stored.last_time()
+        changes = _check_delivery(old, stored, new, timeline, forced)
+        known_until = stored.end
         del stored
         current = all(model.is_current(old) for model in finals.values())
         due = changes.added or changes.gone or changes.catalog or not current
@@ -256,9 +257,10 @@ def _repeat_new_warnings(before: Manifest, now: Manifest) -> None:
 
 
 def _check_delivery(
-    old: Dataset, old_events: Events, new: Dataset, new_events: Events, forced: Collection[str]
+    old: Dataset, stored: Timeline, new: Dataset, fresh: Timeline, forced: Collection[str]
 ) -> Changes:
     """Counts the events added and gone, and refuses a delivery that fails a check not `forced`."""
+    old_events, new_events = (joined(each.events, each.signals) for each in (stored, fresh))
     delivery = Delivery.between(old_events, new_events)
     rows = (
         RowCounts.of(old.manifest.steps, len(old_events)),

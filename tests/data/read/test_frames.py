@@ -45,7 +45,7 @@ def test_a_column_and_its_values_give_the_same_ids(kind):
 @pytest.mark.parametrize("library", [pd, pl])
 def test_a_history_frame_is_not_decoded_like_the_data_set_s_file(library):
     frame = library.DataFrame({"user": [150.0], "item": ["café"], "time": [START]})
-    users, items, times = read_history(frame, DataOptions(encoding="cp1252", separator=";"))
+    users, items, times, _ = read_history(frame, DataOptions(encoding="cp1252", separator=";"))
     assert (list(users), list(items), list(times)) == (["150"], ["café"], [START * 10**6])
 
 

@@ -9,7 +9,7 @@ from toccf_cli.errors import ToccfError
 
 
 def history(path, **options):
-    users, items, times = read_history([path], DataOptions(**options))
+    users, items, times, _ = read_history([path], DataOptions(**options))
     seconds = None if times is None else (times // 10**6).tolist()
     return list(zip(users, items, strict=True)), seconds
 

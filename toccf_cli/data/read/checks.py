@@ -13,6 +13,7 @@ from toccf_cli.data.read.labels import refuse_mixed_rows
 from toccf_cli.data.read.plans import KEPT, NO_QUANTITY
 from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.samples import Sample
+from toccf_cli.data.signals import separate
 from toccf_cli.errors import ToccfError
 
 FEW_IDS = 10
@@ -63,6 +64,7 @@ def check_scoring_columns(sample: Sample, events: Events) -> list[str]:
             f"{plan.title(SEGMENT)} has {segments:,} distinct values; give --segment a column with "
             f"at most {MAX_SEGMENTS:,}, such as a country or a tier."
         )
+    events = separate(events)[0]  # a signal is never scored, so it needs no value
     if VALUE not in events.columns or not (missing := np.isnan(events.columns[VALUE]).sum()):
         return []
     finding = f"{plan.title(VALUE)} is empty for {share(int(missing), len(events), 'events')}"

@@ -69,6 +69,7 @@ ROLES = {
     "order": Role(carried_as="text"),
     "value": Role(carried_as="number"),
     "segment": Role(carried_as="text"),
+    "event": Role(carried_as="text"),  # `targets.py` turns its cells into the kinds of signal
 }
 
 # Ranked lists and tables of items have further roles.

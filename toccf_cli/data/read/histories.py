@@ -15,15 +15,20 @@ from toccf_cli.data.read.side_tables import without_prepare_flags
 from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import stage
 from toccf_cli.data.read.tables import head, open_table
+from toccf_cli.data.read.targets import marked
+from toccf_cli.data.signals import KIND
 from toccf_cli.errors import ToccfError
 
 log = logging.getLogger(__name__)
 
 
-def read_history(source: list[str] | Frame, like: DataOptions) -> tuple[Array, Array, Array | None]:
-    """Returns users, items and times, by user and then in the order given.
+def read_history(
+    source: list[str] | Frame, like: DataOptions
+) -> tuple[Array, Array, Array | None, Array | None]:
+    """Returns users, items, times and kinds of signal, by user and then in the order given.
 
-    `like` has the log's options. The times are None if the file has no column for them.
+    `like` has the log's options. The times are None if the file has no column for them. A target's
+    kind is empty, and the kinds are None if all events are targets.
     """
     like = like.model_copy(update={"order": None, "value": None, "segment": None})
     with session() as (db, scratch), without_prepare_flags():
@@ -42,7 +47,7 @@ def read_history(source: list[str] | Frame, like: DataOptions) -> tuple[Array, A
                 (open_table(db, file, like.column_names(), separator, not like.no_quotes), 0)
             )
         reader = Reader(db, like.model_copy(update={"ties": "file"}), lenient=True)
-        events = reader.read(tables)[0]
+        events = marked(reader, reader.read(tables)[0])[0]
         check_conditions(reader)  # its warnings do not apply: a few rows may well lack a value
         check_positives(reader)
     timed = {"time" in plan.roles: plan.table.label for plan in reader.plans}
@@ -57,4 +62,5 @@ def read_history(source: list[str] | Frame, like: DataOptions) -> tuple[Array, A
         raise ToccfError(f"No event is left in {label}; add rows with a user and an item.")
     users, items = events.user_ids[events.users], events.item_ids[events.items]
     order = np.argsort(np.argsort(np.argsort(events.user_ids))[events.users], kind="stable")
-    return users[order], items[order], events.times[order] if True in timed else None
+    kinds = events.labels[KIND][events.columns[KIND][order]] if KIND in events.columns else None
+    return users[order], items[order], events.times[order] if True in timed else None, kinds

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from toccf_cli.data import demo
 from toccf_cli.data.events import PARTS, Events
-from toccf_cli.data.manifest import ChosenColumn, Step
+from toccf_cli.data.manifest import ChosenColumn, KindCount, Step
 from toccf_cli.data.options import DataOptions, refuse
-from toccf_cli.data.read import checks, dropped_rows, several_files
+from toccf_cli.data.read import checks, dropped_rows, several_files, targets
 from toccf_cli.data.read.columns import listed
 from toccf_cli.data.read.database import Database
 from toccf_cli.data.read.frames import stage_frame
@@ -32,6 +32,7 @@ class IngestedLog:
     inferred: list[str]
     warnings: list[str] = field(default_factory=list)
     columns: list[ChosenColumn] = field(default_factory=list)
+    kinds: list[KindCount] = field(default_factory=list)
 
 
 def generated_log(options: DataOptions) -> IngestedLog:
@@ -79,6 +80,7 @@ def read_log(
 
     sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted))
     chosen = checks.chosen_columns(sample, events)
+    events, kinds = targets.marked(reader, events)
     warnings = dropped_rows.check_conditions(reader) + dropped_rows.check_losses(reader)
     if archive is None:
         checks.check_positives(reader)
@@ -98,7 +100,7 @@ def read_log(
     if search.left_out:
         inferred.append(f"Left out {listed(search.left_out)}.")
     options, source_hash = reader.settled_options(), f"sha256:{digest.hexdigest()}"
-    return IngestedLog(events, options, source_hash, steps, inferred, warnings, chosen)
+    return IngestedLog(events, options, source_hash, steps, inferred, warnings, chosen, kinds)
 
 
 def _without_blank_parts(files: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:

@@ -51,7 +51,7 @@ def label_columns(
             or (_is_label(name, values) and options.rating_above is None)
         ):
             found.append(n)
-    return [] if options.all_rows or set(found) & set(tested) else found
+    return [] if options.all_rows or options.target or set(found) & set(tested) else found
 
 
 def _name(table: RawTable, column: int, roles: dict[str, int]) -> str:
@@ -94,10 +94,11 @@ def refuse_mixed_rows(table: RawTable, column: int, values: Counter[str]) -> Non
     is_kinds = re.fullmatch(KIND, name) or _names_kinds(name, values)
     if is_kinds and 1 < len(kinds) <= MAX_KINDS:
         purchases = [value for value, _ in kinds if re.fullmatch(PURCHASE, plain(value))]
-        chosen = (f"{option}={value}" for value in purchases or [kinds[-1][0]])
+        chosen = [f"{option}={value}" for value in purchases or [kinds[-1][0]]]
         shown = ", ".join(f"{value[:40]!r} ({count:,})" for value, count in kinds)
         raise ToccfError(
-            f"{title} holds several kinds of event: {shown}. Say which of them count, as in "
-            f"{advice('where', *chosen)}, which you can repeat, or count every row with "
-            "`--all-rows`."
+            f"{title} holds several kinds of event: {shown}. Say which of them to predict, as in "
+            f"{advice('target', *chosen)}, which you can repeat; models still learn from the "
+            f"others. To drop the others, give {advice('where', *chosen)}, and to predict every "
+            "row, `--target all`."
         )

@@ -37,6 +37,8 @@ class Plan:
     factors: dict[str, list[int]] = field(default_factory=dict)  # of a role given as `A*B`
     clock: times.Clock = field(default_factory=lambda: times.Clock("0", ""))
     tests: dict[int, str] = field(default_factory=dict)  # the SQL for `conditions`
+    targets: dict[int, list[Condition]] = field(default_factory=dict)  # those of --target
+    target_test: str = "true"  # the SQL for them all
     values: dict[int, Counter[str]] = field(default_factory=dict)  # in the columns of `conditions`
     wanted: int = 0  # rows that are not blank, and that no value of theirs rules out
     empty: Counter[int] = field(default_factory=Counter)  # those lost to an empty cell, by column
@@ -53,10 +55,13 @@ class Plan:
         return " * ".join(map(self.table.title, self.columns_of(role)))
 
     def bind_conditions(self, db: Database, zone: str | None) -> None:
-        for n, conditions in self.conditions.items():
+        def test(n: int, conditions: list[Condition]) -> str:
             moment = "moment" if n == self.roles.get("time") else None
             column = f"SELECT {self.table.cells[n]} AS t FROM {self.table.rows}"
-            self.tests[n] = condition_sql(db, conditions, f"w{n}", column, moment, zone)
+            return condition_sql(db, conditions, f"w{n}", column, moment, zone)
+
+        self.tests = {n: test(n, conditions) for n, conditions in self.conditions.items()}
+        self.target_test = " AND ".join(test(*each) for each in self.targets.items()) or "true"
 
     def tallied_cells(self) -> str:
         """Returns SQL for the cells by which the scan groups its counts, in the order of `tally`.
@@ -121,8 +126,26 @@ def make_plan(
             conditions.setdefault(column, []).append(condition)
     order = None if options.fill_down is None else find("--fill-down", options.fill_down)
     labels = label_columns(table, search.sample, roles, conditions, options)
-    counts = {n: Counter[str]() for n in labels}
-    return Plan(table, part, roles, conditions, order, search.settled, counts, search.factors)
+    targets: dict[int, list[Condition]] = {}
+    for condition in options.target_conditions():
+        # Without a header, the rating is known by its role.
+        column = None if table.names else roles.get(condition.column)
+        if (column := find("--target", condition.column) if column is None else column) is not None:
+            targets.setdefault(column, []).append(condition)
+    if targets and options.event is None:
+        roles["event"] = next(iter(targets))
+    counters = {n: Counter[str]() for n in labels}
+    return Plan(
+        table,
+        part,
+        roles,
+        conditions,
+        order,
+        search.settled,
+        counters,
+        search.factors,
+        targets=targets,
+    )
 
 
 def _with_time_of_day(table: RawTable, date: int, time_of_day: int) -> RawTable:
@@ -139,7 +162,7 @@ def carried_columns(plans: list[Plan]) -> list[str]:
         name
         for name, role in ROLES.items()
         if role.carried_as and any(name in plan.roles for plan in plans)
-    ]
+    ] + ["target"] * any(plan.targets for plan in plans)
 
 
 def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
@@ -147,7 +170,7 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
     table = plan.table
     named = {"u": "user", "i": "item", "t": "time", "r": "rating", "q": "quantity"}
     cells = {name: plan.cell(role) for name, role in named.items()} | {"unparsed": table.unparsed}
-    cells |= {f"w{n}": table.cells[n] for n in plan.conditions}
+    cells |= {f"w{n}": table.cells[n] for n in (*plan.conditions, *plan.targets)}
     cells |= {f"label{n}": table.cells[n] for n in plan.labels}
     cells |= _carried_cells(plan)
     texts = f"SELECT *, {', '.join(f'{sql} AS {name}' for name, sql in cells.items())} FROM {rows}"
@@ -162,12 +185,14 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
             )
     values = f"SELECT *, {moment} AS moment FROM (SELECT *, {is_low} AS is_low FROM ({numbers}))"
     met = "".join(f", {test} AS met{n}" for n, test in plan.tests.items())
+    met += f", ({plan.target_test})::VARCHAR AS carried_target"
     wanted = " AND ".join(f"met{n} IS TRUE" for n in plan.tests)
     by_rating = f"""
         WHEN stars ISNULL THEN if(r ISNULL OR lower(r) IN {NOT_RATED}, {NO_RATING}, {BAD_RATING})
         WHEN NOT isfinite(stars) THEN if(isnan(stars), {NO_RATING}, {BAD_RATING})"""
     by_quantity = f"""WHEN units <= 0 THEN if(units = 0, {NO_QUANTITY}, {RETURNED})
         WHEN units ISNULL AND regexp_matches(q, '{NEGATIVE}') THEN {RETURNED}"""
+    as_signal = f"WHEN carried_target = 'false' THEN {KEPT}"  # a view has no quantity and no price
     verdicts = f"""SELECT *, (CASE
             WHEN unparsed THEN {UNPARSED}
             WHEN u ISNULL OR i ISNULL THEN {NO_ID}
@@ -176,6 +201,7 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
             WHEN moment ISNULL OR moment NOT BETWEEN {times.EARLIEST} AND {times.LATEST}
                 THEN {BAD_TIME}
             {by_rating if "rating" in plan.roles else ""}
+            {as_signal if plan.targets else ""}
             {by_quantity if "quantity" in plan.roles else ""}
             WHEN no_number NOTNULL THEN {BAD_NUMBER}
             ELSE {KEPT} END)::UTINYINT AS verdict
@@ -210,7 +236,7 @@ def _filled_down(plan: Plan, rows: str) -> str:
     of_line = [plan.roles.get(role) for role in ("item", "rating", "quantity")]
     markers = ", ".join(map(literal, NULL_MARKERS))
     shared = {"u": f"if(u IN ({markers}), NULL, u)", "t": "t"}
-    shared |= {f"w{n}": f"w{n}" for n in plan.conditions if n not in of_line}
+    shared |= {f"w{n}": f"w{n}" for n in (*plan.conditions, *plan.targets) if n not in of_line}
     texts = (f"carried_{name}" for name, role in ROLES.items() if role.carried_as == "text")
     shared |= {name: name for name in texts}
     filled = [

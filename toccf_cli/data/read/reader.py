@@ -114,7 +114,8 @@ class Reader:
         if table.layout and table.layout.titles:
             lines = table.layout.titles
             self.inferred[f"Skipped {lines} title line{'s' * (lines > 1)} in {table.label}."] = None
-        if options.rating_above is None and plan.roles.pop("rating", None) is not None:
+        is_unused = options.rating_above is None and plan.roles.pop("rating", None) is not None
+        if is_unused and not plan.targets:
             self.inferred[
                 "Every rating counts as positive; --rating-above keeps the high ones."
             ] = None
@@ -255,7 +256,7 @@ class Reader:
         self.db.execute("DROP TABLE kept")
         columns = dict(zip(carried, further, strict=True))
         for role in carried:
-            if ROLES[role].carried_as == "number":
+            if role in ROLES and ROLES[role].carried_as == "number":
                 columns[role] = self._numbers(role, labels.pop(role))[columns[role]]
         events = Events(users, items, moments, parts, user_ids, item_ids)
         return replace(events, columns=columns, labels=labels), files

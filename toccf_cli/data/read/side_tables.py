@@ -32,6 +32,7 @@ MENDING = {
     "--sheet": "save that sheet as a file of its own",
     "--separator": "save it as a table with commas between its columns",
     "--where": "keep only the rows that count, and write their cells as the log does",
+    "--target": "keep only the rows that count, and write their cells as the log does",
     "--quantity": "keep only the rows that count, and leave out that column",
     "--time-": "write its times as 2024-01-31 18:00, in UTC or with an offset such as +01:00",
 }

@@ -59,7 +59,7 @@ def learn_weights(
     groups = [
         Group(parts, task.only(members[:most]))
         for parts, task in zip(fits, validation.tasks, strict=True)
-        if len(members := np.flatnonzero((task.history_lengths > 0) == warm))
+        if len(members := np.flatnonzero((task.histories.lengths > 0) == warm))
     ]
     sizes = [group.task.truth.n_users for group in groups]
     if sum(sizes) < MIN_USERS:
@@ -146,7 +146,7 @@ def _gains(slates: Slates, task: Task, counted: Array, k: int) -> Array:
     truth = task.truth
     ideal = np.cumsum(1 / np.log2(np.arange(k) + 2))[np.minimum(truth.lengths, k) - 1]
     truth_users = truth.entry_rows()
-    users = truth_users if task.history_lengths[0] else np.zeros_like(truth_users)
+    users = truth_users if task.histories.lengths[0] else np.zeros_like(truth_users)
     gains = csr_array(
         ((counted / ideal)[truth_users], (users, truth.items)), (truth.n_users, truth.n_items)
     )

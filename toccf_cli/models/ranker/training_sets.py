@@ -56,7 +56,8 @@ def build_training_set(
     """Labels the candidates of a random sample of the task's users with the task's targets."""
     random = np.random.default_rng(seed % 2**63)
     sample = task.only(np.sort(random.permutation(task.truth.n_users)[:most_users]))
-    warm, cold = (np.flatnonzero(sample.history_lengths > 0), sample.history_lengths == 0)
+    cold = sample.histories.lengths == 0
+    warm = np.flatnonzero(~cold)
     misses = max(FEWEST_MISSES, MISSES // max(1, len(warm)))
     training_sets = []
     groups = [warm[block] for block in even_slices(len(warm), BLOCK_USERS)]

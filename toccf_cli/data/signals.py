@@ -1,0 +1,113 @@
+"""Signals are the events that models may learn from, and that are never scored.
+
+A table of events of all kinds has the column KIND. Its code is 0 for a target, and for a signal it
+is the place of its kind's name among the column's labels.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from toccf_cli.data.events import Events, positions, sort_order, used_codes
+from toccf_cli.data.interactions import Array
+
+KIND = "kind"
+TARGET = 0
+UNNAMED = "signal"  # the kind of a signal that has no other
+NEVER = np.iinfo(np.int64).max
+
+
+def with_kinds(events: Events, kinds: Array, names: Array) -> Events:
+    """Adds the column KIND. `kinds` are places in `names`, or -1 for a target."""
+    return replace(
+        events,
+        columns={**events.columns, KIND: (kinds + 1).astype(np.int8)},
+        labels={**events.labels, KIND: np.array(["", *names], object)},
+    )
+
+
+def is_target(events: Events) -> Array:
+    """Returns a mask of the targets."""
+    if KIND not in events.columns:
+        return np.ones(len(events), bool)
+    mask: Array = events.columns[KIND] == TARGET
+    return mask
+
+
+def separate(events: Events) -> tuple[Events, Events | None]:
+    """Returns the targets and the signals, which share their codes and keep their order.
+
+    The targets keep every column but KIND, and the signals only that one.
+    """
+    if KIND not in events.columns:
+        return events, None
+    columns, labels, mask = dict(events.columns), dict(events.labels), is_target(events)
+    kinds = replace(events, columns={KIND: columns.pop(KIND)}, labels={KIND: labels.pop(KIND)})
+    targets = replace(events, columns=columns, labels=labels).select(mask)
+    return targets, None if mask.all() else kinds.select(~mask)
+
+
+def joined(targets: Events, signals: Events | None) -> Events:
+    """Returns one table, with the signals first and no optional column but KIND."""
+    if signals is None:
+        return targets
+    kinds = np.append(signals.columns[KIND], np.full(len(targets), TARGET, np.int8))
+    return replace(
+        signals,
+        users=np.append(signals.users, targets.users),
+        items=np.append(signals.items, targets.items),
+        times=np.append(signals.times, targets.times),
+        parts=np.append(signals.parts, targets.parts),
+        places=None if targets.places is None else np.append(signals.places, targets.places),  # type: ignore[arg-type]
+        columns={KIND: kinds},
+    )
+
+
+def followed_by_others(first: Array, codes: Array, size: int) -> Array:
+    """Returns `first`, and then in rising order those of the `codes` that it lacks."""
+    present = np.zeros(size, bool)
+    present[codes], present[first] = True, False
+    return np.append(first, np.flatnonzero(present))
+
+
+def renumbered(events: Events, users: Array, items: Array, kinds: Array) -> Events:
+    """Keeps the events of the given users, items and kinds, and codes each by its place there.
+
+    The result is sorted by user, item and time.
+    """
+    names = events.labels[KIND]
+    events = replace(
+        events,
+        users=positions(users, len(events.user_ids))[events.users],
+        items=positions(items, len(events.item_ids))[events.items],
+        user_ids=events.user_ids[users],
+        item_ids=events.item_ids[items],
+        columns={KIND: positions(kinds, len(names)).astype(np.int8)[events.columns[KIND]]},
+        labels={KIND: names[kinds]},
+    )
+    kept = (events.users >= 0) & (events.items >= 0) & (events.columns[KIND] >= 0)
+    events = events if kept.all() else events.select(kept)
+    pairs = events.users.astype(np.int64) * len(items) + events.items
+    # The signals and the targets were each in order, so a merging sort has little to do.
+    order = np.argsort(pairs, kind="stable")
+    pairs, times = pairs[order], events.times[order]
+    unsorted = pairs[1:][(pairs[1:] == pairs[:-1]) & (times[1:] < times[:-1])]
+    again = np.flatnonzero(np.isin(pairs, unsorted))
+    order[again] = order[again][sort_order(pairs[again], times[again])]
+    return events.select(order)
+
+
+def used_kinds(signals: Events) -> Array:
+    """Returns TARGET, and the codes of the kinds that occur."""
+    return np.append(TARGET, used_codes(signals.columns[KIND], len(signals.labels[KIND])))
+
+
+def before_users_first(signals: Events, targets: Events, which: Array) -> Array:
+    """Marks the signals that are earlier than all of their user's targets in the mask `which`.
+
+    A signal at the very time of a target is not, since it could give the target away.
+    """
+    first = np.full(len(targets.user_ids), NEVER)
+    np.minimum.at(first, targets.users[which], targets.times[which])
+    earlier: Array = signals.times < first[signals.users]
+    return earlier
