@@ -16,7 +16,7 @@ from fitting.test_cluster import Site
 from plugins.examples import BARE, FOLLOWS, blocks, edit, forget_plugins, ndcg
 
 import toccf_cli
-from toccf_cli.config import choices
+from toccf_cli.config import model_specs
 
 
 def reproducing_lines(toccf):
@@ -102,7 +102,7 @@ def test_backtests(demo, flags):
 
 
 def test_as_a_backtests_baseline_it_joins_the_experiment(demo, monkeypatch):
-    monkeypatch.setattr(choices, "PAPER_EXPERIMENT", ("pop", "trending"))
+    monkeypatch.setattr(model_specs, "PAPER_EXPERIMENT", ("pop", "trending"))
     Path("c.yaml").write_text("models: {pop: {}}")
     for flags, others in (("", {"pop", "trending"}), ("-c c.yaml", {"pop"})):
         demo(f"backtest --horizon 10% --folds 2 --periods 1 --baseline recent.py:MODEL {flags}")

@@ -100,7 +100,7 @@ def test_it_resumes_and_gives_the_same_files_for_any_number_of_workers(toccf, mo
 
 
 def test_an_earlier_backtests_models_stay_out_and_the_baseline_is_tuned_too(toccf):
-    prepare_shop(toccf)
+    prepare_shop(toccf, "--repeats drop")
     toccf(f"{BACKTEST} --folds 2")
     Path("c.yaml").write_text("models: {pop: {}}")
     text = toccf("backtest -c c.yaml --folds 2 --baseline bpr --values T=1,2 -k 3,5").stdout

@@ -63,10 +63,11 @@ def test_periods_are_whole_days_counted_back_and_a_final_fit_has_the_unfinished_
     assert "newest" in {row["item"] for row in toccf.rows("recommend --user late -k 99")}
 
 
-def test_an_own_log_under_the_default_split_is_told_of_the_horizon(toccf):
-    write_log("shop.csv", log())
-    assert "--horizon" in toccf("prepare shop --from shop.csv").stderr
-    assert "--horizon" not in toccf("prepare shop --from shop.csv --split paper").stderr
+def test_a_log_needs_no_horizon_for_tuning_to_stay_before_the_test_period(toccf):
+    prepare_shop(toccf, "", log())
+    parts = json.loads((toccf.workdir / "shop/data/manifest.json").read_text())["parts"]
+    assert parts["train"]["last"] < parts["valid"]["first"]
+    assert parts["valid"]["last"] < parts["test"]["first"]
 
 
 def test_tuning_pools_its_periods_by_their_users(toccf):
@@ -268,8 +269,8 @@ def test_the_report_has_the_backtest_under_each_set_of_rules_and_names_them(tocc
     assert plain != ruled
     toccf("report -m trending")
     page = re.sub(r"<[^>]*>", "", (results / "report.html").read_text("utf-8"))
-    assert f"Backtest without list rules: {plain}" in page
-    assert f"Backtest under max-repeats 0: {ruled}" in page
+    assert f"Backtest (no list rules): {plain}" in page
+    assert f"Backtest (list rules: max-repeats 0): {ruled}" in page
     commands = re.findall(r"^toccf backtest .*", page, re.MULTILINE)
     assert ["--max-repeats 0" in line for line in commands] == [False, True]
 

@@ -22,7 +22,7 @@ def scored(toccf):
 
 
 def test_baselines_are_fitted_on_the_spot_and_other_saved_fits_join_them(toccf):
-    results = prepare_shop(toccf)
+    results = prepare_shop(toccf, "--repeats drop")
     toccf("train -m rp3beta")
     done = toccf("evaluate -k 5 --format csv")
     assert done.stdout == (results / "metrics.csv").read_text("utf-8")
@@ -63,14 +63,14 @@ def test_rows_are_replaced_for_each_model_and_split_and_the_others_kept(toccf):
 
 
 def test_nothing_from_another_version_of_the_data_is_scored_or_kept(toccf):
-    results = prepare_shop(toccf)
+    results = prepare_shop(toccf, "--repeats drop")
     Path("c.yaml").write_text("models: {tsl: {T: 1}, near: {kind: icf-cosine, neighbors: 2}}")
     toccf("train -c c.yaml")
     toccf("evaluate -m tsl -k 5 --save-lists")
     toccf("evaluate -m pop -k 5 --on valid --lists", f"other={results / 'lists' / 'tsl.csv'}")
     toccf("evaluate -m pop -k 5 --lists", f"other={results / 'lists' / 'tsl.csv'}")
 
-    prepare_shop(toccf, "--seed 1")
+    prepare_shop(toccf, "--repeats drop --seed 1")
     assert "another version of the data" in toccf("evaluate -m tsl", code=1).stderr
     assert "another version of the data: tsl, near" in toccf("evaluate -k 3").stderr
     assert scored(toccf) == {(name, "test", "3") for name in BASELINES}

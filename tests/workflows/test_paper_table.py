@@ -131,17 +131,18 @@ def half_life(toccf):
     return json.loads(rows[0]["params"])["half_life"]
 
 
-def test_buy_again_is_plain_until_it_is_tuned_and_stays_plain_in_a_blend(toccf):
+def test_buy_again_gets_the_same_half_life_on_the_spot_and_in_a_blend(toccf):
     toccf(SHOP)
     Path("c.yaml").write_text("models: {blend: {components: [pop]}}")
-    assert half_life(toccf) is None
+    on_the_spot = half_life(toccf)
+    assert on_the_spot is not None
     toccf("tune -c c.yaml -m blend")
     alone = toccf.results("tuning.csv")
     toccf("tune -c c.yaml -m blend -m buy-again")
     assert toccf.results("tuning.csv")[-1] == alone[-1]
     assert len(toccf.results("tuning.csv")) > 4
     parts = {part["name"]: part["params"] for part in json.loads(alone[-1]["params"])["parts"]}
-    assert parts["buy-again"] == {"half_life": None}
+    assert parts["buy-again"] == {"half_life": on_the_spot}
     toccf("tune -m buy-again --values half_life=3")
     assert half_life(toccf) == 3
 

@@ -122,7 +122,10 @@ def _contents(
     # Keyed by what ends the names of their figures: nothing, "-2", "-3" and so on.
     backtests = {
         f"-{number}" * (number > 1): BacktestTables(
-            backtest, options.groups, evaluation.metrics, options.ks
+            backtest,
+            options.groups,
+            evaluation.metrics if backtest.pooled else [metric],
+            options.ks,
         )
         for number, backtest in enumerate(section.backtests, 1)
     }
