@@ -487,6 +487,8 @@ def test_retuning_takes_parameters_that_win_on_later_periods(toccf, tmp_path):
     assert params(toccf, "trending")["half_life"] == 1
     toccf("refresh --rollback")
     assert params(toccf, "trending")["half_life"] == 1000
+    toccf("train --final -m trending")
+    assert params(toccf, "trending")["half_life"] == 1000
 
 
 def test_retuning_keeps_parameters_when_the_winner_fails_later(toccf, tmp_path):

@@ -83,9 +83,11 @@ def _choice(stored: dict[str, Any]) -> Choice:
 
 def write_choices(folder: Path, recorded: Iterable[RecordedChoice]) -> None:
     """Keeps only the latest choice of each command, for each model and config."""
-    latest: dict[tuple[str, str, str | None], RecordedChoice] = {}
+    latest: dict[tuple[str | None, ...], RecordedChoice] = {}
     for entry in recorded:
-        key = entry.choice.name, entry.command, entry.choice.config_key
+        # A rollback undoes one retuning, and so needs the one before.
+        version = entry.fingerprint if entry.command == "refresh" else None
+        key = entry.choice.name, entry.command, entry.choice.config_key, version
         latest.pop(key, None)
         latest[key] = entry
     write_json(folder / CHOICES, {"choices": [asdict(entry) for entry in latest.values()]})
@@ -100,3 +102,11 @@ def record_choices(dataset: Dataset, choices: Iterable[Choice], command: Command
     if new:
         with dataset.unchanged():
             write_choices(dataset.folder, [*read_choices(dataset.folder), *new])
+
+
+def undo_retuning(dataset: Dataset) -> None:
+    """Forgets what `refresh --retune` chose on this data. The caller holds the lock."""
+    recorded = read_choices(dataset.folder)
+    kept = [e for e in recorded if (e.command, e.fingerprint) != ("refresh", dataset.fingerprint)]
+    if kept != recorded:
+        write_choices(dataset.folder, kept)

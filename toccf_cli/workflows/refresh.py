@@ -28,7 +28,7 @@ from toccf_cli.fitting.fits import fit_and_save
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.store import generations
 from toccf_cli.store.catalog_snapshots import CatalogSnapshot, write_snapshot
-from toccf_cli.store.choices import record_choices
+from toccf_cli.store.choices import record_choices, undo_retuning
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
 from toccf_cli.store.opening import open_folder
@@ -175,6 +175,7 @@ def roll_back(dataset: Dataset, force: bool = False) -> RefreshResult:
                 f"{dataset.name!r} was prepared again since its last refresh, and a rollback would "
                 "undo that too; add --force if it should."
             )
+        undo_retuning(dataset)
         generations.go_back(dataset.folder)
         return RefreshResult(open_folder(dataset.name, dataset.folder), "rolled back")
 
