@@ -16,7 +16,7 @@ from toccf_cli.errors import UsageError, suggestion
 from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.validation import validated
-from toccf_cli.workflows.given_ids import File, as_texts
+from toccf_cli.workflows.given_ids import File, Items, as_texts
 from toccf_cli.workflows.list_rules import under_rules
 
 Names = str | Sequence[str]
@@ -34,6 +34,8 @@ class RuleArguments(TypedDict, total=False):
     only: Mapping[str, Any] | Names | None  # {"stock": "yes"}, or as the flag is written
     cap: Mapping[str, int] | Names | None
     constant: Names | None
+    allow: Items | None
+    deny: Items | None
     encoding: str | None
 
 
@@ -91,21 +93,24 @@ def paths_or_frame(source: Any) -> tuple[list[str] | None, object | None]:
     return None, source
 
 
-def rules_of(configured: RuleOptions, given: Mapping[str, Any]) -> tuple[RuleOptions, Any]:
-    """Returns the config's rules with the arguments on top, and the catalogue if it is a frame."""
-    catalog = given.get("catalog")
-    frame = None if isinstance(catalog, str | PathLike) else catalog
-    changes = {
-        key: value for key, value in given.items() if value is not None and value is not frame
+def rules_of(
+    configured: RuleOptions, given: Mapping[str, Any]
+) -> tuple[RuleOptions, dict[str, Any]]:
+    """Returns the config's rules with the arguments on top, and the tables that are no files."""
+    changes = {key: value for key, value in given.items() if value is not None}
+    in_memory = {
+        key: changes.pop(key)
+        for key in ("catalog", "allow", "deny")
+        if not isinstance(changes.get(key, ""), str | PathLike)
     }
-    merged = configured.model_dump() | plain(changes)
-    return validated(RuleOptions, merged, "Bad argument"), frame
+    merged = configured.model_dump() | plain(changes) | dict.fromkeys(in_memory)
+    return validated(RuleOptions, merged, "Bad argument"), in_memory
 
 
 def ruled(datasets: list[Dataset], settings: Config, given: Mapping[str, Any]) -> list[Dataset]:
     """Returns the data sets under the list rules of the config and the arguments."""
-    rules, catalog = rules_of(settings.rules, given)
-    return [under_rules(dataset, rules, catalog) for dataset in datasets]
+    rules, in_memory = rules_of(settings.rules, given)
+    return [under_rules(dataset, rules, **in_memory) for dataset in datasets]
 
 
 def plain(value: Any) -> Any:

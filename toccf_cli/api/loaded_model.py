@@ -20,20 +20,20 @@ from toccf_cli.config.schema import RuleOptions
 from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.serving.list_files import Columns, output_format, write_blocks
 from toccf_cli.serving.recommender import Query, Recommender
-from toccf_cli.workflows.given_ids import File, History, Id, Ids, Items, Titles, as_known
+from toccf_cli.workflows.argument_cache import ArgumentCache
+from toccf_cli.workflows.given_ids import File, History, Id, Ids, Titles, as_known
 from toccf_cli.workflows.recommend import make_lists, make_query
 from toccf_cli.workflows.serving_model import open_recommender
 
 
 class ItemOptions(RuleArguments, total=False):
-    allow: Items | None
-    deny: Items | None
     titles: Titles | None
     title_column: str | None
 
 
 class ListOptions(ItemOptions, total=False):
     history: History | None  # a file, a data frame, or each user's items
+    basket: History | Ids | None  # likewise, or the items of one new user
     cold: bool
     explain: bool
     mark_repeats: bool
@@ -44,6 +44,7 @@ class Model:
 
     def __init__(self, recommender: Recommender, rules: RuleOptions) -> None:
         self._recommender, self._rules = recommender, rules
+        self._cache = ArgumentCache()
         self.name: str = recommender.choice.name
         self.params: dict[str, Any] = dict(recommender.choice.params)
         self.final: bool = recommender.final
@@ -59,7 +60,7 @@ class Model:
     ) -> Rows:
         """Rows of user, rank, item and score."""
         query = self._query(k, users, options)
-        return _rows(make_lists(self._recommender, query))
+        return _rows(make_lists(self._recommender, query, self._cache))
 
     @checked(ListOptions.__annotations__)
     def recommend_to_file(
@@ -74,7 +75,7 @@ class Model:
         """Stream the rows to a .csv, .jsonl or .parquet file, and return how many there were."""
         form = output_format(Path(out), None)
         query = self._query(k, users, options)
-        return write_blocks(Path(out), make_lists(self._recommender, query), form, raw)
+        return write_blocks(Path(out), make_lists(self._recommender, query, self._cache), form, raw)
 
     @checked(ItemOptions.__annotations__)
     def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
@@ -86,8 +87,9 @@ class Model:
     def _query(self, k: int, users: Ids | None, options: Mapping[str, Any]) -> Query:
         given = {key: value for key, value in options.items() if key in RuleOptions.model_fields}
         others = {key: value for key, value in options.items() if key not in given}
-        rules, catalog = rules_of(self._rules, given)
-        return make_query(self._recommender, k, users, rules=rules, catalog=catalog, **others)
+        rules, in_memory = rules_of(self._rules, given)
+        others |= in_memory
+        return make_query(self._recommender, k, users, rules=rules, cache=self._cache, **others)
 
 
 def load_model(

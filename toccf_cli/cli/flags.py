@@ -153,6 +153,8 @@ paper_table = together(
     option("--label", "evaluate__label", "LABEL", "The table's label in LaTeX."),
 )
 item_rules = together(
+    option("--allow", "rules__allow", "FILE", "List only the items in this file."),
+    option("--deny", "rules__deny", "FILE", "Never list the items in this file."),
     option("--catalog", "rules__catalog", "FILE", "A table of items (default: the data set's)."),
     option(
         "--only",

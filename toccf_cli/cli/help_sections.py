@@ -23,7 +23,7 @@ SECTIONS = {
     "Searching": "tune__ grid values",
     "Scoring": "evaluate__k evaluate__on evaluate__metric metrics evaluate__baseline "
     "evaluate__group evaluate__lists",
-    "List rules": "rules__ allow deny",
+    "List rules": "rules__",
     "Output": "evaluate__ report__ out format titles rules__title_column mark_repeats",
     "Computing": "tune__workers tune__scheduler force",
 }

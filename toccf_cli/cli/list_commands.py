@@ -27,8 +27,6 @@ model_flags = flags.together(
     option("--evaluated", "evaluated", None, "Use the scored fit, which lacks the latest events."),
 )
 listing_flags = flags.together(
-    option("--allow", "allow", flags.FILE, "Offer only the items in this file."),
-    option("--deny", "deny", flags.FILE, "Never offer the items in this file."),
     option("--titles", "titles", flags.FILE, "Join titles from an items file."),
     flags.item_rules,
     option(
@@ -46,6 +44,7 @@ listing_flags = flags.together(
 @model_flags
 @option("--user", "users", "ID", "A user; repeats (default: everyone).", multiple=True)
 @option("--history", "history", "FILE", "Events of new users, or fresh ones of known users.")
+@option("--basket", "basket", "FILE", "As --history, but its items are never listed.")
 @option("--cold", "cold", None, "The list for a user with no history.")
 @option("--explain", "explain", None, "Name the history items or features that counted.")
 @option("--mark-repeats", "mark_repeats", None, "Add a column: 1 for a user's own item.")
@@ -58,13 +57,14 @@ def recommend(**given: Any) -> None:
     Examples:
       toccf recommend -m tsl --user 42 --titles movies.csv --explain
       toccf recommend --history new-customers.csv
+      toccf recommend --basket open-carts.csv -k 4
       toccf recommend -k 20 --deny sold-out.txt --out lists.parquet
       toccf recommend --max-repeats 5 --catalog items.csv --only stock=yes --cap category=2
     """
     from toccf_cli.workflows.recommend import make_lists, make_query
 
     def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
-        files = {key: given[key] for key in ("history", "allow", "deny", "titles")}
+        files = {key: given[key] for key in ("history", "basket", "titles")}
         switches: flags.Flags = {
             key: bool(given[key]) for key in ("cold", "explain", "mark_repeats")
         }
@@ -90,8 +90,7 @@ def similar(item: str, **given: Any) -> None:
     from toccf_cli.workflows.recommend import make_query
 
     def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
-        files = {key: given[key] for key in ("allow", "deny", "titles")}
-        query = make_query(recommender, given["k"], rules=rules, **files)
+        query = make_query(recommender, given["k"], rules=rules, titles=given["titles"])
         return [recommender.similar(item, query)]
 
     _serve(given, lists)

@@ -118,7 +118,7 @@ def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
 
     data, lists = given.get("data", []), given.get("evaluate", {}).get("lists", {})
     parts = [(entry, ["train", "valid", "test", "catalog"]) for entry in data]
-    parts.append((given.get("rules", {}), ["catalog"]))
+    parts.append((given.get("rules", {}), ["catalog", "allow", "deny"]))
     for section, keys in ((given, ["workdir"]), *parts, (lists, lists)):
         section.update({key: anchored(section[key]) for key in keys if section.get(key)})
     for entry in data:

@@ -190,6 +190,8 @@ class RuleOptions(ConfigSection):
     only: Annotated[list[str], BeforeValidator(_as_pairs)] = []
     cap: Annotated[list[str], BeforeValidator(_as_pairs)] = []
     constant: Words = []
+    allow: str | None = None
+    deny: str | None = None
     title_column: Text = None
     encoding: str | None = None
 

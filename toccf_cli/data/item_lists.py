@@ -1,6 +1,6 @@
 """The items to allow or to deny."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 
@@ -16,3 +16,7 @@ class ItemList:
         """Every item that it names, once."""
         personal = (item for items in self.by_user.values() for item in items)
         return list(dict.fromkeys([*self.for_all, *personal]))
+
+    def among(self, users: Container[str]) -> "ItemList":
+        """Drops the rows of all other users."""
+        return ItemList(self.for_all, {u: items for u, items in self.by_user.items() if u in users})

@@ -1,9 +1,11 @@
 """List rules as arrays over one model's items, which is how the ranking code takes them."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from typing import Any, cast
 
 import numpy as np
 
@@ -75,7 +77,19 @@ class Quotas:
         """Says whose lists are made next, which the rules for single users need to know."""
         if self.denied_by_user is None and self.allowed_by_user is None:
             return self
-        return replace(self, user_ids=user_ids)
+        return self._with_same_items(user_ids=user_ids)
+
+    def denying(self, by_user: Mapping[str, Sequence[int]]) -> "Quotas":
+        """Denies further items to single users."""
+        earlier = self.denied_by_user or {}
+        both = {user: [*earlier.get(user, ()), *items] for user, items in by_user.items()}
+        return self._with_same_items(denied_by_user=ChainMap(both, cast(Any, earlier)))
+
+    def _with_same_items(self, **changes: Any) -> "Quotas":
+        """Changes only what holds for single users, so that `longest` need not be found again."""
+        changed = replace(self, **changes)
+        vars(changed)["longest"] = self.longest
+        return changed
 
     def take(self, users: Array) -> "Quotas":
         """Keeps some of the users that `for_users` named."""

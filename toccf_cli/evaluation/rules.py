@@ -35,6 +35,7 @@ class ListRules:
     deny: ItemList | None = None
     past: bool = False  # whether the lists are for a time before the catalogue was written
     from_dataset: bool = False  # whether the catalogue is the data set's table of items
+    todays_lists: bool = False  # whether they are for a time before `allow` and `deny` were written
     _warned: set[str] = field(default_factory=set)  # once is enough, however many fits there are
 
     def __bool__(self) -> bool:
@@ -44,7 +45,8 @@ class ListRules:
         words = [] if self.max_repeats is None else [f"max-repeats {self.max_repeats}"]
         words += [f"only {phrase}" for phrase in describe(self.applied)]
         words += [f"cap {column}={n}" for column, n in sorted(self.caps.items())]
-        words += ["allow list"] * bool(self.allow) + ["deny list"] * bool(self.deny)
+        when = "today's " * self.todays_lists
+        words += [f"{when}{name} list" for name in self.item_lists]
         if left_out := " and ".join(describe(self.left_out)):
             return f"{', '.join(words) or 'none'} (scored without --only {left_out})"
         return ", ".join(words)
@@ -54,8 +56,14 @@ class ListRules:
 
         Today's catalogue tells the future: what is in stock now is what went on selling. So a
         condition holds only if its column is constant. A cap chooses no item, and still holds.
+        The items to allow and deny count as a standing policy, and the rules' name says so.
         """
-        return replace(self, past=True)
+        return replace(self, past=True, todays_lists=True)
+
+    @property
+    def item_lists(self) -> dict[str, ItemList]:
+        """Those of `allow` and `deny` that are given, by name."""
+        return {name: each for name, each in (("allow", self.allow), ("deny", self.deny)) if each}
 
     @property
     def left_out(self) -> list[Condition]:
@@ -75,7 +83,7 @@ class ListRules:
     def key(self) -> str:
         """Two sets of rules have the same key just if they read the same and hold the same IDs."""
         cells = {column: dict(self.catalog[column]) for column in self.columns}
-        item_lists = [vars(each) for each in (self.allow, self.deny) if each]
+        item_lists = map(vars, self.item_lists.values())
         text = json.dumps([str(self), cells, *item_lists], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 

@@ -10,6 +10,7 @@ import numpy as np
 from toccf_cli.data.interactions import Activity, Array, Histories, Sequences
 from toccf_cli.errors import nearest
 
+COLD_USER, BASKET_USER = "(cold)", "(basket)"
 COMPARED_IDS = 5000  # on either side of an unknown ID in sorted order; all would take seconds
 _PADDED_NUMBER = re.compile(r"0*(\d+)(\.0*)?")
 

@@ -1,10 +1,11 @@
 """Recommendations from a fitted model, in blocks so that memory stays flat."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,12 +20,20 @@ from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.constrained_ranking import mark_items, thinned
 from toccf_cli.evaluation.lists import ListMaker
+from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import FittedEvents, fresh_activity, with_fresh_events
 from toccf_cli.serving.list_files import Columns
-from toccf_cli.serving.recipients import FreshEvents, Recipients, index_of, look_up, nearest_id
+from toccf_cli.serving.recipients import (
+    COLD_USER,
+    FreshEvents,
+    Recipients,
+    index_of,
+    look_up,
+    nearest_id,
+)
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.saved_models import MANIFEST, REMEDY, SavedModel
@@ -32,7 +41,6 @@ from toccf_cli.store.saved_models import MANIFEST, REMEDY, SavedModel
 log = logging.getLogger(__name__)
 
 BLOCK_ROWS = 50_000
-COLD_USER = "(cold)"
 NOBODY = np.array([-1], np.int32)
 
 
@@ -41,8 +49,9 @@ class Query:
     k: int = 10
     users: Sequence[str] | None = None  # by default those of `history`, else everyone
     history: FreshEvents | None = None
+    is_basket: bool = False  # whether the items of `history` are never listed
     cold: bool = False
-    titles: Mapping[str, str] | None = None
+    titles: Array | None = None  # one for each of the model's items
     explain: bool = False
     rules: ListRules = field(default_factory=ListRules)
     mark_repeats: bool = False
@@ -103,9 +112,21 @@ class Recommender:
         keep_seen = self.data_options.keeps_repeats
         return ListMaker(self.scorer, keep_seen, zeros_in_cold_order=True, threads=self.threads)
 
+    @cached_property
+    def _quotas(self) -> WeakKeyDictionary[ListRules, Quotas]:
+        return WeakKeyDictionary()
+
+    def quotas(self, rules: ListRules) -> Quotas:
+        """Returns the rules as arrays over the model's items, which are made once."""
+        if rules not in self._quotas:
+            self._quotas[rules] = rules.quotas(self.train.candidate_ids)
+        return self._quotas[rules]
+
     def recommend(self, query: Query) -> Iterator[Columns]:
         """Checks the query at once; the blocks are computed as they are taken."""
-        recipients, quotas = self._recipients(query), query.rules.quotas(self.train.candidate_ids)
+        recipients, quotas = self._recipients(query), self.quotas(query.rules)
+        if query.history and query.is_basket:
+            quotas = quotas.denying(self._items_by_user(query.history))
         labels = self._labels(query)
         if query.explain and not can_explain(self.scorer):
             raise ToccfError(
@@ -114,7 +135,7 @@ class Recommender:
             )
         query.rules.check_recipients(recipients.ids)
         k = min(query.k, quotas.longest)
-        if query.rules and k < query.k:
+        if k < query.k and query.rules:
             log.warning(
                 f"The rules ({query.rules}) leave room for only {k:,} items in a list, at most."
             )
@@ -200,12 +221,18 @@ class Recommender:
             columns["title"] = self._labels(query)["_title"][best]
         return columns
 
+    def _items_by_user(self, fresh: FreshEvents) -> dict[str, list[int]]:
+        by_user: dict[str, list[int]] = {}
+        for user, item in zip(fresh.users, fresh.items, strict=True):
+            if item in self.item_index:
+                by_user.setdefault(user, []).append(self.item_index[item])
+        return by_user
+
     def _labels(self, query: Query) -> dict[str, Array]:
         """Each item's ID and, if asked for, its title, by the ending of their columns' names."""
         labels = {"": self.train.candidate_ids}
         if query.titles is not None:
-            titles = [query.titles.get(item, "") for item in self.train.candidate_ids]
-            labels["_title"] = np.array(titles, object)
+            labels["_title"] = query.titles
         return labels
 
     def _warn_of_unknown(self, unknown: Sequence[str], total: int, what: str) -> None:
@@ -225,8 +252,8 @@ class Recommender:
             return self._as_fitted(self.user_ids[rows], rows)
         if query.history is not None and not self.scorer.serves_histories:
             raise ToccfError(
-                f"{self.choice.name} learns a vector per user, so it cannot serve --history; "
-                "train it again on the new events, or choose a model such as tsl or ease."
+                f"{self.choice.name} learns a vector per user, so it cannot serve --history or "
+                "--basket; train it again on the new events, or choose a model such as tsl or ease."
             )
         fresh = query.history.recipients if query.history else []
         ids = np.array(list(dict.fromkeys(fresh if query.users is None else query.users)), object)

@@ -57,8 +57,16 @@ def write_signals(folder: Path, signals: Events | None) -> None:
 
 
 def read_item_ids(folder: Path) -> Array:
+    return _read_ids(folder, "items")
+
+
+def read_user_ids(folder: Path) -> Array:
+    return _read_ids(folder, "users")
+
+
+def _read_ids(folder: Path, which: str) -> Array:
     try:
-        return decode_texts(read_arrays(folder / "ids.npz", REMEDY)["items"])
+        return decode_texts(read_arrays(folder / "ids.npz", REMEDY)[which])
     except (KeyError, ValueError):
         raise Damaged(folder / "ids.npz", REMEDY) from None
 

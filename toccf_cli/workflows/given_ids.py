@@ -18,7 +18,7 @@ from toccf_cli.data.read.histories import read_history
 from toccf_cli.data.read.id_text import id_text, id_texts
 from toccf_cli.data.read.item_lists import item_list_of, read_item_list
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.serving.recipients import FreshEvents, nearest_id
+from toccf_cli.serving.recipients import BASKET_USER, FreshEvents, nearest_id
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +121,13 @@ def given_history(
     return FreshEvents(
         who, what, times, list(dict.fromkeys(map(users.as_logged, recipients))), kinds
     )
+
+
+def as_history(basket: History | Ids) -> History:
+    """Turns a plain collection of items into the history of one new user."""
+    if isinstance(basket, str | PathLike | Mapping) or hasattr(basket, "columns"):
+        return cast(History, basket)
+    return {BASKET_USER: basket}
 
 
 def _refuse_other_columns(who: Array, what: Array, users: KnownIds, items: KnownIds) -> None:

@@ -14,8 +14,10 @@ from toccf_cli.data.read.columns import by_name, listed, plain
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.serving.recipients import COLD_USER
 from toccf_cli.store.dataset import Dataset
-from toccf_cli.store.prepared_data import read_item_ids
+from toccf_cli.store.prepared_data import read_item_ids, read_user_ids
+from toccf_cli.workflows.given_ids import Items, given_items
 
 log = logging.getLogger(__name__)
 
@@ -77,14 +79,40 @@ def without_catalog(column: str) -> UsageError:
     return UsageError(f"{column!r} must be a column of a table of items; add --catalog FILE.")
 
 
-def under_rules(dataset: Dataset, options: RuleOptions, catalog: Source | None = None) -> Dataset:
+def item_list_sources(
+    options: RuleOptions, allow: Items | None = None, deny: Items | None = None
+) -> dict[str, Items]:
+    """Returns the items to allow and to deny, by name. The arguments replace the options' files."""
+    sources = {
+        "allow": options.allow if allow is None else allow,
+        "deny": options.deny if deny is None else deny,
+    }
+    return {name: source for name, source in sources.items() if source is not None}
+
+
+def under_rules(
+    dataset: Dataset,
+    options: RuleOptions,
+    catalog: Source | None = None,
+    allow: Items | None = None,
+    deny: Items | None = None,
+) -> Dataset:
     """Returns the data set with the rules under which its past periods are scored."""
     if dataset.rules:
         return dataset
     has_catalog = options.catalog is not None or catalog is not None
-    item_ids = read_item_ids(dataset.folder / "data") if has_catalog else ()
+    sources = item_list_sources(options, allow, deny)
+    item_ids = read_item_ids(dataset.folder / "data") if has_catalog or sources else ()
     items = KnownIds("item", dict.fromkeys(item_ids), dataset.options.item)
     rules = read_rules(options, items, catalog, dataset.catalog()).for_past()
+    if sources:
+        user_ids = read_user_ids(dataset.folder / "data")
+        users = KnownIds("user", dict.fromkeys([*user_ids, COLD_USER]), dataset.options.user)
+        lists = {
+            name: given_items(source, f"--{name}", items, users, options.encoding)
+            for name, source in sources.items()
+        }
+        rules = replace(rules, allow=lists.get("allow"), deny=lists.get("deny"))
     note_idle_rules(rules, dataset.keeps_repeats)
     if rules.left_out:
         log.info(

@@ -3,38 +3,53 @@
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 
+import numpy as np
+
 from toccf_cli.config.schema import RuleOptions
+from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_lists import ItemList
 from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import UsageError
+from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.serving.list_files import Columns
-from toccf_cli.serving.recommender import COLD_USER, Query, Recommender
+from toccf_cli.serving.recipients import COLD_USER
+from toccf_cli.serving.recommender import Query, Recommender
+from toccf_cli.workflows.argument_cache import ArgumentCache
 from toccf_cli.workflows.given_ids import (
     History,
     Ids,
     Items,
     Titles,
+    as_history,
     as_known,
     given_history,
     given_items,
     given_titles,
 )
 from toccf_cli.workflows.list_rules import (
+    item_list_sources,
     note_idle_rules,
     read_rules,
     table_column,
     without_catalog,
 )
-from toccf_cli.workflows.served_rules import remember_catalog
+from toccf_cli.workflows.served_rules import remember_catalog, remember_item_lists
 
 
-def make_lists(recommender: Recommender, query: Query) -> Iterator[Columns]:
-    """Returns the blocks of lists, and keeps their catalogue for the refresh record."""
+def make_lists(
+    recommender: Recommender, query: Query, cache: ArgumentCache | None = None
+) -> Iterator[Columns]:
+    """Returns the blocks of lists, and keeps what their rules read for the refresh record."""
     blocks = recommender.recommend(query)
-    remember_catalog(recommender.folder, query.rules)
+    remember = partial(remember_catalog, recommender.folder, query.rules)
+    (cache or ArgumentCache()).get("remembered", remember, query.rules)
+    # Items that are denied in a list for a few users may be meant for that one page.
+    if query.users is None and query.history is None and not query.cold:
+        remember_item_lists(recommender.folder, query.rules, recommender.user_index)
     return blocks
 
 
@@ -44,6 +59,7 @@ def make_query(
     users: Ids | None = None,
     *,
     history: History | None = None,
+    basket: History | Ids | None = None,
     cold: bool = False,
     allow: Items | None = None,
     deny: Items | None = None,
@@ -52,12 +68,19 @@ def make_query(
     rules: RuleOptions | None = None,
     catalog: Source | None = None,
     mark_repeats: bool = False,
+    cache: ArgumentCache | None = None,
 ) -> Query:
     """Checks what is asked of the model, and reads those arguments that are files."""
     if not isinstance(k, Integral) or k < 1:
         raise UsageError(f"k is {k!r}; ask for a whole number of items, at least one.")
+    if basket is not None:
+        if history is not None:
+            raise UsageError("--basket is a history too; give either it or --history.")
+        history = as_history(basket)
     if cold and (users is not None or history is not None):
-        raise UsageError("--cold is for a user with no history; leave out --user and --history.")
+        raise UsageError(
+            "--cold is for a user with no history; leave out --user, --history and --basket."
+        )
     rules = rules or RuleOptions.model_validate({})
     like, encoding = recommender.data_options, rules.encoding
     if encoding:
@@ -65,38 +88,58 @@ def make_query(
     known_items = KnownIds("item", recommender.item_index, like.item)
     known_users = KnownIds("user", recommender.user_index, like.user)
     fresh = None if history is None else given_history(history, known_users, known_items, like)
-    newcomers = dict.fromkeys([COLD_USER, *(fresh.recipients if fresh else ())], -1)
-    known_users = replace(known_users, ids=ChainMap(recommender.user_index, newcomers))
+    cache = cache or ArgumentCache()
+    catalog_source = rules.catalog if catalog is None else catalog
+    sources = item_list_sources(rules, allow, deny)
 
-    def item_list(given: Items | None, flag: str) -> ItemList | None:
-        if given is None:
+    def catalog_rules() -> ListRules:
+        found = read_rules(rules, known_items, catalog, recommender.train.catalog)
+        note_idle_rules(found, like.keeps_repeats)
+        return found
+
+    def item_list(name: str) -> ItemList | None:
+        if name not in sources:
             return None
-        return given_items(given, flag, known_items, known_users, encoding)
+        newcomers = dict.fromkeys([COLD_USER, *(fresh.recipients if fresh else ())], -1)
+        users = replace(known_users, ids=ChainMap(recommender.user_index, newcomers))
+        read = partial(given_items, sources[name], f"--{name}", known_items, users, encoding)
+        return cache.get(name, read, encoding, [sources[name]])
 
-    table = recommender.train.catalog
-    list_rules = replace(
-        read_rules(rules, known_items, catalog, table),
-        allow=item_list(allow, "--allow"),
-        deny=item_list(deny, "--deny"),
-    )
-    note_idle_rules(list_rules, like.keeps_repeats)
-    if titles is None and rules.title_column:
-        titles = rules.catalog if catalog is None else catalog
-        if titles is None and table is None:
-            raise without_catalog(rules.title_column)
-    if titles is not None:
-        titles = given_titles(titles, known_items, rules.title_column, encoding)
-    elif table is not None and (name := rules.title_column or table.title):
-        if (name := table_column(table, name, "--title-column")) not in table.cells:
-            raise UsageError(table.conflicts[name])
-        titles = table.by_item(name)
+    # Each part is kept by itself, so that a page's own items to deny read no catalogue again.
+    settings = rules.model_dump(exclude={"allow", "deny"})
+    base = cache.get("catalog", catalog_rules, settings, [catalog_source])
+    allowed, denied = item_list("allow"), item_list("deny")
+    join = partial(replace, base, allow=allowed, deny=denied)
+    list_rules = cache.get("rules", join, (base, allowed, denied))
+    titles = catalog_source if titles is None and rules.title_column else titles
+    read_titles = partial(_titles, recommender, titles, known_items, rules)
+    item_titles = cache.get("titles", read_titles, (rules.title_column, encoding), [titles])
     return Query(
         k=int(k),
         users=None if users is None else as_known(users, recommender.user_index),
         history=fresh,
+        is_basket=basket is not None,
         cold=cold,
-        titles=titles,
+        titles=item_titles,
         explain=explain,
         rules=list_rules,
         mark_repeats=mark_repeats,
     )
+
+
+def _titles(
+    recommender: Recommender, source: Titles | None, items: KnownIds, rules: RuleOptions
+) -> Array | None:
+    """Returns a title for each of the model's items, from `source` or the data set's table."""
+    table = recommender.train.catalog
+    if source is not None:
+        titles = given_titles(source, items, rules.title_column, rules.encoding)
+    elif table is not None and (name := rules.title_column or table.title):
+        if (name := table_column(table, name, "--title-column")) not in table.cells:
+            raise UsageError(table.conflicts[name])
+        titles = table.by_item(name)
+    elif rules.title_column:
+        raise without_catalog(rules.title_column)
+    else:
+        return None
+    return np.array([titles.get(item, "") for item in recommender.train.candidate_ids], object)

@@ -1,7 +1,7 @@
-"""Remembers the catalogue that lists were made with, so that `refresh` scores what was sent."""
+"""Remembers the files that lists were made with, so that `refresh` scores what was sent."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Container
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,13 @@ import numpy as np
 
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.rules import ListRules
-from toccf_cli.store.catalog_snapshots import CatalogSnapshot, read_snapshot, write_snapshot
+from toccf_cli.store.catalog_snapshots import (
+    CatalogSnapshot,
+    read_item_lists,
+    read_snapshot,
+    write_item_lists,
+    write_snapshot,
+)
 from toccf_cli.store.saved_models import MANIFEST, SavedModel
 from toccf_cli.store.workdir import LOCK, locked
 
@@ -21,28 +27,61 @@ def remember_catalog(model_folder: Path | None, rules: ListRules) -> None:
 
     The first lists count, because a later catalogue knows part of the period that is scored.
     """
-    if model_folder is None or not rules.catalog:
+
+    def store(folder: Path) -> None:
+        stored = read_snapshot(folder)
+        served = stored.columns if stored and stored.served else {}
+        if rules.catalog.keys() - served.keys():
+            write_snapshot(folder, CatalogSnapshot({**rules.catalog, **served}, True))
+
+    if rules.catalog:
+        _in_final_folder(model_folder, store)
+
+
+def remember_item_lists(model_folder: Path | None, rules: ListRules, users: Container[str]) -> None:
+    """Stores the items that were allowed and denied, unless earlier lists did.
+
+    Only rows for the model's `users` are kept, so the folder names nobody whom the log lacks.
+    """
+
+    def store(folder: Path) -> None:
+        stored = read_item_lists(folder)
+        if rules.item_lists.keys() - stored.keys():
+            lists = {name: each.among(users) for name, each in rules.item_lists.items()}
+            write_item_lists(folder, lists | stored)
+
+    if rules.item_lists:
+        _in_final_folder(model_folder, store)
+
+
+def _in_final_folder(folder: Path | None, store: Callable[[Path], None]) -> None:
+    """Calls `store` under the data set's lock, if the folder is that of a final model."""
+    if folder is None or folder.parent.name != "final":
         return
-    dataset_folder = model_folder.parent.parent
-    if model_folder.parent.name != "final" or not (dataset_folder / LOCK).exists():
+    if not (folder.parent.parent / LOCK).exists():
         return
     try:
-        with locked(dataset_folder):
-            stored = read_snapshot(model_folder)
-            served = stored.columns if stored and stored.served else {}
-            if rules.catalog.keys() - served.keys() and (model_folder / MANIFEST).exists():
-                write_snapshot(model_folder, CatalogSnapshot({**rules.catalog, **served}, True))
+        with locked(folder.parent.parent):
+            if (folder / MANIFEST).exists():
+                store(folder)
     except OSError as error:  # a user who may only read the work directory still gets lists
-        log.info("The catalogue is not kept for the refresh record (%s).", error.strerror)
+        log.info("The rules are not kept for the refresh record (%s).", error.strerror)
 
 
 def rules_as_served(rules: ListRules, finals: Collection[SavedModel]) -> ListRules:
-    """Returns the rules with the catalogue of the time when the final models' lists were made.
+    """Returns the rules with their files as they were when the final models' lists were made.
 
-    If that is not known, it returns `rules`, which are those for any past period.
+    Where that is not known, they stay as in `rules`, which are those for any past period.
     """
-    # Beside an older fit, a newer one's catalogue would know a part of the older one's period.
-    if not rules.catalog or len({model.record["source_hash"] for model in finals}) > 1:
+    # Beside an older fit, a newer one's files would know a part of the older one's period.
+    if len({model.record["source_hash"] for model in finals}) > 1:
+        return rules
+    for sent in (read_item_lists(model.folder) for model in finals if rules.item_lists):
+        if sent.keys() >= rules.item_lists.keys():
+            allow, deny = rules.allow and sent["allow"], rules.deny and sent["deny"]
+            rules = replace(rules, allow=allow, deny=deny, todays_lists=False)
+            break
+    if not rules.catalog:
         return rules
     snapshots = filter(None, (read_snapshot(model.folder) for model in finals))
     for snapshot in sorted(snapshots, key=lambda snapshot: not snapshot.served):
