@@ -12,7 +12,8 @@ from toccf_cli.evaluation.metrics import METRICS, TopK, metric_name
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.summary import standard_first
 
-OPTIONAL_METRICS = [name for name, metric in METRICS.items() if not metric.standard]
+# `value` needs events with values, and has tests of its own.
+OPTIONAL_METRICS = [n for n, metric in METRICS.items() if not metric.standard and n != "value"]
 KS = (1, 4, 9)
 
 

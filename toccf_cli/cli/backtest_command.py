@@ -31,7 +31,7 @@ from toccf_cli.errors import UsageError
 )
 @flags.search_method
 @listed("--metric", "metrics", "NAMES", "Show these metrics; one written NAME@K is the objective.")
-@listed("--group", "evaluate__group", "GROUPS", "Show all, warm, cold or history (default: all).")
+@listed("--group", "evaluate__group", "GROUPS", "Show all (default), warm, cold, history, segment.")
 @option("--save-lists", "evaluate__save_lists", None, "Write each model's lists as CSV.")
 @flags.fitting
 @flags.cutoffs

@@ -35,7 +35,7 @@ scoring_flags = flags.together(
 @command("--model -k --metric --group --format")
 @scoring_flags
 @flags.table_format
-@listed("--group", "evaluate__group", "GROUPS", "Show all, warm, cold or history (default: all).")
+@listed("--group", "evaluate__group", "GROUPS", "Show all (default), warm, cold, history, segment.")
 @flags.paper_table
 @option("--save-lists", "evaluate__save_lists", None, "Write each model's lists as CSV.")
 @option("--trec", "evaluate__trec", None, "Write TREC runs and qrels.")
@@ -96,11 +96,13 @@ def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row
 
     Only flags narrow CSV and JSON, so that a config cannot hide rows from a script.
     """
+    from toccf_cli.evaluation.groups import family
+
     groups, metrics = given["evaluate__group"], given["evaluate__metric"] and config.evaluate.metric
     return [
         row
         for row in rows
-        if (not groups or row["group"].partition("-")[0] in groups)
+        if (not groups or family(row["group"]) in groups)
         and (not metrics or row["metric"] in metrics)
     ]
 

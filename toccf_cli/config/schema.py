@@ -111,7 +111,7 @@ class EvaluateOptions(ConfigSection):
     k: Annotated[list[Cutoff], _as_list, Field(min_length=1)] = [5, 10, 15]
     on: Literal["test", "valid"] = "test"
     format: Literal["table", "csv", "json", "markdown", "latex"] = "table"
-    group: Annotated[list[Literal["all", "warm", "cold", "history"]], _as_list] = ["all"]
+    group: Annotated[list[Literal["all", "warm", "cold", "history", "segment"]], _as_list] = ["all"]
     metric: Words = []
     baseline: str | None = None
     layout: Literal["long", "wide"] = "long"

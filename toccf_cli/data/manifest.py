@@ -84,6 +84,7 @@ class Manifest(BaseModel):
     options: DataOptions
     synthetic: bool
     fingerprint: str
+    column_keys: dict[str, str] = {}  # hashes of any values and segments, which no fit depends on
     has_valid: bool
     refits: bool
     paper: Literal["ml10m", "netflix"] | None

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from toccf_cli.data.interactions import Activity, Array, Histories, Interactions, Sequences
 from toccf_cli.data.periods import Horizon
+from toccf_cli.data.scoring_columns import array_key
 from toccf_cli.data.view import View, content_key
 
 
@@ -32,6 +33,9 @@ class Task:
     fresh: Histories | None = None  # a row per truth user, where more is known than the fit saw
     trimmed: Sequences | None = None  # likewise: what --window or --k-core kept from the fit
     signal_rows: Array | None = None  # each truth user's row in `train.all_events`, or -1
+    # No list depends on these two, so `key` leaves them out.
+    worth: Array | None = None  # the summed --value of each entry of `truth`
+    segments: Array | None = None  # each truth user's group, such as `Country=France`
 
     @property
     def histories(self) -> Histories:
@@ -67,11 +71,18 @@ class Task:
             fresh=None if self.fresh is None else self.fresh.take(users),
             trimmed=None if self.trimmed is None else self.trimmed.take(users),
             signal_rows=None if self.signal_rows is None else self.signal_rows[users],
+            worth=None if self.worth is None else self.worth[truth.entries_of(users)[1]],
+            segments=None if self.segments is None else self.segments[users],
         )
 
     @cached_property
+    def worth_key(self) -> str | None:
+        """Together with `key`, this names all that a score in money depends on."""
+        return None if self.worth is None else array_key(self.worth)
+
+    @cached_property
     def key(self) -> str:
-        """Equal for two tasks just if every model scores the same on both."""
+        """Equal for two tasks just if every model makes the same lists and hits on both."""
         fresh = None if self.fresh is None else self.fresh.sequences
         more: tuple[Array, ...] = () if fresh is None else (fresh.indptr, fresh.items, fresh.times)
         if self.fresh is not None and self.fresh.activity is not None:

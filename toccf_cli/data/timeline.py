@@ -12,6 +12,7 @@ from toccf_cli.data.events import (
     LATER,
     OUTLIER,
     PARTS,
+    SEGMENT,
     TEST,
     TRAIN,
     VALID,
@@ -26,6 +27,7 @@ from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.periods import Horizon, Period, last_periods
+from toccf_cli.data.scoring_columns import pair_worth, user_segments
 from toccf_cli.data.signals import (
     before_users_first,
     followed_by_others,
@@ -244,7 +246,13 @@ class Timeline:
             truth=interactions(truth, events.user_ids, events.item_ids, items),
             train_rows=self._rows(past.learnt)[users],
             keep_repeats=options.keeps_repeats,
+            worth=pair_worth(held, items),
         )
+        if SEGMENT in events.columns:
+            # Under the paper's split, `valid` lies after the cut of `test`.
+            before_cut = past.known if options.split == "paper" else parts < part
+            segments = user_segments(events, before_cut, options.segment or SEGMENT)
+            task = replace(task, segments=segments[users])
         if past.learnt is not past.known:
             trimmed = trimmed_rows(events, past.known, past.learnt, users, candidates)
             task = replace(task, trimmed=trimmed)

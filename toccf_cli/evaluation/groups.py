@@ -1,6 +1,6 @@
 """The groups of users that results are given for. Their names are in metrics.csv."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -21,16 +21,30 @@ MAIN_GROUPS = {"all": (0, np.inf), "warm": (1, np.inf), "cold": (0, 0)}
 FEWEST_TRUSTED_USERS = 100
 
 
-def expand_groups(groups: Iterable[str]) -> list[str]:
-    """Returns each group once, with all of HISTORY_GROUPS in place of `history`."""
-    families = [HISTORY_GROUPS if group == "history" else [group] for group in groups]
-    return list(dict.fromkeys(group for family in families for group in family))
+def family(group: str) -> str:
+    """Returns the word by which --group asks for a group. A segment is named `COLUMN=VALUE`."""
+    return "segment" if "=" in group else group.partition("-")[0]
+
+
+def expand_groups(groups: Iterable[str], sizes: Mapping[str, int]) -> list[str]:
+    """Returns each group once, with their members in place of `history` and `segment`.
+
+    `sizes` has the number of users in each group. The largest segment comes first.
+    """
+    segments = sorted((g for g in sizes if family(g) == "segment"), key=lambda g: (-sizes[g], g))
+    members = {"history": [*HISTORY_GROUPS], "segment": segments}
+    return list(dict.fromkeys(each for group in groups for each in members.get(group, [group])))
 
 
 def user_groups(task: Task) -> dict[str, Array]:
     """Returns, for each group, a bool for each of the task's lists."""
     lengths = task.history_lengths
-    return {
+    groups = {
         name: (lengths >= shortest) & (lengths <= longest)
         for name, (shortest, longest) in (MAIN_GROUPS | HISTORY_GROUPS).items()
     }
+    if task.segments is not None:
+        numbers = {name: number for number, name in enumerate(sorted(set(task.segments)))}
+        codes = np.array([numbers[name] for name in task.segments])
+        groups |= {name: codes == number for name, number in numbers.items()}
+    return groups

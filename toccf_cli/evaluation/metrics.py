@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toccf_cli.data.events import VALUE, pair_keys
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 
@@ -169,6 +170,18 @@ def _gini(lists: TopK) -> Array:
     return np.array(indices)
 
 
+def _value(lists: TopK) -> Array:
+    truth, worth, items = lists.task.truth, lists.task.worth, lists.items[:, : lists.ks[-1]]
+    if worth is None:
+        raise ValueError("the task's events have no values")
+    targets, listed = pair_keys(truth.entry_rows(), truth.items), items >= 0
+    wanted = pair_keys(np.nonzero(listed)[0], items[listed])
+    nearest = np.searchsorted(targets, wanted).clip(max=len(targets) - 1)
+    by_place = np.zeros(items.shape)
+    by_place[listed] = np.where(targets[nearest] == wanted, worth[nearest], 0)
+    return np.array([by_place[:, :k].sum(axis=1) for k in lists.ks])
+
+
 def _hit_metric(name: str, label: str) -> Metric:
     return Metric(name, label, lambda lists: lists.hit_scores[name], standard=True)
 
@@ -218,6 +231,15 @@ METRICS = {
             "as many users.",
         ),
         Metric(
+            VALUE,
+            "Value",
+            _value,
+            bounds=(-math.inf, math.inf),  # a discount's line is worth less than nothing
+            decimals=2,
+            note="Value is the worth, per user, of the purchases that the lists foresaw. It is not "
+            "sales that the lists caused.",
+        ),
+        Metric(
             "repeat-share",
             "Repeat share",
             REPEAT.share,
@@ -255,9 +277,12 @@ def metric_name(given: str) -> str:
     return ALIASES[name][0] if name in ALIASES else name
 
 
-def with_standard(names: Iterable[str] = ()) -> list[str]:
-    """Returns the standard metrics and the named ones, in the table's order."""
-    named = set(names)
+def with_standard(names: Iterable[str] = (), has_values: bool = False) -> list[str]:
+    """Returns the standard metrics and the named ones, in the table's order.
+
+    Where the events have values, `value` is always measured too.
+    """
+    named = {*names, *[VALUE] * has_values}
     return [name for name, metric in METRICS.items() if metric.standard or name in named]
 
 
@@ -269,7 +294,7 @@ def mean_metrics(
     A metric of which no user has a value is given as 0.
     """
     top, means = TopK(lists, task, sorted(set(ks))), {}
-    for metric in (METRICS[name] for name in with_standard(also)):
+    for metric in (METRICS[name] for name in with_standard(also, task.worth is not None)):
         values = metric.compute(top)
         if metric.has_value is not everyone:
             values = values.compress(metric.has_value(task), axis=1)

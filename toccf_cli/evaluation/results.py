@@ -34,6 +34,10 @@ class Population(NamedTuple):
     groups: dict[str, Array]  # bools, by group
     has_value: dict[HasValue, Array]  # bools, by the function that the metrics share
 
+    def members(self, group: str) -> Array:
+        """Returns a bool for each list. A segment can be absent from a period."""
+        return self.groups[group] if group in self.groups else np.zeros(len(self.users), bool)
+
 
 class Scores(NamedTuple):
     """What one model scored in one period."""
@@ -158,7 +162,7 @@ class Results:
     def _rows(self, sample: Sample) -> Array:
         """Returns the places of a sample's lists among those of every period."""
         group, has_value = sample
-        masks = [each.groups[group] & each.has_value[has_value] for each in self.periods.values()]
+        masks = [each.members(group) & each.has_value[has_value] for each in self.periods.values()]
         return np.flatnonzero(np.concatenate(masks))
 
     def _panel(self, sample: Sample) -> Panel:
@@ -199,8 +203,9 @@ class Results:
 
     def _group_means(self, model: str, metric: Metric, group: str) -> Iterator[Estimate]:
         """Yields the estimate at each cut-off, with the periods weighted by their lists."""
-        sizes = [int(period.groups[group].sum()) for period in self.periods.values()]
-        periods = [self.scores[model][cut].per_group[group, metric.name] for cut in self.periods]
+        cuts = [cut for cut, period in self.periods.items() if group in period.groups]
+        sizes = [int(self.periods[cut].groups[group].sum()) for cut in cuts]
+        periods = [self.scores[model][cut].per_group[group, metric.name] for cut in cuts]
         for at_k in np.stack(periods, axis=2).tolist():
             means = [values[0] if len(sizes) == 1 else fmean(values, sizes) for values in at_k]
             yield _estimate(metric, sum(sizes), means, None)

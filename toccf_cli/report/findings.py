@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from toccf_cli.evaluation.evaluation import Evaluation
-from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
+from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, MAIN_GROUPS, family
 from toccf_cli.evaluation.metrics import METRICS, everyone
 from toccf_cli.evaluation.summary import Column, Summary
 from toccf_cli.report.split_notes import leak, split_notes, ties_note
@@ -155,7 +155,7 @@ def table_notes(
 def _notes(evaluation: Evaluation, shown: Selection) -> list[str | None]:
     summary, notes = evaluation.summary, list[str | None]()
     if shown.lead and METRICS[shown.lead].accuracy:
-        groups = [group for group in shown.groups if group not in HISTORY_GROUPS]
+        groups = [group for group in shown.groups if group in MAIN_GROUPS]
         notes += [against_baseline(summary, (g, shown.lead, shown.ks[0])) for g in groups]
     warm, cold = summary.users.get("warm", 0), summary.users.get("cold", 0)
     notes.append(
@@ -179,11 +179,11 @@ def small_group_notes(
     users = summary.users
     # Only warm users can show what personalisation is worth, so their number always matters.
     watched = ["all"] if users["all"] < FEWEST_TRUSTED_USERS else dict.fromkeys([*groups, "warm"])
-    small = [
-        f"the {group_label(group, users[group], adjective)}"
-        for group in watched
-        if 0 < users.get(group, 0) < FEWEST_TRUSTED_USERS
-    ]
+    few = [group for group in watched if 0 < users.get(group, 0) < FEWEST_TRUSTED_USERS]
+    named = [group for group in few if family(group) != "segment"]
+    small = [f"the {group_label(group, users[group], adjective)}" for group in named]
+    if segments := len(few) - len(named):
+        small.append(f"{segments:,} of the segments")
     if not small:
         return []
     return [f"Too few to trust (under {FEWEST_TRUSTED_USERS} users): {listing(small)}."]

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toccf_cli.data.events import VALUE
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
+from toccf_cli.report.tables import metric_notes
 from toccf_cli.report.wording import interval_text
 
 Score = Mapping[str, Any]  # a row of refresh.csv
@@ -45,17 +47,19 @@ def previous_models_table(scores: Sequence[Score]) -> TextTable:
     k = min(row["k"] for row in scores)
     shown = [row for row in scores if row["group"] == "all" and row["k"] == k]
     cells = {(row["cut"], row["model"], row["metric"]): row for row in shown}
+    metrics = [*[VALUE] * any(row["metric"] == VALUE for row in shown), *SHOWN_METRICS]
     blocks = []
     for cut, first in {row["cut"]: row for row in shown}.items():
         rows = []
         for model in dict.fromkeys(row["model"] for row in shown if row["cut"] == cut):
-            found = [cells[cut, model, metric] for metric in SHOWN_METRICS]
+            found = [cells[cut, model, metric] for metric in metrics]
             texts = [METRICS[row["metric"]].format(row["value"]) for row in found]
             interval = interval_text(METRICS["ndcg"], found[-1]["low"], found[-1]["high"])
             name = model + " (baseline)" * (model == first["baseline"])
             rows.append(Row([Cell(text) for text in (name, *texts, interval)]))
         title = f"Previous models, {cut[:10]} to {first['until'][:10]}: {first['users']:,} users"
         blocks.append(Block(title, rows))
-    labels = [f"{METRICS[metric].label}@{k}" for metric in SHOWN_METRICS]
+    labels = [f"{METRICS[metric].label}@{k}" for metric in metrics]
     notes = [f"Rules: {shown[0]['rules']}."] if shown[0]["rules"] else []
+    notes += metric_notes(metrics)
     return TextTable(["model", *labels, f"{labels[-1]} 95% CI"], blocks, notes)

@@ -1,8 +1,10 @@
 """The parts from which every table of results is built, whichever command measured them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from toccf_cli.data.events import VALUE
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.groups import expand_groups
 from toccf_cli.evaluation.metrics import METRICS
@@ -34,13 +36,17 @@ def selection(
     metrics: Sequence[str] = (),
     ks: Sequence[int] = (),
 ) -> Selection:
-    """By default, a table shows all users in the paper's five metrics, at the smallest K."""
-    groups = expand_groups(groups or ["all"])
-    if not any(group in summary.users for summary in summaries for group in groups):
-        raise UsageError(f"There are no users in {listing(groups)}; choose another --group.")
+    """By default, a table shows all users at the smallest K: the paper's metrics and any value."""
+    sizes = sum((Counter(summary.users) for summary in summaries), Counter[str]())
+    asked, groups = groups, expand_groups(groups or ["all"], sizes)
+    if not sizes.keys() & groups:
+        raise UsageError(
+            f"There are no users in {listing(groups or asked)}; choose another --group."
+        )
+    usual = [*PAPER_METRICS, *[VALUE] * any(VALUE in summary.metrics for summary in summaries)]
     measured = summaries[0].ks  # a stored backtest may lack those of today's config
     shown_ks = [k for k in measured if k in ks] or measured[:1]
-    return Selection(groups, [*(metrics or PAPER_METRICS)], shown_ks)
+    return Selection(groups, [*(metrics or usual)], shown_ks)
 
 
 def lead_metric(summary: Summary, asked: Sequence[str], group: str = "all") -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.groups import family
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.summary import Column, Summary
 from toccf_cli.report.findings import table_notes
@@ -96,7 +97,7 @@ def _model_names(summaries: Sequence[Summary]) -> list[str]:
 
 
 def _group_title(group: str) -> str:
-    return group if group.startswith("history") else f"{group} users"
+    return group if family(group) in ("history", "segment") else f"{group} users"
 
 
 def _rows(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from toccf_cli.data.tasks import Task
-from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
+from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS, family
 from toccf_cli.evaluation.metrics import Metric
 from toccf_cli.evaluation.summary import Difference
 
@@ -29,6 +29,8 @@ def group_label(group: str, users: int, adjective: str = "training") -> str:
     """Returns words such as "28 warm users"."""
     if group in HISTORY_GROUPS:
         return f"{counted(users, 'user')} with {history_span(group)} {adjective} items"
+    if family(group) == "segment":
+        return f"{counted(users, 'user')} with {group}"
     return counted(users, "user" if group == "all" else f"{group} user")
 
 

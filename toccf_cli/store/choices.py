@@ -44,6 +44,10 @@ class Choice:
         """One setting for each seed."""
         return [self.setting(seed) for seed in self.seeds]
 
+    def suits(self, dataset: Dataset) -> bool:
+        """Tells whether the data set still has the values that it was tuned for, if any."""
+        return self.search.get("values") in (None, dataset.values_key)
+
     def summary(self) -> str:
         """Lists the parameters that were searched or, without a search, all that have a value."""
         if words := self.setting().params.summary():
@@ -63,7 +67,8 @@ class RecordedChoice:
 
     def is_current(self, dataset: Dataset) -> bool:
         """Tells whether it was made on this version of the data and of the model's code."""
-        return self.fingerprint == dataset.fingerprint and not is_edited(self.code)
+        same_data = self.fingerprint == dataset.fingerprint and self.choice.suits(dataset)
+        return same_data and not is_edited(self.code)
 
 
 def read_choices(folder: Path) -> list[RecordedChoice]:

@@ -1,12 +1,12 @@
 """One version of a prepared data set, and the views and tasks that are made from it."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from toccf_cli.data.events import VALID
+from toccf_cli.data.events import SEGMENT, VALID, VALUE
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.manifest import Manifest, iso
 from toccf_cli.data.options import DataOptions
@@ -15,7 +15,7 @@ from toccf_cli.data.tasks import FitData, Task
 from toccf_cli.data.timeline import HeldOut, Stage, Timeline, stage_for
 from toccf_cli.data.trimmed import Trimmed, trimmed_from
 from toccf_cli.data.view import View
-from toccf_cli.errors import ToccfError
+from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.store.item_tables import ITEM_TABLE, load_item_table
 from toccf_cli.store.prepared_data import REMEDY, read_manifest, read_timeline
@@ -60,6 +60,20 @@ class Dataset:
     @property
     def keeps_repeats(self) -> bool:
         return self.options.keeps_repeats
+
+    @property
+    def values_key(self) -> str | None:
+        """A hash of the events' values, or None if they have none."""
+        return self.manifest.column_keys.get(VALUE)
+
+    def require_columns(self, metrics: Collection[str], groups: Collection[str] = ()) -> None:
+        """Refuses the `value` metric without values, and the group `segment` without segments."""
+        for name, asked, flag in ((VALUE, metrics, "--metric"), (SEGMENT, groups, "--group")):
+            if name in asked and getattr(self.options, name) is None:
+                raise UsageError(
+                    f"{flag} {name} needs each event's {name}, which {self.name!r} lacks; run "
+                    f"`toccf prepare` again with --{name} COLUMN added, which keeps every fit."
+                )
 
     @contextmanager
     def unchanged(self, events: bool = False) -> Iterator[None]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from toccf_cli import atomic
+from toccf_cli.data.events import VALUE
 from toccf_cli.models.registry import table_order
 from toccf_cli.spreadsheet import write_csv
 from toccf_cli.store.dataset import Dataset
@@ -80,10 +81,17 @@ def _folder(dataset: Dataset, table: str) -> Path:
 
 
 def read_blocks(dataset: Dataset, table: str) -> list[Row]:
-    """Returns the table's blocks, or none if they come from another version of the data."""
+    """Returns the table's blocks, but for those that come from another version of the data."""
     path = store_path(dataset, table)
     content = read_json(path) if path.exists() else {}
-    return content["blocks"] if content.get("fingerprint") == dataset.fingerprint else []
+    if content.get("fingerprint") != dataset.fingerprint:
+        return []
+    blocks: list[Row] = content["blocks"]
+    then, now = content.get("column_keys", {}), dataset.manifest.column_keys
+    if table != "tuning":
+        return blocks if then == now else []
+    same_values = then.get(VALUE) == now.get(VALUE)
+    return [b for b in blocks if same_values or all(row["metric"] != VALUE for row in b["rows"])]
 
 
 def flat_rows(dataset: Dataset, blocks: Iterable[Row]) -> list[Row]:
@@ -113,6 +121,7 @@ def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row],
 def _write(
     dataset: Dataset, table: str, columns: Sequence[str], blocks: list[Row], raw: bool
 ) -> None:
-    write_json(store_path(dataset, table), {"fingerprint": dataset.fingerprint, "blocks": blocks})
+    version = {"fingerprint": dataset.fingerprint, "column_keys": dataset.manifest.column_keys}
+    write_json(store_path(dataset, table), version | {"blocks": blocks})
     text = csv_text(columns, flat_rows(dataset, blocks), raw)
     atomic.write_text(_folder(dataset, table) / f"{table}.csv", text)

@@ -90,6 +90,8 @@ class SavedModel:
         record = self.record
         if record["fingerprint"] != dataset.fingerprint or not record["views"] or self.is_edited():
             return False
+        if not (self.is_final or self.choice.suits(dataset)):
+            return False
         try:
             if dataset.has_origin(
                 record["source_hash"], DataOptions.model_validate(record["data"])

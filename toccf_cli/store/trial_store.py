@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from toccf_cli.data.events import VALUE
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData
 from toccf_cli.data.view import CoreView
@@ -105,7 +106,10 @@ class TrialStore(Cache):
     def outcome(self, trial: Trial) -> Outcome | None:
         try:
             record = read_json(self.trials / f"{self.key(trial)}.json")
-            return Outcome(record["metrics"], record["diverged_at"])
+            metrics = record["metrics"]
+            if record.get("worth") != _worth_keys(trial):
+                metrics = {key: v for key, v in metrics.items() if not key.startswith(f"{VALUE}@")}
+            return Outcome(metrics, record["diverged_at"])
         except (Damaged, KeyError):
             return None
 
@@ -119,6 +123,7 @@ class TrialStore(Cache):
             "params": trial.setting.params.model_dump(),
             "metrics": earlier.metrics | outcome.metrics,
             "diverged_at": outcome.diverged_at,
+            "worth": _worth_keys(trial),
             # With these, a later format can work out the trial's key without its data or code.
             "run": _run_identity(trial),
             "tasks": [task.key for task in trial.data.tasks],
@@ -211,6 +216,11 @@ class TrialStore(Cache):
             if excess > 0 and path != spared:
                 path.unlink(missing_ok=True)
                 excess -= size
+
+
+def _worth_keys(trial: Trial) -> list[str | None]:
+    """Names the values behind an outcome's scores in money. Its other scores hold for any."""
+    return [task.worth_key for task in trial.data.tasks]
 
 
 def _run_identity(trial: Trial) -> dict[str, Any]:

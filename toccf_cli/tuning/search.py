@@ -43,6 +43,7 @@ class Validation:
     ) -> dict[Setting, Outcome]:
         """Scores the settings on every task, and keeps the fit of each search's leader."""
         objective, earlier = self.options.objective, self.fit_data[:-1]
+        self.runner.dataset.require_columns(objective[:1])
         if not any(self._users):
             raise ToccfError(
                 f"No user has a {objective[0]} in the data that tuning scores on; choose "

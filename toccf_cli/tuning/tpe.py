@@ -16,6 +16,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from toccf_cli.config.schema import Range
+from toccf_cli.data.events import VALUE
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.models.settings import Setting
@@ -37,7 +38,9 @@ def search_tpe(validation: Validation, search: Search) -> None:
     axes = {axis: values or dict(ranges[axis]) for axis, values in search.grid.items()}
     version = search.spec.algorithm.version  # an own model's is the hash of its source
     code = version if isinstance(version, str) else search.spec.kind
-    identity = (code, search.spec.fixed, axes, stops, search.metric)
+    identity: tuple[object, ...] = (code, search.spec.fixed, axes, stops, search.metric)
+    if validation.options.objective[0] == VALUE:
+        identity += tuple(data.tasks[0].worth_key for data in validation.fit_data)
     name = runner.store.journal_name(identity, validation.seed, validation.fit_data)
     journal: list[list[dict[str, Any]]] = []
     if not runner.force:

@@ -7,6 +7,7 @@ from typing import Any
 
 from toccf_cli.config.model_specs import Entries, ModelSpec, Request
 from toccf_cli.config.schema import TuneOptions
+from toccf_cli.data.events import VALUE
 from toccf_cli.errors import needs_extra
 from toccf_cli.fitting.fits import settle, untuned_choice
 from toccf_cli.fitting.runner import Runner
@@ -64,7 +65,7 @@ def choose_winners(
     if runner.reused:
         log.info("Reused %d finished trials, and ran %d.", runner.reused, runner.computed)
     return Winners(
-        [_winning_choice(search, options, seeds) for search in searches.values() if search.winner],
+        [_winning_choice(each, validation, seeds) for each in searches.values() if each.winner],
         {name: _tuning_rows(search, options) for name, search in searches.items()},
         [failure for search in searches.values() if (failure := _findings(search, options))],
     )
@@ -83,7 +84,7 @@ def baseline_choice(runner: Runner, spec: ModelSpec, options: TuneOptions, seeds
         spec, grid_of(spec, options, Request(), validation.fit_data[-1].view), options.metric
     )
     search_grids(validation, [search])
-    return _winning_choice(search, options, seeds)
+    return _winning_choice(search, validation, seeds)
 
 
 def _for_component(component: ModelSpec, options: TuneOptions) -> TuneOptions:
@@ -111,10 +112,13 @@ def _open(search: Search) -> bool:
     return any(axis != stops or not values for axis, values in search.grid.items())
 
 
-def _winning_choice(search: Search, options: TuneOptions, seeds: range) -> Choice:
+def _winning_choice(search: Search, validation: Validation, seeds: range) -> Choice:
     assert search.winner is not None
     choice = settle(search.spec, search.winner.setting.params.model_dump(), seeds)
-    method = {"method": options.search, "metric": options.metric}
+    options = validation.options
+    method: dict[str, Any] = {"method": options.search, "metric": options.metric}
+    if options.objective[0] == VALUE:
+        method["values"] = validation.runner.dataset.values_key
     return replace(choice, grid=search.grid, search=method, valid_score=search.winner.value)
 
 

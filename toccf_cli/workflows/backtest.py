@@ -39,11 +39,13 @@ log = logging.getLogger(__name__)
 def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
     """Runs and stores a backtest. A model that diverges is left out, and then raises an error."""
     dataset, options = under_rules(dataset, config.rules), config.evaluate
+    dataset.require_columns(options.metric, options.group)
     request = _with_baseline(request, dataset, config)
     specs = select(config.models, request, dataset.manifest)
     plan = plan_backtest(dataset, config.backtest, config.tune.periods, request.force)
     repeats = REPEAT_METRICS if dataset.keeps_repeats and plan.horizon else ()
-    results = Results(with_standard([*options.metric, *repeats]), sorted(set(options.k)))
+    metrics = with_standard([*options.metric, *repeats], dataset.values_key is not None)
+    results = Results(metrics, sorted(set(options.k)))
     with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
         run = _Run(runner, plan, config, results)
         for number, each in enumerate(plan.rounds, 1):

@@ -14,6 +14,7 @@ from toccf_cli.data.read.ingest import IngestedLog, generated_log, read_log
 from toccf_cli.data.read.item_table import read_item_table
 from toccf_cli.data.read.known_datasets import ARCHIVES, PAPER_RATING_ABOVE
 from toccf_cli.data.read.side_tables import Source
+from toccf_cli.data.scoring_columns import column_keys
 from toccf_cli.data.split import Split, split_log
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.item_tables import ITEM_TABLE, write_item_table
@@ -100,6 +101,7 @@ def _describe(ingested: IngestedLog, split: Split) -> Manifest:
         options=options,
         synthetic=options.name == "demo",
         fingerprint=split.fingerprint(),
+        column_keys=column_keys(events),
         has_valid="valid" in split.pairs,
         refits=split.refits,
         paper=paper_matched(options, {name: len(pairs) for name, pairs in split.pairs.items()}),

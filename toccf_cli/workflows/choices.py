@@ -135,7 +135,7 @@ def final_choice(
 
 def _say_which(dataset: Dataset, last: RecordedChoice, summary: str, changed: bool) -> None:
     origin = f"`toccf {last.command}`"
-    if last.fingerprint != dataset.fingerprint:
+    if last.fingerprint != dataset.fingerprint or not last.choice.suits(dataset):
         origin += " on an earlier version of the data"
     elif not last.is_current(dataset):
         origin += " on an earlier version of the code"

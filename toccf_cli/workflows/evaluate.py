@@ -45,6 +45,7 @@ def evaluate(
 ) -> tuple[Evaluation, list[result_store.Row]]:
     """Returns the evaluation and its rows of metrics.csv. A report asks for lists of `depth`."""
     dataset, options = under_rules(dataset, config.rules), config.evaluate
+    dataset.require_columns(options.metric, options.group)
     k = max(*options.k, depth)
     given, outside = _outside_lists(dataset, config, k)
     named = {*models, *options.lists, options.baseline}
@@ -193,6 +194,7 @@ def _per_user_columns(evaluation: Evaluation, model: Ranked) -> list[dict[str, n
         {
             "user": task.truth.user_ids,
             "group": np.where(task.history_lengths > 0, "warm", "cold").astype(object),
+            **({} if task.segments is None else {"segment": task.segments}),
             "seed": np.full(task.truth.n_users, seed),
             **{name: values[layer] for name, values in columns.items()},
         }

@@ -9,7 +9,7 @@ import numpy as np
 
 from toccf_cli.config.model_specs import ModelSpec, find_spec, is_defined
 from toccf_cli.config.schema import Config
-from toccf_cli.data.events import Events
+from toccf_cli.data.events import VALUE, Events
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.periods import Period
@@ -143,6 +143,8 @@ def _scores(model: Recommender, task: Task, rules: ListRules, ks: list[int]) -> 
         look_up(model.train.candidate_ids, index_of(task.truth.item_ids)), np.int32(-1)
     )
     metrics = [name for name, metric in METRICS.items() if metric.standard and metric.accuracy]
+    metrics += [VALUE] * (task.worth is not None)
     results = Results.of(task, {choice.name: codes[lists][None]}, metrics, ks)
-    rows = results.summary("bootstrap", groups=MAIN_GROUPS).rows(choice.name)
+    groups = {*MAIN_GROUPS, *(() if task.segments is None else task.segments)}
+    rows = results.summary("bootstrap", groups=groups).rows(choice.name)
     return [{"model": choice.name, "params": choice.params} | row for row in rows]

@@ -17,7 +17,7 @@ from toccf_cli.data.signals import separate
 from toccf_cli.errors import ToccfError
 
 FEW_IDS = 10
-MAX_SEGMENTS = 1_000
+MAX_SEGMENTS = 300  # each gets intervals and tests of its own
 MOST_WITHOUT_VALUE = 0.1  # of the events
 
 
