@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def matrix_bytes(n_items: int) -> int:
+    """Estimates the memory that a fit with a dense matrix over so many items needs."""
     return 5 * n_items**2 + 2048 * n_items  # float32, with room to check it and for one band
 
 

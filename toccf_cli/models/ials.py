@@ -149,6 +149,7 @@ def fit(settings: Sequence[IalsParams], job: Job) -> Iterator[Solved]:
 
 
 def _start(params: IalsParams, job: Job) -> tuple[Array, Array]:
+    """Returns the user and item factors to start from: those of a resumed fit, or random ones."""
     if job.start:
         (earlier,) = job.start
         assert isinstance(earlier, FoldedFactors)
@@ -158,6 +159,7 @@ def _start(params: IalsParams, job: Job) -> tuple[Array, Array]:
 
 
 def _whiten(factors: Array, params: IalsParams, job: Job) -> _Whitened:
+    """Moves factors into the basis where the solver's shared terms are the identity."""
     parts = even_slices(len(factors), PIECE_VALUES // 8 // params.d)
     data = as_table(factors)
     gram = params.regularization * np.eye(params.d)
@@ -195,6 +197,7 @@ def _improve(factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, 
 
 
 def _solve(pairs: Rows, data: Table, confidence: float, steps: int, start: Array) -> Array:
+    """Takes up to `steps` conjugate gradient steps for each row, from `start`."""
     solutions = as_table(start)
     solve_rows(*pairs, data, np.float32(confidence), steps, solutions)
     return solutions.values[:, : start.shape[1]]

@@ -46,6 +46,7 @@ def gram_matrix(by_user: csr_array, job: Job) -> Array:
 
 
 def add_gram_matrix(by_user: csr_array, gram: Array, job: Job) -> None:
+    """Adds X'X to `gram`."""
     left, right = kernel_rows(by_user.T.tocsr()), kernel_rows(by_user)
 
     def fill(part: slice) -> None:
@@ -105,6 +106,7 @@ def _terms(by_item: Rows, by_user: Rows) -> Array:
 
 
 def _heavy_user(user: int, items: Array, weights: Array, sizes: Array) -> HeavyUser:
+    """Sorts a heavy user's items as `kernels/heavy_users.py` needs them."""
     row = np.zeros(len(sizes), np.float32)
     row[items] = weights
     order = items[np.lexsort((items, sizes[items], -weights))]

@@ -93,6 +93,7 @@ def _popularity_parts(train: View) -> list[Component]:
 
 
 def assemble(params: BlendParams, job: Job) -> Blend:
+    """Builds the blend from its fitted parts and the weights that `tune` chose."""
     cold, warm = np.array([(part.cold, part.warm) for part in params.parts]).T
     return Blend(tuple(job.parts), cold.copy(), warm.copy())
 

@@ -18,6 +18,8 @@ COUNT_PRIOR = 3.0  # added to each count, so that the ratio of two tiny ones mea
 
 @dataclass(frozen=True, eq=False)
 class Blend(Scorer):
+    """Scores as the weighted sum of its parts' terms."""
+
     parts: tuple[Scorer, ...]
     cold_weights: Array
     warm_weights: Array

@@ -99,4 +99,5 @@ def _is_installed(kind: str) -> bool:
 
 
 def _placeholder(kind: str) -> Algorithm[Any]:
+    """Returns an algorithm that can describe saved fits, but raises an error if asked to fit."""
     return Algorithm(UnknownParams, lambda *_: refuse_unloaded(kind), random=True)

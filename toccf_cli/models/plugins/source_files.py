@@ -81,6 +81,7 @@ def _imports(name: str, path: Path) -> Iterator[str]:
 
 
 def _locate(module: str, root: Path, plugin_package: str) -> Path | None:
+    """Finds a module's file, unless it belongs to a library other than the plugin's package."""
     if is_library(module):
         return None
     top = module.split(".")[0]

@@ -61,16 +61,13 @@ class Ranker(Snapshot):
         """Splits scores by what each feature adds, against the user's average candidate."""
         words, groups = self._explanations
         starts, candidates, features = self.candidates(user, np.array([row], np.int32))
-        parts, bias = (
-            np.zeros((len(items), len(words))),
-            self._fill_scores[items].astype(np.float64),
-        )
-        listed, places = np.nonzero(items[:, None] == candidates)
+        parts = np.zeros((len(items), len(words)))
+        bias = self._fill_scores[items].astype(np.float64)
+        listed, columns = np.nonzero(items[:, None] == candidates)
         if len(listed):
-            parts[listed] = (
-                self.forest.contributions(features, np.diff(starts))[:, places].T @ groups
-            )
-            scores = np.maximum(self.forest.scores(features)[places], FLOOR)
+            contributions = self.forest.contributions(features, np.diff(starts))
+            parts[listed] = contributions[:, columns].T @ groups
+            scores = np.maximum(self.forest.scores(features)[columns], FLOOR)
             bias[listed] = scores - parts[listed].sum(axis=1)
         others = np.setdiff1d(np.arange(len(items)), listed)
         parts[others, -1] = np.exp(self.trend[items[others]])
@@ -80,11 +77,12 @@ class Ranker(Snapshot):
     @cached_property
     def _explanations(self) -> tuple[Array, Array]:
         """The distinct explanations, and a 0/1 matrix that maps each feature to its explanation."""
-        each = np.array(
-            [feature.explanation for feature in with_components(self.part_names.tolist())]
+        features = with_components(self.part_names.tolist())
+        explanations = np.array([feature.explanation for feature in features])
+        words = np.array(
+            [*np.unique(explanations[explanations != ""]).tolist(), NO_CANDIDATE], object
         )
-        words = np.array([*np.unique(each[each != ""]).tolist(), NO_CANDIDATE], object)
-        return words, (each[:, None] == words).astype(np.float64)
+        return words, (explanations[:, None] == words).astype(np.float64)
 
     def similarities(self, item: int) -> Array:
         """Returns how often each item is near this one in a user's history, as a cosine."""
@@ -97,11 +95,9 @@ class Ranker(Snapshot):
         return self.note
 
     def feature_importance(self) -> dict[str, float]:
-        return (
-            dict(zip(GROUPS, self.group_importance.tolist(), strict=True))
-            if self.group_importance.any()
-            else {}
-        )
+        if not self.group_importance.any():  # a simple model has no trees to measure
+            return {}
+        return dict(zip(GROUPS, self.group_importance.tolist(), strict=True))
 
     def is_finite(self) -> bool:
         finite = np.isfinite(self.weights).all() and np.isfinite(self.values).all()

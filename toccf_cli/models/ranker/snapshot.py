@@ -22,12 +22,8 @@ from toccf_cli.models.ranker.item_similarity import cooccurrence, ease_matrix
 from toccf_cli.models.ranker.popularity import item_features
 from toccf_cli.models.scorers import Scorer
 
-POPULAR_BY = (
-    "share 1/4",
-    "visits 4",
-    "newcomers 8",
-    "uptake",
-)  # each gives a list of popular items
+# Each of these features gives a list of popular items.
+POPULAR_BY = ("share 1/4", "visits 4", "newcomers 8", "uptake")
 POPULAR_ITEMS = 400  # in each list; enough to get past the items that most users already have
 PER_COMPONENT = 20  # candidates from each component
 COMPONENT_SCORES = 1 << 22  # the most scores of a component that are held at once
@@ -161,9 +157,8 @@ class Snapshot(Scorer):
             columns = slice(starts[block.start], starts[block.stop])
             block_users = np.repeat(np.arange(histories.n_users), np.diff(starts)[block])
             for part, row in zip(self.parts, raw, strict=True):
-                row[columns] = np.arcsinh(
-                    part.scores(histories, block_rows)[block_users, items[columns]]
-                )
+                scores = part.scores(histories, block_rows)
+                row[columns] = np.arcsinh(scores[block_users, items[columns]])
         if self.parts:
             above_lowest = raw + _highest(-raw, starts)
             features[len(layout.FEATURES) + 1 :: 2] = _over_highest(above_lowest, starts)

@@ -44,6 +44,7 @@ class TrainingSet(NamedTuple):
 
 
 def joined(training_sets: Sequence[TrainingSet]) -> TrainingSet:
+    """Concatenates training sets into one."""
     columns = zip(*training_sets, strict=True)
     return TrainingSet(
         *(np.ascontiguousarray(np.concatenate(arrays, axis=-1)) for arrays in columns)

@@ -29,6 +29,7 @@ def train_epoch(
     dropout: float,
     negatives: int,
 ) -> Transformer:
+    """Takes an AdamW step for each batch, and returns the updated model."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
 

@@ -16,6 +16,8 @@ NORM_EPSILON = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Transformer(toccf.CustomScorer):
+    """Holds a fitted SASRec, and the state from which its training can continue."""
+
     weights: Weights
     layers: int
     heads: int
