@@ -41,4 +41,9 @@ def task(train, truth_rows, train_rows, keep_repeats=False, days=None):
 
 
 # A composite is fitted from other fits, which its own tests supply.
-SINGLE_MODELS = {n: m for n, m in MODELS.items() if not issubclass(m.params, CompositeParams)}
+# So do those of a model that needs a table of items.
+SINGLE_MODELS = {
+    n: m
+    for n, m in MODELS.items()
+    if not (issubclass(m.params, CompositeParams) or m.needs_catalog)
+}

@@ -8,7 +8,7 @@ import pytest
 from builders import interactions, random_interactions, task
 
 from toccf_cli.evaluation.evaluation import Evaluation
-from toccf_cli.evaluation.metrics import METRICS, TopK, metric_name
+from toccf_cli.evaluation.metrics import CATALOG_METRICS, METRICS, TopK, metric_name
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.summary import standard_first
 
@@ -17,14 +17,14 @@ OPTIONAL_METRICS = [n for n, metric in METRICS.items() if not metric.standard an
 KS = (1, 4, 9)
 
 
-def sample(seed=0, seeds=1, fresh=False):
+def sample(seed=0, seeds=1, fresh=False, listed=30):
     rng = np.random.default_rng(seed)
     train = random_interactions(0)
     rows = [*rng.permutation(40)[:30], *[-1] * 6]
     held_out = task(train, [set(rng.choice(33, 3).tolist()) for _ in rows], rows, True)
     if fresh:
         held_out = replace(held_out, fresh=random_interactions(9).take(np.arange(len(rows))))
-    lists = np.array([[rng.permutation(30)[:6] for _ in rows] for _ in range(seeds)], np.int32)
+    lists = np.array([[rng.permutation(listed)[:6] for _ in rows] for _ in range(seeds)], np.int32)
     lists[:, 0] = lists[:, 1, 2:] = -1
     return Ranked(f"m{seed}", "tsl", lists), held_out
 
@@ -47,6 +47,8 @@ def naive(listed, held_out, user, metric, k):
     head = {i for i, n in enumerate(users) if sum(m >= n for m in users) <= len(users) / 5}
     own, every = row_items(held_out.histories, user), set(range(held_out.truth.n_items))
     kinds = {"repeat": own, "new": every - own, "head": head, "tail": every - head}
+    events = held_out.train.events.items.tolist()
+    kinds |= {"unseen": every - set(events), "rare": {i for i in every if events.count(i) < 5}}
     first = [item for item in listed[:k] if item >= 0]
     kind, base = metric.split("-")
     if base == "share":
@@ -63,7 +65,7 @@ def naive(listed, held_out, user, metric, k):
 @pytest.mark.parametrize("fresh", [False, True])
 @pytest.mark.parametrize("metric", [name for name in OPTIONAL_METRICS if "-" in name])
 def test_values_means_and_counts_match_plain_loops(metric, fresh):
-    ranked, held_out = sample(fresh=fresh)
+    ranked, held_out = sample(fresh=fresh, listed=33 if metric in CATALOG_METRICS else 30)
     measured = evaluate(held_out, ranked, metrics=[metric])
     has_value = METRICS[metric].has_value(held_out)
     for place, k in enumerate(KS):

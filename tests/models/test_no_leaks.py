@@ -30,6 +30,7 @@ PARAMS = {
     "blend": {"parts": PARTS},
 }
 KINDS = [kind for kind in MODELS if kind != "sasrec" or find_spec("torch")]
+KINDS = [kind for kind in KINDS if not MODELS[kind].needs_catalog]  # tests/items has those
 
 
 def day(number):

@@ -22,6 +22,7 @@ from toccf_cli.models.registry import (
     MODELS,
     PAPER_EXPERIMENT,
     algorithm_of,
+    catalog_models,
     own_log_models,
     repeat_baselines,
 )
@@ -153,6 +154,8 @@ def experiment_models(entries: Entries, manifest: Manifest) -> list[str]:
     """Names the models that a command covers without -m: the config's, or else the default ones."""
     listed = [name for name, entry in entries.items() if not entry.from_flag]
     names = listed or [*PAPER_EXPERIMENT, *(own_log_models() if manifest.is_own_log else ())]
+    if not listed and manifest.catalog and manifest.catalog.has_features:
+        names += catalog_models()
     for_repeats = repeat_baselines() if manifest.options.keeps_repeats else ()
     return list(dict.fromkeys([*names, *entries, *for_repeats]))
 

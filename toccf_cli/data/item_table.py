@@ -36,7 +36,7 @@ class ItemTable:
     uses: Mapping[str, Use]  # the columns that models may use, and how
     terms: Mapping[str, Terms]  # for the columns of words and categories
     numbers: Mapping[str, Array]  # for the others: float32, items x length, NaN if empty
-    hashes: Array  # uint64; of each item's cells in the columns that models may use
+    hashes: Array  # uint64; of each item's ID, and its cells in the columns that models may use
     added: Array | None  # int64; when each item went on offer
     read_at: int  # when the table was read, which is the present for a fit on every event
     title: str | None  # the column that has the titles, if one clearly does

@@ -1,9 +1,10 @@
 """The record of a prepared data set: where it came from, what was dropped, and what is left."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+from toccf_cli.data.item_table import Use
 from toccf_cli.data.options import DataOptions, as_datetime
 
 # Pairs per part, as published by Chen, Pan and Ming (2016).
@@ -73,6 +74,10 @@ class CatalogSummary(BaseModel):
     log_items: int
     columns: dict[str, str]  # how each is used
     filled: dict[str, int]  # by column, how many items have a value
+
+    @property
+    def has_features(self) -> bool:
+        return any(use in get_args(Use) for use in self.columns.values())
 
 
 class Manifest(BaseModel):

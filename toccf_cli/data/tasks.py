@@ -4,6 +4,10 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
+from toccf_cli.data.events import Pairs, interactions
+from toccf_cli.data.hashes import id_hashes
 from toccf_cli.data.interactions import Activity, Array, Histories, Interactions, Sequences
 from toccf_cli.data.periods import Horizon
 from toccf_cli.data.scoring_columns import array_key
@@ -82,14 +86,27 @@ class Task:
 
     @cached_property
     def key(self) -> str:
-        """Equal for two tasks just if every model makes the same lists and hits on both."""
+        """Equal for two tasks just if every model makes the same lists and hits on both.
+
+        The table of items is left aside, since it is in the keys of the fits that read it.
+        """
         fresh = None if self.fresh is None else self.fresh.sequences
         more: tuple[Array, ...] = () if fresh is None else (fresh.indptr, fresh.items, fresh.times)
         if self.fresh is not None and self.fresh.activity is not None:
             seen = self.fresh.with_signals.sequences
             more = (*more, seen.indptr, seen.items, seen.times, *seen.columns.values())
-        text = f"{self.train.full_key} {content_key(self.truth, *more)} {self.keep_repeats}"
+        truth = self.truth if self.train.catalog is None else self._truth_without_table()
+        text = f"{self.train.full_key} {content_key(truth, *more)} {self.keep_repeats}"
         return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def _truth_without_table(self) -> Interactions:
+        """Returns the truth with the codes that it would have without a table of items."""
+        truth, n_seen = self.truth, self.train.n_seen
+        later = np.unique(truth.items[truth.items >= n_seen])
+        later = later[np.argsort(id_hashes(truth.item_ids[later], self.train.seed, b"item"))]
+        pairs = Pairs(truth.entry_rows(), truth.items, truth.times, truth.counts)
+        items = np.append(np.arange(n_seen), later)
+        return interactions(pairs, truth.user_ids, truth.item_ids, items)
 
 
 @dataclass(frozen=True, eq=False)

@@ -109,8 +109,25 @@ class Timeline:
             known = known & ~filters.outside_core(self.events, known, self.options.k_core)
         return known, now
 
-    def past(self, known: Array, signals: Array | None = None) -> Past:
-        """Makes the view of masks of known targets and signals. No other event has a say in it."""
+    def past(self, known: Array, signals: Array | None = None, cut: int | None = None) -> Past:
+        """Makes the view of masks of known targets and signals. No other event has a say in it.
+
+        The table's items are those on offer at `cut`, or else at the last of these events.
+        """
+        past = self._filtered_past(known, signals)
+        if self.catalog is None:
+            return past
+        trimmed_ids = None
+        if self.options.filters:
+            had_events = self.events.items[known]
+            if self.signals is not None and signals is not None:
+                had_events = np.append(had_events, self.signals.items[signals])
+            trimmed_ids = self.events.item_ids[np.setdiff1d(had_events, self.candidates(past))]
+        cut = past.view.widest.now if cut is None else max(cut, past.view.widest.now)
+        view = replace(past.view, catalog=self.catalog, cut=cut, trimmed_ids=trimmed_ids)
+        return replace(past, view=view)
+
+    def _filtered_past(self, known: Array, signals: Array | None) -> Past:
         learnt, now = self.learnt(known)
         if not learnt.any():
             raise ToccfError(
@@ -174,15 +191,22 @@ class Timeline:
         events = self.events.select(which)
         outliers = int(np.count_nonzero(events.times > now))
         np.minimum(events.times, now, out=events.times)
-        return replace(View.of(events, outliers), catalog=self.catalog)
+        return View.of(events, outliers)
 
     def before(self, moment: int) -> Past:
         signals = None if self.signals is None else self.signals.times < moment
-        return self.past(self.events.times < moment, signals)
+        return self.past(self.events.times < moment, signals, moment)
 
     def at(self, stage: Stage) -> Past:
         signals = None if self.signals is None else self.signal_parts <= LAST_PARTS[stage]
-        return self.past(self.events.parts <= LAST_PARTS[stage], signals)
+        return self.past(self.events.parts <= LAST_PARTS[stage], signals, self._cut_at(stage))
+
+    def _cut_at(self, stage: Stage) -> int | None:
+        """Returns the moment at which a stage ends, where the split or the table has one."""
+        if stage == "everything":
+            return None if self.catalog is None else self.catalog.read_at
+        start = self.options.moment("valid_from") if stage == "train" else None
+        return start or self.options.moment("test_from")
 
     def periods(self, horizon: Horizon, count: int) -> list[Period]:
         return last_periods(self.scored_times(), horizon, count, self.options.moment("test_until"))
@@ -240,13 +264,14 @@ class Timeline:
         users = truth.users[run_starts(truth.users)]
         seen = used_codes(events.items[past.learnt], len(events.item_ids))
         candidates = self.candidates(past)
-        items = followed_by_others(candidates, truth.items, len(events.item_ids))
+        item_ids, items = self._with_unseen_items(past.view, candidates)
+        items = followed_by_others(items, truth.items, len(item_ids))
         task = Task(
             train=past.view,
-            truth=interactions(truth, events.user_ids, events.item_ids, items),
+            truth=interactions(truth, events.user_ids, item_ids, items),
             train_rows=self._rows(past.learnt)[users],
             keep_repeats=options.keeps_repeats,
-            worth=pair_worth(held, items),
+            worth=pair_worth(replace(held, item_ids=item_ids), items),
         )
         if SEGMENT in events.columns:
             # Under the paper's split, `valid` lies after the cut of `test`.
@@ -270,6 +295,21 @@ class Timeline:
         np.minimum(known.times, now, out=known.times)
         histories = View.of(known, item_codes=seen).take(self._rows(told)[users])
         return replace(task, fresh=histories.with_activity(activity))
+
+    def _with_unseen_items(self, view: View, seen: Array) -> tuple[Array, Array]:
+        """Returns the log's item IDs followed by the table's, and the candidates' codes there."""
+        if self.catalog is None:
+            return self.events.item_ids, seen
+        item_ids, codes = self._catalog_codes
+        return item_ids, np.append(seen, codes[view.catalog_rows[view.n_seen :]])
+
+    @cached_property
+    def _catalog_codes(self) -> tuple[Array, Array]:
+        assert self.catalog is not None
+        logged, rows = self.events.item_ids, self.catalog.rows_of(self.events.item_ids)
+        codes = len(logged) + np.arange(len(self.catalog.item_ids))
+        codes[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
+        return np.append(logged, self.catalog.item_ids), codes
 
     def _activity(
         self,

@@ -39,6 +39,8 @@ class View(Interactions):
     labels: Mapping[str, Array] = field(default_factory=dict)
     # The data set's whole table of items, which `key` does not cover.
     catalog: ItemTable | None = field(default=None, metadata={"stored": False})
+    cut: int | None = None  # with a table: the moment at which its items are on offer or not
+    trimmed_ids: Array | None = None  # with a table: the items that the window or the core left out
     all_events: "SignalView | None" = field(default=None, metadata={"stored": False})
 
     @classmethod
@@ -74,13 +76,44 @@ class View(Interactions):
         """The view of the targets and the signals, or this one if it has no signals."""
         return self if self.all_events is None else self.all_events
 
-    @property
+    @cached_property
     def candidate_ids(self) -> Array:
         """The IDs of the items that a list may hold. A list's codes are places among them.
 
-        They begin with `item_ids`. A scorer covers the first so many, and never lists the others.
+        First come `item_ids`, then the items with only signals, and then the table's unseen items.
+        A scorer covers the first so many, and never lists the others.
         """
-        return self.widest.item_ids
+        if self.catalog is None:
+            return self.widest.item_ids
+        unseen = self.catalog.item_ids[self.catalog_rows[self.n_seen :]]
+        return np.append(self.widest.item_ids, unseen)
+
+    @property
+    def n_seen(self) -> int:
+        """How many of the candidates have an event of any kind."""
+        return self.widest.n_items
+
+    @property
+    def n_known(self) -> int:
+        """How many of the candidates are known to have existed at the cut.
+
+        A table without launch times cannot tell that of any unseen item.
+        """
+        is_dated = self.catalog is not None and self.catalog.added is not None
+        return len(self.catalog_rows) if is_dated else self.n_seen
+
+    @cached_property
+    def catalog_rows(self) -> Array:
+        """Each candidate's row in the table of items, or -1 if the table lacks it."""
+        table = self.catalog
+        assert table is not None
+        seen = table.rows_of(self.widest.item_ids)
+        unseen = np.ones(len(table.item_ids), bool)
+        if table.added is not None:
+            unseen = table.on_offer(self.widest.now if self.cut is None else self.cut)
+        for rows in (seen, table.rows_of([] if self.trimmed_ids is None else self.trimmed_ids)):
+            unseen[rows[rows >= 0]] = False
+        return np.append(seen, np.flatnonzero(unseen).astype(np.int32))
 
     @cached_property
     def activity(self) -> Activity | None:

@@ -16,6 +16,7 @@ from toccf_cli.data.events import VALUE, pair_keys
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 
+RARE_BELOW = 5  # events of any kind in the fit
 HEAD_ONE_IN = 5  # the head is the most popular fifth of the training items
 
 
@@ -144,6 +145,12 @@ def _in_head(task: Task, users: Array, items: Array) -> Array:
     return found
 
 
+def _is_rare(task: Task, users: Array, items: Array) -> Array:
+    fit = task.train.widest
+    found: Array = np.bincount(fit.items, fit.counts, task.truth.n_items)[items] < RARE_BELOW
+    return found
+
+
 def _item_novelty(task: Task) -> Array:
     """Returns each item's self-information in bits, which is 0 if every training user has it."""
     users = np.ones(task.truth.n_items)
@@ -156,16 +163,16 @@ def _coverage(lists: TopK) -> Array:
     for k in lists.ks:
         listed = np.zeros(task.truth.n_items + 1, bool)  # the spare last place takes the -1s
         listed[lists.items[:, :k]] = True
-        shares.append(listed[: len(task.train.candidate_ids)].mean())
+        shares.append(listed[: task.train.n_seen].mean())
     return np.array(shares)
 
 
 def _gini(lists: TopK) -> Array:
-    n_items, indices = len(lists.task.train.candidate_ids), []
+    n_items, indices = lists.task.train.n_seen, []
     weights = 2 * np.arange(n_items) + 1 - n_items
     for k in lists.ks:
         listed = lists.items[:, :k]
-        counts = np.sort(np.bincount(listed[listed >= 0], minlength=n_items))
+        counts = np.sort(np.bincount(listed[listed >= 0], minlength=n_items)[:n_items])
         indices.append(weights @ counts / (n_items * max(counts.sum(), 1)))
     return np.array(indices)
 
@@ -190,13 +197,17 @@ REPEAT = ItemKind(_in_history)
 NEW = ItemKind(lambda task, users, items: ~_in_history(task, users, items))
 HEAD = ItemKind(_in_head)
 TAIL = ItemKind(lambda task, users, items: ~_in_head(task, users, items))
+UNSEEN = ItemKind(lambda task, users, items: items >= task.train.n_seen)
+RARE = ItemKind(_is_rare)
 
+_UNSEEN_NOTE = "Unseen recall is over the targets that have no event in the fit."
+_RARE_NOTE = f"Rare recall is over the targets that have under {RARE_BELOW} events in the fit."
 _REPEAT_NOTE = "A repeat is an item that is already in the user's history."
 _NEW_NOTE = "New recall is over the targets that are not repeats, however old the items are."
 _HEAD_NOTE = "The head is the most popular fifth of the training items."
 _TAIL_NOTE = (
     "The tail is every item outside the most popular fifth of the training items. Its targets "
-    "include those that training never saw, which no model can list."
+    "include those that training never saw."
 )
 
 # Rows and columns of results follow this order.
@@ -252,6 +263,8 @@ METRICS = {
         NEW.accuracy("new-recall", "New recall", "recall", _NEW_NOTE),
         HEAD.accuracy("head-recall", "Head recall", "recall", _HEAD_NOTE),
         TAIL.accuracy("tail-recall", "Tail recall", "recall", _TAIL_NOTE),
+        UNSEEN.accuracy("unseen-recall", "Unseen recall", "recall", _UNSEEN_NOTE),
+        RARE.accuracy("rare-recall", "Rare recall", "recall", _RARE_NOTE),
         HEAD.accuracy("head-ndcg", "Head NDCG", "ndcg", _HEAD_NOTE),
         TAIL.accuracy("tail-ndcg", "Tail NDCG", "ndcg", _TAIL_NOTE),
         Metric(
@@ -268,6 +281,7 @@ METRICS = {
 }
 # Other spellings, each with the metric that it means and the label that a table then shows.
 ALIASES = {"hit": ("1-call", "Hit"), "hr": ("1-call", "HR")}
+CATALOG_METRICS = ("unseen-recall", "rare-recall")  # shown where there is a table of items
 REPEAT_METRICS = ("repeat-share", "repeat-recall", "new-recall")  # shown where repeats are kept
 
 

@@ -18,7 +18,7 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
     """Turns rows of IDs, each user's in rank order, into lists of at most `k` items.
 
     An item that toccf's own models could not have listed is removed, and later ones move up:
-    one that training never saw, one of the user's own, or a repeat. Nothing here looks at which
+    one that is no candidate, one of the user's own, or a repeat. Nothing here looks at which
     items are held out. A user without a list scores zero.
     """
     if not len(users):

@@ -113,6 +113,9 @@ class Algorithm(Generic[P]):
     reads_task_kind: bool = False  # whether it reads `Job.task_kind`
     # Whether a setting reads `View.all_events`. Only then does a trial's key cover the signals.
     reads_signals: Callable[[P], bool] = lambda _: False
+    # If it reads the table of items: hashes what it can see of a view's table, for a trial's key.
+    catalog_key: Callable[[View], str] | None = None
+    needs_catalog: bool = False  # cannot do without; joins the default models if there is one
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
     memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes
     version: int | str = 1  # change it when results change, so that stored trials are not reused

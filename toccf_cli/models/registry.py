@@ -7,6 +7,7 @@ from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models import (
     bpr,
     buy_again,
+    content,
     crowd,
     ease,
     fism,
@@ -48,6 +49,7 @@ MODELS: dict[str, Algorithm[Any]] = {
     "rp3beta": rp3beta.MODEL,
     "markov": markov.MODEL,
     "tale": tale.MODEL,
+    "content": content.MODEL,
     "sasrec": replace(as_algorithm(sasrec.MODEL, "sasrec", source="sasrec"), version=1),
     "blend": blend.MODEL,
     "ranker": ranker.MODEL,
@@ -64,6 +66,7 @@ SCORERS: dict[str, type[Scorer]] = {
     "folded-factors": ials.FoldedFactors,
     "sparse-item-matrix": SparseItemMatrix,
     "dense-item-matrix": DenseItemMatrix,
+    "content": content.Content,
     "blend": Blend,
     "ranker": Ranker,
     "custom": PackedScorer,
@@ -82,6 +85,11 @@ def algorithm_of(kind: str) -> Algorithm[Any]:
 def repeat_baselines() -> list[str]:
     """Returns the baselines that join every experiment whose data keeps repeats."""
     return [kind for kind, algorithm in MODELS.items() if algorithm.for_repeats]
+
+
+def catalog_models() -> list[str]:
+    """Returns the models that join the default ones where the table of items has features."""
+    return [kind for kind, algorithm in MODELS.items() if algorithm.needs_catalog]
 
 
 def own_log_models() -> list[str]:

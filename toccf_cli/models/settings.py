@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
+from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
 from toccf_cli.models.base import Algorithm, Params
 from toccf_cli.models.composite import CompositeParams
@@ -66,6 +67,11 @@ class Setting:
     def reads_signals(self) -> bool:
         """Whether this model or any of its parts learns from signals."""
         return self.algorithm.reads_signals(self.params) or any(p.reads_signals for p in self.parts)
+
+    def catalog_keys(self, view: View) -> list[str]:
+        """Hashes what this model and its parts read of the view's table of items, if anything."""
+        readers = [] if view.catalog is None else [a.catalog_key for a in self.algorithms]
+        return [key_of(view) for key_of in readers if key_of]
 
     @property
     def random(self) -> bool:

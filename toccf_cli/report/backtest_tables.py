@@ -8,7 +8,7 @@ from statistics import fmean
 
 from toccf_cli.evaluation.backtest import Backtest
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS
-from toccf_cli.evaluation.metrics import METRICS, REPEAT_METRICS
+from toccf_cli.evaluation.metrics import CATALOG_METRICS, METRICS, REPEAT_METRICS
 from toccf_cli.evaluation.summary import Column, Summary
 from toccf_cli.report.ageing import Ageing
 from toccf_cli.report.charts import Lines, Series, thinned_ticks
@@ -62,7 +62,15 @@ class BacktestTables:
     def all(self, format: str) -> list[TextTable]:
         ageing = self.ageing()
         return [
-            *filter(None, [self.main(format), self.repeats(), ageing.table() if ageing else None])
+            *filter(
+                None,
+                [
+                    self.main(format),
+                    self.repeats(),
+                    self.unseen(),
+                    ageing.table() if ageing else None,
+                ],
+            )
         ]
 
     def main(self, format: str) -> TextTable:
@@ -268,6 +276,13 @@ class BacktestTables:
             return None
         blocks = [(f"Repeats and new items, for {g} users", pooled, g) for g in self._shown.groups]
         return metric_table(blocks, REPEAT_METRICS, self._lead[2], counted="lists")
+
+    def unseen(self) -> TextTable | None:
+        pooled = self.backtest.pooled
+        if not pooled or not set(CATALOG_METRICS) <= set(pooled.metrics):
+            return None
+        blocks = [(f"Unseen and rare items, for {g} users", pooled, g) for g in self._shown.groups]
+        return metric_table(blocks, CATALOG_METRICS, self._lead[2], counted="lists")
 
     def ageing(self) -> Ageing | None:
         """Returns None unless older fits were scored, which have the standard metrics only."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
-from toccf_cli.evaluation.metrics import REPEAT_METRICS
+from toccf_cli.evaluation.metrics import CATALOG_METRICS, RARE, REPEAT_METRICS
 from toccf_cli.evaluation.summary import Summary
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.tables import metric_rows, metric_table
@@ -77,6 +77,16 @@ def repeats_table(
             users = group_label(group, summary.users[group], history_adjective(each.task))
             blocks.append((f"{each.label}: repeat and new, {users}", summary, group))
     return metric_table(blocks, REPEAT_METRICS, k) if blocks else None
+
+
+def unseen_table(evaluations: Sequence[Evaluation], k: int) -> TextTable | None:
+    """Returns a block for each data set that has a table of items and any rare target."""
+    blocks = [
+        (f"{each.label}: unseen and rare items", each.measure(CATALOG_METRICS, ["all"], k), "all")
+        for each in evaluations
+        if each.task.train.catalog is not None and RARE.has_target(each.task).any()
+    ]
+    return metric_table(blocks, CATALOG_METRICS, k) if blocks else None
 
 
 def feature_importance_table(evaluation: Evaluation) -> TextTable | None:

@@ -169,6 +169,7 @@ def _contents(
         "finding": findings.finding(evaluation, metric, k),
         "caveats": findings.caveats(evaluation, metric, k),
         "results": long_table([evaluation], "html", shown),
+        "unseen": breakdowns.unseen_table([evaluation], k),
         "repeats": breakdowns.repeats_table([evaluation], ["all"], k),
         "differences": breakdowns.differences_table(summary, metric, k),
         "more_metrics": breakdowns.more_metrics_table(summary, k),

@@ -186,3 +186,12 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
         places = positions(np.append(order, np.flatnonzero(untimed)), len(times))
         events = replace(events, times=np.where(untimed, latest[users], times), places=places)
     return events.select(sort_order(users, items, events.times))
+
+
+def with_entries(rows: Sequences | None, n_users: int, users: Array, items: Array) -> Sequences:
+    """Adds items to the users' rows of the events that a scorer is not shown."""
+    if rows is not None:
+        users, items = np.append(rows.entry_rows(), users), np.append(rows.items, items)
+    order = np.argsort(users, kind="stable")
+    indptr = np.searchsorted(users[order], np.arange(n_users + 1)).astype(np.int64)
+    return Sequences(indptr, items[order].astype(np.int32), np.zeros(len(order), np.int64))

@@ -22,9 +22,15 @@ from toccf_cli.evaluation.constrained_ranking import mark_items, thinned
 from toccf_cli.evaluation.lists import ListMaker
 from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.models.content import content_scorer
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.serving.explanations import can_explain, explain
-from toccf_cli.serving.fresh_events import FittedEvents, fresh_activity, with_fresh_events
+from toccf_cli.serving.fresh_events import (
+    FittedEvents,
+    fresh_activity,
+    with_entries,
+    with_fresh_events,
+)
 from toccf_cli.serving.list_files import Columns
 from toccf_cli.serving.recipients import (
     COLD_USER,
@@ -77,6 +83,8 @@ class Recommender:
             stage, options = saved.record["basis"], DataOptions.model_validate(saved.record["data"])
             scorer, history = saved.scorer(saved.choice.seeds[0]).for_serving(), saved.history()
             history = replace(history, catalog=catalog or saved.catalog())
+            if catalog and saved.is_final:
+                history = replace(history, cut=max(catalog.read_at, history.widest.now))
             final, trimmed = LAST_PARTS[stage] > TEST, saved.trimmed()
         except (AttributeError, LookupError, TypeError, ValueError):
             # The arrays have checksums, so the fault is in the manifest.
@@ -106,6 +114,11 @@ class Recommender:
     def _n_scored(self) -> int:
         """How many of the candidates the scorer covers."""
         return int(self.scorer.scores(Histories.empty(), NOBODY).shape[1])
+
+    @cached_property
+    def _by_content(self) -> Scorer:
+        """Knows the unseen items, whichever model this is."""
+        return content_scorer(self.train)
 
     @cached_property
     def _list_maker(self) -> ListMaker:
@@ -187,12 +200,15 @@ class Recommender:
                 f"{self.choice.name} has no item {item!r}; the nearest ID is "
                 f"{nearest_id(item, self.train.candidate_ids)!r}."
             )
-        if self.item_index[item] >= self._n_scored:
+        scorer = self.scorer
+        if self.item_index[item] >= self.train.n_seen:
+            scorer = self._by_content
+        elif self.item_index[item] >= self._n_scored:
             raise ToccfError(
                 f"{self.choice.name} knows nothing of {item!r}, which is the item of no target; "
                 "choose a model that reads signals, such as ease with signal_weight=0.3."
             )
-        scores = self.scorer.similarities(self.item_index[item])
+        scores = scorer.similarities(self.item_index[item])
         if scores is None:
             raise ToccfError(
                 f"{self.choice.name} has no item similarity; choose a model such as tsl or ease."
@@ -240,7 +256,7 @@ class Recommender:
             log.warning(
                 f"Ignoring {len(unknown):,} of {total:,} {what}, as {self.choice.name} never saw "
                 f"the item: such as {unknown[0]!r}, where the nearest ID is "
-                f"{nearest_id(unknown[0], self.train.candidate_ids)!r}."
+                f"{nearest_id(unknown[0], self.train.widest.item_ids)!r}."
             )
 
     def _recipients(self, query: Query) -> Recipients:
@@ -285,10 +301,11 @@ class Recommender:
 
     def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Recipients:
         users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self.item_index)
-        unknown = fresh.items[(users >= 0) & (items < 0)].tolist()
+        unseen = (users >= 0) & (items >= self.train.n_seen)
+        unknown = fresh.items[unseen | ((users >= 0) & (items < 0))].tolist()
         self._warn_of_unknown(unknown, int((users >= 0).sum()), "history events")
         kinds = self._kind_codes(fresh)
-        known = (users >= 0) & (items >= 0) & (kinds >= 0)
+        known = (users >= 0) & (items >= 0) & (kinds >= 0) & ~unseen
 
         def given(kept: Array) -> tuple[Array, Array, Array | None]:
             return users[kept], items[kept], None if fresh.times is None else fresh.times[kept]
@@ -296,6 +313,10 @@ class Recommender:
         fitted = FittedEvents(self.train, self.trimmed, self.data_options.window)
         targets = given(known & (kinds == TARGET) & (items < self.train.n_items))
         histories, trimmed = with_fresh_events(fitted, ids, self._trimmed_rows(rows), *targets)
+        if (
+            chosen := unseen & (kinds == TARGET)
+        ).any():  # no model reads them, but they are repeats
+            trimmed = with_entries(trimmed, len(ids), users[chosen], items[chosen])
         activity = None
         if self.train.all_events is not None:
             signal_rows = look_up(ids, self._signal_index)

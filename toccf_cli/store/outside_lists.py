@@ -6,7 +6,7 @@ from pathlib import Path
 from toccf_cli.data.timeline import HeldOut
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.store.dataset import Dataset
-from toccf_cli.store.encoding import Damaged, read_arrays, write_arrays
+from toccf_cli.store.encoding import Damaged, digest, read_arrays, write_arrays
 from toccf_cli.store.workdir import visible
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,14 @@ def outside_folder(dataset: Dataset, on: HeldOut) -> Path:
 def store_outside(dataset: Dataset, ranked: Ranked, on: HeldOut) -> None:
     arrays = {"lists": ranked.lists, "remark": ranked.remark, "fingerprint": dataset.fingerprint}
     path = outside_folder(dataset, on) / f"{ranked.name}.npz"
-    write_arrays(path, arrays | {"task": dataset.task(on).key})
+    write_arrays(path, arrays | {"task": _task_key(dataset, on)})
+
+
+def _task_key(dataset: Dataset, on: HeldOut) -> str:
+    """Names the task, and the table's unseen items too, since lists may hold their codes."""
+    task = dataset.task(on)
+    unseen = task.train.candidate_ids[task.train.n_seen :].tolist()
+    return f"{task.key}-{digest(unseen)}" if unseen else task.key
 
 
 def read_outside(path: Path, dataset: Dataset, on: HeldOut) -> Ranked | None:
@@ -31,7 +38,7 @@ def read_outside(path: Path, dataset: Dataset, on: HeldOut) -> Ranked | None:
         return None
     if str(arrays["fingerprint"]) != dataset.fingerprint:
         return None
-    if str(arrays.get("task")) != dataset.task(on).key:
+    if str(arrays.get("task")) != _task_key(dataset, on):
         return None
     return Ranked(path.stem, "lists", arrays["lists"], remark=str(arrays["remark"]))
 

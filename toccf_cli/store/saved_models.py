@@ -1,7 +1,7 @@
 """Saved models: self-contained folders of arrays, with a record of how they were made."""
 
 import logging
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -98,6 +98,8 @@ class SavedModel:
             ):
                 return True  # which spares reading the events
             if self.is_final and record.get("trimmed") != _key_of(dataset.trimmed("everything")):
+                return False
+            if record.get("catalog", []) != _catalog_keys(self.choice, dataset, record["views"]):
                 return False
             return all(
                 dataset.view(stage).full_key == key for stage, key in record["views"].items()
@@ -204,6 +206,7 @@ def save_model(
             "basis": stage,
             "views": {each: dataset.view(each).full_key for each in stages},
             "trimmed": _key_of(trimmed),
+            "catalog": _catalog_keys(choice, dataset, stages),
             "data": options,
             "algorithm_version": algorithm_of(choice.kind).version,
             "code": code_record(choice.setting().kinds),
@@ -215,6 +218,14 @@ def save_model(
         atomic.write_text(scratch / "config.yaml", config_text(choice, options, final))
         with dataset.unchanged(events=final):
             atomic.swap_in(scratch, folder)
+
+
+def _catalog_keys(choice: Choice, dataset: Dataset, stages: Iterable[Stage]) -> list[str]:
+    """Hashes what the model reads of the table of items at each of the stages."""
+    if dataset.manifest.catalog is None:
+        return []
+    views = [dataset.view(stage) for stage in dict.fromkeys(stages)]
+    return [key for view in views for key in choice.setting().catalog_keys(view)]
 
 
 def _key_of(trimmed: Trimmed | None) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 from toccf_cli.data.interactions import Array
 from toccf_cli.store.encoding import canonical
 
-TEXT_FIELDS = ("user_ids", "item_ids", "more_users", "labels")
+TEXT_FIELDS = ("user_ids", "item_ids", "more_users", "trimmed_ids", "labels")
 
 
 def as_arrays(table: Any) -> dict[str, Any]:

@@ -243,6 +243,7 @@ def _run_identity(trial: Trial) -> dict[str, Any]:
         "code": [without_folder(setting.kind), *(each.version for each in algorithms)],
         "params": setting.params.model_dump(exclude={setting.algorithm.epochs or ""}),
         "seed": setting.seed,
+        **({"catalog": keys} if (keys := setting.catalog_keys(view)) else {}),
     }
 
 

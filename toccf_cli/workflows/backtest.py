@@ -13,7 +13,7 @@ from toccf_cli.data.options import as_datetime
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.backtest import Backtest, Fitted, History, ScoredPeriod
 from toccf_cli.evaluation.evaluation import default_baseline
-from toccf_cli.evaluation.metrics import REPEAT_METRICS, with_standard
+from toccf_cli.evaluation.metrics import CATALOG_METRICS, REPEAT_METRICS, with_standard
 from toccf_cli.evaluation.results import Method, Results
 from toccf_cli.evaluation.summary import BEST, Summary
 from toccf_cli.fitting.fits import raise_failures, untuned_choice
@@ -44,7 +44,8 @@ def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
     specs = select(config.models, request, dataset.manifest)
     plan = plan_backtest(dataset, config.backtest, config.tune.periods, request.force)
     repeats = REPEAT_METRICS if dataset.keeps_repeats and plan.horizon else ()
-    metrics = with_standard([*options.metric, *repeats], dataset.values_key is not None)
+    unseen = CATALOG_METRICS if dataset.manifest.catalog and plan.horizon else ()
+    metrics = with_standard([*options.metric, *unseen, *repeats], dataset.values_key is not None)
     results = Results(metrics, sorted(set(options.k)))
     with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
         run = _Run(runner, plan, config, results)

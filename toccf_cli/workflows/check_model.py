@@ -1,9 +1,10 @@
 """Implements `toccf models --check`, which tests a model's contract on a small synthetic log."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -13,7 +14,9 @@ import numpy as np
 from toccf_cli.config.model_specs import ModelSpec
 from toccf_cli.data.events import Events, in_order
 from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.item_table import ItemTable, Use, row_hashes
 from toccf_cli.data.view import View
+from toccf_cli.data.words import numbered_terms
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import serial_blas
@@ -154,4 +157,19 @@ def _synthetic_view() -> View:
     times = (20_000 * 24 + rng.integers(DAYS * 24, size=EVENTS)) * (DAY // 24)
     user_ids, item_ids = (np.arange(n).astype(str).astype(object) for n in (USERS, ITEMS))
     events = Events(users, items, times, np.zeros(EVENTS, np.int8), user_ids, item_ids)
-    return View.of(in_order(events, 0))
+    return replace(View.of(in_order(events, 0)), catalog=_synthetic_table(item_ids))
+
+
+class _AnyColumn(defaultdict[str, Array]):
+    """Has every column, since a model may ask for any of the user's own."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+def _synthetic_table(item_ids: Array) -> ItemTable:
+    """Builds a table of items whose every column holds small numbers, as text."""
+    cells = (np.arange(ITEMS) % 7).astype(str).astype(object)
+    terms = {"kind": numbered_terms([cell] for cell in cells)}
+    hashes, uses = row_hashes([cells], ITEMS), dict[str, Use](kind="categories")
+    return ItemTable(item_ids, _AnyColumn(cells.copy), uses, terms, {}, hashes, None, 0, None, {})

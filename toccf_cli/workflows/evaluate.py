@@ -14,12 +14,12 @@ from toccf_cli.data.read.ranked_lists import read_lists
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.constrained_ranking import thinned_for
 from toccf_cli.evaluation.evaluation import Evaluation
-from toccf_cli.evaluation.metrics import METRICS, REPEAT_METRICS
+from toccf_cli.evaluation.metrics import CATALOG_METRICS, METRICS, REPEAT_METRICS
 from toccf_cli.evaluation.outside import cut_to, from_outside
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.summary import DIFFERENCE_COLUMNS, standard_first
 from toccf_cli.models.registry import PAPER_EXPERIMENT, table_order
-from toccf_cli.report.breakdowns import repeats_table
+from toccf_cli.report.breakdowns import repeats_table, unseen_table
 from toccf_cli.report.exports import write_lists, write_qrels, write_trec_run
 from toccf_cli.report.long_table import long_table
 from toccf_cli.report.table_formats import render
@@ -124,6 +124,8 @@ def tables_text(evaluations: Sequence[Evaluation], options: EvaluateOptions) -> 
     ]
     if form != "latex" and not set(REPEAT_METRICS) <= set(shown.metrics):
         tables += filter(None, [repeats_table(evaluations, shown.groups, shown.ks[0])])
+    if form != "latex" and not set(CATALOG_METRICS) <= set(shown.metrics):
+        tables += filter(None, [unseen_table(evaluations, shown.ks[0])])
     return "\n\n".join(render(each, form).rstrip() for each in tables)
 
 

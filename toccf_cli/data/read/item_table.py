@@ -81,7 +81,7 @@ def read_item_table(source: Source, options: DataOptions, events: Events) -> Rea
             for name, use in uses.items()
             if use in readers
         },
-        hashes=row_hashes([cells[name] for name in uses], len(rows.item_ids)),
+        hashes=row_hashes([rows.item_ids, *(cells[name] for name in uses)], len(rows.item_ids)),
         added=moments,
         read_at=present_time(),
         title=names[title] if title is not None and names[title] in cells else None,

@@ -19,7 +19,9 @@ from toccf_cli.models.plugins.user_errors import user_code
 from toccf_cli.models.scorers import Scorer
 
 
-def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[Any]:
+def as_algorithm(
+    definition: Definition, kind: str, source: str, reads_catalog: bool = False
+) -> Algorithm[Any]:
     """Wraps a definition, whose code has the hash `source`.
 
     From now on, scorers that were saved with that hash may run the definition's scorer class.
@@ -38,6 +40,7 @@ def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[An
 
     def fit(settings: Sequence[Params], job: Job) -> Iterator[Epoch]:
         (params,), log = settings, training_log(job.train)
+        log.may_read_catalog = reads_catalog
         scorer = job.start[0] if job.start else None
         for epoch in count(job.epoch + 1) if definition.epochs else [1]:
             job.check_stop()
@@ -54,8 +57,15 @@ def as_algorithm(definition: Definition, kind: str, source: str) -> Algorithm[An
         epochs=definition.epochs,
         memory=_memory,
         version=source,
+        catalog_key=_catalog_key if reads_catalog else None,
         patience=definition.patience,
     )
+
+
+def _catalog_key(train: View) -> str:
+    """Hashes every cell of the items that a plugin's vectors are made from."""
+    assert train.catalog is not None
+    return train.catalog.cells_key(train.catalog_rows[: train.n_known])
 
 
 def _memory(train: View, params: Params) -> int:

@@ -18,9 +18,10 @@ _PLAIN = (type(None), int, float, complex, str, bytes, range, PurePath, np.gener
 _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)
 
 
-def code_hash(start: object) -> tuple[str, tuple[str, ...]]:
+def code_hash(start: object, names: set[str] | None = None) -> tuple[str, tuple[str, ...]]:
     """Hashes the user's code and values that `start` can reach, and also returns their modules.
 
+    The global and attribute names that this code uses are added to `names`.
     A library's function or class counts by its name, and its object by its type.
     """
     digest, modules = hashlib.sha256(), set()
@@ -36,6 +37,8 @@ def code_hash(start: object) -> tuple[str, tuple[str, ...]]:
                 digest.update(f"#{seen[id(value)][0]},".encode())
                 return
             seen[id(value)] = len(seen), value
+        if names is not None and isinstance(value, CodeType):
+            names.update(value.co_names)
         if _is_user_module(module := _module_of(value)):
             modules.add(module)
         digest.update(f"{type(value).__name__}(".encode())

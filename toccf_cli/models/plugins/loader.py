@@ -14,6 +14,7 @@ from types import ModuleType
 from toccf_cli.errors import UsageError
 from toccf_cli.models.plugins.code_hash import code_hash
 from toccf_cli.models.plugins.definition import Definition
+from toccf_cli.models.plugins.event_log import CATALOG_METHODS
 from toccf_cli.models.plugins.references import IN_PYTHON, absolute_reference, relative_reference
 from toccf_cli.models.plugins.source_files import file_hash, is_installed, source_modules
 from toccf_cli.models.plugins.user_errors import user_code
@@ -29,6 +30,7 @@ class Plugin:
     source: str  # a hash that every edit changes, and no move does
     files: Mapping[str, str] = field(default_factory=dict)  # the hash of each, by path
     modules: tuple[str, ...] = ()  # those that a cluster's worker cannot be expected to have
+    reads_catalog: bool = False  # whether its code names any of CATALOG_METHODS
 
 
 _loaded: dict[tuple[str, str], Plugin] = {}  # by kind and source
@@ -75,7 +77,9 @@ def load(text: str) -> Plugin:
         stem = path.stem if is_file else module.rpartition(".")[2]
         label = definition.name or stem
         files = {str(paths[imported]): value for imported, value in hashes.items()}
-        _loaded[kind, source] = Plugin(definition, kind, label, source, files, tuple(local))
+        code = b"".join(path.read_bytes() for path in paths.values())
+        reads = any(f".{method}".encode() in code for method in CATALOG_METHODS)
+        _loaded[kind, source] = Plugin(definition, kind, label, source, files, tuple(local), reads)
     return _loaded[kind, source]
 
 
@@ -86,10 +90,12 @@ def from_definition(definition: Definition) -> Plugin:
     label = definition.name or (Path(file).stem if file and file.endswith(".py") else None)
     if label is None:
         raise UsageError("This model has no file to be named after; give define_model a `name`.")
-    source, modules = code_hash(vars(definition))
+    names: set[str] = set()
+    source, modules = code_hash(vars(definition), names)
     paths = [Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules]
     files = {str(path.resolve()): file_hash(path) for path in paths if path.is_file()}
-    return Plugin(definition, f"{IN_PYTHON}:{label}", label, source, files, modules)
+    reads = not names.isdisjoint(CATALOG_METHODS)
+    return Plugin(definition, f"{IN_PYTHON}:{label}", label, source, files, modules, reads)
 
 
 def _find_file(path: Path) -> tuple[str, Path, Path]:

@@ -33,7 +33,8 @@ def register(model: Plugin, alias: str | None = None) -> Plugin:
     """Lets a plugin run from now on, under its kind or under `alias`."""
     kind = alias or model.kind
     if kind not in PLUGINS or PLUGINS[kind][0] is not model:
-        PLUGINS[kind] = model, as_algorithm(model.definition, model.kind, model.source)
+        algorithm = as_algorithm(model.definition, model.kind, model.source, model.reads_catalog)
+        PLUGINS[kind] = model, algorithm
     return model
 
 

@@ -1,0 +1,99 @@
+"""Turns the table of items into a vector for each item, from what was known at a view's cut."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.item_table import ItemTable, Terms
+from toccf_cli.data.view import View
+
+LONG_CELL = 16  # terms; a longer cell, such as a description, weighs no more than one this long
+BINS = 10  # of equal counts, into which a column of numbers is cut
+
+
+class ItemVectors(NamedTuple):
+    """Holds a vector of length 1 for each item, in a sparse and a dense part.
+
+    The vector of an item of which nothing is known is all zeros.
+    """
+
+    sparse: csr_array  # float32, items x terms: TF-IDF of the words, categories and bins of numbers
+    dense: Array  # float32, items x the length of the table's own vectors
+    term_columns: Array  # for each term, the place of its column in the table's `uses`
+
+    def as_matrix(self) -> csr_array:
+        """Returns both parts side by side."""
+        return csr_array(hstack([self.sparse, csr_array(self.dense)], format="csr"))
+
+
+def item_vectors(view: View, n_items: int) -> ItemVectors:
+    """Returns the vectors of the view's first `n_items` candidates.
+
+    Only the items that were known at the cut decide which terms count, and how much. So no later
+    item changes another's vector.
+    """
+    table = view.catalog
+    assert table is not None
+    rows, known = view.catalog_rows[:n_items], view.catalog_rows[: view.n_known]
+    known = known[known >= 0]
+    blocks, columns = [csr_array((n_items, 0), dtype=np.float32)], [np.zeros(0, np.int32)]
+    dense = [np.zeros((n_items, 0), np.float32)]
+    for number, (name, use) in enumerate(table.uses.items()):
+        if use == "vectors":
+            dense.append(_centred(table.numbers[name], rows, known))
+        else:
+            terms = _bins(table, name, known) if use == "numbers" else table.terms[name]
+            blocks.append(_tf_idf(terms, rows, known))
+            columns.append(np.full(blocks[-1].shape[1], number, np.int32))
+    sparse = csr_array(hstack(blocks, format="csr"))
+    lengths = np.diff(sparse.indptr)
+    owners = np.repeat(np.arange(n_items), lengths)
+    norms = np.sqrt(np.bincount(owners, np.square(sparse.data), n_items))
+    # The terms together weigh as much as each column of vectors.
+    parts = np.sqrt(np.maximum(1, (lengths > 0) + sum(part.any(axis=1) for part in dense)))
+    sparse.data /= (norms * parts).astype(np.float32)[owners]
+    stacked = np.hstack(dense) / parts.astype(np.float32)[:, None]
+    return ItemVectors(sparse, stacked, np.concatenate(columns))
+
+
+def rows_of_terms(terms: Terms, rows: Array) -> csr_array:
+    """Returns a 0/1 matrix of some rows of the table. Row -1 is empty."""
+    starts = np.append(terms.starts, terms.starts[-1])
+    shape = len(starts) - 1, int(terms.codes.max(initial=-1)) + 1
+    return csr_array((np.ones(len(terms.codes), np.float32), terms.codes, starts), shape)[rows]
+
+
+def _tf_idf(terms: Terms, rows: Array, known: Array) -> csr_array:
+    """Weights each term by how few of the `known` rows have it, and drops those that none has."""
+    counts = np.bincount(rows_of_terms(terms, known).indices)
+    vocabulary = np.flatnonzero(counts)
+    matrix = rows_of_terms(terms, rows)[:, vocabulary]
+    weights = 1 + np.log((1 + len(known)) / (1 + counts[vocabulary]))
+    lengths = np.diff(matrix.indptr)
+    damping = np.repeat(np.sqrt(np.maximum(1, lengths / LONG_CELL)), lengths)
+    matrix.data = (weights[matrix.indices] / damping).astype(np.float32)
+    return matrix
+
+
+def _bins(table: ItemTable, name: str, known: Array) -> Terms:
+    """Gives each number one term, which is its bin among the known items' numbers."""
+    values = table.numbers[name][:, 0]
+    filled = ~np.isnan(values)
+    sample = values[known][filled[known]]
+    edges = np.quantile(sample, np.arange(1, BINS) / BINS) if len(sample) else []
+    codes = np.searchsorted(edges, values[filled]).astype(np.int32)
+    return Terms(np.append(0, np.cumsum(filled)), codes)
+
+
+def _centred(vectors: Array, rows: Array, known: Array) -> Array:
+    """Returns vectors of length 1, less the known items' mean, which says nothing about an item."""
+    filled = ~np.isnan(vectors).any(axis=1)
+    sample = vectors[known[filled[known]]]
+    mean = sample.sum(axis=0, dtype=np.float64) / max(1, len(sample))
+    centred = vectors[rows] - mean.astype(np.float32)
+    centred[(rows < 0) | ~filled[rows]] = 0
+    norms = np.sqrt(np.einsum("if,if->i", centred, centred, dtype=np.float64))
+    unit: Array = centred / np.where(norms > 0, norms, 1).astype(np.float32)[:, None]
+    return unit
