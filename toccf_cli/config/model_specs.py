@@ -25,6 +25,7 @@ from toccf_cli.models.registry import (
     catalog_models,
     own_log_models,
     repeat_baselines,
+    signal_baselines,
 )
 from toccf_cli.models.settings import make_params
 from toccf_cli.store.workdir import check_name
@@ -157,7 +158,8 @@ def experiment_models(entries: Entries, manifest: Manifest) -> list[str]:
     if not listed and manifest.catalog and manifest.catalog.has_features:
         names += catalog_models()
     for_repeats = repeat_baselines() if manifest.options.keeps_repeats else ()
-    return list(dict.fromkeys([*names, *entries, *for_repeats]))
+    for_signals = signal_baselines() if manifest.has_signals else ()
+    return list(dict.fromkeys([*names, *entries, *for_repeats, *for_signals]))
 
 
 def select(

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -115,6 +115,11 @@ class View(Interactions):
             unseen[rows[rows >= 0]] = False
         return np.append(seen, np.flatnonzero(unseen).astype(np.int32))
 
+    @property
+    def kind_names(self) -> Array:
+        """The name for each code of KIND in `all_events`. That of TARGET is empty."""
+        return self.widest.labels.get(KIND, np.array([""], object))
+
     @cached_property
     def activity(self) -> Activity | None:
         rows = np.arange(self.n_users, dtype=np.int32)
@@ -168,11 +173,6 @@ class SignalView(View):
     Its users and items are those of the targets' view, followed by those that have only signals.
     """
 
-    @property
-    def kind_names(self) -> Array:
-        """The name for each code of KIND. That of TARGET is empty."""
-        return self.labels[KIND]
-
     @cached_property
     def latest_targets(self) -> tuple[Array, Array]:
         """Whether each pair has a target, and the time of its last target or else last signal."""
@@ -218,6 +218,15 @@ class CoreView(View):
 
     unfiltered: View = field(metadata={"stored": False})
     k: int = field(metadata={"stored": False})
+
+
+def without_signals(view: View) -> View:
+    """Returns the view that the targets alone would give."""
+    if view.all_events is None:
+        return view
+    if isinstance(view, CoreView):
+        view = replace(view, unfiltered=without_signals(view.unfiltered))
+    return replace(view, all_events=None)
 
 
 def content_key(pairs: Interactions, *more: Array | None) -> str:

@@ -15,16 +15,17 @@ def ages(times: Array, last: int | Array, scale: float) -> Array:
 def history_weights(users: Histories, half_life: float | None) -> Array:
     """Weighs each (user, item) entry by how long before that user's latest event it was.
 
-    The float32 weight halves with each `half_life` days. Without a half-life, all are 1.
+    The float32 weight halves with each `half_life` days. Without a half-life, all are 1. Either
+    way it is multiplied by the entry's strength.
     """
     if half_life is None or not len(users.items):
-        return np.ones(len(users.items), np.float32)
+        return np.ones(len(users.items), np.float32) if users.strengths is None else users.strengths
     active = users.lengths > 0
     latest = np.maximum.reduceat(users.times, users.indptr[:-1][active])
     age = ages(users.times, np.repeat(latest, users.lengths[active]), half_life)
     # The floor keeps squares and products of weights clear of subnormal floats.
     weights: Array = np.maximum(np.exp2(-age / half_life), 1e-6).astype(np.float32)
-    return weights
+    return weights if users.strengths is None else weights * users.strengths
 
 
 def position_weights(users: Histories, decay: float) -> Array:

@@ -108,6 +108,7 @@ class Algorithm(Generic[P]):
     quick: bool = False  # takes seconds, so `evaluate` fits it on the spot
     checkpointed: bool = True  # whether a finished fit, unless quick, is worth a checkpoint
     for_repeats: bool = False  # joins every experiment whose data keeps repeats
+    for_signals: bool = False  # joins every experiment whose data has signals
     default_baseline: bool = False  # the others are tested against it, unless --baseline is given
     for_own_logs: bool = False  # joins the default models on a log that the user brought
     reads_task_kind: bool = False  # whether it reads `Job.task_kind`

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from toccf_cli.data.events import pair_keys
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.data.view import View
 from toccf_cli.models.ages import ages
@@ -44,24 +45,25 @@ class DecayedCounts(Scorer):
         return scores
 
     def _history_scores(self, users: Histories) -> Array:
-        scores: Array = 1 + self._counts(users) + self.bias[users.items]
+        scores: Array = 1 + decayed_counts(users, self.half_life) + self.bias[users.items]
         return scores
 
     def _shortcut(self) -> HistoryScores:
         return HistoryScores(SharedScores(self.bias), self._history_scores)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
-        return (items[:, None] == user.items) * (1 + self._counts(user)), self.bias[items]
+        counts = decayed_counts(user, self.half_life)
+        return (items[:, None] == user.items) * (1 + counts), self.bias[items]
 
-    def _counts(self, users: Histories) -> Array:
-        """Returns the decayed count of each (user, item) entry."""
-        events, n_items = users.sequences, len(self.bias)
-        rows = events.entry_rows().astype(np.int64)
-        latest = events.times[events.indptr[1:][rows] - 1]
-        weights = np.exp2(-ages(events.times, latest, self.half_life) / self.half_life)
-        pairs = users.entry_rows().astype(np.int64) * n_items + users.items
-        entries = np.searchsorted(pairs, rows * n_items + events.items)
-        return np.bincount(entries, weights, len(pairs))
+
+def decayed_counts(users: Histories, half_life: float) -> Array:
+    """Counts each (user, item) entry's events, each by its age at the user's latest event."""
+    events = users.sequences
+    rows = events.entry_rows()
+    latest = events.times[events.indptr[1:][rows] - 1]
+    weights = np.exp2(-ages(events.times, latest, half_life) / half_life)
+    pairs = pair_keys(users.entry_rows(), users.items)
+    return np.bincount(np.searchsorted(pairs, pair_keys(rows, events.items)), weights, len(pairs))
 
 
 def solve(params: BuyAgainParams, job: Job) -> Scorer:

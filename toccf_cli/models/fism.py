@@ -66,8 +66,9 @@ def sampler(train: View, params: FismParams, seed: int) -> sgd.Sampler:
 def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
     train, shared = job.train, settings[0]
     starts = job.start or [start(train, shared, job.seed)] * len(settings)
+    is_weighted = train.strengths is not None
     recency = {
-        half_life: history_weights(train, half_life) if half_life else None
+        half_life: history_weights(train, half_life) if half_life or is_weighted else None
         for half_life in {params.history_half_life for params in settings}
     }
     weights = sgd.lane_weights(train, settings)

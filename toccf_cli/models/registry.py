@@ -15,6 +15,7 @@ from toccf_cli.models import (
     icf,
     markov,
     pop,
+    recently_seen,
     rp3beta,
     tale,
     trending,
@@ -32,6 +33,7 @@ from toccf_cli.models.ranker import model as ranker
 from toccf_cli.models.ranker.scorer import Ranker
 from toccf_cli.models.sasrec import model as sasrec
 from toccf_cli.models.scorers import HistoryCounts, PooledFactors, Popularity, Scorer, UserFactors
+from toccf_cli.models.signal_weight import SignalWeighted, with_signal_weight
 
 # In the order of the tables.
 MODELS: dict[str, Algorithm[Any]] = {
@@ -39,18 +41,23 @@ MODELS: dict[str, Algorithm[Any]] = {
     "trending": trending.MODEL,
     "crowd": crowd.MODEL,
     "buy-again": buy_again.MODEL,
-    "icf-jaccard": icf.JACCARD,
-    "icf-cosine": icf.COSINE,
-    "bpr": bpr.MODEL,
-    "fism": fism.MODEL,
-    "tsl": tsl.MODEL,
-    "ease": ease.MODEL,
-    "ials": ials.MODEL,
-    "rp3beta": rp3beta.MODEL,
+    "recently-seen": recently_seen.MODEL,
+    "icf-jaccard": with_signal_weight(icf.JACCARD),
+    "icf-cosine": with_signal_weight(icf.COSINE),
+    "bpr": with_signal_weight(bpr.MODEL),
+    "fism": with_signal_weight(fism.MODEL),
+    "tsl": with_signal_weight(tsl.MODEL),
+    "ease": with_signal_weight(ease.MODEL),
+    "ials": with_signal_weight(ials.MODEL),
+    "rp3beta": with_signal_weight(rp3beta.MODEL),
     "markov": markov.MODEL,
     "tale": tale.MODEL,
     "content": content.MODEL,
-    "sasrec": replace(as_algorithm(sasrec.MODEL, "sasrec", source="sasrec"), version=1),
+    "sasrec": replace(
+        as_algorithm(sasrec.MODEL, "sasrec", source="sasrec"),
+        version=1,
+        reads_signals=lambda _: False,
+    ),
     "blend": blend.MODEL,
     "ranker": ranker.MODEL,
 }
@@ -61,6 +68,8 @@ SCORERS: dict[str, type[Scorer]] = {
     "popularity": Popularity,
     "own-counts": HistoryCounts,
     "decayed-counts": buy_again.DecayedCounts,
+    "recently-seen": recently_seen.RecentlySeen,
+    "signal-weighted": SignalWeighted,
     "user-factors": UserFactors,
     "pooled-factors": PooledFactors,
     "folded-factors": ials.FoldedFactors,
@@ -90,6 +99,11 @@ def repeat_baselines() -> list[str]:
 def catalog_models() -> list[str]:
     """Returns the models that join the default ones where the table of items has features."""
     return [kind for kind, algorithm in MODELS.items() if algorithm.needs_catalog]
+
+
+def signal_baselines() -> list[str]:
+    """Returns the baselines that join every experiment whose data has signals."""
+    return [kind for kind, algorithm in MODELS.items() if algorithm.for_signals]
 
 
 def own_log_models() -> list[str]:

@@ -56,6 +56,10 @@ class Scorer:
         """
         return None
 
+    def history_items(self, user: Histories) -> Array:
+        """Returns the item for each of the parts that `contributions` gives."""
+        return user.items
+
     def reasons(self, user: Histories, row: int, items: Array) -> Reasons | None:
         """Explains scores that split by feature, where `contributions` splits by history item."""
         return None

@@ -107,7 +107,8 @@ def packed_lanes(settings: Sequence[SgdParams]) -> list[list[int]]:
 
 def _kernel_weights(train: View, params: SgdParams) -> Array:
     """Returns the pair weights. An empty array stands for ones, which saves the kernel a read."""
-    return np.array([] if params.decay == "none" else pair_weights(train, params), np.float32)
+    are_ones = params.decay == "none" and train.strengths is None
+    return np.array([] if are_ones else pair_weights(train, params), np.float32)
 
 
 def lane_weights(train: View, settings: Sequence[SgdParams]) -> list[Array]:

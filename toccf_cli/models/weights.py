@@ -24,6 +24,9 @@ class TimeWeighted(Params):
     scale: float | None = Field(default=None, gt=0, description="the decay's time scale, in days")
     power: float = Field(default=0.5, gt=0, le=10, description="the exponent of the `power` decay")
     normalize: bool = Field(default=False, description="rescale the weights to mean 1")
+    signal_weight: float = Field(
+        default=0.0, ge=0, le=1, description="what an item with only signals counts beside a target"
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -62,6 +65,7 @@ class TimeWeighted(Params):
             "scale": [*scales, None] if cls.model_fields["decay"].default == "none" else scales,
             "power": [0.25, 0.5, 1.0, 2.0],
             "normalize": [False, True],
+            "signal_weight": [0.0, 0.1, 0.5],
         }
 
 
@@ -89,6 +93,12 @@ def time_scales(train: View) -> list[float]:
 
 def pair_weights(train: View, params: TimeWeighted) -> Array:
     """Returns a float64 weight for each training pair. The newest has 1, unless normalised."""
+    weights = _time_weights(train, params)
+    weights = weights if train.strengths is None else weights * train.strengths
+    return weights / weights.mean() if params.normalize else weights
+
+
+def _time_weights(train: View, params: TimeWeighted) -> Array:
     if params.scale is None:
         return np.ones(len(train.items))
     age = ages(train.times, train.now, params.scale) / params.scale
@@ -99,7 +109,7 @@ def pair_weights(train: View, params: TimeWeighted) -> Array:
         weights = (age < 1).astype(np.float64)
     else:
         weights = 1 / (1 + age) ** (params.power if params.decay == "power" else 1)
-    return weights / weights.mean() if params.normalize else weights
+    return weights
 
 
 def recent_popularity(train: View, weights: Array) -> Array:

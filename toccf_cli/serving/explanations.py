@@ -28,28 +28,31 @@ def explain(
     `labels` maps the ending of a column's name, such as `_title`, to a text for each item.
     """
     count = int((lists >= 0).sum())
-    reasons, shares = np.full((count, REASONS), -1), np.zeros((count, REASONS))
+    reasons = {ending: np.full((count, REASONS), "", object) for ending in labels}
+    shares = np.zeros((count, REASONS))
     rest, bias, done = np.zeros(count), np.zeros(count), 0
     for number, row in enumerate(rows.tolist()):
         user, listed = users.run(np.array([number])), lists[number][lists[number] >= 0]
         explained: tuple[Array, Array] | None
         if features := scorer.reasons(user, row, listed):
-            explained, causes = (features.parts, features.bias), np.arange(len(features.words))
-            labels = dict.fromkeys(labels, features.words)
+            explained = features.parts, features.bias
+            causes = dict.fromkeys(labels, features.words)
         else:
-            explained, causes = scorer.contributions(user, row, listed), user.items
+            explained, items = scorer.contributions(user, row, listed), scorer.history_items(user)
+            causes = {ending: texts[items] for ending, texts in labels.items()}
         assert explained is not None
         parts, span = explained[0], slice(done, done + len(listed))
         order = np.argsort(-parts, axis=1, kind="stable")[:, :REASONS]
         largest = np.maximum(parts[np.arange(len(listed))[:, None], order], 0)
-        reasons[span, : order.shape[1]] = np.where(largest > 0, causes[order], -1)
+        for ending, texts in causes.items():
+            reasons[ending][span, : order.shape[1]] = np.where(largest > 0, texts[order], "")
         shares[span, : order.shape[1]] = largest
         rest[span], bias[span] = parts.sum(axis=1) - largest.sum(axis=1), explained[1]
         done = span.stop
 
     columns = {}
-    for place, items in enumerate(reasons.T):
-        for ending, texts in labels.items():
-            columns[f"because_{place + 1}{ending}"] = np.where(items >= 0, texts[items], "")
+    for place in range(REASONS):
+        for ending, texts in reasons.items():
+            columns[f"because_{place + 1}{ending}"] = texts[:, place]
         columns[f"contribution_{place + 1}"] = shares[:, place].astype(np.float32)
     return columns | {"rest": rest.astype(np.float32), "bias": bias.astype(np.float32)}

@@ -328,7 +328,7 @@ class Recommender:
         """Returns the fit's code for each event's kind, or -1 for a kind that it never saw."""
         if fresh.kinds is None:
             return np.full(len(fresh.users), TARGET)
-        names = [""] if self.train.all_events is None else self.train.all_events.kind_names.tolist()
+        names = self.train.kind_names.tolist()
         # Where the log's column had too many values to name kinds, all its signals are of one.
         unnamed = names == ["", UNNAMED]
         kinds = (

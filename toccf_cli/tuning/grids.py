@@ -13,21 +13,33 @@ from toccf_cli.data.view import View
 from toccf_cli.errors import UsageError
 from toccf_cli.models.base import Grid, Params
 from toccf_cli.models.settings import make_params
+from toccf_cli.models.weights import TimeWeighted
 
 log = logging.getLogger(__name__)
 
 MAX_POINTS = 10_000
 
 
-def axis_names(spec: ModelSpec, options: TuneOptions, request: Request) -> list[str]:
-    """Names the axes: those of the flags, else of the model's entry, of `tune`, or the defaults."""
+def axis_names(
+    spec: ModelSpec, options: TuneOptions, request: Request, signals: bool = False
+) -> list[str]:
+    """Names the axes: those of the flags, else of the model's entry, of `tune`, or the defaults.
+
+    On a log with `signals`, a model that has default axes also searches their weight.
+    """
     ranged = options.search == "tpe"
     named = [*request.grid, *request.values]
     if not named and (spec.entry.grid is not None or (ranged and spec.entry.ranges)):
         named = [*(spec.entry.grid or {}), *(spec.entry.ranges if ranged else ())]
     elif not named:
         shared = [*options.grid, *(options.ranges if ranged else ())]
-        defaults = [axis for axis in spec.schema.default_axes if axis not in spec.fixed]
+        usual = spec.schema.default_axes
+        usual += (
+            ("signal_weight",)
+            if signals and usual and issubclass(spec.schema, TimeWeighted)
+            else ()
+        )
+        defaults = [axis for axis in usual if axis not in spec.fixed]
         named = [axis for axis in shared if axis in spec.keys] or defaults
     epochs = spec.algorithm.epochs
     if epochs and spec.algorithm.patience and epochs not in spec.fixed:
@@ -47,7 +59,7 @@ def grid_of(spec: ModelSpec, options: TuneOptions, request: Request, train: View
         **request.values,
     }
     values = defaults | {axis: given for axis, given in values.items() if given != AUTO}
-    axes = axis_names(spec, options, request)
+    axes = axis_names(spec, options, request, signals=train.all_events is not None)
     for axis in axes:
         if axis not in values:
             raise UsageError(

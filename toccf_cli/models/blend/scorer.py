@@ -37,7 +37,9 @@ class Blend(Scorer):
     @cached_property
     def _shared(self) -> Array:
         """Two rows: a cold user's scores, and the part of a warm user's that all share."""
-        terms = np.array([term(part, Histories.empty(), np.array([-1]))[0] for part in self.parts])
+        each = [term(part, Histories.empty(), np.array([-1]))[0] for part in self.parts]
+        # It lists only the items that all its parts score.
+        terms = np.array([row[: min(map(len, each))] for row in each])
         counts = [isinstance(part, Popularity) for part in self.parts]
         weights = np.array([self.cold_weights, self.warm_weights * counts])
         shared: Array = (weights[:, :, None] * terms).sum(axis=1).astype(np.float32)
@@ -46,7 +48,7 @@ class Blend(Scorer):
     def scores(self, users: Histories, rows: Array) -> Array:
         scores = np.tile(self._shared[1], (users.n_users, 1))
         for weight, part in self._personal:
-            scores += weight * term(part, users, rows)
+            scores += weight * term(part, users, rows)[:, : scores.shape[1]]
         scores[users.lengths == 0] = self._shared[0]
         return scores
 
@@ -56,14 +58,16 @@ class Blend(Scorer):
         for weight, part in self._personal:
             if explained := part.contributions(user, row, items):
                 _, factors = _centre(part.scores(user, rows))
-                shares += weight * factors[0, items, None] * explained[0]
+                of_targets = np.searchsorted(part.history_items(user), user.items)
+                shares += weight * factors[0, items, None] * explained[0][:, of_targets]
         return shares, self.scores(user, rows)[0, items] - shares.sum(axis=1)
 
     def similarities(self, item: int) -> Array | None:
         """Returns the similarities of the personal part that has the highest weight."""
         if not self._personal:
             return None
-        return max(self._personal, key=lambda entry: entry[0])[1].similarities(item)
+        row = max(self._personal, key=lambda entry: entry[0])[1].similarities(item)
+        return None if row is None else row[: self._shared.shape[1]]
 
     def is_finite(self) -> bool:
         return all(part.is_finite() for part in self.parts)

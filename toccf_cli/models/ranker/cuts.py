@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toccf_cli.data.events import TEST, TRAIN, VALID
-from toccf_cli.data.hashes import event_hashes, id_hashes, mix
+from toccf_cli.data.events import TEST, TRAIN, VALID, in_order
+from toccf_cli.data.hashes import id_hashes, mix
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions, SplitKind
 from toccf_cli.data.periods import Horizon, Period
+from toccf_cli.data.signals import KIND, separate
 from toccf_cli.data.tasks import Task, TaskKind
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.data.view import CoreView, View
@@ -44,22 +45,23 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
     """Returns a cut at the start of each whole period that has events, latest first."""
     assert task_kind.horizon is not None
     view, timeline = _timeline(view, task_kind)
-    times = view.events.times
-    users = id_hashes(view.user_ids, view.seed, b"user")[view.events.users]
-    items = id_hashes(view.item_ids, view.seed, b"item")[view.events.items]
-    hashes = event_hashes(users, items, times)
+    times, every = view.events.times, view.widest.events
+    hashes = every.hashes(slice(None))
+    if KIND in every.columns:
+        hashes = mix(hashes ^ id_hashes(view.kind_names, 0, b"")[every.columns[KIND]])
     digests = np.cumsum(mix(hashes + np.arange(len(hashes), dtype=np.uint64)))
 
     def task(period: Period) -> Task | None:
         known = timeline.events.times < period.cut
         if _has_empty_core(timeline, known):
             return None
-        return timeline.period_task(period, timeline.past(known))
+        return timeline.period_task(period, timeline.before(period.cut))
 
     cuts = []
     for number, cut, until in _periods(times, task_kind.horizon).tolist():
         first, stop = np.searchsorted(times, (cut, until)).tolist()
         if max(FEWEST_EVENTS, stop - first) <= first < stop:
+            stop = int(np.searchsorted(every.times, until))  # with the signals
             key = f"{cut} {until} {stop} {digests[stop - 1]} {timeline.options.k_core}"
             cuts.append(Cut(number, stop, key, partial(task, Period(cut, until))))
     return cuts[::-1]
@@ -83,7 +85,8 @@ def _periods(times: Array, horizon: Horizon) -> Array:
 def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
     """Returns cuts whose targets are each user's last event, then their last but one, and so on."""
     view, timeline = _timeline(view, task_kind)
-    events, lengths = timeline.events, view.sequences.lengths
+    events, lengths = timeline.events, np.bincount(timeline.events.users)
+    size = int(view.widest.counts.sum())
 
     def task(depth: int) -> Task | None:
         parts = np.full(len(events), TRAIN, np.int8)
@@ -97,12 +100,12 @@ def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
             return None
         return replace(timeline, events=replace(events, parts=parts)).split_task("valid")
 
-    deepest = min(affordable_cuts(len(events)), -(-LAST_OUT_USERS // view.n_users))
+    deepest = min(affordable_cuts(size), -(-LAST_OUT_USERS // view.n_users))
     return [
         Cut(
             depth,
-            len(events),
-            f"{view.key} {depth} {timeline.options.k_core}",
+            size,
+            f"{view.full_key} {depth} {timeline.options.k_core}",
             partial(task, depth),
         )
         for depth in range(1, min(deepest, int(lengths.max()) - 1) + 1)
@@ -123,7 +126,11 @@ def _timeline(view: View, task_kind: TaskKind) -> tuple[View, Timeline]:
         k_core=view.k if isinstance(view, CoreView) else 0,
     )
     source = view.unfiltered if isinstance(view, CoreView) else view
-    return source, Timeline(source.as_events(), options)
+    if source.all_events is None:
+        return source, Timeline(source.as_events(), options)
+    # The view's order of items tells which became targets later, so they are numbered anew.
+    targets, signals = separate(in_order(source.all_events.as_events(), source.seed))
+    return source, Timeline(targets, options, signals=signals)
 
 
 def _has_empty_core(timeline: Timeline, known: Array) -> bool:

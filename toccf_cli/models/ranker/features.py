@@ -6,7 +6,7 @@ Saved trees refer to features by row, so a change to this list needs a new kind 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-GROUPS = ("trend", "taste", "sequence", "habit")
+GROUPS = ("trend", "taste", "sequence", "habit", "signals")
 
 
 class Feature(NamedTuple):
@@ -85,13 +85,43 @@ FEATURES = [
     *LAST_EVENT_FEATURES,
     Feature("popularity gap", "taste", "as well known as the user's items"),
 ]
-ROW = {feature.name: row for row, feature in enumerate(FEATURES)}
+
+# On a log with signals, these follow. "Seen" counts the user's signals of the candidate itself.
+SEEN = "the user's signals"  # an explanation says instead what they were
+SEEN_FEATURES = _features(
+    "signals",
+    SEEN,
+    *("seen 1/4", "seen 3/2", "seen 8", "events 3/2", "visits with it 8"),
+    *("seen since target 3/2", "seen last", "seen", "seen recency"),
+)
+SIGNAL_FEATURES = [
+    *SEEN_FEATURES,
+    *_features("signals", "often follows what the user has seen", "follows", "follows recent"),
+    *_features("signals", "much seen lately", "signals 1/4", "signals 1", "signals 4"),
+    *_features("signals", "seen by many", "signal users"),
+    *_features("signals", "often chosen once seen", "conversion"),
+    *_features("", "", "user signals", "user events 1/4", "user events 3/2", "user events 8"),
+]
+ROW = {feature.name: row for row, feature in enumerate([*FEATURES, *SIGNAL_FEATURES])}
 
 
-def with_components(names: Sequence[str]) -> list[Feature]:
+def signal_features(kinds: Sequence[str] | None) -> list[Feature]:
+    """Returns the features from signals, given the kinds that have their own, or None."""
+    if kinds is None:
+        return []
+    seen = (f"{kind} {half_life}" for kind in kinds for half_life in ("3/2", "8"))
+    popular = (f"{kind} share" for kind in kinds)
+    return [
+        *SIGNAL_FEATURES,
+        *_features("signals", SEEN, *seen),
+        *_features("signals", "much seen lately", *popular),
+    ]
+
+
+def with_components(names: Sequence[str], kinds: Sequence[str] | None = None) -> list[Feature]:
     """Returns all features. Each component adds its score, raw and relative to the best."""
     added = (_features("taste", f"scored highly by {n}", n, f"relative {n}") for n in names)
-    return [*FEATURES, *(feature for pair in added for feature in pair)]
+    return [*FEATURES, *signal_features(kinds), *(feature for pair in added for feature in pair)]
 
 
 def rows_of(features: Sequence[Feature]) -> slice:

@@ -11,13 +11,20 @@ from pydantic import Field
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.periods import Horizon
-from toccf_cli.data.view import View
+from toccf_cli.data.view import View, without_signals
 from toccf_cli.models.base import Algorithm, Job, closed_form
 from toccf_cli.models.composite import Component, CompositeParams, Names, ValidationTasks
 from toccf_cli.models.parallel import serial_blas
-from toccf_cli.models.ranker.features import FEATURES, GROUPS, ITEM_FEATURES, with_components
+from toccf_cli.models.ranker.features import (
+    FEATURES,
+    GROUPS,
+    ITEM_FEATURES,
+    Feature,
+    with_components,
+)
 from toccf_cli.models.ranker.forest import Forest, averaged
 from toccf_cli.models.ranker.scorer import Ranker
+from toccf_cli.models.ranker.signals import commonest_kinds
 from toccf_cli.models.ranker.simple_models import best_simple_model, prior_weights
 from toccf_cli.models.ranker.snapshot import take_snapshot
 from toccf_cli.models.ranker.trainer import VERSION, Trainer
@@ -34,6 +41,7 @@ class RankerParams(CompositeParams):
         default=[], description="further models to tune, for their candidates and scores"
     )
     parts: list[Component] = Field(default=[], description="those models as `tune` left them")
+    signals: bool = Field(default=True, description="whether it learns from the log's signals")
 
     def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
         return self.model_copy(update={"parts": list(tuned)})
@@ -43,18 +51,26 @@ class RankerParams(CompositeParams):
 
     def summary(self) -> str:
         names = ", ".join(part.name for part in self.parts)
-        return f"also uses {names}" if names else ""
+        notes = [f"also uses {names}"] * bool(names) + ["without signals"] * (not self.signals)
+        return "; ".join(notes)
 
 
 def solve(params: RankerParams, job: Job) -> Ranker:
     """Learns from earlier cuts how to order candidates, and joins that to the latest snapshot."""
     horizon = job.task_kind.horizon or DEFAULT_HORIZON
     job = replace(job, task_kind=replace(job.task_kind, horizon=horizon))
-    names = [part.name for part in params.parts]
+    names, kinds = [part.name for part in params.parts], None
+    if params.signals and job.train.all_events is not None:
+        kinds = commonest_kinds(job.train)
+    elif not any(model.reads_signals(setting) for model, setting in job.part_models):
+        job = replace(job, train=without_signals(job.train))
     with serial_blas():
         # Taken as late as possible, so that it is not in memory beside each cut's snapshot.
-        latest_snapshot = cache(partial(take_snapshot, job.train, job.task_kind, job.parts, job))
-        forest, importance, note = _learn(Trainer(job, latest_snapshot, params.parts), names)
+        latest_snapshot = cache(
+            partial(take_snapshot, job.train, job.task_kind, job.parts, job, kinds)
+        )
+        trainer = Trainer(job, latest_snapshot, params.parts, kinds)
+        forest, importance, note = _learn(trainer, with_components(names, kinds))
         snapshot = latest_snapshot()
         prior = prior_weights(job.task_kind, len(FEATURES))[: len(ITEM_FEATURES)]
         trend = (snapshot.item_features * prior).sum(axis=1)
@@ -68,19 +84,19 @@ def solve(params: RankerParams, job: Job) -> Ranker:
     )
 
 
-def _learn(trainer: Trainer, names: Sequence[str]) -> tuple[Forest, Array, str]:
+def _learn(trainer: Trainer, layout: Sequence[Feature]) -> tuple[Forest, Array, str]:
     """Returns the forest, its feature importance, and a note for the reader of a result table."""
     job, forest_cuts = trainer.job, trainer.training_cuts()
     latest = max(forest_cuts, key=lambda cuts: max((cut.number for cut in cuts), default=0))
     if trainer.is_worth_training(latest) and (forests := trainer.fit_forests(forest_cuts)):
         forest = averaged(forests)
         importance = _group_importance(
-            forest, trainer.training_set(latest[:IMPORTANCE_CUTS]), names
+            forest, trainer.training_set(latest[:IMPORTANCE_CUTS]), layout
         )
         note = "its trees, and no other part of it, also learnt from valid" if job.held_out else ""
         return forest, importance, note
     name, forest = best_simple_model(
-        trainer.training_set(latest), job.task_kind, trainer.n_features
+        trainer.training_set(latest), job.task_kind, trainer.n_features, trainer.kinds is not None
     )
     note = f"too little history for trees, so it ranks by {name}"
     note += ", chosen with valid" if job.held_out else ""
@@ -88,14 +104,16 @@ def _learn(trainer: Trainer, names: Sequence[str]) -> tuple[Forest, Array, str]:
     return forest, np.zeros(len(GROUPS)), note
 
 
-def _group_importance(forest: Forest, examples: TrainingSet | None, names: Sequence[str]) -> Array:
+def _group_importance(
+    forest: Forest, examples: TrainingSet | None, layout: Sequence[Feature]
+) -> Array:
     """Measures how far each group of features moves a score from its list's mean, as shares."""
     if examples is None:
         return np.zeros(len(GROUPS))
     sizes = examples.sizes[:IMPORTANCE_LISTS]
     features = np.ascontiguousarray(examples.features[:, : sizes.sum()])
     contributions = forest.contributions(features, sizes)
-    groups = np.array([feature.group for feature in with_components(names)])
+    groups = np.array([feature.group for feature in layout])
     weights = np.repeat(examples.users[: len(sizes)] / sizes, sizes)
     spreads = np.array(
         [np.abs(contributions[groups == group].sum(axis=0)) @ weights for group in GROUPS]
@@ -105,6 +123,7 @@ def _group_importance(forest: Forest, examples: TrainingSet | None, names: Seque
 
 
 def memory(train: View, params: RankerParams) -> int:
+    train = train.widest if params.signals else train
     return 160 * len(train.items) + 800 * train.n_items + min(4000 * len(train.items), 10**9)
 
 
@@ -112,6 +131,7 @@ MODEL = Algorithm(
     RankerParams,
     closed_form(solve),
     reads_task_kind=True,
+    reads_signals=lambda params: params.signals,
     learns_from_valid=True,
     for_own_logs=True,
     memory=memory,

@@ -21,15 +21,20 @@ def visit_length(view: View) -> int:
     return max(1, min(DAY, (view.now - int(view.events.times[0])) // 30))
 
 
-def item_features(view: View, period: float, keep_repeats: bool, last_out: bool) -> Array:
-    """Returns the table of items x ITEM_FEATURES.
+def item_features(
+    view: View, period: float, keep_repeats: bool, last_out: bool, n_items: int | None = None
+) -> Array:
+    """Returns the table of items x ITEM_FEATURES. Those up to `n_items` may have no events.
 
     Under `last_out` the users share no present moment, so the features that need one stay 0.
     """
-    table = np.zeros((view.n_items, len(ITEM_FEATURES)), np.float32)
+    n_items = n_items or view.n_items
+    table = np.zeros((n_items, len(ITEM_FEATURES)), np.float32)
     users, items, times = view.events.users, view.events.items, view.events.times
-    counts = np.bincount(items, minlength=view.n_items)
-    table[:, ROW["repeat rate"]] = np.log((counts + 1) / (view.item_users + 1))
+    counts = np.bincount(items, minlength=n_items)
+    table[:, ROW["repeat rate"]] = np.log(
+        (counts + 1) / (np.bincount(view.items, None, n_items) + 1)
+    )
     if not keep_repeats and view.event_times is not None:
         users, items, times = _first_choices(view)
     ages = ((view.now - times) / period).astype(np.float32)
@@ -38,7 +43,7 @@ def item_features(view: View, period: float, keep_repeats: bool, last_out: bool)
         half_life = HALF_LIVES.get(name.partition(" ")[2], np.inf)
         recent = slice(int(np.count_nonzero(ages > FORGOTTEN * half_life)), None)
         weights = event_weights[recent] * np.exp2(-ages[recent] / np.float32(half_life))
-        sums = np.bincount(items[recent], weights, view.n_items)
+        sums = np.bincount(items[recent], weights, n_items)
         table[:, ROW[name]] = np.log((sums + PRIOR) / (sums.sum() + 1))
 
     names = ["share 1/16", "share 1/4", "share 1", "share 4", "share 16", "share"]
@@ -55,7 +60,7 @@ def item_features(view: View, period: float, keep_repeats: bool, last_out: bool)
     for name in ("newcomers 1", "newcomers 8", "newcomers"):
         fill_shares(name, in_first_visit)
 
-    first, last = np.full(view.n_items, len(items)), np.zeros(view.n_items, np.int64)
+    first, last = np.full(n_items, len(items) - 1), np.zeros(n_items, np.int64)
     np.minimum.at(first, items, np.arange(len(items)))
     np.maximum.at(last, items, np.arange(len(items)))
     table[:, ROW["item age"]] = np.log1p(ages[first])

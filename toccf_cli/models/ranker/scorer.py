@@ -7,14 +7,16 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.models.parallel import even_slices
-from toccf_cli.models.ranker.features import GROUPS, with_components
+from toccf_cli.models.ranker.features import GROUPS, SEEN, Feature, with_components
 from toccf_cli.models.ranker.forest import Forest
 from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
 from toccf_cli.models.scorers import Reasons
 from toccf_cli.models.shortcuts import SharedScores, Shortlisted
+from toccf_cli.models.signal_words import describe_events
 
 FLOOR = -100.0  # of a candidate's score; every other item is below it
 NO_CANDIDATE = "popular, to fill the list"
+UNSEEN = "new to the user"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,13 +74,27 @@ class Ranker(Snapshot):
         others = np.setdiff1d(np.arange(len(items)), listed)
         parts[others, -1] = np.exp(self.trend[items[others]])
         bias[others] -= parts[others, -1]
-        return Reasons(words, parts, bias)
+        return self._with_events_named(Reasons(words, parts, bias), user, items)
+
+    def _with_events_named(self, reasons: Reasons, user: Histories, items: Array) -> Reasons:
+        """Replaces the reason SEEN by one for each item, which says what the user did with it."""
+        if not self.signals:
+            return reasons
+        names, now = self.signals["kind_names"].tolist(), int(self.signals["now"])
+        texts = describe_events(user.with_signals, items, names, now)
+        kept = reasons.words != SEEN
+        words = np.array([*reasons.words[kept], *(text or UNSEEN for text in texts)], object)
+        parts = np.hstack([reasons.parts[:, kept], np.diag(reasons.parts[:, ~kept][:, 0])])
+        return Reasons(words, parts, reasons.bias)
+
+    @property
+    def _features(self) -> list[Feature]:
+        return with_components(self.part_names.tolist(), self.kinds)
 
     @cached_property
     def _explanations(self) -> tuple[Array, Array]:
         """The distinct explanations, and a 0/1 matrix that maps each feature to its explanation."""
-        features = with_components(self.part_names.tolist())
-        explanations = np.array([feature.explanation for feature in features])
+        explanations = np.array([feature.explanation for feature in self._features])
         words = np.array(
             [*np.unique(explanations[explanations != ""]).tolist(), NO_CANDIDATE], object
         )
@@ -97,7 +113,9 @@ class Ranker(Snapshot):
     def feature_importance(self) -> dict[str, float]:
         if not self.group_importance.any():  # a simple model has no trees to measure
             return {}
-        return dict(zip(GROUPS, self.group_importance.tolist(), strict=True))
+        used = {feature.group for feature in self._features}
+        shares = zip(GROUPS, self.group_importance.tolist(), strict=False)
+        return {group: share for group, share in shares if group in used}
 
     def is_finite(self) -> bool:
         finite = np.isfinite(self.weights).all() and np.isfinite(self.values).all()

@@ -17,7 +17,9 @@ STANDARD_ERRORS = 2  # that make a lead clear
 
 # The log of an item's share of the events, less that of its events per user, counts its users.
 _BY_USERS = {"share": 0.01, "repeat rate": -0.01}
+SEEN_MODEL = "what the user has seen lately"  # only for a log with signals
 SIMPLE_MODELS = {
+    SEEN_MODEL: {"events 3/2": 10.0, "seen 8": 0.01, "share 1": 0.01},
     "the user's own items": {"repeats 16": 10.0, **_BY_USERS},
     "the user's recent items": {"repeats 4": 10.0, **_BY_USERS},
     "what follows the user's last items": {"next last": 10.0, "share": 0.01},
@@ -41,13 +43,14 @@ def prior_weights(task_kind: TaskKind, n_features: int) -> Array:
 
 
 def best_simple_model(
-    examples: TrainingSet | None, task_kind: TaskKind, n_features: int
+    examples: TrainingSet | None, task_kind: TaskKind, n_features: int, signals: bool = False
 ) -> tuple[str, Forest]:
     """Returns the name and the scorer of the simple model that ranks the examples best.
 
     Without examples, that is the first one that suits the kind of task.
     """
     suits = {
+        SEEN_MODEL: signals,
         "the user's own items": task_kind.keep_repeats,
         "the user's recent items": task_kind.keep_repeats,
         "what follows the user's last items": task_kind.next_event,
@@ -66,11 +69,12 @@ def best_simple_model(
     return best, forests[best]
 
 
-def learning_pays(examples: TrainingSet, job: Job) -> bool:
+def learning_pays(examples: TrainingSet, job: Job, signals: bool = False) -> bool:
     """Tells whether to learn from the examples, or to stay with the best simple model.
 
     Learning starts from popularity and is held close to it, so it goes ahead unless popularity is
     clearly better. It may end far from a personal model, so it must clearly beat one of those.
+    What a user has seen is the exception, since a few users suffice to learn its worth.
 
     Only the linear score is cross-validated, which costs a small part of what the trees do. The
     lists are in the order of their cuts, so each fold is a run of neighbouring periods.
@@ -79,14 +83,14 @@ def learning_pays(examples: TrainingSet, job: Job) -> bool:
     if n_lists < FOLDS:
         return False
     prior = prior_weights(job.task_kind, n_features)
-    name, simple_model = best_simple_model(examples, job.task_kind, n_features)
+    name, simple_model = best_simple_model(examples, job.task_kind, n_features, signals)
     leads = -_dcg(simple_model, examples)
     for fold in range(FOLDS):
         held_out = np.arange(n_lists) * FOLDS // n_lists == fold
         weights = fit_linear_weights(examples.select(~held_out), prior, job)
         leads[held_out] += _dcg(Forest.linear(weights), examples.select(held_out))
     margin = STANDARD_ERRORS * np.sqrt(np.square(leads).sum())
-    return bool(leads.sum() > (-margin if name in POPULARITY_MODELS else margin))
+    return bool(leads.sum() > (-margin if name in (*POPULARITY_MODELS, SEEN_MODEL) else margin))
 
 
 def _dcg(forest: Forest, examples: TrainingSet) -> Array:

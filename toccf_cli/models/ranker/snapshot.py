@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from toccf_cli.models.ranker import features as layout
 from toccf_cli.models.ranker.features import ROW, rows_of
 from toccf_cli.models.ranker.item_similarity import cooccurrence, ease_matrix
 from toccf_cli.models.ranker.popularity import item_features
+from toccf_cli.models.ranker.signals import SignalTables, UserSignals, signal_tables
 from toccf_cli.models.scorers import Scorer
 
 # Each of these features gives a list of popular items.
@@ -58,6 +59,17 @@ class Snapshot(Scorer):
     event_starts: Array | None = None
     event_times: Array | None = None
     parts: tuple[Scorer, ...] = ()
+    signals: dict[str, Array] = field(default_factory=dict)  # `SignalTables`, if it reads signals
+
+    @property
+    def kinds(self) -> list[str] | None:
+        """The kinds of signal that have features of their own, or None if it reads no signals."""
+        return self.signals["kinds"].tolist() if self.signals else None
+
+    def is_cold(self, users: Histories) -> Array:
+        """Marks the users of whom it can use no event, and who all get the same candidates."""
+        cold: Array = (users.with_signals if self.signals or self.parts else users).lengths == 0
+        return cold
 
     @cached_property
     def _sources(self) -> kernels.Sources:
@@ -78,7 +90,11 @@ class Snapshot(Scorer):
     def candidates(self, users: Histories, rows: Array) -> Candidates:
         """Returns the candidates of one or more users, with their features."""
         sequences, n_items = users.sequences, len(self.item_features)
-        extra = self._component_candidates(users, rows)
+        extra, signals = self._component_candidates(users, rows), None
+        if self.signals:
+            tables = SignalTables(**self.signals)
+            signals = UserSignals(tables, users, self.period, self.keep_repeats)
+            extra = np.hstack([extra, signals.candidates()])
         room = users.n_users * kernels.most_candidates(len(self.popular_items), extra.shape[1])
         starts, items = np.empty(users.n_users + 1, np.int64), np.empty(room, np.int32)
         pairs = np.zeros((kernels.PAIR_ROWS, room), np.float32)
@@ -88,7 +104,10 @@ class Snapshot(Scorer):
         )
         items, pairs, sizes = items[: starts[-1]], pairs[:, : starts[-1]], np.diff(starts)
 
-        features = np.zeros((len(layout.FEATURES) + 2 * len(self.parts), len(items)), np.float32)
+        of_signals = slice(len(layout.FEATURES), len(layout.with_components((), self.kinds)))
+        features = np.zeros((of_signals.stop + 2 * len(self.parts), len(items)), np.float32)
+        if signals:
+            features[of_signals] = signals.features(starts, items)
         features[rows_of(layout.ITEM_FEATURES)] = self.item_features.take(items, axis=0).T
         user_features, latest, mean_shares = self._user_features(sequences)
         features[rows_of(layout.USER_FEATURES)] = np.repeat(user_features, sizes, axis=1)
@@ -139,12 +158,21 @@ class Snapshot(Scorer):
         blocks = even_slices(users.n_users, size) if self.parts else []
         return [(b, users.take(np.arange(b.start, b.stop)), rows[b]) for b in blocks]
 
+    def _part_scores(self, part: Scorer, users: Histories, rows: Array) -> Array:
+        """Returns a component's scores, with a user's lowest for any item that it lacks."""
+        scores = part.scores(users, rows)[:, : len(self.item_features)]
+        if missing := len(self.item_features) - scores.shape[1]:
+            return np.hstack([scores, np.repeat(scores.min(axis=1, keepdims=True), missing, 1)])
+        return scores
+
     def _component_candidates(self, users: Histories, rows: Array) -> Array:
         """Returns a row for each user with every component's best new items."""
         extra = np.full((len(self.parts), users.n_users, PER_COMPONENT), -1, np.int32)
         for block, histories, block_rows in self._blocks(users, rows):
             for part, best in zip(self.parts, extra[:, block], strict=True):
-                scores = np.ascontiguousarray(part.scores(histories, block_rows), np.float32)
+                scores = np.ascontiguousarray(
+                    self._part_scores(part, histories, block_rows), np.float32
+                )
                 blanks = np.full(best.shape, -np.inf, np.float32)
                 select_best(scores, histories.indptr, histories.items, best, blanks)
         return np.ascontiguousarray(extra.transpose(1, 0, 2)).reshape(users.n_users, -1)
@@ -152,35 +180,46 @@ class Snapshot(Scorer):
     def _add_components(self, users: Histories, rows: Array, lists: Candidates) -> None:
         """Fills in the features that come from the components' scores."""
         starts, items, features = lists
-        raw = features[len(layout.FEATURES) :: 2]
+        first = len(features) - 2 * len(self.parts)
+        raw = features[first::2]
         for block, histories, block_rows in self._blocks(users, rows):
             columns = slice(starts[block.start], starts[block.stop])
             block_users = np.repeat(np.arange(histories.n_users), np.diff(starts)[block])
             for part, row in zip(self.parts, raw, strict=True):
-                scores = part.scores(histories, block_rows)
+                scores = self._part_scores(part, histories, block_rows)
                 row[columns] = np.arcsinh(scores[block_users, items[columns]])
         if self.parts:
             above_lowest = raw + _highest(-raw, starts)
-            features[len(layout.FEATURES) + 1 :: 2] = _over_highest(above_lowest, starts)
+            features[first + 1 :: 2] = _over_highest(above_lowest, starts)
 
 
-def take_snapshot(view: View, task_kind: TaskKind, parts: Sequence[Scorer], job: Job) -> Snapshot:
-    """Computes the snapshot of a view. `parts` are the components, fitted on that view."""
+def take_snapshot(
+    view: View,
+    task_kind: TaskKind,
+    parts: Sequence[Scorer],
+    job: Job,
+    kinds: Sequence[str] | None = None,
+) -> Snapshot:
+    """Computes the snapshot of a view. `parts` are the components, fitted on that view.
+
+    `kinds` are the kinds of signal to tell apart. With None, it reads no signals.
+    """
+    n_items = view.n_items if kinds is None else view.widest.n_items
     period, last_out = period_length(view, task_kind), task_kind.last_out
-    table = item_features(view, period, task_kind.keep_repeats, last_out)
+    table = item_features(view, period, task_kind.keep_repeats, last_out, n_items)
     columns = [ROW[name] for name in (("share",) if last_out else POPULAR_BY)]
-    popular_items = np.argsort(-table[:, columns].T, kind="stable")[:, :POPULAR_ITEMS]
+    popular_items = np.argsort(-table[: view.n_items, columns].T, kind="stable")[:, :POPULAR_ITEMS]
     starts, targets, values = cooccurrence(view, period, last_out, job)
     ease_items, matrix = ease_matrix(view, period, last_out, job)
     event_starts = event_times = None
     if last_out:
         items, times = view.events.items, view.events.times
-        event_starts = np.concatenate(([0], np.cumsum(np.bincount(items))))
+        event_starts = np.concatenate(([0], np.cumsum(np.bincount(items, minlength=n_items))))
         event_times = times[sort_order(items)]
     return Snapshot(
         item_features=table,
         popular_items=np.ascontiguousarray(popular_items, np.int32),
-        neighbor_starts=starts,
+        neighbor_starts=np.pad(starts, (0, n_items - view.n_items), "edge"),
         neighbors=targets,
         cooccurrences=values,
         ease_items=ease_items,
@@ -191,6 +230,7 @@ def take_snapshot(view: View, task_kind: TaskKind, parts: Sequence[Scorer], job:
         event_starts=event_starts,
         event_times=event_times,
         parts=tuple(parts),
+        signals={} if kinds is None else signal_tables(view, kinds, period, last_out)._asdict(),
     )
 
 

@@ -13,7 +13,7 @@ from toccf_cli.models.base import Job
 from toccf_cli.models.composite import Component
 from toccf_cli.models.parallel import run_pieces
 from toccf_cli.models.ranker.cuts import Cut, affordable_cuts, cuts_by_user, cuts_in_time
-from toccf_cli.models.ranker.features import FEATURES
+from toccf_cli.models.ranker.features import with_components
 from toccf_cli.models.ranker.forest import Forest, fit_forest, xgboost_version
 from toccf_cli.models.ranker.simple_models import learning_pays, prior_weights
 from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
@@ -43,11 +43,12 @@ class Trainer:
     job: Job
     latest_snapshot: Callable[[], Snapshot]  # of all the job's training events
     components: Sequence[Component]
+    kinds: Sequence[str] | None = None  # of signal, to tell apart; None if it reads no signals
     _training_sets: dict[str, TrainingSet | None] = field(default_factory=dict)  # by cut key
 
     @property
     def n_features(self) -> int:
-        return len(FEATURES) + 2 * len(self.job.parts)
+        return len(with_components((), self.kinds)) + 2 * len(self.job.parts)
 
     @property
     def _prior(self) -> Array:
@@ -76,7 +77,9 @@ class Trainer:
         users = sum(int(examples.users.sum()) for examples in training_sets)
         if users >= PLENTY_OF_USERS:
             return True
-        return users >= FEWEST_USERS and learning_pays(joined(training_sets), self.job)
+        return users >= FEWEST_USERS and learning_pays(
+            joined(training_sets), self.job, self.kinds is not None
+        )
 
     def fit_forests(self, forest_cuts: Sequence[Sequence[Cut]]) -> list[Forest]:
         """Fits one forest per list of cuts, skipping any with too few users."""
@@ -110,7 +113,7 @@ class Trainer:
     def _prepare(self, cuts: Sequence[Cut]) -> None:
         """Loads or builds the training sets of the cuts that have none yet."""
         new = list({cut.key: cut for cut in cuts if cut.key not in self._training_sets}.values())
-        small = len(self.job.train.items) <= PARALLEL_CUT_EVENTS and not self.job.parts
+        small = len(self.job.train.widest.items) <= PARALLEL_CUT_EVENTS and not self.job.parts
         threads = max(1, min(self.job.threads, MOST_THREADS, len(new))) if small else 1
         job = replace(self.job, threads=self.job.threads // threads)
 
@@ -127,7 +130,9 @@ class Trainer:
     def _build(self, cut: Cut, task: Task, job: Job) -> TrainingSet:
         if task is job.held_out:
             return build_training_set(self.latest_snapshot(), task, HELD_OUT_USERS, cut.number, job)
-        snapshot = take_snapshot(task.train, job.task_kind, _fit_parts(task.train, job), job)
+        snapshot = take_snapshot(
+            task.train, job.task_kind, _fit_parts(task.train, job), job, self.kinds
+        )
         users = SAMPLED_USERS // affordable_cuts(cut.events)
         if job.task_kind.last_out:
             users = HELD_OUT_USERS
@@ -144,6 +149,7 @@ class Trainer:
         parts += [{"version": algorithm.version} for algorithm, _ in job.part_models]
         seed = job.seed if any(algorithm.random for algorithm, _ in job.part_models) else 0
         text = repr(("ranker", VERSION, job.task_kind, job.train.seed, parts, seed, names))
+        text += "" if self.kinds is None else repr(self.kinds)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

@@ -57,7 +57,7 @@ def build_training_set(
     """Labels the candidates of a random sample of the task's users with the task's targets."""
     random = np.random.default_rng(seed % 2**63)
     sample = task.only(np.sort(random.permutation(task.truth.n_users)[:most_users]))
-    cold = sample.histories.lengths == 0
+    cold = snapshot.is_cold(sample.histories)
     warm = np.flatnonzero(~cold)
     misses = max(FEWEST_MISSES, MISSES // max(1, len(warm)))
     training_sets = []

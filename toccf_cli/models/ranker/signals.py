@@ -1,0 +1,218 @@
+"""Gives `ranker` candidates and features from signals.
+
+They come from the user's own signals, from each item's, and from which targets follow which
+signals. The commonest kinds also get features of their own.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from toccf_cli.data.events import pair_keys
+from toccf_cli.data.interactions import Array, Histories, Sequences
+from toccf_cli.data.signals import KIND, TARGET
+from toccf_cli.data.view import View
+from toccf_cli.models.ranker.popularity import PRIOR, visit_length
+
+MOST_KINDS = 8  # with features of their own; every kind counts in those of all signals
+SEEN_CANDIDATES, FOLLOWING_CANDIDATES, POPULAR_CANDIDATES = 50, 16, 14
+SEEN_HALF_LIVES, KIND_HALF_LIVES, ITEM_HALF_LIVES = (0.25, 1.5, 8.0), (1.5, 8.0), (0.25, 1.0, 4.0)
+POSITION_DECAY = 0.7
+FAINT = 0.05  # a decayed count below this is next to nothing
+# A target follows the signals among so many events before it. Only the latest targets are read.
+FOLLOW_WINDOW, FOLLOW_TARGETS, FOLLOW_HALF_LIFE = 20, 200_000, 16
+FOLLOWERS, FOLLOW_HISTORY = 30, 20  # kept for each item; and a user's items that count
+
+
+class SignalTables(NamedTuple):
+    """Holds what the signals before a cut say of each item. All its fields are arrays."""
+
+    kind_names: Array  # text, for each of the view's codes
+    kinds: Array  # text: those with features of their own, which an early cut may lack
+    item_features: Array  # items x (ITEM_SIGNAL_FEATURES, and then one for each of `kinds`)
+    popular_items: Array
+    follower_starts: Array  # with the next two, compressed sparse rows from signals to targets
+    followers: Array
+    follower_weights: Array
+    now: Array  # the time from which ages count, unless the user has a later event
+    visit_length: Array
+
+
+def commonest_kinds(view: View) -> list[str]:
+    """Returns the kinds of signal to tell apart, in the order of their names."""
+    counts = np.bincount(view.widest.columns[KIND], minlength=len(view.kind_names))[1:]
+    names = view.kind_names[1:][np.argsort(-counts, kind="stable")[:MOST_KINDS]]
+    return sorted(names) if len(names) > 1 else []
+
+
+def signal_tables(view: View, kinds: Sequence[str], period: float, last_out: bool) -> SignalTables:
+    """Computes the tables of a view. Under `last_out` users share no present, so nothing decays."""
+    wide, names = view.widest, view.kind_names
+    events = wide.sequences
+    codes = _kind_codes(events)
+    ages = ((wide.now - events.times) / period * (not last_out)).astype(np.float32)
+
+    def shares(rows: Array, half_life: float) -> Array:
+        weights = np.exp2(-np.minimum(ages[rows] / np.float32(half_life), 60))
+        sums = np.bincount(events.items[rows], weights, wide.n_items)
+        logs: Array = np.log((sums + PRIOR) / (sums.sum() + 1))
+        return logs
+
+    signals = np.flatnonzero(codes != TARGET)
+    buyers = np.bincount(view.items, minlength=wide.n_items)
+    columns = [shares(signals, half_life) for half_life in ITEM_HALF_LIVES]
+    columns.append(np.log(wide.item_users / len(wide.items)))
+    # An item with few users is taken to convert as the average one does.
+    usual = len(view.items) / len(wide.items)
+    columns.append(np.log((buyers + 1) / (wide.item_users * usual + 1)))
+    columns += [shares((names == kind)[codes], ITEM_HALF_LIVES[-1]) for kind in kinds]
+    matrix = _followers(events, codes, ages, wide.n_items)
+    return SignalTables(
+        kind_names=names.astype(str),
+        kinds=np.array(kinds, str),
+        item_features=np.column_stack(columns).astype(np.float32),
+        popular_items=np.argsort(-columns[1], kind="stable")[:POPULAR_CANDIDATES].astype(np.int32),
+        follower_starts=matrix.indptr,
+        followers=matrix.indices,
+        follower_weights=matrix.data,
+        now=np.array(np.iinfo(np.int64).min if last_out else wide.now),
+        visit_length=np.array(visit_length(view)),
+    )
+
+
+def _kind_codes(events: Sequences) -> Array:
+    return events.columns.get(KIND, np.full(len(events.items), TARGET, np.int8))
+
+
+def _followers(events: Sequences, kinds: Array, ages: Array, n_items: int) -> csr_array:
+    """Returns how strongly a target of each column's item follows a signal of each row's."""
+    targets = np.flatnonzero(kinds == TARGET)
+    if len(targets) > FOLLOW_TARGETS:
+        targets = targets[np.argsort(events.times[targets], kind="stable")[-FOLLOW_TARGETS:]]
+    firsts = events.indptr[np.searchsorted(events.indptr, targets, "right") - 1]
+    earlier = targets[:, None] - np.arange(1, FOLLOW_WINDOW + 1)
+    row, step = np.nonzero(earlier >= firsts[:, None])
+    earlier, targets = earlier[row, step], targets[row]
+    kept = (kinds[earlier] != TARGET) & (events.items[earlier] != events.items[targets])
+    sources, targets = events.items[earlier[kept]], targets[kept]
+    weights = np.exp2(-np.minimum(ages[targets] / FOLLOW_HALF_LIFE, 16))
+    counts = np.bincount(events.items[kinds != TARGET], minlength=n_items)
+    weights /= np.sqrt(counts[sources] + 5, dtype=np.float32)
+    matrix = csr_array((weights, (sources, events.items[targets])), (n_items, n_items))
+    rows, _, best = _best_in_rows(matrix.indptr, matrix.data, FOLLOWERS)
+    return csr_array((matrix.data[best], (rows, matrix.indices[best])), matrix.shape)
+
+
+def _best_in_rows(indptr: Array, values: Array, count: int) -> tuple[Array, Array, Array]:
+    """Finds the highest positive values of each sparse row. Returns rows, ranks and entries."""
+    rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+    # Positive floats sort as their bits do.
+    order = np.argsort((rows << 32) - values.astype(np.float32).view(np.int32), kind="stable")
+    ranks = np.arange(len(order)) - indptr[rows]
+    kept = (ranks < count) & (values[order] > 0)
+    return rows[kept], ranks[kept], order[kept]
+
+
+class UserSignals:
+    """Holds the signals of a block of users, from which their candidates and features follow."""
+
+    def __init__(
+        self, tables: SignalTables, users: Histories, period: float, keep_repeats: bool
+    ) -> None:
+        self._tables, self._pairs = tables, users.with_signals
+        pairs, events = self._pairs, self._pairs.sequences
+        rows, kinds = events.entry_rows(), _kind_codes(events)
+        self._keys = pair_keys(pairs.entry_rows(), pairs.items)
+        entries = np.searchsorted(self._keys, pair_keys(rows, events.items))
+        ends = events.indptr[1:][rows] - 1
+        ages = (np.maximum(events.times[ends], tables.now) - events.times) / period
+        is_signal = kinds != TARGET
+        decays = {each: np.exp2(-np.minimum(ages / each, 60)) for each in SEEN_HALF_LIVES}
+
+        def total(weights: Array) -> Array:
+            return np.bincount(entries, weights, len(self._keys))
+
+        def highest(values: Array) -> Array:
+            most = np.zeros(len(self._keys), values.dtype)
+            np.maximum.at(most, entries, values)
+            return most
+
+        places = np.arange(1, len(entries) + 1)
+        last_target = highest(places * ~is_signal)
+        visits = (events.times[ends] - events.times) // tables.visit_length
+        visit_firsts = np.zeros(len(entries), bool)
+        visit_firsts[np.unique(pair_keys(entries, visits), return_index=True)[1]] = True
+        seen = [total(decays[each] * is_signal) for each in SEEN_HALF_LIVES]
+        decayed = [
+            *seen,
+            total(decays[1.5]),
+            total(decays[8.0] * visit_firsts),
+            total(decays[1.5] * (places > last_target[entries])),
+            total(POSITION_DECAY ** np.minimum(ends + 1 - places, 100) * is_signal),
+        ]
+        by_kind = [
+            total(decays[each] * (tables.kind_names == kind)[kinds])
+            for kind in tables.kinds
+            for each in KIND_HALF_LIVES
+        ]
+        # The rows follow SEEN_FEATURES, and then come those of each kind.
+        self._pair_features = np.vstack(
+            [
+                *(np.log1p(each / FAINT) for each in decayed),
+                np.log1p(total(is_signal)),
+                highest(is_signal / (1 + ages)),
+                *(np.log1p(each / FAINT) for each in by_kind),
+            ],
+            dtype=np.float32,
+        )
+        self._user_features = np.log1p(
+            [np.bincount(rows, each, pairs.n_users) for each in (is_signal, *decays.values())]
+        )
+        self._interest = seen[1] + 0.2 * seen[2]
+        self._is_open = keep_repeats | (last_target == 0)
+        self._follow_scores = self._following()
+
+    def _following(self) -> list[csr_array]:
+        """Scores the targets that follow each user's latest items, evenly and by their recency."""
+        tables, pairs, n_items = self._tables, self._pairs, len(self._tables.item_features)
+        arrays = tables.follower_weights, tables.followers, tables.follower_starts
+        followers = csr_array(arrays, (n_items, n_items))
+        rows, _, best = _best_in_rows(pairs.indptr, self._interest, FOLLOW_HISTORY)
+        places = rows.astype(followers.indices.dtype), pairs.items[best]
+        return [
+            csr_array((weights.astype(np.float32), places), (pairs.n_users, n_items)) @ followers
+            for weights in (np.ones(len(best)), np.minimum(self._interest[best], 2))
+        ]
+
+    def candidates(self) -> Array:
+        """Returns a row of items for each user, padded with -1."""
+        pairs, following = self._pairs, self._follow_scores[1]
+        blocks = []
+        for indptr, items, values, count in (
+            (pairs.indptr, pairs.items, self._interest * self._is_open, SEEN_CANDIDATES),
+            (following.indptr, following.indices, following.data, FOLLOWING_CANDIDATES),
+        ):
+            rows, ranks, best = _best_in_rows(indptr, values, count)
+            blocks.append(np.full((pairs.n_users, count), -1, np.int32))
+            blocks[-1][rows, ranks] = items[best]
+        return np.hstack([*blocks, np.tile(self._tables.popular_items, (pairs.n_users, 1))])
+
+    def features(self, starts: Array, items: Array) -> Array:
+        """Returns the rows of `signal_features`, with a column for each candidate."""
+        users = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        wanted = pair_keys(users, items)
+        entries = np.searchsorted(self._keys, wanted)
+        found = np.flatnonzero(np.append(self._keys, -1)[entries] == wanted)
+        of_pairs = np.zeros((len(self._pair_features), len(items)), np.float32)
+        of_pairs[:, found] = self._pair_features[:, entries[found]]
+        of_items = self._tables.item_features.take(items, axis=0).T
+        following = np.zeros((len(self._follow_scores), len(items)), np.float32)
+        for row, scores in zip(following, self._follow_scores if len(items) else (), strict=False):
+            scores.sort_indices()
+            row[:] = np.sqrt(scores[users, items])
+        n_kinds = len(self._tables.kinds)
+        seen, popular = len(of_pairs) - len(KIND_HALF_LIVES) * n_kinds, len(of_items) - n_kinds
+        blocks = (of_pairs[:seen], following, of_items[:popular], self._user_features[:, users])
+        return np.vstack([*blocks, of_pairs[seen:], of_items[popular:]], dtype=np.float32)

@@ -1,0 +1,49 @@
+"""Puts a user's signals into words, such as "viewed it twice this week"."""
+
+import re
+
+import numpy as np
+
+from toccf_cli.data.interactions import DAY, Array, Histories
+from toccf_cli.data.signals import KIND
+
+VERBS = {
+    "(page|product|item|detail)?view(ed)?(item|product|page)?|pv": "viewed it",
+    "click(ed)?": "clicked it",
+    "(addto)?(cart|basket)": "put it in the cart",
+    "fav(ou?rite)?|(addto)?wishlist": "saved it",
+    "like": "liked it",
+    "play": "played it",
+    "skip": "skipped it",
+}
+SPANS = ((7 * DAY, " this week"), (30 * DAY, " this month"), (np.inf, " earlier"))
+NAMED_KINDS = 2
+
+
+def describe_events(user: Histories, items: Array, kind_names: list[str], now: int) -> list[str]:
+    """Says what one user has done with each item, the latest kinds of event first.
+
+    `user` has their events of all kinds. An item that they have no event with gets "".
+    """
+    events = user.sequences
+    kinds = events.columns.get(KIND, np.zeros(len(events.items), np.int8))
+    ages = events.times.max(initial=now) - events.times
+    texts = []
+    for item in items:
+        rows = np.flatnonzero(events.items == item)
+        latest_first = list(dict.fromkeys(kinds[rows][::-1].tolist()))[:NAMED_KINDS]
+        phrases = (_phrase(kind_names[k], ages[rows][kinds[rows] == k]) for k in latest_first)
+        texts.append(", and ".join(phrases))
+    return texts
+
+
+def _phrase(kind: str, ages: Array) -> str:
+    """Counts the events in the shortest span that has any."""
+    span, when = next(each for each in SPANS if ages.min() < each[0])
+    count = int(np.count_nonzero(ages < span))
+    often = {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+    if re.fullmatch(r"\d+(\.\d+)?", kind):
+        return f"gave it {kind}{when}" if count == 1 else f"gave it {kind} {often}{when}"
+    plain = re.sub(r"[\W_]", "", kind.casefold())
+    verbs = (verb for names, verb in VERBS.items() if re.fullmatch(names, plain))
+    return f"{next(verbs, f'had the event {kind!r} with it' if kind else 'chose it')} {often}{when}"
