@@ -33,6 +33,7 @@ class RuleArguments(TypedDict, total=False):
     catalog: File | Frame | None
     only: Mapping[str, Any] | Names | None  # {"stock": "yes"}, or as the flag is written
     cap: Mapping[str, int] | Names | None
+    at_least: Mapping[str, int] | Names | None  # {"unseen=yes": 2}, or as the flag is written
     constant: Names | None
     allow: Items | None
     deny: Items | None
@@ -110,7 +111,9 @@ def rules_of(
 def ruled(datasets: list[Dataset], settings: Config, given: Mapping[str, Any]) -> list[Dataset]:
     """Returns the data sets under the list rules of the config and the arguments."""
     rules, in_memory = rules_of(settings.rules, given)
-    return [under_rules(dataset, rules, **in_memory) for dataset in datasets]
+    return [
+        under_rules(dataset, rules, **in_memory, ks=settings.evaluate.k) for dataset in datasets
+    ]
 
 
 def plain(value: Any) -> Any:

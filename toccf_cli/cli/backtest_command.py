@@ -67,7 +67,7 @@ def backtest(**given: Any) -> None:
     form, rows = config.evaluate.format, []
     as_rows = form in ("csv", "json")
     for number, opened in enumerate(open_datasets(config, given["datasets"])):
-        dataset = under_rules(opened, config.rules)
+        dataset = under_rules(opened, config.rules, ks=config.evaluate.k)
         finished = backtest(dataset, config, flags.request_of(given))
         if as_rows:
             rows += backtest_rows(dataset, finished)["periods"]

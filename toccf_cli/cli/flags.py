@@ -165,6 +165,13 @@ item_rules = together(
     ),
     option("--cap", "rules__cap", "COLUMN=N", "At most N with one value; repeats.", multiple=True),
     option(
+        "--at-least",
+        "rules__at_least",
+        "CONDITION:N",
+        "Reserve N places for such items, as unseen=yes:2; repeats.",
+        multiple=True,
+    ),
+    option(
         "--constant",
         "rules__constant",
         "COLUMN",

@@ -85,7 +85,7 @@ def refresh(**given: Any) -> None:
             given["force"],
             catalog=given["rules__catalog"],
         )
-        done = refresh(under_rules(dataset, config.rules), config, request)
+        done = refresh(under_rules(dataset, config.rules, ks=config.evaluate.k), config, request)
     if given["format"] == "json":
         click.echo(json.dumps(done.as_dict(), indent=1))
     else:

@@ -184,11 +184,19 @@ def _as_pairs(given: Any) -> Any:
     ]
 
 
+def _as_reservations(given: Any) -> Any:
+    """`{unseen=yes: 2}` says the same as `[unseen=yes:2]`."""
+    if isinstance(given, dict):
+        return [f"{condition}:{places}" for condition, places in given.items()]
+    return given if isinstance(given, list) else [given]
+
+
 class RuleOptions(ConfigSection):
     max_repeats: int | None = Field(None, ge=0)
     catalog: str | None = None
     only: Annotated[list[str], BeforeValidator(_as_pairs)] = []
     cap: Annotated[list[str], BeforeValidator(_as_pairs)] = []
+    at_least: Annotated[list[str], BeforeValidator(_as_reservations)] = []
     constant: Words = []
     allow: str | None = None
     deny: str | None = None

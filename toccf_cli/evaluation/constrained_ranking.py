@@ -10,6 +10,7 @@ from toccf_cli.data.interactions import Array, Histories, Sequences, UserRows, l
 from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.ranking import top_k
+from toccf_cli.evaluation.reserved_places import with_reserved_places
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.kernels.quotas import fill_lists, mark_members
 from toccf_cli.models.scorers import Scorer
@@ -30,12 +31,14 @@ def top_k_within(
     *,
     keep_seen: bool = False,
     trimmed: Sequences | None = None,
+    started: Array | None = None,
     threads: int = 1,
     check_stop: Callable[[], None] = lambda: None,
 ) -> tuple[Array, Array]:
     """Returns each user's best items that keep to the quotas, and their scores, as `top_k` does.
 
-    `trimmed` has further items of each user's history, which the scorer is not shown.
+    `trimmed` has further items of each user's history, which the scorer is not shown. `started` has
+    lists to fill up, whose entries count towards the quotas and get no score.
     """
     max_repeats = quotas.max_repeats if keep_seen else 0
     keep_seen = max_repeats != 0
@@ -58,12 +61,16 @@ def top_k_within(
             check_stop=check_stop,
         )
 
-    if not (histories or denied or len(caps.limits) or quotas.allowed_rows) or not len(rows):
+    is_plain = not (histories or denied or len(caps.limits) or quotas.allowed_rows)
+    if (is_plain and started is None) or not len(rows):
         return ranking(None, k, quotas.allowed)
 
     lists, scores = np.full((len(rows), k), -1, np.int32), None
     filled = lists[:, : quotas.longest]
     repeats_left = np.full(len(rows), min(max_repeats or 0, k), np.int64)
+    if started is not None:
+        filled, lists[:] = lists, started
+        repeats_left -= mark_items(started, histories, quotas.n_items).sum(axis=1)
     # Scoring again costs more than a deep first look, so pass all that a user may skip at once.
     depths = sum((each.lengths for each in [*histories, *denied]), np.zeros(len(rows), np.int64))
     depths += filled.shape[1] * (DEEPENING if len(caps.limits) else 1)
@@ -155,23 +162,31 @@ def mark_items(lists: Array, rows: Sequence[UserRows], n_items: int) -> Array:
     return marks
 
 
-def thinned(quotas: Quotas, ranking: Array, histories: Sequence[UserRows], k: int) -> Array:
+def thinned(
+    quotas: Quotas, ranking: Array, histories: Sequence[Histories | Sequences], k: int
+) -> Array:
     """Applies the quotas to finished rankings, which cannot be asked for more items."""
-    ranking, caps = np.array(ranking, np.int32), quotas.caps
-    if quotas.allowed is not None:
-        ranking[~quotas.allowed[ranking]] = -1
-    ranking[_barred(quotas, ranking, np.arange(len(ranking)))] = -1
-    lists = np.full((len(ranking), k), -1, np.int32)
-    most = k if quotas.max_repeats is None else min(quotas.max_repeats, k)
-    repeats_left = np.full(len(ranking), most, np.int64)
+    caps, everyone = quotas.caps, np.arange(len(ranking))
+    ranking = np.where(_barred(quotas, ranking, everyone), -1, ranking).astype(np.int32)
     is_repeat = mark_items(ranking, histories, quotas.n_items)
-    fill_lists(ranking, is_repeat, repeats_left, caps.starts, caps.groups, caps.limits, lists)
-    return lists
+    most = k if quotas.max_repeats is None else min(quotas.max_repeats, k)
+
+    def extend(quotas: Quotas, users: Array, lists: Array) -> tuple[Array, Array]:
+        theirs, repeats = ranking[users], is_repeat[users]
+        listed = mark_items(lists, [each.take(users) for each in histories], quotas.n_items)
+        left = most - listed.sum(axis=1)
+        if quotas.allowed is not None:
+            theirs[~quotas.allowed[theirs]] = -1
+        places = fill_lists(theirs, repeats, left, caps.starts, caps.groups, caps.limits, lists)
+        return lists, np.where(places >= 0, -places, -np.inf)
+
+    lists, scores = extend(quotas, everyone, np.full((len(ranking), k), -1, np.int32))
+    return with_reserved_places(quotas, lists, scores, extend)[0]
 
 
 def thinned_for(rules: ListRules, lists: Array, task: Task) -> Array:
     """Applies the rules to another tool's lists for a task's users."""
-    quotas = rules.quotas(task.train.candidate_ids).for_users(task.truth.user_ids)
-    histories = [task.histories] if task.trimmed is None else [task.histories, task.trimmed]
+    quotas = rules.quotas_for(task.train).for_users(task.truth.user_ids)
+    histories = [each for each in (task.histories, task.trimmed) if each is not None]
     quotas = quotas if task.keep_repeats else replace(quotas, max_repeats=0)
     return thinned(quotas, lists, histories, lists.shape[1])

@@ -1,16 +1,19 @@
 """Makes users' lists from a fitted model. Tuning, evaluation and serving all come here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
 from toccf_cli.evaluation.constrained_ranking import top_k_within
 from toccf_cli.evaluation.quotas import Quotas
+from toccf_cli.evaluation.reserved_places import with_reserved_places
 from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.models.content import content_scorer
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.shortcuts import HistoryScores, SparseSum
 
@@ -26,11 +29,57 @@ class ListMaker:
     zeros_in_cold_order: bool = False
     threads: int = 1
     check_stop: Callable[[], None] = lambda: None
+    view: View | None = None  # the fit's, whose unseen items can fill reserved places
 
     def best(
         self, quotas: Quotas, users: Histories, rows: Array, k: int, trimmed: Sequences | None
     ) -> tuple[Array, Array]:
         """Returns each user's best items within the quotas, and their scores. See `top_k`."""
+        if quotas.only_unseen and self._for_unseen:
+            return self._for_unseen.best(quotas, users, rows, k, trimmed)
+        lists, scores = self._ranked(quotas, users, rows, k, trimmed)
+        if not quotas.reserved:
+            return lists, scores
+
+        def extend(
+            maker: ListMaker, rules: Quotas, who: Array, started: Array
+        ) -> tuple[Array, Array]:
+            theirs = None if trimmed is None else trimmed.take(who)
+            if maker is not self:
+                rules = rules.within(np.arange(rules.n_items) >= self._first_unlisted)
+            return maker._ranked(rules.take(who), users.take(who), rows[who], k, theirs, started)
+
+        further = [partial(extend, self._for_unseen)] if self._for_unseen else []
+        return with_reserved_places(quotas, lists, scores, partial(extend, self), further)
+
+    @cached_property
+    def n_scored(self) -> int:
+        """How many of the candidates the scorer covers."""
+        return int(self.scorer.scores(Histories.empty(), np.array([-1], np.int32)).shape[1])
+
+    @property
+    def _first_unlisted(self) -> int:
+        """The first of the unseen items that the scorer does not cover."""
+        return max(self.n_scored, self.view.n_seen if self.view else 0)
+
+    @cached_property
+    def _for_unseen(self) -> "ListMaker | None":
+        """Lists those items in the order of `content`, if there are any."""
+        if self.view is None or self._first_unlisted >= len(self.view.candidate_ids):
+            return None
+        scorer = content_scorer(self.view, first=self._first_unlisted)
+        return replace(self, scorer=scorer, zeros_in_cold_order=False)
+
+    def _ranked(
+        self,
+        quotas: Quotas,
+        users: Histories,
+        rows: Array,
+        k: int,
+        trimmed: Sequences | None,
+        started: Array | None = None,
+    ) -> tuple[Array, Array]:
+        """Makes lists, or fills up `started` ones, under all rules but the reservations."""
         rank = partial(
             top_k_within,
             k=k,
@@ -38,7 +87,7 @@ class ListMaker:
             threads=self.threads,
             check_stop=self.check_stop,
         )
-        lists, scores = rank(quotas, self.scorer, users, rows, trimmed=trimmed)
+        lists, scores = rank(quotas, self.scorer, users, rows, trimmed=trimmed, started=started)
         # Replacing the zeros rules out the quickest ways to rank, so it is done only where needed.
         if self.zeros_in_cold_order and len(tied := np.flatnonzero((scores == 0).any(axis=1))):
             trimmed = None if trimmed is None else trimmed.take(tied)
@@ -48,6 +97,7 @@ class ListMaker:
                 users.take(tied),
                 rows[tied],
                 trimmed=trimmed,
+                started=None if started is None else started[tied],
             )
             scores[tied] = np.where(abs(ordered) <= TINY * quotas.n_items, 0, ordered)
         return lists, scores
@@ -89,8 +139,10 @@ def rank_task(
 
     Only under rules do the events that --window or --k-core trimmed count as a user's history.
     """
-    quotas = (rules or ListRules()).quotas(task.train.candidate_ids).for_users(task.truth.user_ids)
-    maker = ListMaker(scorer, task.keep_repeats, threads=threads, check_stop=check_stop)
+    quotas = (rules or ListRules()).quotas_for(task.train).for_users(task.truth.user_ids)
+    maker = ListMaker(
+        scorer, task.keep_repeats, threads=threads, check_stop=check_stop, view=task.train
+    )
     return maker.best(quotas, task.histories, task.train_rows, k, task.trimmed if rules else None)[
         0
     ]

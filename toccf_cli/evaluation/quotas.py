@@ -1,7 +1,7 @@
 """List rules as arrays over one model's items, which is how the ranking code takes them."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -43,6 +43,15 @@ class Caps:
 
 
 @dataclass(frozen=True, eq=False)
+class Reserved:
+    """Some places in each list that are for certain items."""
+
+    items: Array  # a bool per item
+    places: int
+    note_shortfall: Callable[[], None]  # tells the user that a list could not fill them
+
+
+@dataclass(frozen=True, eq=False)
 class Quotas:
     """The rules that hold for every list, and those that hold for single users."""
 
@@ -53,6 +62,9 @@ class Quotas:
     allowed_by_user: Mapping[str, Sequence[int]] | None = None
     allowed_to_all: Array | None = None  # a bool per item, beside `allowed_by_user`
     user_ids: Array | None = None  # whose lists are being made, in order
+    reserved: Sequence[Reserved] = ()
+    reserved_within: int | None = None  # the first so many places; None for the whole list
+    only_unseen: bool = False  # whether the rules ask for unseen items alone
 
     @classmethod
     def none(cls, n_items: int) -> "Quotas":

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,24 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_lists import ItemList
 from toccf_cli.data.read.columns import listed, spelling
 from toccf_cli.data.read.matching import cell_values, matching_cells
-from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation.quotas import Caps, Quotas
+from toccf_cli.data.view import View
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.evaluation.quotas import Caps, Quotas, Reserved
 
 log = logging.getLogger(__name__)
 
 Catalog = Mapping[str, Mapping[str, str]]  # by column and item; "" for an empty cell
+UNSEEN = "unseen"  # a column of every data set's table: yes for an item with no event in the fit
+
+
+class Reservation(NamedTuple):
+    """One rule of --at-least."""
+
+    condition: Condition
+    places: int
+
+    def __str__(self) -> str:
+        return f"{self.condition}:{self.places}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +49,11 @@ class ListRules:
     past: bool = False  # whether the lists are for a time before the catalogue was written
     from_dataset: bool = False  # whether the catalogue is the data set's table of items
     todays_lists: bool = False  # whether they are for a time before `allow` and `deny` were written
+    at_least: Sequence[Reservation] = ()
+    shortest: int | None = (
+        None  # the least K that lists are scored at, which must hold those places
+    )
+    table_key: str = ""  # that of the data set's table, if the rules may list its unseen items
     _warned: set[str] = field(default_factory=set)  # once is enough, however many fits there are
 
     def __bool__(self) -> bool:
@@ -45,10 +63,11 @@ class ListRules:
         words = [] if self.max_repeats is None else [f"max-repeats {self.max_repeats}"]
         words += [f"only {phrase}" for phrase in describe(self.applied)]
         words += [f"cap {column}={n}" for column, n in sorted(self.caps.items())]
+        words += [f"at-least {each}" for each in sorted(self.reserved)]
         when = "today's " * self.todays_lists
         words += [f"{when}{name} list" for name in self.item_lists]
-        if left_out := " and ".join(describe(self.left_out)):
-            return f"{', '.join(words) or 'none'} (scored without --only {left_out})"
+        if self.set_aside:
+            return f"{', '.join(words) or 'none'} (scored without {self.set_aside})"
         return ", ".join(words)
 
     def for_past(self) -> "ListRules":
@@ -68,7 +87,22 @@ class ListRules:
     @property
     def left_out(self) -> list[Condition]:
         """The conditions that `for_past` set aside."""
-        return [each for each in self.only if self.past and each.column not in self.constant]
+        return [each for each in self.only if self._tells_future(each)]
+
+    @property
+    def reserved(self) -> list[Reservation]:
+        """The rules of --at-least that `for_past` did not set aside."""
+        return [each for each in self.at_least if not self._tells_future(each.condition)]
+
+    @property
+    def set_aside(self) -> str:
+        """Names the flags that `for_past` set aside, or is empty."""
+        only = [f"--only {' and '.join(describe(self.left_out))}"] if self.left_out else []
+        at_least = [f"--at-least {each}" for each in self.at_least if each not in self.reserved]
+        return " and ".join([*only, *at_least])
+
+    def _tells_future(self, condition: Condition) -> bool:
+        return self.past and condition.column not in (*self.constant, UNSEEN)
 
     @property
     def applied(self) -> list[Condition]:
@@ -77,29 +111,91 @@ class ListRules:
     @property
     def columns(self) -> list[str]:
         """The catalogue's columns that the rules read."""
-        return list({**by_column(self.applied), **self.caps})
+        tested = by_column([*self.applied, *(each.condition for each in self.reserved)])
+        return [column for column in {**tested, **self.caps} if column != UNSEEN]
 
     @cached_property
     def key(self) -> str:
         """Two sets of rules have the same key just if they read the same and hold the same IDs."""
         cells = {column: dict(self.catalog[column]) for column in self.columns}
         item_lists = map(vars, self.item_lists.values())
-        text = json.dumps([str(self), cells, *item_lists], sort_keys=True)
+        more = [self.table_key, self.shortest] if self.table_key or self.reserved else []
+        text = json.dumps([str(self), cells, *item_lists, *more], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
-    def quotas(self, item_ids: Array) -> Quotas:
-        """Returns the rules as arrays over a model's items."""
+    def quotas_for(self, view: View) -> Quotas:
+        """Returns the rules as arrays over a fit's candidates."""
+        return self.quotas(view.candidate_ids, len(view.candidate_ids) - view.n_seen)
+
+    def quotas(self, item_ids: Array, n_unseen: int = 0) -> Quotas:
+        """Returns the rules as arrays over some items, of which the last few are unseen."""
+        is_unseen = np.arange(len(item_ids)) >= len(item_ids) - n_unseen
         if self.columns:
             self._check_coverage(item_ids)
         quotas = Quotas(None, self._caps(item_ids), self.max_repeats)
         for column, matching in self._matching_cells.items():
             cells = self.catalog[column]
             quotas = quotas.within(np.array([cells.get(item) in matching for item in item_ids]))
+        for wanted in {_wants_unseen(each) for each in self.only if each.column == UNSEEN}:
+            quotas = replace(quotas.within(is_unseen == wanted), only_unseen=wanted)
         if self.allow or self.deny:
             quotas = self._with_item_lists(quotas, item_ids)
-        if not quotas.longest:
+        # A past period may well have had no unseen item, and then has empty lists.
+        if not quotas.longest and not (self.past and quotas.only_unseen):
             raise ToccfError(f"The rules ({self}) leave no item that the model knows; relax one.")
-        return quotas
+        if not self.reserved:
+            return quotas
+        reserved = [self._reserve(each, quotas, item_ids, is_unseen) for each in self.reserved]
+        return replace(quotas, reserved=reserved, reserved_within=self.shortest)
+
+    def check_room(self, k: int) -> None:
+        """Refuses to reserve more places than a list of `k` items has."""
+        if (places := sum(each.places for each in self.reserved)) > k:
+            rules = " and ".join(f"--at-least {each}" for each in self.reserved)
+            raise UsageError(
+                f"{rules} cannot be met: {places:,} places are reserved, and a list has {k:,}. "
+                f"Reserve fewer, or give -k {places} or more."
+            )
+
+    def _reserve(
+        self, rule: Reservation, quotas: Quotas, item_ids: Array, is_unseen: Array
+    ) -> Reserved:
+        """Finds a rule's items. Too few today is no error, but a conflict between rules is."""
+        if rule.condition.column == UNSEEN:
+            items = is_unseen == _wants_unseen(rule.condition)
+        else:
+            cells, matching = self.catalog[rule.condition.column], self._reserved_cells[rule]
+            items = np.array([cells.get(item) in matching for item in item_ids])
+        count, room = int(np.count_nonzero(items)), quotas.within(items).longest
+        others = str(replace(self, at_least=[each for each in self.at_least if each != rule]))
+        if room < rule.places <= count and not self.past:
+            raise ToccfError(
+                f"--at-least {rule} cannot be met beside the other rules ({others}), which let a "
+                f"list hold only {room:,} of its {count:,} items; relax one."
+            )
+        cause = f"only {count:,} items meet it"
+        if count >= rule.places:
+            cause = (
+                f"the other rules ({others}) and " * bool(others) + "users' own items leave too few"
+            )
+
+        def note_shortfall() -> None:
+            if str(rule) not in self._warned:
+                self._warned.add(str(rule))
+                log.warning(f"Some lists fall short of --at-least {rule}, since {cause}.")
+
+        return Reserved(items, rule.places, note_shortfall)
+
+    @cached_property
+    def _reserved_cells(self) -> dict[Reservation, set[str]]:
+        """The cells that meet each rule of --at-least."""
+        return {
+            rule: _checked_cells(
+                [rule.condition], self.catalog[rule.condition.column], "--at-least"
+            )
+            for rule in self.reserved
+            if rule.condition.column != UNSEEN
+        }
 
     def check_recipients(self, user_ids: Array) -> None:
         """An allow list for single users allows nothing to the others."""
@@ -126,20 +222,20 @@ class ListRules:
         if missing and "missing" not in self._warned:
             self._warned.add("missing")
             fate = "are not capped" if self.past else "count as one group under --cap"
+            fate = fate if self.caps else "take no reserved place"
             log.warning(
                 f"{len(missing):,} of {len(item_ids):,} items are not in the catalogue, such as "
-                f"{min(missing)!r}; they {'are never listed' if self.applied else fate}."
+                f"{min(missing)!r}; they {'are never listed' if self._matching_cells else fate}."
             )
 
     @cached_property
     def _matching_cells(self) -> dict[str, set[str]]:
         """The cells that meet the conditions, by column."""
-        matching = {}
-        for column, conditions in by_column(self.applied).items():
-            cells = Counter(self.catalog[column].values())
-            matching[column] = matching_cells(conditions, cells, "--only")
-            _check_values(conditions, cells, leaves_nothing=not matching[column])
-        return matching
+        return {
+            column: _checked_cells(conditions, self.catalog[column], "--only")
+            for column, conditions in by_column(self.applied).items()
+            if column != UNSEEN
+        }
 
     @cached_property
     def _capped_values(self) -> dict[str, dict[str, list[str]]]:
@@ -188,10 +284,24 @@ class ListRules:
         return quotas
 
 
-def _check_values(conditions: list[Condition], cells: Counter[str], leaves_nothing: bool) -> None:
+def _wants_unseen(condition: Condition) -> bool:
+    return (condition.value.lower() == "yes") == (condition.operator == "=")
+
+
+def _checked_cells(conditions: list[Condition], column: Mapping[str, str], flag: str) -> set[str]:
+    """Returns the cells of a column that meet the conditions, which `flag` gave."""
+    cells = Counter(column.values())
+    matching = matching_cells(conditions, cells, flag)
+    _check_values(conditions, cells, flag, leaves_nothing=not matching)
+    return matching
+
+
+def _check_values(
+    conditions: list[Condition], cells: Counter[str], flag: str, leaves_nothing: bool
+) -> None:
     """Refuses a value that is a slip. One that no item happens to have today gets a warning."""
     named = {
-        condition: matching_cells([replace(condition, operator="=")], cells, "--only")
+        condition: matching_cells([replace(condition, operator="=")], cells, flag)
         for condition in conditions
         if not condition.is_ordering
     }
@@ -205,8 +315,8 @@ def _check_values(conditions: list[Condition], cells: Counter[str], leaves_nothi
     for condition, found in named.items():
         cause = f"No item of the catalogue has the {condition.column} {condition.value!r}"
         if not found and leaves_nothing and condition.operator == "=":
-            raise ToccfError(f"{cause}, which leaves nothing; give --only one of {usual}.")
-        if condition.number is None and not condition.quoted:
+            raise ToccfError(f"{cause}, which leaves nothing; give {flag} one of {usual}.")
+        if flag == "--only" and condition.number is None and not condition.quoted:
             wanted = spelling(condition.value)
             if alike := [v for v in counts if spelling(v) == wanted and v not in values_named]:
                 raise ToccfError(

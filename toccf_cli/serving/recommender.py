@@ -22,7 +22,7 @@ from toccf_cli.evaluation.constrained_ranking import mark_items, thinned
 from toccf_cli.evaluation.lists import ListMaker
 from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.rules import ListRules
-from toccf_cli.models.content import content_scorer
+from toccf_cli.models.content import Content, content_scorer
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import (
@@ -111,19 +111,16 @@ class Recommender:
         return index_of(self.train.widest.user_ids)
 
     @cached_property
-    def _n_scored(self) -> int:
-        """How many of the candidates the scorer covers."""
-        return int(self.scorer.scores(Histories.empty(), NOBODY).shape[1])
-
-    @cached_property
-    def _by_content(self) -> Scorer:
+    def _by_content(self) -> Content:
         """Knows the unseen items, whichever model this is."""
         return content_scorer(self.train)
 
     @cached_property
     def _list_maker(self) -> ListMaker:
         keep_seen = self.data_options.keeps_repeats
-        return ListMaker(self.scorer, keep_seen, zeros_in_cold_order=True, threads=self.threads)
+        return ListMaker(
+            self.scorer, keep_seen, zeros_in_cold_order=True, threads=self.threads, view=self.train
+        )
 
     @cached_property
     def _quotas(self) -> WeakKeyDictionary[ListRules, Quotas]:
@@ -132,7 +129,7 @@ class Recommender:
     def quotas(self, rules: ListRules) -> Quotas:
         """Returns the rules as arrays over the model's items, which are made once."""
         if rules not in self._quotas:
-            self._quotas[rules] = rules.quotas(self.train.candidate_ids)
+            self._quotas[rules] = rules.quotas_for(self.train)
         return self._quotas[rules]
 
     def recommend(self, query: Query) -> Iterator[Columns]:
@@ -146,6 +143,7 @@ class Recommender:
                 f"{self.choice.name}'s scores are no sum over history items; leave out --explain, "
                 "or choose a model such as tsl or ease."
             )
+        query.rules.check_room(query.k)
         query.rules.check_recipients(recipients.ids)
         k = min(query.k, quotas.longest)
         if k < query.k and query.rules:
@@ -174,13 +172,27 @@ class Recommender:
                 repeats = mark_items(lists, histories, quotas.n_items)
                 columns["repeat"] = repeats[user, rank].astype(int)
             if query.explain:
-                columns |= explain(self.scorer, users, rows, lists, labels)
+                columns |= self._explained(users, rows, lists, scores, labels)
             return columns
 
         step = max(1, BLOCK_ROWS // k)
         return (
             columns_for(slice(at, at + step)) for at in range(0, len(recipients.ids) or 1, step)
         )
+
+    def _explained(
+        self, users: Histories, rows: Array, lists: Array, scores: Array, labels: dict[str, Array]
+    ) -> Columns:
+        """Explains lists, in which an item that the scorer does not cover came by its content."""
+        by_content = lists >= self._list_maker.n_scored
+        columns = explain(self.scorer, users, rows, np.where(by_content, -1, lists), labels)
+        if not by_content.any():
+            return columns
+        others = explain(self._by_content, users, rows, np.where(by_content, lists, -1), labels)
+        explained = sum(column for name, column in others.items() if name.startswith("contrib"))
+        others["bias"] = (scores[by_content] - explained - others["rest"]).astype(np.float32)
+        order = np.argsort(np.argsort(by_content[lists >= 0], kind="stable"))
+        return {name: np.append(column, others[name])[order] for name, column in columns.items()}
 
     def lists_for(self, ids: Array, k: int, rules: ListRules) -> Array:
         """Users x k item indices, as `recommend` lists them; an unknown user gets the cold list."""
@@ -189,7 +201,7 @@ class Recommender:
             recipients.histories_of(slice(None)),
             recipients.trimmed_of(slice(None)),
         )
-        quotas = rules.quotas(self.train.candidate_ids).for_users(ids)
+        quotas = rules.quotas_for(self.train).for_users(ids)
         k = min(k, quotas.longest)
         return self._list_maker.best(quotas, users, recipients.model_rows, k, trimmed)[0]
 
@@ -203,7 +215,7 @@ class Recommender:
         scorer = self.scorer
         if self.item_index[item] >= self.train.n_seen:
             scorer = self._by_content
-        elif self.item_index[item] >= self._n_scored:
+        elif self.item_index[item] >= self._list_maker.n_scored:
             raise ToccfError(
                 f"{self.choice.name} knows nothing of {item!r}, which is the item of no target; "
                 "choose a model that reads signals, such as ease with signal_weight=0.3."
@@ -216,14 +228,18 @@ class Recommender:
         candidates = scores != 0
         candidates[self.item_index[item]] = False
         order = np.argsort(-scores, kind="stable")
+        query.rules.check_room(query.k)
         k = min(query.k, len(scores))
         if any(each and each.by_user for each in (query.rules.allow, query.rules.deny)):
             raise ToccfError(
                 "Similar items are the same for every user, so --allow and --deny cannot name "
                 "users here; remove the user column."
             )
-        quotas = query.rules.quotas(self.train.candidate_ids)
-        best = thinned(quotas, order[candidates[order]][None], [], k)[0]
+        quotas = query.rules.quotas_for(self.train)
+        ranking = order[candidates[order]]
+        if quotas.reserved or quotas.only_unseen:
+            ranking, scores = self._with_unseen(self.item_index[item], ranking, scores, quotas)
+        best = thinned(quotas, ranking[None], [], k)[0]
         best = best[best >= 0]
         if not len(best):
             log.warning("%s links %r to none of the items on offer.", self.choice.name, item)
@@ -236,6 +252,19 @@ class Recommender:
         if query.titles is not None:
             columns["title"] = self._labels(query)["_title"][best]
         return columns
+
+    def _with_unseen(
+        self, item: int, ranking: Array, scores: Array, quotas: Quotas
+    ) -> tuple[Array, Array]:
+        """Extends an item's similar items by the unseen ones that the rules ask for."""
+        if len(scores) == quotas.n_items or self.train.catalog is None:
+            return ranking, scores
+        by_content = self._by_content.similarities(item)
+        wanted = np.any([each.items for each in quotas.reserved], axis=0) | quotas.only_unseen
+        more = np.flatnonzero(wanted & (by_content > 0))
+        more = more[more >= max(len(scores), self.train.n_seen)]
+        ranking = np.append(ranking, more[np.argsort(-by_content[more], kind="stable")])
+        return ranking, np.append(scores, by_content[len(scores) :])
 
     def _items_by_user(self, fresh: FreshEvents) -> dict[str, list[int]]:
         by_user: dict[str, list[int]] = {}

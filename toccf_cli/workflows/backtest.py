@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
     """Runs and stores a backtest. A model that diverges is left out, and then raises an error."""
-    dataset, options = under_rules(dataset, config.rules), config.evaluate
+    dataset, options = under_rules(dataset, config.rules, ks=config.evaluate.k), config.evaluate
     dataset.require_columns(options.metric, options.group)
     request = _with_baseline(request, dataset, config)
     specs = select(config.models, request, dataset.manifest)

@@ -44,7 +44,7 @@ def evaluate(
     dataset: Dataset, config: Config, models: Sequence[str] = (), depth: int = 0
 ) -> tuple[Evaluation, list[result_store.Row]]:
     """Returns the evaluation and its rows of metrics.csv. A report asks for lists of `depth`."""
-    dataset, options = under_rules(dataset, config.rules), config.evaluate
+    dataset, options = under_rules(dataset, config.rules, ks=config.evaluate.k), config.evaluate
     dataset.require_columns(options.metric, options.group)
     k = max(*options.k, depth)
     given, outside = _outside_lists(dataset, config, k)

@@ -2,18 +2,18 @@
 
 import logging
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from toccf_cli.config.schema import RuleOptions
-from toccf_cli.data.conditions import by_column, describe, parse_conditions
+from toccf_cli.data.conditions import Condition, by_column, parse_conditions
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.read.catalogs import read_catalog
 from toccf_cli.data.read.columns import by_name, listed, plain
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import ToccfError, UsageError
-from toccf_cli.evaluation.rules import ListRules
+from toccf_cli.evaluation.rules import UNSEEN, ListRules, Reservation
 from toccf_cli.serving.recipients import COLD_USER
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.prepared_data import read_item_ids, read_user_ids
@@ -35,14 +35,31 @@ def read_rules(
     only, caps = parse_conditions(options.only, "--only"), _parse_caps(options.cap)
     catalog = options.catalog if catalog is None else catalog
     # Names of columns are matched without regard to case and spacing.
-    spellings = {plain(c.column) or c.column: c.column for c in reversed(only)}
-    only = [replace(c, column=spellings[plain(c.column) or c.column]) for c in only]
+    at_least = list(dict.fromkeys(map(_parse_reservation, options.at_least)))
+    conditions = [*only, *(each.condition for each in at_least)]
+    spellings = {plain(c.column) or c.column: c.column for c in reversed(conditions)}
+    spellings[UNSEEN] = UNSEEN
+
+    def spelled(condition: Condition) -> Condition:
+        condition = replace(
+            condition, column=spellings[plain(condition.column) or condition.column]
+        )
+        if condition.column == UNSEEN:
+            _check_unseen(condition, table)
+        return condition
+
+    only = list(map(spelled, only))
+    at_least = [each._replace(condition=spelled(each.condition)) for each in at_least]
     constant = [spellings.get(plain(name) or name, name) for name in options.constant]
     flags = dict.fromkeys(by_column(only), "--only") | dict.fromkeys(caps, "--cap")
+    flags = dict.fromkeys((each.condition.column for each in at_least), "--at-least") | flags
+    lists_unseen = flags.pop(UNSEEN, None) or at_least
+    table_key = table.key if table and lists_unseen else ""
+    rules = ListRules(options.max_repeats, only, caps, at_least=at_least, table_key=table_key)
     if not flags:
         if catalog is not None and not options.title_column:
             log.warning("--catalog has no effect without --only, --cap or --title-column.")
-        return ListRules(options.max_repeats)
+        return rules
     first, flags = next(iter(flags)), dict.fromkeys(constant, "--constant") | flags
     if catalog is not None:
         cells = read_catalog(catalog, flags, items, options.encoding)
@@ -50,7 +67,7 @@ def read_rules(
         cells = table_columns(table, flags)
     else:
         raise without_catalog(first)
-    return ListRules(options.max_repeats, only, caps, cells, constant, from_dataset=catalog is None)
+    return replace(rules, catalog=cells, constant=constant, from_dataset=catalog is None)
 
 
 def table_columns(table: ItemTable, flags: Mapping[str, str]) -> dict[str, dict[str, str]]:
@@ -96,8 +113,10 @@ def under_rules(
     catalog: Source | None = None,
     allow: Items | None = None,
     deny: Items | None = None,
+    *,
+    ks: Sequence[int],
 ) -> Dataset:
-    """Returns the data set with the rules under which its past periods are scored."""
+    """Returns the data set with the rules under which its past periods are scored at `ks`."""
     if dataset.rules:
         return dataset
     has_catalog = options.catalog is not None or catalog is not None
@@ -113,12 +132,16 @@ def under_rules(
             for name, source in sources.items()
         }
         rules = replace(rules, allow=lists.get("allow"), deny=lists.get("deny"))
+    if rules.at_least:
+        rules = replace(rules, shortest=min(ks))
+        rules.check_room(min(ks))
     note_idle_rules(rules, dataset.keeps_repeats)
-    if rules.left_out:
+    if rules.set_aside:
+        unused = [each.condition for each in rules.at_least if each not in rules.reserved]
         log.info(
-            "Today's catalogue knows the future of past periods, so it is not used for --only "
-            f"{' and '.join(describe(rules.left_out))} in them. If a column never changes, say so "
-            f"with --constant {shlex.quote(rules.left_out[0].column)}."
+            "Today's catalogue knows the future of past periods, so it is not used for "
+            f"{rules.set_aside} in them. If a column never changes, say so "
+            f"with --constant {shlex.quote([*rules.left_out, *unused][0].column)}."
         )
     return dataset.under(rules) if rules else dataset
 
@@ -128,6 +151,25 @@ def note_idle_rules(rules: ListRules, keeps_repeats: bool) -> None:
         log.warning(
             "--max-repeats has no effect: users' own items are never listed, unless the data is "
             "prepared with --repeats keep."
+        )
+
+
+def _parse_reservation(text: str) -> Reservation:
+    condition, _, count = (part.strip() for part in text.rpartition(":"))
+    if not (condition and count.isdecimal() and len(count) < 10 and int(count)):
+        raise UsageError(
+            f"--at-least {text!r} must be written CONDITION:N, with N from 1, as in unseen=yes:2."
+        )
+    return Reservation(Condition.parse(condition, "--at-least"), int(count))
+
+
+def _check_unseen(condition: Condition, table: ItemTable | None) -> None:
+    if condition.is_ordering or condition.value.lower() not in ("yes", "no"):
+        raise UsageError(f"{str(condition)!r} must be unseen=yes or unseen=no.")
+    if table is None:
+        raise UsageError(
+            f"{str(condition)!r} needs the data set's own table of items, to know of those without "
+            "events; run `toccf prepare` with --catalog FILE."
         )
 
 

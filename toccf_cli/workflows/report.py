@@ -23,7 +23,7 @@ def report(
 ) -> tuple[Path, list[Evaluation], list[result_store.Row]]:
     """Scores the saved fits first, so that the report and metrics.csv always agree."""
     sections, rows = [], []
-    datasets = [under_rules(dataset, config.rules) for dataset in datasets]
+    datasets = [under_rules(dataset, config.rules, ks=config.evaluate.k) for dataset in datasets]
     for dataset in datasets:
         evaluation, metric_rows = evaluate(dataset, config, models, CURVE_DEPTH)
         rows += metric_rows
