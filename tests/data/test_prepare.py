@@ -39,7 +39,7 @@ def test_the_audit_s_figures(prepare):
     train = [("a", "x"), ("a", "y"), ("b", "x"), ("b", "x"), ("c", "z"), ("c", "x")]
     test = [("a", "x"), ("a", "z"), ("d", "new"), ("e", "x")]
     log = [Event(*pair, 5, START + n * DAY) for n, pair in enumerate(train + test)]
-    manifest = prepare(text(log), shares="60/40").manifest
+    manifest = prepare(text(log), shares="60/40", repeats="drop").manifest
     assert [(step.dropped, step.left) for step in manifest.steps] == [(0, 10), (1, 9), (1, 8)]
     assert (manifest.users, manifest.items, manifest.density) == (5, 4, 5 / 9)
     assert manifest.parts["test"].model_dump() == {
@@ -76,7 +76,7 @@ SPOILERS = {
 
 @pytest.mark.parametrize("warning", SPOILERS)
 def test_what_would_spoil_the_experiment_is_warned_of(prepare, warning):
-    assert warning in " ".join(prepare(text(SPOILERS[warning])).manifest.warnings)
+    assert warning in " ".join(prepare(text(SPOILERS[warning]), repeats="drop").manifest.warnings)
 
 
 def test_a_sound_log_gets_no_warning(prepare):

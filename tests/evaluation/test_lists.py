@@ -105,7 +105,7 @@ def test_outside_lists_are_kept_and_tested_like_any_model(toccf):
 
 def test_hostile_names_stay_text_in_every_format(toccf):
     names = ["<script>", "a_b & 50%", "$x", "=1+1"]
-    prepare_shop(toccf, "--as =2+2")
+    prepare_shop(toccf, "--as =2+2 --repeats drop")
     Path("c.yaml").write_text(json.dumps({"models": {name: {"kind": "pop"} for name in names}}))
 
     def printed(form, *more):

@@ -105,7 +105,7 @@ def test_two_workers_of_which_one_is_killed_midway_give_the_local_result(
     for toccf in (demo, twin):
         toccf("evaluate -m icf-cosine -m bpr -m tsl")
     assert products(demo) == products(twin)
-    assert site.log("lasting", "received") == [{"received": "Basis"}] * 2
+    assert site.log("lasting", "received") == [{"received": "FitData"}] * 2
     assert not site.log("lasting", "opened")
     assert site.plugins() == []
     fit = manifest(demo, "tsl")

@@ -29,5 +29,5 @@ def dask_setup(worker):
             note({"opened": str(details[0])})
 
     cluster.advance = advance
-    cluster._Data.__setstate__ = unpickle
+    cluster._DataPlugin.__setstate__ = unpickle
     sys.addaudithook(watch_files)
