@@ -20,6 +20,7 @@ HOMES = {
     "duckdb": "data/read/",
     "matplotlib": "report/",
     "distributed": "fitting/cluster.py",
+    "psycopg": "data/read/databases/postgres.py",
     "optuna": "tuning/tpe.py",
     "torch": "models/sasrec/torch_training.py",
 }

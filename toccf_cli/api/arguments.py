@@ -31,6 +31,8 @@ class RuleArguments(TypedDict, total=False):
 
     max_repeats: int | None
     catalog: File | Frame | None
+    catalog_table: str | None
+    catalog_query: str | None
     only: Mapping[str, Any] | Names | None  # {"stock": "yes"}, or as the flag is written
     cap: Mapping[str, int] | Names | None
     at_least: Mapping[str, int] | Names | None  # {"unseen=yes": 2}, or as the flag is written

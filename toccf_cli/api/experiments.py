@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -25,6 +26,7 @@ from toccf_cli.config.model_specs import Request
 from toccf_cli.config.schema import RuleOptions
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.frames import Frame
+from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import UsageError
 from toccf_cli.store.backtests import PERIOD_COLUMNS, backtest_rows
 from toccf_cli.store.choices import Choice
@@ -52,8 +54,8 @@ def prepare(
 ) -> dict[str, Any]:
     """Prepares a data set, and returns its manifest.
 
-    `source` is a path, a list of paths, or a pandas or Polars frame. `options` are the config's
-    `data` keys, with `as_` for `as`. Among them, `catalog` may be a frame too.
+    `source` is a path or URL, a list of them, or a pandas or Polars frame. `options` are the
+    config's `data` keys, with `as_` for `as`. Among them, `catalog` may be a frame too.
     """
     paths, frame = paths_or_frame(source)
     data = {key.rstrip("_"): value for key, value in options.items()}
@@ -258,6 +260,8 @@ def refresh(
     retune: bool = False,
     rollback: bool = False,
     force: bool | Names = False,
+    table: str | None = None,
+    query: str | None = None,
     k: int | Sequence[int] | None = None,
     baseline: str | None = None,
     workers: int | None = None,
@@ -270,7 +274,7 @@ def refresh(
 
     `force` names the checks of the delivery to override; True overrides them all.
     """
-    if rollback and (retune or source is not None):
+    if rollback and (retune or source is not None or table or query):
         raise UsageError("A rollback reads and fits nothing; leave out source and retune.")
     scoring = {"k": k, "baseline": baseline}
     settings = config_from(config, workdir, evaluate=scoring, tune={"workers": workers})
@@ -282,7 +286,10 @@ def refresh(
     checks = ",".join(["all"] if force is True else as_names(force or None))
     forced = [name.strip() for name in checks.split(",") if name]
     request = refreshing.RefreshRequest(paths or (), frame, Request() if retune else None, forced)
-    request = replace(request, catalog=rules.get("catalog"))
+    catalog: Source | None = rules.get("catalog")
+    if isinstance(catalog, str | PathLike):
+        catalog = rules_of(settings.rules, rules)[0].catalog_source()
+    request = replace(request, catalog=catalog, table=table, query=query)
     (served,) = ruled([opened], settings, rules)
     return refreshing.refresh(served, settings, request).as_dict()
 

@@ -1,7 +1,7 @@
 """A fitted model in memory, and its lists."""
 
 from collections.abc import Iterable, Mapping
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,7 +18,8 @@ from toccf_cli.api.arguments import (
 from toccf_cli.config.loading import name_models
 from toccf_cli.config.schema import RuleOptions
 from toccf_cli.models.plugins.definition import Definition
-from toccf_cli.serving.list_files import Columns, output_format, write_blocks
+from toccf_cli.serving.destinations import list_writer
+from toccf_cli.serving.list_files import Columns
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.workflows.argument_cache import ArgumentCache
 from toccf_cli.workflows.given_ids import File, History, Id, Ids, Titles, as_known
@@ -69,13 +70,14 @@ class Model:
         users: Ids | None = None,
         k: int = 10,
         *,
+        table: str | None = None,
         raw: bool = False,
         **options: Unpack[ListOptions],
     ) -> int:
-        """Stream the rows to a .csv, .jsonl or .parquet file, and return how many there were."""
-        form = output_format(Path(out), None)
+        """Streams the rows to a file, or to a database's `table`, and returns their number."""
+        write = list_writer(fspath(out), table, None, raw)
         query = self._query(k, users, options)
-        return write_blocks(Path(out), make_lists(self._recommender, query, self._cache), form, raw)
+        return write(make_lists(self._recommender, query, self._cache))
 
     @checked(ItemOptions.__annotations__)
     def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:

@@ -156,6 +156,8 @@ item_rules = together(
     option("--allow", "rules__allow", "FILE", "List only the items in this file."),
     option("--deny", "rules__deny", "FILE", "Never list the items in this file."),
     option("--catalog", "rules__catalog", "FILE", "A table of items (default: the data set's)."),
+    option("--catalog-table", "rules__catalog_table", "NAME", "Its table, if it is a database."),
+    option("--catalog-query", "rules__catalog_query", "SQL", "Or a SELECT that gives it."),
     option(
         "--only",
         "rules__only",

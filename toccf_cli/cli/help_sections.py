@@ -10,9 +10,12 @@ MAIN, OTHER = "Main options", "Other options"
 # A flag is known here by the name of its value, which is `section__key` if it sets a config key.
 # A name that ends in `__` stands for the flags of that section which are not listed by themselves.
 SECTIONS = {
-    "Sources": "data__from data__train data__valid data__test data__as",
+    "Sources": "data__from data__table data__query data__train data__valid data__test data__as "
+    "log_table log_query",
     "Reading the log": "data__",
-    "The table of items": "data__catalog data__features data__added",
+    "The table of items": (
+        "data__catalog data__catalog_table data__catalog_query data__features data__added"
+    ),
     "Splitting": (
         "data__split data__horizon data__shares data__valid_from data__test_from data__test_until "
         "data__valid_as data__ties data__k_core data__window data__repeats data__seed"
@@ -24,7 +27,7 @@ SECTIONS = {
     "Scoring": "evaluate__k evaluate__on evaluate__metric metrics evaluate__baseline "
     "evaluate__group evaluate__lists",
     "List rules": "rules__",
-    "Output": "evaluate__ report__ out format titles rules__title_column mark_repeats",
+    "Output": "evaluate__ report__ out table format titles rules__title_column mark_repeats",
     "Computing": "tune__workers tune__scheduler force",
 }
 SECTION_OF = {name: title for title, names in SECTIONS.items() for name in names.split()}

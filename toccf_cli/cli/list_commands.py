@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -32,7 +31,13 @@ listing_flags = flags.together(
     option(
         "--title-column", "rules__title_column", "COLUMN", "Its titles, in --titles or --catalog."
     ),
-    option("--out", "out", flags.FILE, "Write a .csv, .jsonl or .parquet file (default: stdout)."),
+    option(
+        "--out",
+        "out",
+        click.Path(dir_okay=False),  # as text, since a Path would respell a URL
+        "A .csv, .jsonl or .parquet file, or a database (default: stdout).",
+    ),
+    option("--table", "table", "NAME", "The table to replace, if --out is a database."),
     option("--format", "format", ["csv", "jsonl", "parquet"], "Default: by the ending, else csv."),
     flags.raw,
     flags.workers,
@@ -59,6 +64,7 @@ def recommend(**given: Any) -> None:
       toccf recommend --history new-customers.csv
       toccf recommend --basket open-carts.csv -k 4
       toccf recommend -k 20 --deny sold-out.txt --out lists.parquet
+      toccf recommend --out postgresql://analyst@db/shop --table lists
       toccf recommend --max-repeats 5 --catalog items.csv --only stock=yes --cap category=2
     """
     from toccf_cli.workflows.recommend import make_lists, make_query
@@ -100,16 +106,16 @@ def _serve(
     given: flags.Flags, lists: Callable[[Recommender, RuleOptions], Iterable[Columns]]
 ) -> None:
     """Opens the one model that the flags name, and writes the lists that `lists` makes with it."""
-    from toccf_cli.serving.list_files import output_format, write_blocks
+    from toccf_cli.serving.destinations import list_writer
     from toccf_cli.workflows.serving_model import open_recommender
 
     typed = given["models"]
-    out = None if given["out"] == Path("-") else given["out"]
-    form, config = output_format(out, given["format"]), flags.config_of(given)
+    config = flags.config_of(given)
+    write = list_writer(given["out"], given["table"], given["format"], config.evaluate.raw)
     # Beside a folder or a blend, FILE.py:NAME only lends its code.
     plain = [name for name in given["models"] if name in typed]
     model, *others = plain or given["models"] or [None]
     if others:
         raise UsageError("Lists come from one model; give -m once.")
     recommender = open_recommender(config, given["datasets"], model, bool(given["evaluated"]))
-    write_blocks(out, lists(recommender, config.rules), form, config.evaluate.raw)
+    write(lists(recommender, config.rules))

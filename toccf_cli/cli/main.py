@@ -17,6 +17,7 @@ from typing import Any, NoReturn, TextIO
 
 import click
 
+from toccf_cli.addresses import refuse_passwords_in
 from toccf_cli.cli import (
     backtest_command,
     compare_commands,
@@ -78,6 +79,14 @@ class Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Before any message can repeat the word, whichever flag it was given to.
+        try:
+            refuse_passwords_in(args)
+        except UsageError as error:
+            raise click.UsageError(str(error)) from None
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
         log, notes = logging.getLogger("toccf_cli"), Notes()

@@ -26,8 +26,13 @@ def _data(name: str, metavar: Any, text: str, **more: Any) -> Decorator:
 
 data_flags = flags.together(
     _data(
-        "from", "PATH", "A file, archive, folder or glob, or - for stdin; repeats.", multiple=True
+        "from",
+        "PATH",
+        "A file, archive, folder, glob or database URL, or - for stdin; repeats.",
+        multiple=True,
     ),
+    _data("table", "NAME", "The log's table or view, if --from is a database."),
+    _data("query", "SQL", "A SELECT that gives the log, in place of --table."),
     _data("train", "FILE", "The training part of a split that you already have."),
     _data("valid", "FILE", "Its validation part, if it has one."),
     _data("test", "FILE", "Its test part."),
@@ -57,6 +62,8 @@ data_flags = flags.together(
     _data("skip-bad-rows", None, "Drop and count malformed rows."),
     _data("strict", None, "Fail if there is a warning about the reading."),
     _data("catalog", "FILE", "A table of items, for models, rules and titles."),
+    _data("catalog-table", "NAME", "Its table in a database: the log's, or that of --catalog."),
+    _data("catalog-query", "SQL", "A SELECT that gives it, in place of --catalog-table."),
     _data("features", "COLUMN", "Its columns for models (default: text); repeats.", multiple=True),
     _data("added", "COLUMN", "Its column that says when each item went on offer."),
     _data(
@@ -98,6 +105,7 @@ def prepare(**given: Any) -> None:
       toccf prepare ml10m
       toccf prepare shop --from orders.csv --split chronological --repeats keep
       toccf prepare shop --from orders.csv --catalog products.csv --added launched
+      toccf prepare shop --from postgresql://analyst@db/shop --table orders
       toccf prepare ml100k --train u1.base --test u1.test --rating-above 3
     """
     from toccf_cli.store.workdir import find_workdir

@@ -15,12 +15,15 @@ from toccf_cli.errors import UsageError
 if TYPE_CHECKING:
     from toccf_cli.workflows.refresh import RefreshResult
 
+MOVING = ("sources", "log_table", "log_query")
 SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "tune__periods")
 
 
 @command("--from --force --retune --rollback")
 @flags.dataset
 @option("--from", "sources", "PATH", "The whole log, if it has moved; repeats.", multiple=True)
+@option("--table", "log_table", "NAME", "The log's table in a database, if it has changed.")
+@option("--query", "log_query", "SQL", "Likewise, a SELECT that gives the log.")
 @option(
     "-m --model",
     "models",
@@ -65,8 +68,10 @@ def refresh(**given: Any) -> None:
     from toccf_cli.workflows.list_rules import under_rules
     from toccf_cli.workflows.refresh import RefreshRequest, refresh, roll_back
 
-    if given["rollback"] and (given["retune"] or given["sources"]):
-        raise UsageError("--rollback reads and fits nothing; leave out --from and --retune.")
+    if given["rollback"] and any(given[key] for key in ("retune", *MOVING)):
+        raise UsageError(
+            "--rollback reads and fits nothing; leave out --from and --retune, --table and --query."
+        )
     if not given["retune"] and (named := [key for key in SEARCHING if given[key]]):
         flag = f"--{named[0].removeprefix('tune__')}"
         raise UsageError(f"{flag} applies only with --retune; add that, or leave it out.")
@@ -83,7 +88,9 @@ def refresh(**given: Any) -> None:
             None,
             search if given["retune"] else None,
             given["force"],
-            catalog=given["rules__catalog"],
+            catalog=config.rules.catalog_source() if given["rules__catalog"] else None,
+            table=given["log_table"],
+            query=given["log_query"],
         )
         done = refresh(under_rules(dataset, config.rules, ks=config.evaluate.k), config, request)
     if given["format"] == "json":

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from toccf_cli.addresses import is_url, refuse_passwords_in
 from toccf_cli.config.schema import Config, ConfigFile
 from toccf_cli.config.yaml_text import read_yaml
 from toccf_cli.errors import UsageError
@@ -15,6 +16,7 @@ def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Confi
 
     The flags nest as the file does, and None means that one was not given.
     """
+    refuse_passwords_in(flags)
     given, file = _read(path) if path else ({}, None)
     for key, value in (flags or {}).items():
         if isinstance(value, dict):
@@ -64,6 +66,8 @@ def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str
     # A flag also displaces the file's other way of saying the same thing.
     rivals = [
         ({"from"}, {"train", "valid", "test"}),
+        ({"table"}, {"query"}),
+        ({"catalog_table"}, {"catalog_query"}),
         ({"shares"}, {"valid_from", "test_from"}),
         ({"horizon"}, {"shares", "valid_from", "test_from"}),
         ({"folds", "horizon"}, {"cuts"}),
@@ -81,6 +85,7 @@ def _read(path: Path) -> tuple[dict[str, Any], ConfigFile]:
     if not path.exists():
         raise UsageError(f"There is no config at {path}; check the path, or run `toccf init`.")
     content = read_yaml(path)
+    refuse_passwords_in(content)
     if isinstance(content, dict):
         content = {
             k: v for k, v in content.items() if v is not None or k not in Config.model_fields
@@ -114,7 +119,7 @@ def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
     """Makes the config's paths relative to its folder, and not to the current one."""
 
     def anchored(path: str) -> str:
-        return path if path == "-" else str(folder / Path(path).expanduser())
+        return path if path == "-" or is_url(path) else str(folder / Path(path).expanduser())
 
     data, lists = given.get("data", []), given.get("evaluate", {}).get("lists", {})
     parts = [(entry, ["train", "valid", "test", "catalog"]) for entry in data]

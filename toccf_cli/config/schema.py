@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from toccf_cli.data.database_tables import DatabaseTable, catalog_source
 from toccf_cli.data.options import DataOptions, Text
 from toccf_cli.data.read.id_text import id_text
 from toccf_cli.errors import nearest
@@ -194,6 +195,8 @@ def _as_reservations(given: Any) -> Any:
 class RuleOptions(ConfigSection):
     max_repeats: int | None = Field(None, ge=0)
     catalog: str | None = None
+    catalog_table: Text = None
+    catalog_query: str | None = None
     only: Annotated[list[str], BeforeValidator(_as_pairs)] = []
     cap: Annotated[list[str], BeforeValidator(_as_pairs)] = []
     at_least: Annotated[list[str], BeforeValidator(_as_reservations)] = []
@@ -202,6 +205,9 @@ class RuleOptions(ConfigSection):
     deny: str | None = None
     title_column: Text = None
     encoding: str | None = None
+
+    def catalog_source(self) -> str | DatabaseTable | None:
+        return catalog_source(self.catalog, self.catalog_table, self.catalog_query)
 
 
 class ConfigFile(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from toccf_cli.data.conditions import Condition, parse_conditions
+from toccf_cli.data.database_tables import engine_of
 from toccf_cli.data.periods import Horizon
 from toccf_cli.data.tasks import TaskKind
 from toccf_cli.errors import UsageError
@@ -27,6 +28,7 @@ LAYOUT_FIELDS: tuple[str, ...] = (
     "skip_bad_rows",
 )
 LAYOUT_FIELDS += ("sheet", "no_quotes", "fill_down", "time_zone", "all_rows", "verbatim_ids")
+DATABASE_FIELDS = ("table", "query", "catalog_table", "catalog_query")
 DEMO_FIELDS = ("events", "users", "items")
 
 
@@ -68,6 +70,8 @@ class DataOptions(BaseModel):
     train: str | None = None
     valid: str | None = None
     test: str | None = None
+    table: Text = None
+    query: str | None = None
 
     user: Text = None
     item: Text = None
@@ -95,6 +99,8 @@ class DataOptions(BaseModel):
     strict: bool = False
 
     catalog: str | None = None
+    catalog_table: Text = None
+    catalog_query: str | None = None
     features: Names = []
     added: Text = None
 
@@ -209,6 +215,18 @@ def refuse(flags: list[str], context: str) -> None:
         raise UsageError(f"{flags[0]} does not apply {context}; leave it out.")
 
 
+def with_catalog_place(options: DataOptions) -> DataOptions:
+    """Fills in what a table of items in the log's database takes from the log's options."""
+    if len(options.from_) != 1 or not engine_of(options.from_[0]):
+        return options
+    if options.flags_among("catalog_table", "catalog_query"):
+        return options.model_copy(update={"catalog": options.catalog or options.from_[0]})
+    if options.catalog == options.from_[0]:  # the log itself
+        rows = {"catalog_table": options.table, "catalog_query": options.query}
+        return options.model_copy(update=rows)
+    return options
+
+
 def check_source(options: DataOptions) -> None:
     """Refuses options that contradict each other on where the events are and how to read them."""
     given = options.given_parts
@@ -229,6 +247,8 @@ def check_source(options: DataOptions) -> None:
         )
     if [*options.from_, *given.values()].count("-") > 1:
         raise UsageError("Standard input (-) can be read only once; give the others as files.")
+    if not any(map(engine_of, [*options.from_, *given.values()])):
+        refuse(options.flags_among("table", "query"), "unless --from names a database")
     if options.time_format and options.time_unit:
         raise UsageError("Times are either text or numbers; give --time-format or --time-unit.")
     options.conditions()

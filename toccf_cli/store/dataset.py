@@ -9,7 +9,7 @@ from pathlib import Path
 from toccf_cli.data.events import SEGMENT, VALID, VALUE
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.manifest import Manifest, iso
-from toccf_cli.data.options import DataOptions
+from toccf_cli.data.options import DATABASE_FIELDS, DataOptions
 from toccf_cli.data.periods import Period
 from toccf_cli.data.tasks import FitData, Task
 from toccf_cli.data.timeline import HeldOut, Stage, Timeline, stage_for
@@ -23,7 +23,7 @@ from toccf_cli.store.workdir import locked
 
 log = logging.getLogger(__name__)
 
-PATH_FIELDS = {"name", "as_", "from_", "train", "valid", "test", "catalog"}
+PATH_FIELDS = {"name", "as_", "from_", "train", "valid", "test", "catalog", *DATABASE_FIELDS}
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from toccf_cli.addresses import is_url
+from toccf_cli.data.database_tables import engine_of
 from toccf_cli.data.options import DataOptions
 from toccf_cli.errors import ToccfError
 from toccf_cli.store.dataset import Dataset
@@ -17,6 +19,8 @@ TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".log", ".js
 
 def located(source: str, folders: Sequence[Path]) -> str | None:
     """Returns a file, folder or glob in full, from the first folder in which it matches."""
+    if is_url(source):
+        return source
     source = os.path.expanduser(source)  # noqa: PTH111 (the Path method raises for an unknown user)
     for folder in folders:
         if os.path.lexists(folder / source):
@@ -102,11 +106,19 @@ def find_sources(dataset: Dataset) -> list[str]:
     return found
 
 
+def catalog_is_log(dataset: Dataset) -> bool:
+    """Tells whether the table of items was read from the same rows as the log."""
+    noted, options = read_json(dataset.folder / "data" / SOURCES), dataset.options
+    same_rows = (options.table, options.query) == (options.catalog_table, options.catalog_query)
+    return same_rows and "catalog" in noted and noted["sources"] == noted["catalog"][:1]
+
+
 def find_catalog(dataset: Dataset, sources: Sequence[str]) -> str:
-    """Returns the path of the table of items. If that was the log, it follows the new `sources`."""
+    """Returns the path of the table of items. One in the log's source follows `sources`."""
     noted = read_json(dataset.folder / "data" / SOURCES)
     places = noted.get("catalog", [])
-    if len(sources) == 1 and places and noted["sources"] == places[:1]:
+    follows = len(sources) == 1 and places and noted["sources"] == places[:1]
+    if follows and (catalog_is_log(dataset) or engine_of(sources[0])):
         return sources[0]
     found = (located(each, [_project(dataset.folder), Path()]) for each in places)
     if path := next(filter(None, found), None):

@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+from toccf_cli.data.database_tables import DatabaseTable
+
 ENTRIES = 8  # of each kind; a site has a few sets of rules, for its different pages
 
 Value = TypeVar("Value")
@@ -58,6 +60,8 @@ def _content(source: Any) -> object:
         except (OSError, RuntimeError, ValueError):
             return object()  # it is no file, so nothing tells whether it has changed
         return file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
+    if isinstance(source, DatabaseTable):
+        return object()  # only a query would tell
     if hasattr(source, "columns"):
         return _Frame(source) if hasattr(source, "equals") else object()
     return _values(source)

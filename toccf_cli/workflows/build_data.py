@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from toccf_cli.data import assignment, audit
+from toccf_cli.data.database_tables import catalog_source
 from toccf_cli.data.events import DROPPED
 from toccf_cli.data.manifest import BUILT_IN_LOGS, TABLE_3, Manifest
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
@@ -40,7 +41,9 @@ def build(
         if options.name == "demo":
             raise UsageError("demo is the synthetic log; give your data frame another name.")
     check_source(options)
-    if (catalog := options.catalog if catalog is None else catalog) is None:
+    if catalog is None:
+        catalog = catalog_source(options.catalog, options.catalog_table, options.catalog_query)
+    if catalog is None:
         for flag in options.flags_among("features", "added"):
             raise UsageError(f"{flag} names a column of a table of items; add --catalog FILE.")
     options = _with_defaults(options)

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from toccf_cli.data.database_tables import DatabaseTable
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_lists import ItemList
 from toccf_cli.data.known_ids import KnownIds
@@ -29,7 +30,7 @@ Id = str | int | float  # a number stands for its text
 Ids = Id | Iterable[Id]
 Items = File | Frame | Iterable[Id] | Mapping[Any, Ids]  # a mapping has each user's items
 History = File | Frame | Mapping[Any, Ids]
-Titles = File | Frame | Mapping[Any, str]
+Titles = File | Frame | DatabaseTable | Mapping[Any, str]
 
 
 def as_texts(ids: Ids) -> list[str]:
@@ -83,7 +84,7 @@ def _shapes(ids: Iterable[str]) -> set[str]:
 def given_titles(
     titles: Titles, items: KnownIds, column: str | None, encoding: str | None
 ) -> dict[str, str]:
-    if isinstance(titles, str | PathLike) or hasattr(titles, "columns"):
+    if isinstance(titles, str | PathLike | DatabaseTable) or hasattr(titles, "columns"):
         return read_titles(titles, items, column, encoding)
     texts = ((id_text(key), id_text(value)) for key, value in titles.items())
     found = {items.as_logged(item): title for item, title in texts if item and title}

@@ -33,7 +33,7 @@ def read_rules(
     `catalog` replaces the options' own. The data set's `table` serves if there is neither.
     """
     only, caps = parse_conditions(options.only, "--only"), _parse_caps(options.cap)
-    catalog = options.catalog if catalog is None else catalog
+    catalog = options.catalog_source() if catalog is None else catalog
     # Names of columns are matched without regard to case and spacing.
     at_least = list(dict.fromkeys(map(_parse_reservation, options.at_least)))
     conditions = [*only, *(each.condition for each in at_least)]

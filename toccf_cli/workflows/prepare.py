@@ -7,7 +7,7 @@ from pathlib import Path
 
 from toccf_cli import atomic
 from toccf_cli.data.manifest import Manifest
-from toccf_cli.data.options import DataOptions
+from toccf_cli.data.options import DataOptions, with_catalog_place
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import UsageError
 from toccf_cli.store.dataset import Dataset
@@ -27,6 +27,7 @@ def prepare(
     if options.name is None or options.stored_name is None:
         raise UsageError("Name the data set, as in `toccf prepare demo`, or set data.name.")
     name = check_name(options.stored_name, "data set")
+    options = with_catalog_place(options)
 
     def fill(scratch: Path) -> Manifest:
         manifest = build(options, scratch, frame, catalog=catalog)

@@ -89,7 +89,7 @@ def make_query(
     known_users = KnownIds("user", recommender.user_index, like.user)
     fresh = None if history is None else given_history(history, known_users, known_items, like)
     cache = cache or ArgumentCache()
-    catalog_source = rules.catalog if catalog is None else catalog
+    catalog_source = rules.catalog_source() if catalog is None else catalog
     sources = item_list_sources(rules, allow, deny)
 
     def catalog_rules() -> ListRules:

@@ -13,10 +13,11 @@ from toccf_cli import atomic
 from toccf_cli.config.model_specs import ModelSpec, Request, require_keys
 from toccf_cli.config.schema import Config, ModelEntry
 from toccf_cli.data.catalog_checks import broken_catalog
+from toccf_cli.data.database_tables import DatabaseTable, engine_of
 from toccf_cli.data.delivery import Delivery
 from toccf_cli.data.delivery_checks import CHECKS, Check, RowCounts, failed_checks
 from toccf_cli.data.manifest import Manifest
-from toccf_cli.data.options import DataOptions
+from toccf_cli.data.options import DATABASE_FIELDS, DataOptions
 from toccf_cli.data.outlier_times import present_time
 from toccf_cli.data.read.known_datasets import ARCHIVES
 from toccf_cli.data.read.reader import COPIES, RETURNS
@@ -37,6 +38,7 @@ from toccf_cli.store.refresh_record import COLUMNS, extend_refresh_record
 from toccf_cli.store.result_store import Row
 from toccf_cli.store.saved_models import SavedModel, model_folder, saved_models
 from toccf_cli.store.source_paths import (
+    catalog_is_log,
     cut_off_files,
     find_catalog,
     find_sources,
@@ -68,6 +70,8 @@ class RefreshRequest:
     search: Request | None = None  # to retune
     force: Collection[str] = ()  # the names of the checks to override, or "all"
     catalog: Source | None = None  # in place of the data set's table of items, if it has one
+    table: str | None = None  # in place of the table or the query that gave the log
+    query: str | None = None
 
 
 @dataclass(frozen=True)
@@ -143,11 +147,8 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
             del timeline
             winners = {name: verdict.candidate for name, verdict in verdicts.items() if verdict.won}
             if not (due or winners):
-                kept = (
-                    _keep_sources(old, options)
-                    if request.sources or request.catalog is not None
-                    else old
-                )
+                moved = request.sources or request.table or request.query
+                kept = _keep_sources(old, options) if moved or request.catalog is not None else old
                 return RefreshResult(kept, "unchanged", changes, verdicts=verdicts)
             choices = [winners.get(choice.name, choice) for choice in choices]
             if failures := fit_and_save(runner, choices, final=True):
@@ -205,9 +206,16 @@ def _options(old: Dataset, request: RefreshRequest) -> DataOptions:
             f"{old.name!r} is a split of your own, so --from cannot replace its files; update "
             "them in place, or run `toccf prepare` with --from."
         )
+    # What was said of one kind of source does not hold for another.
+    is_database = any(map(engine_of, request.sources))
+    if request.frame is not None or is_database:
+        options = _without(options, "from_", "encoding", "separator", "no_quotes", "sheet")
+    if request.frame is not None or (request.sources and not is_database):
+        options = _without(options, "table", "query")
+    if request.table or request.query:
+        options = options.model_copy(update={"table": request.table, "query": request.query})
     if request.frame is not None:
-        of_files = ("from_", "encoding", "separator")
-        return options.model_copy(update={key: getattr(DataOptions(), key) for key in of_files})
+        return options
     if request.sources:
         return with_sources(options, request.sources)
     if not sources_of(options) and options.name not in (*ARCHIVES, "demo"):
@@ -218,13 +226,26 @@ def _options(old: Dataset, request: RefreshRequest) -> DataOptions:
     return with_sources(options, find_sources(old))
 
 
+def _without(options: DataOptions, *keys: str) -> DataOptions:
+    return options.model_copy(update={key: getattr(DataOptions(), key) for key in keys})
+
+
 def _with_catalog(
     old: Dataset, options: DataOptions, given: Source | None
 ) -> tuple[DataOptions, Source | None]:
     """Returns the options with the path of the table of items, and the table if it is a frame."""
     if old.manifest.catalog is None:
         return options, None
-    given = find_catalog(old, options.from_) if given is None else given
+    if given is None:
+        found = {"catalog": find_catalog(old, options.from_)}
+        if catalog_is_log(old):
+            rows = {"catalog_table": options.table, "catalog_query": options.query}
+            options = options.model_copy(update=rows)
+        return options.model_copy(update=found), None
+    options = _without(options, "catalog_table", "catalog_query")
+    if isinstance(given, DatabaseTable):
+        rows = {"catalog_table": given.table, "catalog_query": given.query}
+        return options.model_copy(update={"catalog": given.location, **rows}), None
     if isinstance(given, str | PathLike):
         return options.model_copy(update={"catalog": fspath(given)}), None
     return options.model_copy(update={"catalog": None}), given
@@ -302,7 +323,7 @@ def _newly_dropped(before: Manifest, now: Manifest) -> int:
 def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:
     """Stores the new path of the same events, so that later refreshes read them there."""
     moved = with_sources(old.options, sources_of(options))
-    moved = moved.model_copy(update={"catalog": options.catalog})
+    moved = moved.model_copy(update=options.model_dump(include={"catalog", *DATABASE_FIELDS}))
     manifest = old.manifest.model_copy(update={"options": moved})
     with old.unchanged(events=True):
         note_sources(old.folder / "data", options, old.folder)

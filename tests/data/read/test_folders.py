@@ -108,5 +108,8 @@ def test_a_table_whose_files_keep_deleted_rows_is_refused(prepare, kind, marker)
 def test_a_database_is_called_one(prepare, kind, library):
     with closing(library.connect("shop.db")) as database:
         database.execute("CREATE TABLE orders (item TEXT)")
-    with pytest.raises(ToccfError, match=f"is {kind} database, .*as CSV or Parquet"):
+    with pytest.raises(ToccfError, match="is a database; choose its rows with --table NAME"):
         prepare(from_="shop.db")
+    Path("shop.zip").write_bytes(zipped({"shop.db": Path("shop.db").read_bytes()}))
+    with pytest.raises(ToccfError, match=f"is {kind} database, .*give its own path"):
+        prepare(from_="shop.zip")

@@ -3,7 +3,7 @@
 import glob
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -79,8 +79,13 @@ def copy_to_parquet(db: Database, query: str, path: Path) -> None:
     db.execute(f"COPY ({query}) TO {literal(os.fspath(path.absolute()))} ({options})")
 
 
-def write_parquet(path: Path, chunks: Iterable[dict[str, Array]]) -> None:
-    """Writes chunks of equal columns as one file, atomically; object arrays are text."""
+def write_parquet(
+    path: Path, chunks: Iterable[dict[str, Array]], casts: Mapping[str, str] | None = None
+) -> None:
+    """Writes chunks of equal columns as one file, atomically; object arrays are text.
+
+    `casts` has SQL that converts some of the columns, with {} in the place of the column.
+    """
     with atomic.replacing(path) as target, session(path.parent) as (db, scratch):
         db.execute("SET threads = 1")  # keeps the order without holding rows back
         pieces: list[Path] = []
@@ -91,7 +96,8 @@ def write_parquet(path: Path, chunks: Iterable[dict[str, Array]]) -> None:
             }
             db.register("chunk", {f"c{n}": array for n, array in enumerate(columns.values())})
             select = ", ".join(
-                f"c{n}{'::VARCHAR' if array.dtype == object else ''} AS {identifier(name)}"
+                (casts or {}).get(name, "{}").format(f"c{n}{'::VARCHAR' * (array.dtype == object)}")
+                + f" AS {identifier(name)}"
                 for n, (name, array) in enumerate(columns.items())
             )
             pieces.append(scratch / f"{len(pieces)}.parquet")

@@ -31,10 +31,11 @@ def read_history(
     kind is empty, and the kinds are None if all events are targets.
     """
     like = like.model_copy(update={"order": None, "value": None, "segment": None})
+    of_the_log: dict[str, object] = {"sheet": [], "table": None, "query": None}
     with session() as (db, scratch), without_prepare_flags():
         if isinstance(source, list):
             files, label = (
-                stage(source, Walk(None, scratch), like.model_copy(update={"sheet": []})),
+                stage(source, Walk(None, scratch), like.model_copy(update=of_the_log)),
                 ", ".join(source),
             )
         else:

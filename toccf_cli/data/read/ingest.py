@@ -111,7 +111,7 @@ def _without_blank_parts(files: list[tuple[Staged, int]]) -> list[tuple[Staged, 
 
 def _refuse_idle_options(options: DataOptions, kinds: set[str]) -> None:
     if kinds <= {"parquet", "sheet"}:
-        context = "to a workbook" if "sheet" in kinds else "to Parquet or a data frame"
+        context = "to a workbook" if "sheet" in kinds else "to Parquet, a database or a data frame"
         refuse(options.flags_among("encoding", "separator", "no_quotes"), context)
     if "sheet" not in kinds:
         refuse(options.flags_among("sheet"), "unless a workbook is read")

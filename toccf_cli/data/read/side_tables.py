@@ -10,6 +10,7 @@ from os import PathLike, fspath
 
 import numpy as np
 
+from toccf_cli.data.database_tables import DatabaseTable
 from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read import columns, id_checks
@@ -19,16 +20,17 @@ from toccf_cli.data.read.dialect import unquoted
 from toccf_cli.data.read.frames import Frame, stage_frame
 from toccf_cli.data.read.matching import EMPTY
 from toccf_cli.data.read.sources import Walk
-from toccf_cli.data.read.staging import Staged, stage
+from toccf_cli.data.read.staging import Staged, stage, stage_table
 from toccf_cli.data.read.tables import RawTable, blaming, head, open_table
 from toccf_cli.errors import ToccfError
 
-Source = str | PathLike[str] | Frame
+Source = str | PathLike[str] | Frame | DatabaseTable
 
 # The reader advises the flags of `prepare`. The commands that read these files have only
 # --encoding, so the advice for the others is to mend the file.
 MENDING = {
     "--no-quotes": 'put such a cell in quotes and double those inside, as in "12"" plate"',
+    "--table": "export its rows as CSV or Parquet, and name that file",
     "--sheet": "save that sheet as a file of its own",
     "--separator": "save it as a table with commas between its columns",
     "--where": "keep only the rows that count, and write their cells as the log does",
@@ -61,6 +63,8 @@ def side_file(source: Source, encoding: str | None) -> Iterator[tuple[Database, 
         with without_prepare_flags():
             if isinstance(source, str | PathLike):
                 files = stage([fspath(source)], Walk(None, scratch), DataOptions(encoding=encoding))
+            elif isinstance(source, DatabaseTable):
+                files = [stage_table(source, scratch / "rows.parquet")]
             else:
                 files = [stage_frame(db, source, scratch)]
         if len(files) > 1:

@@ -23,6 +23,7 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from toccf_cli.data.database_tables import FILE_STARTS
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_EXPANSION = 200  # times an archive's size; logs compress 3 to 30 times
@@ -47,8 +48,6 @@ TABLE_FORMATS = {
 }
 # How files start that toccf cannot read.
 OTHER_FORMATS = {
-    rb"SQLite format 3\0": "an SQLite database",
-    rb"(?s).{8}DUCK\W": "a DuckDB database",
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file",
     rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "a Zstandard, 7z or RAR archive",
     rb"ARROW1\0|Obj\x01|ORC[\0-\x08\n\x11]": "an Arrow, Avro or ORC file",
@@ -236,6 +235,13 @@ def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
                 while not file.closed and file.read(1 << 20):
                     pass
             return
+    for engine, magic in FILE_STARTS.items():
+        if re.match(magic, head):
+            raise ToccfError(
+                f"{label} is {'an' if engine == 'SQLite' else 'a'} {engine} database, which is "
+                "read only as a file named by itself; give its own path, with --table NAME"
+                f"{', or move it out of ' + stream.container if stream.container else ''}."
+            )
     for magic, kind in OTHER_FORMATS.items():
         if re.match(magic, head):
             raise ToccfError(

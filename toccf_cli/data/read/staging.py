@@ -12,7 +12,9 @@ from typing import Literal
 
 from tqdm import tqdm
 
+from toccf_cli.data.database_tables import DatabaseTable, database_table
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.databases.opening import save_rows
 from toccf_cli.data.read.decoding import JSON_ARRAY, plain_blocks, text_blocks
 from toccf_cli.data.read.sources import Walk, streams
 from toccf_cli.data.read.workbooks import sheets_as_csv
@@ -74,8 +76,11 @@ def stage(
             bar.update(len(block))
             yield block
 
+    tables = [database_table(name, options.table, options.query) for name in names]
+    files = [name for name, table in zip(names, tables, strict=True) if table is None]
+    staged += [stage_table(table, search.new_copy(), digest) for table in tables if table]
     with bar, ThreadPoolExecutor(1) as pool:
-        for stream in streams(names, search):
+        for stream in streams(files, search):
             path = search.new_copy()
             file = Staged(path, "text", stream.label, stream.container, stream.folders)
             decoded = text_blocks(stream, options.encoding, not options.no_quotes)
@@ -103,6 +108,17 @@ def stage(
                     if re.match(JSON_ARRAY.encode(), copy.read(1 << 16)):
                         file.kind = "json array"
     return [table for file in staged for table in _sheets(file, search, options.sheet)]
+
+
+def stage_table(
+    table: DatabaseTable, path: Path, digest: Callable[[bytes], None] = lambda _: None
+) -> Staged:
+    """Stages a database's rows as a Parquet file, so that they are read as a file would be."""
+    save_rows(table, path)
+    with path.open("rb") as copy:
+        for block in iter(partial(copy.read, 1 << 20), b""):
+            digest(block)
+    return Staged(path, "parquet", str(table))
 
 
 def _sheets(file: Staged, search: Walk, sheets: list[str]) -> list[Staged]:

@@ -1,0 +1,1 @@
+"""PostgreSQL, SQLite and DuckDB, as sources of rows and as places for lists."""

@@ -1,0 +1,102 @@
+"""What toccf needs of any database, and how it finds a table there by its name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toccf_cli.data.database_tables import DatabaseTable
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.read.database import first_line, identifier
+from toccf_cli.data.read.id_text import id_text
+from toccf_cli.errors import ToccfError
+
+BATCH_ROWS = 50_000
+
+
+class Table(NamedTuple):
+    """A table or a view that a database has."""
+
+    schema: str
+    name: str
+    is_default: bool  # whether its name finds it without its schema
+    is_view: bool
+
+    @property
+    def sql(self) -> str:
+        return f"{identifier(self.schema)}.{identifier(self.name)}"
+
+    @property
+    def names(self) -> list[str]:
+        """What --table may call it, the shortest first."""
+        return [self.name] * self.is_default + [f"{self.schema}.{self.name}"]
+
+
+@dataclass
+class Connection(ABC):
+    """An open database, within one transaction."""
+
+    target: DatabaseTable
+
+    @abstractmethod
+    def execute(self, sql: str) -> Any:
+        """Runs one statement, and returns a DB-API cursor."""
+
+    @abstractmethod
+    def tables(self) -> list[Table]: ...
+
+    @abstractmethod
+    def schemas(self) -> list[str]: ...
+
+    @abstractmethod
+    def save(self, query: str, path: Path) -> None:
+        """Streams the rows of one SELECT into a Parquet file, and refuses any other statement."""
+
+    @abstractmethod
+    def insert(self, table: str, block: Mapping[str, Array]) -> None:
+        """Adds rows to a table, which is given as SQL."""
+
+    def lock(self, table: str) -> None:  # noqa: B027 (a file is locked as a whole)
+        """Keeps other writers from a table until the transaction ends."""
+
+    def drop_column(self, table: Table, name: str) -> None:
+        self.execute(f"ALTER TABLE {table.sql} DROP COLUMN {identifier(name)}")
+
+    def find(self, name: str) -> Table | None:
+        """Finds a table by its exact name, or else by the only one that differs just in case."""
+        tables = sorted(self.tables(), key=lambda table: table.name != name)
+        exact = [table for table in tables if name in table.names]
+        alike = [table for table in tables if name.lower() in map(str.lower, table.names)]
+        return exact[0] if exact else alike[0] if len(alike) == 1 else None
+
+
+def text_batches(
+    cursor: Any, target: DatabaseTable, as_text: Callable[[Any], str | None] = id_text
+) -> Iterator[dict[str, Array]]:
+    """Yields a DB-API cursor's rows as columns of text. There is always a first batch."""
+    names = [column[0] for column in cursor.description]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ToccfError(f"{twice[0]!r} names two columns in {target}; rename one with AS.")
+    while True:
+        rows: Sequence[Sequence[Any]] = cursor.fetchmany(BATCH_ROWS)
+        yield {
+            name: np.array([as_text(row[n]) for row in rows], object)
+            for n, name in enumerate(names)
+        }
+        if len(rows) < BATCH_ROWS:
+            return
+
+
+def rows_of(block: Mapping[str, Array]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column.tolist() for column in block.values()), strict=True)
+
+
+def failure(target: DatabaseTable, writing: bool, error: Exception, remedy: str) -> ToccfError:
+    """Words a driver's error. `remedy` is what may be wrong with that kind of database."""
+    if target.query is not None:
+        remedy = f"give a single SELECT that only reads, and {remedy}"
+    verb = "write" if writing else "read"
+    return ToccfError(f"Cannot {verb} {target} ({first_line(error)}); {remedy}.")

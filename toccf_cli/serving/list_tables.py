@@ -1,0 +1,83 @@
+"""Replaces a database's table by blocks of lists, in one transaction."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping
+from itertools import chain
+
+from toccf_cli.data.database_tables import DatabaseTable
+from toccf_cli.data.interactions import Array
+from toccf_cli.data.read.columns import listed
+from toccf_cli.data.read.database import identifier
+from toccf_cli.data.read.databases.connection import Connection
+from toccf_cli.data.read.databases.opening import connect
+from toccf_cli.errors import ToccfError, UsageError
+
+log = logging.getLogger(__name__)
+
+# The columns that flags add to the lists, and that may therefore come and go between two runs.
+OPTIONAL = r"title|repeat|rest|bias|because_\d+(_title)?|contribution_\d+"
+MAX_NAME_BYTES = 63  # PostgreSQL would cut a longer name short
+
+
+def write_table(out: DatabaseTable, blocks: Iterable[Mapping[str, Array]]) -> int:
+    """Writes the blocks in place of the table's rows, and returns how many there were."""
+    blocks, count = iter(blocks), 0
+    if (first := next(blocks, None)) is None:
+        raise ToccfError(f"There are no rows to write to {out}; widen the selection.")
+    with connect(out, writing=True) as database:
+        table = _empty_table(database, {name: _sql_type(cells) for name, cells in first.items()})
+        for block in chain([first], blocks):
+            if len(block["rank"]):
+                database.insert(table, block)
+                count += len(block["rank"])
+    log.info("Wrote %s rows to %s.", f"{count:,}", out)
+    return count
+
+
+def _sql_type(column: Array) -> str:
+    if column.dtype.kind == "f":
+        return "REAL" if column.dtype.itemsize == 4 else "DOUBLE PRECISION"
+    return "INTEGER" if column.dtype.kind in "iu" else "TEXT"
+
+
+def _empty_table(database: Connection, types: Mapping[str, str]) -> str:
+    """Leaves the table with these columns and no rows, and returns its name as SQL.
+
+    One that exists is emptied and not dropped, so that it keeps its grants, indexes and views.
+    """
+    out, columns = database.target, {name: f"{identifier(name)} {types[name]}" for name in types}
+    if (found := database.find(out.table or "")) is None:
+        table = _new_name(database, out.table or "")
+        database.execute(f"CREATE TABLE {table} ({', '.join(columns.values())})")
+        return table
+    if found.is_view:
+        raise ToccfError(f"toccf will not replace {out}, which is a view; give another --table.")
+    cursor = database.execute(f"SELECT * FROM {found.sql} LIMIT 0")
+    present = [column[0] for column in cursor.description]
+    if _required(present) != _required(types):
+        raise ToccfError(
+            f"toccf will not replace {out}, which does not hold such lists: its columns are "
+            f"{listed(present)}, and not {listed(_required(types))}. Give another --table, or drop "
+            "that one yourself."
+        )
+    database.lock(found.sql)
+    for name in (name for name in present if name not in types):
+        database.drop_column(found, name)
+    for name in (name for name in types if name not in present):
+        database.execute(f"ALTER TABLE {found.sql} ADD COLUMN {columns[name]}")
+    database.execute(f"DELETE FROM {found.sql}")
+    return found.sql
+
+
+def _required(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not re.fullmatch(OPTIONAL, name)]
+
+
+def _new_name(database: Connection, name: str) -> str:
+    """Returns the name as SQL. What precedes a dot is a schema, if the database has that one."""
+    schema, _, rest = name.partition(".")
+    parts = [schema, rest] if rest and schema in database.schemas() else [name]
+    if not name.isprintable() or not 0 < len(parts[-1].encode()) <= MAX_NAME_BYTES:
+        raise UsageError(f"--table {name!r} must have 1 to {MAX_NAME_BYTES} printable bytes.")
+    return ".".join(map(identifier, parts))
