@@ -234,6 +234,7 @@ def report(
     models: Models = (),
     *,
     out: File | None = None,
+    title_column: str | None = None,
     k: int | Sequence[int] | None = None,
     on: Literal["test", "valid"] | None = None,
     baseline: str | None = None,
@@ -246,10 +247,13 @@ def report(
     """Writes the HTML report, and returns its path."""
     options = {"k": k, "on": on, "baseline": baseline, "lists": lists}
     settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
-    datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
+    given = {**rules, "title_column": title_column}
+    datasets = ruled(open_to_score(settings, as_names(dataset)), settings, given)
     # The report's commands must name them.
-    settings = settings.model_copy(update={"rules": rules_of(settings.rules, rules)[0]})
-    return reporting.report(datasets, settings, names, Path(out) if out else None)[0]
+    rule_options, in_memory = rules_of(settings.rules, given)
+    settings = settings.model_copy(update={"rules": rule_options})
+    path, catalog = Path(out) if out else None, in_memory.get("catalog")
+    return reporting.report(datasets, settings, names, path, catalog)[0]
 
 
 @checked(RuleOptions.model_fields)

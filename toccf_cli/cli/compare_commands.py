@@ -71,6 +71,7 @@ def evaluate(**given: Any) -> None:
 @flags.wording
 @listed("--curve", "report__curve", "PARAMETERS", "Draw accuracy against these tuned parameters.")
 @option("--untitled", "report__untitled", None, "Leave out the figures' titles, for a paper.")
+@option("--title-column", "rules__title_column", "COLUMN", "The titles, in the table of items.")
 @option("--out", "out", flags.FILE, "Where to write it (default: results/report.html).")
 @flags.workers
 @flags.common

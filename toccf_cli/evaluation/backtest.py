@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from toccf_cli.data.events import VALUE
+from toccf_cli.evaluation.examples import Example
 from toccf_cli.evaluation.summary import Summary
 
 # What a list is made from: the history that the fit saw, or all that the user has done since too.
 History = Literal["as-fitted", "fresh"]
+PLAIN_METRICS = ("precision", VALUE)  # in which a report's first page compares the models
 
 
 class Fitted(NamedTuple):
@@ -35,6 +38,9 @@ class Backtest:
     tuned_until: str | None = None
     pooled: Summary | None = None
     older: dict[tuple[int, History], Summary] = field(default_factory=dict)  # by the fits' age
+    # For a report's first page: tests against the best other model, and some of the last lists.
+    against_best: Summary | None = None
+    examples: dict[str, list[Example]] = field(default_factory=dict)
 
     @property
     def stale(self) -> int:

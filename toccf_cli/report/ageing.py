@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from toccf_cli.data.interactions import DAY
-from toccf_cli.data.periods import Horizon
 from toccf_cli.evaluation.backtest import Backtest, History
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.summary import Column
 from toccf_cli.report.charts import Lines, Series, thinned_ticks
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
-from toccf_cli.report.wording import counted
+from toccf_cli.report.wording import time_span
 
 MOST_MODELS = 4  # in the notes and the figure, where each has two lines
 HISTORIES: tuple[History, ...] = ("as-fitted", "fresh")
@@ -34,18 +32,22 @@ class Ageing:
         notes = [self.cost(model) for model in self._leaders]
         return TextTable(["model", *self._ages], [Block(title, rows)], notes)
 
-    def cost(self, model: str | None = None) -> str:
-        """Says what a model, by default the leader, loses by being refitted less often.
+    def loss(self, model: str, every: int, history: History = "as-fitted") -> float:
+        """Returns the share of its score that a model loses if it is refitted only so often.
 
         If you refit every 4 weeks, the fit is 0, 1, 2 or 3 weeks old, each a quarter of the time.
         """
+        by_age = self._by_age(model, history)
+        return 1 - fmean(by_age[:every]) / by_age[0] if by_age[0] else 0.0
+
+    def cost(self, model: str | None = None) -> str:
+        """Says what a model, by default the leader, loses by being refitted less often."""
         summary, every = self.backtest.summary, max(2, self.backtest.stale)
         model = model or self._leaders[0]
         name, new = summary.display(model), summary.value(model, self.column)
         if not new:
             return f"{name} finds nothing even when it is new, so it has nothing to lose."
-        means = (fmean(self._by_age(model, history)[:every]) for history in HISTORIES)
-        changes = (round(100 * (mean / new - 1)) for mean in means)
+        changes = (round(-100 * self.loss(model, every, history)) for history in HISTORIES)
         plain, fresh = (f"gains {each}%" if each > 0 else f"loses {-each}%" for each in changes)
         return (
             f"For {name}, refitting every {self._span(every)} {plain} of its {self._label}, or "
@@ -86,9 +88,4 @@ class Ageing:
         return [summary.value(model, self.column) for summary in (backtest.summary, *older)]
 
     def _span(self, periods: int) -> str:
-        """Returns that many periods in words, such as "4 weeks"."""
-        length = Horizon.parse(str(self.backtest.horizon)).length
-        for unit, size in (("week", 7 * DAY), ("day", DAY), ("hour", DAY // 24)):
-            if length and length % size == 0:
-                return counted(periods * length // size, unit)
-        return counted(periods, "period")
+        return time_span(str(self.backtest.horizon), periods)

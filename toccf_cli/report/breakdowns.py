@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from toccf_cli.data.events import VALUE
 from toccf_cli.evaluation.evaluation import Evaluation
-from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS
+from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS, expand_groups
 from toccf_cli.evaluation.metrics import CATALOG_METRICS, RARE, REPEAT_METRICS
 from toccf_cli.evaluation.summary import Summary
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
-from toccf_cli.report.tables import metric_rows, metric_table
-from toccf_cli.report.wording import group_label, history_adjective, history_span
+from toccf_cli.report.tables import metric_cells, metric_notes, metric_rows, metric_table
+from toccf_cli.report.wording import group_label, history_adjective, history_span, segment_name
 
 MORE_METRICS = ("map", "mrr", "coverage", "novelty")  # the standard ones that the paper lacks
 TAIL_METRICS = ("gini", "tail-share", "head-ndcg", "tail-ndcg", "head-recall", "tail-recall")
@@ -55,6 +56,23 @@ def history_table(evaluation: Evaluation, metric: str, k: int) -> TextTable:
     title = f"{summary.label(metric, k)} by the user's number of {adjective} items"
     rows = metric_rows(summary, [(group, metric, k) for group in counts])
     return TextTable(["model", *header], [Block(title, rows)], notes)
+
+
+def segments_table(summary: Summary, metric: str, k: int) -> TextTable | None:
+    """Returns a row for each segment, in the metric and in any value, or None without segments."""
+    blocks, users = [], summary.users
+    metrics = [name for name in dict.fromkeys([metric, VALUE]) if name in summary.metrics]
+    for name in metrics:
+        rows = []
+        for group in expand_groups(["segment"], users):
+            label = segment_name(group) + " †" * (users[group] < FEWEST_TRUSTED_USERS)
+            cells = metric_cells(summary, (group, name, k)).values()
+            rows.append(Row([Cell(label), Cell(f"{users[group]:,}"), *cells]))
+        if not rows:
+            return None
+        blocks.append(Block(f"{summary.label(name, k)} by segment", rows))
+    notes = [f"† Too few to trust (under {FEWEST_TRUSTED_USERS} users).", *metric_notes(metrics)]
+    return TextTable(["segment", "users", *map(summary.display, summary.models)], blocks, notes)
 
 
 def more_metrics_table(summary: Summary, k: int) -> TextTable:

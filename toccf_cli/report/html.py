@@ -2,8 +2,8 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from toccf_cli.report.charts import Chart
 from toccf_cli.report.drawing import save
 from toccf_cli.report.heatmaps import Trial, searched_axes, tuning_grids
 from toccf_cli.report.long_table import long_table
+from toccf_cli.report.opening import opening_of
 from toccf_cli.report.parameter_curves import parameter_curves
 from toccf_cli.report.refresh_record import Score, refresh_chart
 from toccf_cli.report.split_notes import describe_split
@@ -44,6 +45,7 @@ class Section:
     commands: list[str]  # those that reproduce it
     backtests: Sequence[Backtest] = ()  # one for each set of list rules
     refreshes: Sequence[Score] = ()  # the rows of refresh.csv
+    titles: Mapping[str, str] = field(default_factory=dict)  # by item ID
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,7 @@ def _contents(
     shown = selection([summary], metrics=evaluation.metrics, ks=options.ks)
     return {
         "evaluation": evaluation,
+        "opening": opening_of(evaluation, section.backtests, options.ks, section.titles),
         "summary": summary,
         "manifest": manifest,
         "split": describe_split(manifest),
@@ -176,6 +179,7 @@ def _contents(
         "feature_importance": breakdowns.feature_importance_table(evaluation),
         "tail": breakdowns.tail_table(evaluation, k),
         "history": breakdowns.history_table(evaluation, metric, k),
+        "segments": breakdowns.segments_table(summary, metric, k),
         "warm_finding": findings.against_baseline(summary, ("warm", metric, k)),
         "backtests": backtests,
         "figures": drawn,

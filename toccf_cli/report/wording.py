@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from toccf_cli.data.interactions import DAY
+from toccf_cli.data.periods import Horizon
 from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, HISTORY_GROUPS, family
 from toccf_cli.evaluation.metrics import Metric
@@ -32,6 +34,20 @@ def group_label(group: str, users: int, adjective: str = "training") -> str:
     if family(group) == "segment":
         return f"{counted(users, 'user')} with {group}"
     return counted(users, "user" if group == "all" else f"{group} user")
+
+
+def segment_name(group: str) -> str:
+    """Returns `France` for the group `Country=France`."""
+    return group.partition("=")[2] or "(empty)"
+
+
+def time_span(horizon: str, periods: int) -> str:
+    """Returns that many periods in words, such as "4 weeks"."""
+    length = Horizon.parse(horizon).length
+    for unit, size in (("week", 7 * DAY), ("day", DAY), ("hour", DAY // 24)):
+        if length and length % size == 0:
+            return counted(periods * length // size, unit)
+    return counted(periods, "period")
 
 
 def history_span(group: str) -> str:

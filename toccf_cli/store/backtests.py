@@ -8,6 +8,7 @@ from toccf_cli import atomic
 from toccf_cli.data.manifest import dataset_label
 from toccf_cli.data.options import DataOptions
 from toccf_cli.evaluation.backtest import Backtest, Fitted, ScoredPeriod
+from toccf_cli.evaluation.examples import Example
 from toccf_cli.evaluation.summary import DIFFERENCE_COLUMNS, Column, Difference, Estimate, Summary
 from toccf_cli.models.plugins.registry import code_record, is_edited
 from toccf_cli.store.dataset import Dataset
@@ -118,6 +119,8 @@ def encode_backtest(backtest: Backtest) -> dict[str, Any]:
         "periods": [(*period[:-1], _encode(period.summary)) for period in backtest.periods],
         "pooled": backtest.pooled and _encode(backtest.pooled),
         "older": [(*key, _encode(summary)) for key, summary in backtest.older.items()],
+        "against_best": backtest.against_best and _encode(backtest.against_best),
+        "examples": backtest.examples,
     }
 
 
@@ -128,9 +131,10 @@ def _decode_backtest(record: Mapping[str, Any], label: str, names: Mapping[str, 
     ]
     pooled = record["pooled"] and _decode(record["pooled"], names)
     older = {(age, history): _decode(summary, names) for age, history, summary in record["older"]}
-    return Backtest(
-        label, record["rules"], periods, record["horizon"], record["tuned_until"], pooled, older
-    )
+    against_best = record["against_best"] and _decode(record["against_best"], names)
+    examples = {model: [Example(*each) for each in of] for model, of in record["examples"].items()}
+    setup = record["rules"], periods, record["horizon"], record["tuned_until"]
+    return Backtest(label, *setup, pooled, older, against_best, examples)
 
 
 def _encode(summary: Summary) -> dict[str, Any]:

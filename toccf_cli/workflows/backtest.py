@@ -11,8 +11,9 @@ from toccf_cli.config.schema import Config, TuneOptions
 from toccf_cli.data.manifest import dataset_label, iso
 from toccf_cli.data.options import as_datetime
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation.backtest import Backtest, Fitted, History, ScoredPeriod
+from toccf_cli.evaluation.backtest import PLAIN_METRICS, Backtest, Fitted, History, ScoredPeriod
 from toccf_cli.evaluation.evaluation import default_baseline
+from toccf_cli.evaluation.examples import Example, example_lists
 from toccf_cli.evaluation.metrics import CATALOG_METRICS, REPEAT_METRICS, with_standard
 from toccf_cli.evaluation.results import Method, Results
 from toccf_cli.evaluation.summary import BEST, Summary
@@ -93,6 +94,7 @@ class _Run:
     older: dict[tuple[int, History], Results] = field(default_factory=dict)
     choices: dict[int, list[Choice]] = field(default_factory=dict)  # by the cut of a period
     saved_lists: dict[str, list[PeriodEntry]] = field(default_factory=dict)  # for --save-lists
+    examples: dict[str, list[Example]] = field(default_factory=dict)  # from the latest period
     views: list[str] = field(default_factory=list)  # the keys of all that were fitted on
     failures: list[str] = field(default_factory=list)  # a sentence on each divergence
 
@@ -137,6 +139,7 @@ class _Run:
                 continue
             self.results.add_period(cut, task)
             self.results.add_lists(cut, task, lists)
+            self.examples = example_lists(task, lists)
             for model, by_seed in lists.items() if self.config.evaluate.save_lists else ():
                 entry = _iso(cut), by_seed[0], task.truth.user_ids, task.train.candidate_ids
                 self.saved_lists.setdefault(model, []).append(entry)
@@ -166,11 +169,15 @@ class _Run:
         finished = Backtest(dataset_label(name, dataset.manifest), str(dataset.rules), periods)
         if not horizon:
             return finished
+        pooled = self._summary(self.results, "jackknife", tested=True)
+        plain = replace(self.results, metrics=[m for m in PLAIN_METRICS if m in pooled.metrics])
         return replace(
             finished,
             horizon=horizon,
             tuned_until=self.plan.cuts["tune_until"],
-            pooled=self._summary(self.results, "jackknife", tested=True),
+            pooled=pooled,
+            against_best=plain.summary("jackknife", pooled.models, BEST, ["all"]),
+            examples=self.examples,
             older={
                 key: self._summary(results, "jackknife", tested=False)
                 for key, results in self.older.items()

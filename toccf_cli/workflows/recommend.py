@@ -11,6 +11,7 @@ import numpy as np
 from toccf_cli.config.schema import RuleOptions
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_lists import ItemList
+from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import UsageError
@@ -127,19 +128,25 @@ def make_query(
     )
 
 
+def titles_by_item(
+    source: Titles | None, table: ItemTable | None, items: KnownIds, rules: RuleOptions
+) -> dict[str, str] | None:
+    """Returns the titles in `source`, or else those in a data set's table of items, if any."""
+    if source is not None:
+        return given_titles(source, items, rules.title_column, rules.encoding)
+    if table is not None and (name := rules.title_column or table.title):
+        if (name := table_column(table, name, "--title-column")) not in table.cells:
+            raise UsageError(table.conflicts[name])
+        return table.by_item(name)
+    if rules.title_column:
+        raise without_catalog(rules.title_column)
+    return None
+
+
 def _titles(
     recommender: Recommender, source: Titles | None, items: KnownIds, rules: RuleOptions
 ) -> Array | None:
     """Returns a title for each of the model's items, from `source` or the data set's table."""
-    table = recommender.train.catalog
-    if source is not None:
-        titles = given_titles(source, items, rules.title_column, rules.encoding)
-    elif table is not None and (name := rules.title_column or table.title):
-        if (name := table_column(table, name, "--title-column")) not in table.cells:
-            raise UsageError(table.conflicts[name])
-        titles = table.by_item(name)
-    elif rules.title_column:
-        raise without_catalog(rules.title_column)
-    else:
+    if (titles := titles_by_item(source, recommender.train.catalog, items, rules)) is None:
         return None
     return np.array([titles.get(item, "") for item in recommender.train.candidate_ids], object)

@@ -3,28 +3,40 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from toccf_cli.config.schema import Config
+from toccf_cli.config.schema import Config, RuleOptions
+from toccf_cli.data.known_ids import KnownIds
+from toccf_cli.data.read.side_tables import Source
 from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.report.html import Options, Section, write_report
 from toccf_cli.store import result_store
 from toccf_cli.store.backtests import read_backtests
 from toccf_cli.store.dataset import Dataset
+from toccf_cli.store.prepared_data import read_item_ids
 from toccf_cli.store.refresh_record import read_refresh_record
 from toccf_cli.store.saved_models import current_models
 from toccf_cli.workflows.evaluate import evaluate, shown_ks
 from toccf_cli.workflows.list_rules import under_rules
+from toccf_cli.workflows.recommend import titles_by_item
 from toccf_cli.workflows.reproduce import commands
 
 CURVE_DEPTH = 15
 
 
 def report(
-    datasets: Sequence[Dataset], config: Config, models: Sequence[str] = (), out: Path | None = None
+    datasets: Sequence[Dataset],
+    config: Config,
+    models: Sequence[str] = (),
+    out: Path | None = None,
+    catalog: Source | None = None,
 ) -> tuple[Path, list[Evaluation], list[result_store.Row]]:
-    """Scores the saved fits first, so that the report and metrics.csv always agree."""
+    """Scores the saved fits first, so that the report and metrics.csv always agree.
+
+    `catalog` takes the place of the rules' own as a source of titles.
+    """
     sections, rows = [], []
     datasets = [under_rules(dataset, config.rules, ks=config.evaluate.k) for dataset in datasets]
     for dataset in datasets:
+        titles = _titles(dataset, config.rules, catalog)
         evaluation, metric_rows = evaluate(dataset, config, models, CURVE_DEPTH)
         rows += metric_rows
         # Under a config, the table may show another choice than the one that was saved last.
@@ -41,6 +53,7 @@ def report(
                 commands=commands(evaluation, choices, config, backtests),
                 backtests=[backtest for backtest, _ in backtests],
                 refreshes=read_refresh_record(dataset),
+                titles=titles,
             )
         )
     path = out or datasets[0].results / "report.html"
@@ -55,3 +68,11 @@ def report(
     )
     write_report(path, sections, options)
     return path, [section.evaluation for section in sections], rows
+
+
+def _titles(dataset: Dataset, rules: RuleOptions, catalog: Source | None) -> dict[str, str]:
+    """Takes the titles from the rules' title column, or else from the data set's table of items."""
+    source = (rules.catalog if catalog is None else catalog) if rules.title_column else None
+    item_ids = () if source is None else read_item_ids(dataset.folder / "data")
+    items = KnownIds("item", dict.fromkeys(item_ids), dataset.options.item)
+    return titles_by_item(source, dataset.catalog(), items, rules) or {}

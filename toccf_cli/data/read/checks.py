@@ -26,14 +26,19 @@ def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
     distinct = {"user": len(events.user_ids), "item": len(events.item_ids)}
     distinct["time"] = 1 + int(np.count_nonzero(times[1:] != times[:-1]))
     distinct |= {role: len(labels) for role, labels in events.labels.items()}
+    examples = {role: sample.examples(n) for role, n in sample.plan.roles.items()}
+    if VALUE in examples:  # as they were read, so that a misreading shows
+        values = events.columns[VALUE][~np.isnan(events.columns[VALUE])]
+        typical = np.quantile(values, [0.25, 0.5, 0.75], method="lower") if len(values) else ()
+        examples[VALUE] = list(dict.fromkeys(f"{value:.10g}" for value in typical))
     return [
         ChosenColumn(
             role=role,
             column=sample.plan.title(role),
             distinct=distinct.get(role),
-            examples=[text[:40] for text in sample.examples(n)],
+            examples=[text[:40] for text in examples[role]],
         )
-        for role, n in sample.plan.roles.items()
+        for role in sample.plan.roles
     ]
 
 
