@@ -14,6 +14,7 @@ import pytest
 from commands import ROOT, SMALL_DEMO
 from distributed import Client
 from fitting.observing import epochs, finish, logged, manifest, products, wait_for
+from signal_logs import browsing, write_log
 
 from toccf_cli.fitting import runner
 
@@ -110,6 +111,18 @@ def test_two_workers_of_which_one_is_killed_midway_give_the_local_result(
     assert site.plugins() == []
     fit = manifest(demo, "tsl")
     assert fit["remote_machines"] == [{"versions": fit["versions"], "cpu": fit["cpu"]}]
+
+
+def test_signals_reach_the_workers(demo, twin, site, work, tmp_path):
+    site.wait_for_workers(site.add_worker("only"))
+    log = write_log(tmp_path, browsing())
+    backtest = "backtest --folds 1 --stale 1 --periods 1 -m recently-seen -m bpr --set T=2"
+    for toccf, flags in ((demo, f"--scheduler {site.address}"), (twin, "")):
+        toccf("prepare shop --target action=buy --horizon 7d --from", log)
+        toccf(f"{backtest} --set alpha=0.01 --set signal_weight=0.5 {flags}")
+        assert (work == []) == bool(flags)
+    name = "backtest-summary.csv"
+    assert demo.results(name, "shop") == twin.results(name, "shop")
 
 
 def test_a_rolling_backtest_of_a_composite_gives_the_local_files(demo, twin, site, work):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from builders import interactions
 from numpy.testing import assert_equal
 from plugins.examples import edit
 from pydantic import create_model
@@ -80,7 +81,9 @@ def test_a_custom_scorer_is_saved_with_all_that_it_holds(tmp_path, monkeypatch):
     held |= {"when": np.datetime64("2020-01-02"), "net": {"a.b": np.eye(2), "deep": {"n": 1}}}
     scorer = Holder()
     vars(scorer).update(held, links=coo_array(np.triu(np.ones((2, 3)))))
-    write_scorer(tmp_path / "s.npz", custom_scorer.pack(scorer, "m:M", "hash", 3))
+    write_scorer(
+        tmp_path / "s.npz", custom_scorer.pack(scorer, "m:M", "hash", interactions([[0, 1, 2]]))
+    )
     loaded = vars(read_scorer(tmp_path / "s.npz").unpacked())
     assert_equal(loaded.pop("links").toarray(), scorer.links.toarray())
     assert_equal(loaded, held)

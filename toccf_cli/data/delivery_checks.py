@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from toccf_cli.data.delivery import Delivery, date
-from toccf_cli.data.events import pair_keys, run_starts, used_codes
+from toccf_cli.data.events import Events, pair_keys, run_starts, used_codes
 from toccf_cli.data.hashes import mix
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import Step, share
@@ -17,6 +17,7 @@ from toccf_cli.data.outlier_times import (
     SHORTEST_SILENCE,
     plausible_span,
 )
+from toccf_cli.data.signals import KIND, TARGET
 
 Check = Literal[
     "missing-events",
@@ -28,6 +29,7 @@ Check = Literal[
     "heavy-user",
     "user-ids",
     "item-ids",
+    "kinds",
     "catalog",
 ]
 CHECKS: tuple[Check, ...] = get_args(Check)
@@ -90,6 +92,39 @@ def failed_checks(
         found["user-ids"] = _other_ids(delivery, "user", delivery.users, delivery.user_ids)
         found["item-ids"] = _other_ids(delivery, "item", delivery.items, delivery.item_ids)
     return {check: clause for check, clause in found.items() if clause}
+
+
+def failed_target_checks(old: Events, new: Events, clock: int) -> dict[Check, str]:
+    """Checks a log's targets by themselves, since among its signals they are too few to notice."""
+    rows = RowCounts(len(old), {}, {}), RowCounts(len(new), {}, {})
+    failed = failed_checks(Delivery.between(old, new), rows, (), clock)
+    return {check: f"among the targets, {clause}" for check, clause in failed.items()}
+
+
+def missing_kind(old: Events, new: Events, old_end: int) -> str | None:
+    """Finds a kind of event that has all but stopped, as when it is renamed or its file is late."""
+
+    def shares(events: Events, rows: Array) -> dict[str, float]:
+        kinds = events.columns[KIND][rows] if KIND in events.columns else np.full(len(rows), TARGET)
+        names = events.labels.get(KIND, [""])
+        return dict(zip(names, np.bincount(kinds, None, len(names)) / len(rows), strict=True))
+
+    added, dated = np.flatnonzero(new.times > old_end), np.flatnonzero(old.times <= old_end)
+    if not len(added):
+        return None
+    times = np.sort(old.times[dated])
+    last_stretch = dated[old.times[dated] >= times[-min(len(added), len(times))]]
+    now, always, lately = shares(new, added), shares(old, dated), shares(old, last_stretch)
+    for kind in always:
+        # The lesser share, so that neither a sale nor a kind that was given up sets the measure.
+        usual, found = (len(added) * s for s in (min(always[kind], lately[kind]), now.get(kind, 0)))
+        if usual >= 2 * FEWEST_TO_JUDGE and found < FEWEST_KEPT * usual:
+            what = f"of the kind {kind[:40]!r}" if kind else "targets"
+            return (
+                f"only {found:,.0f} of the {len(added):,} new events are {what}, where about "
+                f"{usual:,.0f} would be usual, as if that kind were renamed or its file missing"
+            )
+    return None
 
 
 def _missing_events(delivery: Delivery, explained: int) -> str | None:

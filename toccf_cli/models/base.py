@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -33,6 +33,10 @@ class Params(BaseModel):
     def overridden(cls, given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
         """Merges `changes` into `given`, dropping any given value that would cancel a change."""
         return {**given, **changes}
+
+    def without_signals(self) -> Self | None:
+        """Returns the same model on the targets alone, if it reads signals and needs no tuning."""
+        return None
 
     def summary(self) -> str:
         """Describes the parameters in words, or returns "" if listing them is clear enough."""

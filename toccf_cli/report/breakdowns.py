@@ -107,6 +107,25 @@ def unseen_table(evaluations: Sequence[Evaluation], k: int) -> TextTable | None:
     return metric_table(blocks, CATALOG_METRICS, k) if blocks else None
 
 
+def signals_table(pair: Evaluation | None, metric: str, k: int) -> TextTable | None:
+    """Returns a model's scores without and with the signals, and the test of their difference."""
+    if pair is None:
+        return None
+    summary, (without, model) = pair.summary, (each.name for each in pair.models)
+    rows = []
+    for group in ("all", "warm"):
+        column = group, metric, k
+        if test := summary.differences.get(column, {}).get(model):
+            values = (Cell(f"{summary.value(name, column):.4f}") for name in (without, model))
+            interval = "" if test.low is None else f"[{test.low:+.4f}, {test.high:+.4f}]"
+            gain = Cell(f"{test.difference:+.4f}", verdict=test.verdict)
+            rows.append(Row([Cell(group), *values, gain, Cell(interval), _p(test.p)]))
+    header = ["users", "targets alone", "with signals", "gain", "95% CI", "p"]
+    title = f"What the signals were worth to {pair.display(model)}, in {summary.label(metric, k)}"
+    note = "Both fits are scored on the same users and targets."
+    return TextTable(header, [Block(title, rows)], [note]) if rows else None
+
+
 def feature_importance_table(evaluation: Evaluation) -> TextTable | None:
     """Returns None if no model can tell how much each group of features counts."""
     importance = {
@@ -122,7 +141,7 @@ def feature_importance_table(evaluation: Evaluation) -> TextTable | None:
         for name, shares in importance.items()
     ]
     note = (
-        "Each signal's share in what sets a user's candidates apart. Trend is what everyone has "
+        "Each group's share in what sets a user's candidates apart. Trend is what everyone has "
         "been choosing, taste the user's whole history, sequence their last items, and habit "
         "choosing an item again. A share tells what the model uses, not what it would lose "
         "without it."

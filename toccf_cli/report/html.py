@@ -46,6 +46,7 @@ class Section:
     backtests: Sequence[Backtest] = ()  # one for each set of list rules
     refreshes: Sequence[Score] = ()  # the rows of refresh.csv
     titles: Mapping[str, str] = field(default_factory=dict)  # by item ID
+    signals: Evaluation | None = None  # one model without the signals, and then with them
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,7 @@ def _contents(
         "differences": breakdowns.differences_table(summary, metric, k),
         "more_metrics": breakdowns.more_metrics_table(summary, k),
         "feature_importance": breakdowns.feature_importance_table(evaluation),
+        "signals": breakdowns.signals_table(section.signals, metric, k),
         "tail": breakdowns.tail_table(evaluation, k),
         "history": breakdowns.history_table(evaluation, metric, k),
         "segments": breakdowns.segments_table(summary, metric, k),

@@ -15,6 +15,9 @@ from toccf_cli.config.model_specs import ModelSpec
 from toccf_cli.data.events import Events, in_order
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.item_table import ItemTable, Use, row_hashes
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.signals import separate, with_kinds
+from toccf_cli.data.timeline import Timeline
 from toccf_cli.data.view import View
 from toccf_cli.data.words import numbered_terms
 from toccf_cli.errors import ToccfError, UsageError
@@ -24,6 +27,7 @@ from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
 
 USERS, ITEMS, EVENTS, DAYS = 300, 200, 5000, 90
+KINDS = ("cart", "view")  # of as many signals again
 EPOCHS = 3
 TOLERANCE = 1e-4  # of the largest score; BLAS rounds differently for different numbers of rows
 
@@ -128,7 +132,10 @@ def _check_independence(fits: SampleFits) -> str | None:
 def _check_new_histories(fits: SampleFits) -> str | None:
     rows = np.arange(fits.train.n_users, dtype=np.int32)
     if fits.fitted.serves_histories:
-        as_new_users = fits.fitted.scores(fits.train.take(rows), np.full_like(rows, -1))
+        users, unknown = fits.train.take(rows), np.full_like(rows, -1)
+        if users.activity is not None:
+            users = users.with_activity(replace(users.activity, model_rows=unknown))
+        as_new_users = fits.fitted.scores(users, unknown)
         if not fits.close(as_new_users, rows.tolist()):
             return "The scores depend on `log.rows`; set serves_histories = False on the scorer."
     return None
@@ -151,13 +158,16 @@ def _reloaded(scorer: Scorer) -> Scorer:
 
 
 def _synthetic_view() -> View:
-    """Builds a log with repeats, tied times, rare items, and users with one event or hundreds."""
+    """Builds a log with repeats, tied times, rare items, signals, and users of any size."""
     rng = np.random.default_rng(0)
-    users, items = ((n * rng.random(EVENTS) ** 3).astype(np.int32) for n in (USERS, ITEMS))
-    times = (20_000 * 24 + rng.integers(DAYS * 24, size=EVENTS)) * (DAY // 24)
+    users, items = ((n * rng.random(2 * EVENTS) ** 3).astype(np.int32) for n in (USERS, ITEMS))
+    times = (20_000 * 24 + rng.integers(DAYS * 24, size=2 * EVENTS)) * (DAY // 24)
     user_ids, item_ids = (np.arange(n).astype(str).astype(object) for n in (USERS, ITEMS))
-    events = Events(users, items, times, np.zeros(EVENTS, np.int8), user_ids, item_ids)
-    return replace(View.of(in_order(events, 0)), catalog=_synthetic_table(item_ids))
+    events = Events(users, items, times, np.zeros(2 * EVENTS, np.int8), user_ids, item_ids)
+    kinds = np.append(np.full(EVENTS, -1), rng.integers(len(KINDS), size=EVENTS))
+    targets, signals = separate(in_order(with_kinds(events, kinds, np.array(KINDS)), 0))
+    view = Timeline(targets, DataOptions(), signals=signals).at("train").view
+    return replace(view, catalog=_synthetic_table(item_ids))
 
 
 class _AnyColumn(defaultdict[str, Array]):

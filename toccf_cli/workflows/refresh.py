@@ -15,7 +15,14 @@ from toccf_cli.config.schema import Config, ModelEntry
 from toccf_cli.data.catalog_checks import broken_catalog
 from toccf_cli.data.database_tables import DatabaseTable, engine_of
 from toccf_cli.data.delivery import Delivery
-from toccf_cli.data.delivery_checks import CHECKS, Check, RowCounts, failed_checks
+from toccf_cli.data.delivery_checks import (
+    CHECKS,
+    Check,
+    RowCounts,
+    failed_checks,
+    failed_target_checks,
+    missing_kind,
+)
 from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.options import DATABASE_FIELDS, DataOptions
 from toccf_cli.data.outlier_times import present_time
@@ -132,6 +139,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
         del stored
         current = all(model.is_current(old) for model in finals.values())
         due = changes.added or changes.gone or changes.catalog or not current
+        due = due or old.manifest.kinds != new.manifest.kinds  # some rows have another kind now
         if not due:
             log.info("No new events, so the final models are up to date.")
         scores: list[Row] = []
@@ -291,6 +299,10 @@ def _check_delivery(
     cut_files = cut_off_files(old.folder / "data", new.folder / "data")
     explained = _newly_dropped(old.manifest, new.manifest) if delivery.gone.any() else 0
     failed = failed_checks(delivery, rows, cut_files, present_time(), explained)
+    if stored.signals is not None:
+        failed = failed_target_checks(stored.events, fresh.events, present_time()) | failed
+        if clause := missing_kind(old_events, new_events, stored.end):
+            failed["kinds"] = clause
     before, now = old.catalog(), new.catalog()
     if before and now:
         cut_off = is_catalog_cut_off(old.folder / "data", new.folder / "data")

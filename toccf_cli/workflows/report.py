@@ -18,6 +18,7 @@ from toccf_cli.workflows.evaluate import evaluate, shown_ks
 from toccf_cli.workflows.list_rules import under_rules
 from toccf_cli.workflows.recommend import titles_by_item
 from toccf_cli.workflows.reproduce import commands
+from toccf_cli.workflows.signal_worth import with_and_without_signals
 
 CURVE_DEPTH = 15
 
@@ -54,6 +55,7 @@ def report(
                 backtests=[backtest for backtest, _ in backtests],
                 refreshes=read_refresh_record(dataset),
                 titles=titles,
+                signals=with_and_without_signals(dataset, config, evaluation),
             )
         )
     path = out or datasets[0].results / "report.html"

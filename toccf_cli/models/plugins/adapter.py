@@ -30,13 +30,13 @@ def as_algorithm(
     if definition.scorer:
         CLASSES[source] = definition.scorer
 
-    def as_scorer(result: object, log: Log) -> Scorer:
+    def as_scorer(result: object, log: Log, train: View) -> Scorer:
         if not isinstance(result, CustomScorer):
             return checked_scorer(result, log, model)
         if type(result) is not definition.scorer:
             name = type(result).__name__
             raise ToccfError(f"{model} returned a {name}; give define_model `scorer={name}`.")
-        return pack(result, kind, source, log.n_items)
+        return pack(result, kind, source, train)
 
     def fit(settings: Sequence[Params], job: Job) -> Iterator[Epoch]:
         (params,), log = settings, training_log(job.train)
@@ -47,7 +47,8 @@ def as_algorithm(
             # Always from a stored copy, so that a fit which was resumed cannot differ.
             epoch_arguments = (epoch, _to_continue(scorer)) if definition.epochs else ()
             with user_code(f"Fitting {model}"):
-                scorer = as_scorer(definition.fit(params, log, job.seed, *epoch_arguments), log)
+                result = definition.fit(params, log, job.seed, *epoch_arguments)
+                scorer = as_scorer(result, log, job.train)
             yield Solved(scorer)
 
     return Algorithm(
@@ -57,6 +58,7 @@ def as_algorithm(
         epochs=definition.epochs,
         memory=_memory,
         version=source,
+        reads_signals=lambda _: True,  # nothing tells whether its code does
         catalog_key=_catalog_key if reads_catalog else None,
         patience=definition.patience,
     )

@@ -53,7 +53,10 @@ def checked_scorer(scorer: object, log: Log, model: str) -> Scorer:
         return np.array(given, dtype, order="C")
 
     if type(scorer) is Popularity:
-        return Popularity(array("bias", np.float64, log.n_items))
+        is_wider = (
+            np.size(scorer.bias) > log.n_items and np.size(scorer.bias) == log.signals.n_items
+        )
+        return Popularity(array("bias", np.float64, (log.signals if is_wider else log).n_items))
     if type(scorer) is UserFactors:
         d = np.atleast_1d(scorer.item_factors).shape[-1]
         users = array("user_factors", np.float32, log.n_users, d)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.plugins.event_log import Log, history_log, read_only
 from toccf_cli.models.plugins.references import loading_advice, relative_reference
@@ -50,6 +51,8 @@ class PackedScorer(Scorer):
     source: str  # the key in CLASSES
     n_items: int
     state: dict[str, Array] = field(default_factory=dict)
+    n_signal_items: int = 0  # those that follow `n_items`, and have only signals
+    kind_names: Array = field(default_factory=lambda: np.array([""]))  # text
 
     def __post_init__(self) -> None:
         if self.source not in CLASSES:
@@ -81,14 +84,28 @@ class PackedScorer(Scorer):
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
+    @cached_property
+    def _width(self) -> int:
+        """How many items it scores: the targets', or those of the signals too."""
+        widest = self.n_items + self.n_signal_items
+        if not self.n_signal_items:
+            return widest
+        cold = self._given_scores(Histories.empty(), np.array([-1], np.int32))
+        return widest if cold.shape == (1, widest) else self.n_items
+
+    def _given_scores(self, users: Histories, rows: Array) -> Array:
+        n_seen, scorer = self.n_items + self.n_signal_items, self._scorer
+        with user_code(f"The scorer of {self.model}"):
+            given: Any = scorer.scores(
+                history_log(users, rows, self.n_items, n_seen, self.kind_names)
+            )
+            return np.array(given.toarray() if issparse(given) else given, np.float64, order="C")
+
     def scores(self, users: Histories, rows: Array) -> Array:
-        shape = (users.n_users, self.n_items)
+        shape = (users.n_users, self._width)
         if not users.n_users:
             return np.zeros(shape)
-        scorer = self._scorer
-        with user_code(f"The scorer of {self.model}"):
-            given: Any = scorer.scores(history_log(users, rows, self.n_items))
-            scores = np.array(given.toarray() if issparse(given) else given, np.float64, order="C")
+        scores = self._given_scores(users, rows)
         if scores.shape != shape:
             raise ToccfError(
                 f"The scorer of {self.model} gave scores of shape {scores.shape}; return one row "
@@ -106,13 +123,13 @@ class PackedScorer(Scorer):
         return not any(np.isnan(a).any() for a in self.state.values() if a.dtype.kind == "f")
 
 
-def pack(scorer: CustomScorer, kind: str, source: str, n_items: int) -> PackedScorer:
+def pack(scorer: CustomScorer, kind: str, source: str, train: View) -> PackedScorer:
     """Turns a plugin's scorer into arrays that can be saved without pickle."""
     slots = getattr(scorer, "__slots__", ())
     attributes = {name: getattr(scorer, name) for name in slots} | vars(scorer)
-    return PackedScorer(
-        kind, source, n_items, dict(_pack(attributes, "", relative_reference(kind)))
-    )
+    state = dict(_pack(attributes, "", relative_reference(kind)))
+    more, kinds = train.widest.n_items - train.n_items, train.kind_names.astype(str)
+    return PackedScorer(kind, source, train.n_items, state, more, kinds)
 
 
 def _pack(values: Mapping[Any, Any], prefix: str, model: str) -> Iterator[tuple[str, Array]]:

@@ -1,15 +1,17 @@
 """Provides `Log`, through which a plugin sees events."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from toccf_cli.data.events import Events
-from toccf_cli.data.interactions import Array, Histories
+from toccf_cli.data.events import Events, Pairs, merge_runs, sort_order
+from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.item_table import ItemTable
+from toccf_cli.data.signals import KIND, TARGET
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.item_vectors import item_vectors
@@ -20,15 +22,21 @@ CATALOG_METHODS = ("item_features", "item_column")
 class Log:
     """Events in time order, repeats included. Users and items are codes that count from 0.
 
-    `fit` gets the training events, and a `CustomScorer` those of the users to score.
+    `fit` gets the training events, and a `CustomScorer` those of the users to score. These are
+    the targets, and any other events are in `signals`.
     """
 
     may_read_catalog = False  # true only where the fit's key covers the table of items
 
     def __init__(
-        self, pairs: Histories, rows: Array, n_items: int, events: Callable[[], Events]
+        self,
+        pairs: Histories,
+        rows: Array,
+        n_items: int,
+        events: Callable[[], Events],
+        signals: Callable[[], "SignalLog"] | None = None,
     ) -> None:
-        self._pairs, self._order = pairs, events
+        self._pairs, self._order, self._signals = pairs, events, signals
         self.n_users: int = pairs.n_users
         self.n_items: int = n_items
         self.rows: Array = read_only(rows)  # each user's code in `fit`, or -1
@@ -36,6 +44,15 @@ class Log:
     @cached_property
     def _events(self) -> Events:
         return self._order()
+
+    @cached_property
+    def signals(self) -> "SignalLog":
+        """The same users' signals. It is empty if the data set has none."""
+        if self._signals is None:
+            raise AttributeError("signals have no signals of their own")
+        signals = self._signals()
+        signals.may_read_catalog = self.may_read_catalog
+        return signals
 
     @property
     def users(self) -> Array:
@@ -110,22 +127,85 @@ class Log:
         return read_only(ordered.indptr), read_only(ordered.items), read_only(times)
 
 
+@dataclass(frozen=True, eq=False)
+class _SignalPairs(Histories):
+    ordered: Sequences
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        return self.ordered
+
+
+class SignalLog(Log):
+    """The signals. Their codes are the targets', and go on for users and items that have none."""
+
+    def __init__(
+        self, events: Events, rows: Array, n_items: int, kind_names: Array, view: View | None
+    ) -> None:
+        """`events` are of all kinds and in time order, and `rows` has an entry for each user."""
+        kinds = events.columns.get(KIND, np.full(len(events), TARGET))
+        signals, self._kinds = events.select(kinds != TARGET), kinds[kinds != TARGET] - 1
+        users, items, times = signals.users, signals.items, signals.times
+        each = Pairs(users, items, times, np.ones_like(users))
+        pairs, by_user = merge_runs(each.select(sort_order(users, items))), sort_order(users)
+        starts, pair_starts = (
+            np.searchsorted(codes, np.arange(len(rows) + 1))
+            for codes in (users[by_user], pairs.users)
+        )
+        ordered = Sequences(starts, items[by_user], times[by_user])
+        histories = _SignalPairs(pair_starts, pairs.items, pairs.times, pairs.counts, ordered)
+        super().__init__(histories, rows, n_items, lambda: signals)
+        self._fit_view = view
+        self.kind_names: list[str] = kind_names[1:].tolist()
+
+    @property
+    def kinds(self) -> Array:
+        """Each signal's kind, as a place in `kind_names`."""
+        return read_only(self._kinds)
+
+    @property
+    def user_ids(self) -> Array:
+        return read_only(self._view.widest.user_ids)
+
+    @property
+    def item_ids(self) -> Array:
+        return read_only(self._view.widest.item_ids)
+
+    @property
+    def _view(self) -> View:
+        return super()._view if self._fit_view is None else self._fit_view
+
+
 def training_log(train: View) -> Log:
     """Returns the log that a plugin's `fit` gets."""
     rows = np.arange(train.n_users, dtype=np.int32)
-    return Log(train, rows, train.n_items, lambda: train.events)
+
+    def signals() -> SignalLog:
+        wide = train.widest
+        everyone = np.arange(wide.n_users, dtype=np.int32)
+        return SignalLog(wide.events, everyone, wide.n_items, train.kind_names, train)
+
+    return Log(train, rows, train.n_items, lambda: train.events, signals)
 
 
-def history_log(users: Histories, rows: Array, n_items: int) -> Log:
-    """Returns the log that a `CustomScorer` gets, with the histories of the users to score."""
+def history_log(users: Histories, rows: Array, n_items: int, n_seen: int, kind_names: Array) -> Log:
+    """Returns the log that a `CustomScorer` gets, with the histories of the users to score.
 
-    def events() -> Events:
-        by_user, no_ids = users.sequences, np.zeros(0, object)
-        columns = by_user.entry_rows(), by_user.items, by_user.times
-        table = Events(*columns, np.zeros(len(by_user.items), np.int8), no_ids, no_ids)
+    `n_seen` counts the items of the fit's events of any kind, and `kind_names` are the fit's.
+    """
+
+    def events(histories: Histories) -> Events:
+        by_user, no_ids = histories.sequences, np.zeros(0, object)
+        arrays = by_user.entry_rows(), by_user.items, by_user.times
+        parts = np.zeros(len(by_user.items), np.int8)
+        table = Events(*arrays, parts, no_ids, no_ids, columns=by_user.columns)
         return table.select(np.argsort(table.times, kind="stable"))
 
-    return Log(users, rows, n_items, events)
+    def signals() -> SignalLog:
+        codes = rows if users.activity is None else users.activity.model_rows
+        return SignalLog(events(users.with_signals), codes, n_seen, kind_names, None)
+
+    return Log(users, rows, n_items, lambda: events(users), signals)
 
 
 def read_only(array: Array) -> Array:

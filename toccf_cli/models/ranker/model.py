@@ -49,6 +49,9 @@ class RankerParams(CompositeParams):
     def required_parts(self) -> Sequence[Component] | None:
         return None if self.components and not self.parts else self.parts
 
+    def without_signals(self) -> Self | None:
+        return self.model_copy(update={"signals": False}) if self.signals else None
+
     def summary(self) -> str:
         names = ", ".join(part.name for part in self.parts)
         notes = [f"also uses {names}"] * bool(names) + ["without signals"] * (not self.signals)
