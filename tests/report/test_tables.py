@@ -271,9 +271,11 @@ def test_a_model_missing_from_a_period_has_no_mean():
 def test_table_3_in_every_kind_of_format():
     manifests = {"=shop": manifest(), "demo": manifest(synthetic=True)}
     row = line(datasets_table(manifests, "table"), "demo")
-    assert row.split() == ["demo", "(synthetic)", "paper", "1,500", "30", "3,600", "1,200", "1,201"]
+    assert " ".join(row.split()) == (
+        "demo (synthetic) paper 1,500 30 3,600 1,200 1,201 3,600 2.4 92.00%"
+    )
     rows = list(csv.reader(datasets_table(manifests, "csv").splitlines()))
-    assert rows[1] == ["'=shop", "paper", "1500", "30", "3600", "1200", "1201", "false"]
+    assert ",".join(rows[1]) == "'=shop,paper,1500,30,3600,1200,1201,false,3600,2.4,0.92"
     records = json.loads(datasets_table(manifests, "json"))
     assert [(r["dataset"], r["synthetic"]) for r in records] == [("=shop", False), ("demo", True)]
 

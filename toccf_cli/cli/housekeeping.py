@@ -93,7 +93,7 @@ def _bytes(size: int) -> str:
 @flags.table_format
 @flags.common
 def datasets(**given: Any) -> None:
-    """Print the data sets' statistics, as in the paper's Table 3.
+    """Print the data sets' statistics, as papers give them.
 
     \b
     Examples:

@@ -68,7 +68,7 @@ data_flags = flags.together(
     _data("added", "COLUMN", "Its column that says when each item went on offer."),
     _data(
         "split",
-        ["paper", "chronological", "last-out", "next-item"],
+        ["paper", "chronological", "last-out", "last-basket", "next-item"],
         "Default: chronological; paper for known data sets.",
     ),
     _data("horizon", "7d", "Split into periods that a list must last: 12h, 7d, 2w or 2%."),
@@ -78,6 +78,7 @@ data_flags = flags.together(
     _data("test-until", "DATE", "Score no event from this date on."),
     _data("valid-as", ["refit", "history", "unused"], "What valid is when test is scored."),
     _data("ties", ["hash", "file"], "The order of events at one time (default: hash)."),
+    _data("core", "K", "Keep the whole log's K-core, as papers do, and then split.", type=int),
     _data("k-core", "K", "Every fit learns from users and items with K pairs or more.", type=int),
     _data("window", "DAYS", "Every fit learns from its last DAYS only.", type=float),
     _data("repeats", ["drop", "keep"], "Whether choosing again counts (default: if common)."),

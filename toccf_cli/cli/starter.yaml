@@ -9,7 +9,7 @@ data:
   # where: [event=buy]    # which rows count; returns are dropped without this
   # repeats: keep         # buying again counts
   # horizon: 7d           # how long a list must last; then leave out the split
-  split: paper            # or chronological, last-out, next-item
+  split: paper            # or chronological, last-out, last-basket, next-item
 
 seed: 0                   # the training seed
 seeds: 1                  # with 3 or more, intervals cover training noise too

@@ -75,7 +75,7 @@ def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str
     for one, other in [*rivals, *(pair[::-1] for pair in rivals)]:
         if one & flags.keys():
             from_file = {key: value for key, value in from_file.items() if key not in other}
-    if "horizon" in flags and from_file.get("split") in ("paper", "last-out"):
+    if "horizon" in flags and from_file.get("split") in ("paper", "last-out", "last-basket"):
         from_file = {key: value for key, value in from_file.items() if key != "split"}
     return from_file | flags
 

@@ -11,6 +11,7 @@ from toccf_cli.data.hashes import mix
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.orders import orders_from_end
 from toccf_cli.data.periods import Horizon, last_periods
 from toccf_cli.errors import ToccfError
 
@@ -50,6 +51,8 @@ def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Ar
         return _by_edges(edges, events.times)
     if options.split == "last-out":
         return _last_out(events)
+    if options.split == "last-basket":
+        return _last_baskets(events)
     train, valid, _ = part_sizes(len(events), options)
     in_train = _lowest(events.times, train, events.tie_ranks)
     if options.split != "paper":
@@ -80,6 +83,17 @@ def _last_out(events: Events) -> Array:
     for part in (TEST, VALID):
         parts[events.last_of_users(np.flatnonzero(eligible & (parts == TRAIN)))] = part
     return parts
+
+
+def _last_baskets(events: Events) -> Array:
+    """Holds out each user's last two orders, if they have three or more."""
+    later, orders = orders_from_end(events)
+    if np.array_equal(orders, np.bincount(events.users)[events.users]):
+        raise ToccfError(
+            "The log has no baskets, since every order holds one event; name the column of order "
+            "numbers with --order, or use --split last-out."
+        )
+    return np.where((orders >= 3) & (later < 2), TEST - later, TRAIN).astype(np.int8)
 
 
 def _by_edges(edges: list[int], times: Array) -> Array:
@@ -142,7 +156,7 @@ def tied_at_cut(events: Events, parts: Array, options: DataOptions) -> int:
     tied = np.zeros(len(events), bool)
     for last_part in (TRAIN,) if options.split == "paper" else (TRAIN, VALID):
         before = parts <= last_part
-        if options.split == "last-out":
+        if options.task_kind.last_out:
             cuts = np.full(len(events.user_ids), np.iinfo(np.int64).min)
             np.maximum.at(cuts, events.users[before], events.times[before])
             at_cut = events.times == cuts[events.users]

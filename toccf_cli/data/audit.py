@@ -210,10 +210,15 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
     """Warns of what limits an experiment on the split, such as leaks or too few users."""
     options, train, test = manifest.options, manifest.parts["train"], manifest.parts["test"]
     found = []
-    if options.split == "last-out":
+    if options.core > 1:
         found.append(
-            "last-out lets the future leak across users: one user's training events may come "
-            "after another's test event. --split chronological does not."
+            f"--core {options.core} looks at the future: held-out events help to decide which "
+            "users and items are kept. --k-core does not."
+        )
+    if options.task_kind.last_out:
+        found.append(
+            f"{options.split} lets the future leak across users: one user's training events may "
+            "come after another's test event. --split chronological does not."
         )
     elif options.given_parts and train.last.rstrip("Z") > test.first.rstrip("Z"):
         found.append(
@@ -228,7 +233,7 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
             "user's items, so the seed chose them; if the file is in the true order, give "
             "--ties file."
         )
-    if manifest.tied_at_cut > max(10, 0.05 * events) and options.split != "last-out":
+    if manifest.tied_at_cut > max(10, 0.05 * events) and not options.task_kind.last_out:
         found.append(
             f"{manifest.tied_at_cut:,} events share their time with a cut, so {judge} and not "
             "the time decides their part; use finer times, or cut by days with --horizon."
@@ -273,16 +278,18 @@ def _filter_advice(manifest: Manifest) -> str:
         return ""
     flags = [f"--k-core {options.k_core}"] * (options.k_core > 1)
     flags += [f"--window {options.window:g}"] if options.window else []
+    as_papers = f" Papers filter the whole log, as --core {options.k_core} does."
     return (
         f" With {' and '.join(flags)}, {dropped / (kept + dropped):.0%} of the training events are "
         "dropped, since each fit is filtered by its own events and not by the whole log; leave "
         f"{'them' if len(flags) > 1 else 'it'} out to keep them."
+        f"{as_papers * (options.k_core > 1)}"
     )
 
 
 def _later_cut_advice(options: DataOptions) -> str:
     """Says how this kind of split moves its last cut later, if it can."""
-    if options.given_parts or options.split == "last-out":
+    if options.given_parts or options.task_kind.last_out:
         return ""
     if options.horizon:
         return " A shorter --horizon lowers that."

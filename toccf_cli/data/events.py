@@ -75,8 +75,8 @@ class Events:
         order = sort_order(self.users)
         lengths = np.bincount(self.users, minlength=len(self.user_ids))
         indptr = np.concatenate(([0], np.cumsum(lengths))).astype(np.int64)
-        columns = select_rows(self.columns, order)
-        return Sequences(indptr, self.items[order], self.times[order], columns=columns)
+        arrays = indptr, self.items[order], self.times[order]
+        return Sequences(*arrays, columns=select_rows(self.columns, order), labels=self.labels)
 
     @cached_property
     def _hashes(self) -> tuple[Array, Array]:
@@ -93,6 +93,12 @@ class Events:
     def tie_ranks(self, rows: Array | slice) -> Array:
         """Returns numbers that order the events that share a time: the lower is the earlier."""
         return self.hashes(rows) if self.places is None else self.places[rows]
+
+    def user_order(self) -> Array:
+        """Returns the positions that sort the events by user, and each user's in their order."""
+        order = np.argsort(self.tie_ranks(slice(None)), kind="stable")
+        by_user: Array = order[sort_order(self.users[order], self.times[order])]
+        return by_user
 
     def last_of_users(self, rows: Array) -> Array:
         """Picks each user's last event from `rows`. The events must be `in_order`."""

@@ -1,21 +1,21 @@
-"""What views and targets leave out. Each function gives a mask of the events to drop."""
+"""What views and targets leave out, as masks of the events."""
 
 import numpy as np
 
-from toccf_cli.data.events import Events, run_starts, sort_order
+from toccf_cli.data.events import Events, pair_keys, run_starts, sort_order
 from toccf_cli.data.interactions import DAY, Array
 
 
-def repeats_elsewhere(events: Events, parts: Array, given: bool) -> Array:
+def repeats_elsewhere(events: Events, parts: Array, overlap: bool) -> Array:
     """Marks the events whose pair belongs to another part.
 
-    A pair belongs to the part of its first event or, if the parts were `given` as files, to the
+    A pair belongs to the part of its first event or, if the parts may `overlap` in time, to the
     first part that has it.
     """
     starts = events.pair_starts
     if len(starts) == len(events):
         return np.zeros(len(events), bool)
-    owners = np.minimum.reduceat(parts, starts) if given else parts[starts]
+    owners = np.minimum.reduceat(parts, starts) if overlap else parts[starts]
     elsewhere: Array = parts != np.repeat(owners, np.diff(starts, append=len(events)))
     return elsewhere
 
@@ -35,6 +35,20 @@ def outside_core(events: Events, known: Array, k: int) -> Array:
     outside = np.zeros(len(events), bool)
     outside[rows] = np.repeat(~alive, np.diff(starts, append=len(rows)))
     return outside
+
+
+def in_core_of(events: Events, counted: Array, k: int) -> Array:
+    """Marks the events whose user and item are both in the k-core of the `counted` ones' pairs.
+
+    The events may come in any order.
+    """
+    keys, n_users = np.sort(pair_keys(events.users, events.items)[counted]), len(events.user_ids)
+    keys = keys[run_starts(keys)]
+    users, items = keys >> 32, (keys & 0xFFFFFFFF) + n_users
+    alive, in_core = _core(users, items, k), np.zeros(n_users + len(events.item_ids), bool)
+    in_core[users[alive]] = in_core[items[alive]] = True
+    kept: Array = in_core[events.users] & in_core[n_users:][events.items]
+    return kept
 
 
 def _core(users: Array, items: Array, k: int) -> Array:

@@ -18,6 +18,13 @@ def select_rows(columns: Mapping[str, Array], which: Array) -> dict[str, Array]:
     return {name: values[which] for name, values in columns.items()}
 
 
+def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """Lays ranges of positions end to end, and returns an `indptr` for them and the positions."""
+    lengths = stops - starts
+    indptr = np.concatenate(([0], np.cumsum(lengths))).astype(np.int64)
+    return indptr, np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+
+
 @dataclass(frozen=True, eq=False)
 class UserRows:
     """A row of entries for each user."""
@@ -40,10 +47,7 @@ class UserRows:
 
     def entries_of(self, rows: Array) -> tuple[Array, Array]:
         """Returns an `indptr` for those rows alone, and the positions of their entries."""
-        lengths = self.indptr[rows + 1] - self.indptr[rows]
-        lengths[rows < 0] = 0
-        indptr = np.concatenate(([0], np.cumsum(lengths))).astype(np.int64)
-        return indptr, np.repeat(self.indptr[rows] - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return ranges(self.indptr[np.maximum(rows, 0)], self.indptr[rows + 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +55,13 @@ class Sequences(UserRows):
     """An entry per event, repeats included, from each user's first to their last."""
 
     columns: Mapping[str, Array] = field(default_factory=dict, kw_only=True)  # as in `Events`
+    labels: Mapping[str, Array] = field(default_factory=dict, kw_only=True)
 
     def take(self, rows: Array) -> "Sequences":
         """Returns the given rows in the given order. Row -1 is a user with no events."""
         indptr, entries = self.entries_of(rows)
-        columns = select_rows(self.columns, entries)
-        return Sequences(indptr, self.items[entries], self.times[entries], columns=columns)
+        arrays = indptr, self.items[entries], self.times[entries]
+        return Sequences(*arrays, columns=select_rows(self.columns, entries), labels=self.labels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,11 @@ from toccf_cli.data.periods import Horizon
 from toccf_cli.data.tasks import TaskKind
 from toccf_cli.errors import UsageError
 
-SplitKind = Literal["paper", "chronological", "last-out", "next-item"]
+SplitKind = Literal["paper", "chronological", "last-out", "last-basket", "next-item"]
 ValidRole = Literal["refit", "history", "unused"]
 TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "excel"]
 
+PER_USER_SPLITS = ("last-out", "last-basket")  # each user has cuts of their own
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DATE_FIELDS = ("valid_from", "test_from", "test_until")
 COLUMN_FIELDS = ("user", "item", "time", "rating", "quantity", "order", "value", "segment", "event")
@@ -112,6 +113,7 @@ class DataOptions(BaseModel):
     test_until: Text = None
     valid_as: ValidRole | None = None
     ties: Literal["hash", "file"] = "hash"
+    core: int = Field(default=0, ge=0)
     k_core: int = Field(default=0, ge=0)
     window: float | None = Field(default=None, gt=0, le=1e6)
     repeats: Literal["drop", "keep"] | None = None  # `prepare` settles it, and stores what it took
@@ -144,7 +146,12 @@ class DataOptions(BaseModel):
     def task_kind(self) -> TaskKind:
         horizon = None if self.horizon is None else Horizon.parse(self.horizon)
         next_event = self.split in ("last-out", "next-item")
-        return TaskKind(next_event, horizon, self.keeps_repeats, self.split == "last-out")
+        return TaskKind(next_event, horizon, self.keeps_repeats, self.split in PER_USER_SPLITS)
+
+    @property
+    def parts_may_overlap(self) -> bool:
+        """Whether a user's event in a later part may come before one in an earlier part."""
+        return bool(self.given_parts) or self.split == "last-basket"
 
     @property
     def given_parts(self) -> dict[str, str]:
@@ -266,7 +273,7 @@ def check_split(options: DataOptions) -> None:
     if options.horizon is not None:
         Horizon.parse(options.horizon)
         refuse([*starts, *options.flags_among("shares")], "with --horizon, which places the cuts")
-        if options.split in ("paper", "last-out"):
+        if options.split in ("paper", *PER_USER_SPLITS):
             raise UsageError(f"--horizon cuts by time, so leave out --split {options.split}.")
     if starts and options.split not in ("chronological", "next-item"):
         raise UsageError(f"{starts[0]} needs --split chronological or next-item.")
@@ -274,8 +281,8 @@ def check_split(options: DataOptions) -> None:
         raise UsageError("--valid-from needs --test-from, the date on which valid ends.")
     if starts:
         refuse(options.flags_among("shares"), "to a split by dates")
-    if options.split == "last-out":
-        refuse(options.flags_among("shares"), "to --split last-out")
+    if options.split in PER_USER_SPLITS:
+        refuse(options.flags_among("shares"), f"to --split {options.split}")
     options.fractions()
     moments = [moment for field in DATE_FIELDS if (moment := options.moment(field)) is not None]
     if moments != sorted(set(moments)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from toccf_cli.data.events import Events, run_starts, sort_order
-from toccf_cli.data.interactions import Array
+from toccf_cli.data.interactions import Array, Sequences
 
 ORDER = "order"  # its name in `Events.columns`
 
@@ -15,17 +15,39 @@ def order_codes(events: Events) -> Array:
     is empty, it is a user's events at one time. The numbers run from 0 without gaps: by user, then
     by each order's first time, and then by its name, in which 9 comes before 10.
     """
+    return _order_codes(events.users, events)
+
+
+def orders_from_end(events: Events | Sequences) -> tuple[Array, Array]:
+    """Returns, for each event, the number of its user's later orders, and that of all theirs."""
+    users = events.users if isinstance(events, Events) else events.entry_rows()
+    orders = _order_codes(users, events)
+    owners = np.zeros(orders.max(initial=-1) + 1, np.int32)
+    owners[orders] = users
+    counts = np.bincount(owners)
+    return np.cumsum(counts)[users] - 1 - orders, counts[users]
+
+
+def events_from_end(events: Events) -> tuple[Array, Array]:
+    """Does what `orders_from_end` does, with each event as an order of its own."""
+    places, counts = np.empty(len(events), np.int64), np.bincount(events.users)
+    places[events.user_order()] = np.arange(len(events))
+    return np.cumsum(counts)[events.users] - 1 - places, counts[events.users]
+
+
+def _order_codes(users: Array, events: Events | Sequences) -> Array:
     if ORDER not in events.columns:
-        return _group_numbers(events.users, events.times)
+        return _group_numbers(users, events.times)
     names, codes = events.labels[ORDER], events.columns[ORDER]
-    lengths = np.fromiter(map(len, names), np.int64, len(names))
+    used, places = np.unique(codes, return_inverse=True)
+    lengths = np.fromiter(map(len, names[used]), np.int64, len(used))
     # Labels are sorted as text. An event that was added without an order has the code -1.
-    lengths = np.where(codes < 0, 0, lengths[codes])
+    lengths = np.where(codes < 0, 0, lengths[places])
     codes = np.where(lengths > 0, codes, -1)
-    orders = _group_numbers(events.users, codes, np.where(codes < 0, events.times, 0))
-    starts = np.full(len(events), np.iinfo(np.int64).max)
+    orders = _group_numbers(users, codes, np.where(codes < 0, events.times, 0))
+    starts = np.full(len(users), np.iinfo(np.int64).max)
     np.minimum.at(starts, orders, events.times)
-    return _group_numbers(events.users, starts[orders], lengths, codes)
+    return _group_numbers(users, starts[orders], lengths, codes)
 
 
 def _group_numbers(*columns: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -89,6 +90,10 @@ def split_log(
         parts[which] = DROPPED
         _require_events(parts, names, f"after dropping what is {reason}; {remedy}")
 
+    if options.core > 1:
+        kept = _whole_log_core(events, options.core)
+        count(f"outside the whole log's {options.core}-core", int(np.count_nonzero(~kept)))
+        events = events.select(kept)
     # The clock is read once, here, and the stored parts keep what it decided.
     cut_by_user = options.given_parts or options.test_from is not None
     times = events.times[is_target(events)] if KIND in events.columns else events.times
@@ -133,7 +138,7 @@ def split_log(
             "follow the last whole period, so they are not scored; a final fit learns from them."
         )
     if not options.keeps_repeats:
-        which = filters.repeats_elsewhere(events, events.parts, bool(options.given_parts))
+        which = filters.repeats_elsewhere(events, events.parts, options.parts_may_overlap)
         drop(which, "a repeat of a pair in another part", "use --repeats keep")
     if options.window is not None:
         in_train = parts == TRAIN
@@ -145,6 +150,25 @@ def split_log(
     pairs = {name: events.pairs(parts == PARTS.index(name)) for name in names}
     count("merged with the same pair in its part", steps[-1].left - sum(map(len, pairs.values())))
     return Split(timeline, parts, pairs, steps, notes)
+
+
+def _whole_log_core(events: Events, k: int) -> Array:
+    """Marks the targets' k-core, and the signals among its users and items."""
+    targets = is_target(events)
+    kept = filters.in_core_of(events, targets, k)
+    if kept.any():
+        return kept
+    empty = bisect_left(
+        range(min(k, len(events) + 1)),
+        True,
+        lo=1,
+        key=lambda lower: not filters.in_core_of(events, targets, lower).any(),
+    )
+    remedy = f"give --core {empty - 1} or less" if empty > 2 else "leave out --core"
+    raise ToccfError(
+        f"--core {k} leaves no event, since the log has no set of users and items in which each "
+        f"has {k} of the others; {remedy}."
+    )
 
 
 def _settle_repeats(events: Events, options: DataOptions) -> tuple[DataOptions, str]:
@@ -201,6 +225,12 @@ def _why_empty(times: Array, options: DataOptions) -> str:
         return "after reading its file; check that file, --rating-above and --where"
     if options.split == "last-out":
         return "because no user has three events; choose another --split"
+    if options.split == "last-basket":
+        what = f"values of --order {options.order}" if options.order else "times"
+        return (
+            f"because no user has three orders, that is, events with three different {what}; "
+            "name the column of order numbers with --order, or choose another --split"
+        )
     if options.test_from is not None:
         span = f"{iso(times.min())} to {iso(times.max())}"
         return f"because of the dates; choose --valid-from and --test-from within {span}"

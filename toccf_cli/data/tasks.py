@@ -21,7 +21,12 @@ class TaskKind:
     next_event: bool = False  # a user's one next event, and not all those of a period
     horizon: Horizon | None = None
     keep_repeats: bool = False
-    last_out: bool = False  # the next event follows each user's own last, and not a common cut
+    last_out: bool = False  # the targets follow each user's own last event, and not a common cut
+
+    @property
+    def last_basket(self) -> bool:
+        """Whether the targets are the items of each user's next order."""
+        return self.last_out and not self.next_event
 
 
 @dataclass(frozen=True, eq=False)

@@ -253,7 +253,7 @@ class Timeline:
         events, options = self.events, self.options
         targets = parts == part
         if not options.keeps_repeats:
-            targets &= ~filters.repeats_elsewhere(events, parts, bool(options.given_parts))
+            targets &= ~filters.repeats_elsewhere(events, parts, options.parts_may_overlap)
         if options.split == "next-item":
             targets, lead_up = self._last_events(targets, parts == part)
             fresh = lead_up if fresh is None else fresh | lead_up

@@ -17,7 +17,9 @@ from toccf_cli.models import (
     pop,
     recently_seen,
     rp3beta,
+    sknn,
     tale,
+    tifu_knn,
     trending,
     tsl,
 )
@@ -53,6 +55,8 @@ MODELS: dict[str, Algorithm[Any]] = {
     "markov": markov.MODEL,
     "tale": tale.MODEL,
     "content": content.MODEL,
+    "sknn": sknn.MODEL,
+    "tifu-knn": tifu_knn.MODEL,
     "sasrec": replace(
         as_algorithm(sasrec.MODEL, "sasrec", source="sasrec"),
         version=1,
@@ -76,6 +80,8 @@ SCORERS: dict[str, type[Scorer]] = {
     "sparse-item-matrix": SparseItemMatrix,
     "dense-item-matrix": DenseItemMatrix,
     "content": content.Content,
+    "session-neighbors": sknn.SessionNeighbors,
+    "basket-neighbors": tifu_knn.BasketNeighbors,
     "blend": Blend,
     "ranker": Ranker,
     "custom": PackedScorer,

@@ -13,6 +13,7 @@ from toccf_cli.evaluation.summary import Column, Summary
 from toccf_cli.report.ageing import Ageing
 from toccf_cli.report.charts import Lines, Series, thinned_ticks
 from toccf_cli.report.findings import best_in, seed_notes, small_group_notes, with_score
+from toccf_cli.report.split_notes import core_note
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.tables import (
     Selection,
@@ -241,6 +242,7 @@ class BacktestTables:
         fits = self.backtest.periods[0].models
         return [
             *[f"Every list keeps to the rules: {rules}."] * bool(rules),
+            *filter(None, [core_note(self.backtest.core)]),
             *metric_notes(metrics),
             *seed_notes({display(model): len(fit.seeds) for model, fit in fits.items()}),
         ]

@@ -1,4 +1,4 @@
-"""The paper's Table 3: how large each data set is."""
+"""How large each data set is, in the figures that papers give."""
 
 import io
 import json
@@ -9,6 +9,7 @@ from toccf_cli.report.table_formats import plain_table
 from toccf_cli.spreadsheet import write_csv
 
 PARTS = ("train", "valid", "test")
+SHAPE_FORMATS = (",", ".1f", ".2%")
 
 
 def split_name(manifest: Manifest) -> str:
@@ -17,27 +18,38 @@ def split_name(manifest: Manifest) -> str:
 
 
 def datasets_table(manifests: Mapping[str, Manifest], format: str, raw: bool = False) -> str:
-    """Returns the numbers of users, items and each part's pairs, with no final newline."""
+    """Returns a row of statistics for each data set, with no final newline."""
     header = ["dataset", "split", "users", "items", *PARTS]
     if format not in ("csv", "json"):
         rows = [
             [dataset_label(name, manifest), split_name(manifest)]
             + [f"{count:,}" for count in _counts(manifest)]
+            + [f"{n:{spec}}" for n, spec in zip(_shape(manifest), SHAPE_FORMATS, strict=True)]
             for name, manifest in manifests.items()
         ]
-        return plain_table([header, *rows], format)
-    header.append("synthetic")
+        return plain_table([[*header, "events", "mean length", "sparsity"], *rows], format)
+    header += ["synthetic", "events", "mean_length", "sparsity"]
     records = [
-        [name, split_name(manifest), *_counts(manifest), manifest.synthetic]
+        [name, split_name(manifest), *_counts(manifest), manifest.synthetic, *_shape(manifest)]
         for name, manifest in manifests.items()
     ]
     if format == "json":
         return json.dumps([dict(zip(header, row, strict=True)) for row in records], indent=1)
     out = io.StringIO()
-    write_csv(out, header, ([*row[:-1], json.dumps(row[-1])] for row in records), raw)
+    cells = ([json.dumps(c) if isinstance(c, bool) else c for c in row] for row in records)
+    write_csv(out, header, cells, raw)
     return out.getvalue().removesuffix("\n")
 
 
 def _counts(manifest: Manifest) -> list[int]:
     pairs = [manifest.parts[part].pairs if part in manifest.parts else 0 for part in PARTS]
     return [manifest.users, manifest.items, *pairs]
+
+
+def _shape(manifest: Manifest) -> tuple[int, float, float]:
+    """Returns the parts' events, the events per user, and the sparsity.
+
+    As in papers, the sparsity counts events and not pairs, so many repeats could take it below 0.
+    """
+    events = sum(part.events for part in manifest.parts.values())
+    return events, events / manifest.users, max(0.0, 1 - events / (manifest.users * manifest.items))

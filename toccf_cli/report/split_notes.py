@@ -8,7 +8,9 @@ MANY_TIED = 0.05  # of the events; past it, the order of ties visibly moves a cu
 
 def describe_split(manifest: Manifest) -> list[str]:
     """Says how the parts were made, how `valid` is used, and how ties are ordered."""
-    return [_parts(manifest), *filter(None, [_use_of_valid(manifest)]), _order_of_ties(manifest)]
+    core = core_note(manifest.options.core)
+    notes = _parts(manifest), core, _use_of_valid(manifest), _order_of_ties(manifest)
+    return [note for note in notes if note]
 
 
 def split_notes(manifest: Manifest, held_out: str) -> list[str]:
@@ -29,10 +31,25 @@ def split_notes(manifest: Manifest, held_out: str) -> list[str]:
 
 def leak(manifest: Manifest, held_out: str) -> str | None:
     """Says how the models see events later than those that they are scored on, if they do."""
+    notes = _leak_of_split(manifest, held_out), core_note(manifest.options.core)
+    return " ".join(filter(None, notes)) or None
+
+
+def core_note(core: int) -> str | None:
+    """Says that the whole log was cut down to a core, if it was."""
+    if core < 2:
+        return None
+    return (
+        f"--core {core} looks at the future: the whole log, held-out events "
+        "included, decided which users and items are kept."
+    )
+
+
+def _leak_of_split(manifest: Manifest, held_out: str) -> str | None:
     split = split_name(manifest)
-    if split == "last-out":
+    if manifest.options.task_kind.last_out:
         return (
-            "The last-out split lets the future leak: models learn from other users' events "
+            f"The {split} split lets the future leak: models learn from other users' events "
             "that are later than the ones they are scored on."
         )
     role = manifest.options.valid_role
@@ -65,9 +82,10 @@ def _parts(manifest: Manifest) -> str:
             "The parts were given as separate files. Where they overlap in time, the future "
             "leaks into training."
         )
-    if split == "last-out":
+    if options.task_kind.last_out:
+        unit = "event" if split == "last-out" else "order"
         return (
-            "Each user's last event is test and the one before is valid. The parts overlap in "
+            f"Each user's last {unit} is test and the one before is valid. The parts overlap in "
             "time, so the future leaks from one user to another."
         )
     if split == "paper" and manifest.has_valid:

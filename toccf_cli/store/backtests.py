@@ -1,6 +1,7 @@
 """The latest backtest under each set of list rules: its record for reports, and its CSV files."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,7 +99,8 @@ def read_backtests(dataset: Dataset, names: Mapping[str, str]) -> list[tuple[Bac
         replaced = record["rules"] == rules and path != store_path(dataset, "backtest")
         if _is_current(record, dataset) and not replaced:
             invocation = Invocation(*(record[key] for key in Invocation._fields))
-            by_rules[record["rules"]] = _decode_backtest(record, label, names), invocation
+            backtest = replace(_decode_backtest(record, label, names), core=dataset.options.core)
+            by_rules[record["rules"]] = backtest, invocation
     return [by_rules[key] for key in sorted(by_rules, key=lambda key: (key != rules, key))]
 
 

@@ -166,7 +166,8 @@ class _Run:
             for cut, until in self._scored_periods()
         ]
         name = self.config.evaluate.names.get(dataset.name, dataset.name)
-        finished = Backtest(dataset_label(name, dataset.manifest), str(dataset.rules), periods)
+        label = dataset_label(name, dataset.manifest)
+        finished = Backtest(label, str(dataset.rules), periods, core=dataset.options.core)
         if not horizon:
             return finished
         pooled = self._summary(self.results, "jackknife", tested=True)

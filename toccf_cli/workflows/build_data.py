@@ -98,6 +98,9 @@ def _describe(ingested: IngestedLog, split: Split) -> Manifest:
     events, options, parts = split.timeline.events, split.timeline.options, split.kept_parts
     described = audit.describe_parts(split)
     train, kept = described["train"], parts != DROPPED
+    kinds = ingested.kinds
+    if split.timeline.signals is None:  # --core may have dropped them all
+        kinds = [kind.model_copy(update={"signals": 0}) for kind in kinds]
     manifest = Manifest(
         source=options.name or "",
         source_hash=ingested.source_hash,
@@ -116,7 +119,7 @@ def _describe(ingested: IngestedLog, split: Split) -> Manifest:
         tied_at_cut=assignment.tied_at_cut(events, events.parts, options),
         tied_targets=audit.tied_targets(split),
         columns=ingested.columns,
-        kinds=ingested.kinds,
+        kinds=kinds,
         inferred=ingested.inferred + split.notes,
         warnings=[],
         timeline=audit.timeline(events, parts, list(split.pairs)),

@@ -15,6 +15,7 @@ from toccf_cli.data.events import TEST, TRAIN, VALID, in_order
 from toccf_cli.data.hashes import id_hashes, mix
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions, SplitKind
+from toccf_cli.data.orders import events_from_end, orders_from_end
 from toccf_cli.data.periods import Horizon, Period
 from toccf_cli.data.signals import KIND, separate
 from toccf_cli.data.tasks import Task, TaskKind
@@ -83,20 +84,17 @@ def _periods(times: Array, horizon: Horizon) -> Array:
 
 
 def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
-    """Returns cuts whose targets are each user's last event, then their last but one, and so on."""
+    """Returns cuts whose targets are each user's last event or order, the one before, and so on."""
     view, timeline = _timeline(view, task_kind)
-    events, lengths = timeline.events, np.bincount(timeline.events.users)
+    events = timeline.events
+    later, lengths = (orders_from_end if task_kind.last_basket else events_from_end)(events)
     size = int(view.widest.counts.sum())
 
     def task(depth: int) -> Task | None:
-        parts = np.full(len(events), TRAIN, np.int8)
-        for remaining in range(depth, 0, -1):
-            eligible = (parts == TRAIN) & (lengths[events.users] > depth)
-            parts[events.last_of_users(np.flatnonzero(eligible))] = (
-                VALID if remaining == 1 else TEST
-            )
-        scored_parts = parts if task_kind.keep_repeats else parts[events.pair_starts]
-        if VALID not in scored_parts or _has_empty_core(timeline, parts == TRAIN):
+        parts = np.where(later == depth - 1, np.int8(VALID), np.int8(TEST))
+        parts[(later >= depth) | (lengths <= depth)] = TRAIN
+        scored = parts if task_kind.keep_repeats else np.minimum.reduceat(parts, events.pair_starts)
+        if VALID not in scored or _has_empty_core(timeline, parts == TRAIN):
             return None
         return replace(timeline, events=replace(events, parts=parts)).split_task("valid")
 
@@ -120,8 +118,10 @@ def _timeline(view: View, task_kind: TaskKind) -> tuple[View, Timeline]:
     start does not depend on what users chose.
     """
     split: SplitKind = "next-item" if task_kind.next_event else "chronological"
+    if task_kind.last_out:
+        split = "last-basket" if task_kind.last_basket else "last-out"
     options = DataOptions(
-        split="last-out" if task_kind.last_out else split,
+        split=split,
         repeats="keep" if task_kind.keep_repeats else "drop",
         k_core=view.k if isinstance(view, CoreView) else 0,
     )

@@ -205,14 +205,16 @@ def take_snapshot(
     `kinds` are the kinds of signal to tell apart. With None, it reads no signals.
     """
     n_items = view.n_items if kinds is None else view.widest.n_items
-    period, last_out = period_length(view, task_kind), task_kind.last_out
+    period = period_length(view, task_kind)
+    # Customers return, so most of their last orders lie near the log's end, and trends count.
+    last_out = task_kind.last_out and not task_kind.last_basket
     table = item_features(view, period, task_kind.keep_repeats, last_out, n_items)
     columns = [ROW[name] for name in (("share",) if last_out else POPULAR_BY)]
     popular_items = np.argsort(-table[: view.n_items, columns].T, kind="stable")[:, :POPULAR_ITEMS]
     starts, targets, values = cooccurrence(view, period, last_out, job)
     ease_items, matrix = ease_matrix(view, period, last_out, job)
     event_starts = event_times = None
-    if last_out:
+    if task_kind.last_out:
         items, times = view.events.items, view.events.times
         event_starts = np.concatenate(([0], np.cumsum(np.bincount(items, minlength=n_items))))
         event_times = times[sort_order(items)]
