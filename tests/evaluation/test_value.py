@@ -10,6 +10,8 @@ from shop_logs import MONEY, SHOP, orders, recomputed
 from workflows.weekly import MONDAY, WEEK
 
 import toccf_cli
+from toccf_cli.data.events import Events
+from toccf_cli.data.scoring_columns import user_segments
 from toccf_cli.data.tasks import Task
 from toccf_cli.evaluation.metrics import METRICS, TopK
 from toccf_cli.report import drawing
@@ -84,6 +86,16 @@ def test_a_backtest_pools_it_though_a_segment_is_absent_from_a_period(shop):
     both = pd.concat(periods).assign(total=lambda rows: rows["size"] * rows["mean"])
     both = both.groupby(level=0).sum().assign(mean=lambda rows: rows.total / rows["size"])
     assert_as_recomputed(saved(shop, "backtest-summary.csv").query("age == 0"), both)
+
+
+def test_a_segment_is_the_latest_before_the_cut_or_else_the_first():
+    ids = np.array(["a", "b", "c", "d"], object)
+    users, times = np.array([0, 0, 0, 0, 1, 1, 2, 2, 3]), np.array([2, 1, 3, 7, 9, 8, 1, 7, 1])
+    columns = {"segment": np.array([1, 2, 0, 2, 1, 2, 0, 1, 1])}
+    labels = {"segment": np.array(["", "new", "old"], object)}
+    events = Events(users, users, times, users, ids, ids, columns=columns, labels=labels)
+    found = user_segments(events, np.arange(3), times < 5, "tier")
+    assert found.tolist() == ["tier=new", "tier=old", "tier="]
 
 
 def test_the_refresh_record_has_it(shop):

@@ -31,21 +31,23 @@ def pair_worth(held: Events, item_order: Array) -> Array | None:
     return worth
 
 
-def user_segments(events: Events, before_cut: Array, column: str) -> Array:
-    """Returns the segment of each of the log's users, as `COLUMN=VALUE`.
+def user_segments(events: Events, users: Array, before_cut: Array, column: str) -> Array:
+    """Returns the segment of each of the given users, as `COLUMN=VALUE`.
 
     It is that of their latest event before the cut that has one, or else that of their first event.
     """
     codes, labels = events.columns[SEGMENT], events.labels[SEGMENT]
-    found = np.full(len(events.user_ids), -1)
-    latest = events.last_of_users(np.flatnonzero(before_cut & (labels != "")[codes]))
+    found = np.zeros(len(events.user_ids), np.int32)
+    found[users] = -1
+    rows = np.flatnonzero((found < 0)[events.users])
+    latest = events.last_of_users(rows[before_cut[rows] & (labels != "")[codes[rows]]])
     found[events.users[latest]] = codes[latest]
-    rows = np.flatnonzero(found[events.users] < 0)
+    rows = rows[found[events.users[rows]] < 0]
     keys = events.tie_ranks(rows), events.times[rows], ~before_cut[rows], events.users[rows]
     rows = rows[np.lexsort(keys)]
     first = rows[run_starts(events.users[rows])]
     found[events.users[first]] = codes[first]
-    segments: Array = np.array([f"{column}={label}" for label in labels], object)[found]
+    segments: Array = np.array([f"{column}={label}" for label in labels], object)[found[users]]
     return segments
 
 

@@ -276,8 +276,8 @@ class Timeline:
         if SEGMENT in events.columns:
             # Under the paper's split, `valid` lies after the cut of `test`.
             before_cut = past.known if options.split == "paper" else parts < part
-            segments = user_segments(events, before_cut, options.segment or SEGMENT)
-            task = replace(task, segments=segments[users])
+            segments = user_segments(events, users, before_cut, options.segment or SEGMENT)
+            task = replace(task, segments=segments)
         if past.learnt is not past.known:
             trimmed = trimmed_rows(events, past.known, past.learnt, users, candidates)
             task = replace(task, trimmed=trimmed)

@@ -78,6 +78,13 @@ def test_totals_that_would_be_wrong_are_refused_with_a_remedy_that_works(read):
         read(ROWS, value="Quantity*Prize")
 
 
+def test_an_orders_total_on_each_line_is_refused_and_a_single_price_is_not(read):
+    bills = ROWS.assign(Bill=ROWS.index // 2, user="u", item=[f"i{n % 12}" for n in range(60)])
+    with pytest.raises(ToccfError, match="seems to be the order's total"):
+        read(bills.assign(Price=10 + bills.Bill), value="Price", order="Bill")
+    assert len(read(bills, value="Price", order="Bill").events) == 60
+
+
 @pytest.mark.parametrize(("value", "price"), [("Quantity*Price", 2.5), ("Quantity", 1)])
 def test_returns_are_dropped_though_the_quantity_is_in_the_value(read, value, price):
     events = read(ROWS.replace({"Quantity": {2: -2}}), value=value).events

@@ -7,6 +7,7 @@ import numpy as np
 from toccf_cli.data.events import SEGMENT, VALUE, Events
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.manifest import ChosenColumn, share
+from toccf_cli.data.orders import order_codes
 from toccf_cli.data.read import id_checks
 from toccf_cli.data.read.columns import advice, listed, plain
 from toccf_cli.data.read.labels import refuse_mixed_rows
@@ -19,6 +20,7 @@ from toccf_cli.errors import ToccfError
 FEW_IDS = 10
 MAX_SEGMENTS = 300  # each gets intervals and tests of its own
 MOST_WITHOUT_VALUE = 0.1  # of the events
+FEWEST_ORDERS = 20  # with several items, to tell an order's total from a line's worth
 
 
 def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
@@ -70,7 +72,15 @@ def check_scoring_columns(sample: Sample, events: Events) -> list[str]:
             f"at most {MAX_SEGMENTS:,}, such as a country or a tier."
         )
     events = separate(events)[0]  # a signal is never scored, so it needs no value
-    if VALUE not in events.columns or not (missing := np.isnan(events.columns[VALUE]).sum()):
+    if VALUE not in events.columns:
+        return []
+    if len(plan.columns_of(VALUE)) == 1 and _repeats_order_totals(events):
+        raise ToccfError(
+            f"{plan.title(VALUE)} is the same on all lines of an order, so it seems to be the "
+            "order's total, which would be counted once for each line. Give --value the worth of "
+            "a line, as in `--value 'Quantity*Price'`."
+        )
+    if not (missing := np.isnan(events.columns[VALUE]).sum()):
         return []
     finding = f"{plan.title(VALUE)} is empty for {share(int(missing), len(events), 'events')}"
     if missing > MOST_WITHOUT_VALUE * len(events):
@@ -80,6 +90,20 @@ def check_scoring_columns(sample: Sample, events: Events) -> list[str]:
             f"another column, fill those cells, or drop their rows with {filled}."
         )
     return [f"{finding}, which count as worth 0; fill those cells if they are worth more."]
+
+
+def _repeats_order_totals(events: Events) -> bool:
+    """Says whether the value is the same within nearly every order, and differs between most."""
+    orders, values = order_codes(events), events.columns[VALUE]
+    items, totals = np.empty(orders.max(initial=-1) + 1), np.empty(orders.max(initial=-1) + 1)
+    items[orders], totals[orders] = events.items, values  # those of any one line
+    mixed = np.bincount(orders, events.items != items[orders]) > 0
+    level = mixed & (np.bincount(orders, values != totals[orders]) == 0)
+    count = np.count_nonzero(level)
+    return bool(
+        count >= max(FEWEST_ORDERS, 0.95 * np.count_nonzero(mixed))
+        and len(np.unique(totals[level])) > min(count / 2, 2 * len(events.item_ids))
+    )
 
 
 def guess_warnings(reader: Reader, sample: Sample, chosen: list[ChosenColumn]) -> list[str]:
