@@ -108,6 +108,9 @@ def test_the_refresh_record_has_it(shop):
     assert "Value@5" in shop("refresh -k 5").stdout
     rows = saved(shop, "refresh.csv").query("model == 'pop'")
     assert_as_recomputed(rows, recomputed(log, lists, cut, np.inf, 5))
+    assert toccf_cli.refresh()["status"] == "unchanged"
+    log.eval("Price = 2 * Price").to_csv("orders.csv", index=False)
+    assert toccf_cli.refresh()["status"] == "refreshed"
 
 
 def test_other_values_keep_the_fits_and_none_of_the_scores_in_money(toccf):

@@ -7,6 +7,8 @@ data:
   # item: StockCode
   # time: InvoiceDate
   # where: [event=buy]    # which rows count; returns are dropped without this
+  # value: Quantity*Price # each line's worth, for results in money
+  # segment: Country      # for results by segment
   # repeats: keep         # buying again counts
   # horizon: 7d           # how long a list must last; then leave out the split
   split: paper            # or chronological, last-out, last-basket, next-item

@@ -203,7 +203,10 @@ def in_order(events: Events, seed: int, file_ties: bool = False) -> Events:
     again = np.append(False, (users[1:] == users[:-1]) & (items[1:] == items[:-1]))
     repeated = np.flatnonzero(again | np.roll(again, -1))
     rows, runs = order[repeated], np.cumsum(~again[repeated])
-    order[repeated] = rows[sort_order(runs, events.times.take(rows), events.parts.take(rows))]
+    keys = [runs, events.times.take(rows), events.parts.take(rows)]
+    if not file_ties:  # the rows come in no fixed order, so their further columns must settle it
+        keys += [np.unique(each[rows], return_inverse=True)[1] for each in events.columns.values()]
+    order[repeated] = rows[sort_order(*keys)]
     times, parts = events.times.take(order), events.parts.take(order)
     places = order.astype(np.int32) if file_ties else None
     places = places if events.places is None else events.places.take(order)

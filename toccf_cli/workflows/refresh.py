@@ -140,6 +140,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
         current = all(model.is_current(old) for model in finals.values())
         due = changes.added or changes.gone or changes.catalog or not current
         due = due or old.manifest.kinds != new.manifest.kinds  # some rows have another kind now
+        due = due or old.manifest.column_keys != new.manifest.column_keys  # or value, or segment
         if not due:
             log.info("No new events, so the final models are up to date.")
         scores: list[Row] = []

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from data.logs import sample
 
-from toccf_cli.data.events import Events
+from toccf_cli.data.events import Events, in_order
 from toccf_cli.data.manifest import Step
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.orders import order_codes
@@ -15,7 +15,9 @@ from toccf_cli.data.read.amounts import products
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.histories import read_history
 from toccf_cli.data.read.ingest import read_log
+from toccf_cli.data.scoring_columns import column_keys
 from toccf_cli.data.split import split_log
+from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.serving.fresh_events import FittedEvents, with_fresh_events
 
@@ -110,6 +112,13 @@ def test_models_see_orders_and_neither_values_nor_segments(read):
         FittedEvents(fitted), fitted.user_ids[:1], first, first, first, None
     )
     assert histories.sequences.columns["order"][-1] == -1
+
+
+def test_the_order_of_the_rows_changes_no_key(read):
+    twice = pd.concat([ROWS, ROWS.assign(Price="9", Land="DE", Bill=ROWS.Bill + 100)])
+    one, other = (in_order(read(rows, **SHOP).events, 0) for rows in (twice, twice[::-1]))
+    assert column_keys(one) == column_keys(other)
+    assert View.of(one).key == View.of(other).key
 
 
 def test_a_history_needs_none_of_the_columns():

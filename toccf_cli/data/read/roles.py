@@ -92,7 +92,7 @@ class Roles:
                 date, time_of_day = (find(name.strip()) for name in wanted.split("+", 1))
                 if date is not None and time_of_day is not None:
                     column, self.time_of_day = date, time_of_day
-            if column is None and ROLES[role].carried_as == "number" and "*" in wanted:
+            if ROLES[role].carried_as == "number" and "*" in wanted and wanted not in names:
                 for name in map(str.strip, wanted.split("*")):
                     if (column := find(name)) is None:
                         raise table.no_such_column(f"--{role}", name)
