@@ -21,6 +21,7 @@ from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.serving.destinations import list_writer
 from toccf_cli.serving.list_files import Columns
 from toccf_cli.serving.recommender import Query, Recommender
+from toccf_cli.serving.similar import similar_to, similar_to_all
 from toccf_cli.workflows.argument_cache import ArgumentCache
 from toccf_cli.workflows.given_ids import File, History, Id, Ids, Titles, as_known
 from toccf_cli.workflows.recommend import make_lists, make_query
@@ -80,11 +81,21 @@ class Model:
         return write(make_lists(self._recommender, query, self._cache))
 
     @checked(ItemOptions.__annotations__)
-    def similar(self, item: Id, k: int = 10, **options: Unpack[ItemOptions]) -> Rows:
-        """Rows of item, rank, similar and score."""
+    def similar(
+        self,
+        item: Id | None = None,
+        k: int = 10,
+        *,
+        together: bool = False,
+        **options: Unpack[ItemOptions],
+    ) -> Rows:
+        """Rows of item, rank, similar and score; without `item`, those of every item."""
         query = self._query(k, None, options)
+        if item is None:
+            return _rows(similar_to_all(self._recommender, query, together))
         texts = as_known(item, self._recommender.item_index)
-        return _rows([self._recommender.similar(texts[0] if len(texts) == 1 else str(item), query)])
+        text = texts[0] if len(texts) == 1 else str(item)
+        return _rows([similar_to(self._recommender, text, query, together)])
 
     def _query(self, k: int, users: Ids | None, options: Mapping[str, Any]) -> Query:
         given = {key: value for key, value in options.items() if key in RuleOptions.model_fields}

@@ -82,22 +82,31 @@ def recommend(**given: Any) -> None:
     _serve(given, lists)
 
 
-@command("--model -k --titles --out")
-@click.argument("item")
+@command("--all --together --model -k --titles --out")
+@click.argument("item", required=False)
 @model_flags
+@option("--all", "all", None, "List them for every item.")
+@option("--together", "together", None, "Go by being in one order, which needs no model.")
 @listing_flags
-def similar(item: str, **given: Any) -> None:
+def similar(item: str | None, **given: Any) -> None:
     """List the items most like ITEM, by the model's own similarity.
 
     \b
     Examples:
       toccf similar 260 -m tsl --titles movies.csv
+      toccf similar --all --together -k 4 --out bought-together.csv
     """
+    from toccf_cli.serving.similar import similar_to, similar_to_all
     from toccf_cli.workflows.recommend import make_query
+
+    if (item is None) != bool(given["all"]):
+        raise UsageError("Give either one ITEM or --all.")
 
     def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
         query = make_query(recommender, given["k"], rules=rules, titles=given["titles"])
-        return [recommender.similar(item, query)]
+        if item is None:
+            return similar_to_all(recommender, query, bool(given["together"]))
+        return [similar_to(recommender, item, query, bool(given["together"]))]
 
     _serve(given, lists)
 
@@ -107,7 +116,7 @@ def _serve(
 ) -> None:
     """Opens the one model that the flags name, and writes the lists that `lists` makes with it."""
     from toccf_cli.serving.destinations import list_writer
-    from toccf_cli.workflows.serving_model import open_recommender
+    from toccf_cli.workflows.serving_model import open_log, open_recommender
 
     typed = given["models"]
     config = flags.config_of(given)
@@ -117,5 +126,8 @@ def _serve(
     model, *others = plain or given["models"] or [None]
     if others:
         raise UsageError("Lists come from one model; give -m once.")
-    recommender = open_recommender(config, given["datasets"], model, bool(given["evaluated"]))
+    if given.get("together") and model is None:
+        recommender = open_log(config, given["datasets"], bool(given["evaluated"]))
+    else:
+        recommender = open_recommender(config, given["datasets"], model, bool(given["evaluated"]))
     write(lists(recommender, config.rules))

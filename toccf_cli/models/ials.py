@@ -28,7 +28,7 @@ from toccf_cli.models.base import Algorithm, Grid, Job, Solved
 from toccf_cli.models.pairs import column_sums, kernel_rows, pair_matrix
 from toccf_cli.models.parallel import even_slices, run_pieces, serial_blas, slices_by_cost
 from toccf_cli.models.scorers import Scorer, cosines, factor_scores
-from toccf_cli.models.shortcuts import FactorProduct
+from toccf_cli.models.shortcuts import FactorPair, FactorProduct
 from toccf_cli.models.weights import RecencyWeighted, pair_weights
 
 PIECE_VALUES = 1 << 21  # factor values that one piece of work reads in one pass
@@ -116,8 +116,8 @@ class FoldedFactors(Scorer):
         )
         return parts, self.popularity[items] * fell_back
 
-    def similarities(self, item: int) -> Array:
-        return cosines(self.item_factors, item)
+    def similarity_table(self) -> FactorPair:
+        return cosines(self.item_factors)
 
 
 @dataclass(frozen=True)

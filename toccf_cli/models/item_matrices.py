@@ -12,7 +12,7 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import add_dense_rows, add_sparse_rows, fill_blank_rows
 from toccf_cli.models.ages import history_weights, position_weights
 from toccf_cli.models.scorers import Scorer
-from toccf_cli.models.shortcuts import SharedScores, SparseSum
+from toccf_cli.models.shortcuts import SharedScores, SparseRows, SparseSum
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,6 +91,18 @@ class SparseItemMatrix(ItemMatrix):
             row[np.searchsorted(self.starts, cells, "right") - 1] = self.values[cells]
         return row
 
+    def similarity_table(self) -> SparseRows:
+        matrix = csr_array((self.values, self.targets, self.starts), (len(self.popularity),) * 2)
+        if not self.symmetric:
+            return SparseRows(matrix.__getitem__)
+        columns = matrix.T.tocsr()
+
+        def rows(items: Array) -> csr_array:
+            row, column = matrix[items], columns[items]
+            return row - row * (column != 0) + column
+
+        return SparseRows(rows)
+
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
         add_sparse_rows(indptr, items, weights, self.starts, self.targets, self.values, out)
 
@@ -140,6 +152,12 @@ class DenseItemMatrix(ItemMatrix):
 
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
         add_dense_rows(indptr, self._slots[items], weights, self.matrix, self.kept_items, out)
+
+    def similarities(self, item: int) -> Array:
+        row = np.zeros(len(self.popularity), np.float32)
+        if self._slots[item] >= 0:
+            row[self.kept_items] = self.matrix[self._slots[item]]
+        return row
 
     def _entries(self, sources: Array, targets: Array) -> Array:
         rows, columns = np.ix_(self._slots[sources], self._slots[targets])

@@ -10,7 +10,14 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.scoring import multiply_panels, pack_panels, pool_histories
 from toccf_cli.kernels.vectors import Table, as_table
 from toccf_cli.models.ages import history_weights
-from toccf_cli.models.shortcuts import FactorProduct, HistoryScores, SharedScores, Shortcut
+from toccf_cli.models.shortcuts import (
+    FactorPair,
+    FactorProduct,
+    HistoryScores,
+    SharedScores,
+    Shortcut,
+    SimilarityTable,
+)
 
 
 class Reasons(NamedTuple):
@@ -74,6 +81,11 @@ class Scorer:
 
     def similarities(self, item: int) -> Array | None:
         """Returns each item's similarity to `item`, or None if the model has no such measure."""
+        table = self.similarity_table()
+        return table.row(item) if isinstance(table, FactorPair) else None
+
+    def similarity_table(self) -> SimilarityTable | None:
+        """Returns the similarities in a form that is quick to rank, if there is one."""
         return None
 
     def for_serving(self) -> Self:
@@ -143,8 +155,8 @@ class UserFactors(Scorer):
     def _shortcut(self) -> FactorProduct:
         return FactorProduct(self.item_factors, self.bias, UserFactors._vectors)
 
-    def similarities(self, item: int) -> Array:
-        return cosines(self.item_factors, item)
+    def similarity_table(self) -> FactorPair:
+        return cosines(self.item_factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,9 +205,8 @@ class PooledFactors(Scorer):
         products = self.item_factors[items] @ self.history_factors[user.items].T.astype(np.float64)
         return products * weights / np.where(norms > 0, norms, 1), self.bias[items]
 
-    def similarities(self, item: int) -> Array:
-        products: Array = self.item_factors @ self.history_factors[item]
-        return products
+    def similarity_table(self) -> FactorPair:
+        return FactorPair(self.history_factors, self.item_factors)
 
 
 def factor_scores(vectors: Array, panels: Table, n_items: int) -> Array:
@@ -205,10 +216,9 @@ def factor_scores(vectors: Array, panels: Table, n_items: int) -> Array:
     return scores
 
 
-def cosines(factors: Array, item: int) -> Array:
-    """Returns the cosine of each row with row `item`, or 0 where either is all zeros."""
+def cosines(factors: Array) -> FactorPair:
+    """Returns the factors whose products are the rows' cosines, or 0 where either is all zeros."""
     factors = factors.astype(np.float64)
-    norms = np.linalg.norm(factors, axis=1)
-    norms[norms == 0] = 1
-    cosine: Array = factors @ factors[item] / (norms * norms[item])
-    return cosine
+    norms = np.linalg.norm(factors, axis=1, keepdims=True)
+    units = (factors / np.where(norms == 0, 1, norms)).astype(np.float32)
+    return FactorPair(units, units)

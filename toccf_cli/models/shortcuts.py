@@ -6,14 +6,15 @@ Each gives exactly the scorer's scores, so ranking gives the same lists with or 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.kernels.cooccurrence import Rows
 from toccf_cli.kernels.factor_lists import TILE, Tiles
-from toccf_cli.kernels.scoring import pack_panels
+from toccf_cli.kernels.scoring import multiply_panels, pack_panels
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,3 +101,28 @@ class Shortlisted:
 
 
 Shortcut = HistoryScores | SparseSum | FactorProduct | Shortlisted
+
+
+class FactorPair(NamedTuple):
+    """The similarity of item j to item i is `sources[i]` times `targets[j]`."""
+
+    sources: Array  # float32
+    targets: Array
+
+    def row(self, item: int) -> Array:
+        """Returns each item's similarity to `item`, rounded just as when many are ranked."""
+        panels = pack_panels(self.targets, np.zeros(len(self.targets), np.float32))
+        products = np.empty((1, len(self.targets)), np.float32)
+        multiply_panels(self.sources[[item]], panels, products)
+        row: Array = products[0]
+        return row
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """Most similarities are zero."""
+
+    of: Callable[[Array], csr_array]  # returns the float32 rows of some items
+
+
+SimilarityTable = FactorPair | SparseRows

@@ -15,6 +15,7 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.data.view import SignalView, View
 from toccf_cli.models.base import Algorithm, Epoch, Job
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.shortcuts import SimilarityTable
 from toccf_cli.models.weights import TimeWeighted
 
 
@@ -81,6 +82,9 @@ class SignalWeighted(Scorer):
 
     def similarities(self, item: int) -> Array | None:
         return self.parts[0].similarities(item)
+
+    def similarity_table(self) -> SimilarityTable | None:
+        return self.parts[0].similarity_table()
 
     def for_serving(self) -> Self:
         return replace(self, parts=(self.parts[0].for_serving(),))

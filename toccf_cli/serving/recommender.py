@@ -18,12 +18,13 @@ from toccf_cli.data.timeline import LAST_PARTS
 from toccf_cli.data.trimmed import Trimmed
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation.constrained_ranking import mark_items, thinned
+from toccf_cli.evaluation.constrained_ranking import mark_items
 from toccf_cli.evaluation.lists import ListMaker
 from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.content import Content, content_scorer
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.together import Together
 from toccf_cli.serving.explanations import can_explain, explain
 from toccf_cli.serving.fresh_events import (
     FittedEvents,
@@ -111,9 +112,17 @@ class Recommender:
         return index_of(self.train.widest.user_ids)
 
     @cached_property
-    def _by_content(self) -> Content:
+    def by_content(self) -> Content:
         """Knows the unseen items, whichever model this is."""
         return content_scorer(self.train)
+
+    @cached_property
+    def together(self) -> Together:
+        return Together.of(self.train)
+
+    @property
+    def n_scored(self) -> int:
+        return self._list_maker.n_scored
 
     @cached_property
     def _list_maker(self) -> ListMaker:
@@ -188,7 +197,7 @@ class Recommender:
         columns = explain(self.scorer, users, rows, np.where(by_content, -1, lists), labels)
         if not by_content.any():
             return columns
-        others = explain(self._by_content, users, rows, np.where(by_content, lists, -1), labels)
+        others = explain(self.by_content, users, rows, np.where(by_content, lists, -1), labels)
         explained = sum(column for name, column in others.items() if name.startswith("contrib"))
         others["bias"] = (scores[by_content] - explained - others["rest"]).astype(np.float32)
         order = np.argsort(np.argsort(by_content[lists >= 0], kind="stable"))
@@ -204,67 +213,6 @@ class Recommender:
         quotas = rules.quotas_for(self.train).for_users(ids)
         k = min(k, quotas.longest)
         return self._list_maker.best(quotas, users, recipients.model_rows, k, trimmed)[0]
-
-    def similar(self, item: str, query: Query) -> Columns:
-        """Items of similarity 0, about which the model knows nothing, are left out."""
-        if item not in self.item_index:
-            raise ToccfError(
-                f"{self.choice.name} has no item {item!r}; the nearest ID is "
-                f"{nearest_id(item, self.train.candidate_ids)!r}."
-            )
-        scorer = self.scorer
-        if self.item_index[item] >= self.train.n_seen:
-            scorer = self._by_content
-        elif self.item_index[item] >= self._list_maker.n_scored:
-            raise ToccfError(
-                f"{self.choice.name} knows nothing of {item!r}, which is the item of no target; "
-                "choose a model that reads signals, such as ease with signal_weight=0.3."
-            )
-        scores = scorer.similarities(self.item_index[item])
-        if scores is None:
-            raise ToccfError(
-                f"{self.choice.name} has no item similarity; choose a model such as tsl or ease."
-            )
-        candidates = scores != 0
-        candidates[self.item_index[item]] = False
-        order = np.argsort(-scores, kind="stable")
-        query.rules.check_room(query.k)
-        k = min(query.k, len(scores))
-        if any(each and each.by_user for each in (query.rules.allow, query.rules.deny)):
-            raise ToccfError(
-                "Similar items are the same for every user, so --allow and --deny cannot name "
-                "users here; remove the user column."
-            )
-        quotas = query.rules.quotas_for(self.train)
-        ranking = order[candidates[order]]
-        if quotas.reserved or quotas.only_unseen:
-            ranking, scores = self._with_unseen(self.item_index[item], ranking, scores, quotas)
-        best = thinned(quotas, ranking[None], [], k)[0]
-        best = best[best >= 0]
-        if not len(best):
-            log.warning("%s links %r to none of the items on offer.", self.choice.name, item)
-        columns = {
-            "item": np.full(len(best), item, object),
-            "rank": np.arange(1, len(best) + 1),
-            "similar": self.train.candidate_ids[best],
-            "score": scores[best].astype(np.float32),
-        }
-        if query.titles is not None:
-            columns["title"] = self._labels(query)["_title"][best]
-        return columns
-
-    def _with_unseen(
-        self, item: int, ranking: Array, scores: Array, quotas: Quotas
-    ) -> tuple[Array, Array]:
-        """Extends an item's similar items by the unseen ones that the rules ask for."""
-        if len(scores) == quotas.n_items or self.train.catalog is None:
-            return ranking, scores
-        by_content = self._by_content.similarities(item)
-        wanted = np.any([each.items for each in quotas.reserved], axis=0) | quotas.only_unseen
-        more = np.flatnonzero(wanted & (by_content > 0))
-        more = more[more >= max(len(scores), self.train.n_seen)]
-        ranking = np.append(ranking, more[np.argsort(-by_content[more], kind="stable")])
-        return ranking, np.append(scores, by_content[len(scores) :])
 
     def _items_by_user(self, fresh: FreshEvents) -> dict[str, list[int]]:
         by_user: dict[str, list[int]] = {}

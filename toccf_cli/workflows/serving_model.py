@@ -12,6 +12,7 @@ from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.manifest import iso
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
+from toccf_cli.models.scorers import Scorer
 from toccf_cli.serving.recommender import Recommender
 from toccf_cli.store.choices import Choice, RecordedChoice
 from toccf_cli.store.dataset import Dataset
@@ -41,6 +42,14 @@ def open_recommender(
         if model and (Path(model) / MANIFEST).exists():
             raise UsageError(f"{error} For the folder {model}, write ./{model}.") from None
         raise
+
+
+def open_log(config: Config, datasets: Sequence[str], evaluated: bool = False) -> Recommender:
+    """Returns a data set's events without a model, for what is counted straight from them."""
+    dataset = open_dataset(config, datasets)
+    view = dataset.view(dataset.stage_for("test") if evaluated else "everything")
+    choice, threads = Choice("the log", "", {}, []), core_count(config.tune.workers)
+    return Recommender(choice, not evaluated, Scorer(), view, dataset.options, threads)
 
 
 def _from_folder(folder: Path, config: Config) -> Recommender:

@@ -11,6 +11,7 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.models.scorers import Popularity, Scorer
+from toccf_cli.models.shortcuts import SimilarityTable
 
 # Saved weights mean what they do only with this prior and `_centre`; a change needs a new scorer.
 COUNT_PRIOR = 3.0  # added to each count, so that the ratio of two tiny ones means little
@@ -68,6 +69,11 @@ class Blend(Scorer):
             return None
         row = max(self._personal, key=lambda entry: entry[0])[1].similarities(item)
         return None if row is None else row[: self._shared.shape[1]]
+
+    def similarity_table(self) -> SimilarityTable | None:
+        if not self._personal:
+            return None
+        return max(self._personal, key=lambda entry: entry[0])[1].similarity_table()
 
     def is_finite(self) -> bool:
         return all(part.is_finite() for part in self.parts)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.models.parallel import even_slices
@@ -11,7 +12,7 @@ from toccf_cli.models.ranker.features import GROUPS, SEEN, Feature, with_compone
 from toccf_cli.models.ranker.forest import Forest
 from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
 from toccf_cli.models.scorers import Reasons
-from toccf_cli.models.shortcuts import SharedScores, Shortlisted
+from toccf_cli.models.shortcuts import SharedScores, Shortlisted, SparseRows
 from toccf_cli.models.signal_words import describe_events
 
 FLOOR = -100.0  # of a candidate's score; every other item is below it
@@ -106,6 +107,11 @@ class Ranker(Snapshot):
         row = np.zeros(len(self.trend), np.float32)
         row[self.neighbors[entries]] = self.cooccurrences[entries, 0]
         return row
+
+    def similarity_table(self) -> SparseRows:
+        size, values = len(self.trend), np.ascontiguousarray(self.cooccurrences[:, 0], np.float32)
+        starts = np.pad(self.neighbor_starts, (0, size + 1 - len(self.neighbor_starts)), "edge")
+        return SparseRows(csr_array((values, self.neighbors, starts), (size, size)).__getitem__)
 
     def remark(self) -> str:
         return self.note

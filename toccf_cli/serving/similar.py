@@ -1,0 +1,144 @@
+"""The rows of `similar`: for one item, or in blocks for every item."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.errors import ToccfError
+from toccf_cli.evaluation.constrained_ranking import thinned
+from toccf_cli.evaluation.quotas import Quotas
+from toccf_cli.evaluation.similar_items import SimilarItems
+from toccf_cli.models.parallel import even_slices
+from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.together import Together
+from toccf_cli.serving.list_files import Columns
+from toccf_cli.serving.recipients import nearest_id
+from toccf_cli.serving.recommender import BLOCK_ROWS, Query, Recommender
+
+log = logging.getLogger(__name__)
+
+BLOCK_ITEMS = 4096
+NO_PAIRS = "If the lines of an order differ in time, name its column with `prepare --order`."
+
+
+def similar_to(model: Recommender, item: str, query: Query, together: bool = False) -> Columns:
+    """Items of similarity 0, about which the model knows nothing, are left out."""
+    name = "The log" if together else model.choice.name
+    if item not in model.item_index:
+        raise ToccfError(
+            f"{name} has no item {item!r}; the nearest ID is "
+            f"{nearest_id(item, model.train.candidate_ids)!r}."
+        )
+    code = model.item_index[item]
+    scorer = model.together if together else model.scorer
+    if not together and code >= model.train.n_seen:
+        scorer = model.by_content
+    elif not together and code >= model.n_scored:
+        raise ToccfError(
+            f"{name} knows nothing of {item!r}, which is the item of no target; "
+            "choose a model that reads signals, such as ease with signal_weight=0.3."
+        )
+    rows = _one_item(model, scorer, code, query, _quotas(model, query))
+    if not len(rows["rank"]):
+        remedy = f" {NO_PAIRS}" * (together and not _has_pairs(model.together))
+        log.warning("%s links %r to none of the items on offer.%s", name, item, remedy)
+    return rows
+
+
+def similar_to_all(model: Recommender, query: Query, together: bool = False) -> Iterator[Columns]:
+    """Checks the query at once; the blocks are computed as they are taken.
+
+    The items come in the order of their IDs, and those that only the table of items has come last.
+    """
+    quotas, ids = _quotas(model, query), model.train.candidate_ids
+    if together:
+        groups: list[tuple[Scorer, int, range]] = [(model.together, len(ids), range(len(ids)))]
+        if not _has_pairs(model.together):
+            log.warning("No order has two items. %s", NO_PAIRS)
+    else:
+        _similarities(model, model.scorer, 0)
+        groups = [(model.scorer, model.n_scored, range(min(model.n_scored, model.train.n_seen)))]
+        if unseen := range(model.train.n_seen, len(ids)):
+            groups.append((model.by_content, len(ids), unseen))
+
+    def blocks() -> Iterator[Columns]:
+        k = min(query.k, quotas.longest)
+        for scorer, width, codes in groups:
+            ranking = SimilarItems(scorer, width, model.threads)
+            items = np.array(sorted(codes, key=ids.tolist().__getitem__), np.int32)
+            if quotas.reserved or quotas.only_unseen:  # these need each item's whole ranking
+                yield from (_one_item(model, scorer, item, query, quotas) for item in items)
+                continue
+            for part in even_slices(len(items), max(1, min(BLOCK_ITEMS, BLOCK_ROWS // k))):
+                yield _columns(model, items[part], *ranking.best(items[part], k, quotas), query)
+
+    return blocks()
+
+
+def _has_pairs(together: Together) -> bool:
+    return bool(together.orders.nnz > together.orders.shape[0])
+
+
+def _quotas(model: Recommender, query: Query) -> Quotas:
+    query.rules.check_room(query.k)
+    if any(each.by_user for each in query.rules.item_lists.values()):
+        raise ToccfError(
+            "Similar items are the same for every user, so --allow and --deny cannot name "
+            "users here; remove the user column."
+        )
+    return model.quotas(query.rules)
+
+
+def _similarities(model: Recommender, scorer: Scorer, item: int) -> Array:
+    scores = scorer.similarities(item)
+    if scores is None:
+        raise ToccfError(
+            f"{model.choice.name} has no item similarity; choose a model such as tsl or ease, or "
+            "add --together."
+        )
+    return scores
+
+
+def _one_item(
+    model: Recommender, scorer: Scorer, item: int, query: Query, quotas: Quotas
+) -> Columns:
+    scores = _similarities(model, scorer, item)
+    candidates = scores != 0
+    candidates[item] = False
+    order = np.argsort(-scores, kind="stable")
+    ranking, k = order[candidates[order]], min(query.k, len(scores))
+    if quotas.reserved or quotas.only_unseen:
+        ranking, scores = _with_unseen(model, item, ranking, scores, quotas)
+    best = thinned(quotas, ranking[None], [], k)
+    return _columns(model, np.array([item]), best, scores[best], query)
+
+
+def _with_unseen(
+    model: Recommender, item: int, ranking: Array, scores: Array, quotas: Quotas
+) -> tuple[Array, Array]:
+    """Extends an item's similar items by the unseen ones that the rules ask for."""
+    if len(scores) == quotas.n_items or model.train.catalog is None:
+        return ranking, scores
+    by_content = model.by_content.similarities(item)
+    wanted = np.any([each.items for each in quotas.reserved], axis=0) | quotas.only_unseen
+    more = np.flatnonzero(wanted & (by_content > 0))
+    more = more[more >= max(len(scores), model.train.n_seen)]
+    ranking = np.append(ranking, more[np.argsort(-by_content[more], kind="stable")])
+    return ranking, np.append(scores, by_content[len(scores) :])
+
+
+def _columns(
+    model: Recommender, items: Array, lists: Array, scores: Array, query: Query
+) -> Columns:
+    listed, ids = lists >= 0, model.train.candidate_ids
+    columns = {
+        "item": np.repeat(ids[items], listed.sum(axis=1)),
+        "rank": np.cumsum(listed, axis=1)[listed],
+        "similar": ids[lists[listed]],
+        "score": scores[listed].astype(np.float32),
+    }
+    if query.titles is not None:
+        columns["title"] = query.titles[lists[listed]]
+    return columns
