@@ -101,6 +101,7 @@ def test_a_final_model_is_stale_once_any_event_that_it_learnt_from_has_gone(tocc
         "user,item,time,state\n" + "\n".join(",".join(map(str, r)) for r in rows)
     )
     dates = f"--split chronological --valid-from {hour(500)} --test-from {hour(700)}"
+    dates += " --repeats drop"
     fingerprints, fits = [], []
     for name, where in (("shop", ""), ("shop", "--where state=ok"), ("new", "--where state=ok")):
         toccf(f"prepare {name} --from log.csv {dates} {where}")

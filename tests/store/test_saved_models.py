@@ -28,6 +28,6 @@ def test_a_final_fit_keeps_the_tuned_parameters_when_the_log_grows(toccf):
     tuned = params(toccf, "shop/models/trending")
     for count in (890, 900):
         prepare_shop(toccf, "", events()[:count])
-        assert "tuned on an earlier version" in toccf("train -m trending --final").stderr
+        assert "`toccf tune` on an earlier version" in toccf("train -m trending --final").stderr
         assert params(toccf, "shop/final/trending") == tuned
         toccf("status --prune")  # which leaves only the final model to tell
