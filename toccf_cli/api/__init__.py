@@ -3,6 +3,7 @@
 from toccf_cli.api.experiments import (
     backtest,
     evaluate,
+    forget,
     paired_tests,
     prepare,
     refresh,
@@ -16,6 +17,7 @@ __all__ = [
     "Model",
     "backtest",
     "evaluate",
+    "forget",
     "load_model",
     "paired_tests",
     "prepare",

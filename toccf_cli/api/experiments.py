@@ -34,13 +34,14 @@ from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of
 from toccf_cli.store.workdir import find_workdir
 from toccf_cli.workflows import backtest as backtesting
 from toccf_cli.workflows import evaluate as evaluating
+from toccf_cli.workflows import forget as forgetting
 from toccf_cli.workflows import prepare as preparing
 from toccf_cli.workflows import refresh as refreshing
 from toccf_cli.workflows import report as reporting
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
 from toccf_cli.workflows.datasets import open_dataset, open_datasets, open_to_score
-from toccf_cli.workflows.given_ids import File, as_texts
+from toccf_cli.workflows.given_ids import File, Ids, as_texts
 
 
 @checked([*DataOptions.model_fields, "as", "from"])
@@ -296,6 +297,28 @@ def refresh(
     request = replace(request, catalog=catalog, table=table, query=query)
     (served,) = ruled([opened], settings, rules)
     return refreshing.refresh(served, settings, request).as_dict()
+
+
+def forget(
+    users: Ids = (),
+    *,
+    file: File | Frame | None = None,
+    encoding: str | None = None,
+    code: Models = (),
+    workers: int | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Erases users from the work directory, and says by data set what that did.
+
+    `users` is an ID or a collection of them, and `file` is `--users`.
+    """
+    if isinstance(users, PathLike):
+        raise UsageError("users holds IDs; pass a file of them as file=.")
+    settings = config_from(config, workdir, tune={"workers": workers}, rules={"encoding": encoding})
+    settings, _ = name_models(settings, as_models(code))
+    erased = forgetting.forget(settings, as_texts(users), file)
+    return {name: vars(done) | {"refitted": [*done.refitted]} for name, done in erased.items()}
 
 
 def _described(choices: list[Choice]) -> dict[str, dict[str, Any]]:

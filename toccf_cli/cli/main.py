@@ -22,6 +22,7 @@ from toccf_cli.cli import (
     backtest_command,
     compare_commands,
     fit_commands,
+    forget_command,
     housekeeping,
     list_commands,
     prepare_command,
@@ -163,6 +164,7 @@ for _command in (
         list_commands.recommend,
         list_commands.similar,
         refresh_command.refresh,
+        forget_command.forget,
     ),
     *(housekeeping.status, housekeeping.datasets, housekeeping.models, housekeeping.init),
 ):

@@ -9,6 +9,7 @@ import numpy as np
 
 from toccf_cli.data.delivery import Delivery, date
 from toccf_cli.data.events import Events, pair_keys, run_starts, used_codes
+from toccf_cli.data.forgotten import FORGOTTEN
 from toccf_cli.data.hashes import mix
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import Step, share
@@ -60,10 +61,12 @@ class RowCounts:
         for step in steps:
             if step.left < events:
                 break
+            if step.reason == FORGOTTEN:
+                continue
             if step.reason.startswith(("no ", "malformed")):
                 counts.incomplete[step.reason] = step.dropped
             elif "file" not in step.reason.split():  # an event in several files is not lost
-                counts.filtered[step.reason] = step.dropped
+                counts.filtered[step.reason] = counts.filtered.get(step.reason, 0) + step.dropped
         return counts
 
 

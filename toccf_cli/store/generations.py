@@ -15,12 +15,17 @@ REPLACED = ("data", "final")
 
 def advance(folder: Path, staged: Path) -> None:
     """Puts the generation in `staged` to use, and keeps the present one. It needs the lock."""
+    (staged / PREVIOUS).mkdir(exist_ok=True)
+    replace(folder, staged)
+
+
+def replace(folder: Path, staged: Path) -> None:
+    """Does the same, but drops the present generation unless `staged` has a folder for it."""
     for file in staged.rglob("*"):
         if file.is_file():
             atomic.flush(file)
     for name in REPLACED:
         atomic.keep_access(folder / name, staged / name)
-    (staged / PREVIOUS).mkdir(exist_ok=True)
     staged.rename(folder / INCOMING)
     settle(folder)
 

@@ -24,7 +24,12 @@ def extend_refresh_record(dataset: Dataset, rows: list[Row], raw: bool) -> None:
         cuts = {row["cut"] for row in rows}
         rows = [row for row in read_refresh_record(dataset) if row["cut"] not in cuts] + rows
         write_json(_path(dataset), {"rows": rows})
-        atomic.write_text(dataset.folder / "results" / "refresh.csv", csv_text(COLUMNS, rows, raw))
+        atomic.write_text(record_files(dataset)[1], csv_text(COLUMNS, rows, raw))
+
+
+def record_files(dataset: Dataset) -> tuple[Path, Path]:
+    """Returns the stored rows' file and the CSV file. They hold means over users, and no ID."""
+    return _path(dataset), dataset.folder / "results" / "refresh.csv"
 
 
 def _path(dataset: Dataset) -> Path:

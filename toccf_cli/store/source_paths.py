@@ -75,10 +75,22 @@ def is_catalog_cut_off(old_data: Path, new_data: Path) -> bool:
     return bool(now and not before)
 
 
-def _unended(sources: Sequence[str]) -> list[str]:
+def source_files(dataset: Dataset) -> list[Path]:
+    """Returns the files and folders that the log and the table of items were read from."""
+    note = dataset.folder / "data" / SOURCES
+    noted = read_json(note) if note.exists() else {}
+    paths = (each for key in ("sources", "nearby", "catalog") for each in noted.get(key, []))
+    found = (located(each, [_project(dataset.folder)]) for each in paths)
+    return [path.resolve() for path in _matches([*filter(None, found)])]
+
+
+def _matches(sources: Sequence[str]) -> list[Path]:
     patterns = (glob.escape(each) if os.path.lexists(each) else each for each in sources)
-    matches = [Path(found) for each in patterns for found in glob.glob(each, recursive=True)]  # noqa: PTH207
-    unended = []
+    return [Path(found) for each in patterns for found in glob.glob(each, recursive=True)]  # noqa: PTH207
+
+
+def _unended(sources: Sequence[str]) -> list[str]:
+    matches, unended = _matches(sources), []
     for path in (
         p for match in matches for p in (match.rglob("[!._]*") if match.is_dir() else [match])
     ):

@@ -8,16 +8,19 @@ import numpy as np
 from toccf_cli.data import assignment, audit
 from toccf_cli.data.database_tables import catalog_source
 from toccf_cli.data.events import DROPPED
+from toccf_cli.data.forgotten import NOBODY, Forgotten
 from toccf_cli.data.manifest import BUILT_IN_LOGS, TABLE_3, Manifest
 from toccf_cli.data.options import DataOptions, check_source, check_split, refuse
+from toccf_cli.data.read import erasure
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.ingest import IngestedLog, generated_log, read_log
-from toccf_cli.data.read.item_table import read_item_table
+from toccf_cli.data.read.item_table import ReadTable, read_item_table
 from toccf_cli.data.read.known_datasets import ARCHIVES, PAPER_RATING_ABOVE
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.data.scoring_columns import column_keys
 from toccf_cli.data.split import Split, split_log
 from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.item_tables import ITEM_TABLE, write_item_table
 from toccf_cli.store.part_tables import writing_parts
 from toccf_cli.store.prepared_data import write_events, write_manifest, write_signals
@@ -29,6 +32,7 @@ def build(
     frame: object | None = None,
     skip_empty: bool = False,
     catalog: Source | None = None,
+    forgotten: Forgotten = NOBODY,
 ) -> Manifest:
     """Writes a prepared data set into `folder`.
 
@@ -49,10 +53,24 @@ def build(
     options = _with_defaults(options)
     check_split(options)
     if options.name == "demo":
-        return _split_and_write(generated_log(options), folder, catalog)
+        ingested = erasure.generated_without(generated_log(options), forgotten)
+        return _split_and_write(ingested, folder, catalog, forgotten)
     with session(folder) as (db, scratch):
-        ingested = read_log(db, scratch, options, frame)
-    return _split_and_write(ingested, folder, catalog, skip_empty)
+        ingested = read_log(db, scratch, options, frame, forgotten)
+    return _split_and_write(ingested, folder, catalog, forgotten, skip_empty)
+
+
+def rebuild(old: Dataset, folder: Path, forgotten: Forgotten) -> Manifest:
+    """Writes a stored data set into `folder` without those users, and reads no source for it."""
+    ingested = erasure.stored_log(old.timeline(), old.manifest, forgotten)
+    # A warning must not keep anybody from being forgotten.
+    ingested.options = ingested.options.model_copy(update={"strict": False})
+    table, summary = old.catalog(), old.manifest.catalog
+    items = ReadTable(table, summary, []) if table and summary else None
+    manifest = _split_and_write(ingested, folder, items, forgotten, skip_empty=True)
+    manifest.options.strict = old.options.strict
+    write_manifest(folder, manifest)
+    return manifest
 
 
 def _with_defaults(options: DataOptions) -> DataOptions:
@@ -75,13 +93,22 @@ def _with_defaults(options: DataOptions) -> DataOptions:
 
 
 def _split_and_write(
-    ingested: IngestedLog, folder: Path, catalog: Source | None, skip_empty: bool = False
+    ingested: IngestedLog,
+    folder: Path,
+    catalog: Source | ReadTable | None,
+    forgotten: Forgotten,
+    skip_empty: bool = False,
 ) -> Manifest:
+    erasure.drop_naming_conditions(ingested, forgotten)
     split = split_log(ingested.events, ingested.options, ingested.steps, skip_empty)
     del ingested.events  # the split has them in order, and a large log is not held twice
     items = None
     if catalog is not None:
-        items = read_item_table(catalog, ingested.options, split.timeline.events)
+        if not isinstance(catalog, ReadTable):
+            catalog = read_item_table(catalog, ingested.options, split.timeline.events)
+        items = catalog._replace(
+            table=erasure.table_without(catalog.table, ingested.options, forgotten)
+        )
         write_item_table(folder / ITEM_TABLE, items.table)
         ingested.warnings += items.warnings
         ingested.source_hash += f" catalog:{items.table.key}"

@@ -7,6 +7,7 @@ from toccf_cli.config.schema import Config
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.forgotten import read_forgotten
 from toccf_cli.store.opening import open_folder
 from toccf_cli.store.workdir import check_name, dataset_names, find_workdir, latest_name
 
@@ -67,6 +68,8 @@ def _open(config: Config, name: str | None) -> Dataset:
         )
     dataset = open_folder(name, workdir / name)
     log.info("Data set: %s%s", name, " (synthetic)" if dataset.manifest.synthetic else "")
+    if name in read_forgotten(workdir).unfinished:
+        log.warning("Users have not fully left %r yet; `toccf forget` or `refresh` finishes.", name)
     for options in config.data:
         if options.stored_name in (name, None) and (keys := dataset.differing_options(options)):
             log.warning(

@@ -12,6 +12,7 @@ from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import UsageError
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.forgotten import read_forgotten, require_same_forgotten
 from toccf_cli.store.opening import open_folder
 from toccf_cli.store.source_paths import note_sources
 from toccf_cli.store.workdir import check_name, dataset_names, locked, note_latest, visible
@@ -30,7 +31,8 @@ def prepare(
     options = with_catalog_place(options)
 
     def fill(scratch: Path) -> Manifest:
-        manifest = build(options, scratch, frame, catalog=catalog)
+        forgotten = read_forgotten(workdir).users
+        manifest = build(options, scratch, frame, catalog=catalog, forgotten=forgotten)
         note_sources(scratch, options, workdir / name)
         return manifest
 
@@ -50,6 +52,7 @@ def is_prepared(options: DataOptions, workdir: Path) -> bool:
 
 def install(name: str, folder: Path, fill: Callable[[Path], Manifest]) -> Dataset:
     """Builds the data apart and swaps it in, so that a failure leaves what was there."""
+    forgotten = read_forgotten(folder.parent).users
     atomic.sweep(folder)
     if folder.is_dir():
         with suppress(Damaged):  # which the new data is about to mend
@@ -58,6 +61,7 @@ def install(name: str, folder: Path, fill: Callable[[Path], Manifest]) -> Datase
         with atomic.scratch_folder(folder / "data") as scratch:
             manifest = fill(scratch)
             with locked(folder):
+                require_same_forgotten(folder.parent, forgotten)
                 _note_stale_fits(name, folder, manifest)
                 atomic.swap_in(scratch, folder / "data")
     finally:

@@ -39,6 +39,7 @@ from toccf_cli.store.catalog_snapshots import CatalogSnapshot, write_snapshot
 from toccf_cli.store.choices import record_choices, undo_retuning
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
+from toccf_cli.store.forgotten import read_forgotten, require_same_forgotten
 from toccf_cli.store.opening import open_folder
 from toccf_cli.store.prepared_data import write_manifest
 from toccf_cli.store.refresh_record import COLUMNS, extend_refresh_record
@@ -58,6 +59,7 @@ from toccf_cli.store.trial_store import TrialStore
 from toccf_cli.store.workdir import visible
 from toccf_cli.tuning.retune import Verdict
 from toccf_cli.workflows.build_data import build
+from toccf_cli.workflows.forget import finish_forgetting
 from toccf_cli.workflows.list_rules import table_columns
 from toccf_cli.workflows.previous_models import baseline_spec, score_previous_models
 from toccf_cli.workflows.retune import retune
@@ -125,6 +127,8 @@ class RefreshResult:
 def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshResult:
     """Checks the new delivery, scores the final models on it under `old.rules`, and refits them."""
     forced = _forced_checks([*config.refresh.force, *request.force])
+    old = finish_forgetting(old, config).under(old.rules)
+    forgotten = read_forgotten(old.folder.parent).users
     finals = saved_models(old, final=True)
     if not finals:
         raise ToccfError(f"{old.name!r} has no final model; run `toccf train --final` first.")
@@ -162,6 +166,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
             choices = [winners.get(choice.name, choice) for choice in choices]
             if failures := fit_and_save(runner, choices, final=True):
                 raise ToccfError(f"{' '.join(failures.values())} No final model was replaced.")
+        require_same_forgotten(old.folder.parent, forgotten)
         _put_to_use(old, new, finals, scores, config.evaluate.raw)
     now = Dataset(old.name, old.folder, new.manifest)
     record_choices(now, winners.values(), "refresh")
@@ -175,10 +180,15 @@ def roll_back(dataset: Dataset, force: bool = False) -> RefreshResult:
     """
     previous = dataset.folder / generations.PREVIOUS
     with dataset.unchanged(events=True):
+        if dataset.name in read_forgotten(dataset.folder.parent).unfinished:
+            raise ToccfError(
+                "A rollback would bring back users who are being forgotten; run `toccf forget` to "
+                "finish that."
+            )
         if not previous.is_dir():
             raise ToccfError(
                 f"{dataset.name!r} has no previous final models: only those of the latest "
-                "`toccf refresh` are kept, until they are restored."
+                "`toccf refresh` are kept, until they are restored or users are forgotten."
             )
         if not force and read_json(previous / SUCCESSOR)["fingerprint"] != dataset.fingerprint:
             raise ToccfError(
@@ -265,9 +275,12 @@ def _read_again(
 ) -> Dataset:
     """Prepares the data set anew in the folder `staged`."""
     (staged / "data").mkdir()
+    forgotten = read_forgotten(old.folder.parent).users
     try:
         # A week in which the shop was closed must not stop the job.
-        manifest = build(options, staged / "data", frame, skip_empty=True, catalog=catalog)
+        manifest = build(
+            options, staged / "data", frame, skip_empty=True, catalog=catalog, forgotten=forgotten
+        )
     except ToccfError as error:
         remedy = (
             " Flags on reading belong to `toccf prepare`: run it again with the new flag beside "

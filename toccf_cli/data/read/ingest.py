@@ -6,6 +6,7 @@ from pathlib import Path
 
 from toccf_cli.data import demo
 from toccf_cli.data.events import PARTS, Events
+from toccf_cli.data.forgotten import NOBODY, Forgotten
 from toccf_cli.data.manifest import ChosenColumn, KindCount, Step
 from toccf_cli.data.options import DataOptions, refuse
 from toccf_cli.data.read import checks, dropped_rows, several_files, targets
@@ -46,7 +47,11 @@ def generated_log(options: DataOptions) -> IngestedLog:
 
 
 def read_log(
-    db: Database, scratch: Path, options: DataOptions, frame: object | None
+    db: Database,
+    scratch: Path,
+    options: DataOptions,
+    frame: object | None,
+    forgotten: Forgotten = NOBODY,
 ) -> IngestedLog:
     archive = ARCHIVES.get(options.name or "")
     search = Walk(archive.members if archive else None, scratch, least_columns=3)
@@ -69,7 +74,7 @@ def read_log(
     several_files.check_columns([table for table, _ in tables], options, archive is not None)
     _refuse_idle_options(options, {file.kind for file, _ in files})
 
-    reader = Reader(db, options)
+    reader = Reader(db, options, forgotten=forgotten)
     events, origins = reader.read(tables)
     steps = [Step(reason="read", dropped=0, left=reader.verdicts.total())]
     for reason, count in reader.dropped():
@@ -78,7 +83,7 @@ def read_log(
         raise dropped_rows.nothing_left(reader, steps)
     several_files.check_periods([table for table, _ in tables], events.times, origins)
 
-    sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted))
+    sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted)).without(forgotten)
     chosen = checks.chosen_columns(sample, events)
     events, kinds = targets.marked(reader, events)
     warnings = dropped_rows.check_conditions(reader) + dropped_rows.check_losses(reader)
@@ -100,6 +105,7 @@ def read_log(
     if search.left_out:
         inferred.append(f"Left out {listed(search.left_out)}.")
     options, source_hash = reader.settled_options(), f"sha256:{digest.hexdigest()}"
+    source_hash += f" forgotten:{reader.erased}" * bool(reader.erased)
     return IngestedLog(events, options, source_hash, steps, inferred, warnings, chosen, kinds)
 
 

@@ -7,6 +7,7 @@ import duckdb
 import numpy as np
 
 from toccf_cli.data.events import SCORING_COLUMNS, Events
+from toccf_cli.data.forgotten import FORGOTTEN, NOBODY, Forgotten
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.options import DataOptions, refuse
 from toccf_cli.data.read import amounts, bad_lines, id_checks, times, zones
@@ -49,9 +50,11 @@ class Reader:
     db: Database
     options: DataOptions
     lenient: bool = False
+    forgotten: Forgotten = NOBODY
     plans: list[Plan] = field(default_factory=list)
     verdicts: Counter[int] = field(default_factory=Counter)
     copies: int = 0  # rows whose event an earlier file has too
+    erased: int = 0  # rows of forgotten users
     inferred: dict[str, None] = field(default_factory=dict)  # an ordered set
     date_order: str | None = None
     zone: str | None = None
@@ -71,6 +74,8 @@ class Reader:
                 self._scan(plan, file)
         if not self.lenient:
             self._refuse_idle_options()
+        if self.forgotten:
+            self._drop_forgotten()
         user_ids, item_ids = self._checked_ids()
         if len(self.plans) > len({plan.part for plan in self.plans}):
             self._drop_copies()
@@ -90,6 +95,8 @@ class Reader:
             reasons.append((f"rating not above {options.rating_above:g}", count[LOW_RATING]))
         if any("quantity" in plan.roles for plan in self.plans):
             reasons.append((RETURNS, count[RETURNED] + count[NO_QUANTITY]))
+        if self.erased:
+            reasons.append((FORGOTTEN, self.erased))
         if self.copies:
             reasons.append((COPIES, self.copies))
         return reasons
@@ -313,6 +320,13 @@ class Reader:
             f"Read the {role} {listed(missing)} as missing; `--verbatim-ids` keeps it as an ID."
         ] = None
         return True
+
+    def _drop_forgotten(self) -> None:
+        """Drops the rows of forgotten users, before any check can quote them."""
+        ids = fetch(self.db, "SELECT DISTINCT u FROM kept")[0]
+        found = [user for user in ids if user in self.forgotten]
+        delete = "DELETE FROM kept WHERE u IN (SELECT unnest(?::VARCHAR[]))"
+        self.erased = self.db.execute(delete, [found]).fetchall()[0][0]
 
     def _drop_copies(self) -> None:
         """Drops what overlapping files share: an event counts as often as in any one file."""

@@ -1,6 +1,7 @@
 """Looks through a table's first rows for a better column, where a chosen one seems wrong."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 
 from toccf_cli.data.read.columns import USUAL_NAMES, advice, plain
@@ -25,6 +26,13 @@ class Sample:
     @classmethod
     def of(cls, db: Database, plan: Plan) -> "Sample":
         return cls(plan, plan.table.sample(db))
+
+    def without(self, users: Container[object]) -> "Sample":
+        """Drops the rows of those users."""
+        rows = [
+            n for n, user in enumerate(self.columns[self.plan.roles["user"]]) if user not in users
+        ]
+        return Sample(self.plan, [[cells[n] for n in rows] for cells in self.columns])
 
     def real_values(self, column: int) -> list[str]:
         return [text for text in self.columns[column] if text and text.lower() not in PLACEHOLDERS]

@@ -1,0 +1,125 @@
+"""Takes forgotten users out of a log that is already read, its options and its table of items."""
+
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+
+from toccf_cli.data.events import Events, positions, used_codes
+from toccf_cli.data.forgotten import FORGOTTEN, Forgotten
+from toccf_cli.data.item_table import ItemTable
+from toccf_cli.data.manifest import KindCount, Manifest, Step
+from toccf_cli.data.options import DataOptions
+from toccf_cli.data.read.columns import plain, with_usual_names
+from toccf_cli.data.read.ingest import IngestedLog
+from toccf_cli.data.signals import KIND, joined
+from toccf_cli.data.timeline import Timeline
+
+WHERE_STEP = "not matching "
+
+
+def stored_log(timeline: Timeline, manifest: Manifest, forgotten: Forgotten) -> IngestedLog:
+    """Returns what reading the source again would give, from the stored events alone.
+
+    The reading's notes, warnings and examples are left out, since any of them may quote an ID.
+    """
+    targets = without_users(timeline.events, forgotten)
+    signals = None if timeline.signals is None else without_users(timeline.signals, forgotten)
+    stored = len(timeline.events) + len(timeline.signals or ())
+    events = _in_one_table(targets, signals or None)
+    # The steps of the reading end where the stored events are left. Those of the split follow.
+    steps = list(takewhile(lambda step: step.left >= stored, manifest.steps))
+    steps = steps[: [step.left for step in steps].index(steps[-1].left) + 1]
+    log = IngestedLog(events, manifest.options, manifest.source_hash, steps, [])
+    log.columns = [column.model_copy(update={"examples": []}) for column in manifest.columns]
+    log.kinds = _recounted(manifest.kinds, len(targets), signals)
+    return _with_step(log)
+
+
+def generated_without(log: IngestedLog, forgotten: Forgotten) -> IngestedLog:
+    """Drops the users from a log that no reader has seen."""
+    if not forgotten:
+        return log
+    return _with_step(replace(log, events=without_users(log.events, forgotten)))
+
+
+def _with_step(log: IngestedLog) -> IngestedLog:
+    """Counts the events that the log has lost since its last step."""
+    if not (dropped := log.steps[-1].left - len(log.events)):
+        return log
+    steps = [*log.steps, Step(reason=FORGOTTEN, dropped=dropped, left=len(log.events))]
+    return replace(log, steps=steps, source_hash=f"{log.source_hash} forgotten:{dropped}")
+
+
+def without_users(events: Events, forgotten: Forgotten) -> Events:
+    """Drops the users' events, and the labels that only those had, such as their orders' numbers.
+
+    The IDs keep their codes until the log is sorted, which drops those that have no event.
+    """
+    events = events.select(~forgotten.marks(events.user_ids)[events.users])
+    columns, labels = dict(events.columns), dict(events.labels)
+    for name in labels.keys() - {KIND}:
+        used = used_codes(columns[name], len(labels[name]))
+        columns[name] = positions(used, len(labels[name]))[columns[name]]
+        labels[name] = labels[name][used]
+    return replace(events, columns=columns, labels=labels)
+
+
+def _in_one_table(targets: Events, signals: Events | None) -> Events:
+    """Joins both with all their columns, in the file's order where that is known."""
+    events = joined(targets, signals)
+    if signals is not None:
+        padded = {name: np.pad(cells, (len(signals), 0)) for name, cells in targets.columns.items()}
+        labels = {**targets.labels, **events.labels}
+        events = replace(events, columns={**padded, **events.columns}, labels=labels)
+    return events if events.places is None else events.select(np.argsort(events.places))
+
+
+def _recounted(kinds: list[KindCount], targets: int, signals: Events | None) -> list[KindCount]:
+    """Counts the signals anew. A target's kind is not stored, so those counts are only capped."""
+    counts = {}
+    if signals is not None:
+        counts = dict(zip(signals.labels[KIND], np.bincount(signals.columns[KIND]), strict=False))
+    return [
+        KindCount(
+            name=kind.name,
+            targets=min(kind.targets, targets),
+            signals=int(counts.get(kind.name, 0)),
+        )
+        for kind in kinds
+    ]
+
+
+def conditions_without(options: DataOptions, forgotten: Forgotten) -> list[str]:
+    """Returns --where without the conditions that name forgotten users, whose rows go anyway."""
+    return [
+        text
+        for text, condition in zip(options.where, options.conditions(), strict=True)
+        if condition.is_ordering
+        or not (condition.value in forgotten and _is_user_column(condition.column, options))
+    ]
+
+
+def drop_naming_conditions(log: IngestedLog, forgotten: Forgotten) -> None:
+    """Takes such conditions out of the log's options, and out of the step that quotes them."""
+    if (where := conditions_without(log.options, forgotten)) != log.options.where:
+        log.options = log.options.model_copy(update={"where": where})
+        reason = WHERE_STEP + ", ".join(where) if where else FORGOTTEN
+        for step in (step for step in log.steps if step.reason.startswith(WHERE_STEP)):
+            step.reason = reason
+
+
+def table_without(table: ItemTable, options: DataOptions, forgotten: Forgotten) -> ItemTable:
+    """Empties the cells with forgotten IDs in any column of users. If none, returns `table`."""
+    for name in (name for name in table.cells if forgotten and _is_user_column(name, options)):
+        marks, conflicts = forgotten.marks(table.cells[name]), dict(table.conflicts)
+        if name in conflicts:  # whose message quotes two cells
+            conflicts[name] = f"{name!r} differs between an item's rows; use another column."
+        if marks.any() or conflicts != table.conflicts:
+            cells = {**table.cells, name: np.where(marks, "", table.cells[name])}
+            table = replace(table, cells=cells, conflicts=conflicts)
+    return table
+
+
+def _is_user_column(name: str, options: DataOptions) -> bool:
+    return plain(name) == plain(options.user or "user") or bool(with_usual_names("user", [name]))
