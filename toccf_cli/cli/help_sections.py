@@ -18,7 +18,8 @@ SECTIONS = {
     ),
     "Splitting": (
         "data__split data__horizon data__shares data__valid_from data__test_from data__test_until "
-        "data__valid_as data__ties data__core data__k_core data__window data__repeats data__seed"
+        "data__targets data__valid_as data__ties data__core data__k_core data__window "
+        "data__repeats data__seed"
     ),
     "The demo log": "data__events data__users data__items",
     "Periods": "backtest__",

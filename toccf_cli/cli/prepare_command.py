@@ -71,6 +71,7 @@ data_flags = flags.together(
         ["paper", "chronological", "last-out", "last-basket", "next-item"],
         "Default: chronological; paper for known data sets.",
     ),
+    _data("targets", ["last", "every"], "Under next-item: a user's last event, or each in turn."),
     _data("horizon", "7d", "Split into periods that a list must last: 12h, 7d, 2w or 2%."),
     _data("shares", "60/20/20", "Percent of the events in train, valid and test."),
     _data("valid-from", "DATE", "Chronological split: when valid starts."),

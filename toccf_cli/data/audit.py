@@ -12,12 +12,14 @@ from toccf_cli.data.events import (
     VALID,
     Events,
     run_starts,
+    sort_order,
     used_codes,
 )
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso, share
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import OUTLIER_RULES, plausible_span
+from toccf_cli.data.prefixes import Prefixes
 from toccf_cli.data.split import MOST_OUTLIERS, Split
 from toccf_cli.data.timeline import HeldOut, stage_for
 from toccf_cli.errors import ToccfError
@@ -71,9 +73,13 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
                 unseen = ~np.isin(part_pairs.items, split.timeline.candidates(past))
             elif options.split == "next-item" or (name, options.valid_role) == ("test", "history"):
                 # A history then holds events that no fit has learnt from.
-                warm = split.timeline.split_task(cast(HeldOut, name)).history_lengths > 0
+                task = split.timeline.split_task(cast(HeldOut, name))
+                warm = task.history_lengths > 0
+            if options.every_target and isinstance(prefixes := task.fresh, Prefixes):
+                part.targets = len(warm)
+                part.shortened = int(np.count_nonzero(prefixes.starts > prefixes.firsts))
             part.warm_users = int(warm.sum())
-            part.cold_users = len(users) - part.warm_users
+            part.cold_users = part.lists - part.warm_users
             part.unseen_item_share = float(np.mean(unseen))
             part.repeat_share = repeats[name]
         if code == TRAIN:
@@ -100,7 +106,7 @@ def timeline(events: Events, parts: Array, names: list[str]) -> EventCounts:
 
 
 def tied_targets(split: Split) -> dict[str, int]:
-    """Counts the users whose one target shares its time with another of their items."""
+    """Counts the targets that share their time with another of their user's items."""
     if split.timeline.options.split not in ("last-out", "next-item"):
         return {}
     return {name: _tied(split, PARTS.index(name)) for name in split.pairs if name != "train"}
@@ -111,6 +117,11 @@ def _tied(split: Split, part: int) -> int:
     eligible = split.kept_parts == part
     if options.split == "next-item" and not options.keeps_repeats:
         eligible &= np.isin(np.arange(len(events)), events.pair_starts, kind="table")
+    if options.every_target:
+        order = np.flatnonzero(eligible)
+        order = order[sort_order(events.users[order], events.times[order])]
+        moments = events.users[order], events.times[order]
+        return len(run_starts(*moments, events.items[order])) - len(run_starts(*moments))
     last = events.last_of_users(np.flatnonzero(eligible))
     target_of = np.full(len(events.user_ids), -1)
     target_of[events.users[last]] = last
@@ -227,9 +238,9 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
         )
     judge = "the seed" if options.ties == "hash" else "the file's order"
     tied = manifest.tied_targets.get("test", 0)
-    if options.ties == "hash" and tied > max(10, 0.05 * test.users):
+    if options.ties == "hash" and tied > max(10, 0.05 * test.lists):
         found.append(
-            f"{share(tied, test.users, 'test targets')} share their time with another of the "
+            f"{share(tied, test.lists, 'test targets')} share their time with another of the "
             "user's items, so the seed chose them; if the file is in the true order, give "
             "--ties file."
         )
@@ -239,7 +250,7 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
             "the time decides their part; use finer times, or cut by days with --horizon."
         )
     by_filters = _filter_advice(manifest)
-    cold = {name: (part.cold_users or 0) / part.users for name, part in manifest.parts.items()}
+    cold = {name: (part.cold_users or 0) / part.lists for name, part in manifest.parts.items()}
     # A filter may spare `test`, whose fit has more events, and still spoil the tuning on `valid`.
     name = "valid" if by_filters and cold["test"] <= 0.5 and manifest.has_valid else "test"
     if cold[name] > 0.5:

@@ -32,6 +32,13 @@ class PartSummary(BaseModel):
     cold_users: int | None = None
     unseen_item_share: float | None = None  # of its pairs
     repeat_share: float | None = None  # of its period's pairs, before any are dropped
+    targets: int | None = None  # under --targets every, where each counts as a user above
+    shortened: int = 0  # how many of their histories are too long to be shown whole
+
+    @property
+    def lists(self) -> int:
+        """How many lists are scored on the part."""
+        return self.targets or self.users
 
 
 class ChosenColumn(BaseModel):
@@ -187,10 +194,11 @@ def _parts(manifest: Manifest) -> list[list[str]]:
 
 
 def _held_out(manifest: Manifest) -> list[list[str]]:
-    rows = [["part", "warm users", "cold users", "cold share", "unseen items", "repeats"]]
+    unit = "targets" if manifest.options.every_target else "users"
+    rows = [["part", f"warm {unit}", f"cold {unit}", "cold share", "unseen items", "repeats"]]
     for name, part in manifest.parts.items():
         if part.cold_users is not None:
-            shares = (part.cold_users / part.users, part.unseen_item_share, part.repeat_share)
+            shares = (part.cold_users / part.lists, part.unseen_item_share, part.repeat_share)
             users = (f"{part.warm_users:,}", f"{part.cold_users:,}")
             rows.append([name, *users, *(f"{share:.1%}" for share in shares)])
         if name in manifest.tied_targets:

@@ -106,6 +106,7 @@ class DataOptions(BaseModel):
     added: Text = None
 
     split: SplitKind | None = None
+    targets: Literal["last", "every"] = "last"
     shares: str | None = None
     horizon: Text = None
     valid_from: Text = None
@@ -146,7 +147,13 @@ class DataOptions(BaseModel):
     def task_kind(self) -> TaskKind:
         horizon = None if self.horizon is None else Horizon.parse(self.horizon)
         next_event = self.split in ("last-out", "next-item")
-        return TaskKind(next_event, horizon, self.keeps_repeats, self.split in PER_USER_SPLITS)
+        per_user = self.split in PER_USER_SPLITS
+        return TaskKind(next_event, horizon, self.keeps_repeats, per_user, self.every_target)
+
+    @property
+    def every_target(self) -> bool:
+        """Whether each held-out event is predicted from all that came before it."""
+        return self.split == "next-item" and self.targets == "every"
 
     @property
     def parts_may_overlap(self) -> bool:
@@ -249,7 +256,7 @@ def check_source(options: DataOptions) -> None:
         raise UsageError("A split of your own needs both --train and --test.")
     if given:
         refuse(
-            options.flags_among("from_", "split", "shares", "horizon", *DATE_FIELDS),
+            options.flags_among("from_", "split", "targets", "shares", "horizon", *DATE_FIELDS),
             "to a split given by --train and --test",
         )
     if [*options.from_, *given.values()].count("-") > 1:
@@ -270,6 +277,8 @@ def check_source(options: DataOptions) -> None:
 def check_split(options: DataOptions) -> None:
     """Refuses options that contradict each other on the split."""
     starts = options.flags_among("valid_from", "test_from")
+    if options.targets == "every" and not options.every_target:
+        raise UsageError(f"--targets every needs --split next-item, and not {options.split}.")
     if options.horizon is not None:
         Horizon.parse(options.horizon)
         refuse([*starts, *options.flags_among("shares")], "with --horizon, which places the cuts")

@@ -54,6 +54,7 @@ class Split:
         protocol: list[object] = [options.repeats, self.refits]
         # These are named only where they apply, so that a split keeps its fingerprint for good.
         protocol += ["next-item"] * (options.split == "next-item")
+        protocol += ["every"] * options.every_target
         protocol += ["history"] * (options.valid_role == "history")
         protocol += [options.horizon] * bool(options.horizon)
         digest = hashlib.blake2b(json.dumps(protocol).encode(), digest_size=16)
@@ -174,11 +175,14 @@ def _whole_log_core(events: Events, k: int) -> Array:
 def _settle_repeats(events: Events, options: DataOptions) -> tuple[DataOptions, str]:
     """Keeps repeats if users often come back to an item on a later day, and says what it found."""
     days, starts = events.times // DAY, events.pair_starts
-    repeats = np.count_nonzero(days > np.repeat(days[starts], np.diff(starts, append=len(days))))
+    repeats = int((days > np.repeat(days[starts], np.diff(starts, append=len(days)))).sum())
+    when = " on a later day"
+    if options.every_target:  # a session seldom outlasts a day, and each of its events is a target
+        repeats, when = len(events) - len(starts), ""
     keep = repeats >= COMMON_REPEATS * len(events)
     taken, other = ("keep", "drop") if keep else ("drop", "keep")
     note = (
-        f"{share(int(repeats), len(events), 'events')} repeat a user's item on a later day, so "
+        f"{share(repeats, len(events), 'events')} repeat a user's item{when}, so "
         f"repeats are {'kept' if keep else 'dropped'}; --repeats {other} changes that."
     )
     return options.model_copy(update={"repeats": taken}), note if repeats else ""

@@ -10,6 +10,7 @@ from toccf_cli.data.events import Pairs, interactions
 from toccf_cli.data.hashes import id_hashes
 from toccf_cli.data.interactions import Activity, Array, Histories, Interactions, Sequences
 from toccf_cli.data.periods import Horizon
+from toccf_cli.data.prefixes import Prefixes
 from toccf_cli.data.scoring_columns import array_key
 from toccf_cli.data.view import View, content_key
 
@@ -22,6 +23,15 @@ class TaskKind:
     horizon: Horizon | None = None
     keep_repeats: bool = False
     last_out: bool = False  # the targets follow each user's own last event, and not a common cut
+    every_target: bool = False  # each of a user's events in a period is a next event, in its turn
+
+    def __repr__(self) -> str:
+        """Writes the kind as the keys of stored trials have it."""
+        return (
+            f"TaskKind(next_event={self.next_event}, horizon={self.horizon!r}, "
+            f"keep_repeats={self.keep_repeats}, last_out={self.last_out}"
+            f"{', every_target=True' * self.every_target})"
+        )
 
     @property
     def last_basket(self) -> bool:
@@ -45,6 +55,17 @@ class Task:
     # No list depends on these two, so `key` leaves them out.
     worth: Array | None = None  # the summed --value of each entry of `truth`
     segments: Array | None = None  # each truth user's group, such as `Country=France`
+    # Under --targets every, a user has a row for each target, and `fresh` holds `Prefixes`. This is
+    # each target's place among all of its user's events, from 1.
+    event_numbers: Array | None = None
+
+    @cached_property
+    def list_ids(self) -> Array:
+        """What files call each list: its user's ID, or `USER#N` if it is for their Nth event."""
+        if self.event_numbers is None:
+            return self.truth.user_ids
+        pairs = zip(self.truth.user_ids, self.event_numbers, strict=True)
+        return np.array([f"{user}#{number}" for user, number in pairs], object)
 
     @property
     def histories(self) -> Histories:
@@ -82,6 +103,7 @@ class Task:
             signal_rows=None if self.signal_rows is None else self.signal_rows[users],
             worth=None if self.worth is None else self.worth[truth.entries_of(users)[1]],
             segments=None if self.segments is None else self.segments[users],
+            event_numbers=None if self.event_numbers is None else self.event_numbers[users],
         )
 
     @cached_property
@@ -95,14 +117,22 @@ class Task:
 
         The table of items is left aside, since it is in the keys of the fits that read it.
         """
-        fresh = None if self.fresh is None else self.fresh.sequences
-        more: tuple[Array, ...] = () if fresh is None else (fresh.indptr, fresh.items, fresh.times)
-        if self.fresh is not None and self.fresh.activity is not None:
-            seen = self.fresh.with_signals.sequences
-            more = (*more, seen.indptr, seen.items, seen.times, *seen.columns.values())
+        more = self._fresh_contents()
         truth = self.truth if self.train.catalog is None else self._truth_without_table()
         text = f"{self.train.full_key} {content_key(truth, *more)} {self.keep_repeats}"
         return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def _fresh_contents(self) -> list[Array]:
+        if self.fresh is None:
+            return []
+        if isinstance(self.fresh, Prefixes):
+            return self.fresh.contents()
+        fresh = self.fresh.sequences
+        arrays = [fresh.indptr, fresh.items, fresh.times]
+        if self.fresh.activity is not None:
+            seen = self.fresh.with_signals.sequences
+            arrays += [seen.indptr, seen.items, seen.times, *seen.columns.values()]
+        return arrays
 
     def _truth_without_table(self) -> Interactions:
         """Returns the truth with the codes that it would have without a table of items."""

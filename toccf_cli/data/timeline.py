@@ -22,6 +22,7 @@ from toccf_cli.data.events import (
     run_starts,
     used_codes,
 )
+from toccf_cli.data.every_target import has_history, with_every_target
 from toccf_cli.data.interactions import Activity, Array
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
@@ -220,7 +221,11 @@ class Timeline:
         if past.signals is not None:
             news = (self.signal_parts == VALID) & as_history, self.signal_parts == part
         task = self._task(past, parts, part, parts == VALID if as_history else None, news)
-        assert task is not None  # `prepare` refuses an empty part
+        if task is None:  # `prepare` has refused an empty part, so this is --targets every
+            raise ToccfError(
+                f"No event in the {on} part follows another of its user's, so --targets every has "
+                "nothing to predict; check --user, or leave out --targets."
+            )
         return task
 
     def period_task(self, period: Period, past: Past, fresh_from: int | None = None) -> Task | None:
@@ -254,7 +259,10 @@ class Timeline:
         targets = parts == part
         if not options.keeps_repeats:
             targets &= ~filters.repeats_elsewhere(events, parts, options.parts_may_overlap)
-        if options.split == "next-item":
+        if options.every_target:
+            so_far = (parts <= part) & np.isin(events.users, events.users[targets], kind="table")
+            targets = self._firsts_of_pairs(targets) & has_history(events, so_far, self.signals)
+        elif options.split == "next-item":
             targets, lead_up = self._last_events(targets, parts == part)
             fresh = lead_up if fresh is None else fresh | lead_up
         if not targets.any():
@@ -284,6 +292,15 @@ class Timeline:
         if past.signals is not None:
             rows = positions(past.signals.users, len(events.user_ids))[users]
             task = replace(task, signal_rows=rows)
+        if options.every_target:
+            theirs = (parts <= part) & np.isin(events.users, users)
+            told = past.learnt | (parts == part) | (False if fresh is None else fresh)
+            signals = None
+            if past.signals is not None and self.signals is not None and news is not None:
+                known_signals = past.signals.learnt | news[0] | news[1]
+                signals = self.signals.select(known_signals & np.isin(self.signals.users, users))
+            masks = targets[theirs], told[theirs]
+            return with_every_target(task, events.select(theirs), *masks, signals, items)
         if fresh is None:
             return task
         # A model can make nothing of an item that it never saw.
@@ -339,14 +356,18 @@ class Timeline:
         size = len(self.events.user_ids)
         return positions(used_codes(self.events.users[which], size), size)
 
+    def _firsts_of_pairs(self, which: Array) -> Array:
+        """Leaves out of a mask the events that repeat a pair, unless repeats are kept."""
+        if self.options.keeps_repeats:
+            return which
+        firsts = np.zeros(len(which), bool)
+        firsts[self.events.pair_starts] = which[self.events.pair_starts]
+        return firsts
+
     def _last_events(self, eligible: Array, period: Array) -> tuple[Array, Array]:
         """Marks each user's last eligible event, and the period's events before it."""
         events = self.events
-        if not self.options.keeps_repeats:
-            firsts = np.zeros(len(events), bool)
-            firsts[events.pair_starts] = True
-            eligible = eligible & firsts
-        last = events.last_of_users(np.flatnonzero(eligible))
+        last = events.last_of_users(np.flatnonzero(self._firsts_of_pairs(eligible)))
         target_of = np.full(len(events.user_ids), -1)
         target_of[events.users[last]] = last
         rows = np.flatnonzero(period & (target_of[events.users] >= 0))

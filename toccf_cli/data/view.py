@@ -62,8 +62,8 @@ class View(Interactions):
             places=events.places,
             seed=events.seed,
             outliers=outliers,
-            columns=_for_models(events.columns),
-            labels=_for_models(events.labels),
+            columns=for_models(events.columns),
+            labels=for_models(events.labels),
         )
 
     @cached_property
@@ -192,7 +192,8 @@ class SignalView(View):
         return Activity(self, rows, model_rows, targets)
 
 
-def _for_models(columns: Mapping[str, Array]) -> dict[str, Array]:
+def for_models(columns: Mapping[str, Array]) -> dict[str, Array]:
+    """Leaves out the columns that only say how lists are scored."""
     return {name: values for name, values in columns.items() if name not in SCORING_COLUMNS}
 
 

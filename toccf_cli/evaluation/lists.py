@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from toccf_cli.data.interactions import Array, Histories, Sequences
+from toccf_cli.data.prefixes import Prefixes
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.view import View
 from toccf_cli.evaluation.constrained_ranking import top_k_within
@@ -143,6 +144,14 @@ def rank_task(
     maker = ListMaker(
         scorer, task.keep_repeats, threads=threads, check_stop=check_stop, view=task.train
     )
-    return maker.best(quotas, task.histories, task.train_rows, k, task.trimmed if rules else None)[
-        0
-    ]
+    users, rows, trimmed = task.histories, task.train_rows, task.trimmed if rules else None
+    if not isinstance(users, Prefixes):
+        return maker.best(quotas, users, rows, k, trimmed)[0]
+    lists = np.empty((len(rows), k), np.int32)
+    for block, older in users.blocks():
+        theirs = quotas.take(block)
+        if len(older) and (not task.keep_repeats or quotas.max_repeats == 0):
+            theirs = theirs.within(np.bincount(older, minlength=quotas.n_items) == 0)
+        left_out = None if trimmed is None else trimmed.take(block)
+        lists[block] = maker.best(theirs, users.take(block), rows[block], k, left_out)[0]
+    return lists

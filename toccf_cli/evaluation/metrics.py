@@ -14,6 +14,7 @@ import numpy as np
 
 from toccf_cli.data.events import VALUE, pair_keys
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.prefixes import Prefixes
 from toccf_cli.data.tasks import Task
 
 RARE_BELOW = 5  # events of any kind in the fit
@@ -121,6 +122,8 @@ class ItemKind(NamedTuple):
 def _in_history(task: Task, users: Array, items: Array) -> Array:
     from scipy import sparse
 
+    if isinstance(task.fresh, Prefixes):
+        return task.fresh.has(users, items)
     # `task.histories` would copy most of the training pairs.
     known, rows = (
         (task.train, task.train_rows[users]) if task.fresh is None else (task.fresh, users)

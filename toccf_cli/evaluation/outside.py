@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from toccf_cli.data.events import pair_keys
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.prefixes import Prefixes
 from toccf_cli.data.tasks import Task
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation.ranked import Ranked
@@ -23,11 +25,11 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
     """
     if not len(users):
         raise ToccfError(f"The lists {name!r} have no rows. Give one row per user, rank and item.")
-    rows = _indices(users, task.truth.user_ids)
+    rows = _indices(users, task.list_ids)
     columns = _indices(items, task.train.candidate_ids)
     scored = rows >= 0
     if not scored.any():
-        raise _no_match(name, "user", "held-out", users[0], task.truth.user_ids[0])
+        raise _no_match(name, "user", "held-out", users[0], task.list_ids[0])
     if not (columns >= 0).any():
         raise _no_match(name, "item", "training", items[0], task.train.item_ids[0])
     ignored_users = len(set(users[~scored]))
@@ -36,7 +38,7 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
 
     unknown = columns < 0
     pairs = np.where(unknown, -1, rows * task.truth.n_items + columns)
-    seen = np.zeros(len(pairs), bool) if task.keep_repeats else np.isin(pairs, _history_pairs(task))
+    seen = np.zeros(len(pairs), bool) if task.keep_repeats else _in_history(task, rows, columns)
     kept = np.zeros(len(pairs), bool)
     kept[np.unique(pairs, return_index=True)[1]] = True
     repeated = ~(kept | unknown | seen)
@@ -91,9 +93,11 @@ def _indices(given: Array, known: Array) -> Array:
     return np.fromiter((places.get(text, -1) for text in given), np.int64, len(given))
 
 
-def _history_pairs(task: Task) -> Array:
+def _in_history(task: Task, rows: Array, items: Array) -> Array:
     histories = task.histories
-    return histories.entry_rows().astype(np.int64) * task.truth.n_items + histories.items
+    if isinstance(histories, Prefixes):
+        return histories.has(rows, items)
+    return np.isin(pair_keys(rows, items), pair_keys(histories.entry_rows(), histories.items))
 
 
 def _no_match(name: str, what: str, part: str, theirs: str, ours: str) -> ToccfError:

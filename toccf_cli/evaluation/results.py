@@ -21,7 +21,8 @@ from toccf_cli.evaluation.metrics import METRICS, Metric, TopK, everyone
 from toccf_cli.evaluation.statistics import Interval, Panel
 from toccf_cli.evaluation.summary import Column, Difference, Estimate, Summary
 
-# Only the jackknife allows for a user with several lists, and it also decides how tests are made.
+# Only the jackknife allows for several periods. It also takes over the tests, and Student's
+# intervals, where a user has several lists in one period.
 Method = Literal["bootstrap", "student", "jackknife", "no intervals"]
 HasValue = Callable[[Task], Array]
 Sample = tuple[str, HasValue]  # the lists that a mean is over: those of a group that have a value
@@ -33,6 +34,7 @@ class Population(NamedTuple):
     users: Array  # their IDs
     groups: dict[str, Array]  # bools, by group
     has_value: dict[HasValue, Array]  # bools, by the function that the metrics share
+    users_recur: bool = False  # whether a user may have several of the lists
 
     def members(self, group: str) -> Array:
         """Returns a bool for each list. A segment can be absent from a period."""
@@ -73,7 +75,8 @@ class Results:
     def add_period(self, cut: int, task: Task) -> None:
         functions = {everyone, *(METRICS[name].has_value for name in self.metrics)}
         has_value = {function: function(task) for function in functions}
-        self.periods[cut] = Population(task.truth.user_ids, user_groups(task), has_value)
+        recur = task.event_numbers is not None
+        self.periods[cut] = Population(task.truth.user_ids, user_groups(task), has_value, recur)
 
     def add_lists(self, cut: int, task: Task, lists: Mapping[str, Array]) -> None:
         """Scores each model's lists, which are seeds x users x depth."""
@@ -151,13 +154,17 @@ class Results:
             return
         for metric in (metric for metric in metrics if metric.per_user):
             members, test = rows[metric.has_value], statistics.paired_test
-            if method == "jackknife":
+            if method == "jackknife" or self._users_recur:
                 test = self._panel((group, metric.has_value)).paired_test
             values = {model: self.values(model, metric.name) for model in summary.models}
             for place, k in enumerate(self.ks):
                 column = group, metric.name, k
                 at_k = {model: each[place].take(members, 1) for model, each in values.items()}
                 summary.differences[column] = _differences(summary, column, at_k, test)
+
+    @property
+    def _users_recur(self) -> bool:
+        return any(period.users_recur for period in self.periods.values())
 
     def _rows(self, sample: Sample) -> Array:
         """Returns the places of a sample's lists among those of every period."""
@@ -190,10 +197,11 @@ class Results:
         intervals: Sequence[Interval | None]
         match method:
             case "bootstrap":
-                intervals = statistics.bootstrap_intervals(list(cells))
-            case "student":
+                users = self._users_and_periods[0][rows] if self._users_recur else None
+                intervals = statistics.bootstrap_intervals(list(cells), users)
+            case "student" if not self._users_recur:
                 intervals = statistics.student_intervals(cells)
-            case "jackknife":
+            case "jackknife" | "student":
                 intervals = [*map(self._panel((group, metrics[0].has_value)).interval, cells)]
             case "no intervals":
                 intervals = [None] * len(cells)

@@ -44,16 +44,23 @@ class PairedTest(NamedTuple):
         return PairedTest(0.0 - self.difference, low, high, self.p)
 
 
-def bootstrap_intervals(cells: Sequence[Array]) -> list[Interval | None]:
+def bootstrap_intervals(
+    cells: Sequence[Array], users: Array | None = None
+) -> list[Interval | None]:
     """Returns the interval of each cell's mean. All cells must hold the same users.
 
     There is none where every user has the same value, which leaves a bootstrap nothing to go on.
+    If a user has several values, `users` says whose each is, and they are resampled together.
     """
-    by_user = np.array([cell.mean(axis=0) for cell in cells])
-    varied = np.flatnonzero(np.ptp(by_user, axis=1) > 1e-12).tolist()
+    by_user = means = np.array([cell.mean(axis=0) for cell in cells])
+    owners = np.arange(by_user.shape[1])
+    if users is not None:
+        _, owners, sizes = np.unique(users, return_inverse=True, return_counts=True)
+        means = np.array([np.bincount(owners, values) / sizes for values in by_user])
+    varied = np.flatnonzero(np.ptp(means, axis=1) > 1e-12).tolist()
     found: list[Interval | None] = [None] * len(cells)
     if varied:
-        for index, low, high in zip(varied, *_bootstrap(by_user[varied]), strict=True):
+        for index, low, high in zip(varied, *_bootstrap(by_user[varied], owners), strict=True):
             mean = by_user[index].mean()
             seeds = _margin(_seed_noise(cells[index]), LEVEL)
             found[index] = (
@@ -175,12 +182,12 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [min(1.0, float(p)) for p in adjusted]
 
 
-def _bootstrap(values: Array) -> tuple[Array, Array]:
-    """Returns the BCa bounds for the mean of each row of cells x users."""
+def _bootstrap(values: Array, owners: Array) -> tuple[Array, Array]:
+    """Returns the BCa bounds for the mean of each row, given each column's user from 0."""
     rng = np.random.default_rng(0)
-    users = values.shape[1]
+    users = int(owners.max()) + 1
     count = min(users, BUNDLES)
-    bundle = rng.permutation(users) % count
+    bundle = rng.permutation(users)[owners] % count
     sizes = np.bincount(bundle)
     totals = np.column_stack([sizes, *(np.bincount(bundle, row) for row in values)])
 

@@ -17,7 +17,7 @@ PeriodEntry = tuple[str, Array, Array, Array]  # a period's cut, lists, user IDs
 
 def write_lists(path: Path, lists: Array, task: Task, raw: bool) -> None:
     """Writes users x K lists as CSV, with the columns user, rank (from 1) and item."""
-    rows = _entries(lists, task.truth.user_ids.tolist(), task.truth.item_ids.tolist())
+    rows = _entries(lists, task.list_ids.tolist(), task.truth.item_ids.tolist())
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
         write_csv(out, ("user", "rank", "item"), rows, raw)
 
@@ -68,7 +68,7 @@ def _entries(
 
 def _trec_ids(task: Task) -> tuple[list[str], list[str], bool]:
     """TREC files split at white space and have no quoting, so such IDs need an encoding."""
-    users, items = task.truth.user_ids.tolist(), task.truth.item_ids.tolist()
+    users, items = task.list_ids.tolist(), task.truth.item_ids.tolist()
     if all(text.split() == [text] for text in users + items):
         return users, items, False
     return [quote(text, safe="") for text in users], [quote(text, safe="") for text in items], True

@@ -1,6 +1,7 @@
 """A data set's split in sentences: what was held out, what was learnt from, and what can leak."""
 
 from toccf_cli.data.manifest import Manifest
+from toccf_cli.data.prefixes import STEP
 from toccf_cli.report.dataset_table import split_name
 
 MANY_TIED = 0.05  # of the events; past it, the order of ties visibly moves a cut
@@ -17,7 +18,9 @@ def split_notes(manifest: Manifest, held_out: str) -> list[str]:
     """Returns what a reader must know to compare a table's figures with others."""
     options, split = manifest.options, split_name(manifest)
     notes = [leak(manifest, held_out)]
-    if split == "next-item":
+    if options.every_target:
+        notes.append(_every_target(manifest, held_out))
+    elif split == "next-item":
         notes.append(
             "Next-item split: a user's target is their last event in the period, and all that "
             "they did before it is their history."
@@ -105,10 +108,25 @@ def _parts(manifest: Manifest) -> str:
             "is the last, and valid the one before. Tuning can pool valid with earlier periods, "
             "each with a fit of its own."
         )
-    if split == "next-item":
+    if options.every_target:
+        words += f" {_every_target(manifest, 'test')} The models learn only from before the cut."
+    elif split == "next-item":
         words += (
             " A user's target is their last event in the period. Their list is made from all "
             "that they did before it, although the models learn only from events before the cut."
+        )
+    return words
+
+
+def _every_target(manifest: Manifest, held_out: str) -> str:
+    words = (
+        "Each event of the period that has a history is a target, with all that came before it as "
+        "that history. Each target counts as a user, and intervals resample whole users."
+    )
+    if shortened := manifest.parts[held_out].shortened:
+        words += (
+            f" For {shortened:,} targets, models see only the latest {STEP} to {2 * STEP - 1} "
+            "events of a longer history."
         )
     return words
 

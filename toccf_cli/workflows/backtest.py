@@ -141,7 +141,7 @@ class _Run:
             self.results.add_lists(cut, task, lists)
             self.examples = example_lists(task, lists)
             for model, by_seed in lists.items() if self.config.evaluate.save_lists else ():
-                entry = _iso(cut), by_seed[0], task.truth.user_ids, task.train.candidate_ids
+                entry = _iso(cut), by_seed[0], task.list_ids, task.train.candidate_ids
                 self.saved_lists.setdefault(model, []).append(entry)
         survivors = [choice for choice in choices if choice.name not in source.failures]
         self.choices |= {period.cut: survivors for period in round.periods}

@@ -84,6 +84,8 @@ def _with_defaults(options: DataOptions) -> DataOptions:
         "repeats": "drop" if built_in else None,
         "rating_above": PAPER_RATING_ABOVE if options.name in ARCHIVES else None,
     }
+    if options.targets == "every":
+        defaults["split"] = "next-item"
     if options.given_parts:
         del defaults["split"]
     if options.target:

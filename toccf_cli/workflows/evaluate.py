@@ -195,6 +195,7 @@ def _per_user_columns(evaluation: Evaluation, model: Ranked) -> list[dict[str, n
     return [
         {
             "user": task.truth.user_ids,
+            **({} if task.event_numbers is None else {"event": task.event_numbers}),
             "group": np.where(task.history_lengths > 0, "warm", "cold").astype(object),
             **({} if task.segments is None else {"segment": task.segments}),
             "seed": np.full(task.truth.n_users, seed),

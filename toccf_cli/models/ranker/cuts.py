@@ -122,6 +122,7 @@ def _timeline(view: View, task_kind: TaskKind) -> tuple[View, Timeline]:
         split = "last-basket" if task_kind.last_basket else "last-out"
     options = DataOptions(
         split=split,
+        targets="every" if task_kind.every_target else "last",
         repeats="keep" if task_kind.keep_repeats else "drop",
         k_core=view.k if isinstance(view, CoreView) else 0,
     )
