@@ -104,7 +104,7 @@ def test_a_final_model_is_stale_once_any_event_that_it_learnt_from_has_gone(tocc
     dates += " --repeats drop"
     fingerprints, fits = [], []
     for name, where in (("shop", ""), ("shop", "--where state=ok"), ("new", "--where state=ok")):
-        toccf(f"prepare {name} --from log.csv {dates} {where}")
+        toccf(f"prepare {name} --from log.csv --repeats drop {dates} {where}")
         manifest = json.loads((toccf.workdir / name / "data/manifest.json").read_text())
         fingerprints.append(manifest["fingerprint"])
         assert ("stale" in toccf(f"status -d {name}").stdout) == (len(fits) == 1)

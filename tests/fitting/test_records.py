@@ -46,7 +46,7 @@ def test_its_config_repeats_it_from_another_folder(toccf, tmp_path, monkeypatch,
     events = random.integers((60, 40, 10**7), size=(1500, 3)) + [0, 0, 1_700_000_000]  # noqa: RUF005
     np.savetxt("log.csv", events, "%d", ",", header="user,item,time", comments="")
     (tmp_path / "c.yaml").write_text("models: {'1e3': {kind: ials, d: 4}}")
-    toccf("prepare shop --from log.csv --split chronological --seed 3 --as late")
+    toccf("prepare shop --from log.csv --repeats drop --seed 3 --as late")
     toccf(f"tune -c c.yaml -m {model} {flags}")
     config = toccf.workdir / "late" / "models" / model / "config.yaml"
 

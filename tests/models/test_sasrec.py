@@ -49,7 +49,7 @@ def test_every_event_but_a_first_is_a_target_once_with_its_own_past():
         real = batch.targets >= 0
         assert_array_equal(batch.targets[real], batch.items[real] + 1)
         for row, column in zip(*np.nonzero(real), strict=True):
-            past = batch.items[row, column - batch.places[row, column] : column + 1]
+            past = batch.items[row, column - batch.positions[row, column] : column + 1]
             assert (np.diff(past) == 1).all()
             assert not np.isin(past[1:], starts).any()
         targets.update(batch.targets[real].tolist())
@@ -107,7 +107,7 @@ def test_only_fitting_it_needs_pytorch(toccf):
     script = """
 import sys
 from toccf_cli.cli.main import toccf
-for line in ("models", "train -m icf-cosine", "evaluate", "recommend -m sasrec --cold"):
+for line in ("models", "train -m icf-cosine", "evaluate", "recommend -m sasrec --cold --evaluated"):
     toccf(line.split(), standalone_mode=False)
 assert "torch" not in sys.modules
 sys.modules["torch"] = None

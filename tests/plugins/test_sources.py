@@ -29,9 +29,10 @@ def test_an_edit_never_returns_an_old_score(demo, file, restart):
     restart()
     assert "stale" in demo("status").stdout
     assert "recent" not in ndcg(demo)
-    for command in ("evaluate", "recommend"):
-        error = demo(f"{command} -m recent", code=1).stderr
-        assert "another version of its code; run `toccf tune -m recent.py:MODEL`" in error
+    error = demo("evaluate -m recent", code=1).stderr
+    assert "another version of its code; run `toccf tune -m recent.py:MODEL`" in error
+    assert "no evaluated fit" in demo("recommend -m recent --evaluated", code=1).stderr
+    assert "fitted just now" in demo("recommend -m recent.py:MODEL --cold").stderr
     assert "Reused" not in demo("tune -m recent.py:MODEL").stderr
     assert valid_scores(demo) != before
 
@@ -92,7 +93,7 @@ def test_nothing_stored_runs_code_that_was_not_named(demo):
     assert ndcg(demo)["recent"] == scores["recent"]
     assert "Left out: follows" in demo("report").stderr
     demo("status")
-    demo("recommend -m recent --cold")
+    demo("recommend -m recent --cold --evaluated")
     assert "Left out, needing -m FILE.py:NAME" in demo("train --final -c", _only_pop()).stderr
     folder = shutil.copytree(demo.workdir / "demo/models/follows", Path("served").resolve())
     for line in ("evaluate -m follows", "recommend -m follows", "recommend -m ./served"):

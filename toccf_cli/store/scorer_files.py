@@ -8,22 +8,8 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.registry import SCORERS
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.store.conversion.model_files import FORMER_NAMES
 from toccf_cli.store.encoding import read_arrays, write_arrays
-
-# The names that fields had in the files of formats 1 and 2, by scorer and then by today's name.
-FORMER_NAMES = {
-    "ranker": {
-        "popular_items": "charts",
-        "neighbor_starts": "link_starts",
-        "neighbors": "link_targets",
-        "cooccurrences": "link_strengths",
-        "ease_items": "regressed",
-        "ease_matrix": "regression",
-        "weights": "slopes",
-        "split_features": "tested",
-        "group_importance": "theme_shares",
-    }
-}
 
 
 def write_scorer(path: Path, scorer: Scorer) -> None:
@@ -57,7 +43,7 @@ def _rebuild(arrays: dict[str, Array], prefix: str, path: Path) -> Scorer:
     for field in fields(SCORERS[name]):
         key = prefix + field.name
         if key not in arrays:
-            key = prefix + FORMER_NAMES.get(name, {}).get(field.name, field.name)
+            key = prefix + FORMER_NAMES.get(SCORERS[name], {}).get(field.name, field.name)
         parts: list[Scorer] = []
         while f"{key}.{len(parts)}.scorer" in arrays:
             parts.append(_rebuild(arrays, f"{key}.{len(parts)}.", path))

@@ -126,7 +126,7 @@ def final_choice(
     given = spec.schema.overridden(choice.params, changes)
     params = make_params(spec.kind, given, spec.name).model_dump()
     seeds = [choice.seeds[0] if seed is None else seed]
-    if choice.params and (last.command != "train" or choice.search or spec.schema.default_axes):
+    if last.choice.params and (last.command != "train" or spec.schema.default_axes):
         _say_which(dataset, last, replace(choice, params=params).summary(), params != choice.params)
     if params == choice.params:
         return replace(choice, seeds=seeds)

@@ -5,6 +5,22 @@ from typing import Any
 import numpy as np
 
 from toccf_cli.data.interactions import Array
+from toccf_cli.models.ranker.scorer import Ranker
+
+# The names that fields had in the files of formats 1 and 2, by scorer and then by today's name.
+FORMER_NAMES: dict[type, dict[str, str]] = {
+    Ranker: {
+        "popular_items": "charts",
+        "neighbor_starts": "link_starts",
+        "neighbors": "link_targets",
+        "cooccurrences": "link_strengths",
+        "ease_items": "regressed",
+        "ease_matrix": "regression",
+        "weights": "slopes",
+        "split_features": "tested",
+        "group_importance": "theme_shares",
+    }
+}
 
 
 def converted_options(options: dict[str, Any]) -> dict[str, Any]:
