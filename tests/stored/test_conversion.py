@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from commands import Toccf
 
+from toccf_cli.store.conversion.model_files import converted_manifest
+from toccf_cli.store.encoding import read_json
 from toccf_cli.store.opening import open_folder
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-[12]"))
@@ -94,3 +96,19 @@ def test_events_that_a_model_holds_count_once_in_a_history(stored, tmp_path):
     (tmp_path / "history.csv").write_text(history)
     again = toccf.rows(ask, "--history", tmp_path / "history.csv")
     assert sorted(map(str, again)) == sorted(map(str, lists))
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "stale"),
+    [
+        ({}, {}, False),
+        ({}, {"k_core": 2}, True),
+        ({"basis": "everything"}, {"k_core": 2}, False),
+        ({"basis": "train"}, {"valid_as": "unused"}, True),
+        ({"basis": "train"}, {"valid_as": "history"}, False),
+    ],
+)
+def test_a_ranker_that_a_leak_touched_is_never_current(changes, options, stale):
+    record = read_json(FOLDERS[1] / "toccf-work/weekly/models/ranker/manifest.json")
+    record |= changes | {"data": record["data"] | options}
+    assert (converted_manifest(record)["views"] is None) == stale

@@ -68,7 +68,7 @@ class SavedModel:
             params = dict(choice.params)  # a plugin's code may be absent, or edited since
             if not is_reference(choice.kind):
                 params = make_params(choice.kind, params, choice.name).model_dump()
-        except (AttributeError, TypeError, UsageError):
+        except (AttributeError, KeyError, TypeError, UsageError):
             raise Damaged(folder / MANIFEST, REMEDY) from None
         return cls(folder, replace(choice, params=params), record)
 

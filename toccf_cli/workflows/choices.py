@@ -8,7 +8,7 @@ from toccf_cli.config.model_specs import ModelSpec, find_spec
 from toccf_cli.config.schema import AUTO, Config
 from toccf_cli.errors import UsageError
 from toccf_cli.fitting.fits import untuned_choice
-from toccf_cli.models.plugins.references import without_folder
+from toccf_cli.models.plugins.references import is_reference, without_folder
 from toccf_cli.models.plugins.registry import is_unloaded
 from toccf_cli.models.registry import repeat_baselines
 from toccf_cli.models.settings import make_params
@@ -145,9 +145,8 @@ def _say_which(dataset: Dataset, last: RecordedChoice, summary: str, changed: bo
 
 def code_lenders(config: Config, choices: Mapping[str, Choice]) -> set[str]:
     """Returns the plugins that were named only so that another model's part can run."""
-    parts = {
-        without_folder(kind) for choice in choices.values() for kind in choice.setting().kinds[1:]
-    }
+    composites = [choice for choice in choices.values() if not is_reference(choice.kind)]
+    parts = {without_folder(kind) for choice in composites for kind in choice.setting().kinds[1:]}
     return {
         name
         for name, entry in config.models.items()

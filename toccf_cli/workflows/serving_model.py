@@ -79,8 +79,8 @@ def _from_workdir(
             return _load(saved[name], config, dataset.catalog())
     if evaluated:
         raise ToccfError(
-            f"{name} has no evaluated fit of this data and code; run `toccf tune -m {name}` first, or "
-            "leave out --evaluated."
+            f"{name} has no evaluated fit of this data and code; run `toccf tune -m {name}` "
+            "first, or leave out --evaluated."
         )
     return _fit_on_every_event(dataset, config, name, last.get(name))
 

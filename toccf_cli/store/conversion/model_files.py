@@ -6,6 +6,7 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.models.ranker.scorer import Ranker
+from toccf_cli.models.registry import MODELS
 
 # The names that fields had in the files of formats 1 and 2, by scorer and then by today's name.
 FORMER_NAMES: dict[type, dict[str, str]] = {
@@ -36,10 +37,19 @@ def converted_manifest(record: dict[str, Any]) -> dict[str, Any]:
         # It lacks the later events, so having the same source does not make it current.
         record = record | {"source_hash": ""}
     if "views" in record:
-        return record | {"data": options}
+        return record | {"data": options} | ({"views": None} if _leaked(record) else {})
     # Format 1 did not say what a fit saw, and its window was not the fit's own last days.
     options.pop("window", None)
     return record | {"data": options, "views": None}
+
+
+def _leaked(record: dict[str, Any]) -> bool:
+    """Tells whether a scored fit learnt from an unused `valid`, or from a core of later events."""
+    algorithm, options = MODELS.get(record["kind"]), record["data"]
+    if not (algorithm and algorithm.learns_from_valid) or record["basis"] == "everything":
+        return False
+    saw_valid = record["basis"] == "train" and any(n.startswith("valid-") for n in record["files"])
+    return options.get("k_core", 0) > 1 or (saw_valid and options.get("valid_as") != "history")
 
 
 def converted_history(arrays: dict[str, Array]) -> dict[str, Array]:
