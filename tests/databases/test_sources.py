@@ -78,19 +78,21 @@ def test_a_wrong_choice_of_rows_is_explained(toccf, database):
 def test_postgresql_s_types_are_read_as_they_are_shown(toccf, postgres):
     postgres("CREATE SCHEMA sales")
     postgres("""CREATE TABLE sales.orders AS SELECT md5((n % 20)::text)::uuid AS user_id,
-        (12345678901234567890123400 + n % 13)::numeric AS item_id,
+        (12345678901234567890123400 + n % 13)::numeric(30, 2) AS item_id,
         timestamptz '2023-01-01 00:00:00.5+00' + n * interval '1 hour' AS created_at,
         timestamp 'infinity' AS valid_to FROM generate_series(0, 199) AS n""")
     items = """SELECT DISTINCT item_id, 'tea'::char(8) AS aisle,
-        ARRAY['gift', 'size ' || item_id % 2] AS tags FROM sales.orders"""
+        ARRAY['gift', 'size ' || item_id % 2] AS tags,
+        ARRAY[item_id % 3, 0.5] AS vector FROM sales.orders"""
     source = {"table": "sales.orders", "catalog_query": items, "time": "created_at"}
-    manifest = toccf_cli.prepare("shop", postgres.location, **source)
+    manifest = toccf_cli.prepare("shop", postgres.location, features="vector", **source)
     assert manifest["parts"]["train"]["first"] == "2023-01-01T00:00:00.500000Z"
     dataset = open_folder("shop", toccf.workdir / "shop")
     events = dataset.timeline().events
     assert all(str(UUID(user)) == user for user in events.user_ids)
     assert set(events.item_ids) == {str(12345678901234567890123400 + n) for n in range(13)}
     assert set(dataset.catalog().cells["aisle"]) == {"tea"}
+    assert set(map(tuple, dataset.catalog().numbers["vector"])) == {(0, 0.5), (1, 0.5), (2, 0.5)}
     toccf("train --final -m pop")
     listed = toccf.rows("recommend -m pop --cold --only 'tags=size 1'")
     assert {int(row["item"]) % 2 for row in listed} == {1}

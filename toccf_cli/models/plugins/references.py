@@ -40,7 +40,7 @@ def loading_advice(kind: str) -> str:
         return "it was defined in Python, so pass it again, as `models` or `code`"
     return (
         f"toccf runs no code that you have not named, so give `-m {relative_reference(kind)}` "
-        "or a config with that `kind` (in Python, `code=` for `load_model` and `refresh`)"
+        "or a config with that `kind` (in Python, `code=` for `load_model`, `refresh` and `forget`)"
     )
 
 

@@ -1,8 +1,9 @@
 """What toccf needs of any database, and how it finds a table there by its name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,12 +81,14 @@ def text_batches(
     names = [column[0] for column in cursor.description]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ToccfError(f"{twice[0]!r} names two columns in {target}; rename one with AS.")
+
+    def as_texts(cells: Iterable[Any]) -> Array:
+        # Most cells are text or whole numbers, which need no look at their value.
+        return np.array([str(c) if type(c) in (str, int) else as_text(c) for c in cells], object)
+
     while True:
         rows: Sequence[Sequence[Any]] = cursor.fetchmany(BATCH_ROWS)
-        yield {
-            name: np.array([as_text(row[n]) for row in rows], object)
-            for n, name in enumerate(names)
-        }
+        yield {name: as_texts(map(itemgetter(n), rows)) for n, name in enumerate(names)}
         if len(rows) < BATCH_ROWS:
             return
 

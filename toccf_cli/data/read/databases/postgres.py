@@ -20,20 +20,32 @@ from toccf_cli.data.read.databases.connection import (
     rows_of,
     text_batches,
 )
-from toccf_cli.data.read.id_text import id_text
+from toccf_cli.data.read.id_text import id_text, text_sql
 from toccf_cli.errors import ToccfError
 
-# These keep their types, so that they are checked as in a Parquet file. All others become text.
+# SQL that gives a column of text the form that it would have in a Parquet file, by its type.
 CASTS = {
     "timestamptz": "try_cast({} AS TIMESTAMPTZ)",
     "timestamp": "try_cast({} AS TIMESTAMP)",
     "date": "try_cast({} AS DATE)",
     "float4": "{}::FLOAT",
     "float8": "{}::DOUBLE",
+    "numeric": text_sql("nullif({}, 'NaN')", "DECIMAL"),
+    "numeric[]": "translate({}, '{{}}', '[]')",
     "bpchar": "rtrim({})",  # char(n) pads its text
 }
-# Python's own types lack some of their values, such as `infinity`.
-AS_SERVED = ("timestamptz", "timestamp", "date", "time", "timetz", "interval", "json", "jsonb")
+# These stay the server's text. Python's types are slower, and lack values such as `infinity`.
+AS_SERVED: tuple[str, ...] = (
+    "timestamptz",
+    "timestamp",
+    "date",
+    "time",
+    "timetz",
+    "interval",
+    "json",
+    "jsonb",
+)
+AS_SERVED += ("numeric", "numeric[]", "uuid")
 TABLES = """
     SELECT nspname::text, relname::text, pg_table_is_visible(c.oid), relkind NOT IN ('r', 'p')
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -54,10 +66,11 @@ class Postgres(Connection):
         return [name for (name,) in self.execute("SELECT nspname::text FROM pg_namespace")]
 
     def save(self, query: str, path: Path) -> None:
+        oid = self.server.adapters.types.get_oid
         for name in AS_SERVED:
-            self.server.adapters.register_loader(name, TextLoader)
+            self.server.adapters.register_loader(oid(name), TextLoader)
         self.execute("SET LOCAL DateStyle = ISO; SET LOCAL cursor_tuple_fraction = 1")
-        casts = {self.server.adapters.types[name].oid: sql for name, sql in CASTS.items()}
+        casts = {oid(name): sql for name, sql in CASTS.items()}
         # A named cursor leaves the rows on the server, and takes nothing but a single SELECT.
         with self.server.cursor("toccf") as cursor:
             columns = cursor.execute(query).description or []
