@@ -66,6 +66,17 @@ def test_a_loaded_model_reads_today_s_stock_and_writes_a_new_file(toccf):
         assert Database("new.duckdb")("SELECT item, title FROM lists") == [(item, "Tea")]
 
 
+def test_similar_items_get_a_table_of_their_own(toccf):
+    toccf("prepare shop --from", write(Path("orders.csv"), orders(0, 1)))
+    toccf("train --final -m ease")
+    toccf("recommend -m ease --out site.db --table lists")
+    error = toccf("similar --all -m ease --out site.db --table lists", code=1).stderr
+    assert "will not replace" in error
+    toccf("similar --all -m ease --out site.db --table pages")
+    printed = [(r["item"], r["similar"]) for r in toccf.rows("similar --all -m ease")]
+    assert Database("site.db")("SELECT item, similar FROM pages") == printed
+
+
 def test_a_table_keeps_its_index_while_its_columns_follow_the_flags(database):
     write_lists(database, [block(["a", "b"], title=["x", "y"])])
     database('CREATE INDEX by_user ON lists ("user")')

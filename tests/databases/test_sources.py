@@ -82,7 +82,7 @@ def test_postgresql_s_types_are_read_as_they_are_shown(toccf, postgres):
         timestamptz '2023-01-01 00:00:00.5+00' + n * interval '1 hour' AS created_at,
         timestamp 'infinity' AS valid_to FROM generate_series(0, 199) AS n""")
     items = """SELECT DISTINCT item_id, 'tea'::char(8) AS aisle,
-        ARRAY['gift', 'size ' || item_id % 2] AS tags,
+        ARRAY['gift', 'size ' || (item_id % 2)::int] AS tags,
         ARRAY[item_id % 3, 0.5] AS vector FROM sales.orders"""
     source = {"table": "sales.orders", "catalog_query": items, "time": "created_at"}
     manifest = toccf_cli.prepare("shop", postgres.location, features="vector", **source)

@@ -194,6 +194,15 @@ def test_a_damaged_data_set_holds_up_no_other(shop):
     assert "Name the users" in shop("forget", code=2).stderr
 
 
+def test_a_core_is_taken_again_and_is_no_broken_delivery(toccf):
+    deliver(*range(5))
+    toccf(f"{PREPARE} --all-rows --core 9")
+    toccf("train --final -m pop")
+    toccf("forget --user", USER)
+    assert files_with(USER, toccf.workdir) == []
+    assert "Unchanged" in toccf("refresh").stdout
+
+
 def test_a_misspelt_or_repeated_id_changes_nothing(shop):
     before = contents(shop.workdir)
     assert "which the log spells 'u7'" in shop("forget --user U7", code=1).stderr
