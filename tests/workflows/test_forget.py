@@ -196,10 +196,14 @@ def test_a_damaged_data_set_holds_up_no_other(shop):
 
 def test_a_core_is_taken_again_and_is_no_broken_delivery(toccf):
     deliver(*range(5))
-    toccf(f"{PREPARE} --all-rows --core 9")
+    robot = [("robot-one", "i1", time, "buy", "", 1, "GB") for _, _, time in week(2) * 4]
+    write(Path("orders/robot.csv"), robot, HEADER)
+    toccf(f"{PREPARE} --all-rows --core 5")
     toccf("train --final -m pop")
-    toccf("forget --user", USER)
-    assert files_with(USER, toccf.workdir) == []
+    for user in ("robot-one", USER):  # the first is outside the core, and named by a warning
+        assert files_with(user, toccf.workdir)
+        toccf("forget --user", user)
+        assert files_with(user, toccf.workdir) == []
     assert "Unchanged" in toccf("refresh").stdout
 
 

@@ -178,7 +178,9 @@ def _holds(dataset: Dataset, users: Forgotten) -> bool:
 
 def _erase_users(old: Dataset, users: Forgotten, config: Config) -> Erased:
     finals = saved_models(old, final=True)
-    if not _holds(old, users) and all(_is_fitted_on(old, model) for model in finals.values()):
+    # --core drops users after the reading, whose warnings and labels may still name them.
+    may_hold = old.options.core > 1 or _holds(old, users)
+    if not may_hold and all(_is_fitted_on(old, model) for model in finals.values()):
         _clear_around_present_data(old)
         return Erased()
     count = int(users.marks(read_user_ids(old.folder / "data")).sum())
