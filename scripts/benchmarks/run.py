@@ -13,6 +13,7 @@ import epochs
 import fits
 import grid
 import million
+import pages
 import prepare
 import ranker
 import ranking
@@ -26,6 +27,7 @@ SUITES = {  # each with its repeats
     "epochs": (epochs.rows, 5),
     "ranking": (ranking.rows, 5),
     "catalogue": (catalogue.rows, 3),
+    "pages": (pages.rows, 3),
     "ranker": (ranker.rows, 3),
     "million": (million.rows, 1),
     "fits": (fits.rows, 3),
