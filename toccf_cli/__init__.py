@@ -11,6 +11,7 @@ from toccf_cli.version import __version__
 if TYPE_CHECKING:
     from toccf_cli.api import (
         Model,
+        audience,
         backtest,
         evaluate,
         forget,
@@ -40,6 +41,7 @@ __all__ = [
     "UsageError",
     "UserFactors",
     "__version__",
+    "audience",
     "backtest",
     "define_model",
     "dot_scores",

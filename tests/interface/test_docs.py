@@ -58,6 +58,7 @@ def test_each_command_is_listed_with_exactly_its_flags(name):
         ("report", config.ReportOptions),
         ("backtest", config.BacktestOptions),
         ("refresh", config.RefreshOptions),
+        ("audience", config.AudienceOptions),
         ("rules", config.RuleOptions),
     ],
 )

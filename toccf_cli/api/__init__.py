@@ -11,10 +11,11 @@ from toccf_cli.api.experiments import (
     train,
     tune,
 )
-from toccf_cli.api.loaded_model import Model, load_model, recommend
+from toccf_cli.api.loaded_model import Model, audience, load_model, recommend
 
 __all__ = [
     "Model",
+    "audience",
     "backtest",
     "evaluate",
     "forget",

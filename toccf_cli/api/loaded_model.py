@@ -1,4 +1,4 @@
-"""A fitted model in memory, and its lists."""
+"""A fitted model in memory, its lists, and items' audiences."""
 
 from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
@@ -23,6 +23,8 @@ from toccf_cli.serving.list_files import Columns
 from toccf_cli.serving.recommender import Query, Recommender
 from toccf_cli.serving.similar import similar_to, similar_to_all
 from toccf_cli.workflows.argument_cache import ArgumentCache
+from toccf_cli.workflows.audience import audience as find_audience
+from toccf_cli.workflows.datasets import open_dataset
 from toccf_cli.workflows.given_ids import File, History, Id, Ids, Titles, as_known
 from toccf_cli.workflows.recommend import make_lists, make_query
 from toccf_cli.workflows.serving_model import open_recommender
@@ -144,6 +146,24 @@ def recommend(
     """`load_model(...).recommend(...)` in one call."""
     loaded = load_model(model, evaluated=evaluated, dataset=dataset, workdir=workdir, config=config)
     return loaded.recommend(users, k, **options)
+
+
+def audience(
+    items: Ids,
+    k: int | None = None,
+    *,
+    horizon: str | None = None,
+    evaluated: bool = False,
+    workers: int | None = None,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> Rows:
+    """Returns rows of item, rank, user and score: who is most likely to choose each item next."""
+    options = {"k": k, "horizon": horizon}
+    settings = config_from(config, workdir, audience=options, tune={"workers": workers})
+    opened = open_dataset(settings, as_names(dataset))
+    return _rows(find_audience(opened, settings, items, evaluated))
 
 
 def _rows(blocks: Iterable[Columns]) -> Rows:

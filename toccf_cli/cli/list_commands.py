@@ -1,4 +1,4 @@
-"""Declares `toccf recommend` and `toccf similar`."""
+"""Declares `toccf recommend`, `toccf similar` and `toccf audience`."""
 
 from __future__ import annotations
 
@@ -25,12 +25,7 @@ model_flags = flags.together(
     option("-k", "k", click.IntRange(min=1), "How many items (default: 10).", default=10),
     option("--evaluated", "evaluated", None, "Use the scored fit, which lacks the latest events."),
 )
-listing_flags = flags.together(
-    option("--titles", "titles", flags.FILE, "Join titles from an items file."),
-    flags.item_rules,
-    option(
-        "--title-column", "rules__title_column", "COLUMN", "Its titles, in --titles or --catalog."
-    ),
+output_flags = flags.together(
     option(
         "--out",
         "out",
@@ -40,6 +35,14 @@ listing_flags = flags.together(
     option("--table", "table", "NAME", "The table to replace, if --out is a database."),
     option("--format", "format", ["csv", "jsonl", "parquet"], "Default: by the ending, else csv."),
     flags.raw,
+)
+listing_flags = flags.together(
+    option("--titles", "titles", flags.FILE, "Join titles from an items file."),
+    flags.item_rules,
+    option(
+        "--title-column", "rules__title_column", "COLUMN", "Its titles, in --titles or --catalog."
+    ),
+    output_flags,
     flags.workers,
     flags.common,
 )
@@ -109,6 +112,36 @@ def similar(item: str | None, **given: Any) -> None:
         return [similar_to(recommender, item, query, bool(given["together"]))]
 
     _serve(given, lists)
+
+
+@command("-k --horizon --out")
+@click.argument("items", nargs=-1, required=True, metavar="ITEM...")
+@flags.dataset
+@option("-k", "audience__k", click.IntRange(min=1), "How many users for each item (default: 100).")
+@option("--horizon", "audience__horizon", "7d", "The period (default: the data set's, else 7d).")
+@option("--evaluated", "evaluated", None, "Use only the events from before `test`.")
+@output_flags
+@flags.workers
+@flags.common
+def audience(items: tuple[str, ...], **given: Any) -> None:
+    """List the users most likely to choose each ITEM in the next period.
+
+    A score is a probability, so the scores add up to the number of buyers to expect. It needs no
+    model: it fits its own on first use, and says how that did in past periods.
+
+    \b
+    Examples:
+      toccf audience 85123A 22423 -k 500 --out campaign.csv
+      toccf audience 85123A --horizon 28d
+    """
+    from toccf_cli.serving.destinations import list_writer
+    from toccf_cli.workflows.audience import audience
+    from toccf_cli.workflows.datasets import open_dataset
+
+    config = flags.config_of(given)
+    write = list_writer(given["out"], given["table"], given["format"], config.evaluate.raw)
+    dataset = open_dataset(config, given["datasets"])
+    write(audience(dataset, config, items, bool(given["evaluated"])))
 
 
 def _serve(

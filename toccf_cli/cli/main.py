@@ -34,7 +34,8 @@ from toccf_cli.version import __version__
 
 INTERRUPTED = 130
 CLEAN_UP_SECONDS = 0.7
-LISTING_COMMANDS = ("recommend", "similar")  # their output is their work, and ends with its reader
+# Their output is their work, and ends with its reader.
+LISTING_COMMANDS = ("recommend", "similar", "audience")
 
 
 class ForgivingStream(io.FileIO):
@@ -163,6 +164,7 @@ for _command in (
         backtest_command.backtest,
         list_commands.recommend,
         list_commands.similar,
+        list_commands.audience,
         refresh_command.refresh,
         forget_command.forget,
     ),

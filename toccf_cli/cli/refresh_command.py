@@ -106,7 +106,7 @@ def _print(done: RefreshResult) -> None:
 
     if done.scores:
         click.echo(render(previous_models_table(done.scores), "table") + "\n")
-    models = ", ".join(done.as_dict()["models"])
+    models = ", ".join(done.as_dict()["models"]) or "the audiences"
     if done.status == "refreshed":
         gone = f", and {done.changes.gone:,} old ones gone" * bool(done.changes.gone)
         click.echo(f"Refreshed {models} with {done.changes.added:,} new events{gone}.")

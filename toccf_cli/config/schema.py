@@ -174,6 +174,11 @@ class RefreshOptions(ConfigSection):
     force: Words = []  # the checks that every refresh overrides
 
 
+class AudienceOptions(ConfigSection):
+    k: int = Field(100, ge=1)
+    horizon: str | None = None
+
+
 def _as_pairs(given: Any) -> Any:
     """`{price<: 9, stock: [few, many]}` says the same as `[price<9, stock=few, stock=many]`."""
     if not isinstance(given, dict):
@@ -229,6 +234,7 @@ class Config(ConfigSection):
     report: ReportOptions = ReportOptions.model_validate({})
     backtest: BacktestOptions = BacktestOptions.model_validate({})
     refresh: RefreshOptions = RefreshOptions.model_validate({})
+    audience: AudienceOptions = AudienceOptions.model_validate({})
     rules: RuleOptions = RuleOptions.model_validate({})
     _file: ConfigFile | None = PrivateAttr(None)
 

@@ -180,7 +180,10 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
         events = replace(events, places=np.append(old.places, following))
     if (untimed := times == UNTIMED).any():
         order = np.flatnonzero(~untimed)
-        order = order[np.argsort(events.tie_ranks(order), kind="stable")]
+        # Ties are settled by hashes of IDs, and those of all items would take longer than a list.
+        used, codes = np.unique(items[order], return_inverse=True)
+        timed = replace(events.select(order), items=codes, item_ids=events.item_ids[used])
+        order = order[np.argsort(timed.tie_ranks(slice(None)), kind="stable")]
         latest = np.full(len(old.user_ids), now)
         np.maximum.at(latest, users[order], times[order])
         places = positions(np.append(order, np.flatnonzero(untimed)), len(times))

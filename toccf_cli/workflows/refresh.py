@@ -35,6 +35,7 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.fits import fit_and_save
 from toccf_cli.fitting.runner import open_runner
 from toccf_cli.store import generations
+from toccf_cli.store.audience_files import read_audience
 from toccf_cli.store.catalog_snapshots import CatalogSnapshot, write_snapshot
 from toccf_cli.store.choices import record_choices, undo_retuning
 from toccf_cli.store.dataset import Dataset
@@ -58,6 +59,7 @@ from toccf_cli.store.source_paths import (
 from toccf_cli.store.trial_store import TrialStore
 from toccf_cli.store.workdir import visible
 from toccf_cli.tuning.retune import Verdict
+from toccf_cli.workflows.audience import refit_audience
 from toccf_cli.workflows.build_data import build
 from toccf_cli.workflows.forget import finish_forgetting
 from toccf_cli.workflows.list_rules import table_columns
@@ -130,7 +132,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
     old = finish_forgetting(old, config).under(old.rules)
     forgotten = read_forgotten(old.folder.parent).users
     finals = saved_models(old, final=True)
-    if not finals:
+    if not finals and read_audience(old.folder / "data") is None:
         raise ToccfError(f"{old.name!r} has no final model; run `toccf train --final` first.")
     _check_search(request.search, finals)
     baseline, options = baseline_spec(config, finals), _options(old, request)
@@ -166,6 +168,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
             choices = [winners.get(choice.name, choice) for choice in choices]
             if failures := fit_and_save(runner, choices, final=True):
                 raise ToccfError(f"{' '.join(failures.values())} No final model was replaced.")
+        refit_audience(old, new, config)
         require_same_forgotten(old.folder.parent, forgotten)
         _put_to_use(old, new, finals, scores, config.evaluate.raw)
     now = Dataset(old.name, old.folder, new.manifest)

@@ -138,7 +138,7 @@ def fit_linear_weights(examples: TrainingSet, prior: Array, job: Job) -> Array:
 
 def boost(table: Array, margins: Array, starts: Array, gains: Array, seed: int, job: Job) -> Any:
     """Trains an XGBoost booster, whose predictions are to be added to `margins`."""
-    xgboost = _import_xgboost()
+    xgboost = import_xgboost("ranker")
     data = xgboost.QuantileDMatrix(np.ascontiguousarray(table), max_bin=TREES["max_bin"], nthread=1)
     booster = xgboost.Booster({**TREES, "seed": seed % 2**31}, [data])
     residuals, expected = np.empty((2, len(gains)), np.float32)
@@ -185,12 +185,13 @@ def xgboost_version() -> str:
     return " and ".join(sorted({package.version for package in found}))
 
 
-def _import_xgboost() -> Any:
+def import_xgboost(needed_by: str) -> Any:
     try:
         import xgboost
     except (ImportError, ValueError) as error:  # it raises the second for a missing OpenMP
+        cause = str(error).strip().splitlines()[0]
         raise ToccfError(
-            f"ranker needs XGBoost, which did not load ({str(error).strip().splitlines()[0]}); "
+            f"{needed_by} needs XGBoost, which did not load ({cause}); "
             "run `pip install xgboost-cpu`, or on macOS `brew install libomp`."
         ) from None
     return xgboost

@@ -1,0 +1,108 @@
+"""Fits the forest for audiences, and scores the same method on the latest past periods."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.models.audience.choices import STEPS, ChoiceLog
+from toccf_cli.models.audience.features import Block, Snapshot
+from toccf_cli.models.audience.training import PERIODS, examples_at, fit_forest, probabilities
+from toccf_cli.models.parallel import run_pieces, serial_blas
+from toccf_cli.models.ranker.forest import Forest
+
+VERSION = 1  # of the method; a stored fit of another is made again
+SCORED_PERIODS = 3
+BEST_SELLERS, SELLING_PERIODS = 30, 4  # the items that are scored, and over how long they sold
+SCORED_USERS = 100  # for each item, or a tenth of all users if that is fewer
+
+
+class PeriodScore(NamedTuple):
+    """Tells how the audiences that were made at one cut fared in the period after it."""
+
+    periods_back: int
+    items: int
+    users: int  # for each item
+    found: int  # how many of them chose their item
+    expected: float  # the sum of their probabilities
+    baseline: int  # how many the baseline found
+
+
+@dataclass(frozen=True, eq=False)
+class AudienceModel:
+    """A forest, and what its method scored. It holds no ID."""
+
+    forest: Forest
+    scores: Sequence[PeriodScore]
+
+
+def fit_audience(log: ChoiceLog, threads: int) -> AudienceModel | None:
+    """Returns None if no known user chose an item in any period."""
+    with_events = np.unique(log.targets.steps // STEPS) + 1
+    cuts = with_events[with_events <= log.periods][: PERIODS + SCORED_PERIODS].tolist()
+    examples = {cut: examples_at(log, cut) for cut in cuts}
+    forests: dict[int, Forest] = {}
+
+    def fit_at(cut: int) -> None:
+        """Learns only from the periods that had ended by then."""
+        earlier = [each for each in cuts if each > cut][:PERIODS]
+        parts = [part for each in earlier for part in examples[each]]
+        if any(part.chosen.any() for part in parts):
+            forests[cut] = fit_forest(parts)
+
+    with serial_blas():
+        run_pieces(fit_at, [0, *cuts[:SCORED_PERIODS]], threads, lambda: None)
+    if 0 not in forests:
+        return None
+    scores = [score_period(log, cut, forests[cut]) for cut in sorted(forests) if cut]
+    return AudienceModel(forests[0], scores)
+
+
+def audiences(
+    forest: Forest, log: ChoiceLog, items: Array, k: int
+) -> Iterator[tuple[int, Array, Array]]:
+    """Yields each item, its `k` likeliest users and their probabilities, in the log's codes."""
+    snapshot = Snapshot(log)
+    for block in snapshot.blocks(items):
+        for item, row in zip(block.items.tolist(), probabilities(forest, block), strict=True):
+            best = _best(row, k)
+            yield item, snapshot.users[best], row[best]
+
+
+def score_period(log: ChoiceLog, cut: int, forest: Forest) -> PeriodScore:
+    """Makes audiences for the best sellers so many periods before the end, and counts buyers."""
+    past, chosen = log.before(cut), log.chosen_after(cut)
+    snapshot = Snapshot(past)
+    recent = past.targets.latest(SELLING_PERIODS + int(past.targets.steps.min()) // STEPS)
+    sales = np.bincount(recent.items, recent.events)
+    items = _best(np.where(sales > 0, sales, -1), BEST_SELLERS)
+    k = int(np.clip(len(snapshot.users) // 10, 1, SCORED_USERS))
+    found, expected, baseline = 0, 0.0, 0
+    for block in snapshot.blocks(items):
+        tables = block.marks(chosen), probabilities(forest, block), _baseline_scores(block)
+        for marks, ours, theirs in zip(*tables, strict=True):
+            best = _best(ours, k)
+            found += int(marks[best].sum())
+            expected += float(ours[best].sum())
+            baseline += int(marks[_best(theirs, k)].sum())
+    return PeriodScore(cut, len(items), k, found, expected, baseline)
+
+
+def _baseline_scores(block: Block) -> Array:
+    """Orders users by their events with the item, and then by their events with any item.
+
+    Where repeats are dropped, no candidate has the item, so only the latter count.
+    """
+    targets = block.snapshot.targets
+    overall = np.bincount(targets.pair_users, targets.pair_events[:-1], targets.shape[0])
+    scores = targets.pair_events[block.pairs[0]] + overall / (overall.max() + 1)
+    return np.where(block.candidates, scores, -1)
+
+
+def _best(scores: Array, k: int) -> Array:
+    """Returns the places of the `k` highest scores that are not negative. Ties go to the lower."""
+    order = np.argsort(-scores, kind="stable")[:k]
+    best: Array = order[scores[order] >= 0]
+    return best

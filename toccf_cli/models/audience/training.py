@@ -1,0 +1,132 @@
+"""Learns the probabilities from past periods: a logistic regression, then trees on its errors.
+
+Every known user is a candidate in each period, whether or not they came back in it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.kernels.trees import DEPTH
+from toccf_cli.models.audience.choices import ChoiceLog
+from toccf_cli.models.audience.features import Block, Snapshot
+from toccf_cli.models.parallel import even_slices
+from toccf_cli.models.ranker.forest import Forest, as_arrays, import_xgboost
+
+PERIODS, HALF_LIFE = 12, 2  # how many a forest learns from, and after how many one counts half
+ITEMS, FEWEST_ITEMS, PRODUCTS = 200, 32, 400_000_000  # per period; items times pairs is the work
+ROWS = 15_000  # per period, of which at most a third are choices
+RIDGE, NEWTON_STEPS = 20.0, 12
+ROUNDS, CHOICES_PER_ROUND = 80, 150  # many trees would learn a small log's noise
+TREES = {
+    "objective": "binary:logistic",
+    "eta": 0.1,
+    "lambda": 50.0,
+    "min_child_weight": 30.0,
+    "colsample_bynode": 0.3,
+    "max_bin": 64,
+    "max_depth": DEPTH,
+    "tree_method": "hist",
+    "nthread": 1,  # sums would round differently with more
+}
+SCORED_CELLS = 100_000
+
+
+class Examples(NamedTuple):
+    """A sample of (user, item) pairs at one cut, and whether each was then chosen."""
+
+    features: Array
+    chosen: Array
+    offsets: Array  # by how much the sampling raised each pair's log-odds
+    ages: Array  # how many periods before the end the cut is
+
+
+def examples_at(log: ChoiceLog, periods: int) -> list[Examples]:
+    """Samples the period that starts so many periods before the end.
+
+    Popular items and likely users are drawn more often, since audiences are made of them.
+    """
+    snapshot, chosen = Snapshot(log.before(periods)), log.chosen_after(periods)
+    targets, rng = snapshot.targets, np.random.default_rng(periods)
+    known = np.flatnonzero(sum(each.items.total for each in snapshot.kinds))
+    count = int(np.clip(PRODUCTS // len(targets.pair_items), FEWEST_ITEMS, ITEMS))
+    draws = rng.exponential(size=len(known)) / snapshot.shares[1, known]
+    items = known[np.argsort(draws, kind="stable")[:count]]
+    parts = []
+    for block in snapshot.blocks(items):
+        rows = ROWS * len(block.items) / len(items)
+        marks = (block.marks(chosen) & block.candidates).ravel()
+        weights = (np.sqrt(block.expected) * block.candidates).ravel()
+        if not weights.any():
+            continue
+        others_kept = np.minimum(1, weights * (rows * 2 / 3 / weights.sum()))
+        chosen_kept = min(1.0, rows / 3 / max(1, marks.sum()))
+        cells = np.flatnonzero(rng.random(len(marks)) < np.where(marks, chosen_kept, others_kept))
+        offsets = np.log(chosen_kept / others_kept[cells])
+        features, ages = _with_ones(block.features(cells)), np.full(len(cells), periods)
+        parts.append(Examples(features, marks[cells], offsets, ages))
+    return parts
+
+
+def fit_forest(parts: Sequence[Examples]) -> Forest:
+    """Fits a forest whose score is the log-odds of a choice. BLAS must be held at one thread."""
+    columns = zip(*parts, strict=True)
+    features, chosen, offsets, ages = (np.concatenate(each, axis=-1) for each in columns)
+    recency = np.exp2((ages.min() - ages) / HALF_LIFE)
+    recency /= recency.mean()
+    weights = fit_linear_weights(features, chosen, offsets, recency).astype(np.float32)
+    xgboost = import_xgboost("audience")
+    data = xgboost.QuantileDMatrix(
+        np.ascontiguousarray(features.T),
+        chosen,
+        weight=recency,
+        base_margin=Forest.linear(weights).scores(features) + offsets,
+        max_bin=TREES["max_bin"],
+        nthread=1,
+    )
+    rounds = int(np.clip(chosen.sum() // CHOICES_PER_ROUND, 1, ROUNDS))
+    return Forest(weights, *as_arrays(xgboost.train(TREES, data, rounds)))
+
+
+def fit_linear_weights(features: Array, chosen: Array, offsets: Array, recency: Array) -> Array:
+    """Fits a logistic regression by Newton's method. The last feature must be 1 everywhere.
+
+    A ridge penalty holds a small log's fit close to the first feature, which is a rough estimate.
+    """
+    features = features.astype(np.float64)
+    prior, ridge = np.eye(len(features))[0], RIDGE * (features.var(axis=1) + 0.01)
+    ridge[-1] = 0.01
+
+    def loss(weights: Array) -> float:
+        scores = weights @ features + offsets
+        penalty = ridge @ np.square(weights - prior) / 2
+        return float(recency @ (np.logaddexp(0, scores) - scores * chosen) + penalty)
+
+    weights, lowest = prior, loss(prior)
+    for _ in range(NEWTON_STEPS):
+        expected = expit(weights @ features + offsets)
+        gradient = features @ (recency * (expected - chosen)) + ridge * (weights - prior)
+        curvature = (features * (recency * expected * (1 - expected))) @ features.T + np.diag(ridge)
+        step = np.linalg.solve(curvature, gradient)
+        for length in 0.5 ** np.arange(20):
+            if (reached := loss(weights - length * step)) < lowest:
+                break
+        if not reached < lowest - 0.01:
+            break
+        weights, lowest = weights - length * step, reached
+    return weights
+
+
+def probabilities(forest: Forest, block: Block) -> Array:
+    """Returns items x users, with -1 for a user who is no candidate."""
+    scores = np.empty(block.expected.size)
+    for part in even_slices(len(scores), SCORED_CELLS):
+        scores[part] = forest.scores(_with_ones(block.features(np.arange(part.start, part.stop))))
+    return np.where(block.candidates, expit(scores).reshape(block.expected.shape), -1)
+
+
+def _with_ones(features: Array) -> Array:
+    return np.vstack((features, np.ones(features.shape[1], np.float32)))

@@ -1,0 +1,39 @@
+"""The fit for audiences, kept with the data that it is of, so that it is replaced along with it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from toccf_cli.models.audience.model import AudienceModel, PeriodScore
+from toccf_cli.models.ranker.forest import Forest
+from toccf_cli.store.encoding import Damaged, read_arrays, write_arrays
+
+AUDIENCE = "audience.npz"
+
+
+@dataclass(frozen=True, eq=False)
+class StoredAudience:
+    model: AudienceModel
+    key: str  # stands for the events and the method
+    horizon: str  # as it was asked for; empty for the default
+
+
+def read_audience(data_folder: Path) -> StoredAudience | None:
+    """Returns None if there is none that can be read, since it can always be fitted again."""
+    try:
+        arrays = read_arrays(data_folder / AUDIENCE)
+        forest = Forest(*(arrays[name] for name in Forest._fields))
+        columns = [arrays[name].tolist() for name in PeriodScore._fields]
+        scores = [PeriodScore(*row) for row in zip(*columns, strict=True)]
+        model = AudienceModel(forest, scores)
+        return StoredAudience(model, str(arrays["key"]), str(arrays["horizon"]))
+    except (Damaged, KeyError, TypeError, ValueError):
+        return None
+
+
+def write_audience(data_folder: Path, stored: StoredAudience) -> None:
+    scores = stored.model.scores
+    columns = {name: np.array([getattr(s, name) for s in scores]) for name in PeriodScore._fields}
+    labels = {"key": stored.key, "horizon": stored.horizon}
+    write_arrays(data_folder / AUDIENCE, stored.model.forest._asdict() | columns | labels)

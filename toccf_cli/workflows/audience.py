@@ -1,0 +1,205 @@
+"""Lists who is most likely to choose an item in the next period, and fits what that needs."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from toccf_cli.config.schema import Config
+from toccf_cli.data.events import Events, used_codes
+from toccf_cli.data.interactions import DAY, Array
+from toccf_cli.data.manifest import iso
+from toccf_cli.data.options import as_datetime
+from toccf_cli.data.outlier_times import plausible_span
+from toccf_cli.data.periods import LENGTHS, Horizon
+from toccf_cli.data.timeline import LAST_PARTS, Stage
+from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.fitting.workers import core_count
+from toccf_cli.models.audience.choices import ChoiceLog, Choices
+from toccf_cli.models.audience.model import (
+    VERSION,
+    AudienceModel,
+    PeriodScore,
+    audiences,
+    fit_audience,
+)
+from toccf_cli.serving.list_files import Columns
+from toccf_cli.serving.recipients import nearest_id
+from toccf_cli.store.audience_files import StoredAudience, read_audience, write_audience
+from toccf_cli.store.dataset import Dataset
+from toccf_cli.workflows.given_ids import Ids, as_known
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PERIOD = 7 * DAY
+FEWEST_PERIODS = 4  # a log with fewer weeks gets a shorter period by default
+FEWEST_BUYERS = 30  # with fewer, a comparison of two counts is mostly chance
+
+
+@dataclass(frozen=True, eq=False)
+class _Events:
+    """A data set's events up to some stage, cut into periods that end with the last of them."""
+
+    choices: ChoiceLog
+    user_ids: Array
+    item_ids: Array
+    end: int
+    period: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, horizon: str | None, stage: Stage = "everything") -> "_Events":
+        timeline, last_part = dataset.timeline(), LAST_PARTS[stage]
+        known = timeline.events.parts <= last_part
+        targets, signals = timeline.events.select(known), timeline.signals
+        last = timeline.end if stage == "everything" else timeline.last_time(known)
+        period = _period(targets, horizon or dataset.options.horizon)
+        if signals is not None:
+            signals = signals.select(timeline.signal_parts <= last_part)
+        choices = ChoiceLog(
+            Choices.of(targets, last + 1, period),
+            None if signals is None else Choices.of(signals, last + 1, period),
+            len(targets.user_ids),
+            len(targets.item_ids),
+            dataset.keeps_repeats,
+        )
+        return cls(choices, targets.user_ids, targets.item_ids, last + 1, period)
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of all that a fit depends on."""
+        digest = hashlib.sha256(f"{VERSION} {self.choices.keep_repeats}".encode())
+        for each in self.choices.kinds:
+            digest.update(f"{len(each)}:".encode())
+            for column in vars(each).values():
+                digest.update(column.astype("<i8").data)
+        return digest.hexdigest()[:32]
+
+
+def audience(
+    dataset: Dataset, config: Config, items: Ids, evaluated: bool = False
+) -> Iterator[Columns]:
+    """Checks the items and fits at once; each item's rows are computed as they are taken."""
+    horizon, stage = config.audience.horizon, dataset.stage_for("test")
+    events = _Events.of(dataset, horizon, stage if evaluated else "everything")
+    codes = _item_codes(events, items, dataset.name)
+    stored = read_audience(dataset.folder / "data")
+    if stored is None or stored.key != events.key:
+        log.info("Fitting for audiences, once for this data.")
+        stored = StoredAudience(_fitted(events, config), events.key, horizon or "")
+        if not evaluated:
+            _keep(dataset, stored)
+    log.info(
+        f"Scores are the probability of choosing the item in the {_in_words(events.period)} after "
+        f"{as_datetime(events.end - 1):%Y-%m-%d %H:%M}"
+        f"{' (synthetic data)' * dataset.manifest.synthetic}."
+    )
+    _report(stored.model.scores, events)
+    return (
+        {
+            "item": np.full(len(users), events.item_ids[item], object),
+            "rank": np.arange(1, len(users) + 1),
+            "user": events.user_ids[users],
+            "score": scores.astype(np.float32),
+        }
+        for item, users, scores in audiences(
+            stored.model.forest, events.choices, codes, config.audience.k
+        )
+    )
+
+
+def refit_audience(old: Dataset, new: Dataset, config: Config) -> None:
+    """Fits for the data that a refresh has staged, if audiences were made from the old."""
+    if (stored := read_audience(old.folder / "data")) is None:
+        return
+    horizon = config.audience.horizon or stored.horizon
+    events = _Events.of(new, horizon)
+    try:
+        model = _fitted(events, config)
+    except ToccfError as error:  # the lists must not wait for this
+        log.warning("The fit for audiences is not renewed: %s", error)
+        return
+    write_audience(new.folder / "data", StoredAudience(model, events.key, horizon))
+    _report(model.scores, events)
+
+
+def _period(targets: Events, horizon: str | None) -> int:
+    """Returns the length of a period. A share of the events lasts as long as the latest did."""
+    first, last = plausible_span(targets.times)
+    if horizon is None:
+        length = min(DEFAULT_PERIOD, (last - first) // FEWEST_PERIODS)
+    elif (parsed := Horizon.parse(horizon)).length:
+        return parsed.length
+    else:
+        times = targets.times[targets.times <= last]
+        length = last - int(np.quantile(times, float(1 - parsed.share), method="lower"))
+    unit = DAY if length >= DAY else LENGTHS["h"]
+    return max(1, length // unit) * unit
+
+
+def _in_words(period: int) -> str:
+    count, unit = (period // LENGTHS["h"], "hour") if period % DAY else (period // DAY, "day")
+    return unit if count == 1 else f"{count:,} {unit}s"
+
+
+def _item_codes(events: _Events, items: Ids, name: str) -> Array:
+    codes = np.concatenate([each.items for each in events.choices.kinds])
+    index = {events.item_ids[code]: code for code in used_codes(codes, len(events.item_ids))}
+    if not (wanted := dict.fromkeys(as_known(items, index))):
+        raise UsageError("Name at least one item.")
+    for item in wanted:
+        if item not in index:
+            raise ToccfError(
+                f"{name!r} has no event with the item {item!r}; the nearest ID is "
+                f"{nearest_id(item, index)!r}."
+            )
+    return np.array([index[item] for item in wanted])
+
+
+def _fitted(events: _Events, config: Config) -> AudienceModel:
+    model = fit_audience(events.choices, core_count(config.tune.workers))
+    if model is None:
+        remedy = "give a shorter --horizon, or " * (events.choices.periods < FEWEST_PERIODS)
+        raise ToccfError(
+            f"No user comes back for a known item in a later period of {_in_words(events.period)}, "
+            f"so there is nothing to learn audiences from; {remedy}prepare a log in which users "
+            "return."
+        )
+    return model
+
+
+def _keep(dataset: Dataset, stored: StoredAudience) -> None:
+    try:
+        with dataset.unchanged(events=True):
+            write_audience(dataset.folder / "data", stored)
+    except OSError as error:  # a user who may only read the work directory still gets audiences
+        log.info("The fit is not kept (%s).", error.strerror)
+
+
+def _report(scores: Sequence[PeriodScore], events: _Events) -> None:
+    """Says what the method found in past periods, beside the baseline."""
+    if not scores:
+        log.warning(
+            "The log has too few periods to score audiences in the past, so their probabilities "
+            "are untested; a shorter --horizon gives more periods."
+        )
+        return
+    found, baseline = sum(each.found for each in scores), sum(each.baseline for each in scores)
+    rival = "bought it most often" if events.choices.keep_repeats else "bought the most"
+    since = iso(events.end - scores[-1].periods_back * events.period)[:10]
+    periods = "1 past period" if len(scores) == 1 else f"{len(scores)} past periods"
+    ratio = f" ({found / baseline:.2f} times as many)" if baseline else ""
+    verdict = ""
+    if max(found, baseline) < FEWEST_BUYERS:
+        verdict = " These are too few to tell the two apart."
+    elif found < baseline:
+        verdict = " On this log, that simple order did better."
+    log.log(
+        logging.WARNING if verdict else logging.INFO,
+        f"In {periods} from {since}, audiences of {scores[0].users:,} users for the "
+        f"{scores[0].items:,} best sellers held {found:,} buyers, beside {baseline:,} for "
+        f'"{rival}"{ratio}. Their probabilities added up to '
+        f"{sum(each.expected for each in scores):,.0f}.{verdict}",
+    )
