@@ -88,11 +88,12 @@ class Content(Scorer):
         return cosines
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
-        """What the items that the user has only signals with add is counted in the bias."""
-        weights = self._weights(user)
-        parts = self._cosines(items, weights.indices) * weights.data * self.boosts[items, None]
-        is_target = weights.indices[:, None] == user.items
-        return parts @ is_target, self.bias[items] + parts @ ~is_target.any(axis=1)
+        history = self.history_items(user)
+        weights = self._weights(user)[:, history].toarray()
+        return self._cosines(items, history) * weights * self.boosts[items, None], self.bias[items]
+
+    def history_items(self, user: Histories) -> Array:
+        return user.with_signals.items
 
     def similarities(self, item: int) -> Array:
         return np.asarray(self._cosines(np.array([item]), slice(None))[0])

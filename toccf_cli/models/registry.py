@@ -33,6 +33,7 @@ from toccf_cli.models.plugins.references import is_reference
 from toccf_cli.models.plugins.registry import plugin_algorithm
 from toccf_cli.models.ranker import model as ranker
 from toccf_cli.models.ranker.scorer import Ranker
+from toccf_cli.models.ranker.table_features import TableFeatures
 from toccf_cli.models.sasrec import model as sasrec
 from toccf_cli.models.scorers import HistoryCounts, PooledFactors, Popularity, Scorer, UserFactors
 from toccf_cli.models.signal_weight import SignalWeighted, with_signal_weight
@@ -84,6 +85,7 @@ SCORERS: dict[str, type[Scorer]] = {
     "basket-neighbors": tifu_knn.BasketNeighbors,
     "blend": Blend,
     "ranker": Ranker,
+    "table-features": TableFeatures,
     "custom": PackedScorer,
 }
 

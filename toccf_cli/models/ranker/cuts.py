@@ -14,6 +14,7 @@ import numpy as np
 from toccf_cli.data.events import TEST, TRAIN, VALID, in_order
 from toccf_cli.data.hashes import id_hashes, mix
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.item_table import UNDATED, ItemTable
 from toccf_cli.data.options import DataOptions, SplitKind
 from toccf_cli.data.orders import events_from_end, orders_from_end
 from toccf_cli.data.periods import Horizon, Period
@@ -21,6 +22,7 @@ from toccf_cli.data.signals import KIND, separate
 from toccf_cli.data.tasks import Task, TaskKind
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.data.view import CoreView, View
+from toccf_cli.models.ranker.table_features import TABLE_VERSION
 
 MOST_CUTS, FEWEST_CUTS = 40, 3
 EVENTS_READ = 12_000_000  # over all of one forest's cuts, unless that leaves too few cuts
@@ -52,6 +54,8 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
         hashes = mix(hashes ^ id_hashes(view.kind_names, 0, b"")[every.columns[KIND]])
     digests = np.cumsum(mix(hashes + np.arange(len(hashes), dtype=np.uint64)))
 
+    table_key = _table_keys(view, timeline.catalog)
+
     def task(period: Period) -> Task | None:
         known = timeline.events.times < period.cut
         if _has_empty_core(timeline, known):
@@ -64,6 +68,7 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
         if max(FEWEST_EVENTS, stop - first) <= first < stop:
             stop = int(np.searchsorted(every.times, until))  # with the signals
             key = f"{cut} {until} {stop} {digests[stop - 1]} {timeline.options.k_core}"
+            key += table_key(cut)
             cuts.append(Cut(number, stop, key, partial(task, Period(cut, until))))
     return cuts[::-1]
 
@@ -85,6 +90,7 @@ def _periods(times: Array, horizon: Horizon) -> Array:
 
 def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
     """Returns cuts whose targets are each user's last event or order, the one before, and so on."""
+    table_key = "" if view.catalog is None else catalog_key(view)
     view, timeline = _timeline(view, task_kind)
     events = timeline.events
     later, lengths = (orders_from_end if task_kind.last_basket else events_from_end)(events)
@@ -103,11 +109,32 @@ def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
         Cut(
             depth,
             size,
-            f"{view.full_key} {depth} {timeline.options.k_core}",
+            f"{view.full_key} {depth} {timeline.options.k_core}{table_key}",
             partial(task, depth),
         )
         for depth in range(1, min(deepest, int(lengths.max()) - 1) + 1)
     ]
+
+
+def catalog_key(view: View) -> str:
+    """Hashes the features of the items that were known at the view's cut or at any earlier one."""
+    table = view.catalog
+    assert table is not None
+    source = view.unfiltered if isinstance(view, CoreView) else view
+    offered = np.flatnonzero(table.on_offer(view.cut or view.widest.now))
+    rows = view.catalog_rows[: view.n_known], table.rows_of(source.widest.item_ids), offered
+    return f"{TABLE_VERSION} {table.features_key(np.concatenate(rows))}"
+
+
+def _table_keys(view: View, table: ItemTable | None) -> Callable[[int], str]:
+    """Returns a function that hashes the features of the items that were known at a cut."""
+    if table is None:
+        return lambda cut: ""
+    rows, events = table.rows_of(view.widest.item_ids), view.widest.events
+    firsts = np.full(len(table.item_ids) + 1, UNDATED)  # the spare last place takes row -1
+    np.minimum.at(firsts, rows[events.items], events.times)
+    hashes = table.hashes if table.added is None else mix(table.hashes ^ table.added.view("u8"))
+    return lambda cut: f" {hashes[(firsts[:-1] < cut) | table.on_offer(cut)].sum()}"
 
 
 def _timeline(view: View, task_kind: TaskKind) -> tuple[View, Timeline]:
@@ -128,10 +155,10 @@ def _timeline(view: View, task_kind: TaskKind) -> tuple[View, Timeline]:
     )
     source = view.unfiltered if isinstance(view, CoreView) else view
     if source.all_events is None:
-        return source, Timeline(source.as_events(), options)
+        return source, Timeline(source.as_events(), options, catalog=view.catalog)
     # The view's order of items tells which became targets later, so they are numbered anew.
     targets, signals = separate(in_order(source.all_events.as_events(), source.seed))
-    return source, Timeline(targets, options, signals=signals)
+    return source, Timeline(targets, options, signals=signals, catalog=view.catalog)
 
 
 def _has_empty_core(timeline: Timeline, known: Array) -> bool:

@@ -89,15 +89,20 @@ def averaged(forests: Sequence[Forest]) -> Forest:
     )
 
 
-def fit_forest(examples: TrainingSet, prior: Array, seed: int, job: Job) -> Forest:
-    """Fits linear weights from `prior`, and then trees. BLAS must be held at one thread."""
+def fit_forest(
+    examples: TrainingSet, prior: Array, seed: int, job: Job, longer: float = 1
+) -> Forest:
+    """Fits linear weights from `prior`, and then trees. BLAS must be held at one thread.
+
+    It grows `longer` times as many trees as usual.
+    """
     weights = fit_linear_weights(examples, prior, job)
     varied = np.flatnonzero(np.ptp(examples.features, axis=1) > 0)
     if not len(varied):
         return Forest.linear(weights)
     margins = weights.astype(np.float32) @ examples.features + examples.offsets
     booster = boost(
-        examples.features[varied].T, margins, examples.starts, examples.gains, seed, job
+        examples.features[varied].T, margins, examples.starts, examples.gains, seed, job, longer
     )
     split_features, thresholds, values = as_arrays(booster)
     return Forest(
@@ -136,7 +141,15 @@ def fit_linear_weights(examples: TrainingSet, prior: Array, job: Job) -> Array:
     return weights
 
 
-def boost(table: Array, margins: Array, starts: Array, gains: Array, seed: int, job: Job) -> Any:
+def boost(
+    table: Array,
+    margins: Array,
+    starts: Array,
+    gains: Array,
+    seed: int,
+    job: Job,
+    longer: float = 1,
+) -> Any:
     """Trains an XGBoost booster, whose predictions are to be added to `margins`."""
     xgboost = import_xgboost("ranker")
     data = xgboost.QuantileDMatrix(np.ascontiguousarray(table), max_bin=TREES["max_bin"], nthread=1)
@@ -147,7 +160,7 @@ def boost(table: Array, margins: Array, starts: Array, gains: Array, seed: int, 
         softmax_loss(starts, margins + added, gains, residuals, expected)
         return residuals, expected
 
-    for number in range(ROUNDS):
+    for number in range(round(ROUNDS * longer)):
         job.check_stop()
         booster.update(data, number, objective)
     return booster

@@ -15,6 +15,7 @@ from toccf_cli.data.view import View, without_signals
 from toccf_cli.models.base import Algorithm, Job, closed_form
 from toccf_cli.models.composite import Component, CompositeParams, Names, ValidationTasks
 from toccf_cli.models.parallel import serial_blas
+from toccf_cli.models.ranker.cuts import catalog_key
 from toccf_cli.models.ranker.features import (
     FEATURES,
     GROUPS,
@@ -27,6 +28,7 @@ from toccf_cli.models.ranker.scorer import Ranker
 from toccf_cli.models.ranker.signals import commonest_kinds
 from toccf_cli.models.ranker.simple_models import best_simple_model, prior_weights
 from toccf_cli.models.ranker.snapshot import take_snapshot
+from toccf_cli.models.ranker.table_features import feature_list
 from toccf_cli.models.ranker.trainer import VERSION, Trainer
 from toccf_cli.models.ranker.training_sets import TrainingSet
 
@@ -63,6 +65,9 @@ def solve(params: RankerParams, job: Job) -> Ranker:
     horizon = job.task_kind.horizon or DEFAULT_HORIZON
     job = replace(job, task_kind=replace(job.task_kind, horizon=horizon))
     names, kinds = [part.name for part in params.parts], None
+    if not params.signals and job.train.all_events is not None and job.train.catalog is not None:
+        # The unseen items come after those with only signals, which this fit does not cover.
+        job = replace(job, train=replace(job.train, catalog=replace(job.train.catalog, added=None)))
     if params.signals and job.train.all_events is not None:
         kinds = commonest_kinds(job.train)
     elif not any(model.reads_signals(setting) for model, setting in job.part_models):
@@ -73,7 +78,9 @@ def solve(params: RankerParams, job: Job) -> Ranker:
             partial(take_snapshot, job.train, job.task_kind, job.parts, job, kinds)
         )
         trainer = Trainer(job, latest_snapshot, params.parts, kinds)
-        forest, importance, note = _learn(trainer, with_components(names, kinds))
+        forest, importance, note = _learn(
+            trainer, with_components(names, kinds) + feature_list(job.train.catalog)
+        )
         snapshot = latest_snapshot()
         prior = prior_weights(job.task_kind, len(FEATURES))[: len(ITEM_FEATURES)]
         trend = (snapshot.item_features * prior).sum(axis=1)
@@ -135,6 +142,7 @@ MODEL = Algorithm(
     closed_form(solve),
     reads_task_kind=True,
     reads_signals=lambda params: params.signals,
+    catalog_key=catalog_key,
     learns_from_valid=True,
     for_own_logs=True,
     memory=memory,

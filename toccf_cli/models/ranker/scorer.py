@@ -90,7 +90,8 @@ class Ranker(Snapshot):
 
     @property
     def _features(self) -> list[Feature]:
-        return with_components(self.part_names.tolist(), self.kinds)
+        of_table = [feature for table in self.table for feature in table.features]
+        return with_components(self.part_names.tolist(), self.kinds) + of_table
 
     @cached_property
     def _explanations(self) -> tuple[Array, Array]:

@@ -47,28 +47,31 @@ def commonest_kinds(view: View) -> list[str]:
     return sorted(names) if len(names) > 1 else []
 
 
-def signal_tables(view: View, kinds: Sequence[str], period: float, last_out: bool) -> SignalTables:
+def signal_tables(
+    view: View, kinds: Sequence[str], period: float, last_out: bool, n_items: int = 0
+) -> SignalTables:
     """Computes the tables of a view. Under `last_out` users share no present, so nothing decays."""
     wide, names = view.widest, view.kind_names
-    events = wide.sequences
+    events, n_items = wide.sequences, n_items or wide.n_items
     codes = _kind_codes(events)
     ages = ((wide.now - events.times) / period * (not last_out)).astype(np.float32)
 
     def shares(rows: Array, half_life: float) -> Array:
         weights = np.exp2(-np.minimum(ages[rows] / np.float32(half_life), 60))
-        sums = np.bincount(events.items[rows], weights, wide.n_items)
+        sums = np.bincount(events.items[rows], weights, n_items)
         logs: Array = np.log((sums + PRIOR) / (sums.sum() + 1))
         return logs
 
     signals = np.flatnonzero(codes != TARGET)
-    buyers = np.bincount(view.items, minlength=wide.n_items)
+    buyers = np.bincount(view.items, minlength=n_items)
     columns = [shares(signals, half_life) for half_life in ITEM_HALF_LIVES]
-    columns.append(np.log(wide.item_users / len(wide.items)))
+    users = np.bincount(wide.items, minlength=n_items)  # 0 for an unseen item of the table
+    columns.append(np.log(np.maximum(users, PRIOR) / len(wide.items)))
     # An item with few users is taken to convert as the average one does.
     usual = len(view.items) / len(wide.items)
-    columns.append(np.log((buyers + 1) / (wide.item_users * usual + 1)))
+    columns.append(np.log((buyers + 1) / (users * usual + 1)))
     columns += [shares((names == kind)[codes], ITEM_HALF_LIVES[-1]) for kind in kinds]
-    matrix = _followers(events, codes, ages, wide.n_items)
+    matrix = _followers(events, codes, ages, n_items)
     return SignalTables(
         kind_names=names.astype(str),
         kinds=np.array(kinds, str),

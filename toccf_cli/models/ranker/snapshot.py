@@ -11,7 +11,7 @@ import numpy as np
 from toccf_cli.data.events import positions, sort_order
 from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.tasks import TaskKind
-from toccf_cli.data.view import View
+from toccf_cli.data.view import View, without_signals
 from toccf_cli.kernels import candidates as kernels
 from toccf_cli.kernels.selection import select_best
 from toccf_cli.models.base import Job
@@ -21,6 +21,7 @@ from toccf_cli.models.ranker.features import ROW, rows_of
 from toccf_cli.models.ranker.item_similarity import cooccurrence, ease_matrix
 from toccf_cli.models.ranker.popularity import item_features
 from toccf_cli.models.ranker.signals import SignalTables, UserSignals, signal_tables
+from toccf_cli.models.ranker.table_features import TableFeatures, feature_list, table_features
 from toccf_cli.models.scorers import Scorer
 
 # Each of these features gives a list of popular items.
@@ -60,6 +61,7 @@ class Snapshot(Scorer):
     event_times: Array | None = None
     parts: tuple[Scorer, ...] = ()
     signals: dict[str, Array] = field(default_factory=dict)  # `SignalTables`, if it reads signals
+    table: tuple[TableFeatures, ...] = ()  # one, if it reads a table of items
 
     @property
     def kinds(self) -> list[str] | None:
@@ -95,6 +97,9 @@ class Snapshot(Scorer):
             tables = SignalTables(**self.signals)
             signals = UserSignals(tables, users, self.period, self.keep_repeats)
             extra = np.hstack([extra, signals.candidates()])
+        told = users.with_signals.sequences if self.signals else sequences
+        profiles = [(table, table.profiles(told)) for table in self.table]
+        extra = np.hstack([extra, *(table.candidates(theirs) for table, theirs in profiles)])
         room = users.n_users * kernels.most_candidates(len(self.popular_items), extra.shape[1])
         starts, items = np.empty(users.n_users + 1, np.int64), np.empty(room, np.int32)
         pairs = np.zeros((kernels.PAIR_ROWS, room), np.float32)
@@ -105,7 +110,11 @@ class Snapshot(Scorer):
         items, pairs, sizes = items[: starts[-1]], pairs[:, : starts[-1]], np.diff(starts)
 
         of_signals = slice(len(layout.FEATURES), len(layout.with_components((), self.kinds)))
-        features = np.zeros((of_signals.stop + 2 * len(self.parts), len(items)), np.float32)
+        first_of_table = of_signals.stop + 2 * len(self.parts)
+        n_features = first_of_table + sum(len(table.groups) for table in self.table)
+        features = np.zeros((n_features, len(items)), np.float32)
+        for table, theirs in profiles:
+            features[first_of_table:] = table.of_candidates(theirs, starts, items)
         if signals:
             features[of_signals] = signals.features(starts, items)
         features[rows_of(layout.ITEM_FEATURES)] = self.item_features.take(items, axis=0).T
@@ -129,9 +138,8 @@ class Snapshot(Scorer):
             ends = np.repeat(latest, sizes)
             kernels.count_until(self.event_starts, self.event_times, items, ends, spans, counts)
             np.log1p(counts, out=counts)
-        lists = Candidates(starts, items, features)
-        self._add_components(users, rows, lists)
-        return lists
+        self._add_components(users, rows, Candidates(starts, items, features[:first_of_table]))
+        return Candidates(starts, items, features)
 
     def _user_features(self, sequences: Sequences) -> tuple[Array, Array, Array]:
         """Returns USER_FEATURES x users, each user's latest time, and their items' mean "share"."""
@@ -208,6 +216,10 @@ def take_snapshot(
     period = period_length(view, task_kind)
     # Customers return, so most of their last orders lie near the log's end, and trends count.
     last_out = task_kind.last_out and not task_kind.last_basket
+    of_table = []
+    if feature_list(view.catalog):
+        told = without_signals(view) if kinds is None else view
+        n_items, of_table = told.n_known, [table_features(told, period, last_out)]
     table = item_features(view, period, task_kind.keep_repeats, last_out, n_items)
     columns = [ROW[name] for name in (("share",) if last_out else POPULAR_BY)]
     popular_items = np.argsort(-table[: view.n_items, columns].T, kind="stable")[:, :POPULAR_ITEMS]
@@ -232,7 +244,10 @@ def take_snapshot(
         event_starts=event_starts,
         event_times=event_times,
         parts=tuple(parts),
-        signals={} if kinds is None else signal_tables(view, kinds, period, last_out)._asdict(),
+        signals={}
+        if kinds is None
+        else signal_tables(view, kinds, period, last_out, n_items)._asdict(),
+        table=tuple(of_table),
     )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import TypeVar
 
@@ -12,16 +13,26 @@ from toccf_cli.data.view import View
 from toccf_cli.models.base import Job
 from toccf_cli.models.composite import Component
 from toccf_cli.models.parallel import run_pieces
-from toccf_cli.models.ranker.cuts import Cut, affordable_cuts, cuts_by_user, cuts_in_time
+from toccf_cli.models.ranker.cuts import (
+    Cut,
+    affordable_cuts,
+    catalog_key,
+    cuts_by_user,
+    cuts_in_time,
+)
 from toccf_cli.models.ranker.features import with_components
 from toccf_cli.models.ranker.forest import Forest, fit_forest, xgboost_version
 from toccf_cli.models.ranker.simple_models import learning_pays, prior_weights
 from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
+from toccf_cli.models.ranker.table_features import TABLE_VERSION, feature_list
 from toccf_cli.models.ranker.training_sets import TrainingSet, build_training_set, joined
 from toccf_cli.models.scorers import Scorer
 
 VERSION = f"3, XGBoost {xgboost_version()}"  # another release of XGBoost grows other trees
 FORESTS = 4
+# Under last-out all forests learn from the same cuts. With a table's many features, fewer and
+# longer ones do better.
+LONG_FORESTS, LONGER = 2, 2.5
 # These two count the users of a forest's cuts who chose one of their candidates.
 FEWEST_USERS = 30  # with fewer, no forest is fitted
 PLENTY_OF_USERS = 1000  # with fewer, learning is first tested against the simple models
@@ -48,11 +59,16 @@ class Trainer:
 
     @property
     def n_features(self) -> int:
-        return len(with_components((), self.kinds)) + 2 * len(self.job.parts)
+        of_table = feature_list(self.job.train.catalog)
+        return len(with_components((), self.kinds)) + 2 * len(self.job.parts) + len(of_table)
 
     @property
     def _prior(self) -> Array:
         return prior_weights(self.job.task_kind, self.n_features)
+
+    @property
+    def _is_long(self) -> bool:
+        return self.job.task_kind.last_out and bool(feature_list(self.job.train.catalog))
 
     def training_cuts(self) -> list[list[Cut]]:
         """Returns the cuts that each forest learns from, latest first.
@@ -60,9 +76,12 @@ class Trainer:
         The forests take turns to move up to a new period, so one more period refits only one.
         """
         view, task_kind, held_out = self.job.train, self.job.task_kind, self.job.held_out
-        valid = [Cut(0, 0, held_out.key, lambda: held_out)] if held_out else []
+        table_key = "" if view.catalog is None or not held_out else catalog_key(view)
+        valid = [Cut(0, 0, held_out.key + table_key, lambda: held_out)] if held_out else []
         if task_kind.last_out:
-            return [valid + cuts_by_user(view, task_kind)] * FORESTS
+            return [valid + cuts_by_user(view, task_kind)] * (
+                LONG_FORESTS if self._is_long else FORESTS
+            )
         all_cuts, forest_cuts = cuts_in_time(view, task_kind), []
         newest = all_cuts[0].number if all_cuts else 0
         for turn in range(FORESTS):
@@ -94,7 +113,8 @@ class Trainer:
         def fit(turn: int) -> None:
             examples = self.training_set(forest_cuts[turn])
             if examples is not None and examples.users.sum() >= FEWEST_USERS:
-                forests[turn] = forest = fit_forest(examples, self._prior, turn, self.job)
+                longer = LONGER if self._is_long else 1
+                forests[turn] = forest = fit_forest(examples, self._prior, turn, self.job, longer)
                 self.job.cache.keep(keys[turn], forest._asdict())
 
         run_pieces(fit, missing, self.job.threads, self.job.check_stop)
@@ -142,6 +162,15 @@ class Trainer:
         arrays = self.job.cache.recall(key)
         return None if arrays is None else kind(**arrays)
 
+    @cached_property
+    def _table_key(self) -> str:
+        """Covers the table's layout, and what components read of it. Each cut covers its rows."""
+        view, models = self.job.train, self.job.part_models
+        if view.catalog is None:
+            return ""
+        keys = [algorithm.catalog_key(view) for algorithm, _ in models if algorithm.catalog_key]
+        return repr((TABLE_VERSION, view.catalog.uses, view.catalog.added is None, keys))
+
     def _key(self, *names: object) -> str:
         """Returns a cache key for `names`, which also covers all else that shapes the result."""
         job = self.job
@@ -150,6 +179,7 @@ class Trainer:
         seed = job.seed if any(algorithm.random for algorithm, _ in job.part_models) else 0
         text = repr(("ranker", VERSION, job.task_kind, job.train.seed, parts, seed, names))
         text += "" if self.kinds is None else repr(self.kinds)
+        text += self._table_key
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

@@ -1,0 +1,368 @@
+"""Gives the ranker candidates and features from the table of items, as it was known at a cut."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from toccf_cli.data.events import pair_keys
+from toccf_cli.data.interactions import Array, Sequences
+from toccf_cli.data.item_table import UNDATED, ItemTable, Use
+from toccf_cli.data.view import View
+from toccf_cli.kernels.scoring import pack_panels
+from toccf_cli.kernels.selection import select_best
+from toccf_cli.kernels.sparse_lists import list_sparse_sums
+from toccf_cli.kernels.vectors import Table
+from toccf_cli.models.item_vectors import item_vectors, rows_of_terms
+from toccf_cli.models.ranker.features import Feature
+from toccf_cli.models.scorers import Scorer, factor_scores
+
+TABLE_VERSION = 1  # change it when results change, so that fits with a table are made again
+HISTORY = 40  # how many of a user's latest events count
+DECAY = 0.6  # of an event's weight in the recent history, with each later event
+WEIGHTINGS = {"whole": "the user's items", "recent": "their last items", "last": "their last item"}
+WHOLE, RECENT, LAST = range(3)
+MOST_COLUMNS = 4  # of each use, that have features of their own; all count in the likeness
+PER_TERM = 200  # a term leads to this many items: the most active, and apart from those the newest
+ALIKE, ALIKE_UNSEEN, NEWEST, ALIKE_VECTORS = 40, 8, 2, 16  # candidates from each source
+SEARCHED_VALUES = 1 << 22  # of the most active items' vectors, among which candidates are sought
+PRIOR = 0.25  # added to each count
+
+
+def feature_list(table: ItemTable | None) -> list[Feature]:
+    """Lists the features that a table gives, in the order of their rows."""
+    if table is None or (not table.uses and table.added is None):
+        return []
+
+    def likeness(by: str) -> list[Feature]:
+        return [
+            Feature(f"{relative}{by} {weighting}", "taste", f"is like {history}")
+            for relative in ("", "relative ")
+            for weighting, history in WEIGHTINGS.items()
+        ]
+
+    def named(name: str, group: str, explanation: str, *aspects: str) -> list[Feature]:
+        return [Feature(f"{name} {aspect}", group, explanation) for aspect in aspects]
+
+    features = likeness("terms")
+    for name in _columns(table, "words", "categories"):
+        features += named(name, "taste", f"is like the user's items in {name}", "whole", "recent")
+    features += likeness("vectors") if _columns(table, "vectors") else []
+    for name in _columns(table, "categories"):
+        features += named(name, "taste", f"the user likes its {name}", "share", "lately", "idle")
+        features += named(name, "sequence", f"its {name} follows their last items'", "next")
+    for name in _columns(table, "numbers"):
+        features += named(name, "taste", f"its {name} suits the user", "rank", "above", "gap")
+    for name in _columns(table, "categories"):
+        features += named(name, "trend", f"its {name} is popular", "size", "events", "rise")
+        features += named(name, "trend", f"popular within its {name}", "within")
+        features += named(name, "taste", f"people keep to its {name}", "loyalty")
+    return features + (
+        [] if table.added is None else named("on offer", "trend", "new on offer", "unseen", "age")
+    )
+
+
+def _columns(table: ItemTable, *uses: Use) -> list[str]:
+    return [name for name, use in table.uses.items() if use in uses][:MOST_COLUMNS]
+
+
+class Profiles(NamedTuple):
+    """Holds some users' latest events, and the sums of those items' vectors."""
+
+    users: Array  # with the next three, an entry for each event
+    items: Array
+    weights: Array  # WEIGHTINGS x events
+    ages: Array  # in periods before the user's last event
+    terms: list[csr_array]  # for each weighting, users x terms
+    vectors: list[Array]  # likewise, for the table's own vectors
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableFeatures(Scorer):
+    """Holds what the table says of the known items. It is a scorer only so that it can be saved."""
+
+    starts: Array  # with the next two, the items' sparse vectors as compressed sparse rows
+    terms: Array
+    values: Array
+    term_slots: Array  # each term's place among the `n_slots` columns with features, or `n_slots`
+    n_slots: int
+    dense: Array
+    by_activity: Array  # the items that have events, the most active first
+    boosts: Array  # the factor on each item's likeness when candidates are sought
+    newest: Array  # the unseen items, the latest first
+    categories: Array  # columns x items: each item's rarest value, or -1
+    follow_keys: Array  # sorted pairs of categories, which are numbered across all columns
+    follow_shares: Array  # how often the second came next after the first
+    ranks: Array  # columns of numbers x items, from 0 to 1; NaN where there is none
+    item_features: Array  # items x the last features of `feature_list`
+    groups: Array  # text; with the next, that of each `Feature`
+    explanations: Array
+    period: float
+
+    @property
+    def features(self) -> list[Feature]:
+        return [Feature("", *each) for each in zip(self.groups, self.explanations, strict=True)]
+
+    @cached_property
+    def _sparse(self) -> csr_array:
+        shape = len(self.boosts), len(self.term_slots)
+        return csr_array((self.values, self.terms, self.starts), shape)
+
+    def profiles(self, sequences: Sequences) -> Profiles:
+        """Sums up each user's history."""
+        users = sequences.entry_rows()
+        lasts = sequences.indptr[1:][users] - 1
+        steps = lasts - np.arange(len(users))
+        ages = (sequences.times[lasts] - sequences.times) / self.period
+        users, items, steps, ages = (
+            a[steps < HISTORY] for a in (users, sequences.items, steps, ages)
+        )
+        weights = np.array([steps >= 0, DECAY**steps * (steps < 12), steps == 0])
+        weights = np.array([w / np.bincount(users, w)[users] for w in weights], np.float32)
+        shape = sequences.n_users, len(self.boosts)
+        sums = [csr_array((w[w > 0], (users[w > 0], items[w > 0])), shape) for w in weights]
+        terms = [each @ self._sparse for each in sums]
+        return Profiles(users, items, weights, ages, terms, [each @ self.dense for each in sums])
+
+    def candidates(self, profiles: Profiles) -> Array:
+        """Returns a row of items for each user, padded with -1, that are like their last items."""
+        recent, vectors = profiles.terms[RECENT], profiles.vectors[RECENT]
+        found = [self._best(recent, self._postings[0], ALIKE)]
+        if len(self.newest):
+            found.append(self._best(recent, self._postings[1], ALIKE_UNSEEN))
+            found.append(np.tile(self.newest[:NEWEST], (len(vectors), 1)))
+        for (pool, panels), count in zip(self._pools, (ALIKE_VECTORS, ALIKE_UNSEEN), strict=False):
+            best, scores = _blank_lists(len(vectors), count)
+            products = factor_scores(vectors, panels, len(pool))
+            select_best(products, np.zeros(len(best) + 1, np.int64), best[0, :0], best, scores)
+            found.append(np.where(scores > 0, pool[best], -1))
+        return np.hstack(found, dtype=np.int32)
+
+    @cached_property
+    def _postings(self) -> list[tuple[Array, Array, Array]]:
+        """For the seen and the unseen items, each term's first few, as compressed sparse rows."""
+        postings = []
+        for items in (self.by_activity, self.newest):
+            by_term = self._sparse[items].tocsc()
+            lengths = np.diff(by_term.indptr)
+            kept = np.arange(by_term.nnz) - np.repeat(by_term.indptr[:-1], lengths) < PER_TERM
+            starts = np.append(0, np.cumsum(np.minimum(lengths, PER_TERM), dtype=np.int64))
+            listed = items[by_term.indices[kept]].astype(np.uint32)
+            postings.append((starts, listed, by_term.data[kept] * self.boosts[listed]))
+        return postings
+
+    @cached_property
+    def _pools(self) -> list[tuple[Array, Table]]:
+        """The seen and the unseen items whose vectors are searched, with those vectors."""
+        size = SEARCHED_VALUES // self.dense.shape[1] if self.dense.shape[1] else 0
+        pools = [items[:size] for items in (self.by_activity, self.newest) if len(items[:size])]
+        vectors = [self.dense[pool] * self.boosts[pool, None] for pool in pools]
+        panels = [pack_panels(each, np.zeros(len(each), np.float32)) for each in vectors]
+        return list(zip(pools, panels, strict=True))
+
+    def _best(self, users: csr_array, postings: tuple[Array, Array, Array], count: int) -> Array:
+        items, scores = _blank_lists(users.shape[0], count)
+        rows = users.indptr.astype(np.int64), users.indices.astype(np.int32), users.data
+        nothing, allowed = (self.boosts, items[0, :0]), np.ones(len(self.boosts), bool)
+        list_sparse_sums(rows, postings, nothing, nothing, allowed, True, items, scores)
+        return items
+
+    def of_candidates(self, profiles: Profiles, starts: Array, items: Array) -> Array:
+        """Returns features x candidates. User u's candidates begin at `starts[u]`."""
+        users = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        by_slot = self._likeness(profiles, users, items)
+        rows = [*_with_relative(by_slot.sum(axis=0), starts)]
+        rows += [np.sqrt(each[w]) for each in by_slot[: self.n_slots] for w in (WHOLE, RECENT)]
+        if self.dense.shape[1]:
+            theirs = self.dense[items]
+            products = [np.einsum("if,if->i", theirs, each[users]) for each in profiles.vectors]
+            rows += [*_with_relative(np.array(products), starts)]
+        for categories in self.categories:
+            rows += self._tastes(profiles, users, categories[items], categories[profiles.items])
+        for ranks in self.ranks:
+            past = ranks[profiles.items]
+            filled, n_users = ~np.isnan(past), len(starts) - 1
+            totals = np.bincount(profiles.users[filled], past[filled] - 0.5, n_users)
+            usual = 0.5 + totals / (np.bincount(profiles.users[filled], minlength=n_users) + 0.5)
+            above = np.nan_to_num(ranks[items] - usual[users])
+            rows += [np.nan_to_num(ranks[items], nan=0.5), above, np.abs(above)]
+        return np.vstack([*rows, self.item_features[items].T], dtype=np.float32)
+
+    def _likeness(self, profiles: Profiles, users: Array, items: Array) -> Array:
+        """Returns slots x WEIGHTINGS x candidates: the products of item and user vectors."""
+        # The users' sums are laid out densely, over only the terms that any of them has.
+        used = np.unique(profiles.terms[WHOLE].indices)
+        places, width = np.zeros(len(self.term_slots), np.int32), len(used) + 1
+        places[used] = np.arange(1, width)
+        n_users = len(profiles.vectors[WHOLE])
+        sums = np.zeros((n_users * width, len(WEIGHTINGS)), np.float32)
+        for weighting, terms in enumerate(profiles.terms):
+            owners = np.repeat(np.arange(n_users), np.diff(terms.indptr))
+            sums[owners * width + places[terms.indices], weighting] = terms.data
+        products = np.zeros((self.n_slots + 1, len(WEIGHTINGS), len(items)), np.float32)
+        firsts = (users * width).astype(np.int32)
+        for slot, matrix in self._by_slot.items():
+            theirs = matrix[items]
+            cells = places.take(theirs.indices) + np.repeat(firsts, np.diff(theirs.indptr))
+            moved = csr_array((theirs.data, cells, theirs.indptr), (len(items), len(sums)))
+            products[slot] = (moved @ sums).T
+        return products
+
+    @cached_property
+    def _by_slot(self) -> dict[int, csr_array]:
+        """Splits the sparse vectors into a matrix for each slot that has terms."""
+        slots, matrices = self.term_slots.take(self.terms), {}
+        for slot in np.unique(self.term_slots).tolist():
+            kept = slots == slot
+            starts = np.append(0, np.cumsum(kept))[self.starts].astype(self.terms.dtype)
+            arrays = self.values[kept], self.terms[kept], starts
+            matrices[slot] = csr_array(arrays, self._sparse.shape)
+        return matrices
+
+    def _tastes(
+        self, profiles: Profiles, users: Array, theirs: Array, past: Array
+    ) -> Iterator[Array]:
+        """Yields how each candidate's category stands to those of its user's events."""
+        known = past >= 0
+        keys, slots = np.unique(pair_keys(profiles.users[known], past[known]), return_inverse=True)
+        found = _places(keys, pair_keys(users, theirs))
+        for weights in profiles.weights[:LAST]:
+            yield np.sqrt(np.bincount(slots, weights[known], len(keys) + 1))[found]
+        nearness = np.zeros(len(keys) + 1)
+        np.maximum.at(nearness, slots, 1 / (1 + np.log1p(profiles.ages[known])))
+        yield nearness[found]
+        last = np.full(len(profiles.vectors[WHOLE]), -1)
+        last[profiles.users[known]] = past[known]
+        yield self.follow_shares[_places(self.follow_keys, pair_keys(last[users], theirs))]
+
+
+def table_features(view: View, period: float, last_out: bool) -> TableFeatures:
+    """Computes what the table says of the items that were known at the view's cut."""
+    table, events, n_items = view.catalog, view.widest.sequences, view.n_known
+    assert table is not None
+    rows = view.catalog_rows[:n_items]
+    sparse, dense, term_columns = item_vectors(view, n_items)
+    slotted = _columns(table, "words", "categories")
+    slots = [slotted.index(name) if name in slotted else len(slotted) for name in table.uses]
+    # Under last-out the users share no present moment, so every event counts alike.
+    ages = (view.widest.now - events.times) / (np.inf if last_out else period)
+    activity, recent = (np.bincount(events.items, np.exp2(-ages / h), n_items) for h in (16, 2))
+    same_user = np.diff(events.entry_rows()) == 0
+    steps = events.items[:-1][same_user], events.items[1:][same_user]
+
+    names = _columns(table, "categories")
+    categories, n_values = np.full((len(names), n_items), -1, np.int32), 0
+    columns, follows = [], [(np.zeros(0, np.int64), np.zeros(0))]
+    for name, values in zip(names, categories, strict=True):
+        rarest = _rarest(rows_of_terms(table.terms[name], rows))
+        values[rarest >= 0] = n_values + np.unique(rarest[rarest >= 0], return_inverse=True)[1]
+        n_values = max(n_values, int(values.max()) + 1)
+        columns += _category_trends(values, activity, recent, steps)
+        follows.append(_follows(values, steps))
+    newest = np.zeros(0, np.int32)
+    if table.added is not None:
+        since = _on_offer_since(view)
+        newest = view.n_seen + np.argsort(-since[view.n_seen :], kind="stable").astype(np.int32)
+        on_offer = np.maximum(view.widest.now - since, 0) / (np.inf if last_out else period)
+        columns += [np.arange(n_items) >= view.n_seen, np.log(on_offer + 0.25)]
+    ranks = [_ranks(table.numbers[name][rows, 0], rows) for name in _columns(table, "numbers")]
+    features = feature_list(table)
+    return TableFeatures(
+        starts=sparse.indptr,
+        terms=sparse.indices,
+        values=sparse.data,
+        term_slots=np.array(slots, np.int8)[term_columns],
+        n_slots=len(slotted),
+        dense=dense,
+        by_activity=np.argsort(-activity[: view.n_seen], kind="stable").astype(np.int32),
+        boosts=((1 + activity) ** 0.15).astype(np.float32),
+        newest=newest,
+        categories=categories,
+        follow_keys=np.concatenate([keys for keys, _ in follows]),
+        follow_shares=np.concatenate([*(shares for _, shares in follows), [0]], dtype=np.float32),
+        ranks=np.array(ranks, np.float32).reshape(-1, n_items),
+        item_features=np.ascontiguousarray(np.array(columns, np.float32).reshape(-1, n_items).T),
+        groups=np.array([feature.group for feature in features], str),
+        explanations=np.array([feature.explanation for feature in features], str),
+        period=period,
+    )
+
+
+def _rarest(matrix: csr_array) -> Array:
+    """Returns each row's column that the fewest rows have, as in a path of categories its end."""
+    width, filled = matrix.shape[1], np.diff(matrix.indptr) > 0
+    keys = np.bincount(matrix.indices)[matrix.indices] * width + matrix.indices
+    rarest = np.full(matrix.shape[0], -1)
+    rarest[filled] = np.minimum.reduceat(keys, matrix.indptr[:-1][filled]) % width
+    return rarest
+
+
+def _category_trends(
+    values: Array, activity: Array, recent: Array, steps: tuple[Array, Array]
+) -> list[Array]:
+    """Returns each item's features from its category. The items without one form a category."""
+    codes = values + 1
+
+    def log_share(counts: Array) -> Array:
+        return np.asarray(np.log((np.bincount(codes, counts)[codes] + PRIOR) / (counts.sum() + 1)))
+
+    before, after = codes[steps[0]], codes[steps[1]]
+    stays, leaves = (
+        np.bincount(before, w, codes.max() + 1)[codes] for w in (before == after, None)
+    )
+    shares = log_share(activity)
+    within = np.log((activity + PRIOR) / (activity.sum() + 1)) - shares
+    size = log_share(np.ones(len(codes)))
+    return [size, shares, log_share(recent) - shares, within, np.sqrt(stays / (leaves + 5))]
+
+
+def _follows(values: Array, steps: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Returns the pairs of categories that users chose one after the other, and how strongly."""
+    before, after = values[steps[0]], values[steps[1]]
+    known = (before >= 0) & (after >= 0)
+    before, after = before[known], after[known]
+    keys, counts = np.unique(pair_keys(before, after), return_counts=True)
+    expected = np.bincount(before)[keys >> 32] * np.bincount(after)[keys & 0xFFFFFFFF] / len(before)
+    # One step is left out, so that a pair that was met just once says nothing.
+    return keys, np.log1p((counts - 1) / (expected + 1))
+
+
+def _on_offer_since(view: View) -> Array:
+    """Returns each known item's launch, or its first event if that is earlier.
+
+    An item with neither counts as old.
+    """
+    assert view.catalog is not None and view.catalog.added is not None
+    rows, events = view.catalog_rows, view.widest.sequences
+    since = np.where(rows >= 0, view.catalog.added[rows], UNDATED)
+    np.minimum.at(since, events.items, events.times)
+    return np.where(since == UNDATED, events.times.min(), since)
+
+
+def _ranks(values: Array, rows: Array) -> Array:
+    """Returns the share of the known numbers that are lower than each."""
+    filled = (rows >= 0) & ~np.isnan(values)
+    ranks = np.searchsorted(np.sort(values[filled]), values) / max(1, np.count_nonzero(filled))
+    return np.where(filled, ranks, np.nan)
+
+
+def _places(keys: Array, wanted: Array) -> Array:
+    """Returns the place of each wanted key among the sorted `keys`, or their number."""
+    places = np.searchsorted(keys, wanted)
+    if len(keys):
+        places[keys.take(places, mode="clip") != wanted] = len(keys)
+    return places
+
+
+def _with_relative(products: Array, starts: Array) -> Array:
+    """Returns signed roots, and below them the same over the highest among a user's candidates."""
+    roots, sizes = np.copysign(np.sqrt(np.abs(products)), products), np.diff(starts)
+    highest = np.maximum.reduceat(np.abs(roots), starts[:-1][sizes > 0], axis=1)
+    return np.vstack([roots, roots / np.maximum(np.repeat(highest, sizes[sizes > 0], 1), 1e-9)])
+
+
+def _blank_lists(n_users: int, count: int) -> tuple[Array, Array]:
+    return np.full((n_users, count), -1, np.int32), np.full((n_users, count), -np.inf, np.float32)
