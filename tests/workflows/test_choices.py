@@ -46,6 +46,27 @@ def test_a_final_fit_takes_the_parameters_that_were_backtested(demo):
     assert "ease takes its parameters from `toccf backtest`" in notes
 
 
+def test_a_backtest_does_not_change_which_model_recommends(demo):
+    demo("tune -m ease -m pop")
+    assert "Using ease" in demo("recommend --cold").stderr
+    demo("backtest -m ease -m pop --horizon 2% --folds 1 --periods 1 --values regularization=7")
+    notes = demo("recommend --cold").stderr
+    assert "Using ease" in notes
+    assert "regularization=7" in notes
+    demo("tune -m pop --metric map@5")
+    demo("tune -m ease --metric map@5")
+    demo("backtest -m ease --horizon 2% --folds 1 --periods 1 --values regularization=7")
+    demo("train --final -m ease -m pop")
+    assert "ease has the best map@5 on valid, among ease, pop" in demo("recommend --cold").stderr
+
+
+def test_a_config_gives_final_fits_to_its_own_models_alone(demo):
+    demo("train -c ablation.yaml -m small")
+    Path("one.yaml").write_text("models: {pop: {}}")
+    demo("train --final -c one.yaml")
+    assert [path.name for path in (demo.workdir / "demo" / "final").glob("[!.]*")] == ["pop"]
+
+
 @pytest.mark.parametrize("choosing", ["train --final -m ease", "train -m ease"])
 def test_a_value_that_was_set_holds_until_the_next_choice(demo, choosing):
     demo(f"{choosing} --set regularization=3")

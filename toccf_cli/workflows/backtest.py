@@ -121,7 +121,10 @@ class _Run:
             validation = Validation(self.runner, fit_data, config.tune, config.seed, plans=False)
             asked = request if as_asked else Request()
             winners = choose_winners(validation, searched, asked, config.models, seeds)
-            choices += winners.choices
+            choices += [
+                replace(choice, search=choice.search | {"command": "backtest"})
+                for choice in winners.choices
+            ]
             self.failures += winners.failures
         for data in fit_data:
             self.views.append(data.view.key)

@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from toccf_cli.config.model_specs import find_spec, is_defined, typed_name
@@ -14,7 +15,7 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.serving.recommender import Recommender
-from toccf_cli.store.choices import Choice, RecordedChoice
+from toccf_cli.store.choices import Choice, RecordedChoice, read_choices
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.opening import open_folder
 from toccf_cli.store.saved_models import MANIFEST, SavedModel, saved_models
@@ -96,11 +97,14 @@ def _default_model(
     chosen = [entry for entry in last.values() if entry.is_current(dataset)] or list(last.values())
     listed = [entry for entry in chosen if entry.choice.name in config.models]
     chosen = listed if config.lists_models and listed else chosen
-    # A backtest's scores come from other periods than those of `tune`.
-    scored = [entry.choice for entry in chosen if entry.command != "backtest"]
-    candidates = current or [model.choice for model in saved.values()]
-    best = _best(candidates or scored or [entry.choice for entry in chosen])
-    if candidates and best.search:
+    unsaved = [entry.choice for entry in chosen]
+    candidates = current or [model.choice for model in saved.values()] or unsaved
+    on_valid = _scored_on_valid(dataset, candidates)
+    if all(choice.valid_score is None for choice in on_valid):
+        return _best(candidates).name
+    best = _best(on_valid)
+    if saved:
+        scored = _scored_on_valid(dataset, unsaved)
         rivals = [each for each in scored if each.search.get("metric") == best.search["metric"]]
         leader = max([best, *rivals], key=lambda choice: choice.valid_score or 0)
         if leader.name != best.name:
@@ -109,6 +113,20 @@ def _default_model(
                 f"`toccf train --final -m {leader.name}` puts it to use."
             )
     return best.name
+
+
+def _scored_on_valid(dataset: Dataset, choices: Sequence[Choice]) -> list[Choice]:
+    """Gives each backtested model the score of its last `tune`, or else none.
+
+    A backtest searches on other periods, so its scores cannot be held against those of `tune`.
+    """
+    tuned = {e.choice.name: e.choice for e in read_choices(dataset.folder) if e.command == "tune"}
+    return [
+        tuned.get(choice.name, replace(choice, valid_score=None))
+        if choice.search.get("command") == "backtest"
+        else choice
+        for choice in choices
+    ]
 
 
 def _best(choices: Sequence[Choice]) -> Choice:
