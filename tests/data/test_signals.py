@@ -1,13 +1,17 @@
 """Signals are read apart from targets, and obey every cut."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from signal_logs import START, browsing, prepared, write_log
 
+import toccf_cli
 from toccf_cli.data.interactions import DAY
+from toccf_cli.data.options import DataOptions
 from toccf_cli.data.periods import Period
 from toccf_cli.data.signals import KIND
 from toccf_cli.errors import ToccfError
+from toccf_cli.workflows.prepare import prepare
 
 ROWS = browsing()
 SPLITS = [
@@ -17,6 +21,7 @@ SPLITS = [
     {"split": "chronological", "valid_from": "2022-02-10", "test_from": "2022-02-20", "k_core": 2},
     {"horizon": "7d", "repeats": "drop"},
     {"split": "last-out", "valid_as": "history"},
+    {"split": "last-basket", "core": 2},
     {"split": "next-item", "test_until": "2022-02-25"},
 ]
 
@@ -54,7 +59,7 @@ def test_the_targets_are_as_under_where_and_no_signal_passes_a_cut(tmp_path, opt
             assert max(times, default=0) < first
             signals += len(times)
         assert signals > task.truth.n_users
-        if options.get("split") != "last-out":
+        if not both.options.task_kind.last_out:
             assert wide.as_events().times[wide.columns[KIND] > 0].max() < task.truth.times.min()
 
 
@@ -124,3 +129,17 @@ def test_a_view_needs_no_quantity_and_many_values_are_one_kind(tmp_path):
     assert kind.name == "signal" and kind.targets + kind.signals == len(ROWS)
     with pytest.raises(ToccfError, match="may have 50 kinds"):
         prepared(path, "shop", target="quantity>0", event="seconds")
+
+
+def test_a_frame_and_a_given_split_have_signals_too(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["user", "item", "kind", "time"])
+    frame = frame.assign(time=pd.to_datetime(frame.time, unit="us"), paid=frame.kind == "buy")
+    options = {"workdir": tmp_path / "toccf-work", "target": "paid=true", "event": "kind"}
+    kinds = toccf_cli.prepare("frame", frame, **options)["kinds"]
+    assert [kind["name"] for kind in kinds if kind["signals"]] == ["view", "cart"]
+    train, test = (
+        write_log(tmp_path, rows, name)
+        for name, rows in (("a.csv", ROWS[:2000]), ("b.csv", ROWS[2000:]))
+    )
+    given = DataOptions(name="given", train=str(train), test=str(test), target=["action=buy"])
+    assert prepare(given, tmp_path / "toccf-work").view("train").all_events.counts.sum() == 2000

@@ -104,3 +104,20 @@ def test_a_refresh_notices_what_goes_wrong_with_one_kind(shop, tmp_path):
     write_log(tmp_path, [*ROWS, ("late", "i7", "view", ROWS[-1][3] + 10**6)])
     shop("refresh")
     assert shop.rows("recommend -m recently-seen --user late")[0]["item"] == "i7"
+
+
+def test_a_blend_takes_a_component_that_reads_signals(shop, tmp_path):
+    config = "models:\n  blend: {components: [ease]}\n  ease: {signal_weight: 0.5, grid: {}}\n"
+    (tmp_path / "blend.yaml").write_text(config)
+    shop("tune -c blend.yaml -m blend --periods 1 --workers 1")
+    rows = shop.rows("recommend -c blend.yaml -m blend --explain")
+    assert {row["user"] for row in rows} == {row[0] for row in EARLIER}
+
+
+def test_under_a_window_the_log_as_a_history_changes_no_list(shop):
+    shop(f"{PREPARE} --window 15")
+    shop("train -m recently-seen --final")
+    lists = shop.rows("recommend -m recently-seen")
+    again = shop.rows("recommend -m recently-seen --history events.csv")
+    users = {row["user"] for row in lists}
+    assert [row for row in again if row["user"] in users] == lists

@@ -7,7 +7,7 @@ import numpy as np
 
 from toccf_cli.data import filters
 from toccf_cli.data.events import Events, pair_keys, positions, run_starts, sort_order, used_codes
-from toccf_cli.data.interactions import Activity, Array, Histories, Sequences
+from toccf_cli.data.interactions import DAY, Activity, Array, Histories, Sequences
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.outlier_times import last_real_time, present_time
 from toccf_cli.data.signals import KIND
@@ -57,7 +57,9 @@ def fresh_activity(
     """
     view = fitted.view.widest
     fresh = replace(_as_events(view, ids, *given), columns={KIND: kinds.astype(np.int8)})
-    events = _merged(FittedEvents(view, None, fitted.window), rows, fresh)[0]
+    # A window starts from the last target, and not from the last signal.
+    window = fitted.window and fitted.window + (view.now - fitted.view.now) / DAY
+    events = _merged(FittedEvents(view, None, window), rows, fresh)[0]
     if not len(events):
         return None
     merged = SignalView.of(events, item_codes=np.arange(view.n_items))
