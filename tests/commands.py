@@ -48,7 +48,7 @@ class Toccf:
             events = dict(file)
         kept = events["parts"] != TEST
         assert not kept.all()
-        events |= {name: own[kept] for name, own in events.items() if own.ndim}
+        events |= {name: array[kept] for name, array in events.items() if array.ndim}
         np.savez(folder / "events.npz", **events)
 
 

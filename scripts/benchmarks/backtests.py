@@ -51,6 +51,7 @@ def fit_and_rank(work: tuple[str, Task]) -> None:
 
 
 def retail_rows(folder: Path, retail_csv: Path, scratch: Path, repeats: int) -> list[Row]:
+    """Times a backtest of Online Retail beside the same one in RecTools."""
     prepared, config = scratch / "prepared", untuned(scratch, MODELS)
     options = {"rating": "Quantity", "rating_above": 0.0, "horizon": "7d"}
     toccf_cli.prepare("retail", retail_csv, workdir=prepared, **options)
@@ -89,7 +90,7 @@ def retail_rows(folder: Path, retail_csv: Path, scratch: Path, repeats: int) -> 
         r for r in tables[-1]["summary"] if (r["group"], r["metric"], r["k"]) == ("warm", "ndcg", 5)
     ]
     ndcgs = ([row["value"] for row in warm], peers[-1]["ndcg"])
-    accuracy = " / ".join(", ".join(f"{value:.3f}" for value in own) for own in ndcgs)
+    accuracy = " / ".join(", ".join(f"{value:.3f}" for value in row) for row in ndcgs)
     work, validating = (
         f"{WEEKS} weeks of Online Retail",
         statistics.median(p["seconds"] for p in peers),
@@ -102,6 +103,7 @@ def retail_rows(folder: Path, retail_csv: Path, scratch: Path, repeats: int) -> 
 
 
 def large_row(folder: Path, scratch: Path) -> Row:
+    """Times a backtest of a large log beside its `prepare`."""
     workdir = ["--workdir", scratch / "large"]
     started = time.perf_counter()
     run_command("prepare", "ml10m", "--from", ml10m_ratings(folder), "--horizon", "7d", *workdir)

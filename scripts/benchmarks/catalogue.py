@@ -32,7 +32,7 @@ CATEGORY = 200  # items
 
 
 def shop_events(users: int) -> dict[str, np.ndarray]:
-    """Lognormal activity and Zipf-like popularity, with half of the choices in a user's category.
+    """Generates a shop with Zipf-like popularity, whose users favour one category each.
 
     Every item has an event before its user's last two, which are held out.
     """
@@ -54,6 +54,7 @@ def shop_events(users: int) -> dict[str, np.ndarray]:
 
 
 def shop_task(folder: Path, users: int) -> Task:
+    """Prepares a synthetic shop of that many users, and returns its task."""
     name, workdir = f"shop-{users}", folder / "catalogue"
     if not (workdir / name).exists():
         source = folder / f"synthetic-{name}.tsv"
@@ -78,6 +79,7 @@ def implicit_item_item(train: View) -> float:
 
 
 def sparse_rows(folder: Path, large: Task, small: Task, repeats: int) -> Iterator[Row]:
+    """Times the neighbourhood models on the large shop and on the small one."""
     peer = implicit_item_item(large.train)
 
     def list_and_score(model: str, task: Task):
@@ -100,6 +102,7 @@ def sparse_rows(folder: Path, large: Task, small: Task, repeats: int) -> Iterato
 
 
 def factor_rows(train: View, repeats: int) -> Iterator[Row]:
+    """Times the lists from several kinds of factors."""
     als, bpr = fitted("ials", train, 3, d=D), fitted("bpr", train, 30, d=D)
     no_bias = np.zeros(train.n_items, np.float32)
     rng = np.random.default_rng(0)
@@ -116,6 +119,7 @@ def factor_rows(train: View, repeats: int) -> Iterator[Row]:
 
 
 def factor_row(name: str, scorer: UserFactors, train: View, repeats: int) -> Row:
+    """Times the lists from one model's factors beside implicit's."""
     rows = np.linspace(0, train.n_users - 1, FACTOR_USERS).astype(np.int32)
     histories, users, items = train.take(rows), scorer.user_factors, scorer.item_factors
     if scorer.bias.any():
@@ -136,8 +140,8 @@ def factor_row(name: str, scorer: UserFactors, train: View, repeats: int) -> Row
     return Row(f"Top {K} for {len(rows):,} users, {name}", ours, theirs, "implicit", same)
 
 
-def with_giant(train: View, size: int) -> View:
-    """One more user, who chose so many items in the last thirty days."""
+def with_heavy_user(train: View, size: int) -> View:
+    """Adds a user who chose `size` items in the last thirty days."""
     rng = np.random.default_rng(0)
     items = np.sort(rng.choice(train.n_items, size, replace=False)).astype(np.int32)
     return View(
@@ -145,19 +149,19 @@ def with_giant(train: View, size: int) -> View:
         np.append(train.items, items),
         np.append(train.times, train.now - rng.integers(30 * DAY, size=size)),
         np.ones(len(train.items) + size, np.int32),
-        np.append(train.user_ids, "giant"),
+        np.append(train.user_ids, "heavy"),
         train.item_ids,
     )
 
 
-def giant_rows(train: View, repeats: int) -> Iterator[Row]:
-    """With few other users, whose share of the time would flatter the ratio."""
+def heavy_user_rows(train: View, repeats: int) -> Iterator[Row]:
+    """Times fits with one heavy user among few others, who would flatter the ratio."""
     sizes = train.n_items // 3, train.n_items // 30
     few = train.take(np.arange(1000))
     few = View(few.indptr, few.items, few.times, few.counts, train.user_ids[:1000], train.item_ids)
 
     def fit_and_list(model: str, size: int):
-        view = with_giant(few, size)
+        view = with_heavy_user(few, size)
         rows = np.arange(view.n_users, dtype=np.int32)
         return lambda: top_k(fitted(model, view), view, rows, K, threads=THREADS)
 
@@ -173,4 +177,4 @@ def rows(folder: Path, retail_csv: Path | None, repeats: int) -> Iterator[Row]:
     large, small = shop_task(folder, USERS), shop_task(folder, USERS // 10)
     yield from sparse_rows(folder, large, small, repeats)
     yield from factor_rows(large.train, 1)
-    yield from giant_rows(large.train, repeats)
+    yield from heavy_user_rows(large.train, repeats)

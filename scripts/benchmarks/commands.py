@@ -17,6 +17,7 @@ INTERRUPT_AFTER = (1.0, 2.5, 4.0, 6.5)  # seconds into a command
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
+    """Times how long a command takes to start."""
     start = partial(subprocess.run, stdout=subprocess.DEVNULL, check=True)
     script = Path(sys.executable).with_name("toccf")
     ours, peer = alternate(
@@ -28,6 +29,7 @@ def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
 
 
 def first_run_row(folder: Path, repeats: int) -> Row:
+    """Times a command that compiles its kernels beside one that finds them cached."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         run_command("prepare", "demo", "--workdir", scratch)
         train = [*COMMAND, "train", "-m", "tsl", "--force", "--workdir", scratch]
@@ -44,7 +46,7 @@ def first_run_row(folder: Path, repeats: int) -> Row:
 
 
 def large_runs(folder: Path) -> Iterator[list[str]]:
-    """Table lines: each command at both shapes, with its time, memory and worst wait."""
+    """Yields a table line for each command and shape: its time, memory and worst wait."""
     for name, source in (("ml10m", ml10m_ratings(folder)), ("netflix", netflix_ratings(folder))):
         with tempfile.TemporaryDirectory(dir=folder) as workdir:
             for words, more in (
@@ -63,7 +65,7 @@ def large_runs(folder: Path) -> Iterator[list[str]]:
 
 
 def interrupted(words: list[object], after: float) -> float | None:
-    """The seconds from Ctrl-C to the exit, unless the command had ended by itself."""
+    """Returns the seconds from Ctrl-C to the exit, or None if the command ended first."""
     process = subprocess.Popen(
         [*COMMAND, *map(str, words)],
         stdout=subprocess.DEVNULL,

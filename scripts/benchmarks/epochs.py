@@ -50,7 +50,7 @@ def advance(fit: Iterator, epochs: int):
 
 
 def epoch_seconds(repeats: int, *fits: Iterator, epochs: int = TIMED_EPOCHS) -> list[float]:
-    """Of fits in progress. The first epoch is left out, as it loads or compiles the kernels."""
+    """Times an epoch of each fit, leaving out the first, which loads the kernels."""
     for fit in fits:
         next(fit)
     times = alternate(repeats, *(lambda fit=fit: advance(fit, epochs) for fit in fits))
@@ -58,6 +58,7 @@ def epoch_seconds(repeats: int, *fits: Iterator, epochs: int = TIMED_EPOCHS) -> 
 
 
 def implicit_fit(train: Interactions, epochs: int, threads: int) -> Callable[[], Scorer]:
+    """Returns a function that fits implicit's BPR."""
     pairs = as_matrix(train, train.n_items)
 
     def fit():
@@ -77,6 +78,7 @@ def implicit_fit(train: Interactions, epochs: int, threads: int) -> Callable[[],
 
 
 def cornac_fit(train: Interactions, epochs: int) -> Callable[[], Scorer]:
+    """Returns a function that fits Cornac's BPR."""
     users, items = ({i: i for i in range(size)} for size in (train.n_users, train.n_items))
     triples = (train.entry_rows(), train.items, np.ones(len(train.items)))
     data = cornac.data.Dataset(train.n_users, train.n_items, users, items, triples)
@@ -96,7 +98,7 @@ def cornac_fit(train: Interactions, epochs: int) -> Callable[[], Scorer]:
 
 
 def peer_rows(task: Task, label: str, repeats: int) -> list[Row]:
-    """Whole fits, set-up included, divided by their epochs."""
+    """Times whole fits beside the peers', set-up included, and divides by their epochs."""
     train = task.train
 
     def our_fit(model):
@@ -128,7 +130,7 @@ def peer_rows(task: Task, label: str, repeats: int) -> list[Row]:
 
 @numba.njit(fastmath=True, error_model="numpy")
 def literal_steps(log, turns, weights, W, V, p, b, gamma, alpha):
-    """The paper's update as written: each step pools and then updates the whole history."""
+    """Runs the paper's update as written: each step pools and updates the whole history."""
     d = V.shape[1]
     z, pull = np.empty(d, np.float32), np.empty(d, np.float32)
     for turn, u in enumerate(turns.users):
@@ -161,7 +163,7 @@ def literal_steps(log, turns, weights, W, V, p, b, gamma, alpha):
 
 
 def literal_fit(train: Interactions) -> Iterator[PooledFactors]:
-    """TSL from toccf's start values, on toccf's samples."""
+    """Trains TSL by the literal loop, from toccf's start values and on toccf's samples."""
     params = TslParams()
     state, sampler = fism.start(train, params, 0), fism.sampler(train, params, 0)
     learnt = (state.history_factors, state.item_factors, state.bias, state.user_bias)
@@ -174,6 +176,7 @@ def literal_fit(train: Interactions) -> Iterator[PooledFactors]:
 
 
 def literal_row(task: Task, repeats: int) -> Row:
+    """Times an epoch of TSL beside one of the literal loop."""
     fits = start_fit("tsl", task.train), literal_fit(task.train)
     ours, literal = epoch_seconds(repeats, *fits, epochs=1)
     scorers = next(fits[0]).scorer(0), next(fits[1])
@@ -191,7 +194,7 @@ def late_row(model: str, train: Interactions, repeats: int) -> Row:
 
 
 def size_rows(model: str, train: Interactions, repeats: int) -> list[Row]:
-    """Each size beside what a smaller one would take if time grew in proportion to d."""
+    """Times each size beside what a smaller one would take if time grew in proportion to d."""
     times = epoch_seconds(repeats, *(start_fit(model, train, d=d) for d in SIZES))
     seconds = dict(zip(SIZES, times, strict=True))
     return [
@@ -206,6 +209,7 @@ def size_rows(model: str, train: Interactions, repeats: int) -> list[Row]:
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
+    """Times the epochs of the models that are trained by SGD."""
     task = read_timeline(prepared("ml10m", folder)).split_task("valid")
     found = peer_rows(task, ML10M, repeats)
     if retail_csv:
@@ -218,6 +222,7 @@ def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
 
 
 def netflix_rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
+    """Times epochs at Netflix's shape beside those at ML10M's."""
     trains = [
         read_timeline(prepared(name, folder)).at("train").view for name in ("netflix", "ml10m")
     ]

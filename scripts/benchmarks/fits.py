@@ -32,6 +32,8 @@ from toccf_cli.models.scorers import Scorer
 
 @dataclass(frozen=True, eq=False)
 class PeerScores(Scorer):
+    """Lets toccf rank by the scores of another library's model."""
+
     of_rows: Callable[[np.ndarray], np.ndarray]
 
     def scores(self, users, rows):
@@ -39,7 +41,10 @@ class PeerScores(Scorer):
 
 
 def compare(task: Task, repeats: int, threads: int, model: str, settings: dict, peers: dict):
-    """`peers` maps a name to a fit, which returns a function from training rows to scores."""
+    """Times a model's fit beside its peers', and scores each of them.
+
+    `peers` maps a name to a fit, which returns a function from training rows to scores.
+    """
     params = MODELS[model].params(**settings)
     fitted = {}
 
@@ -65,6 +70,7 @@ def compare(task: Task, repeats: int, threads: int, model: str, settings: dict, 
 
 
 def icf(task: Task, repeats: int, threads: int = 2) -> list[Row]:
+    """Times `icf-cosine` beside implicit."""
     pairs, neighbors = as_matrix(task.train, task.train.n_items), 20
 
     def implicit():
@@ -79,6 +85,7 @@ def icf(task: Task, repeats: int, threads: int = 2) -> list[Row]:
 
 
 def ease(task: Task, repeats: int, threads: int = 2) -> list[Row]:
+    """Times `ease` beside irspack."""
     pairs, penalty = as_matrix(task.train, task.train.n_items), 300.0
 
     def irspack():
@@ -91,7 +98,10 @@ def ease(task: Task, repeats: int, threads: int = 2) -> list[Row]:
 
 
 def ials(task: Task, repeats: int, threads: int = 2) -> list[Row]:
-    """All three minimise the same loss, with three conjugate gradient steps per row and epoch."""
+    """Times `ials` beside its peers.
+
+    All three minimise the same loss, with three conjugate gradient steps per row and epoch.
+    """
     pairs = as_matrix(task.train, task.train.n_items)
     d, epochs, confidence, penalty = 64, 15, 3.0, 30.0
 
@@ -123,6 +133,7 @@ def ials(task: Task, repeats: int, threads: int = 2) -> list[Row]:
 
 
 def rp3beta(task: Task, repeats: int, threads: int = 2) -> list[Row]:
+    """Times `rp3beta` beside irspack."""
     pairs, beta, neighbors = as_matrix(task.train, task.train.n_items), 0.3, 200
 
     def irspack():

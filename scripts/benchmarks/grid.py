@@ -33,7 +33,7 @@ class Tuning:
         self.toccf(self.fresh.pop(), "tune", "--grid", axes, "--workers", CORES, *more)
 
     def values(self) -> dict[tuple[str, str], float]:
-        """Of the last run. A diverged point has no value, and fails."""
+        """Returns each point's score in the last run, and fails if one diverged."""
         with self.results.open(newline="") as file:
             points = {(p["model"], p["params"]): float(p["value"]) for p in csv.DictReader(file)}
         assert len(points) == POINTS
@@ -43,7 +43,10 @@ class Tuning:
 def grid_rows(
     ratings: Path, label: str, repeats: int, checkout: Path | None, implicit: bool
 ) -> list[Row]:
-    """`ratings` is in ML10M's layout. A grid's time is its process's, with scoring and saving."""
+    """Times the paper's grid search.
+
+    `ratings` is in ML10M's layout. A grid's time is its process's, with scoring and saving.
+    """
     with TemporaryDirectory() as scratch:
         ours = Tuning(None, ratings, Path(scratch, "ours"), repeats)
         task = read_timeline(ours.untuned / "ml10m" / "data").split_task("valid")
@@ -79,4 +82,5 @@ def rows(
     checkout: Path | None = None,
     implicit: bool = True,
 ) -> list[Row]:
+    """Times the grid search at ML10M's shape."""
     return grid_rows(ml10m_ratings(folder), ML10M, repeats, checkout, implicit)

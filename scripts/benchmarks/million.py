@@ -16,8 +16,11 @@ LIMIT = 45 * 60  # seconds, for all four commands
 
 
 def shop_events(size: int) -> dict[str, np.ndarray]:
-    """A year of lognormal activity. Half of the choices are in the user's category, and the rest
-    follow a Zipf-like chart that drifts. Every user and every item has an event."""
+    """Generates a year of lognormal activity, with an event for every user and every item.
+
+    Half of the choices are in the user's category. The rest follow a Zipf-like popularity that
+    drifts.
+    """
     rng, events = np.random.default_rng(0), EVENTS_PER_USER * size
     activity = rng.lognormal(0, 1, size)
     who = np.append(np.arange(size), rng.choice(size, events - size, p=activity / activity.sum()))
@@ -35,7 +38,7 @@ def shop_events(size: int) -> dict[str, np.ndarray]:
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int, size: int = SIZE) -> Iterator[Row]:
-    """Run once, whatever the repeats."""
+    """Times each command once, whatever `repeats` says."""
     source = folder / f"synthetic-million-{size}.dat"
     if not source.exists():
         write_lines(source, shop_events(size), "concat_ws('::', u, i, seconds)")

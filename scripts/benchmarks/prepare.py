@@ -35,6 +35,7 @@ def read_ratings(path: Path) -> pd.DataFrame:
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
+    """Times `prepare` beside pandas' bare read of the same file."""
     compileall.compile_dir(toccf_cli.__path__[0], quiet=1)  # as an ordinary install does
     large_file, small_file = ml10m_ratings(folder), ml1m_ratings(folder)
     with tempfile.TemporaryDirectory(dir=folder) as name:

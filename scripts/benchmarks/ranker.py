@@ -19,7 +19,7 @@ THREADS = 2
 
 
 def first_fit(log: str, workdir: str, limit: float, *reading: object) -> Row:
-    """The whole process, with nothing stored from an earlier fit."""
+    """Times the whole process, with nothing stored from an earlier fit."""
     run_command("prepare", *reading, "--workdir", workdir)
     started = time.perf_counter()
     peak = run_command("train", "-m", "ranker", "--final", "--workdir", workdir)
@@ -28,6 +28,7 @@ def first_fit(log: str, workdir: str, limit: float, *reading: object) -> Row:
 
 
 def lists(log: str, data: Path, repeats: int) -> Row:
+    """Times the ranker's lists beside those from implicit's factors."""
     task, model = read_timeline(data).split_task("test"), MODELS["ranker"]
     train, rows = task.train, np.arange(task.train.n_users, dtype=np.int32)
     scorer = next(model.fit([model.params()], Job(train, threads=THREADS))).scorer(0)
@@ -42,6 +43,7 @@ def lists(log: str, data: Path, repeats: int) -> Row:
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int) -> Iterator[Row]:
+    """Times the ranker's first fit and its lists on each log."""
     with tempfile.TemporaryDirectory(dir=folder) as workdir:
         first_fit("demo", workdir, 0, "demo")  # compiles the kernels
         if retail_csv is not None:

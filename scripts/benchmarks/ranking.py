@@ -44,14 +44,14 @@ def as_matrix(users: Histories, n_items: int) -> csr_matrix:
 
 
 def fitted_factors(task: Task, threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """User and item factors from a short real fit, as the cost of selection depends on them."""
+    """Returns factors from a short real fit, as the cost of selection depends on them."""
     epochs = ials.fit([ials.IalsParams(d=D)], Job(task.train, threads=threads))
     scorer = [next(epochs) for _ in range(5)][-1].scorer(0)
     return scorer.user_factors, scorer.item_factors
 
 
 def warm_task(task: Task) -> Task:
-    """The users and items that training saw. The peers' evaluators take no others."""
+    """Keeps the users and items that training saw, as the peers' evaluators take no others."""
     truth, n_items = task.truth, task.train.n_items
     known = (truth.items < n_items) & (task.train_rows >= 0)[truth.entry_rows()]
     lengths = np.bincount(truth.entry_rows()[known], minlength=truth.n_users)
@@ -63,7 +63,7 @@ def warm_task(task: Task) -> Task:
 
 
 def with_cold_rows(task: Task) -> Task:
-    """Every user with a known item in the truth, where each cold one borrows a training row.
+    """Keeps every user with a known target, and lends each cold one a training row.
 
     toccf ranks all cold users at once, which a user of the peers could arrange too. Lending them
     rows makes every contender rank every test user in full.
@@ -88,7 +88,7 @@ def implicit_model(users: np.ndarray, items: np.ndarray, threads: int) -> Altern
 
 
 def best_blas_setting(run, threads: int):
-    """`run` at whichever number of BLAS threads suits it better."""
+    """Returns `run` with whichever number of BLAS threads suits it better."""
 
     def limited(count):
         def call():
@@ -102,7 +102,7 @@ def best_blas_setting(run, threads: int):
 
 
 def evaluation(task: Task, repeats: int, threads: int = 2) -> list[Row]:
-    """Rank for every test user and compute the metrics at K."""
+    """Times ranking for every test user and computing the metrics at K."""
     user_factors, item_factors = fitted_factors(task, threads)
     task = with_cold_rows(task)
     n_items = task.train.n_items
@@ -141,7 +141,7 @@ def evaluation(task: Task, repeats: int, threads: int = 2) -> list[Row]:
 
 
 def recommendation(task: Task, repeats: int, threads: int = 2) -> list[Row]:
-    """A top-K list for every training user."""
+    """Times making a top-K list for every training user."""
     train = task.train
     user_factors, item_factors = fitted_factors(task, threads)
     scorer = UserFactors(user_factors, item_factors, np.zeros(train.n_items, np.float32))

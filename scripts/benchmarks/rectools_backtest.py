@@ -19,6 +19,7 @@ from rectools.models import ImplicitALSWrapperModel, ImplicitItemKNNWrapperModel
 
 
 def main(path: str, folds: int, threads: int) -> None:
+    """Runs the backtest, and prints its time and its NDCG as JSON."""
     events = np.load(path)
     frame = pd.DataFrame({"user_id": events["users"], "item_id": events["items"], "weight": 1.0})
     frame["datetime"] = pd.to_datetime(events["times"], unit="us")

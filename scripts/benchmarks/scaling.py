@@ -12,7 +12,7 @@ EPOCHS = 100  # the default, and the shortest in the default grid
 
 
 def tune(data: Path, scratch: Path, epochs: int, workers: int, tables: set[str]) -> None:
-    """Search in a new work directory, so that no trial is reused."""
+    """Searches in a new work directory, so that no trial is reused."""
     workdir = Path(tempfile.mkdtemp(dir=scratch))
     (workdir / "ml10m").mkdir()
     (workdir / "ml10m" / "data").symlink_to(data.absolute())
@@ -25,6 +25,7 @@ def tune(data: Path, scratch: Path, epochs: int, workers: int, tables: set[str])
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int) -> list[Row]:
+    """Times a search with two workers beside the same one with one worker."""
     data = prepared("ml10m", folder)
     tables: set[str] = set()
     with tempfile.TemporaryDirectory(dir=folder) as scratch:

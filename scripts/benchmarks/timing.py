@@ -18,6 +18,8 @@ print(peak if sys.platform == "darwin" else peak * 1024)"""
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a benchmark's table: toccf's time beside a peer's."""
+
     work: str
     ours: float  # seconds
     peer: float  # seconds
@@ -26,18 +28,18 @@ class Row:
 
 
 def alternate(repeats: int, *contenders: Callable[[], object]) -> list[float]:
-    """Each contender's median wall time in seconds."""
+    """Runs the contenders in turn, and returns each one's median wall time in seconds."""
     times: list[list[float]] = [[] for _ in contenders]
     for _ in range(repeats):
-        for contender, own in zip(contenders, times, strict=True):
+        for contender, seconds in zip(contenders, times, strict=True):
             start = time.perf_counter()
             contender()
-            own.append(time.perf_counter() - start)
-    return [statistics.median(own) for own in times]
+            seconds.append(time.perf_counter() - start)
+    return [statistics.median(seconds) for seconds in times]
 
 
 def run_command(*words: object, checkout: Path | None = None) -> int:
-    """Run toccf in a process of its own, and return its peak memory in bytes.
+    """Runs toccf in a process of its own, and returns its peak memory in bytes.
 
     It runs in any other `checkout`, whose package `python -m` then finds first.
     """

@@ -20,6 +20,7 @@ K = 10
 
 
 def orders(retail_csv: Path | None, shape: tuple[int, int, int]) -> pd.DataFrame:
+    """Returns Online Retail if its file is given, or else a synthetic log of that shape."""
     if retail_csv is None:
         events = demo.generate(*shape, 0)
         users, items = events.user_ids[events.users], events.item_ids[events.items]
@@ -31,7 +32,7 @@ def orders(retail_csv: Path | None, shape: tuple[int, int, int]) -> pd.DataFrame
 
 
 def write_catalog(path: Path, items: np.ndarray) -> None:
-    """Synthetic: categories of Zipf-like sizes, and a fifth of the items out of stock."""
+    """Writes a synthetic catalogue with Zipf-like categories, a fifth of it out of stock."""
     rng, sizes = np.random.default_rng(0), 1 / np.arange(1, CATEGORIES + 1)
     category = rng.choice(CATEGORIES, len(items), p=sizes / sizes.sum())
     stock = np.where(rng.random(len(items)) < 0.8, "yes", "no")
@@ -45,7 +46,10 @@ def seconds(*words: object) -> float:
 
 
 def refresh_row(log: pd.DataFrame, scratch: Path, label: str, repeats: int) -> Row:
-    """Both read the same log and end with the same model; only the refresh scores the old one."""
+    """Times a refresh beside preparing and fitting anew.
+
+    Both read the same log and end with the same model; only the refresh scores the old one.
+    """
     sources, work = scratch / "orders", ["--workdir", scratch / "work"]
     sources.mkdir()
     late = log.time > log.time.max() - pd.Timedelta("7D")
@@ -69,6 +73,7 @@ def refresh_row(log: pd.DataFrame, scratch: Path, label: str, repeats: int) -> R
 
 
 def list_rows(scratch: Path, label: str, repeats: int) -> Iterator[Row]:
+    """Times everyone's lists under rules beside plain ones."""
     work = ["--workdir", scratch / "work"]
     rules = ["--max-repeats", K // 2, "--catalog", scratch / "items.csv"]
     rules += ["--only", "stock=yes", "--cap", "category=2"]
@@ -88,6 +93,7 @@ def rows(
     repeats: int,
     shape: tuple[int, int, int] = SYNTHETIC_SHAPE,
 ) -> list[Row]:
+    """Times the weekly job: a refresh, and then everyone's lists."""
     log, label = orders(retail_csv, shape), "Online Retail" if retail_csv else "Synthetic"
     with TemporaryDirectory(dir=folder) as name:
         scratch = Path(name).absolute()

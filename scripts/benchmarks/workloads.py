@@ -22,6 +22,8 @@ USERS_PER_CHUNK = 20_000
 
 @dataclass(frozen=True)
 class Shape:
+    """The counts and the time span that a synthetic log copies from a real one."""
+
     ratings: int
     positives: int
     users: int
@@ -36,7 +38,7 @@ NETFLIX = Shape(100_000_000, 23_200_000, 480_189, 17_770, 942_278_400, 1_135_987
 
 
 def ratings(shape: Shape) -> dict[str, np.ndarray]:
-    """Distinct (user, item) pairs in user order, each with whether it is liked and its second."""
+    """Generates distinct pairs in user order, each with whether it is liked and its second."""
     rng = np.random.default_rng(0)
     joins = rng.random(shape.users)
     activity = np.minimum(rng.lognormal(0, 1.15, shape.users), 80) * (1.23 - 0.46 * joins)
@@ -88,6 +90,7 @@ def write_lines(path: Path, columns: dict[str, np.ndarray], line: str) -> None:
 
 
 def movielens_ratings(path: Path, shape: Shape) -> Path:
+    """Writes a synthetic log in the layout of MovieLens, and returns its path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not path.exists():
@@ -102,12 +105,12 @@ def ml10m_ratings(folder: Path) -> Path:
 
 
 def ml1m_ratings(folder: Path) -> Path:
-    """A tenth of `ml10m_ratings`, to show how time grows with size."""
+    """Returns a log a tenth the size of `ml10m_ratings`, to show how time grows with size."""
     return movielens_ratings(folder / "synthetic-ml1m" / "ratings.dat", ML1M)
 
 
 def netflix_ratings(folder: Path) -> Path:
-    """A folder with Kaggle's four combined_data files."""
+    """Returns a folder with a synthetic log in Kaggle's four combined_data files."""
     target = folder / "synthetic-netflix"
     target.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{target}.lock"):
@@ -132,7 +135,7 @@ def netflix_ratings(folder: Path) -> Path:
 
 
 def prepared(name: str, folder: Path, retail_csv: Path | None = None) -> Path:
-    """The prepared data folder of `ml10m`, `netflix` or `retail`, under the paper's split."""
+    """Returns the data folder of `ml10m`, `netflix` or `retail`, under the paper's split."""
     from toccf_cli.workflows.build_data import build
 
     target = folder / f"prepared-{name}"

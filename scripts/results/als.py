@@ -18,6 +18,7 @@ DEPTH = 15
 
 
 def write_lists(path: Path, data: Path, parts: list[str], on: str, setting: dict) -> None:
+    """Fits ALS on some parts, and writes its lists for the users of another."""
     pairs = duckdb.read_parquet([str(data / f"{part}.parquet") for part in parts]).fetchnumpy()
     users, rows = np.unique(pairs["user"], return_inverse=True)
     items, columns = np.unique(pairs["item"], return_inverse=True)
@@ -37,6 +38,7 @@ def write_lists(path: Path, data: Path, parts: list[str], on: str, setting: dict
 
 
 def tuned_test_lists(workdir: Path, dataset: str, refit: bool) -> Path:
+    """Chooses a setting on `valid`, and returns the file of its lists for `test`."""
     data, path = workdir / dataset / "data", workdir / f"{dataset}-{NAME}.csv"
 
     def valid_ndcg(setting: dict) -> float:

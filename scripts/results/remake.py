@@ -46,6 +46,7 @@ def toccf(workdir: Path, *words: object) -> str:
 
 
 def run(workdir: Path, log: str, source: Path, split: str) -> Outcome:
+    """Runs the experiment on one log under one split."""
     name = log if split == "paper" else f"{log}-{split}"
     toccf(workdir, "prepare", log, "--from", source, *LOGS[log][1], "--split", split, "--as", name)
     retuned = retuned_means(workdir) if split == "paper" else {}
@@ -62,7 +63,10 @@ def run(workdir: Path, log: str, source: Path, split: str) -> Outcome:
 
 
 def retuned_means(workdir: Path) -> dict[str, float]:
-    """A search also picks a lucky checkpoint, which `--seeds` grants only to the first seed."""
+    """Returns each model's mean NDCG over seeds that each have a search of their own.
+
+    A search also picks a lucky checkpoint, which `--seeds` grants only to the first seed.
+    """
     means = dict.fromkeys(("trending", "tsl", "blend"), 0.0)
     models = [word for model in means for word in ("-m", model)]
     for seed in range(SEEDS):
@@ -83,6 +87,7 @@ def table(*rows: list[str]) -> str:
 
 
 def ndcg_table(outcomes: dict[str, Outcome], group: str) -> str:
+    """Returns a table of one group's NDCG, by model and log."""
     models = next(iter(outcomes.values())).models
 
     def cell(outcome: Outcome, model: str) -> str:
@@ -101,6 +106,8 @@ def ndcg_table(outcomes: dict[str, Outcome], group: str) -> str:
 
 
 def ratio_table(outcomes: dict[str, Outcome]) -> str:
+    """Returns a table of the ratios between models, with their geometric means."""
+
     def best_single(outcome: Outcome) -> str:
         return max((m for m in outcome.models if m not in ("blend", als.NAME)), key=outcome.value)
 
@@ -119,11 +126,14 @@ def ratio_table(outcomes: dict[str, Outcome]) -> str:
 
 
 def retuned_table(outcomes: dict[str, Outcome]) -> str:
+    """Returns a table of the means over seeds that each had a search of their own."""
     means = [outcome.retuned for outcome in outcomes.values()]
     rows = [["", *outcomes, "Geometric mean"]]
-    rows += [[f"`{model}`", *(f"{own[model]:.4f}" for own in means), ""] for model in means[0]]
+    rows += [
+        [f"`{model}`", *(f"{of_log[model]:.4f}" for of_log in means), ""] for model in means[0]
+    ]
     for rival in ("tsl", "trending"):
-        ratios = [own["blend"] / own[rival] for own in means]
+        ratios = [of_log["blend"] / of_log[rival] for of_log in means]
         cells = [f"{ratio:.2f}" for ratio in ratios]
         rows.append([f"`blend` / `{rival}`", *cells, f"**{geometric_mean(ratios):.2f}**"])
     return table(*rows)
@@ -156,7 +166,7 @@ def main() -> None:
 
 
 def rewrite(blocks: dict[str, str]) -> None:
-    """Each block replaces the page's text from `<!-- its name -->` to the next `<!-- end -->`."""
+    """Puts each block into the page, from `<!-- its name -->` to the next `<!-- end -->`."""
     page = PAGE.read_text(encoding="utf-8")
     for name, block in blocks.items():
         before, start, rest = page.partition(f"<!-- {name} -->")

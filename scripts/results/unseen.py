@@ -42,6 +42,7 @@ class Pooled:
 
 
 def backtest(workdir: Path, name: str, reading: list[object], *models: object) -> Pooled:
+    """Prepares and backtests a log, and returns the pooled rows of all users."""
     toccf(workdir, "prepare", *reading, "--horizon", "2%", "--as", name)
     toccf(workdir, "backtest", "-d", name, *models, *BACKTEST)
     summary, tests = (
@@ -49,11 +50,12 @@ def backtest(workdir: Path, name: str, reading: list[object], *models: object) -
         for file in ("summary", "significance")
     )
     return Pooled(
-        *({r["model"]: r for r in own if r["group"] == "all"} for own in (summary, tests))
+        *({r["model"]: r for r in rows if r["group"] == "all"} for rows in (summary, tests))
     )
 
 
 def ratio_table(logs: dict[str, Pooled]) -> str:
+    """Returns a table of the ratios to each rival, with their geometric means."""
     rows = [["`ranker` against", *logs, "Geometric mean"]]
     for rival in ("trending", "blend", "tsl", None):
         pairs = [(log, rival or log.best_single()) for log in logs.values()]
@@ -71,6 +73,7 @@ def ndcg_table(logs: dict[str, Pooled]) -> str:
 
 
 def repeats_table(log: Pooled) -> str:
+    """Returns a table of the results on the log whose repeats are kept."""
     return table(
         ["Model", "NDCG@5", "`ranker` against it"],
         *(
@@ -81,17 +84,18 @@ def repeats_table(log: Pooled) -> str:
 
 
 def published_table(workdir: Path, source: Path) -> str:
+    """Returns the ranker's figures on Amazon Beauty beside published ones."""
     protocol = ("--split", "last-out", "--ties", "file", "--valid-as", "history")
     toccf(workdir, "prepare", "beauty", "--from", source, *protocol, "--as", "beauty-last-out")
     toccf(workdir, "train", "-m", "ranker")
     text = toccf(workdir, "evaluate", "-m", "ranker", "-k", 10, "--format", "csv")
     rows = csv.DictReader(io.StringIO(text))
-    own = {
+    by_metric = {
         r["metric"]: r for r in rows if (r["model"], r["group"], r["k"]) == ("ranker", "all", "10")
     }
     cells = [
         "{:.4f} [{:.4f}, {:.4f}]".format(
-            *(float(own[metric][key]) for key in ("value", "low", "high"))
+            *(float(by_metric[metric][key]) for key in ("value", "low", "high"))
         )
         for metric in ("ndcg", "1-call")
     ]

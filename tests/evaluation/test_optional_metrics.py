@@ -45,8 +45,8 @@ def naive(listed, held_out, user, metric, k):
     """None for a user without a target of the metric's kind."""
     users = held_out.train.item_users.tolist()
     head = {i for i, n in enumerate(users) if sum(m >= n for m in users) <= len(users) / 5}
-    own, every = row_items(held_out.histories, user), set(range(held_out.truth.n_items))
-    kinds = {"repeat": own, "new": every - own, "head": head, "tail": every - head}
+    history, every = row_items(held_out.histories, user), set(range(held_out.truth.n_items))
+    kinds = {"repeat": history, "new": every - history, "head": head, "tail": every - head}
     events = held_out.train.events.items.tolist()
     kinds |= {"unseen": every - set(events), "rare": {i for i in every if events.count(i) < 5}}
     first = [item for item in listed[:k] if item >= 0]

@@ -87,7 +87,7 @@ def test_any_metric_and_k_can_be_the_objective(demo, metric):
 
 
 @pytest.mark.parametrize(
-    ("flags", "own", "shared", "alphas"),
+    ("flags", "entry", "shared", "alphas"),
     [
         ("--values alpha=0.2", "grid: {alpha: [0.3]}", "alpha: [0.4]", [0.2]),
         ("", "grid: {alpha: [0.3]}", "alpha: [0.4]", [0.3]),
@@ -97,8 +97,8 @@ def test_any_metric_and_k_can_be_the_objective(demo, metric):
         ("--set alpha=0.5", "grid: {alpha: [0.3]}", "alpha: [0.4]", [0.5]),
     ],
 )
-def test_precedence_of_grids(demo, tmp_path, flags, own, shared, alphas):
-    config = f"models: {{bpr: {{T: 2, {own}}}}}\ntune: {{grid: {{{shared}}}}}"
+def test_precedence_of_grids(demo, tmp_path, flags, entry, shared, alphas):
+    config = f"models: {{bpr: {{T: 2, {entry}}}}}\ntune: {{grid: {{{shared}}}}}"
     (tmp_path / "c.yaml").write_text(config)
     demo(f"tune -c c.yaml {flags}")
     assert tried(demo, "alpha", "T") == [(alpha, 2) for alpha in alphas]

@@ -123,9 +123,9 @@ def test_the_curve_passes_through_the_tables_values():
 
 def test_a_curve_ends_where_another_tools_lists_do():
     users = held_out()
-    own = ranked("pop", users, 0)
-    short = Ranked("als", "lists", own.lists[:, :, :10])
-    whole, cut = figures.accuracy_by_k(compare([own, short], users)).series
+    pop = ranked("pop", users, 0)
+    short = Ranked("als", "lists", pop.lists[:, :, :10])
+    whole, cut = figures.accuracy_by_k(compare([pop, short], users)).series
     assert cut.values == [*whole.values[:10], *[None] * 5]
 
 

@@ -27,11 +27,11 @@ def test_everyone_gets_unseen_items_best_first(shop, name):
     assert list(rows[0]) == ["user", "rank", "item", "score"]
     assert column(rows, "user") == [user for user in sorted(USERS) for _ in range(4)]
     for first in range(0, len(rows), 4):
-        own = rows[first : first + 4]
-        scores = [float(score) for score in column(own, "score")]
-        assert column(own, "rank") == ["1", "2", "3", "4"]
+        listed = rows[first : first + 4]
+        scores = [float(score) for score in column(listed, "score")]
+        assert column(listed, "rank") == ["1", "2", "3", "4"]
         assert scores == sorted(scores, reverse=True)
-        assert len(set(column(own, "item")) & set(ITEMS) - seen_by(own[0]["user"])) == 4
+        assert len(set(column(listed, "item")) & set(ITEMS) - seen_by(listed[0]["user"])) == 4
 
 
 def test_named_users_get_the_same_lists_as_among_everyone_in_any_block(shop, monkeypatch):

@@ -90,20 +90,20 @@ def test_each_period_equals_a_separate_prepare_with_that_cut(toccf, flags):
     assert sorted({row["cut"] for row in rows}) == [day(56), day(63)]
     split = "" if "--split" in flags else "--split chronological"
     for cut in (56, 63):
-        own = [row for row in rows if row["cut"] == day(cut)]
-        models = {row["model"]: json.loads(row["params"]) for row in own}
+        of_period = [row for row in rows if row["cut"] == day(cut)]
+        models = {row["model"]: json.loads(row["params"]) for row in of_period}
         Path("c.yaml").write_text(json.dumps({"models": models}))
         dates = f"--test-from {day(cut)} --test-until {day(cut + 7)}"
         toccf(f"prepare alone --from shop.csv {flags} {split} {dates}")
         toccf("train -c c.yaml")
-        asked = ",".join({row["metric"] for row in own})
+        asked = ",".join({row["metric"] for row in of_period})
         names = " ".join(f"-m {name}" for name in models)
         alone = toccf.rows(f"evaluate {names} -k 5 --metric {asked} --format csv")
 
         def figures(rows):
             return {(r["model"], r["group"], r["metric"]): (r["users"], r["value"]) for r in rows}
 
-        assert figures(own) == figures(alone)
+        assert figures(of_period) == figures(alone)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -27,11 +27,11 @@ def test_new_rows_come_only_when_named_and_change_no_other(toccf):
     assert toccf.results("significance.csv")[: len(tests)] == tests
     assert "nan" not in json.dumps(rows + toccf.results("significance.csv"))
 
-    own = next(r for r in added if (r["model"], r["metric"]) == ("buy-again", "repeat-recall"))
-    assert f"{float(own['value']):.4f}*" in text.partition("repeat and new")[2]
+    row = next(r for r in added if (r["model"], r["metric"]) == ("buy-again", "repeat-recall"))
+    assert f"{float(row['value']):.4f}*" in text.partition("repeat and new")[2]
     users = duckdb.read_parquet(str(toccf.workdir / "demo/results/users/buy-again.parquet"))
     count, mean = users.aggregate('count("repeat-recall@5"), avg("repeat-recall@5")').fetchall()[0]
-    assert (count, mean) == (int(own["users"]), pytest.approx(float(own["value"])))
+    assert (count, mean) == (int(row["users"]), pytest.approx(float(row["value"])))
     assert count < len(users.fetchall())
 
 

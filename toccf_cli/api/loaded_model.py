@@ -31,11 +31,15 @@ from toccf_cli.workflows.serving_model import open_recommender
 
 
 class ItemOptions(RuleArguments, total=False):
+    """The keyword arguments of every method that lists items."""
+
     titles: Titles | None
     title_column: str | None
 
 
 class ListOptions(ItemOptions, total=False):
+    """The further keyword arguments of the methods that make lists for users."""
+
     history: History | None  # a file, a data frame, or each user's items
     basket: History | Ids | None  # likewise, or the items of one new user
     cold: bool
@@ -55,8 +59,8 @@ class Model:
 
     def __repr__(self) -> str:
         users, items = len(self._recommender.user_ids), len(self._recommender.item_index)
-        basis = "final" if self.final else "evaluated"
-        return f"<Model {self.name} ({basis}): {users:,} users, {items:,} items>"
+        fit = "final" if self.final else "evaluated"
+        return f"<Model {self.name} ({fit}): {users:,} users, {items:,} items>"
 
     @checked(ListOptions.__annotations__)
     def recommend(
@@ -117,7 +121,7 @@ def load_model(
     workdir: File | None = None,
     config: File | None = None,
 ) -> Model:
-    """Load a model by its name in the work directory, or from a saved model's folder.
+    """Loads a model by its name in the work directory, or from a saved model's folder.
 
     `code` names the own models whose custom scorers it may run. `evaluated` asks for the fit that
     `evaluate` scores, in place of one on every event.
@@ -143,7 +147,7 @@ def recommend(
     config: File | None = None,
     **options: Unpack[ListOptions],
 ) -> Rows:
-    """`load_model(...).recommend(...)` in one call."""
+    """Does `load_model(...).recommend(...)` in one call."""
     loaded = load_model(model, evaluated=evaluated, dataset=dataset, workdir=workdir, config=config)
     return loaded.recommend(users, k, **options)
 

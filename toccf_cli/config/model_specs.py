@@ -183,6 +183,7 @@ def select(
 
 
 def require_keys(specs: Sequence[ModelSpec], keys: Iterable[str], where: str) -> None:
+    """Refuses a key that is a parameter of none of the models. The error names `where`."""
     known = {key for spec in specs for key in spec.keys}
     for key in keys:
         if key not in known:

@@ -236,7 +236,7 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
             "Some training events come after test events, so this split lets the future leak "
             "and says little about time-aware models."
         )
-    judge = "the seed" if options.ties == "hash" else "the file's order"
+    tie_breaker = "the seed" if options.ties == "hash" else "the file's order"
     tied = manifest.tied_targets.get("test", 0)
     if options.ties == "hash" and tied > max(10, 0.05 * test.lists):
         found.append(
@@ -246,8 +246,8 @@ def split_warnings(manifest: Manifest, events: int) -> list[str]:
         )
     if manifest.tied_at_cut > max(10, 0.05 * events) and not options.task_kind.last_out:
         found.append(
-            f"{manifest.tied_at_cut:,} events share their time with a cut, so {judge} and not "
-            "the time decides their part; use finer times, or cut by days with --horizon."
+            f"{manifest.tied_at_cut:,} events share their time with a cut, so {tie_breaker} and "
+            "not the time decides their part; use finer times, or cut by days with --horizon."
         )
     by_filters = _filter_advice(manifest)
     cold = {name: (part.cold_users or 0) / part.lists for name, part in manifest.parts.items()}

@@ -20,6 +20,8 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 
 @dataclass(frozen=True, order=True)
 class Condition:
+    """One comparison of a column with a value, such as `stock>0`."""
+
     column: str
     operator: str
     value: str

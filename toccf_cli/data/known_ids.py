@@ -12,6 +12,8 @@ MOST_DIGITS = 14  # to which numbers are padded with zeros; a GTIN has that many
 
 @dataclass(frozen=True)
 class KnownIds:
+    """A log's user IDs or item IDs, against which those of other files are matched."""
+
     role: str  # "user" or "item"
     ids: Collection[str]
     column: str | None = None  # their column in the log, if a flag named it

@@ -36,7 +36,10 @@ def words_of(text: str) -> list[str]:
 
 @cache
 def _pattern() -> re.Pattern[str]:
-    """Python's `\\w` lacks the combining marks, without which a Hindi word would fall apart."""
+    """Returns the pattern of a word.
+
+    Python's `\\w` lacks the combining marks, without which a Hindi word would fall apart.
+    """
     marks = "".join(c for c in map(chr, range(0x300, 0x10000)) if unicodedata.category(c)[0] == "M")
     return re.compile(rf"([{UNSPACED}]+)|((?:[^\W_{UNSPACED}]|[{marks}]){{2,}})")
 

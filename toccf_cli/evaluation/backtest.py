@@ -21,6 +21,8 @@ class Fitted(NamedTuple):
 
 
 class ScoredPeriod(NamedTuple):
+    """One period of a backtest: its dates, how each model was fitted, and the scores."""
+
     cut: str  # an ISO date and time
     until: str
     models: dict[str, Fitted]

@@ -42,7 +42,10 @@ class BlockRanker(NamedTuple):
 
 
 def block_ranker(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> BlockRanker:
-    """`allowed` has a bool for each candidate, or is None if all are."""
+    """Returns the quickest ranker that the scorer allows.
+
+    `allowed` has a bool for each candidate, or is None if all are.
+    """
     form = scorer.shortcut
     if isinstance(form, HistoryScores) and len(form.base.values) >= SHORTCUT_ITEMS:
         return _from_history(form, keep_seen, allowed)

@@ -23,6 +23,8 @@ TINY = 1e-300  # any multiple of it that a catalogue needs is still below every 
 
 @dataclass(frozen=True, eq=False)
 class ListMaker:
+    """Turns one scorer's scores into lists that keep to the list rules."""
+
     scorer: Scorer
     keep_seen: bool  # whether the items of a user's history may be listed
     # A neighbourhood model scores most items zero. Evaluation leaves those in their seeded random

@@ -39,6 +39,8 @@ class Reservation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ListRules:
+    """The rules that every list must keep to, with the tables that they read."""
+
     max_repeats: int | None = None
     only: Sequence[Condition] = ()
     caps: Mapping[str, int] = field(default_factory=dict)
@@ -198,7 +200,7 @@ class ListRules:
         }
 
     def check_recipients(self, user_ids: Array) -> None:
-        """An allow list for single users allows nothing to the others."""
+        """Warns of users whom an allow list by user leaves out, and fails if that is all."""
         if self.allow is None or not self.allow.by_user or self.allow.for_all:
             return
         if others := [user for user in user_ids if user not in self.allow.by_user]:
@@ -243,7 +245,10 @@ class ListRules:
         return {column: cell_values(self.catalog[column].values()) for column in self.caps}
 
     def _caps(self, item_ids: Array) -> Caps:
-        """An item is in the group of each of its values. Those with none share one group."""
+        """Returns each item's groups, and how many places each group may take.
+
+        An item is in the group of each of its values. Those with none share one group.
+        """
         if not self.caps:
             return Caps.none(len(item_ids))
         codes: dict[tuple[int, str], int] = {}

@@ -33,6 +33,8 @@ class Noise(NamedTuple):
 
 
 class PairedTest(NamedTuple):
+    """The mean difference between two models, with its interval and its p-value."""
+
     difference: float
     low: float | None  # None, as are `high` and `p`, for a single user
     high: float | None

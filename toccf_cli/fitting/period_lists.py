@@ -30,6 +30,8 @@ class TaskKey(NamedTuple):
 
 
 class TaskLists(NamedTuple):
+    """Every model's lists for one task of a backtest."""
+
     key: TaskKey
     task: Task
     lists: dict[str, Array]  # by model: seeds x users x depth
@@ -53,7 +55,7 @@ class PeriodLists:
     computed: int = 0  # cuts at which anything had to be fitted
 
     def __iter__(self) -> Iterator[TaskLists]:
-        """A period without a target is passed over."""
+        """Yields the lists of each period that has a target, in order of time."""
         step = max(self.runner.workers.slots(0), BATCH_EVENTS // len(self.timeline.events))
         for first in range(0, len(self.periods), step):
             yield from self._batch(range(first, min(first + step, len(self.periods))))

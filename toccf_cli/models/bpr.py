@@ -36,6 +36,7 @@ def sampler(train: View, params: BprParams, seed: int) -> sgd.Sampler:
 
 
 def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
+    """Trains the settings side by side on the same samples, and yields after each epoch."""
     train, shared = job.train, settings[0]
     starts = job.start or [start(train, shared, job.seed)] * len(settings)
     weights = sgd.lane_weights(train, settings)

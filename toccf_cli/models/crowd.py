@@ -34,6 +34,7 @@ class CrowdParams(Params):
 
 
 def solve(params: CrowdParams, job: Job) -> Popularity:
+    """Counts each item's recent users, in the way that `count` names."""
     train = job.train
     weights = pair_weights(train, TimeWeighted(scale=params.half_life))
     users, visits = train.entry_rows(), _visit_numbers(train)

@@ -36,6 +36,7 @@ class EaseParams(RecencyWeighted):
 
 
 def solve(params: EaseParams, job: Job) -> DenseItemMatrix:
+    """Computes EASE's item-item matrix in closed form."""
     weights = pair_matrix(job.train, pair_weights(job.train, params))
     popularity = column_sums(weights)
     kept = modelled_items("EASE", popularity, params.max_items)

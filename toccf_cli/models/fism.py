@@ -64,6 +64,7 @@ def sampler(train: View, params: FismParams, seed: int) -> sgd.Sampler:
 
 
 def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
+    """Trains the settings side by side on the same samples, and yields after each epoch."""
     train, shared = job.train, settings[0]
     starts = job.start or [start(train, shared, job.seed)] * len(settings)
     is_weighted = train.strengths is not None

@@ -130,6 +130,7 @@ class _Whitened:
 
 
 def fit(settings: Sequence[IalsParams], job: Job) -> Iterator[Solved]:
+    """Solves for the user and the item factors in turn, and yields after each epoch."""
     (params,) = settings
     weights = pair_matrix(job.train, pair_weights(job.train, params))
     by_user, by_item = kernel_rows(weights), kernel_rows(weights.T.tocsr())

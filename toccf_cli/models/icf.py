@@ -27,6 +27,7 @@ class IcfParams(RecencyWeighted):
 
 
 def solve(params: IcfParams, job: Job, *, jaccard: bool) -> SparseItemMatrix:
+    """Finds each item's nearest neighbours by cosine or Jaccard similarity."""
     weights = pair_matrix(job.train, pair_weights(job.train, params))
     popularity = column_sums(weights)
     sizes = popularity if jaccard else np.sqrt(popularity)

@@ -39,6 +39,7 @@ class Rp3betaParams(RecencyWeighted):
 
 
 def solve(params: Rp3betaParams, job: Job) -> SparseItemMatrix:
+    """Finds each item's nearest neighbours by a random walk, with popular items penalised."""
     weights = pair_matrix(job.train, pair_weights(job.train, params))
     to_users = _steps(weights.T.tocsr(), params.walk_exponent)
     to_items = _steps(weights, params.walk_exponent)

@@ -21,6 +21,8 @@ from toccf_cli.models.weights import TimeWeighted
 
 @dataclass(frozen=True, eq=False)
 class _WeightedHistories(Histories):
+    """Histories with a weight for each pair."""
+
     weights: Array
 
     @property
@@ -30,6 +32,8 @@ class _WeightedHistories(Histories):
 
 @dataclass(frozen=True, eq=False)
 class _WeightedView(View):
+    """A view with a weight for each pair."""
+
     weights: Array = field(kw_only=True)
 
     @property
@@ -95,6 +99,8 @@ class SignalWeighted(Scorer):
 
 @dataclass(frozen=True)
 class _WeightedEpoch:
+    """An epoch whose scorers also weigh a user's signals."""
+
     epoch: Epoch
     signal_weight: float
 

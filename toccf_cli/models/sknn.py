@@ -143,6 +143,7 @@ def _last_events(sequences: Sequences) -> Array:
 
 
 def solve(params: SknnParams, job: Job) -> SessionNeighbors:
+    """Indexes the past sessions, among which a history's neighbours are found."""
     train, events = job.train, job.train.sequences
     last = _last_events(events)
     job.check_stop()

@@ -78,6 +78,7 @@ class _SharedMatrix:
 
 
 def fit(settings: Sequence[TaleParams], job: Job) -> Iterator[_SharedMatrix]:
+    """Computes TALE's item-item matrix, which all the settings share."""
     params, train = settings[0], job.train
     kept = modelled_items("TALE", train.item_users, params.max_items)
     with advising_max_items("TALE", len(kept)):

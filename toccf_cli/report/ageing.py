@@ -16,6 +16,8 @@ HISTORIES: tuple[History, ...] = ("as-fitted", "fresh")
 
 @dataclass(frozen=True)
 class Ageing:
+    """Shows how much each model of a backtest loses as its fit grows older."""
+
     backtest: Backtest
     column: Column
 

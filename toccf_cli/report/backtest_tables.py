@@ -185,7 +185,10 @@ class BacktestTables:
         return Block(f"{self.backtest.label}: {self._label(column)} by test period", rows)
 
     def _means(self, column: Column) -> dict[str, float]:
-        """Only a model with a value in every period has a mean, as periods differ in difficulty."""
+        """Returns each model's mean over the periods.
+
+        Only a model with a value in every period has a mean, as periods differ in difficulty.
+        """
         return {
             model: fmean(value or 0 for value in values)
             for model, values in self._curves(column).items()

@@ -42,6 +42,7 @@ def differences_table(summary: Summary, metric: str, k: int) -> TextTable | None
 
 
 def history_table(evaluation: Evaluation, metric: str, k: int) -> TextTable:
+    """Returns a table of one metric by the length of the users' histories."""
     summary = evaluation.summary
     counts = {g: n for g in (*HISTORY_GROUPS, "all") if (n := summary.count((g, metric, k)))}
     names = {"history-0": "0 (cold)", "all": "all"}

@@ -8,6 +8,8 @@ MOST_TICKS = 9
 
 
 class Series(NamedTuple):
+    """One model's values in a chart. None leaves a gap."""
+
     name: str
     values: Sequence[float | None]
     variant_of: str = ""  # the model whose look it takes, with a dotted line
@@ -25,6 +27,8 @@ class Lines(NamedTuple):
 
 
 class Curve(NamedTuple):
+    """One model's scores along a parameter, with the point that tuning chose."""
+
     name: str
     points: Sequence[tuple[float, float]]
     joined: bool
@@ -43,6 +47,8 @@ class Curves(NamedTuple):
 
 
 class ErrorBar(NamedTuple):
+    """A value and its interval."""
+
     value: float
     low: float | None
     high: float | None
@@ -80,6 +86,8 @@ class Grid(NamedTuple):
 
 
 class Grids(NamedTuple):
+    """A chart of tuning grids, with a heatmap for each."""
+
     title: str
     panels: Sequence[Grid]
 

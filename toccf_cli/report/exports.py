@@ -67,7 +67,10 @@ def _entries(
 
 
 def _trec_ids(task: Task) -> tuple[list[str], list[str], bool]:
-    """TREC files split at white space and have no quoting, so such IDs need an encoding."""
+    """Returns the user IDs, the item IDs, and whether they had to be encoded.
+
+    TREC files split at white space and have no quoting, so such IDs need an encoding.
+    """
     users, items = task.list_ids.tolist(), task.truth.item_ids.tolist()
     if all(text.split() == [text] for text in users + items):
         return users, items, False

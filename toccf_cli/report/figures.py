@@ -40,6 +40,7 @@ def accuracy_by_k(evaluation: Evaluation, metric: str = "ndcg") -> Lines:
 
 
 def warm_and_cold(evaluation: Evaluation, metric: str, k: int) -> Intervals:
+    """Returns a chart of each model's interval for all users, the warm ones and the cold ones."""
     summary = evaluation.summary
     users = {group: summary.count((group, metric, k)) for group in ("all", "warm", "cold")}
     panels: dict[str, Sequence[ErrorBar]] = {}

@@ -16,7 +16,10 @@ def headline(ranked: Ranked) -> list[str]:
 
 
 def headline_columns(models: Iterable[Ranked]) -> list[str]:
-    """The longest headline sets the order, so that it does not depend on which model is first."""
+    """Returns the parameters that get a column in a table.
+
+    The longest headline sets the order, so that it does not depend on which model is first.
+    """
     longest_first = sorted(map(headline, models), key=len, reverse=True)
     return list(dict.fromkeys(key for keys in longest_first for key in keys))
 

@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"[-+<]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B|s))?|-?")
 
 
 class Cell(NamedTuple):
+    """A cell's text, and the marks that each format shows in its own way."""
+
     text: str
     best: bool = False
     verdict: int = 0  # 1 or -1 if significantly above or below the baseline
@@ -31,12 +33,16 @@ class Cell(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One row of a table."""
+
     cells: Sequence[Cell]
     minor: bool = False  # an annotation of the row above
     summary: bool = False  # of all rows above, from which a rule parts it
 
 
 class Block(NamedTuple):
+    """Some rows under a title."""
+
     title: str
     rows: Sequence[Row]
 
@@ -50,6 +56,8 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table in a form that any of the formats can render."""
+
     header: Sequence[str]
     blocks: Sequence[Block]
     notes: Sequence[str] = field(default_factory=list)

@@ -36,7 +36,10 @@ def selection(
     metrics: Sequence[str] = (),
     ks: Sequence[int] = (),
 ) -> Selection:
-    """By default, a table shows all users at the smallest K: the paper's metrics and any value."""
+    """Returns the groups, metrics and cut-offs that a table shows.
+
+    By default, a table shows all users at the smallest K: the paper's metrics and any value.
+    """
     sizes = sum((Counter(summary.users) for summary in summaries), Counter[str]())
     asked, groups = groups, expand_groups(groups or ["all"], sizes)
     if not sizes.keys() & groups:

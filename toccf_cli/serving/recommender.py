@@ -53,6 +53,8 @@ NOBODY = np.array([-1], np.int32)
 
 @dataclass(frozen=True)
 class Query:
+    """Tells whose lists are wanted, how long they are, and what is shown with them."""
+
     k: int = 10
     users: Sequence[str] | None = None  # by default those of `history`, else everyone
     history: FreshEvents | None = None
@@ -66,6 +68,8 @@ class Query:
 
 @dataclass(frozen=True)
 class Recommender:
+    """A fitted model with the events that it was fitted on, ready to make lists."""
+
     choice: Choice
     final: bool  # whether it was fitted on every event
     scorer: Scorer
@@ -79,7 +83,7 @@ class Recommender:
     def load(
         cls, saved: SavedModel, threads: int, catalog: ItemTable | None = None
     ) -> "Recommender":
-        """`catalog` is a later table of items, to use in place of the model's own."""
+        """Reads a saved model. A later table of items in `catalog` replaces the saved one."""
         try:
             stage, options = saved.record["basis"], DataOptions.model_validate(saved.record["data"])
             scorer, history = saved.scorer(saved.choice.seeds[0]).for_serving(), saved.history()
@@ -222,7 +226,7 @@ class Recommender:
         return by_user
 
     def _labels(self, query: Query) -> dict[str, Array]:
-        """Each item's ID and, if asked for, its title, by the ending of their columns' names."""
+        """Returns the items' IDs and any titles, by the ending of their columns' names."""
         labels = {"": self.train.candidate_ids}
         if query.titles is not None:
             labels["_title"] = query.titles

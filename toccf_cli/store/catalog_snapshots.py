@@ -13,6 +13,8 @@ SNAPSHOT, ITEM_LISTS = "catalog.json", "item-lists.json"
 
 @dataclass(frozen=True)
 class CatalogSnapshot:
+    """The catalogue as it was when a final model was last used or refreshed."""
+
     columns: Catalog  # those that the rules read
     served: bool  # whether lists were made with it, or only a refresh read it
 

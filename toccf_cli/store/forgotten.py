@@ -13,11 +13,14 @@ REMEDY = "restore it, or delete it and run `toccf forget` with every user who wa
 
 
 class ForgetRecord(NamedTuple):
+    """Tells which users are forgotten, and where their erasure is not yet complete."""
+
     users: Forgotten = NOBODY
     unfinished: Sequence[str] = ()  # the names of the data sets that they have yet to leave
 
 
 def read_forgotten(workdir: Path) -> ForgetRecord:
+    """Returns the work directory's record, which is empty if nobody was forgotten."""
     if not (path := workdir / RECORD).exists():
         return ForgetRecord()
     content = read_json(path, REMEDY)

@@ -33,6 +33,7 @@ def write_item_table(path: Path, table: ItemTable) -> None:
 
 
 def load_item_table(path: Path, remedy: str) -> ItemTable:
+    """Reads a stored table of items. `remedy` is the advice if the file is damaged."""
     arrays = read_arrays(path, remedy)
     try:
         header = json.loads(arrays["header"].tobytes())

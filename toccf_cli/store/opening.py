@@ -10,6 +10,7 @@ from toccf_cli.store.workdir import locked
 
 
 def open_folder(name: str, folder: Path) -> Dataset:
+    """Returns the data set in a folder, in the present format."""
     atomic.sweep(folder)
     with locked(folder):
         manifest = read_manifest(folder / "data")

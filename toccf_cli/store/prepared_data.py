@@ -72,6 +72,7 @@ def _read_ids(folder: Path, which: str) -> Array:
 
 
 def read_timeline(folder: Path) -> Timeline:
+    """Reads all of a prepared data set's events and signals."""
     manifest = read_manifest(folder)
     events = events_from(read_arrays(folder / "events.npz", REMEDY), folder, manifest.options.seed)
     if not manifest.has_signals:

@@ -55,7 +55,10 @@ class Plan:
 def plan_backtest(
     dataset: Dataset, options: BacktestOptions, tuning_periods: int, afresh: bool
 ) -> Plan:
-    """With `afresh`, the end of tuning is not taken over from the last backtest."""
+    """Chooses the periods by a horizon, or else by folds or given cuts.
+
+    With `afresh`, the end of tuning is not taken over from the last backtest.
+    """
     if parts := dataset.options.given_parts:
         raise UsageError(
             f"{dataset.name!r} is a split of your own, and a backtest would merge its parts. Score "

@@ -219,7 +219,10 @@ def _is_fitted_on(dataset: Dataset, model: SavedModel) -> bool:
 
 
 def _clear_around_present_data(dataset: Dataset) -> None:
-    """For data without the users: keeps it, its models, and the trials, which hold only means."""
+    """Deletes all else from a data set whose present events lack the users.
+
+    For data without the users: keeps it, its models, and the trials, which hold only means.
+    """
     with dataset.unchanged(events=True):
         models = [*saved_models(dataset).values(), *saved_models(dataset, final=True).values()]
         kept = [*_always_kept(dataset), dataset.folder / "trials", dataset.folder / "searches"]

@@ -84,6 +84,7 @@ def _shapes(ids: Iterable[str]) -> set[str]:
 def given_titles(
     titles: Titles, items: KnownIds, column: str | None, encoding: str | None
 ) -> dict[str, str]:
+    """Returns the titles by item, from a file, a table, a data frame or a mapping."""
     if isinstance(titles, str | PathLike | DatabaseTable) or hasattr(titles, "columns"):
         return read_titles(titles, items, column, encoding)
     texts = ((id_text(key), id_text(value)) for key, value in titles.items())
@@ -99,7 +100,10 @@ def given_titles(
 def given_history(
     history: History, users: KnownIds, items: KnownIds, like: DataOptions
 ) -> FreshEvents:
-    """`users` and `items` are those that the model knows, and `like` has the log's options."""
+    """Reads new events from a file, a data frame or a mapping.
+
+    `users` and `items` are those that the model knows, and `like` has the log's options.
+    """
     times, kinds, label = None, None, "the history"
     if isinstance(history, Mapping):
         lists = _by_user(history)
@@ -132,7 +136,10 @@ def as_history(basket: History | Ids) -> History:
 
 
 def _refuse_other_columns(who: Array, what: Array, users: KnownIds, items: KnownIds) -> None:
-    """A history without any known item gives the cold list, which is right only if all are new."""
+    """Refuses a history whose columns seem swapped, or whose items are of another log.
+
+    A history without any known item gives the cold list, which is right only if all are new.
+    """
     distinct = set(what)
     if not distinct or any(item in items for item in distinct):
         return

@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 
 def baseline_spec(config: Config, finals: Mapping[str, SavedModel]) -> ModelSpec:
+    """Returns the baseline of the record, which must have a final fit or be quick to fit."""
     name = config.evaluate.baseline
     if name is None or name == BEST:
         name = next(kind for kind, algorithm in MODELS.items() if algorithm.default_baseline)
@@ -113,7 +114,10 @@ def _as_fitted(timeline: Timeline, view: View) -> Timeline:
 
 
 def _task(timeline: Timeline, period: Period) -> Task | None:
-    """Every later event is a target, whatever the split: the lists had to last until now."""
+    """Returns the task of predicting a period, or None if there is nothing to predict.
+
+    Every later event is a target, whatever the split: the lists had to last until now.
+    """
     if not (timeline.events.times < period.cut).any():
         return None
     options = timeline.options.model_copy(update={"split": "chronological", "k_core": 0})

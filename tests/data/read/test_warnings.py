@@ -1,4 +1,4 @@
-"""A doubt about the reading names the column, the share and the flag."""
+"""A warning about the reading names the column, the share and the flag."""
 
 import json
 from pathlib import Path

@@ -24,6 +24,7 @@ FEWEST_ORDERS = 20  # with several items, to tell an order's total from a line's
 
 
 def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
+    """Describes the column of each role for the audit, with a few of its values."""
     times = np.sort(events.times)
     distinct = {"user": len(events.user_ids), "item": len(events.item_ids)}
     distinct["time"] = 1 + int(np.count_nonzero(times[1:] != times[:-1]))

@@ -144,6 +144,7 @@ def _numbered(names: list[str]) -> bool:
 
 
 def no_such_column(flag: str, wanted: str, names: list[str], width: int, label: str) -> ToccfError:
+    """Returns the error for a flag that names a column which the table lacks."""
     if not names or (wanted.isdigit() and not _numbered(names)):
         cause = f"{width} columns" + ("" if names else " and no header")
         return ToccfError(

@@ -22,6 +22,8 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Layout:
+    """Tells how a text file is divided into rows and cells."""
+
     separator: str
     quoted: bool
     width: int

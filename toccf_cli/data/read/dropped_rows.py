@@ -1,4 +1,4 @@
-"""Checks the rows that the reading dropped, for losses that the user may not have meant."""
+"""Checks whether the reading dropped rows that the user meant to keep."""
 
 import shlex
 from collections import Counter
@@ -16,21 +16,21 @@ from toccf_cli.errors import ToccfError
 SMALL_SHARE = 0.01
 
 
-def check_losses(reader: Reader) -> list[str]:
+def check_dropped_rows(reader: Reader) -> list[str]:
     """Warns of each column that cost many rows, and refuses to lose the later lines of orders."""
     total = sum(plan.wanted for plan in reader.plans)
-    losses: dict[tuple[str, str], list[tuple[int, Plan, int | None]]] = {}
+    dropped: dict[tuple[str, str], list[tuple[int, Plan, int | None]]] = {}
     for plan in reader.plans:
         for cause, lost in (("empty", plan.empty), ("unreadable", plan.unreadable)):
             for column, count in lost.items():
                 name = "" if column is None else plan.table.title(column)
-                losses.setdefault((cause, name), []).append((count, plan, column))
+                dropped.setdefault((cause, name), []).append((count, plan, column))
     warnings = []
-    for (cause, name), in_files in losses.items():
-        count = sum(loss[0] for loss in in_files)
+    for (cause, name), in_files in dropped.items():
+        count = sum(each[0] for each in in_files)
         if count <= max(1, SMALL_SHARE * total):  # one may be a row of totals
             continue
-        _, plan, column = max(in_files, key=lambda loss: loss[0])
+        _, plan, column = max(in_files, key=lambda each: each[0])
         rows = share(count, total, "rows")
         if column is None:
             warnings.append(

@@ -20,6 +20,7 @@ class Frame(Protocol):
 
 
 def stage_frame(db: Database, frame: Any, scratch: Path) -> Staged:
+    """Writes a data frame to a Parquet file, so that it is read as any other source."""
     path = scratch / "frame.parquet"
     library = {
         cls.__module__.partition(".")[0]

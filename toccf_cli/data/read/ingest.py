@@ -37,6 +37,7 @@ class IngestedLog:
 
 
 def generated_log(options: DataOptions) -> IngestedLog:
+    """Returns the synthetic log of `demo`."""
     options = demo.sized(options)
     assert options.events and options.users and options.items
     recipe = (options.events, options.users, options.items, options.seed)
@@ -53,6 +54,7 @@ def read_log(
     frame: object | None,
     forgotten: Forgotten = NOBODY,
 ) -> IngestedLog:
+    """Reads and checks a log's sources or a data frame, and returns its events."""
     archive = ARCHIVES.get(options.name or "")
     search = Walk(archive.members if archive else None, scratch, least_columns=3)
     digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
@@ -86,7 +88,7 @@ def read_log(
     sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted)).without(forgotten)
     chosen = checks.chosen_columns(sample, events)
     events, kinds = targets.marked(reader, events)
-    warnings = dropped_rows.check_conditions(reader) + dropped_rows.check_losses(reader)
+    warnings = dropped_rows.check_conditions(reader) + dropped_rows.check_dropped_rows(reader)
     if archive is None:
         checks.check_positives(reader)
         warnings += checks.guess_warnings(reader, sample, chosen)

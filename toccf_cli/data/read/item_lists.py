@@ -158,7 +158,10 @@ def _user_column(table: SideTable, item: int, users: KnownIds) -> int | None:
 
 
 def _check_unread_columns(table: SideTable, unread: Iterable[int]) -> None:
-    """A table of stock lists what is sold out too, so not all of its items can be meant."""
+    """Refuses a list with a column that says no to some of its items.
+
+    A table of stock lists what is sold out too, so not all of its items can be meant.
+    """
     varying = []
     for n in unread if table.names else ():
         name = table.names[n]

@@ -19,6 +19,8 @@ RETRIES = 2
 
 @dataclass(frozen=True)
 class Archive:
+    """Tells which download holds a known data set, and which of its files to read."""
+
     file: str | None  # None if it may not be downloaded
     members: tuple[str, ...]  # patterns for the names of the files that hold the ratings
     md5: str | None = None

@@ -77,6 +77,7 @@ def cell_values(cells: Iterable[str]) -> dict[str, list[str]]:
 
 
 def not_comparable(conditions: Sequence[Condition], cell: str, flag: str) -> ToccfError:
+    """Returns the error for a cell that is neither above nor below a condition's value."""
     ordering = next(condition for condition in conditions if condition.is_ordering)
     kind = "a date such as 2024-01-31" if ordering.number is None else "a number such as 1234.5"
     return ToccfError(
@@ -176,7 +177,10 @@ def _clock(db: Database, condition: Condition, column: str, zone: str | None) ->
 
 
 def _compare_numbers(condition: Condition, value: str, number: str) -> str:
-    """`1,234` may be a thousand or a little over one. It has a verdict only if both give it."""
+    """Returns SQL that tests a cell against a number.
+
+    `1,234` may be a thousand or a little over one. It has a verdict only if both give it.
+    """
     test = f"{condition.operator if condition.is_ordering else '='} {number}"
     thousands = f"replace({value}, ',', '')::DOUBLE {test}"
     decimal = f"replace(replace({value}, '.', ''), ',', '.')::DOUBLE {test}"
@@ -195,7 +199,7 @@ def _compare_numbers(condition: Condition, value: str, number: str) -> str:
 
 
 def _compare_times(db: Database, condition: Condition, time: str, zone: str | None) -> str:
-    """`zone` is that of a value that names none."""
+    """Returns SQL that tests a time. `zone` applies if the condition's value names none."""
     zone = None if condition.start and condition.start.tzinfo else zone
     first, end = (local_time(_bind(db, bound), zone) for bound in condition.period)
     tests = {">=": f">= {first}", ">": f">= {end}", "<": f"< {first}", "<=": f"< {end}"}

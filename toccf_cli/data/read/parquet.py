@@ -12,6 +12,8 @@ FLOAT_LIMITS = {"FLOAT": 2**24, "DOUBLE": 2**53}
 
 @dataclass(frozen=True)
 class ParquetColumns:
+    """Holds the SQL that reads a Parquet file's rows and columns."""
+
     names: list[str]
     cells: list[str]  # SQL for each as text
     moments: dict[int, tuple[str, bool]]  # SQL for those stored as times, and if they have a zone
@@ -20,6 +22,7 @@ class ParquetColumns:
 
 
 def parquet_columns(db: Database, path: Path) -> ParquetColumns:
+    """Looks up a Parquet file's schema, and returns the SQL for each of its columns."""
     query = f"FROM parquet_schema({file_literal(path)}) WHERE precision > {MAX_DIGITS}"
     respelt: list[int] = []
     if db.execute(query).fetchone():

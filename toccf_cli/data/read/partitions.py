@@ -15,6 +15,7 @@ DATE_PARTS = ("year", "month", "day")
 
 
 def folder_values(folders: Sequence[str]) -> dict[str, str]:
+    """Returns the columns that folder names such as `year=2024` give to a file's rows."""
     values = {}
     for folder in folders:
         name, equals, value = folder.partition("=")

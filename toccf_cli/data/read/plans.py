@@ -108,6 +108,8 @@ class Plan:
 def make_plan(
     db: Database, table: RawTable, part: int, options: DataOptions, lenient: bool
 ) -> Plan:
+    """Decides how to read a table: the role of each column, and which rows to keep."""
+
     def find(flag: str, name: str) -> int | None:
         column = columns.by_name(name, table.names, table.label)
         if column is None and not (lenient and table.names):
@@ -230,7 +232,10 @@ def _carried_cells(plan: Plan) -> dict[str, str]:
 
 
 def _filled_down(plan: Plan, rows: str) -> str:
-    """An item, its rating and its quantity belong to one line, so only other cells are filled."""
+    """Returns SQL that fills empty cells from the lines above, within one order.
+
+    An item, its rating and its quantity belong to one line, so only other cells are filled.
+    """
     if plan.order is None:
         return rows
     of_line = [plan.roles.get(role) for role in ("item", "rating", "quantity")]

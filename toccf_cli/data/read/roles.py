@@ -166,7 +166,7 @@ class Roles:
         )
 
     def _take_in_order(self) -> None:
-        """Without a header, a narrow table's other columns are the user, the item and a rating."""
+        """Takes the other columns of a narrow table without a header as user, item, rating."""
         roles = [role for role in ("user", "item", "rating") if self._is_open(role)]
         if len(self.table.cells) - (self.time_of_day is not None) <= 4:
             self.columns.update(zip(roles, self._unused(), strict=False))

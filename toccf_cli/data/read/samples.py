@@ -20,6 +20,8 @@ KINDRED = {
 
 @dataclass(frozen=True)
 class Sample:
+    """Holds some of a table's rows, for the checks that need not read them all."""
+
     plan: Plan
     columns: Cells
 

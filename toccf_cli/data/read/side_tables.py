@@ -90,7 +90,7 @@ class SideTable:
         items: KnownIds | None = None,
         may_run_on: bool = False,
     ) -> "SideTable":
-        """`named` are column names that help to find the header. The log's `items` help too."""
+        """Reads a table. The column names in `named` and the log's `items` help find its header."""
         if file.is_blank:
             raise ToccfError(f"{file.label} is empty; name a file that has rows.")
         named = ["id", *named, *([items.column] if items and items.column else [])]
@@ -203,7 +203,7 @@ class SideTable:
         self.refuse_rows("unparsed", "is not a JSON object")
 
     def _refuse_swallowed_rows(self, items: KnownIds | None) -> None:
-        """Two stray quotes make one cell of all the rows between them."""
+        """Refuses a table in which two stray quotes make one cell of several rows."""
         layout = self.raw.layout
         if layout is None or self.raw.file.kind != "text":
             return
@@ -249,7 +249,7 @@ class SideTable:
         return table
 
     def _with_no_item_above(self, items: KnownIds) -> "SideTable":
-        """A first row without digits looks like a header, but is none if it holds an item."""
+        """Turns a supposed header back into a row if it holds one of the log's items."""
         layout = self.raw.layout
         if layout is None:
             return self

@@ -77,6 +77,7 @@ def _nearly_all(cells: list[str | None], pattern: str) -> bool:
 
 
 def by_unit(unit: str, zone: str | None = None) -> Clock:
+    """Returns the clock for times that are numbers, such as seconds since 1970."""
     number = "coalesce(try_cast(t AS DOUBLE), try_cast(replace(t, ',', '.') AS DOUBLE))"
     if unit == "excel":  # days since 30 December 1899, whose decimals blur below a millisecond
         sql = f"try(round(({number} - 25569) * {DAY // 1000})::BIGINT * 1000)"
@@ -89,6 +90,8 @@ def by_unit(unit: str, zone: str | None = None) -> Clock:
 
 
 def by_format(pattern: str, zone: str | None) -> Clock:
+    """Returns the clock for times that are text in a strptime pattern."""
+
     def parsed(text: str) -> str:
         return f"epoch_us(try_strptime({text}, {literal(pattern)}))"
 

@@ -22,6 +22,7 @@ from toccf_cli.store.result_store import Row
 
 
 def convert_backtests(dataset: Dataset) -> None:
+    """Rewrites each record of a backtest that is still in an older form."""
     for path in record_paths(dataset.folder):
         try:
             record = read_json(path)

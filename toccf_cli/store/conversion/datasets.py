@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def convert(dataset: Dataset) -> Dataset:
-    """The caller holds the data set's lock."""
+    """Runs every step, and returns the converted data set. The caller holds its lock."""
     if not os.access(dataset.folder, os.W_OK):
         dataset = replace(dataset, folder=_temporary_copy(dataset.folder))
     for step in STEPS:
@@ -53,7 +53,10 @@ def _note_trial_names(dataset: Dataset) -> None:
 
 
 def _state_repeats_in_configs(dataset: Dataset) -> None:
-    """Without the key, `prepare -c` would now decide by the log whether repeats count."""
+    """Writes `repeats: drop` into the saved models' configs that lack the key.
+
+    Without the key, `prepare -c` would now decide by the log whether repeats count.
+    """
     for path in dataset.folder.glob("*/*/config.yaml"):
         text = path.read_text(encoding="utf-8", errors="replace")
         if "\n  repeats: " not in text:

@@ -26,6 +26,7 @@ from toccf_cli.store.workdir import visible
 
 
 def add_parts_to_events(dataset: Dataset) -> None:
+    """Stores with each event the part of the split that it belongs to."""
     if dataset.manifest.format_version > 1:
         return
     folder = dataset.folder / "data"
@@ -40,7 +41,7 @@ def add_parts_to_events(dataset: Dataset) -> None:
 
 
 def _given_parts(events: Events, dataset: Dataset) -> Array:
-    """Only the parts' pairs tell of given files. Each claims its number of events, the latest."""
+    """Finds the parts of a given split. Each pair of a part takes its latest events."""
     parts = np.full(len(events), UNSCORED, np.int8)
     keys = pair_keys(events.users, events.items)
     for name in dataset.manifest.parts:

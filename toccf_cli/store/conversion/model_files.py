@@ -30,6 +30,7 @@ def converted_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def converted_manifest(record: dict[str, Any]) -> dict[str, Any]:
+    """Returns a saved model's manifest in the present form. Stale fits get no views."""
     if record["format_version"] >= 3:
         return record
     options = converted_options(record["data"])

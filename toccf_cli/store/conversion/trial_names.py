@@ -28,6 +28,8 @@ def write_note(folder: Path, format_1_names: Mapping[str, Sequence[str]]) -> Non
 
 @dataclass(frozen=True)
 class OlderNames:
+    """Works out the names that a converted data set's cached files used to have."""
+
     folder: Path
     views: Mapping[str, Sequence[str]]
 
@@ -54,7 +56,10 @@ class OlderNames:
     def rename_journal(
         self, search: Sequence[object], fit_data: Sequence[FitData], fingerprint: str, new: str
     ) -> None:
-        """TPE's journal knew the task on `valid` only by the split's fingerprint."""
+        """Gives the journal of a TPE search its new name.
+
+        TPE's journal knew the task on `valid` only by the split's fingerprint.
+        """
         data_key = fingerprint if len(fit_data) == 1 else fit_data[-1].view.key
         older = f"{data_key[:PREFIX]}-{digest(*search)}.json"
         _rename(self.folder / "searches" / "tpe" / older, new)

@@ -27,6 +27,8 @@ LONG_NUMBERS = ("HUGEINT", "UHUGEINT", "BIGNUM")  # Parquet would round these
 
 @dataclass
 class SQLite(Connection):
+    """A connection to a SQLite file."""
+
     file: sqlite3.Connection
 
     def execute(self, sql: str) -> Any:
@@ -51,6 +53,8 @@ class SQLite(Connection):
 
 @dataclass
 class DuckDB(Connection):
+    """A connection to a DuckDB file."""
+
     db: Database
 
     def execute(self, sql: str) -> Any:
@@ -94,6 +98,7 @@ class DuckDB(Connection):
 
 @contextmanager
 def connect_sqlite(target: DatabaseTable, path: Path, writing: bool) -> Iterator[Connection]:
+    """Opens a SQLite file, and turns its errors into ours."""
     address = f"{path.as_uri()}?mode={'rwc' if writing else 'ro'}"
     try:
         with closing(sqlite3.connect(address, BUSY_SECONDS, uri=True)) as file:
@@ -106,6 +111,7 @@ def connect_sqlite(target: DatabaseTable, path: Path, writing: bool) -> Iterator
 
 @contextmanager
 def connect_duckdb(target: DatabaseTable, path: Path, writing: bool) -> Iterator[Connection]:
+    """Opens a DuckDB file, and turns its errors into ours."""
     with session() as (db, _):
         try:
             options = "TYPE duckdb" + ", READ_ONLY" * (not writing)

@@ -54,6 +54,8 @@ TABLES = """
 
 @dataclass
 class Postgres(Connection):
+    """A connection to a PostgreSQL server."""
+
     server: psycopg.Connection[Any]
 
     def execute(self, sql: str) -> Any:
@@ -95,6 +97,7 @@ def _as_text(value: object) -> str | None:
 
 @contextmanager
 def connect(target: DatabaseTable, writing: bool) -> Iterator[Connection]:
+    """Connects to a PostgreSQL server, and turns its errors into ours."""
     try:
         server = psycopg.connect(
             target.location, client_encoding="utf8", fallback_application_name="toccf"
