@@ -52,9 +52,9 @@ def run_pieces(
             other.result()
 
 
-def even_slices(length: int, size: int, start: int = 0) -> list[slice]:
-    """Cuts the range from `start` to `length` into slices of `size`."""
-    return [slice(first, min(first + size, length)) for first in range(start, length, size)]
+def even_slices(length: int, size: int) -> list[slice]:
+    """Cuts the range from 0 to `length` into slices of `size`."""
+    return [slice(first, min(first + size, length)) for first in range(0, length, size)]
 
 
 def slices_by_cost(costs: Array, budget: float) -> list[slice]:

@@ -17,7 +17,7 @@ def split_name(manifest: Manifest) -> str:
     return "given" if manifest.options.given_parts else manifest.options.split or "paper"
 
 
-def datasets_table(manifests: Mapping[str, Manifest], format: str, raw: bool = False) -> str:
+def datasets_table(manifests: Mapping[str, Manifest], format: str) -> str:
     """Returns a row of statistics for each data set, with no final newline."""
     header = ["dataset", "split", "users", "items", *PARTS]
     if format not in ("csv", "json"):
@@ -37,7 +37,7 @@ def datasets_table(manifests: Mapping[str, Manifest], format: str, raw: bool = F
         return json.dumps([dict(zip(header, row, strict=True)) for row in records], indent=1)
     out = io.StringIO()
     cells = ([json.dumps(c) if isinstance(c, bool) else c for c in row] for row in records)
-    write_csv(out, header, cells, raw)
+    write_csv(out, header, cells, raw=False)
     return out.getvalue().removesuffix("\n")
 
 

@@ -171,8 +171,9 @@ def note_skipped(folder: Path, error: ToccfError) -> None:
     log.warning("Skipped the folder %s, which can be deleted: %s", folder, error)
 
 
-def current_models(dataset: Dataset, final: bool = False) -> dict[str, SavedModel]:
-    saved = saved_models(dataset, final)
+def current_models(dataset: Dataset) -> dict[str, SavedModel]:
+    """Returns the evaluated models that were fitted on the present data and code."""
+    saved = saved_models(dataset)
     return {name: model for name, model in saved.items() if model.is_current(dataset)}
 
 

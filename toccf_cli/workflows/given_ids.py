@@ -122,7 +122,7 @@ def given_history(
     # New users and items are the rule here, so a difference of case is no sign of damage.
     who = np.array(users.matched(who, label, check_case=False), object)
     what = np.array(items.matched(what, label, check_case=False), object)
-    _refuse_other_columns(who, what, users, items)
+    _refuse_other_columns(who, what, items)
     return FreshEvents(
         who, what, times, list(dict.fromkeys(map(users.as_logged, recipients))), kinds
     )
@@ -135,7 +135,7 @@ def as_history(basket: History | Ids) -> History:
     return {BASKET_USER: basket}
 
 
-def _refuse_other_columns(who: Array, what: Array, users: KnownIds, items: KnownIds) -> None:
+def _refuse_other_columns(who: Array, what: Array, items: KnownIds) -> None:
     """Refuses a history whose columns seem swapped, or whose items are of another log.
 
     A history without any known item gives the cold list, which is right only if all are new.
