@@ -194,6 +194,8 @@ def test_refresh_renews_the_fit_and_a_rollback_restores_it(toccf, tmp_path, few_
     assert toccf(ask).stdout != old
     toccf("refresh --rollback")
     assert toccf(ask).stdout == old
+    toccf("forget --user", csv_rows(old)[0]["user"])
+    assert not list(toccf.workdir.rglob("audience.npz"))
 
 
 def test_without_repeats_no_owner_is_listed_and_signals_count(tmp_path, few_trees):

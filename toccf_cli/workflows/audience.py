@@ -190,7 +190,7 @@ def _report(scores: Sequence[PeriodScore], events: _Events) -> None:
     rival = "bought it most often" if events.choices.keep_repeats else "bought the most"
     since = iso(events.end - scores[-1].periods_back * events.period)[:10]
     periods = "1 past period" if len(scores) == 1 else f"{len(scores)} past periods"
-    ratio = f" ({found / baseline:.2f} times as many)" if baseline else ""
+    ratio = f" ({found / baseline:.2f} times as many)" if baseline >= FEWEST_BUYERS else ""
     verdict = ""
     if max(found, baseline) < FEWEST_BUYERS:
         verdict = " These are too few to tell the two apart."

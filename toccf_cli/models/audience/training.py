@@ -105,7 +105,8 @@ def fit_linear_weights(features: Array, chosen: Array, offsets: Array, recency: 
         penalty = ridge @ np.square(weights - prior) / 2
         return float(recency @ (np.logaddexp(0, scores) - scores * chosen) + penalty)
 
-    weights, lowest = prior, loss(prior)
+    weights: Array = prior
+    lowest = loss(prior)
     for _ in range(NEWTON_STEPS):
         expected = expit(weights @ features + offsets)
         gradient = features @ (recency * (expected - chosen)) + ridge * (weights - prior)
