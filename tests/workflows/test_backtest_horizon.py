@@ -193,6 +193,14 @@ def test_after_one_more_week_only_the_new_period_is_computed(toccf, monkeypatch)
     assert again.results("backtest.csv", "shop") == toccf.results("backtest.csv", "shop")
 
 
+def test_an_earlier_runs_end_of_tuning_does_not_change_a_backtest_of_the_same_log(toccf):
+    command = "backtest -m trending --folds 2 --periods 1"
+    prepare_shop(toccf, WEEKLY, log())
+    first = toccf(command).stdout
+    assert toccf(command, "--tune-until", day(21)).stdout != first
+    assert toccf(command).stdout == first
+
+
 def test_groups_metrics_seeds_and_an_empty_period_leave_no_nan(toccf):
     gap = [row for row in log() if not time_of(49) <= row[2] < time_of(56)]
     results = prepare_shop(toccf, WEEKLY, gap)

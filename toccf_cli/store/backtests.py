@@ -27,7 +27,7 @@ class Invocation(NamedTuple):
     """What a backtest was asked, which is enough to write the command that repeats it."""
 
     config: dict[str, Any]  # the settings that can change its figures, nested as in a config file
-    request: dict[str, Any]  # the values of -m, --set, --grid and --values
+    request: dict[str, Any]  # the values of -m, --set, --grid, --values and --tune-until
     cuts: dict[str, Any]  # the config's `backtest` section that gives the same periods
 
 
@@ -77,9 +77,15 @@ def backtest_rows(dataset: Dataset, backtest: Backtest) -> dict[str, list[Row]]:
 
 
 def last_cuts(dataset: Dataset) -> dict[str, Any]:
-    """Returns the `cuts` of the latest backtest, whichever version of the data it was made on."""
+    """Returns the `cuts` of the latest backtest, for the next one to go on from.
+
+    A --tune-until holds for a log that has grown since, but not for another run on the same data.
+    """
     path = store_path(dataset, "backtest")
-    return dict(read_json(path).get("cuts", {})) if path.exists() else {}
+    record = read_json(path) if path.exists() else {}
+    if record.get("fingerprint") == dataset.fingerprint and record["request"].get("tune_until"):
+        return {}
+    return dict(record.get("cuts", {}))
 
 
 def record_paths(folder: Path) -> list[Path]:

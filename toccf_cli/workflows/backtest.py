@@ -228,6 +228,7 @@ def _invocation(config: Config, request: Request, plan: Plan) -> Invocation:
     settings = config.model_dump(include=keys, exclude_defaults=True)
     asked: dict[str, Any] = {"models": request.models, "set": request.assigned}
     asked |= {"grid": request.grid, "values": request.values}
+    asked["tune_until"] = config.backtest.tune_until
     return Invocation({key: value for key, value in settings.items() if value}, asked, plan.cuts)
 
 
