@@ -155,7 +155,7 @@ def test_the_experiment_runs_on_a_real_log(toccf, real_data, source, flags, trai
     manifest = json.loads(Path(toccf.workdir, "log", "data", "manifest.json").read_text())
     assert manifest["parts"]["train"]["pairs"] == train_pairs
     overall = [r for r in rows if (r["group"], r["metric"], r["k"]) == ("all", "ndcg", "5")]
-    assert [row["model"] for row in overall] == DEFAULT_MODELS
+    assert [row["model"] for row in overall] == [*DEFAULT_MODELS, "ranker"]
     assert len({row["users"] for row in overall}) == 1
     ndcg = {row["model"]: float(row["value"]) for row in overall}
     assert ndcg["trending"] > ndcg["pop"] > 0.02

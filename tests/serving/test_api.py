@@ -45,7 +45,7 @@ def test_a_path_and_both_kinds_of_frame_give_the_same_data(toccf, tmp_path):
     sources += [make(EVENTS) for make in FRAMES.values()]
     manifests = [toccf_cli.prepare("shop", source, split="chronological") for source in sources]
     assert len({manifest["fingerprint"] for manifest in manifests}) == 1
-    other = toccf_cli.prepare("shop", "log.csv", as_="other")
+    other = toccf_cli.prepare("shop", "log.csv", as_="other", split="paper")
     assert other["fingerprint"] != manifests[0]["fingerprint"]
     assert (toccf.workdir / "other" / "data").is_dir()
 

@@ -11,7 +11,7 @@ FILTERS = ["--window 12", "--k-core 5"]
 @pytest.mark.parametrize("option", FILTERS)
 def test_every_user_gets_a_list_without_their_own_items(toccf, tmp_path, option):
     log = write_log(tmp_path / "log.csv")
-    toccf(f"prepare shop --split chronological --shares 90/10 {option} --from", log)
+    toccf(f"prepare shop --repeats drop --shares 90/10 {option} --from", log)
     toccf("train --final -m ease")
     for model in ("ease", "pop", toccf.workdir / "shop" / "final" / "ease"):
         rows = toccf.rows("recommend -k 99 --raw -m", model)
