@@ -128,6 +128,13 @@ def test_an_edited_config_never_gives_the_old_figures(demo, old, new):
     assert demo(TABLE).stdout != before
 
 
+@pytest.mark.parametrize("flag", ["", "--evaluated"])
+def test_the_advice_on_an_unfitted_variant_names_its_config(demo, flag):
+    command = f"recommend -c ablation.yaml -m small --cold {flag}"
+    demo(re.search("run `toccf (.*?)`", demo(command, code=1).stderr)[1])
+    assert "Using small" in demo(command).stderr
+
+
 def test_flags_that_were_given_with_a_config_are_no_edit_of_it(demo):
     demo("tune -c paper.yaml --seeds 3 --set d=2")
     (row,) = (row for row in demo.rows(TABLE) if row["model"] == "bpr")

@@ -1,10 +1,11 @@
 """Which of the recorded choices of parameters a command takes."""
 
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from toccf_cli.config.model_specs import ModelSpec, find_spec
+from toccf_cli.config.model_specs import ModelSpec, find_spec, typed_name
 from toccf_cli.config.schema import AUTO, Config
 from toccf_cli.errors import UsageError
 from toccf_cli.fitting.fits import untuned_choice
@@ -36,6 +37,13 @@ def config_key(config: Config, spec: ModelSpec) -> str | None:
     random = spec.algorithm.random or spec.composite
     shared = {key: value for key, value in file.shared.items() if random or key != "seeds"}
     return digest({name: file.models.get(name, {}) for name in names}, shared)
+
+
+def model_flags(config: Config, spec: ModelSpec) -> str:
+    """Returns the -c and the -m with which a message's advice finds the same model again."""
+    words = ["-c", str(config.file.path)] if config.file else []
+    listed = config.file and spec.name in config.file.models
+    return shlex.join([*words, "-m", spec.name if listed else typed_name(spec)])
 
 
 def under_config(config: Config, choices: Sequence[Choice]) -> list[Choice]:
@@ -116,7 +124,10 @@ def final_choice(
             log.info("%s has no earlier choice, so its parameters are not tuned.", spec.name)
         return replace(untuned_choice(spec, [seed or 0]), config_key=key)
     if spec.composite and "components" in spec.assigned:
-        raise UsageError(f"New components must be tuned; run `toccf tune -m {spec.name}` first.")
+        raise UsageError(
+            f"New components must be tuned; run `toccf tune {model_flags(config, spec)}` with this "
+            "--set first, and then leave it out here."
+        )
     choice = replace(last.choice, kind=spec.kind)
     if not is_unloaded(spec.kind):  # an edited plugin may have lost some parameters
         params = {name: value for name, value in choice.params.items() if name in spec.keys}

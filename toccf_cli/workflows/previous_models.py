@@ -35,6 +35,7 @@ from toccf_cli.store.result_store import Row
 from toccf_cli.store.saved_models import SavedModel
 from toccf_cli.store.trial_store import Trial
 from toccf_cli.tuning.winners import baseline_choice
+from toccf_cli.workflows.choices import model_flags
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,8 @@ def baseline_spec(config: Config, finals: Mapping[str, SavedModel]) -> ModelSpec
     spec = find_spec(name, config.models, {key: model.choice.kind for key, model in finals.items()})
     if name not in finals and not (spec.algorithm.quick and is_defined(name, config.models)):
         raise UsageError(
-            f"The baseline {name} has no final fit; run `toccf train --final -m {name}` first, or "
+            f"The baseline {name} has no final fit; run "
+            f"`toccf train --final {model_flags(config, spec)}` first, or "
             "name a count such as trending with --baseline."
         )
     return spec

@@ -1,13 +1,12 @@
 """Finds the model that lists are made with. Unless told otherwise, it knows every event."""
 
 import logging
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from toccf_cli.config.model_specs import find_spec, is_defined, typed_name
+from toccf_cli.config.model_specs import find_spec, is_defined
 from toccf_cli.config.schema import Config
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.manifest import iso
@@ -20,7 +19,7 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.opening import open_folder
 from toccf_cli.store.saved_models import MANIFEST, SavedModel, saved_models
 from toccf_cli.store.workdir import LOCK, locked
-from toccf_cli.workflows.choices import code_lenders, final_choice, last_choices
+from toccf_cli.workflows.choices import code_lenders, final_choice, last_choices, model_flags
 from toccf_cli.workflows.datasets import open_dataset
 
 log = logging.getLogger(__name__)
@@ -75,15 +74,20 @@ def _from_workdir(
             if not evaluated and choices[name].params != saved[name].choice.params:
                 log.warning(
                     f"The final {name} has other parameters than its last choice; "
-                    f"`toccf train --final -m {name}` renews it."
+                    f"`toccf train --final {_flags(config, name, choices)}` renews it."
                 )
             return _load(saved[name], config, dataset.catalog())
     if evaluated:
         raise ToccfError(
-            f"{name} has no evaluated fit of this data and code; run `toccf tune -m {name}` "
-            "first, or leave out --evaluated."
+            f"{name} has no evaluated fit of this data and code; run "
+            f"`toccf tune {_flags(config, name, choices)}` first, or leave out --evaluated."
         )
     return _fit_on_every_event(dataset, config, name, last.get(name))
+
+
+def _flags(config: Config, name: str, choices: Mapping[str, Choice]) -> str:
+    kinds = {each: choice.kind for each, choice in choices.items()}
+    return model_flags(config, find_spec(name, config.models, kinds))
 
 
 def _default_model(
@@ -108,9 +112,10 @@ def _default_model(
         rivals = [each for each in scored if each.search.get("metric") == best.search["metric"]]
         leader = max([best, *rivals], key=lambda choice: choice.valid_score or 0)
         if leader.name != best.name:
+            flags = _flags(config, leader.name, {leader.name: leader})
             log.warning(
                 f"{leader.name} is better on valid than the final {best.name}; "
-                f"`toccf train --final -m {leader.name}` puts it to use."
+                f"`toccf train --final {flags}` puts it to use."
             )
     return best.name
 
@@ -174,7 +179,7 @@ def _fit_on_every_event(
     from toccf_cli.workflows.table_models import fit_now  # seldom needed, and slow to import
 
     spec = find_spec(name, config.models, {name: last.choice.kind} if last else {})
-    flag = shlex.join(["-m", typed_name(spec)])
+    flag = model_flags(config, spec)
     if last or not spec.schema.default_axes:
         choices, baselines = [final_choice(dataset, config, spec, last)], []
     elif spec.algorithm.quick and is_defined(name, config.models):

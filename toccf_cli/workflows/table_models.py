@@ -1,16 +1,9 @@
 """Finds the models of a table, and loads or makes their fits."""
 
 import logging
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from toccf_cli.config.model_specs import (
-    ModelSpec,
-    experiment_models,
-    find_spec,
-    is_defined,
-    typed_name,
-)
+from toccf_cli.config.model_specs import ModelSpec, experiment_models, find_spec, is_defined
 from toccf_cli.config.schema import Config
 from toccf_cli.data.timeline import HeldOut
 from toccf_cli.errors import ToccfError
@@ -24,7 +17,7 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.saved_models import SavedModel, Use, note_skipped, saved_models
 from toccf_cli.tuning.winners import baseline_choice
-from toccf_cli.workflows.choices import code_lenders, evaluated_choice
+from toccf_cli.workflows.choices import code_lenders, evaluated_choice, model_flags
 
 log = logging.getLogger(__name__)
 
@@ -114,9 +107,7 @@ def fit_now(
 
 
 def _commands(config: Config, spec: ModelSpec) -> str:
-    words = ["-c", str(config.file.path)] if config.file else []
-    listed = config.file and spec.name in config.file.models
-    flags = shlex.join([*words, "-m", spec.name if listed else typed_name(spec)])
+    flags = model_flags(config, spec)
     return f"`toccf tune {flags}` or `toccf train {flags}`"
 
 
