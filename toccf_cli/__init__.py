@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from toccf_cli.models.plugins.custom_scorer import CustomScorer
     from toccf_cli.models.plugins.definition import define_model
     from toccf_cli.models.plugins.event_log import Log
+    from toccf_cli.models.plugins.metric_definition import define_metric
     from toccf_cli.models.scorers import Popularity, UserFactors
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "__version__",
     "audience",
     "backtest",
+    "define_metric",
     "define_model",
     "dot_scores",
     "evaluate",
@@ -65,6 +67,7 @@ _HOMES = {
     "Params": "models.base",
     "Popularity": "models.scorers",
     "UserFactors": "models.scorers",
+    "define_metric": "models.plugins.metric_definition",
     "define_model": "models.plugins.definition",
     "dot_scores": "models.plugins.builtin_scorers",
     "item_matrix": "models.plugins.builtin_scorers",

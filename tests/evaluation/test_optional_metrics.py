@@ -13,7 +13,8 @@ from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.summary import standard_first
 
 # `value` needs events with values, and has tests of its own.
-OPTIONAL_METRICS = [n for n, metric in METRICS.items() if not metric.standard and n != "value"]
+NEED_MORE_DATA = ("value", "diversity")  # which have tests of their own
+OPTIONAL_METRICS = [n for n, m in METRICS.items() if not m.standard and n not in NEED_MORE_DATA]
 KS = (1, 4, 9)
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from commands import ROOT
 
+from toccf_cli.evaluation.metrics import METRICS
+from toccf_cli.evaluation.user_metrics import METRIC_PLUGINS
 from toccf_cli.models.plugins import custom_scorer, loader, registry
 
 PAGE = (ROOT / "docs" / "own-model.md").read_text(encoding="utf-8")
@@ -25,6 +27,8 @@ def forget_plugins():
     for kind in list(registry.PLUGINS):
         model, _ = registry.PLUGINS.pop(kind)
         custom_scorer.CLASSES.pop(model.source, None)
+    while METRIC_PLUGINS:
+        del METRICS[METRIC_PLUGINS.popitem()[0]]
     loader._loaded.clear()
     registry._is_installed.cache_clear()
 

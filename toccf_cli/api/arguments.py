@@ -14,6 +14,7 @@ from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.errors import UsageError, suggestion
 from toccf_cli.models.plugins.definition import Definition
+from toccf_cli.models.plugins.metric_definition import MetricDefinition
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.validation import validated
 from toccf_cli.workflows.given_ids import File, Items, as_texts
@@ -21,6 +22,8 @@ from toccf_cli.workflows.list_rules import under_rules
 
 Names = str | Sequence[str]
 Models = str | Definition | Sequence[str | Definition]
+Metrics = str | MetricDefinition | Sequence[str | MetricDefinition]
+Objective = str | tuple[str | MetricDefinition, int]  # NAME@K, or a metric and K
 Rows = list[dict[str, Any]]
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -81,6 +84,11 @@ def as_names(given: Names | None) -> list[str]:
 def as_models(models: Models) -> list[str | Definition]:
     """Returns a list of model names and definitions, from one or several."""
     return [each if isinstance(each, Definition) else str(each) for each in _as_list(models)]
+
+
+def as_metrics(metrics: Metrics | None) -> list[Any] | None:
+    """Returns a list of metrics' names and definitions, or None if there are none."""
+    return _as_list(() if metrics is None else metrics) or None
 
 
 def as_axes(values: Mapping[str, Any] | None) -> dict[str, list[Any]]:

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from toccf_cli.api.arguments import (
+    Metrics,
     Models,
     Names,
+    Objective,
     Rows,
     RuleArguments,
     as_axes,
+    as_metrics,
     as_models,
     as_names,
     checked,
@@ -97,7 +100,7 @@ def tune(
     grid: Names = (),
     values: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
-    metric: str | None = None,
+    metric: Objective | None = None,
     search: Literal["grid", "tpe"] | None = None,
     trials: int | None = None,
     periods: int | None = None,
@@ -126,7 +129,7 @@ def evaluate(
     *,
     k: int | Sequence[int] | None = None,
     on: Literal["test", "valid"] | None = None,
-    metrics: Names = (),
+    metrics: Metrics = (),
     baseline: str | None = None,
     lists: Mapping[str, File] | None = None,
     save_lists: bool | None = None,
@@ -142,7 +145,7 @@ def evaluate(
     options = {
         "k": k,
         "on": on,
-        "metric": as_texts(metrics) or None,
+        "metric": as_metrics(metrics),
         "baseline": baseline,
         "lists": lists,
         "save_lists": save_lists,
@@ -158,13 +161,15 @@ def paired_tests(
     *,
     k: int | Sequence[int] | None = None,
     on: Literal["test", "valid"] | None = None,
+    metrics: Metrics = (),
     baseline: str | None = None,
     dataset: Names | None = None,
     workdir: File | None = None,
     config: File | None = None,
 ) -> Rows:
     """Scores the fitted models, and returns their rows of significance.csv."""
-    settings = config_from(config, workdir, evaluate={"k": k, "on": on, "baseline": baseline})
+    options = {"k": k, "on": on, "metric": as_metrics(metrics), "baseline": baseline}
+    settings = config_from(config, workdir, evaluate=options)
     settings, names = name_models(settings, as_models(models))
     rows = []
     for opened in ruled(open_to_score(settings, as_names(dataset)), settings, {}):
@@ -185,14 +190,14 @@ def backtest(
     grid: Names = (),
     values: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
-    metric: str | None = None,
+    metric: Objective | None = None,
     search: Literal["grid", "tpe"] | None = None,
     trials: int | None = None,
     periods: int | None = None,
     seed: int | None = None,
     seeds: int | None = None,
     k: int | Sequence[int] | None = None,
-    metrics: Names = (),
+    metrics: Metrics = (),
     baseline: str | None = None,
     save_lists: bool | None = None,
     workers: int | None = None,
@@ -208,7 +213,7 @@ def backtest(
     `metric` is the objective of tuning, and `metrics` names further ones to measure.
     """
     when = {"horizon": horizon, "folds": folds, "stale": stale, "tune_until": tune_until}
-    measured = {"k": k, "metric": as_texts(metrics) or None}
+    measured = {"k": k, "metric": as_metrics(metrics)}
     how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
     sections = {
         "tune": how | {"workers": workers, "scheduler": scheduler},
@@ -238,6 +243,7 @@ def report(
     title_column: str | None = None,
     k: int | Sequence[int] | None = None,
     on: Literal["test", "valid"] | None = None,
+    metrics: Metrics = (),
     baseline: str | None = None,
     lists: Mapping[str, File] | None = None,
     dataset: Names | None = None,
@@ -246,7 +252,13 @@ def report(
     **rules: Unpack[RuleArguments],
 ) -> Path:
     """Writes the HTML report, and returns its path."""
-    options = {"k": k, "on": on, "baseline": baseline, "lists": lists}
+    options = {
+        "k": k,
+        "on": on,
+        "metric": as_metrics(metrics),
+        "baseline": baseline,
+        "lists": lists,
+    }
     settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
     given = {**rules, "title_column": title_column}
     datasets = ruled(open_to_score(settings, as_names(dataset)), settings, given)
@@ -263,6 +275,7 @@ def refresh(
     *,
     code: Models = (),
     retune: bool = False,
+    metric: Objective | None = None,
     rollback: bool = False,
     force: bool | Names = False,
     table: str | None = None,
@@ -282,7 +295,9 @@ def refresh(
     if rollback and (retune or source is not None or table or query):
         raise UsageError("A rollback reads and fits nothing; leave out source and retune.")
     scoring = {"k": k, "baseline": baseline}
-    settings = config_from(config, workdir, evaluate=scoring, tune={"workers": workers})
+    settings = config_from(
+        config, workdir, evaluate=scoring, tune={"workers": workers, "metric": metric}
+    )
     settings, _ = name_models(settings, as_models(code))
     opened = open_dataset(settings, as_names(dataset))
     if rollback:

@@ -60,9 +60,9 @@ def backtest(**given: Any) -> None:
 
     if given["backtest__folds"] and given["backtest__cuts"]:
         raise UsageError("--folds and --cuts both choose the cuts; keep one.")
-    objectives = [name for name in given["metrics"] if "@" in name]
+    objectives = [name for name in given["metrics"] if "@" in name.rpartition(":")[2]]
     given["tune__metric"] = objectives[-1] if objectives else None
-    given["evaluate__metric"] = [name for name in given["metrics"] if "@" not in name]
+    given["evaluate__metric"] = [name for name in given["metrics"] if name not in objectives]
     config = flags.config_of(given)
     form, rows = config.evaluate.format, []
     as_rows = form in ("csv", "json")

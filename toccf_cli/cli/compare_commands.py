@@ -26,7 +26,10 @@ scoring_flags = flags.together(
     flags.baseline,
     listed("--lists", "evaluate__lists", "NAME=FILE", "Score another tool's lists.", flags.pairs),
     listed(
-        "--metric", "evaluate__metric", "NAMES", "Show these metrics (default: the paper's five)."
+        "--metric",
+        "evaluate__metric",
+        "NAMES",
+        "Show these metrics, or your own as FILE.py:NAME (default: the paper's five).",
     ),
     flags.rules,
 )

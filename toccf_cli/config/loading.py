@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from toccf_cli.addresses import is_url, refuse_passwords_in
+from toccf_cli.config.metric_plugins import MetricLoader
 from toccf_cli.config.schema import Config, ConfigFile
 from toccf_cli.config.yaml_text import read_yaml
 from toccf_cli.errors import UsageError
@@ -17,8 +18,9 @@ def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Confi
     The flags nest as the file does, and None means that one was not given.
     """
     refuse_passwords_in(flags)
-    given, file = _read(path) if path else ({}, None)
-    for key, value in (flags or {}).items():
+    metrics = MetricLoader()
+    given, file = _read(path, metrics) if path else ({}, None)
+    for key, value in metrics.labelled(flags or {}, Path.cwd()).items():
         if isinstance(value, dict):
             section = {name: flag for name, flag in value.items() if flag is not None}
             merge = _merge_data if key == "data" else _merge_section
@@ -80,7 +82,7 @@ def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str
     return from_file | flags
 
 
-def _read(path: Path) -> tuple[dict[str, Any], ConfigFile]:
+def _read(path: Path, metrics: MetricLoader) -> tuple[dict[str, Any], ConfigFile]:
     """Returns the keys that a config file sets, checked, and with its paths in full."""
     if not path.exists():
         raise UsageError(f"There is no config at {path}; check the path, or run `toccf init`.")
@@ -90,7 +92,7 @@ def _read(path: Path) -> tuple[dict[str, Any], ConfigFile]:
         content = {
             k: v for k, v in content.items() if v is not None or k not in Config.model_fields
         }
-    config = validated(Config, content, str(path))
+    config = validated(Config, metrics.labelled(content, path.absolute().parent), str(path))
     written = [entry.model_dump(exclude_defaults=True) for entry in config.models.values()]
     if config.models or config.tune.grid or config.tune.ranges:
         # Imported here because the models load Numba, which a plain `prepare` does not need.

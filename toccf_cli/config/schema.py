@@ -93,12 +93,12 @@ class TuneOptions(ConfigSection):
     @field_validator("metric")
     @classmethod
     def _known_metric(cls, metric: str) -> str:
-        found = re.fullmatch(r"(.+)@([1-9]\d{0,3})", metric.lower())
+        found = re.fullmatch(r"(.+)@([1-9]\d{0,3})", metric)
         tunable = [name for name, each in METRICS.items() if each.per_user or each.standard]
         if not found or metric_name(found[1]) not in tunable or int(found[2]) > MAX_K:
             raise ValueError(
                 f"Input should be NAME@K, with K up to {MAX_K} and a NAME of "
-                + ", ".join([*tunable, *ALIASES])
+                + ", ".join([*tunable, *ALIASES, "or FILE.py:NAME for your own"])
             )
         return f"{metric_name(found[1])}@{found[2]}"
 
@@ -132,7 +132,8 @@ class EvaluateOptions(ConfigSection):
         for name in (name for name in metrics if name not in METRICS):
             known = [*METRICS, *ALIASES]
             raise ValueError(
-                f"Input should be among {', '.join(known)}; did you mean {nearest(name, known)!r}?"
+                f"Input should be among {', '.join(known)}, or FILE.py:NAME for your own; "
+                f"did you mean {nearest(name, known)!r}?"
             )
         return metrics
 

@@ -16,6 +16,7 @@ from toccf_cli.data.events import VALUE, pair_keys
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.prefixes import Prefixes
 from toccf_cli.data.tasks import Task
+from toccf_cli.data.view import View
 
 RARE_BELOW = 5  # events of any kind in the fit
 HEAD_ONE_IN = 5  # the head is the most popular fifth of the training items
@@ -55,6 +56,14 @@ def everyone(task: Task) -> Array:
     return np.ones(task.truth.n_users, bool)
 
 
+class Code(NamedTuple):
+    """Says where a user's metric came from."""
+
+    reference: str  # FILE.py:NAME, with its path in full
+    source: str  # a hash that every edit changes
+    files: dict[str, str]  # the hash of each, by path
+
+
 @dataclass(frozen=True)
 class Metric:
     """All that tuning, the statistics, the tables and the files know about one metric."""
@@ -71,6 +80,13 @@ class Metric:
     accuracy: bool = True  # whether it measures hits, so that a finding can be about it
     standard: bool = False  # whether it is measured even when nobody names it
     note: str = ""  # printed under a table that shows it
+    reads_catalog: bool = False  # whether its values depend on the table of items
+    code: Code | None = None  # if it is a user's own
+
+    def version(self, view: View) -> str:
+        """Names what a score depends on besides the lists and the task. For most, that is ""."""
+        catalog = view.catalog.key if self.reads_catalog and view.catalog else ""
+        return (self.code.source if self.code else "") + catalog
 
     @property
     def sign(self) -> int:
@@ -192,6 +208,12 @@ def _value(lists: TopK) -> Array:
     return np.array([by_place[:, :k].sum(axis=1) for k in lists.ks])
 
 
+def _diversity(lists: TopK) -> Array:
+    from toccf_cli.evaluation.diversity import intra_list_diversity
+
+    return intra_list_diversity(lists.items, lists.task.train, lists.ks)
+
+
 def _hit_metric(name: str, label: str) -> Metric:
     return Metric(name, label, lambda lists: lists.hit_scores[name], standard=True)
 
@@ -213,7 +235,9 @@ _TAIL_NOTE = (
     "include those that training never saw."
 )
 
-# Rows and columns of results follow this order.
+DIVERSITY = "diversity"
+
+# Rows and columns of results follow this order. Users' metrics join it when they are named.
 METRICS = {
     metric.name: metric
     for metric in (
@@ -280,38 +304,51 @@ METRICS = {
             note="Gini is 0 if all items are listed equally often, and near 1 if a few take every "
             "place.",
         ),
+        Metric(
+            DIVERSITY,
+            "Diversity",
+            _diversity,
+            bounds=(0.0, 2.0),  # embeddings can point in opposite directions
+            accuracy=False,
+            note="Diversity is the mean cosine distance between the features of two listed items.",
+            reads_catalog=True,
+        ),
     )
 }
 # Other spellings, each with the metric that it means and the label that a table then shows.
-ALIASES = {"hit": ("1-call", "Hit"), "hr": ("1-call", "HR")}
+ALIASES = {"hit": ("1-call", "Hit"), "hr": ("1-call", "HR"), "ild": (DIVERSITY, "ILD")}
 CATALOG_METRICS = ("unseen-recall", "rare-recall")  # shown where there is a table of items
 REPEAT_METRICS = ("repeat-share", "repeat-recall", "new-recall")  # shown where repeats are kept
 
 
 def metric_name(given: str) -> str:
     """Returns the name that files use, for any spelling of it."""
-    name = given.lower()
+    name = given if given in METRICS else given.lower()
     return ALIASES[name][0] if name in ALIASES else name
 
 
 def with_standard(names: Iterable[str] = (), has_values: bool = False) -> list[str]:
-    """Returns the standard metrics and the named ones, in the table's order.
+    """Returns the standard metrics and the named ones in the table's order, and then the users'.
 
     Where the events have values, `value` is always measured too.
     """
-    named = {*names, *[VALUE] * has_values}
-    return [name for name, metric in METRICS.items() if metric.standard or name in named]
+    named = dict.fromkeys([*names, *[VALUE] * has_values])
+    built_in = [name for name, metric in METRICS.items() if not metric.code]
+    chosen = [name for name in built_in if METRICS[name].standard or name in named]
+    return [*chosen, *(name for name in named if name not in built_in)]
 
 
 def mean_metrics(
-    lists: Array, task: Task, ks: Iterable[int], also: Iterable[str] = ()
+    lists: Array, task: Task, ks: Iterable[int], also: Iterable[str | Metric] = ()
 ) -> dict[str, float]:
     """Returns the means of the standard metrics and those in `also`, keyed like "ndcg@5".
 
     A metric of which no user has a value is given as 0.
     """
     top, means = TopK(lists, task, sorted(set(ks))), {}
-    for metric in (METRICS[name] for name in with_standard(also, task.worth is not None)):
+    named = [*with_standard((), task.worth is not None), *also]
+    metrics = [METRICS[each] if isinstance(each, str) else each for each in named]
+    for metric in {metric.name: metric for metric in metrics}.values():
         values = metric.compute(top)
         if metric.has_value is not everyone:
             values = values.compress(metric.has_value(task), axis=1)

@@ -78,7 +78,8 @@ class Summary:
 
     def label(self, metric: str, k: int | str) -> str:
         """Returns a heading such as "NDCG@5"."""
-        return f"{self.names.get(metric, METRICS[metric].label)}@{k}"
+        label = METRICS[metric].label if metric in METRICS else metric  # as a user's may not be
+        return f"{self.names.get(metric, label)}@{k}"
 
     def count(self, column: Column) -> int:
         """Returns the number of lists that have a value in the column, which can be 0."""

@@ -14,7 +14,8 @@ from typing import Any
 import cloudpickle
 
 from toccf_cli.errors import ToccfError
-from toccf_cli.fitting.segments import Segment
+from toccf_cli.evaluation.user_metrics import METRIC_PLUGINS, as_metric
+from toccf_cli.fitting.segments import Scoring, Segment
 from toccf_cli.models.base import Params
 from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.plugins.loader import Plugin
@@ -32,6 +33,7 @@ class RemoteJob:
     settings: tuple[dict[str, Any], ...]
     code: tuple[bytes, ...]  # each plugin, pickled
     versions: tuple[int | str, ...]  # of the model and its parts, under which results are stored
+    objective: bytes | None = None  # pickled likewise, if it is a user's metric
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -52,11 +54,15 @@ def to_remote_job(segment: Segment) -> RemoteJob:
     kinds = filter(is_reference, setting.kinds)
     models = {kind: _loaded_plugin(current_kind(kind)) for kind in kinds}
     worker_kinds = {kind: _kind_on_workers(model) for kind, model in models.items()}
+    output = segment.output
+    objective = output.objective if isinstance(output, Scoring) else None
+    metric = METRIC_PLUGINS.get(objective) if isinstance(objective, str) else None
     return RemoteJob(
         replace(segment, kind=worker_kinds.get(segment.kind, segment.kind), settings=()),
         tuple(_with_kinds(params, worker_kinds) for params in segment.settings),
         tuple(map(_pickled, models.values())),
         tuple(algorithm.version for algorithm in setting.algorithms),
+        _pickled(metric) if metric else None,
     )
 
 
@@ -76,14 +82,19 @@ def from_remote_job(job: RemoteJob) -> Segment:
                 f"{name} has the version '{algorithm.version}' on a worker, and '{version}' here; "
                 "install the same libraries on every worker, and restart them."
             )
-    return replace(job.segment, settings=settings)
+    output = job.segment.output
+    if job.objective and isinstance(output, Scoring):
+        # It stays out of the table of metrics, since another client may send another version.
+        with _loading, user_code(f"Loading the metric {output.objective} on a worker"):
+            output = output._replace(objective=as_metric(_unpickled(job.objective)))
+    return replace(job.segment, settings=settings, output=output)
 
 
-def _loaded_plugin(kind: str) -> Plugin:
+def _loaded_plugin(kind: str) -> Plugin[Any]:
     return PLUGINS[kind][0] if kind in PLUGINS else refuse_unloaded(kind)
 
 
-def _kind_on_workers(model: Plugin) -> str:
+def _kind_on_workers(model: Plugin[Any]) -> str:
     """Adds the source hash to a plugin's kind, since another client may send another version."""
     return f"{model.kind}@{model.source}"
 
@@ -97,7 +108,7 @@ def _with_kinds(params: Params, kinds: Mapping[str, str]) -> dict[str, Any]:
 
 
 @lru_cache(32)
-def _pickled(model: Plugin) -> bytes:
+def _pickled(model: Plugin[Any]) -> bytes:
     """Pickles a plugin together with the code of the user's modules that it needs."""
     modules = [sys.modules[name] for name in model.modules if name in sys.modules]
     for module in modules:
@@ -107,9 +118,10 @@ def _pickled(model: Plugin) -> bytes:
         _Pickler(pickled).dump(model)
         return pickled.getvalue()
     except Exception as error:  # pickling runs arbitrary code, which fails in any way
+        place = "`fit`" if model.definition.noun == "model" else "the function"
         raise ToccfError(
             f"{relative_reference(model.kind)} cannot be sent to the workers ({error}); make "
-            "that object inside `fit`, and not at the top of the file."
+            f"that object inside {place}, and not at the top of the file."
         ) from error
     finally:
         for module in modules:
@@ -117,6 +129,6 @@ def _pickled(model: Plugin) -> bytes:
 
 
 @lru_cache(32)
-def _unpickled(code: bytes) -> Plugin:
-    model: Plugin = cloudpickle.loads(code)
+def _unpickled(code: bytes) -> Plugin[Any]:
+    model: Plugin[Any] = cloudpickle.loads(code)
     return model

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData, TaskKind
 from toccf_cli.evaluation.lists import rank_task
-from toccf_cli.evaluation.metrics import mean_metrics
+from toccf_cli.evaluation.metrics import Metric, mean_metrics
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.base import Cache, Job, Params
 from toccf_cli.models.registry import algorithm_of
@@ -20,7 +20,7 @@ class Scoring(NamedTuple):
     """Asks for the standard metrics and the objective on the fit's one task, without list rules."""
 
     ks: tuple[int, ...]
-    objective: str
+    objective: str | Metric  # a name, but for a user's metric on a cluster's worker
 
 
 class Listing(NamedTuple):

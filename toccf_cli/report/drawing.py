@@ -110,10 +110,14 @@ def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
         values = [math.nan if value is None else value for value in series.values]
         dashes = ":" if series.variant_of else DASHES[styles[index] // len(COLOURS) % len(DASHES)]
         axes.plot(chart.x, values, dashes, lw=1.3, ms=4, clip_on=False, **_look(styles[index]))
-        x, y = [point for point in zip(chart.x, values, strict=True) if point[1] >= 0][-1]
+        x, y = [point for point in zip(chart.x, values, strict=True) if not math.isnan(point[1])][
+            -1
+        ]
         ends.append((y, x, index))
     axes.set(xlabel=chart.x_label, ylabel=_text(chart.y_label, 60))
-    axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
+    bottom = 0 if axes.dataLim.y0 >= 0 else axes.get_ylim()[0]
+    span = (axes.get_ylim()[1] - bottom) * 1.04
+    axes.set_ylim(bottom, bottom + span)
     slanted = sum(len(tick) + 2 for tick in chart.ticks) > 75
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if slanted else {}
     axes.set_xticks(chart.x, chart.ticks, **slant)
@@ -121,7 +125,7 @@ def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
 
     # Names go at the ends of the lines, in their order: a legend of 15 would be a puzzle.
     ends.sort()
-    places = _spread([y / axes.get_ylim()[1] for y, _, _ in ends], 0.17 / (height - 1))
+    places = _spread([(y - bottom) / span for y, _, _ in ends], 0.17 / (height - 1))
     for (y, x, index), place in zip(ends, places, strict=True):
         look = _look(styles[index])
         link = {"arrowstyle": "-", "color": look["color"], "lw": 0.5, "ls": ":", "shrinkA": 3}
@@ -184,7 +188,8 @@ def _intervals(chart: Intervals, styles: Sequence[int]) -> Figure:
         axes.grid(axis="y")
     panels[0].set_yticks(range(len(chart.names)), [_text(name) for name in chart.names])
     panels[0].set_ylim(len(chart.names) - 0.5, -0.5)
-    panels[0].set_xlim(left=0)
+    if all(bar.value >= 0 for bars in chart.panels.values() for bar in bars):
+        panels[0].set_xlim(left=0)
     return figure
 
 

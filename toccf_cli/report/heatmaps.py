@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from toccf_cli.evaluation.evaluation import Evaluation
-from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report.charts import Grid, Grids
 from toccf_cli.report.wording import parameter_value
@@ -74,7 +73,7 @@ def _grid(
 
 def _merit(trial: Trial) -> tuple[bool, float]:
     scored = trial["status"] == "ok"
-    return trial["best"], METRICS[trial["metric"]].sign * trial["value"] if scored else -math.inf
+    return trial["best"], trial.get("sign", 1) * trial["value"] if scored else -math.inf
 
 
 def _places(values: Sequence[Any], most: int) -> tuple[list[int], list[str]]:

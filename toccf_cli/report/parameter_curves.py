@@ -67,6 +67,6 @@ def _through_choice(
     def others(trial: Trial) -> list[Any]:
         return [trial["params"].get(key) for key in axes if key != parameter]
 
-    chosen = max(trials, key=lambda trial: (trial["best"], trial["value"]))
+    chosen = max(trials, key=lambda trial: (trial["best"], trial.get("sign", 1) * trial["value"]))
     alike = [trial for trial in trials if others(trial) == others(chosen)]
     return (alike, True) if len(alike) > 1 else (trials, False)

@@ -14,6 +14,7 @@ from toccf_cli.evaluation.summary import DIFFERENCE_COLUMNS, Column, Difference,
 from toccf_cli.models.plugins.registry import code_record, is_edited
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import read_json, write_json
+from toccf_cli.store.metric_records import outdated_metrics
 from toccf_cli.store.result_store import METRIC_COLUMNS, Row, csv_text, rules_cell, store_path
 
 PERIOD_COLUMNS = ("dataset", "cut", "until", *METRIC_COLUMNS[1:])
@@ -27,7 +28,7 @@ class Invocation(NamedTuple):
     """What a backtest was asked, which is enough to write the command that repeats it."""
 
     config: dict[str, Any]  # the settings that can change its figures, nested as in a config file
-    request: dict[str, Any]  # the values of -m, --set, --grid, --values and --tune-until
+    request: dict[str, Any]  # -m, --set, --grid, --values, --tune-until and the `metric_record`
     cuts: dict[str, Any]  # the config's `backtest` section that gives the same periods
 
 
@@ -114,6 +115,7 @@ def _is_current(record: Mapping[str, Any], dataset: Dataset) -> bool:
     return (
         record["fingerprint"] == dataset.fingerprint
         and not is_edited(record["code"])
+        and not outdated_metrics(record["request"].get("metric_record", {}), dataset)
         and dataset.has_origin(record["source_hash"], DataOptions.model_validate(record["data"]))
     )
 

@@ -14,6 +14,7 @@ from toccf_cli.models.plugins.registry import code_record, is_edited
 from toccf_cli.models.settings import Setting, as_text, completed, make_params
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, read_json, write_json
+from toccf_cli.store.metric_records import MetricRecord, changed_metrics
 
 CHOICES = "choices.json"
 REMEDY = "delete it, and `toccf train --final` takes the parameters of the saved models"
@@ -44,9 +45,26 @@ class Choice:
         """One setting for each seed."""
         return [self.setting(seed) for seed in self.seeds]
 
+    @property
+    def metric_record(self) -> MetricRecord:
+        """What its objective depended on, if that has code or reads the table of items."""
+        return dict(self.search.get("metric_record", {}))
+
+    @property
+    def objective(self) -> tuple[str | None, ...]:
+        """Equal for two choices just if their scores on `valid` measure the same thing."""
+        sources = [entry.get("source") for entry in self.metric_record.values()]
+        return self.search.get("metric"), *sources
+
+    @property
+    def merit(self) -> float:
+        """The score on `valid`, with the sign that makes the best one the largest."""
+        return (self.valid_score or 0) * (-1 if self.search.get("lower_is_better") else 1)
+
     def suits(self, dataset: Dataset) -> bool:
-        """Tells whether the data set still has the values that it was tuned for, if any."""
-        return self.search.get("values") in (None, dataset.values_key)
+        """Tells whether any values, table of items or metric that it was tuned for still hold."""
+        same_values = self.search.get("values") in (None, dataset.values_key)
+        return same_values and not changed_metrics(self.metric_record, dataset)
 
     def summary(self) -> str:
         """Lists the parameters that were searched or, without a search, all that have a value."""

@@ -16,6 +16,7 @@ from toccf_cli.data.timeline import HeldOut, Stage, Timeline, stage_for
 from toccf_cli.data.trimmed import Trimmed, trimmed_from
 from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.evaluation.metrics import DIVERSITY
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.store.item_tables import ITEM_TABLE, load_item_table
 from toccf_cli.store.prepared_data import REMEDY, read_manifest, read_timeline
@@ -67,7 +68,13 @@ class Dataset:
         return self.manifest.column_keys.get(VALUE)
 
     def require_columns(self, metrics: Collection[str], groups: Collection[str] = ()) -> None:
-        """Refuses the `value` metric without values, and the group `segment` without segments."""
+        """Refuses a metric or a group that needs values, segments or features that it lacks."""
+        catalog = self.manifest.catalog
+        if DIVERSITY in metrics and not (catalog and catalog.has_features):
+            raise UsageError(
+                f"--metric {DIVERSITY} needs the items' features, which {self.name!r} lacks; run "
+                "`toccf prepare` again with --catalog FILE and --features COLUMN added."
+            )
         for name, asked, flag in ((VALUE, metrics, "--metric"), (SEGMENT, groups, "--group")):
             if name in asked and getattr(self.options, name) is None:
                 raise UsageError(

@@ -11,6 +11,7 @@ from toccf_cli.models.registry import table_order
 from toccf_cli.spreadsheet import write_csv
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import canonical, read_json, write_json
+from toccf_cli.store.metric_records import metric_record, outdated_metrics
 
 Row = dict[str, Any]
 
@@ -81,12 +82,16 @@ def _folder(dataset: Dataset, table: str) -> Path:
 
 
 def read_blocks(dataset: Dataset, table: str) -> list[Row]:
-    """Returns the table's blocks, but for those that come from another version of the data."""
+    """Returns the table's blocks, but for those that come from other data or another metric."""
     path = store_path(dataset, table)
     content = read_json(path) if path.exists() else {}
     if content.get("fingerprint") != dataset.fingerprint:
         return []
-    blocks: list[Row] = content["blocks"]
+    blocks: list[Row] = []
+    for block in content["blocks"]:
+        outdated = outdated_metrics(block.get("metric_record", {}), dataset)
+        rows = [row for row in block["rows"] if row["metric"] not in outdated]
+        blocks += [block | {"rows": rows}] if rows or not outdated else []
     then, now = content.get("column_keys", {}), dataset.manifest.column_keys
     if table != "tuning":
         return blocks if then == now else []
@@ -104,6 +109,8 @@ def flat_rows(dataset: Dataset, blocks: Iterable[Row]) -> list[Row]:
 
 
 def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row], raw: bool) -> None:
+    records = [metric_record((row["metric"] for row in block["rows"]), dataset) for block in new]
+    new = [b | {"metric_record": r} if r else b for b, r in zip(new, records, strict=True)]
     with dataset.unchanged():
         renewed = {block["split"] for block in new if "task" in block}
         earlier = [

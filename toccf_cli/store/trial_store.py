@@ -14,6 +14,7 @@ from toccf_cli.data.events import VALUE
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import FitData
 from toccf_cli.data.view import CoreView
+from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.models.base import Cache
 from toccf_cli.models.plugins.references import without_folder
 from toccf_cli.models.scorers import Scorer
@@ -106,7 +107,7 @@ class TrialStore(Cache):
     def outcome(self, trial: Trial) -> Outcome | None:
         try:
             record = read_json(self.trials / f"{self.key(trial)}.json")
-            metrics = record["metrics"]
+            metrics = {_plain(name, trial): value for name, value in record["metrics"].items()}
             if record.get("worth") != _worth_keys(trial):
                 metrics = {key: v for key, v in metrics.items() if not key.startswith(f"{VALUE}@")}
             return Outcome(metrics, record["diverged_at"])
@@ -116,12 +117,13 @@ class TrialStore(Cache):
     def record(self, trial: Trial, outcome: Outcome) -> None:
         """Stores an outcome, beside any scores that the trial has at other cut-offs."""
         earlier = self.outcome(trial) or outcome
+        metrics = earlier.metrics | outcome.metrics
         content = {
             "fingerprint": self.fingerprint,
             "kind": trial.setting.kind,
             "seed": trial.setting.seed,
             "params": trial.setting.params.model_dump(),
-            "metrics": earlier.metrics | outcome.metrics,
+            "metrics": {_versioned(name, trial): value for name, value in metrics.items()},
             "diverged_at": outcome.diverged_at,
             "worth": _worth_keys(trial),
             # With these, a later format can work out the trial's key without its data or code.
@@ -216,6 +218,20 @@ class TrialStore(Cache):
             if excess > 0 and path != spared:
                 path.unlink(missing_ok=True)
                 excess -= size
+
+
+def _versioned(name: str, trial: Trial) -> str:
+    """Returns what a score such as first@5 is stored as: with its metric's version, if any."""
+    metric = METRICS.get(name.partition("@")[0])
+    return (
+        name if " " in name or not metric else f"{name} {metric.version(trial.data.view)}".strip()
+    )
+
+
+def _plain(stored: str, trial: Trial) -> str:
+    """Takes the version off a score's name, only if it is the present one."""
+    name = stored.partition(" ")[0]
+    return name if _versioned(name, trial) == stored else stored
 
 
 def _worth_keys(trial: Trial) -> list[str | None]:

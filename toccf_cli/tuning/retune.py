@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from toccf_cli.config.model_specs import Entries, ModelSpec, Request
 from toccf_cli.config.schema import AUTO, ModelEntry, TuneOptions
 from toccf_cli.data.tasks import FitData
+from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.results import Results
@@ -15,6 +16,7 @@ from toccf_cli.fitting.runner import Runner
 from toccf_cli.fitting.workers import core_count
 from toccf_cli.models.composite import CompositeParams
 from toccf_cli.store.choices import Choice
+from toccf_cli.store.metric_records import as_typed, is_loaded
 from toccf_cli.store.trial_store import Trial
 from toccf_cli.tuning.grids import axis_names
 from toccf_cli.tuning.search import Validation
@@ -62,6 +64,12 @@ def searched_as_before(choice: Choice, options: TuneOptions) -> TuneOptions:
     """Takes the method and the objective of the earlier search, unless others are asked for."""
     before = {"search": choice.search.get("method"), "metric": choice.search.get("metric")}
     unasked = before.keys() - options.model_fields_set
+    metric, record = before["metric"], choice.metric_record
+    if metric and "metric" in unasked and not is_loaded(metric.partition("@")[0], record):
+        raise UsageError(
+            f"{choice.name} was tuned for {metric}, and toccf runs no code that you have not "
+            f"named; give `--metric {as_typed(metric, record)}`, or that `tune.metric` in a config."
+        )
     return options.model_copy(update={key: before[key] for key in unasked if before[key]})
 
 

@@ -41,6 +41,8 @@ def search_tpe(validation: Validation, search: Search) -> None:
     identity: tuple[object, ...] = (code, search.spec.fixed, axes, stops, search.metric)
     if validation.options.objective[0] == VALUE:
         identity += tuple(data.tasks[0].worth_key for data in validation.fit_data)
+    if metric := METRICS[options.objective[0]].version(validation.fit_data[-1].view):
+        identity += (metric,)
     name = runner.store.journal_name(identity, validation.seed, validation.fit_data)
     journal: list[list[dict[str, Any]]] = []
     if not runner.force:

@@ -9,9 +9,11 @@ from toccf_cli.config.model_specs import Entries, ModelSpec, Request
 from toccf_cli.config.schema import TuneOptions
 from toccf_cli.data.events import VALUE
 from toccf_cli.errors import needs_extra
+from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.fitting.fits import settle, untuned_choice
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.store.choices import Choice
+from toccf_cli.store.metric_records import metric_record
 from toccf_cli.tuning.composites import components_of, refuse_structural_axes, settled_spec
 from toccf_cli.tuning.grids import axis_names, grid_of, warn_on_edges
 from toccf_cli.tuning.search import Search, Validation, search_grids
@@ -119,6 +121,10 @@ def _winning_choice(search: Search, validation: Validation, seeds: range) -> Cho
     method: dict[str, Any] = {"method": options.search, "metric": options.metric}
     if options.objective[0] == VALUE:
         method["values"] = validation.runner.dataset.values_key
+    if record := metric_record(options.objective[:1], validation.runner.dataset):
+        method["metric_record"] = record
+    if METRICS[options.objective[0]].sign < 0:
+        method["lower_is_better"] = True
     return replace(choice, grid=search.grid, search=method, valid_score=search.winner.value)
 
 
@@ -132,6 +138,7 @@ def _tuning_rows(search: Search, options: TuneOptions) -> list[dict[str, Any]]:
             "value": point.value,
             "status": point.status,
             "best": point is winner,
+            "sign": METRICS[metric].sign,  # for a report that has not loaded the metric
         }
         for point in search.points
     ]

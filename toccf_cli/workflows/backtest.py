@@ -26,6 +26,7 @@ from toccf_cli.report.exports import PeriodEntry, write_period_lists
 from toccf_cli.store.backtests import Invocation, write_backtest
 from toccf_cli.store.choices import Choice, record_choices
 from toccf_cli.store.dataset import Dataset, period_fit_data
+from toccf_cli.store.metric_records import as_typed, metric_record
 from toccf_cli.tuning.grids import axis_names
 from toccf_cli.tuning.search import Validation
 from toccf_cli.tuning.winners import choose_winners
@@ -56,7 +57,7 @@ def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
                 log.info(f"Fold {number} of {len(plan.rounds)}: cut at {cut:%F %H:%M}")
             run.score(each, run.tune(each, specs, request))
     finished = run.finish()
-    invocation = _invocation(config, request, plan)
+    invocation = _invocation(dataset, config, request, plan)
     kinds = sorted(kinds_in(specs, config.models))
     with dataset.unchanged():
         write_backtest(dataset, finished, invocation, kinds, run.views, options.raw)
@@ -221,7 +222,7 @@ def _fitted(choice: Choice) -> Fitted:
     return Fitted(choice.params, seeds, choice.summary() if choice.search else "")
 
 
-def _invocation(config: Config, request: Request, plan: Plan) -> Invocation:
+def _invocation(dataset: Dataset, config: Config, request: Request, plan: Plan) -> Invocation:
     tuning = set(TuneOptions.model_fields) - {"workers", "scheduler"}
     keys: Any = dict.fromkeys(["seed", "seeds", "models", "rules"], True)
     keys |= {"tune": tuning, "evaluate": {"baseline"}}
@@ -229,6 +230,10 @@ def _invocation(config: Config, request: Request, plan: Plan) -> Invocation:
     asked: dict[str, Any] = {"models": request.models, "set": request.assigned}
     asked |= {"grid": request.grid, "values": request.values}
     asked["tune_until"] = config.backtest.tune_until
+    if record := metric_record([*config.evaluate.metric, config.tune.objective[0]], dataset):
+        asked["metric_record"] = record
+        if "metric" in settings.get("tune", {}):
+            settings["tune"]["metric"] = as_typed(config.tune.metric, record)
     return Invocation({key: value for key, value in settings.items() if value}, asked, plan.cuts)
 
 

@@ -147,7 +147,9 @@ def final_choice(
 def _say_which(dataset: Dataset, last: RecordedChoice, summary: str, changed: bool) -> None:
     origin = f"`toccf {last.command}`"
     if last.fingerprint != dataset.fingerprint or not last.choice.suits(dataset):
-        origin += " on an earlier version of the data"
+        origin += " on an earlier version of the data" + " or metric" * bool(
+            last.choice.metric_record
+        )
     elif not last.is_current(dataset):
         origin += " on an earlier version of the code"
     origin += ", with the values given now on top" * changed

@@ -10,13 +10,14 @@ from toccf_cli.config.schema import Config
 from toccf_cli.data.options import flag
 from toccf_cli.evaluation.backtest import Backtest
 from toccf_cli.evaluation.evaluation import Evaluation
-from toccf_cli.evaluation.metrics import METRICS
+from toccf_cli.evaluation.metrics import METRICS, with_standard
 from toccf_cli.models.composite import CompositeParams
 from toccf_cli.models.plugins.references import IN_PYTHON, is_reference, relative_reference
 from toccf_cli.models.registry import MODELS, algorithm_of
 from toccf_cli.models.settings import as_text
 from toccf_cli.store.backtests import Invocation
 from toccf_cli.store.choices import Choice
+from toccf_cli.store.metric_records import as_typed
 
 CONFIG_FILE = "reproduce.yaml"  # for what flags cannot say
 
@@ -52,7 +53,9 @@ def commands(
     final += ["-k", ",".join(map(str, options.k))] if "k" in options.model_fields_set else []
     final += ["--on", options.on] if options.on != "test" else []
     final += ["--baseline", options.baseline] if options.baseline else []
-    final += ["--metric", ",".join(options.metric)] if options.metric else []
+    codes = [(name, METRICS[name].code) for name in options.metric]
+    metrics = [relative_reference(code.reference) if code else name for name, code in codes]
+    final += ["--metric", ",".join(metrics)] if metrics else []
     final += _repeated("--names", [f"{name}={text}" for name, text in options.names.items()])
     searched = {axis for model in evaluation.models for axis in model.tuned}
     final += _repeated("--curve", [axis for axis in config.report.curve if axis in searched])
@@ -116,7 +119,7 @@ def _fit(choice: Choice, dataset: list[str]) -> list[str]:
     words = ["tune" if searched else "train", *dataset, "-m", choice.name]
     words += _value_flags(grid)
     if searched and choice.search["metric"] != "ndcg@5":
-        words += ["--metric", choice.search["metric"]]
+        words += ["--metric", as_typed(choice.search["metric"], choice.metric_record)]
     words += ["--seed", str(choice.seeds[0])] if choice.seeds[0] else []
     words += ["--seeds", str(len(choice.seeds))] if len(choice.seeds) > 1 else []
     if choice.name != choice.kind or composite:
@@ -143,7 +146,8 @@ def _backtest(
         return [f"# The backtest under {backtest.rules} did not record its flags."]
     words = ["backtest", *dataset, *(f"{flag(key)}={v}" for key, v in invocation.cuts.items())]
     words += ["-k", ",".join(map(str, summary.ks)), *_repeated("-m", request["models"]), *rules]
-    words += _repeated("--metric", [name for name in summary.metrics if not METRICS[name].standard])
+    asked = [name for name in summary.metrics if name not in with_standard()]
+    words += _repeated("--metric", [as_typed(n, request.get("metric_record", {})) for n in asked])
     words += ["--grid", ",".join(request["grid"])] if request["grid"] else []
     words += _value_flags(request["values"]) + _set_flags(request["set"])
     for key in ("seed", "seeds"):

@@ -109,8 +109,8 @@ def _default_model(
     best = _best(on_valid)
     if saved:
         scored = _scored_on_valid(dataset, unsaved)
-        rivals = [each for each in scored if each.search.get("metric") == best.search["metric"]]
-        leader = max([best, *rivals], key=lambda choice: choice.valid_score or 0)
+        rivals = [each for each in scored if each.objective == best.objective]
+        leader = max([best, *rivals], key=lambda choice: choice.merit)
         if leader.name != best.name:
             flags = _flags(config, leader.name, {leader.name: leader})
             log.warning(
@@ -141,10 +141,10 @@ def _best(choices: Sequence[Choice]) -> Choice:
         return choices[0]
     choices = sorted(choices, key=lambda choice: choice.name)
     tuned = [choice for choice in choices if choice.valid_score is not None]
-    if len({choice.search["metric"] for choice in tuned}) != 1:
+    if len({choice.objective for choice in tuned}) != 1:
         names = ", ".join(choice.name for choice in choices)
         raise UsageError(f"There are several fitted models ({names}); choose with -m.")
-    best = max(tuned, key=lambda choice: choice.valid_score or 0)
+    best = max(tuned, key=lambda choice: choice.merit)
     among = ", ".join(choice.name for choice in tuned)
     log.info("%s has the best %s on valid, among %s.", best.name, best.search["metric"], among)
     return best

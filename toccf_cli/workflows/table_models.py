@@ -15,6 +15,7 @@ from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged
+from toccf_cli.store.metric_records import changed_metrics
 from toccf_cli.store.saved_models import SavedModel, Use, note_skipped, saved_models
 from toccf_cli.tuning.winners import baseline_choice
 from toccf_cli.workflows.choices import code_lenders, evaluated_choice, model_flags
@@ -65,7 +66,7 @@ def table_models(
             )
         else:
             missing.append(spec)
-    _explain_unfitted(config, missing, saved, required=names is not None)
+    _explain_unfitted(dataset, config, missing, saved, required=names is not None)
     for choice in replaced:
         log.info("Another fit has replaced this config's %s, so it is made again.", choice.name)
     yield from fit_now(dataset, config, replaced, quick, on)
@@ -112,7 +113,11 @@ def _commands(config: Config, spec: ModelSpec) -> str:
 
 
 def _explain_unfitted(
-    config: Config, specs: list[ModelSpec], saved: Mapping[str, SavedModel], required: bool
+    dataset: Dataset,
+    config: Config,
+    specs: list[ModelSpec],
+    saved: Mapping[str, SavedModel],
+    required: bool,
 ) -> None:
     reasons: dict[str, list[str]] = {}
     for spec in specs:
@@ -122,6 +127,8 @@ def _explain_unfitted(
             why = "fitted " + (
                 "with another version of its code" if edited else "on another version of the data"
             )
+            for metric in changed_metrics(saved[spec.name].choice.metric_record, dataset):
+                why = f"tuned for another version of the metric {metric}"
         if required:
             raise ToccfError(f"{spec.name} is {why}; run {_commands(config, spec)} first.")
         reasons.setdefault(why, []).append(spec.name)

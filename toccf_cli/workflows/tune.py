@@ -71,10 +71,10 @@ def _warn_if_worse(dataset: Dataset, winner: Choice) -> None:
         and entry.command == "tune"
         and entry.is_current(dataset)
     ]
-    if not earlier or earlier[-1].search["metric"] != winner.search["metric"]:
+    if not earlier or earlier[-1].objective != winner.objective:
         return
     last = earlier[-1]
-    if (last.valid_score or 0) <= (winner.valid_score or 0) or last.params == winner.params:
+    if last.merit <= winner.merit or last.params == winner.params:
         return
     lost = [key for key in last.grid if key not in winner.grid]
     flags = [word for key in lost for word in ("--set", f"{key}={as_text(last.params[key])}")]

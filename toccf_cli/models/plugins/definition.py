@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models.base import Grid, Params
@@ -15,6 +15,9 @@ ENTRY_KEYS = ("kind", "grid", "ranges")  # a config's entry has these beside the
 @dataclass(frozen=True, eq=False)
 class Definition:
     """Holds the checked arguments of `define_model`."""
+
+    noun: ClassVar[str] = "model"
+    usage: ClassVar[str] = "define_model(Params, fit)"
 
     params: type[Params]
     fit: Callable[..., Any]

@@ -115,8 +115,8 @@ class Log:
             raise ToccfError("The data set has no table of items; prepare it with --catalog FILE.")
         if not self.may_read_catalog:
             raise ToccfError(
-                "toccf must see that a model reads the table of items, to fit it again after an "
-                "edit; call log.item_features() or log.item_column() in the model's own files."
+                "toccf must see that your code reads the table of items, to run it again after an "
+                "edit; call log.item_features() or log.item_column() in its own files."
             )
         return self._view.catalog
 

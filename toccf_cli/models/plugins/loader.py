@@ -10,21 +10,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import Any, Generic, TypeVar
 
 from toccf_cli.errors import UsageError
 from toccf_cli.models.plugins.code_hash import code_hash
 from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.models.plugins.event_log import CATALOG_METHODS
+from toccf_cli.models.plugins.metric_definition import MetricDefinition
 from toccf_cli.models.plugins.references import IN_PYTHON, absolute_reference, relative_reference
 from toccf_cli.models.plugins.source_files import file_hash, is_installed, source_modules
 from toccf_cli.models.plugins.user_errors import user_code
 
+Defined = TypeVar("Defined", Definition, MetricDefinition)
+
 
 @dataclass(frozen=True, eq=False)
-class Plugin:
-    """Holds a loaded definition, and where its code came from."""
+class Plugin(Generic[Defined]):
+    """Holds the loaded definition of a model or a metric, and where its code came from."""
 
-    definition: Definition
+    definition: Defined
     kind: str  # the reference with its path in full
     label: str
     source: str  # a hash that every edit changes, and no move does
@@ -33,7 +37,7 @@ class Plugin:
     reads_catalog: bool = False  # whether its code names any of CATALOG_METHODS
 
 
-_loaded: dict[tuple[str, str], Plugin] = {}  # by kind and source
+_loaded: dict[tuple[str, str, type], Plugin[Any]] = {}  # by kind, source and class of definition
 
 
 def looks_like_reference(text: str) -> bool:
@@ -50,14 +54,19 @@ def looks_like_reference(text: str) -> bool:
         return location in sys.modules or bool(importlib.util.find_spec(location.split(".")[0]))
 
 
-def load(text: str) -> Plugin:
+def load(text: str) -> Plugin[Definition]:
+    """Loads the model that a reference names."""
+    return load_as(Definition, text)
+
+
+def load_as(wanted: type[Defined], text: str) -> Plugin[Defined]:
     """Loads the plugin that a reference names. Its code runs again only if it has been edited."""
     kind = absolute_reference(text, Path.cwd())
     location, _, name = kind.rpartition(":")
     if not (location and name.isidentifier()):
         raise UsageError(
-            f"{text!r} does not name a model; write FILE.py:NAME or module:NAME, where NAME is "
-            "the variable that holds the result of toccf.define_model."
+            f"{text!r} does not name a {wanted.noun}; write FILE.py:NAME or module:NAME, where "
+            f"NAME is the variable that holds the result of toccf.define_{wanted.noun}."
         )
     is_file = location.endswith(".py")
     module, path, root = _find_file(Path(location)) if is_file else _find_module(location, text)
@@ -65,31 +74,36 @@ def load(text: str) -> Plugin:
     hashes = {imported: file_hash(file) for imported, file in paths.items()}
     contents = [name, hashes[module], sorted(item for item in hashes.items() if item[0] != module)]
     source = hashlib.sha256(repr(contents).encode()).hexdigest()[:20]
-    if (kind, source) not in _loaded:
+    key = kind, source, wanted
+    if key not in _loaded:
         local = [imported for imported, file in paths.items() if not is_installed(file)]
-        loaded_before = any(known == kind for known, _ in _loaded)
+        loaded_before = any(known == kind for known, *_ in _loaded)
         with (
             _fresh_imports(root, list(paths) if loaded_before else local),
             user_code(f"Loading {relative_reference(kind)}"),
         ):
             loaded = _run_file(module, path) if is_file else importlib.import_module(module)
-        definition = _definition_in(loaded, name, relative_reference(location))
+        definition = _definition_in(loaded, wanted, name, relative_reference(location))
         stem = path.stem if is_file else module.rpartition(".")[2]
         label = definition.name or stem
         files = {str(paths[imported]): value for imported, value in hashes.items()}
         code = b"".join(path.read_bytes() for path in paths.values())
         reads = any(f".{method}".encode() in code for method in CATALOG_METHODS)
-        _loaded[kind, source] = Plugin(definition, kind, label, source, files, tuple(local), reads)
-    return _loaded[kind, source]
+        _loaded[key] = Plugin(definition, kind, label, source, files, tuple(local), reads)
+    return _loaded[key]
 
 
-def from_definition(definition: Definition) -> Plugin:
-    """Makes a plugin of a model that was passed as an object, hashing its code in memory."""
-    module = getattr(definition.fit, "__module__", "__main__")
+def from_definition(definition: Defined) -> Plugin[Defined]:
+    """Makes a plugin of a definition that was passed as an object, hashing its code in memory."""
+    function = definition.fit if isinstance(definition, Definition) else definition.function
+    module = getattr(function, "__module__", "__main__")
     file = getattr(sys.modules.get(module), "__file__", None)
     label = definition.name or (Path(file).stem if file and file.endswith(".py") else None)
+    if label is None and isinstance(definition, MetricDefinition):
+        label = getattr(function, "__name__", None)
     if label is None:
-        raise UsageError("This model has no file to be named after; give define_model a `name`.")
+        noun = definition.noun
+        raise UsageError(f"This {noun} has no file to be named after; give define_{noun} a `name`.")
     names: set[str] = set()
     source, modules = code_hash(vars(definition), names)
     paths = [Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules]
@@ -150,11 +164,11 @@ def _run_file(name: str, path: Path) -> ModuleType:
     return module
 
 
-def _definition_in(module: ModuleType, name: str, location: str) -> Definition:
+def _definition_in(module: ModuleType, wanted: type[Defined], name: str, location: str) -> Defined:
     found = getattr(module, name, None)
-    if isinstance(found, Definition):
+    if isinstance(found, wanted):
         return found
-    others = [key for key, value in vars(module).items() if isinstance(value, Definition)]
+    others = [key for key, value in vars(module).items() if isinstance(value, wanted)]
     remedy = f"did you mean {location}:{others[0]}?" if others else None
-    remedy = remedy or f"end it with `{name} = toccf.define_model(Params, fit)`."
-    raise UsageError(f"{location} has no model called {name}; {remedy}")
+    remedy = remedy or f"end it with `{name} = toccf.{wanted.usage}`."
+    raise UsageError(f"{location} has no {wanted.noun} called {name}; {remedy}")

@@ -10,6 +10,7 @@ from pydantic import ConfigDict
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.base import Algorithm, Params
 from toccf_cli.models.plugins.adapter import as_algorithm
+from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.models.plugins.loader import Plugin, load
 from toccf_cli.models.plugins.references import (
     installed_models,
@@ -20,7 +21,7 @@ from toccf_cli.models.plugins.references import (
 )
 from toccf_cli.models.plugins.source_files import edited
 
-PLUGINS: dict[str, tuple[Plugin, Algorithm[Any]]] = {}  # by kind
+PLUGINS: dict[str, tuple[Plugin[Definition], Algorithm[Any]]] = {}  # by kind
 
 
 class UnknownParams(Params):
@@ -29,7 +30,7 @@ class UnknownParams(Params):
     model_config = ConfigDict(extra="allow")
 
 
-def register(model: Plugin, alias: str | None = None) -> Plugin:
+def register(model: Plugin[Definition], alias: str | None = None) -> Plugin[Definition]:
     """Lets a plugin run from now on, under its kind or under `alias`."""
     kind = alias or model.kind
     if kind not in PLUGINS or PLUGINS[kind][0] is not model:
@@ -89,7 +90,7 @@ def is_edited(record: Mapping[str, Mapping[str, Any]]) -> bool:
     return False
 
 
-def _same_name(kind: str) -> list[Plugin]:
+def _same_name(kind: str) -> list[Plugin[Definition]]:
     """Returns the loaded plugins that have this kind's file name and variable, in any folder."""
     return [PLUGINS[other][0] for other in PLUGINS if without_folder(other) == without_folder(kind)]
 
