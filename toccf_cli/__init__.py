@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         recommend,
         refresh,
         report,
+        sweep,
         train,
         tune,
     )
@@ -56,6 +57,7 @@ __all__ = [
     "recommend",
     "refresh",
     "report",
+    "sweep",
     "train",
     "tune",
 ]

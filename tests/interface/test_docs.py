@@ -57,6 +57,7 @@ def test_each_command_is_listed_with_exactly_its_flags(name):
         ("evaluate", config.EvaluateOptions),
         ("report", config.ReportOptions),
         ("backtest", config.BacktestOptions),
+        ("sweep", config.SweepOptions),
         ("refresh", config.RefreshOptions),
         ("audience", config.AudienceOptions),
         ("rules", config.RuleOptions),

@@ -8,6 +8,7 @@ from toccf_cli.api.experiments import (
     prepare,
     refresh,
     report,
+    sweep,
     train,
     tune,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "recommend",
     "refresh",
     "report",
+    "sweep",
     "train",
     "tune",
 ]

@@ -41,6 +41,7 @@ from toccf_cli.workflows import forget as forgetting
 from toccf_cli.workflows import prepare as preparing
 from toccf_cli.workflows import refresh as refreshing
 from toccf_cli.workflows import report as reporting
+from toccf_cli.workflows import sweep as sweeping
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
 from toccf_cli.workflows.datasets import open_dataset, open_datasets, open_to_score
@@ -233,6 +234,36 @@ def backtest(
         rows["periods"] = [{key: row[key] for key in columns} for row in rows["periods"]]
         tables = {name: tables[name] + rows[name] for name in tables}
     return tables
+
+
+def sweep(
+    model: Models = (),
+    values: Mapping[str, Any] | None = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    on: Literal["valid", "test"] | None = None,
+    k: int | Sequence[int] | None = None,
+    metrics: Metrics = (),
+    seed: int | None = None,
+    seeds: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> Rows:
+    """Scores a model at the `values` of one or two parameters, and returns its CSV file's rows."""
+    sections = {
+        "sweep": {"on": on},
+        "evaluate": {"k": k, "metric": as_metrics(metrics)},
+        "tune": {"workers": workers, "scheduler": scheduler},
+    }
+    settings = config_from(config, workdir, seed=seed, seeds=seeds, **sections)
+    settings, names = name_models(settings, as_models(model), params or {})
+    request = Request(names, plain(params or {}), values=as_axes(values), force=force)
+    (opened,) = ruled([open_dataset(settings, as_names(dataset))], settings, {})
+    return sweeping.sweep_rows(opened, sweeping.sweep(opened, settings, request))
 
 
 @checked(RuleOptions.model_fields)

@@ -102,7 +102,10 @@ def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row
     """
     from toccf_cli.evaluation.groups import family
 
-    groups, metrics = given["evaluate__group"], given["evaluate__metric"] and config.evaluate.metric
+    groups, metrics = (
+        given.get("evaluate__group"),
+        given["evaluate__metric"] and config.evaluate.metric,
+    )
     return [
         row
         for row in rows

@@ -28,6 +28,7 @@ from toccf_cli.cli import (
     prepare_command,
     refresh_command,
     run_command,
+    sweep_command,
 )
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.version import __version__
@@ -162,6 +163,7 @@ for _command in (
         compare_commands.evaluate,
         compare_commands.report,
         backtest_command.backtest,
+        sweep_command.sweep,
         list_commands.recommend,
         list_commands.similar,
         list_commands.audience,

@@ -171,6 +171,12 @@ class BacktestOptions(ConfigSection):
     cuts: Words = []
 
 
+class SweepOptions(ConfigSection):
+    model: str | None = None
+    values: dict[str, Values] = {}
+    on: Literal["valid", "test"] = "valid"
+
+
 class RefreshOptions(ConfigSection):
     force: Words = []  # the checks that every refresh overrides
 
@@ -234,6 +240,7 @@ class Config(ConfigSection):
     evaluate: EvaluateOptions = EvaluateOptions.model_validate({})
     report: ReportOptions = ReportOptions.model_validate({})
     backtest: BacktestOptions = BacktestOptions.model_validate({})
+    sweep: SweepOptions = SweepOptions.model_validate({})
     refresh: RefreshOptions = RefreshOptions.model_validate({})
     audience: AudienceOptions = AudienceOptions.model_validate({})
     rules: RuleOptions = RuleOptions.model_validate({})

@@ -13,6 +13,7 @@ from toccf_cli.data.tasks import FitData, Task
 from toccf_cli.data.timeline import Timeline
 from toccf_cli.data.trimmed import sequences_key
 from toccf_cli.evaluation.backtest import History
+from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.models.parallel import run_pieces
 from toccf_cli.store.choices import Choice
@@ -101,11 +102,7 @@ class PeriodLists:
         return FitData(tasks[0].train, self.timeline.options.task_kind, tuple(tasks), note=note)
 
     def _lists_key(self, task: Task) -> str:
-        """Names a task's stored lists. Under rules they depend on the trimmed events too."""
-        if not (rules := self.runner.dataset.rules):
-            return task.key
-        key = f"{task.key}-{rules.key}"
-        return key if task.trimmed is None else sequences_key(task.trimmed, key)
+        return lists_key(task, self.runner.dataset.rules)
 
     def _lists(
         self, fit_data: list[FitData], lasting: list[FitData]
@@ -150,3 +147,11 @@ class PeriodLists:
 
 def _trials(choice: Choice, data: FitData) -> list[Trial]:
     return [Trial(setting, data) for setting in choice.settings]
+
+
+def lists_key(task: Task, rules: ListRules) -> str:
+    """Names a task's stored lists. Under rules they depend on the trimmed events too."""
+    if not rules:
+        return task.key
+    key = f"{task.key}-{rules.key}"
+    return key if task.trimmed is None else sequences_key(task.trimmed, key)

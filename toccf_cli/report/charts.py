@@ -33,6 +33,8 @@ class Curve(NamedTuple):
     points: Sequence[tuple[float, float]]
     joined: bool
     chosen: tuple[float, float] | None
+    intervals: Sequence[tuple[float, float, float]] = ()  # thin bars: x, low and high
+    spreads: Sequence[tuple[float, float, float]] = ()  # thick ones
 
 
 class Curves(NamedTuple):

@@ -144,6 +144,9 @@ def _curves(chart: Curves, styles: Sequence[int]) -> Figure:
         look = _look(style)
         x, y = zip(*curve.points, strict=True)
         lines += axes.plot(x, y, ls="-" if curve.joined else "none", lw=1.3, ms=4, **look)
+        for bars, width, alpha in ((curve.intervals, 0.7, 1), (curve.spreads, 4, 0.5)):
+            for place, low, high in bars:
+                axes.vlines(place, low, high, colors=look["color"], lw=width, alpha=alpha)
         if curve.chosen:
             axes.plot(*curve.chosen, "o", ms=11, mfc="none", mec=look["color"])
     axes.set(xlabel=_text(chart.x_label), ylabel=_text(chart.y_label, 60))
