@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         refresh,
         report,
         sweep,
+        table,
         train,
         tune,
     )
@@ -58,6 +59,7 @@ __all__ = [
     "refresh",
     "report",
     "sweep",
+    "table",
     "train",
     "tune",
 ]

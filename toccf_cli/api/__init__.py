@@ -9,6 +9,7 @@ from toccf_cli.api.experiments import (
     refresh,
     report,
     sweep,
+    table,
     train,
     tune,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "refresh",
     "report",
     "sweep",
+    "table",
     "train",
     "tune",
 ]

@@ -104,6 +104,18 @@ def paths_or_frame(source: Any) -> tuple[list[str] | None, object | None]:
     return None, source
 
 
+def files_and_frames(
+    lists: Mapping[str, File | Frame] | None,
+) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+    """Divides other tools' lists into the files, which a config can name, and the data frames."""
+    if lists is None:
+        return None, {}
+    if not isinstance(lists, Mapping):
+        raise UsageError('lists needs a name for each file or frame; write lists={"NAME": frame}.')
+    files = {name: each for name, each in lists.items() if isinstance(each, str | PathLike)}
+    return files, {name: each for name, each in lists.items() if name not in files}
+
+
 def rules_of(
     configured: RuleOptions, given: Mapping[str, Any]
 ) -> tuple[RuleOptions, dict[str, Any]]:

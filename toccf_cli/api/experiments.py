@@ -19,6 +19,7 @@ from toccf_cli.api.arguments import (
     as_names,
     checked,
     config_from,
+    files_and_frames,
     paths_or_frame,
     plain,
     ruled,
@@ -132,7 +133,7 @@ def evaluate(
     on: Literal["test", "valid"] | None = None,
     metrics: Metrics = (),
     baseline: str | None = None,
-    lists: Mapping[str, File] | None = None,
+    lists: Mapping[str, File | Frame] | None = None,
     save_lists: bool | None = None,
     dataset: Names | None = None,
     workdir: File | None = None,
@@ -143,18 +144,57 @@ def evaluate(
 
     `metrics` names any to measure besides the standard ones, such as "new-recall".
     """
+    files, frames = files_and_frames(lists)
     options = {
         "k": k,
         "on": on,
         "metric": as_metrics(metrics),
         "baseline": baseline,
-        "lists": lists,
+        "lists": files,
         "save_lists": save_lists,
     }
     settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
     datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
-    rows = [row for opened in datasets for row in evaluating.evaluate(opened, settings, names)[1]]
+    scored = [evaluating.evaluate(each, settings, names, frames=frames) for each in datasets]
+    rows = [row for _, theirs in scored for row in theirs]
     return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
+
+
+@checked(RuleOptions.model_fields)
+def table(
+    models: Models = (),
+    *,
+    format: Literal["table", "markdown", "latex"] = "markdown",
+    k: int | Sequence[int] | None = None,
+    on: Literal["test", "valid"] | None = None,
+    metrics: Metrics = (),
+    group: Names | None = None,
+    baseline: str | None = None,
+    lists: Mapping[str, File | Frame] | None = None,
+    layout: Literal["long", "wide"] | None = None,
+    gain_of: str | None = None,
+    names: Mapping[str, str] | None = None,
+    caption: str | None = None,
+    label: str | None = None,
+    dataset: Names | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+    **rules: Unpack[RuleArguments],
+) -> str:
+    """Scores the fitted models, and returns the text that `toccf evaluate --format` prints."""
+    if format not in ("table", "markdown", "latex"):
+        raise UsageError(f"format is {format!r}; choose from 'markdown', 'latex' and 'table'.")
+    files, frames = files_and_frames(lists)
+    scoring = {"k": k, "on": on, "metric": as_metrics(metrics), "baseline": baseline}
+    shape = {"format": format, "group": group, "layout": layout, "gain_of": gain_of}
+    wording = {"names": names, "caption": caption, "label": label}
+    settings = config_from(config, workdir, evaluate=scoring | shape | wording | {"lists": files})
+    if gain_of and settings.evaluate.layout != "wide":
+        raise UsageError('gain_of applies only to layout="wide"; add that, or leave it out.')
+    settings, labels = name_models(settings, as_models(models))
+    datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
+    scored = [evaluating.evaluate(each, settings, labels, frames=frames)[0] for each in datasets]
+    return evaluating.tables_text(scored, settings.evaluate)
 
 
 def paired_tests(
@@ -276,19 +316,20 @@ def report(
     on: Literal["test", "valid"] | None = None,
     metrics: Metrics = (),
     baseline: str | None = None,
-    lists: Mapping[str, File] | None = None,
+    lists: Mapping[str, File | Frame] | None = None,
     dataset: Names | None = None,
     workdir: File | None = None,
     config: File | None = None,
     **rules: Unpack[RuleArguments],
 ) -> Path:
     """Writes the HTML report, and returns its path."""
+    files, frames = files_and_frames(lists)
     options = {
         "k": k,
         "on": on,
         "metric": as_metrics(metrics),
         "baseline": baseline,
-        "lists": lists,
+        "lists": files,
     }
     settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
     given = {**rules, "title_column": title_column}
@@ -297,7 +338,7 @@ def report(
     rule_options, in_memory = rules_of(settings.rules, given)
     settings = settings.model_copy(update={"rules": rule_options})
     path, catalog = Path(out) if out else None, in_memory.get("catalog")
-    return reporting.report(datasets, settings, names, path, catalog)[0]
+    return reporting.report(datasets, settings, names, path, catalog, frames)[0]
 
 
 @checked(RuleOptions.model_fields)

@@ -1,7 +1,7 @@
 """Scores models on a held-out part, and stores the results."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from toccf_cli import atomic
 from toccf_cli.config.schema import Config, EvaluateOptions
 from toccf_cli.data.read.database import write_parquet
+from toccf_cli.data.read.frames import Frame
 from toccf_cli.data.read.ranked_lists import read_lists
 from toccf_cli.errors import UsageError
 from toccf_cli.evaluation.constrained_ranking import thinned_for
@@ -41,14 +42,21 @@ OUTSIDE_DEPTH = 100  # outside lists are stored this deep, so that later command
 
 
 def evaluate(
-    dataset: Dataset, config: Config, models: Sequence[str] = (), depth: int = 0
+    dataset: Dataset,
+    config: Config,
+    models: Sequence[str] = (),
+    depth: int = 0,
+    frames: Mapping[str, Frame] | None = None,
 ) -> tuple[Evaluation, list[result_store.Row]]:
-    """Returns the evaluation and its rows of metrics.csv. A report asks for lists of `depth`."""
+    """Returns the evaluation and its rows of metrics.csv. A report asks for lists of `depth`.
+
+    `frames` holds other tools' lists by name, beside the files that the config names.
+    """
     dataset, options = under_rules(dataset, config.rules, ks=config.evaluate.k), config.evaluate
     dataset.require_columns(options.metric, options.group)
     k = max(*options.k, depth)
-    given, outside = _outside_lists(dataset, config, k)
-    named = {*models, *options.lists, options.baseline}
+    given, outside = _outside_lists(dataset, config, k, frames or {})
+    named = {*models, *(lists.name for lists in given), options.baseline}
     ranked = [
         cut_to(lists, k, max(options.k))
         for name, lists in outside.items()
@@ -83,17 +91,18 @@ def evaluate(
 
 
 def _outside_lists(
-    dataset: Dataset, config: Config, k: int
+    dataset: Dataset, config: Config, k: int, frames: Mapping[str, Frame]
 ) -> tuple[list[Ranked], dict[str, Ranked]]:
     """Returns other tools' lists as given now, and all that are known, thinned by the rules."""
     options, rules = config.evaluate, dataset.rules
     taken = {*PAPER_EXPERIMENT, *config.models, *saved_models(dataset)}
-    for name in (name for name in options.lists if check_name(name, "list") in taken):
+    sources: dict[str, str | Frame] = {**options.lists, **frames}
+    for name in (name for name in sources if check_name(name, "list") in taken):
         raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
     task = dataset.task(options.on)
     given = [
-        from_outside(name, *read_lists(path, config.rules.encoding), task, max(k, OUTSIDE_DEPTH))
-        for name, path in options.lists.items()
+        from_outside(name, *read_lists(source, config.rules.encoding), task, max(k, OUTSIDE_DEPTH))
+        for name, source in sources.items()
     ]
     # A model may since have taken the name of stored lists.
     known = [each for each in stored_outside(dataset, options.on) if each.name not in taken] + given

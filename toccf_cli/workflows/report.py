@@ -1,10 +1,11 @@
 """Gathers a data set's results for the HTML report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from toccf_cli.config.schema import Config, RuleOptions
 from toccf_cli.data.known_ids import KnownIds
+from toccf_cli.data.read.frames import Frame
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.report.html import Options, Section, write_report
@@ -29,16 +30,17 @@ def report(
     models: Sequence[str] = (),
     out: Path | None = None,
     catalog: Source | None = None,
+    frames: Mapping[str, Frame] | None = None,
 ) -> tuple[Path, list[Evaluation], list[result_store.Row]]:
     """Scores the saved fits first, so that the report and metrics.csv always agree.
 
-    `catalog` takes the place of the rules' own as a source of titles.
+    `catalog` takes the place of the rules' own as a source of titles. `frames` is `evaluate`'s.
     """
     sections, rows = [], []
     datasets = [under_rules(dataset, config.rules, ks=config.evaluate.k) for dataset in datasets]
     for dataset in datasets:
         titles = _titles(dataset, config.rules, catalog)
-        evaluation, metric_rows = evaluate(dataset, config, models, CURVE_DEPTH)
+        evaluation, metric_rows = evaluate(dataset, config, models, CURVE_DEPTH, frames)
         rows += metric_rows
         # Under a config, the table may show another choice than the one that was saved last.
         params = {model.name: model.params for model in evaluation.models}

@@ -1,7 +1,6 @@
 """Reads the ranked lists that another tool made, as a table or as a TREC run."""
 
 import re
-from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
@@ -10,7 +9,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.read.database import fetch
 from toccf_cli.data.read.plans import number
-from toccf_cli.data.read.side_tables import SideTable, side_file
+from toccf_cli.data.read.side_tables import SideTable, Source, side_file
 from toccf_cli.data.read.staging import Staged
 from toccf_cli.data.read.tables import head
 from toccf_cli.errors import ToccfError
@@ -18,7 +17,7 @@ from toccf_cli.errors import ToccfError
 TREC_LINE = re.compile(r"\s*(\S+)\s+Q?0\s+(\S+)\s+(\d+)\s+([-+.\deE]+|-?inf)\s+(\S+)\s*")
 
 
-def read_lists(path: str | Path, encoding: str | None = None) -> tuple[Array, Array]:
+def read_lists(path: Source, encoding: str | None = None) -> tuple[Array, Array]:
     """Returns users and items, by user and then best first: by rank, score or file order."""
     with side_file(path, encoding) as (db, file):
         if file.kind == "text" and TREC_LINE.fullmatch(next(filter(str.strip, head(file)), "")):
@@ -48,7 +47,7 @@ def read_lists(path: str | Path, encoding: str | None = None) -> tuple[Array, Ar
         query = f"SELECT c{user} AS u, c{item} FROM cells WHERE u NOTNULL ORDER BY u, {key}, rowid"
         users, items = fetch(db, query)
     if len(users) == 0:
-        raise ToccfError(f"{path} has no rows; name a file with ranked lists in it.")
+        raise ToccfError(f"{file.label} has no rows; give a table with ranked lists in it.")
     return users, items
 
 
