@@ -114,5 +114,5 @@ def test_the_same_users_are_shown_however_their_lists_did():
 
 
 def test_a_benchmarks_report_opens_with_the_statistics():
-    for split in ("paper", "last-out"):
-        assert opening_of(by_skill({"pop": 0}, options={"split": split}), [], [], {}) is None
+    for options in ({"split": "paper"}, {"split": "last-out"}, {"targets": "every"}):
+        assert opening_of(by_skill({"pop": 0}, options=options), [], [], {}) is None

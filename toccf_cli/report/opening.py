@@ -42,8 +42,9 @@ def opening_of(
     ks: Sequence[int],
     titles: Mapping[str, str],
 ) -> "Opening | None":
-    """Returns None for a benchmark's split, whose report opens with the statistics."""
-    if evaluation.manifest.options.split in BENCHMARK_SPLITS:
+    """Returns None for a benchmark's protocol, whose report opens with the statistics."""
+    options = evaluation.manifest.options
+    if options.split in BENCHMARK_SPLITS or options.targets == "every":
         return None
     fitting = (each for each in backtests if each.pooled and each.rules == evaluation.rules)
     return Opening(evaluation, next(fitting, None), ks, titles)
