@@ -86,6 +86,8 @@ if not TYPE_CHECKING:
         return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
 
     class _Package(ModuleType):
+        """Keeps the public functions from being hidden by subpackages of the same name."""
+
         def __setattr__(self, name: str, value: Any) -> None:
             # Importing the folder `report` would put it in the place of the function.
             if not (name in __all__ and isinstance(value, ModuleType)):

@@ -38,6 +38,8 @@ Cutoff = Annotated[int, Field(ge=1, le=MAX_K)]
 
 
 class ConfigSection(BaseModel):
+    """A part of the config. It refuses unknown keys, and values of another type."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -47,6 +49,8 @@ class ConfigSection(BaseModel):
 
 
 class Range(ConfigSection):
+    """The bounds between which TPE samples a parameter."""
+
     low: float
     high: float
     log: bool = False
@@ -81,6 +85,8 @@ class ModelEntry(ConfigSection):
 
 
 class TuneOptions(ConfigSection):
+    """The config's `tune` section: what is searched, for which metric, and where."""
+
     grid: Axes = {}
     metric: str = "ndcg@5"
     search: Literal["grid", "tpe"] = "grid"
@@ -109,6 +115,8 @@ class TuneOptions(ConfigSection):
 
 
 class EvaluateOptions(ConfigSection):
+    """The config's `evaluate` section: what is scored, and how it is shown."""
+
     k: Annotated[list[Cutoff], _as_list, Field(min_length=1)] = [5, 10, 15]
     on: Literal["test", "valid"] = "test"
     format: Literal["table", "csv", "json", "markdown", "latex"] = "table"
@@ -140,7 +148,7 @@ class EvaluateOptions(ConfigSection):
     @model_validator(mode="before")
     @classmethod
     def _label_aliases(cls, given: Any) -> Any:
-        """A table shows a metric as it was asked for, and `names` may use that spelling too."""
+        """Labels a metric as it was asked for, and lets `names` use that spelling too."""
         if not isinstance(given, dict) or not isinstance(names := given.get("names", {}), dict):
             return given
         asked = given.get("metric", [])
@@ -159,11 +167,15 @@ class EvaluateOptions(ConfigSection):
 
 
 class ReportOptions(ConfigSection):
+    """The config's `report` section."""
+
     curve: Words = []
     untitled: bool = False
 
 
 class BacktestOptions(ConfigSection):
+    """The config's `backtest` section, which chooses the periods."""
+
     folds: int = Field(4, ge=1, le=1000)
     horizon: str | None = None
     stale: int = Field(0, ge=0, le=100)
@@ -178,6 +190,8 @@ class SweepOptions(ConfigSection):
 
 
 class RefreshOptions(ConfigSection):
+    """The config's `refresh` section."""
+
     force: Words = []  # the checks that every refresh overrides
 
 
@@ -187,7 +201,7 @@ class AudienceOptions(ConfigSection):
 
 
 def _as_pairs(given: Any) -> Any:
-    """`{price<: 9, stock: [few, many]}` says the same as `[price<9, stock=few, stock=many]`."""
+    """Reads `{price<: 9, stock: [few, many]}` as `[price<9, stock=few, stock=many]`."""
     if not isinstance(given, dict):
         return given if isinstance(given, list) else [given]
     return [
@@ -198,13 +212,15 @@ def _as_pairs(given: Any) -> Any:
 
 
 def _as_reservations(given: Any) -> Any:
-    """`{unseen=yes: 2}` says the same as `[unseen=yes:2]`."""
+    """Reads `{unseen=yes: 2}` as `[unseen=yes:2]`."""
     if isinstance(given, dict):
         return [f"{condition}:{places}" for condition, places in given.items()]
     return given if isinstance(given, list) else [given]
 
 
 class RuleOptions(ConfigSection):
+    """The config's `rules` section: what every list must keep to."""
+
     max_repeats: int | None = Field(None, ge=0)
     catalog: str | None = None
     catalog_table: Text = None
@@ -231,6 +247,8 @@ class ConfigFile(NamedTuple):
 
 
 class Config(ConfigSection):
+    """All the settings of a command: the config file's, with the flags on top."""
+
     workdir: str | None = None
     data: Annotated[list[DataOptions], _as_list, Field(min_length=1)] = [DataOptions()]
     seed: int = Field(0, ge=0, lt=2**32)

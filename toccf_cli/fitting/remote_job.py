@@ -37,6 +37,8 @@ class RemoteJob:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles a plugin's code for Dask's workers."""
+
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop the file name from tracebacks
             return marshal.loads, (marshal.dumps(value),)

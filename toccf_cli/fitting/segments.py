@@ -62,6 +62,7 @@ class Progress:
 
 
 def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
+    """Trains a segment's settings, and returns how far each of them got."""
     algorithm = algorithm_of(segment.kind)
     setting = Setting(segment.kind, segment.settings[0], segment.seed)
     job = Job(

@@ -61,6 +61,7 @@ def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "
 
 
 def draw(chart: Chart, models: Sequence[str] = ()) -> Figure:
+    """Returns the Matplotlib figure of a chart."""
     match chart:
         case Lines():
             names = [line.variant_of or line.name for line in chart.series]

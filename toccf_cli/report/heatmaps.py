@@ -57,7 +57,10 @@ def in_axis_order(values: Sequence[Any]) -> list[Any]:
 def _grid(
     evaluation: Evaluation, name: str, suffix: str, trials: Sequence[Trial], axes: Sequence[str]
 ) -> Grid:
-    """A cell that several trials share shows the chosen one, or else the best."""
+    """Places a model's trials in a heatmap.
+
+    A cell that several trials share shows the chosen one, or else the best.
+    """
     down, across, *_ = *axes, ""
     rows, row_labels = _places([trial["params"].get(down) for trial in trials], MOST_ROWS)
     columns, labels = _places([trial["params"].get(across, "") for trial in trials], MOST_COLUMNS)

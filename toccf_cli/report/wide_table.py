@@ -19,7 +19,10 @@ from toccf_cli.report.wording import listing
 def wide_table(
     evaluations: Sequence[Evaluation], format: str, shown: Selection, gain_of: str | None = None
 ) -> TextTable:
-    """The last row is the gain of `gain_of`, or else of each column's best, over the best other."""
+    """Returns a table for a paper, with a row for each model.
+
+    The last row is the gain of `gain_of`, or else of each column's best, over the best other.
+    """
     summaries, first = [each.summary for each in evaluations], evaluations[0]
     models = _model_names(summaries)
     if gain_of is not None and gain_of not in models:
@@ -113,7 +116,10 @@ def _rows(
 
 
 def _gain(summary: Summary, column: Column, gain_of: str | None) -> Cell:
-    """The gain is positive where the model is better, also if less of the metric is better."""
+    """Returns a cell of the last row.
+
+    The gain is positive where the model is better, also if less of the metric is better.
+    """
     direction = METRICS[column[1]].direction
     if len(summary.models) < 2 or not summary.count(column) or not direction:
         return MISSING
@@ -126,7 +132,10 @@ def _gain(summary: Summary, column: Column, gain_of: str | None) -> Cell:
 
 
 def _seeds(evaluations: Sequence[Evaluation]) -> list[str]:
-    """A paper's reader sees only the caption, so it must say what the ± is."""
+    """Returns the caption's words on the seeds.
+
+    A paper's reader sees only the caption, so it must say what the ± is.
+    """
     counts = {len(model.seeds) for each in evaluations for model in each.models}
     if several := sorted(counts - {0, 1}):
         over = f"{' or '.join(map(str, several))} training seeds"
@@ -136,7 +145,10 @@ def _seeds(evaluations: Sequence[Evaluation]) -> list[str]:
 
 
 def _ties(evaluations: Sequence[Evaluation]) -> list[str]:
-    """The order of ties can move a figure more than the model does, so it is in the caption."""
+    """Returns the caption's words on ties.
+
+    The order of ties can move a figure more than the model does, so it is in the caption.
+    """
     datasets: dict[str, list[str]] = {}
     for evaluation in evaluations:
         if note := ties_note(evaluation.manifest):

@@ -40,7 +40,10 @@ def write_backtest(
     views: Sequence[str],
     raw: bool,
 ) -> None:
-    """`kinds` are the models that it ran, and `views` the keys of their training data."""
+    """Stores a backtest's record and its CSV files.
+
+    `kinds` are the models that it ran, and `views` the keys of their training data.
+    """
     record = {
         "fingerprint": dataset.fingerprint,
         "source_hash": dataset.manifest.source_hash,
@@ -121,6 +124,7 @@ def _is_current(record: Mapping[str, Any], dataset: Dataset) -> bool:
 
 
 def encode_backtest(backtest: Backtest) -> dict[str, Any]:
+    """Returns a backtest as JSON values."""
     return {
         "rules": backtest.rules,
         "models": backtest.summary.models,

@@ -76,7 +76,7 @@ def backtest_tables(finished: Backtest, config: Config) -> BacktestTables:
 
 
 def _with_baseline(request: Request, dataset: Dataset, config: Config) -> Request:
-    """A named baseline must be refitted at every cut too."""
+    """Adds a named baseline to the models, since it too must be refitted at every cut."""
     names = request.models or experiment_models(config.models, dataset.manifest)
     baseline = config.evaluate.baseline
     if baseline is None or baseline in names or (baseline == BEST and BEST not in config.models):
@@ -157,6 +157,7 @@ class _Run:
             log.info("Reused the lists of %d cuts, and made those of %d.", reused, source.computed)
 
     def finish(self) -> Backtest:
+        """Summarises each period and, under a horizon, all of them together."""
         dataset, horizon = self.runner.dataset, self.plan.horizon
         # A bootstrap for each of many short periods would take longer than the fits.
         method: Method = "student" if horizon else "bootstrap"

@@ -33,7 +33,7 @@ def rank_models(
 
 
 def as_ranked(choice: Choice, lists: Array) -> Ranked:
-    """`lists` has a layer for each of the fit's seeds."""
+    """Joins a choice's description to its `lists`, which have a layer for each seed."""
     setting = choice.setting()
     return Ranked(
         name=choice.name,

@@ -28,6 +28,7 @@ def commands(
     config: Config,
     backtests: Sequence[tuple[Backtest, Invocation]],
 ) -> list[str]:
+    """Returns the shell lines that make a data set's part of the report from scratch."""
     dataset = ["-d", evaluation.dataset]
     lines = [_line(_prepare(evaluation))]
     final = ["report", *dataset]
@@ -104,7 +105,10 @@ def _prepare(evaluation: Evaluation) -> list[str]:
 
 
 def _fit(choice: Choice, dataset: list[str]) -> list[str]:
-    """A grid search is repeated; any other search is replaced by what it chose."""
+    """Returns the commands that fit one model.
+
+    A grid search is repeated; any other search is replaced by what it chose.
+    """
     params = choice.setting().params
     composite = isinstance(params, CompositeParams)
     searched = bool(choice.grid) and not composite and choice.search["method"] == "grid"

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def tune(dataset: Dataset, config: Config, request: Request) -> list[Choice]:
+    """Searches for each requested model, and saves and records the winners."""
     specs = _with_axes(select(config.models, request, dataset.manifest), request)
     options = config.tune
     fit_data = dataset.validation(options.periods)
@@ -48,7 +49,7 @@ def tune_all(dataset: Dataset, config: Config, request: Request) -> list[Choice]
 
 
 def _with_axes(specs: list[ModelSpec], request: Request) -> list[ModelSpec]:
-    """Once axes are named, leaves out the models that have none of them."""
+    """Leaves out the models that have none of the named axes, if any are named."""
     named = {*request.grid, *request.values}
     for axis in named & request.assigned.keys():
         log.info("--set fixes %s, so it is not searched.", axis)

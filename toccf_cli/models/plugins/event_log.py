@@ -129,6 +129,8 @@ class Log:
 
 @dataclass(frozen=True, eq=False)
 class _SignalPairs(Histories):
+    """Histories whose events are already at hand in time order."""
+
     ordered: Sequences
 
     @cached_property
