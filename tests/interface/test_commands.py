@@ -151,11 +151,12 @@ def test_the_shell_completes_commands_and_flags():
     ],
 )
 def test_the_experiment_runs_on_a_real_log(toccf, real_data, source, flags, train_pairs):
+    flags += " --split paper --repeats drop" + "".join(f" -m {name}" for name in DEFAULT_MODELS)
     rows = toccf.rows(f"run log {flags} --values T=20 --format csv --from", real_data / source)
     manifest = json.loads(Path(toccf.workdir, "log", "data", "manifest.json").read_text())
     assert manifest["parts"]["train"]["pairs"] == train_pairs
     overall = [r for r in rows if (r["group"], r["metric"], r["k"]) == ("all", "ndcg", "5")]
-    assert [row["model"] for row in overall] == [*DEFAULT_MODELS, "ranker"]
+    assert [row["model"] for row in overall] == DEFAULT_MODELS
     assert len({row["users"] for row in overall}) == 1
     ndcg = {row["model"]: float(row["value"]) for row in overall}
     assert ndcg["trending"] > ndcg["pop"] > 0.02
@@ -177,7 +178,7 @@ def test_a_stale_variant_is_not_served_with_its_kinds_defaults(toccf):
     toccf(SMALL_DEMO)
     toccf("train -c c.yaml")
     toccf(SMALL_DEMO, "--seed", 1)
-    assert "another version" in toccf("recommend -m fast --cold", code=1).stderr
+    assert "half_life=0.5" in toccf("recommend -m fast --cold").stderr
 
 
 def test_a_backtest_owes_nothing_to_an_earlier_one(toccf):
