@@ -25,6 +25,7 @@ from toccf_cli.models.ranker.features import (
 )
 from toccf_cli.models.ranker.forest import Forest, averaged
 from toccf_cli.models.ranker.scorer import Ranker
+from toccf_cli.models.ranker.sessions import session_sources
 from toccf_cli.models.ranker.signals import commonest_kinds
 from toccf_cli.models.ranker.simple_models import best_simple_model, prior_weights
 from toccf_cli.models.ranker.snapshot import take_snapshot
@@ -64,7 +65,7 @@ def solve(params: RankerParams, job: Job) -> Ranker:
     """Learns from earlier cuts how to order candidates, and joins that to the latest snapshot."""
     horizon = job.task_kind.horizon or DEFAULT_HORIZON
     job = replace(job, task_kind=replace(job.task_kind, horizon=horizon))
-    names, kinds = [part.name for part in params.parts], None
+    names, kinds = [*session_sources(job.task_kind), *(part.name for part in params.parts)], None
     if not params.signals and job.train.all_events is not None and job.train.catalog is not None:
         # The unseen items come after those with only signals, which this fit does not cover.
         job = replace(job, train=replace(job.train, catalog=replace(job.train.catalog, added=None)))

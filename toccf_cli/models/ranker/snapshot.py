@@ -20,9 +20,11 @@ from toccf_cli.models.ranker import features as layout
 from toccf_cli.models.ranker.features import ROW, rows_of
 from toccf_cli.models.ranker.item_similarity import cooccurrence, ease_matrix
 from toccf_cli.models.ranker.popularity import item_features
+from toccf_cli.models.ranker.sessions import SESSION_SOURCES, SessionScores, fit_sessions
 from toccf_cli.models.ranker.signals import SignalTables, UserSignals, signal_tables
 from toccf_cli.models.ranker.table_features import TableFeatures, feature_list, table_features
 from toccf_cli.models.scorers import Scorer
+from toccf_cli.models.sknn import SessionNeighbors
 
 # Each of these features gives a list of popular items.
 POPULAR_BY = ("share 1/4", "visits 4", "newcomers 8", "uptake")
@@ -59,6 +61,9 @@ class Snapshot(Scorer):
     # Under last-out, each item's event times in order, to count them up to a user's last event.
     event_starts: Array | None = None
     event_times: Array | None = None
+    # Under --targets every, the two that `fit_sessions` returns.
+    sessions: tuple[SessionNeighbors, ...] = ()
+    walk: dict[str, Array] = field(default_factory=dict)
     parts: tuple[Scorer, ...] = ()
     signals: dict[str, Array] = field(default_factory=dict)  # `SignalTables`, if it reads signals
     table: tuple[TableFeatures, ...] = ()  # one, if it reads a table of items
@@ -93,6 +98,8 @@ class Snapshot(Scorer):
         """Returns the candidates of one or more users, with their features."""
         sequences, n_items = users.sequences, len(self.item_features)
         extra, signals = self._component_candidates(users, rows), None
+        sessions = [SessionScores(each, self.walk, users) for each in self.sessions]
+        extra = np.hstack([extra, *(each.candidates() for each in sessions)])
         if self.signals:
             tables = SignalTables(**self.signals)
             signals = UserSignals(tables, users, self.period, self.keep_repeats)
@@ -110,13 +117,19 @@ class Snapshot(Scorer):
         items, pairs, sizes = items[: starts[-1]], pairs[:, : starts[-1]], np.diff(starts)
 
         of_signals = slice(len(layout.FEATURES), len(layout.with_components((), self.kinds)))
-        first_of_table = of_signals.stop + 2 * len(self.parts)
+        of_sessions = slice(
+            of_signals.stop, of_signals.stop + 2 * len(SESSION_SOURCES) * len(sessions)
+        )
+        first_of_table = of_sessions.stop + 2 * len(self.parts)
         n_features = first_of_table + sum(len(table.groups) for table in self.table)
         features = np.zeros((n_features, len(items)), np.float32)
         for table, theirs in profiles:
             features[first_of_table:] = table.of_candidates(theirs, starts, items)
         if signals:
             features[of_signals] = signals.features(starts, items)
+        for each in sessions:
+            logs = features[of_sessions][::2] = each.features(starts, items)
+            features[of_sessions][1::2] = _over_highest(np.expm1(logs), starts)
         features[rows_of(layout.ITEM_FEATURES)] = self.item_features.take(items, axis=0).T
         user_features, latest, mean_shares = self._user_features(sequences)
         features[rows_of(layout.USER_FEATURES)] = np.repeat(user_features, sizes, axis=1)
@@ -230,6 +243,7 @@ def take_snapshot(
         items, times = view.events.items, view.events.times
         event_starts = np.concatenate(([0], np.cumsum(np.bincount(items, minlength=n_items))))
         event_times = times[sort_order(items)]
+    sessions, walk = fit_sessions(view, period, job) if task_kind.every_target else ((), {})
     return Snapshot(
         item_features=table,
         popular_items=np.ascontiguousarray(popular_items, np.int32),
@@ -243,6 +257,8 @@ def take_snapshot(
         keep_repeats=task_kind.keep_repeats,
         event_starts=event_starts,
         event_times=event_times,
+        sessions=sessions,
+        walk=walk,
         parts=tuple(parts),
         signals={}
         if kinds is None

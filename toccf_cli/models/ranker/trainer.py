@@ -22,6 +22,7 @@ from toccf_cli.models.ranker.cuts import (
 )
 from toccf_cli.models.ranker.features import with_components
 from toccf_cli.models.ranker.forest import Forest, fit_forest, xgboost_version
+from toccf_cli.models.ranker.sessions import session_sources
 from toccf_cli.models.ranker.simple_models import learning_pays, prior_weights
 from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
 from toccf_cli.models.ranker.table_features import TABLE_VERSION, feature_list
@@ -60,7 +61,8 @@ class Trainer:
     @property
     def n_features(self) -> int:
         of_table = feature_list(self.job.train.catalog)
-        return len(with_components((), self.kinds)) + 2 * len(self.job.parts) + len(of_table)
+        built_in = with_components(session_sources(self.job.task_kind), self.kinds)
+        return len(built_in) + 2 * len(self.job.parts) + len(of_table)
 
     @property
     def _prior(self) -> Array:
