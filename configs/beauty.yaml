@@ -16,6 +16,7 @@ models:
   markov: {}
   tale: {}
   sasrec: {}
+  ranker: {}
 
 tune: {metric: ndcg@10}
 
@@ -28,3 +29,11 @@ evaluate:
     beauty-file: Last-out, file order
     beauty-hash: Last-out, random order
     beauty-next: Next-item
+  published:
+    - model: BSARec
+      dataset: beauty-file
+      source: Shin et al., 2024, from its authors' training log
+      figures: {ndcg@10: 0.0611, hr@10: 0.1008}
+      differences: >-
+        It can list any item, while toccf lists only those of train, so that the 0.6% of targets
+        outside it count as misses here.

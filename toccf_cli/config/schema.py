@@ -19,6 +19,7 @@ from toccf_cli.data.options import DataOptions, Text
 from toccf_cli.data.read.id_text import id_text
 from toccf_cli.errors import nearest
 from toccf_cli.evaluation.metrics import ALIASES, METRICS, metric_name
+from toccf_cli.evaluation.published import Published
 
 MAX_K = 1000
 
@@ -129,6 +130,7 @@ class EvaluateOptions(ConfigSection):
     caption: str = ""
     label: str = ""
     lists: dict[str, str] = {}
+    published: list[Published] = []
     save_lists: bool = False
     trec: bool = False
     raw: bool = False

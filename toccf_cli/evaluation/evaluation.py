@@ -9,6 +9,7 @@ from toccf_cli.data.manifest import Manifest, dataset_label
 from toccf_cli.data.tasks import Task
 from toccf_cli.errors import ToccfError, UsageError, nearest
 from toccf_cli.evaluation.metrics import with_standard
+from toccf_cli.evaluation.published import Published
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.evaluation.results import Results
 from toccf_cli.evaluation.summary import BEST, Summary
@@ -29,6 +30,7 @@ class Evaluation:
     baseline: str | None = None  # a model or BEST; see `default_baseline` for None
     names: Mapping[str, str] = field(default_factory=dict)  # as in `Summary`
     rules: str = ""  # those that every list keeps to
+    published: Sequence[Published] = ()
 
     def __post_init__(self) -> None:
         names = [model.name for model in self.models]

@@ -14,6 +14,7 @@ from toccf_cli.report.parameters import (
     other_choices,
 )
 from toccf_cli.report.published import published
+from toccf_cli.report.published_rows import published_cells, published_notes
 from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.tables import Selection, interval_cells, marks_note, metric_cells
 from toccf_cli.report.wording import group_label, history_adjective, parameter_value
@@ -50,8 +51,9 @@ def long_table(evaluations: Sequence[Evaluation], format: str, shown: Selection)
     ]
     summaries = [each.summary for each in evaluations]
     notes = [marks_note(summaries, format), *table_notes(evaluations, shown, long_choices)]
-    if any(row.minor for block in blocks for row in block.rows):
+    if any(row.cells[0].text == "published" and row.minor for b in blocks for row in b.rows):
         notes.insert(1, "Published rows are Table 2 of Chen, Pan and Ming (2016), not this run.")
+    notes += published_notes(evaluations, shown)
     return TextTable(_header(summaries[0], layouts[0], stacked), blocks, notes)
 
 
@@ -92,6 +94,9 @@ def _rows(evaluation: Evaluation, group: str, layout: Layout) -> list[Row]:
         rows.append(Row(cells))
         if model.name == model.kind:  # a named variant is not the paper's model
             rows += _published_row(published(paper, model.name), layout)
+    before, after = len(layout.parameters) + layout.other, bool(layout.interval)
+    for name, *figures in published_cells([evaluation], group, layout.metrics):
+        rows.append(Row([name, *[Cell("")] * before, *figures, *[Cell("")] * after], minor=True))
     return rows
 
 

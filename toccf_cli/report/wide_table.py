@@ -10,6 +10,7 @@ from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.summary import Column, Summary
 from toccf_cli.report.findings import table_notes
 from toccf_cli.report.parameters import all_choices
+from toccf_cli.report.published_rows import published_cells, published_notes
 from toccf_cli.report.split_notes import ties_note
 from toccf_cli.report.table_formats import Block, Cell, Row, Span, TextTable
 from toccf_cli.report.tables import MISSING, Selection, marks_note, metric_cells, model_rows
@@ -31,10 +32,12 @@ def wide_table(
             f"another, such as {nearest(gain_of, models)!r}."
         )
     cased = str.capitalize if format == "latex" else str
+    columns = [(metric, k) for metric in shown.metrics for k in shown.ks]
     blocks = [
         Block(
             "" if shown.groups == ["all"] else _group_title(group),
-            _rows(summaries, _columns(group, shown), gain_of, cased("gain")),
+            _rows(summaries, _columns(group, shown), gain_of, cased("gain"))
+            + [Row(cells, minor=True) for cells in published_cells(evaluations, group, columns)],
         )
         for group in shown.groups
         if any(group in summary.users for summary in summaries)
@@ -45,6 +48,7 @@ def wide_table(
     if any(row.summary for block in blocks for row in block.rows):
         whose = "the best model" if gain_of is None else first.display(gain_of)
         legend.append(f"The gain is that of {whose} over the best other, as a share of the latter.")
+    legend += published_notes(evaluations, shown)
     caption = " ".join([*legend, *_seeds(evaluations), *_ties(evaluations)])
     # In the report, each data set's own section has the other notes.
     notes = (

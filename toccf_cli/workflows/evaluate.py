@@ -78,6 +78,7 @@ def evaluate(
         options.baseline,
         options.names,
         str(dataset.rules),
+        published=options.published,
     )
     blocks = [_block(evaluation, model) for model in evaluation.models]
     with dataset.unchanged():

@@ -1,0 +1,58 @@
+"""The rows and notes with which a table shows a config's published figures."""
+
+from collections.abc import Sequence
+
+from toccf_cli.evaluation.evaluation import Evaluation
+from toccf_cli.evaluation.metrics import METRICS
+from toccf_cli.evaluation.published import Published
+from toccf_cli.report.table_formats import Cell
+from toccf_cli.report.tables import MISSING, Selection
+from toccf_cli.report.wording import listing
+
+
+def published_cells(
+    evaluations: Sequence[Evaluation], group: str, columns: Sequence[tuple[str, int]]
+) -> list[list[Cell]]:
+    """Returns rows of a model's name, and then its figure in each data set's columns."""
+    found = [
+        {each.model: each for each in _shown(evaluation, group, columns)}
+        for evaluation in evaluations
+    ]
+    return [
+        [Cell(f"{model} (published)")]
+        + [_cell(by_model.get(model), *column) for by_model in found for column in columns]
+        for model in dict.fromkeys(model for by_model in found for model in by_model)
+    ]
+
+
+def published_notes(evaluations: Sequence[Evaluation], shown: Selection) -> list[str]:
+    """Gives the source of each published row, and how its protocol differs."""
+    columns = [(metric, k) for metric in shown.metrics for k in shown.ks]
+    models: dict[tuple[str, str], dict[str, None]] = {}
+    for evaluation in evaluations:
+        for each in (p for group in shown.groups for p in _shown(evaluation, group, columns)):
+            models.setdefault((each.source, each.differences), {})[each.model] = None
+    return [
+        f"Published, not from this run: {listing(list(names))} ({source}). {differences}".strip()
+        for (source, differences), names in models.items()
+    ]
+
+
+def _shown(
+    evaluation: Evaluation, group: str, columns: Sequence[tuple[str, int]]
+) -> list[Published]:
+    """Papers give figures for all users of `test`, and under no list rule."""
+    if (evaluation.split, group, evaluation.rules) != ("test", "all", ""):
+        return []
+    return [
+        each
+        for each in evaluation.published
+        if each.dataset in (None, evaluation.dataset)
+        and any(f"{metric}@{k}" in each.figures for metric, k in columns)
+    ]
+
+
+def _cell(published: Published | None, metric: str, k: int) -> Cell:
+    """A figure gets no more decimals than it was given with."""
+    value = None if published is None else published.figures.get(f"{metric}@{k}")
+    return MISSING if value is None else Cell(f"{round(value, METRICS[metric].decimals)}")
