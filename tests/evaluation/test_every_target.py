@@ -16,10 +16,14 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.lists import rank_task
 from toccf_cli.evaluation.metrics import mean_metrics
 from toccf_cli.evaluation.results import Results
+from toccf_cli.models.ages import position_weights
 from toccf_cli.models.base import Job
+from toccf_cli.models.markov import transition_matrix
 from toccf_cli.models.ranker import cuts, forest, trainer
+from toccf_cli.models.ranker import sessions as walks
 from toccf_cli.models.registry import MODELS
 from toccf_cli.store.prepared_data import read_timeline
+from toccf_cli.store.scorer_files import read_scorer, write_scorer
 
 CUT = START + 20 * DAY
 TEST_FROM = written(CUT, "%Y-%m-%d")
@@ -202,3 +206,26 @@ def test_what_has_no_prefixes_is_refused(tmp_path):
     )
     with pytest.raises(ToccfError, match="nothing to predict"):
         task_of(tmp_path, lone)
+
+
+def test_the_rankers_walk_equals_dense_products_and_survives_saving(tmp_path):
+    task, model = task_of(tmp_path, sessions()), MODELS["ranker"]
+    kind = cuts.TaskKind(next_event=True, keep_repeats=True, every_target=True)
+    ranker = next(model.fit([model.params()], Job(task.train, task_kind=kind))).scorer(0)
+    users, n_items = task.histories, task.train.n_items
+    steps = transition_matrix(walks.TRANSITIONS, Job(task.train)).toarray()
+    steps /= steps.sum(axis=1, keepdims=True)
+    reached = [np.zeros((users.n_users, n_items))]
+    reached[0][users.entry_rows(), users.items] = position_weights(users, walks.HISTORY_DECAY)
+    for _ in range(3):
+        reached.append(np.where(reached[-1] < walks.FAINT, 0, reached[-1]) @ steps)
+    found = walks.SessionScores(ranker.sessions[0], ranker.walk, users)
+    everything = np.arange(users.n_users + 1) * n_items, np.tile(np.arange(n_items), users.n_users)
+    expected = np.log1p(np.reshape(reached, (4, -1)) / walks.FAINT)
+    assert_allclose(found.features(*everything)[1:5], expected, atol=1e-4)
+
+    write_scorer(tmp_path / "ranker.npz", ranker)
+    loaded = read_scorer(tmp_path / "ranker.npz")
+    assert_array_equal(*(each.scores(users, task.train_rows) for each in (ranker, loaded)))
+    reasons = loaded.reasons(users.take(np.array([0])), -1, np.arange(3))
+    assert "scored highly by similar sessions" in reasons.words

@@ -91,6 +91,8 @@ class SessionScores:
         """Returns sources x candidates: the log of each score, which is 0 for none."""
         shape, features = self._scores[0].shape, np.zeros((len(self._scores), len(items)))
         known = items < shape[1]  # an item with only signals is in no session
+        if not known.any():
+            return features.astype(np.float32)
         pairs = np.repeat(np.arange(shape[0]), np.diff(starts))[known], items[known]
         wanted = csr_array((np.ones(known.sum(), np.float32), pairs), shape=shape)
         for row, scores in zip(features, self._scores, strict=True):
