@@ -18,6 +18,7 @@ import prepare
 import ranker
 import ranking
 import scaling
+import sessions
 import signals
 import weekly
 from timing import Row
@@ -32,6 +33,7 @@ SUITES = {  # each with its repeats
     "ranker": (ranker.rows, 3),
     "million": (million.rows, 1),
     "signals": (signals.rows, 1),
+    "sessions": (sessions.rows, 1),
     "fits": (fits.rows, 3),
     "prepare": (prepare.rows, 5),
     "backtest": (backtests.rows, 3),
