@@ -43,7 +43,10 @@ def test_vectors_are_scikit_learns_tf_idf_fitted_on_the_items_known_at_the_cut(t
     assert view.n_seen < len(view.candidate_ids) == (200 if not added else 120)
     texts = {row[0]: f"{row[1]} {row[2].replace(' ', '')}" for row in boutique.products()}
     texts = [texts[item] for item in view.candidate_ids]
-    expected = TfidfVectorizer(binary=True).fit(texts[: view.n_known]).transform(texts)
+    words = TfidfVectorizer().fit(texts).vocabulary_
+    vectorizer = TfidfVectorizer(binary=True, vocabulary=words).fit(texts[: view.n_known])
+    known_words = vectorizer.transform(texts[: view.n_known]).getnnz(axis=0) > 0
+    expected = vectorizer.transform(texts)[:, known_words]
     ours = item_vectors(view, len(texts)).as_matrix()
     assert ours.shape == expected.shape
     assert_allclose((ours @ ours.T).toarray(), (expected @ expected.T).toarray(), atol=1e-6)
@@ -55,7 +58,9 @@ def test_scores_equal_a_naive_sum_in_any_company_and_after_saving(toccf, shop, t
     scorer = content_scorer(view, ContentParams(decay=0.7, popularity=0.2))
     vectors = item_vectors(view, len(view.candidate_ids)).as_matrix().toarray()
     lacking = np.isin(view.candidate_ids, ["p0", "p1", "p2"])
-    assert_allclose(np.linalg.norm(vectors, axis=1), ~lacking, atol=1e-6)
+    assert_allclose(
+        np.linalg.norm(vectors, axis=1)[: view.n_seen], ~lacking[: view.n_seen], atol=1e-6
+    )
     users = np.append(view.item_users, np.zeros(len(vectors) - view.n_items))
     rows = np.arange(view.n_users, dtype=np.int32)
     scores = scorer.scores(view, rows)

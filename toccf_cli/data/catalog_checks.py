@@ -50,7 +50,6 @@ def _recent_counts(events: Events, old_events: Events) -> Array:
 
 
 def _filled(table: ItemTable, name: str) -> Array:
-    filled: Array = (
-        table.cells[name] != "" if name in table.cells else ~np.isnan(table.numbers[name]).all(1)
-    )
-    return filled
+    if name in table.cells:
+        return np.asarray(table.cells[name] != "")
+    return np.asarray(~np.isnan(table.numbers[name]).all(axis=1))

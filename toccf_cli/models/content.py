@@ -23,7 +23,7 @@ NEGLIGIBLE = 1e-4  # a history item with less weight than this is left out
 
 class ContentParams(Params):
     decay: float = Field(
-        default=0.6, gt=0, le=1, description="the factor on a visit's weight for each later visit"
+        default=0.9, gt=0, le=1, description="the factor on a visit's weight for each later visit"
     )
     popularity: float = Field(
         default=0.1, ge=0, le=1, description="the power of an item's users that scales its score"

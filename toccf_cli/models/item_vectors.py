@@ -16,7 +16,7 @@ BINS = 10  # of equal counts, into which a column of numbers is cut
 class ItemVectors(NamedTuple):
     """Holds a vector of length 1 for each item, in a sparse and a dense part.
 
-    The vector of an item of which nothing is known is all zeros.
+    It is shorter where no known item has some of its words, and all zeros if it has no features.
     """
 
     sparse: csr_array  # float32, items x terms: TF-IDF of the words, categories and bins of numbers
@@ -39,18 +39,20 @@ def item_vectors(view: View, n_items: int) -> ItemVectors:
     rows, known = view.catalog_rows[:n_items], view.catalog_rows[: view.n_known]
     known = known[known >= 0]
     blocks, columns = [csr_array((n_items, 0), dtype=np.float32)], [np.zeros(0, np.int32)]
-    dense = [np.zeros((n_items, 0), np.float32)]
+    dense, unmatched = [np.zeros((n_items, 0), np.float32)], np.zeros(n_items)
     for number, (name, use) in enumerate(table.uses.items()):
         if use == "vectors":
             dense.append(_centred(table.numbers[name], rows, known))
         else:
             terms = _bins(table, name, known) if use == "numbers" else table.terms[name]
-            blocks.append(_tf_idf(terms, rows, known))
+            block, of_new_terms = _tf_idf(terms, rows, known)
+            blocks.append(block)
+            unmatched += of_new_terms
             columns.append(np.full(blocks[-1].shape[1], number, np.int32))
     sparse = csr_array(hstack(blocks, format="csr"))
     lengths = np.diff(sparse.indptr)
     owners = np.repeat(np.arange(n_items), lengths)
-    norms = np.sqrt(np.bincount(owners, np.square(sparse.data), n_items))
+    norms = np.sqrt(np.bincount(owners, np.square(sparse.data), n_items) + unmatched)
     # The terms together weigh as much as each column of vectors.
     parts = np.sqrt(np.maximum(1, (lengths > 0) + sum(part.any(axis=1) for part in dense)))
     sparse.data /= (norms * parts).astype(np.float32)[owners]
@@ -65,16 +67,21 @@ def rows_of_terms(terms: Terms, rows: Array) -> csr_array:
     return csr_array((np.ones(len(terms.codes), np.float32), terms.codes, starts), shape)[rows]
 
 
-def _tf_idf(terms: Terms, rows: Array, known: Array) -> csr_array:
-    """Weights each term by how few of the `known` rows have it, and drops those that none has."""
+def _tf_idf(terms: Terms, rows: Array, known: Array) -> tuple[csr_array, Array]:
+    """Weights each term by how few of the `known` rows have it, and drops those that none has.
+
+    It also returns each row's sum of squared weights for those. Were they left out of its length,
+    a new item would seem the more alike, the less of it is understood.
+    """
     counts = np.bincount(rows_of_terms(terms, known).indices)
     vocabulary = np.flatnonzero(counts)
-    matrix = rows_of_terms(terms, rows)[:, vocabulary]
+    matrix = rows_of_terms(terms, rows)
+    sizes, matrix = np.diff(matrix.indptr), matrix[:, vocabulary]
     weights = 1 + np.log((1 + len(known)) / (1 + counts[vocabulary]))
     lengths = np.diff(matrix.indptr)
-    damping = np.repeat(np.sqrt(np.maximum(1, lengths / LONG_CELL)), lengths)
-    matrix.data = (weights[matrix.indices] / damping).astype(np.float32)
-    return matrix
+    damping = np.sqrt(np.maximum(1, sizes / LONG_CELL))
+    matrix.data = (weights[matrix.indices] / np.repeat(damping, lengths)).astype(np.float32)
+    return matrix, (sizes - lengths) * np.square((1 + np.log(1 + len(known))) / damping)
 
 
 def _bins(table: ItemTable, name: str, known: Array) -> Terms:
@@ -82,14 +89,14 @@ def _bins(table: ItemTable, name: str, known: Array) -> Terms:
     values = table.numbers[name][:, 0]
     filled = ~np.isnan(values)
     sample = values[known][filled[known]]
-    edges = np.quantile(sample, np.arange(1, BINS) / BINS) if len(sample) else []
+    edges = np.quantile(sample, np.arange(1, BINS) / BINS) if len(sample) else sample
     codes = np.searchsorted(edges, values[filled]).astype(np.int32)
     return Terms(np.append(0, np.cumsum(filled)), codes)
 
 
 def _centred(vectors: Array, rows: Array, known: Array) -> Array:
     """Returns vectors of length 1, less the known items' mean, which says nothing about an item."""
-    filled = ~np.isnan(vectors).any(axis=1)
+    filled = np.asarray(~np.isnan(vectors).any(axis=1))
     sample = vectors[known[filled[known]]]
     mean = sample.sum(axis=0, dtype=np.float64) / max(1, len(sample))
     centred = vectors[rows] - mean.astype(np.float32)

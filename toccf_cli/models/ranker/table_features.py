@@ -345,7 +345,7 @@ def _on_offer_since(view: View) -> Array:
 def _ranks(values: Array, rows: Array) -> Array:
     """Returns the share of the known numbers that are lower than each."""
     filled = (rows >= 0) & ~np.isnan(values)
-    ranks = np.searchsorted(np.sort(values[filled]), values) / max(1, np.count_nonzero(filled))
+    ranks = np.searchsorted(np.sort(values[filled]), values) / max(1, int(filled.sum()))
     return np.where(filled, ranks, np.nan)
 
 
