@@ -215,7 +215,7 @@ class Recommender:
             recipients.trimmed_of(slice(None)),
         )
         quotas = rules.quotas_for(self.train).for_users(ids)
-        k = min(k, quotas.longest)
+        k = min(k, quotas.longest or 1)  # there may have been no unseen item to list
         return self._list_maker.best(quotas, users, recipients.model_rows, k, trimmed)[0]
 
     def _items_by_user(self, fresh: FreshEvents) -> dict[str, list[int]]:
