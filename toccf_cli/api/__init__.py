@@ -3,6 +3,7 @@
 from toccf_cli.api.experiments import (
     backtest,
     evaluate,
+    export,
     forget,
     paired_tests,
     prepare,
@@ -20,6 +21,7 @@ __all__ = [
     "audience",
     "backtest",
     "evaluate",
+    "export",
     "forget",
     "load_model",
     "paired_tests",

@@ -46,6 +46,7 @@ from toccf_cli.workflows import sweep as sweeping
 from toccf_cli.workflows import train as training
 from toccf_cli.workflows import tune as tuning
 from toccf_cli.workflows.datasets import open_dataset, open_datasets, open_to_score
+from toccf_cli.workflows.export import export_recbole
 from toccf_cli.workflows.given_ids import File, Ids, as_texts
 
 
@@ -384,6 +385,22 @@ def refresh(
     request = replace(request, catalog=catalog, table=table, query=query)
     (served,) = ruled([opened], settings, rules)
     return refreshing.refresh(served, settings, request).as_dict()
+
+
+def export(
+    out: File,
+    *,
+    format: Literal["recbole"] = "recbole",
+    max_history: int = 50,
+    dataset: str | None = None,
+    workdir: File | None = None,
+    config: File | None = None,
+) -> Path:
+    """Writes the split for another library, and returns the folder of its files."""
+    if format != "recbole":
+        raise UsageError(f"format is {format!r}, but the only one is 'recbole'.")
+    opened = open_dataset(config_from(config, workdir), as_names(dataset))
+    return export_recbole(opened, Path(out), plain(max_history))
 
 
 def forget(

@@ -21,6 +21,7 @@ from toccf_cli.addresses import refuse_passwords_in
 from toccf_cli.cli import (
     backtest_command,
     compare_commands,
+    export_command,
     fit_commands,
     forget_command,
     housekeeping,
@@ -164,6 +165,7 @@ for _command in (
         compare_commands.report,
         backtest_command.backtest,
         sweep_command.sweep,
+        export_command.export,
         list_commands.recommend,
         list_commands.similar,
         list_commands.audience,
