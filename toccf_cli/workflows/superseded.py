@@ -88,10 +88,7 @@ def _superseded_backtest_lists(dataset: Dataset) -> list[Path]:
     )
     if not any(records):
         return [root] if root.exists() else []
-    return [
-        *(path for path in visible(root) if path.name != "lists"),
-        *(path for path in visible(root / "lists") if not path.name.startswith(views)),
-    ]
+    return [path for path in visible(root / "lists") if not path.name.startswith(views)]
 
 
 def outside_names(dataset: Dataset) -> list[str]:
