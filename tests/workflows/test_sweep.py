@@ -69,6 +69,15 @@ def test_the_chosen_point_has_the_figures_of_evaluate(demo, charts, on):
     assert curve.spreads[1] == (1, value - spread, value + spread)
 
 
+def test_another_point_has_the_figures_of_a_fit_with_its_values(demo, charts):
+    others = "--set T=20 --set gamma=0.1 --seeds 2"
+    rows = demo.rows(f"{SWEEP} {others} --format csv")
+    values = {d: [row["value"] for row in rows if row["d"] == d] for d in ("4", "8")}
+    demo(f"train -m bpr --set d=4 {others} --force --workers 1")
+    fitted = demo.rows("evaluate -m bpr --on valid --group all --format csv")
+    assert [row["value"] for row in fitted] == values["4"] != values["8"]
+
+
 def test_a_config_and_python_give_the_same_rows_without_fitting_again(demo, charts, monkeypatch):
     expected = json.loads(demo(f"{SWEEP} --format json").stdout)
     monkeypatch.setattr(workers, "advance", None)
