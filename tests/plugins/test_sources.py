@@ -94,7 +94,7 @@ def test_nothing_stored_runs_code_that_was_not_named(demo):
     assert "Left out: follows" in demo("report").stderr
     demo("status")
     demo("recommend -m recent --cold --evaluated")
-    assert "Left out, needing -m FILE.py:NAME" in demo("train --final -c", _only_pop()).stderr
+    assert "Left out, needing -m FILE.py:NAME" in demo("train --final --set T=1").stderr
     folder = shutil.copytree(demo.workdir / "demo/models/follows", Path("served").resolve())
     for line in ("evaluate -m follows", "recommend -m follows", "recommend -m ./served"):
         assert "`-m follows.py:MODEL`" in demo(line, code=1).stderr
@@ -106,11 +106,6 @@ def test_nothing_stored_runs_code_that_was_not_named(demo):
     demo("recommend -m ./served -m follows.py:MODEL --cold")
     forget_plugins()
     assert toccf_cli.load_model(folder, code="follows.py:MODEL").recommend(cold=True)
-
-
-def _only_pop():
-    Path("pop.yaml").write_text("models: {pop: {}}")
-    return "pop.yaml"
 
 
 @pytest.mark.parametrize(
