@@ -22,7 +22,7 @@ def scratch_beside(path: Path) -> Path:
 
 @cache
 def _process_space() -> str:
-    """Returns a text that two processes share only if a process ID means the same to both."""
+    """Returns a hash of the host and the PID namespace, within which process IDs are comparable."""
     namespace = Path("/proc/self/ns/pid")
     container = namespace.stat().st_ino if namespace.exists() else 0
     return f"{zlib.crc32(f'{socket.gethostname()} {container}'.encode()):08x}"
@@ -35,7 +35,10 @@ def flush(path: Path) -> None:
 
 
 def keep_access(old: Path, new: Path) -> None:
-    """Gives `new` the owner and permissions of `old`, and so for what two folders both hold."""
+    """Gives `new` the owner and permissions of `old`.
+
+    For two folders, it does the same for every entry that both contain.
+    """
     if not (old.exists() and new.exists()) or old.is_dir() != new.is_dir():
         return
     for inner in new.iterdir() if new.is_dir() else ():
@@ -48,7 +51,7 @@ def keep_access(old: Path, new: Path) -> None:
     with suppress(OSError):  # some file systems have no permissions
         shutil.copystat(old, new)  # which, unlike `copymode`, copies an access list too
         os.utime(new, ns=(made.st_atime_ns, made.st_mtime_ns))
-        if new.stat().st_gid != wanted.st_gid:  # the old group's rights are not another's
+        if new.stat().st_gid != wanted.st_gid:  # do not grant the old group's rights to another
             new.chmod(stat.S_IMODE(wanted.st_mode) & ~stat.S_IRWXG)
 
 
@@ -86,7 +89,10 @@ def scratch_folder(beside: Path) -> Iterator[Path]:
 
 
 def swap_in(scratch: Path, folder: Path) -> None:
-    """Replaces `folder` by `scratch`. That takes two renames; `recover` mends a kill between."""
+    """Replaces `folder` by `scratch`.
+
+    That takes two renames. If the process is killed between them, `recover` restores the folder.
+    """
     for file in scratch.iterdir():
         flush(file)
     keep_access(folder, scratch)
@@ -99,7 +105,7 @@ def swap_in(scratch: Path, folder: Path) -> None:
 
 
 def recover(parent: Path) -> None:
-    """Finishes or undoes any `swap_in` in `parent`. None may be under way."""
+    """Finishes or undoes any interrupted `swap_in` in `parent`. Call it only while none runs."""
     for previous in parent.glob(".previous-*"):
         folder = parent / previous.name.removeprefix(".previous-")
         if folder.exists():
@@ -109,7 +115,7 @@ def recover(parent: Path) -> None:
 
 
 def delete(path: Path) -> None:
-    """Deletes a file, or a folder so that no half of it stays under its name."""
+    """Deletes a file or a folder. A folder is renamed first, so it is never seen half deleted."""
     if path.is_dir():
         shutil.rmtree(path.rename(scratch_beside(path)), ignore_errors=True)
     else:
@@ -127,7 +133,7 @@ def sweep(folder: Path) -> None:
 
 
 def _abandoned(scratch: Path) -> bool:
-    """Tells whether the writer of a scratch file has ended."""
+    """Tells whether a scratch file's writer has ended, or the file is over a day old."""
     import psutil  # here, since `toccf --help` imports this module
 
     writer = scratch.name.split("-")[1:3]

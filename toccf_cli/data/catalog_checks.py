@@ -1,4 +1,4 @@
-"""The signs of a broken table of items in a delivery."""
+"""Checks whether the table of items that `refresh` has just read looks broken."""
 
 import numpy as np
 
@@ -7,18 +7,20 @@ from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.manifest import share
 
-MOST_GONE = 0.2  # of the table's items, or of a column's filled cells
-MOST_EVENTS_LOST = 0.1  # of the recent events, whose items the table had and now lacks
+MOST_GONE = 0.2  # losing this share of the items, or of a column's filled cells, is suspect
+MOST_EVENTS_LOST = 0.1  # so is losing items that had more than this share of the recent events
 RECENT = 7 * DAY
-FEWEST_TO_JUDGE = 3  # items
+FEWEST_TO_JUDGE = 3  # a loss of fewer items than this is accepted, unless the file is cut off
 
 
 def broken_catalog(
     before: ItemTable, now: ItemTable, old_events: Events, new_events: Events, cut_off: bool
 ) -> str | None:
-    """Returns a clause on what the table has lost. A few items that are retired are no loss.
+    """Describes what the new table has lost, for an error message, or returns None if it is sound.
 
-    `cut_off` says that its file stops within a line, as one that was edited by hand may too.
+    `before` is the stored table, and `now` the new one. A few missing items are taken to have been
+    retired. `cut_off` says that the new file ends in the middle of a line. A file that was edited
+    by hand may end so too, so that counts as broken only if an item is also missing.
     """
     rows = now.rows_of(before.item_ids)
     gone = before.item_ids[rows < 0]
@@ -44,7 +46,10 @@ def broken_catalog(
 
 
 def _recent_counts(events: Events, old_events: Events) -> Array:
-    """Counts each item's events from a week before the old log's end."""
+    """Counts each item's events from a week before the old log's end onwards.
+
+    The 99th percentile of the old times stands for that end, so that outliers cannot move it.
+    """
     recent = events.times >= np.quantile(old_events.times, 0.99) - RECENT
     return np.bincount(events.items[recent], minlength=len(events.item_ids))
 

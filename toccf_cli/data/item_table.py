@@ -1,4 +1,4 @@
-"""A data set's table of items: its cells, what models may use of them, and each item's launch."""
+"""Holds a data set's table of items: its cells, the features in them, and the launch times."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ UNDATED = np.iinfo(np.int64).max  # stands in `added` for an empty cell
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """The words or categories in one column, as compressed sparse rows with one for each item.
+    """Holds the words or categories of one column, as a CSR matrix with a row for each item.
 
     Terms are numbered in alphabetical order, so further items never change the order of two terms.
     """
@@ -35,12 +35,12 @@ class ItemTable:
     cells: Mapping[str, Array]  # by column; str objects, with "" for an empty cell
     uses: Mapping[str, Use]  # the columns that models may use, and how
     terms: Mapping[str, Terms]  # for the columns of words and categories
-    numbers: Mapping[str, Array]  # for the others: float32, items x length, NaN if empty
+    numbers: Mapping[str, Array]  # for numbers and vectors: float32, items x length, NaN if empty
     hashes: Array  # uint64; of each item's ID, and its cells in the columns that models may use
     added: Array | None  # int64; when each item went on offer
-    read_at: int  # when the table was read, which is the present for a fit on every event
+    read_at: int  # when the table was read; a final fit takes the items on offer at this time
     title: str | None  # the column that has the titles, if one clearly does
-    conflicts: Mapping[str, str]  # by column, why list rules cannot use it
+    conflicts: Mapping[str, str]  # for each column that list rules cannot use, the reason
 
     @cached_property
     def _index(self) -> dict[str, int]:
@@ -58,7 +58,8 @@ class ItemTable:
     def on_offer(self, moment: int) -> Array:
         """Marks the items that are known to have been on offer at that moment.
 
-        An item without a date is known only from when the table was read.
+        An item without a date counts as on offer from when the table was read. If the table has no
+        column of launch times, no item is marked.
         """
         if self.added is None:
             return np.zeros(len(self.item_ids), bool)
@@ -66,7 +67,7 @@ class ItemTable:
         return offered
 
     def features_key(self, rows: Array) -> str:
-        """Hashes all that models may use of the given rows, and nothing of any other row."""
+        """Hashes the features and launch times of the given rows. A row of -1 is a missing item."""
         added = None if self.added is None else self.added[rows] * (rows >= 0)
         return _digest(list(self.uses.items()), self.hashes[rows] * (rows >= 0), added)
 
@@ -77,7 +78,7 @@ class ItemTable:
 
     @cached_property
     def key(self) -> str:
-        """A hash that is equal for two tables just if nothing can tell them apart."""
+        """A hash of the whole table, which changes with any edit that could affect a result."""
         cells = self.cells_key(np.arange(len(self.item_ids)))
         named = [self.item_ids.tolist(), cells, dict(self.conflicts)]
         return _digest(named, self.on_offer(self.read_at))

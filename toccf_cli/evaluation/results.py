@@ -1,4 +1,4 @@
-"""Every metric's value for each model, seed, period and user, and the statistics of those values.
+"""Holds every metric's value for each model, seed, period and user, and summarises those values.
 
 `evaluate` and the record of refreshes have one period, and a backtest or a retune has several.
 """
@@ -21,23 +21,23 @@ from toccf_cli.evaluation.metrics import METRICS, Metric, TopK, everyone
 from toccf_cli.evaluation.statistics import Interval, Panel
 from toccf_cli.evaluation.summary import Column, Difference, Estimate, Summary
 
-# Only the jackknife allows for several periods. It also takes over the tests, and Student's
-# intervals, where a user has several lists in one period.
+# How intervals are computed. Only the jackknife is valid across several periods. Where a user has
+# several lists in one period, it also replaces the t-test and Student's intervals.
 Method = Literal["bootstrap", "student", "jackknife", "no intervals"]
-HasValue = Callable[[Task], Array]
+HasValue = Callable[[Task], Array]  # marks the lists of a task for which a metric is defined
 Sample = tuple[str, HasValue]  # the lists that a mean is over: those of a group that have a value
 
 
 class Population(NamedTuple):
-    """Whose lists a period has. Each array has an entry for each list."""
+    """Describes the users of one period's lists. Each array has an entry for each list."""
 
     users: Array  # their IDs
     groups: dict[str, Array]  # bools, by group
-    has_value: dict[HasValue, Array]  # bools, by the function that the metrics share
+    has_value: dict[HasValue, Array]  # the bools that each metric's `has_value` returned
     users_recur: bool = False  # whether a user may have several of the lists
 
     def members(self, group: str) -> Array:
-        """Returns a bool for each list. A segment can be absent from a period."""
+        """Marks the lists in a group. A segment that is absent from this period marks none."""
         return self.groups[group] if group in self.groups else np.zeros(len(self.users), bool)
 
 
@@ -50,8 +50,9 @@ class Scores(NamedTuple):
 
 @dataclass
 class Results:
-    """Tasks and lists are not kept, so that a long backtest holds only these values.
+    """Collects the metrics' values for each model, seed, period and list.
 
+    Tasks and lists are not kept, so that a long backtest holds only these values in memory.
     Add every period before asking for a summary.
     """
 
@@ -99,7 +100,10 @@ class Results:
         return Scores(per_user, per_group)
 
     def for_older_fits(self) -> Self:
-        """Returns empty results for the same periods, which take less room, as there are many."""
+        """Returns empty results for the same periods, to hold the older fits of `backtest --stale`.
+
+        A backtest has many of these, so they keep only the standard per-user metrics, as float32.
+        """
         metrics = [n for n in self.metrics if METRICS[n].standard and METRICS[n].per_user]
         return replace(self, metrics=metrics, scores={}, dtype=np.float32)
 
@@ -107,7 +111,7 @@ class Results:
         return replace(self, periods={cut: self.periods[cut]}, _panels={})
 
     def values(self, model: str, metric: str) -> Array:
-        """Returns cut-offs x seeds x the lists of every period, even those that have no value."""
+        """Returns cut-offs x seeds x lists over all periods, including lists without a value."""
         periods = [self.scores[model][cut].per_user[metric] for cut in self.periods]
         return periods[0] if len(periods) == 1 else np.concatenate(periods, axis=2)
 

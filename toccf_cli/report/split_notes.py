@@ -1,10 +1,10 @@
-"""A data set's split in sentences: what was held out, what was learnt from, and what can leak."""
+"""Describes a data set's split: what was held out, what was learnt from, and what can leak."""
 
 from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.prefixes import STEP
 from toccf_cli.report.dataset_table import split_name
 
-MANY_TIED = 0.05  # of the events; past it, the order of ties visibly moves a cut
+MANY_TIED = 0.05  # if a larger share of the events ties at a cut, tables give the order of ties
 
 
 def describe_split(manifest: Manifest) -> list[str]:
@@ -39,7 +39,7 @@ def leak(manifest: Manifest, held_out: str) -> str | None:
 
 
 def core_note(core: int) -> str | None:
-    """Says that the whole log was cut down to a core, if it was."""
+    """Warns that --core filtered the whole log before the split, or returns None if it did not."""
     if core < 2:
         return None
     return (
@@ -65,7 +65,7 @@ def _leak_of_split(manifest: Manifest, held_out: str) -> str | None:
 
 
 def ties_note(manifest: Manifest) -> str | None:
-    """Returns None where the order of ties has next to no say in what is held out."""
+    """Says how events with equal times are ordered, or returns None if that hardly matters."""
     options = manifest.options
     events = sum(part.events for part in manifest.parts.values())
     matters = options.task_kind.next_event or manifest.tied_at_cut > MANY_TIED * events

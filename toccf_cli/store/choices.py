@@ -1,7 +1,7 @@
-"""A model's chosen parameters, and the record of who chose them.
+"""Stores each model's chosen parameters, with the command and the config that chose them.
 
-The record outlives the fits and the data. It lets a final fit take the last choice, and a config's
-table take the choices that were made under that config, whatever has been fitted since.
+The record is kept when the fits or the data change. So a final fit can take the last choice, and
+`evaluate -c` can take the choices that were made under that config, whatever has been fitted since.
 """
 
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from toccf_cli.store.metric_records import MetricRecord, changed_metrics
 CHOICES = "choices.json"
 REMEDY = "delete it, and `toccf train --final` takes the parameters of the saved models"
 
-# A plain `train` takes the defaults, and `train --set` stands for a config's values too.
+# "train" means a fit with the default parameters. "train --set" also covers values from a config.
 Command = Literal["tune", "train", "train --set", "train --final --set", "backtest", "refresh"]
 EVALUATED: tuple[Command, ...] = ("tune", "train", "train --set")  # those whose fits are scored
 
@@ -35,7 +35,7 @@ class Choice:
     grid: dict[str, list[Any]] = field(default_factory=dict)
     search: dict[str, Any] = field(default_factory=dict)  # its method and objective, if tuned
     valid_score: float | None = None
-    config_key: str | None = None  # stands for what a config file said of the model, if one did
+    config_key: str | None = None  # a hash of what the config file said of the model, if any
 
     def setting(self, seed: int = 0) -> Setting:
         return Setting(self.kind, make_params(self.kind, self.params, self.name), seed)
@@ -47,12 +47,12 @@ class Choice:
 
     @property
     def metric_record(self) -> MetricRecord:
-        """What its objective depended on, if that has code or reads the table of items."""
+        """Hashes of the objective's code and of the table of items, if the objective uses them."""
         return dict(self.search.get("metric_record", {}))
 
     @property
     def objective(self) -> tuple[str | None, ...]:
-        """Equal for two choices just if their scores on `valid` measure the same thing."""
+        """Identifies the tuning metric. Scores on `valid` are comparable only if this is equal."""
         sources = [entry.get("source") for entry in self.metric_record.values()]
         return self.search.get("metric"), *sources
 
@@ -62,7 +62,7 @@ class Choice:
         return (self.valid_score or 0) * (-1 if self.search.get("lower_is_better") else 1)
 
     def suits(self, dataset: Dataset) -> bool:
-        """Tells whether any values, table of items or metric that it was tuned for still hold."""
+        """Tells whether the objective's inputs are unchanged: --value, the table and its code."""
         same_values = self.search.get("values") in (None, dataset.values_key)
         return same_values and not changed_metrics(self.metric_record, dataset)
 
@@ -105,10 +105,10 @@ def _choice(stored: dict[str, Any]) -> Choice:
 
 
 def write_choices(folder: Path, recorded: Iterable[RecordedChoice]) -> None:
-    """Keeps only the latest choice of each command, for each model and config."""
+    """Writes the record, with only the latest choice of each command for each model and config."""
     latest: dict[tuple[str | None, ...], RecordedChoice] = {}
     for entry in recorded:
-        # A rollback undoes one retuning, and so needs the one before.
+        # `refresh` keeps a choice for each version of the data, so that a rollback finds the last.
         version = entry.fingerprint if entry.command == "refresh" else None
         key = entry.choice.name, entry.command, entry.choice.config_key, version
         latest.pop(key, None)

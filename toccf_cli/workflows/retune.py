@@ -16,7 +16,7 @@ from toccf_cli.tuning.retune import Verdict, compare, search_again, searched_as_
 
 log = logging.getLogger(__name__)
 
-JUDGED_PERIODS = 4
+JUDGED_PERIODS = 4  # the latest periods, on which the new and the present parameters are compared
 DEFAULT_HORIZON = Horizon(share=Fraction(5, 100))  # for a data set that was prepared without one
 
 
@@ -28,9 +28,12 @@ def retune(
     request: Request,
     rules: ListRules,
 ) -> dict[str, Verdict]:
-    """Returns a verdict for each model whose search found another setting."""
+    """Tunes each model again, and tests any new winner against the model's present parameters.
+
+    The result has a verdict only for the models whose search found other parameters.
+    """
     horizon = timeline.options.task_kind.horizon or DEFAULT_HORIZON
-    # The latest periods, whatever --test-until says: the parameters are for the days to come.
+    # --test-until is ignored here, since parameters for future lists need the latest periods.
     times = timeline.events.times[timeline.events.times <= timeline.last_time()]
     periods = last_periods(times, horizon, config.tune.periods + JUDGED_PERIODS, None)
     first = max(len(periods) - JUDGED_PERIODS, min(len(periods) // 2, config.tune.periods))

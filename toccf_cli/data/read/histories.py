@@ -25,10 +25,11 @@ log = logging.getLogger(__name__)
 def read_history(
     source: list[str] | Frame, like: DataOptions
 ) -> tuple[Array, Array, Array | None, Array | None]:
-    """Returns users, items, times and kinds of signal, by user and then in the order given.
+    """Returns each event's user, item, time and kind, sorted by user and then in the file's order.
 
-    `like` has the log's options. The times are None if the file has no column for them. A target's
-    kind is empty, and the kinds are None if all events are targets.
+    `like` holds the options that the log was prepared with. The times are None if the file has no
+    column for them. A target's kind is the empty string, and the kinds are None if all events are
+    targets.
     """
     like = like.model_copy(update={"order": None, "value": None, "segment": None})
     of_the_log: dict[str, object] = {"sheet": [], "table": None, "query": None}
@@ -49,7 +50,8 @@ def read_history(
             )
         reader = Reader(db, like.model_copy(update={"ties": "file"}), lenient=True)
         events = marked(reader, reader.read(tables)[0])[0]
-        check_conditions(reader)  # its warnings do not apply: a few rows may well lack a value
+        # Only its errors apply. Its warnings are dropped, since a short file may lack some values.
+        check_conditions(reader)
         check_positives(reader)
     timed = {"time" in plan.roles: plan.table.label for plan in reader.plans}
     if len(timed) > 1:

@@ -9,7 +9,7 @@ from toccf_cli.models.sasrec.transformer import Array
 
 
 class Batch(NamedTuple):
-    """Holds three arrays of rows x length."""
+    """Holds one training batch, as three arrays of shape rows x `length`."""
 
     items: Array
     positions: Array  # within the item's sequence, so a 0 starts a new one
@@ -19,7 +19,10 @@ class Batch(NamedTuple):
 def batches(
     starts: Array, items: Array, length: int, events: int, rng: np.random.Generator
 ) -> Iterator[Batch]:
-    """Yields batches of about `events` events. Every event but a user's first is a target once."""
+    """Yields batches of about `events` events. Every event but a user's first is a target once.
+
+    User u's sequence is `items[starts[u]:starts[u + 1]]`, and `length` is the width of a row.
+    """
     firsts, sizes = _windows(starts, length)
     order = rng.permutation(len(firsts))
     cuts = np.flatnonzero(np.diff((np.cumsum(sizes[order]) - 1) // events)) + 1
@@ -47,7 +50,7 @@ def _windows(starts: Array, length: int) -> tuple[Array, Array]:
 
 
 def _positions(counts: Array) -> Array:
-    """Counts from 0 up to each of `counts`, end to end."""
+    """Concatenates `range(n)` for each n in `counts`, so [2, 3] gives [0, 1, 0, 1, 2]."""
     positions: Array = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     return positions
 
