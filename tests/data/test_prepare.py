@@ -53,6 +53,8 @@ def test_the_audit_s_figures(prepare):
         "cold_users": 2,
         "unseen_item_share": 1 / 3,
         "repeat_share": 1 / 4,
+        "targets": None,
+        "shortened": 0,
     }
 
 

@@ -14,7 +14,7 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.prepared_data import read_timeline
 from toccf_cli.store.saved_models import SavedModel
-from toccf_cli.workflows.build_data import paper_matched, resplit
+from toccf_cli.workflows.build_data import paper_matched
 
 VALID_FROM, TEST_FROM = START + 20 * DAY, START + 25 * DAY
 BY_DATES = {
@@ -23,7 +23,7 @@ BY_DATES = {
     "test_from": written(TEST_FROM, "%Y-%m-%d"),
 }
 SPLITS = {
-    "paper": {},
+    "paper": {"split": "paper"},
     "chronological": {"split": "chronological", "shares": "70/10/20"},
     "dates": BY_DATES,
     "last-out": {"split": "last-out"},
@@ -58,7 +58,7 @@ def test_no_split_loses_or_invents_an_event(prepare, split, seed):
     assert counts == {pair: count for pair, (_, count) in whole.items()}
 
     random.Random(seed).shuffle(log)
-    prepared = prepare(text(log), seed=seed, **SPLITS[split])
+    prepared = prepare(text(log), seed=seed, repeats="drop", **SPLITS[split])
     parts = parts_of(prepared)
     assert sorted(pair for part in parts for pair in part) == sorted(whole)
     assert parts[0] == with_repeats[0]
@@ -85,11 +85,11 @@ def distinct(times):
 
 def test_the_paper_s_split_cuts_by_time_and_then_draws(prepare):
     log = distinct(range(START, START + 203))
-    train, valid, test = parts_of(prepare(text(log)))
+    train, valid, test = parts_of(prepare(text(log), split="paper"))
     assert train == merged(log[:121])
     assert (len(valid), len(test)) == (41, 41)
     assert 10 < len(valid.keys() & merged(log[121:162]).keys()) < 31
-    other_train, other_valid, _ = parts_of(prepare(text(log), seed=1))
+    other_train, other_valid, _ = parts_of(prepare(text(log), split="paper", seed=1))
     assert other_train == train
     assert other_valid != valid
 
@@ -209,24 +209,20 @@ def test_given_parts_stay_as_given_and_train_owns_a_shared_pair(prepare, tmp_pat
         Dataset("log", tmp_path, prepare(train="train", test="test").manifest).task("valid")
 
 
-def test_splitting_again_equals_preparing_afresh(prepare, tmp_path):
-    content = text(crowded(0))
-    source = prepare(content, k_core=2).folder
-    assert len(read_timeline(source).events) == 300
-    (tmp_path / "again").mkdir()
-    again = resplit(source, DataOptions(seed=3, **BY_DATES), tmp_path / "again")
-    assert again.fingerprint == prepare(content, seed=3, **BY_DATES).fingerprint
+def test_the_events_outside_a_core_are_stored_too(prepare):
+    assert len(read_timeline(prepare(text(crowded(0)), k_core=2).folder).events) == 300
 
 
-def test_a_seed_means_one_split_in_every_version(clean):
-    assert clean == "03a2da021e6614278682f1c905942032"
+def test_a_seed_means_one_split_in_every_version(prepare):
+    prepared = prepare(text(sample()), rating_above=4.0, split="paper", repeats="drop")
+    assert prepared.fingerprint == "03a2da021e6614278682f1c905942032"
 
 
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
         ({"shares": "60/30/20"}, UsageError, "add up to 100"),
-        ({"test_from": "2024-01-01"}, UsageError, "needs --split chronological"),
+        ({"split": "paper", "test_from": "2024-01-01"}, UsageError, "needs --split chronological"),
         (BY_DATES | {"test_from": "2020-01-01"}, UsageError, "in that order"),
         (BY_DATES | {"test_from": "1/2/2024"}, UsageError, "is not a date"),
         (BY_DATES | {"test_from": "2030-01-01"}, ToccfError, "test part is empty.*2023-11"),

@@ -1,6 +1,6 @@
 """Lists without scoring every item, and neighbours without every pair, against the full way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -10,13 +10,13 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
 from toccf_cli.evaluation import block_ranking
+from toccf_cli.evaluation.lists import _ZerosReplaced
 from toccf_cli.evaluation.ranking import top_k
 from toccf_cli.models import pairs
 from toccf_cli.models.buy_again import DecayedCounts
 from toccf_cli.models.ials import FoldedFactors
 from toccf_cli.models.item_matrices import SparseItemMatrix
 from toccf_cli.models.scorers import HistoryCounts, PooledFactors, Popularity, UserFactors
-from toccf_cli.serving.recommender import _ZerosOrdered
 
 N_USERS = 30
 
@@ -103,7 +103,7 @@ def folded_factors(rng, n_items, tied):
 
 def zeros_ordered(rng, n_items, tied):
     scorer = rng.choice([sparse_matrix, popularity, own_counts])(rng, n_items, tied)
-    return _ZerosOrdered(scorer, rng.integers(1, 9, n_items) * 1e-300)
+    return _ZerosReplaced(scorer, rng.integers(1, 9, n_items) * 1e-300)
 
 
 KINDS = [
@@ -132,6 +132,7 @@ def test_any_scorer_with_a_shortcut(make, n_items):
     for seed in range(8):
         train = random_interactions(seed, N_USERS, n_items)
         train.counts[:] = rng.integers(1, 4, len(train.counts))
+        train = replace(train, event_times=np.repeat(train.times, train.counts))
         assert_same_lists(make(rng, n_items, tied=seed % 2), train, rng)
 
 

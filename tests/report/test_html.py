@@ -213,7 +213,7 @@ def test_a_curve_holds_the_other_parameters_at_their_chosen_values():
     trials.append(trial("tsl", None, "diverged", alpha=1.0, T=100))
     chart = parameter_curves(standard(), trials, "alpha")
     assert chart.ticks == ["0.01", "0.1"]
-    assert chart.curves == [("tsl", [(0, 0.1), (1, 0.3)], True, (1, 0.3))]
+    assert chart.curves == [("tsl", [(0, 0.1), (1, 0.3)], True, (1, 0.3), (), ())]
     assert parameter_curves(standard(), trials, "d") is None
 
 

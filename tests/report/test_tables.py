@@ -218,7 +218,7 @@ def test_no_headline_calls_a_test_on_too_few_users_significant():
 
 @pytest.mark.parametrize(
     ("metric", "words"),
-    [("new-recall", "targets that are not repeats"), ("tail-recall", "which no model can list")],
+    [("new-recall", "targets that are not repeats"), ("tail-recall", "that training never saw")],
 )
 def test_a_metrics_note_says_which_targets_it_counts(metric, words):
     text = prose(standard(metrics=[metric]), metrics=[metric])

@@ -13,8 +13,8 @@ import pytest
 from commands import COMMAND, csv_rows
 from serving.shop import AWKWARD, ITEMS, USERS, column
 
-from toccf_cli.data.interactions import Interactions
 from toccf_cli.data.options import DataOptions
+from toccf_cli.data.view import View
 from toccf_cli.models.scorers import Popularity
 from toccf_cli.serving import recommender
 from toccf_cli.serving.list_files import write_blocks
@@ -130,7 +130,7 @@ def test_memory_does_not_grow_with_the_rows_written(tmp_path, monkeypatch):
     monkeypatch.setattr(recommender, "BLOCK_ROWS", 2000)
     size = 2000
     ids, ones = np.arange(size).astype(str).astype(object), np.ones(size, np.int32)
-    train = Interactions(np.arange(size + 1), ones, ones.astype(np.int64), ones, ids, ids[:100])
+    train = View(np.arange(size + 1), ones, ones.astype(np.int64), ones, ids, ids[:100])
     scorer = Popularity(np.arange(1.0, 101))
     model = recommender.Recommender(
         Choice("pop", "pop", {}, [0]), True, scorer, train, DataOptions()

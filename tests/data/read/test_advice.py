@@ -50,6 +50,7 @@ LISTS = ROWS.assign(item=[f"P{n % 9} P{n % 7} P{n % 5}" for n in N])
 RESPELT = ROWS.assign(user=ROWS.user.where(EVEN, ROWS.user + ".0"))
 LINES = ROWS.assign(item=N % 3)
 ROBOT = ROWS.assign(user=ROWS.user.where(THIRD, "a bot"))
+BY_KIND = ROWS[THIRD], ROWS[THIRD], ROWS  # the targets under --target, --where and --target all
 CASES = {
     "a label": case(csv(ROWS.assign(clicked=EVEN * 1)), ROWS[EVEN], ROWS),
     "a label in words": case(
@@ -61,17 +62,15 @@ CASES = {
     "a rating of 0 or 1": case(csv(ROWS.assign(rating=EVEN * 1.0)), ROWS[EVEN], ROWS),
     "kinds": case(
         csv(ROWS.assign(type=[("purchase", "view", "add_to_cart")[n % 3] for n in N])),
-        ROWS[THIRD],
-        ROWS,
+        *BY_KIND,
     ),
     "kinds that are mostly unknown words": case(
-        csv(ROWS.assign(type=["order" if n else "rsvp" for n in THIRD])), ROWS[THIRD], ROWS
+        csv(ROWS.assign(type=["order" if n else "rsvp" for n in THIRD])), *BY_KIND
     ),
-    "numbered kinds": case(csv(ROWS.assign(behavior_type=1 + 3 * THIRD)), ROWS[THIRD], ROWS),
+    "numbered kinds": case(csv(ROWS.assign(behavior_type=1 + 3 * THIRD)), *BY_KIND),
     "kinds without a header": case(
         csv(ROWS.assign(kind=["buy" if n else "pv" for n in THIRD]), header=False),
-        ROWS[THIRD],
-        ROWS,
+        *BY_KIND,
     ),
     "mostly no quantity": case(csv(ROWS.assign(qty=THIRD * 2)), ROWS[THIRD], ROWS),
     "only returns": case(csv(ROWS.assign(qty=-1)), ROWS),
