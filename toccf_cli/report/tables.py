@@ -40,7 +40,9 @@ def selection(
 
     By default, a table shows all users at the smallest K: the paper's metrics and any value.
     """
-    sizes = sum((Counter(summary.users) for summary in summaries), Counter[str]())
+    sizes = Counter[str]()
+    for summary in summaries:
+        sizes.update(summary.users)  # a sum would drop the groups whose size was not recorded
     asked, groups = groups, expand_groups(groups or ["all"], sizes)
     if not sizes.keys() & groups:
         raise UsageError(
