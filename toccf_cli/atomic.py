@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
-ABANDONED_SECONDS = 24 * 3600  # for scratch files whose writer cannot be looked up from here
+ABANDONED_SECONDS = 24 * 3600  # a writer may be on another machine, or its process ID reused
 
 
 def scratch_beside(path: Path) -> Path:

@@ -285,3 +285,14 @@ def test_without_lists_the_record_uses_the_catalogue_of_the_refresh_before(shop,
     write(tmp_path / "today.csv", [("i1", "many")], ("item", "stock"))
     deliver(tmp_path / "orders", 14)
     assert "scored without" in recorded(shop, "--catalog today.csv --only stock=many")[0]
+
+
+def test_the_record_takes_no_reserved_column_from_todays_catalogue(shop, tmp_path):
+    shop("train --final -m ease")
+    rows = [(f"i{n}", "yes", "yes" if n % 9 == 0 else "no") for n in range(70)]
+    write(tmp_path / "today.csv", rows, ("item", "stock", "offer"))
+    sent = by_user(shop.rows(f"recommend -m ease -k 5 {IN_STOCK}"))
+    deliver(tmp_path / "orders", 12)
+    rules, value = recorded(shop, f"{IN_STOCK} --at-least offer=yes:3")
+    assert "scored without" in rules
+    assert value == precision(sent, 12)

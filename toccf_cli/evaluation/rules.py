@@ -103,6 +103,12 @@ class ListRules:
         at_least = [f"--at-least {each}" for each in self.at_least if each not in self.reserved]
         return " and ".join([*only, *at_least])
 
+    @property
+    def columns_set_aside(self) -> list[str]:
+        """The catalogue's columns that only those flags test."""
+        conditions = [*self.only, *(each.condition for each in self.at_least)]
+        return [each.column for each in conditions if self._tells_future(each)]
+
     def _tells_future(self, condition: Condition) -> bool:
         return self.past and condition.column not in (*self.constant, UNSEEN)
 

@@ -137,11 +137,10 @@ def under_rules(
         rules.check_room(min(ks))
     note_idle_rules(rules, dataset.keeps_repeats)
     if rules.set_aside:
-        unused = [each.condition for each in rules.at_least if each not in rules.reserved]
         log.info(
             "Today's catalogue knows the future of past periods, so it is not used for "
             f"{rules.set_aside} in them. If a column never changes, say so "
-            f"with --constant {shlex.quote([*rules.left_out, *unused][0].column)}."
+            f"with --constant {shlex.quote(rules.columns_set_aside[0])}."
         )
     return dataset.under(rules) if rules else dataset
 

@@ -56,6 +56,7 @@ def retune(
                 f"{choice.name} {'takes' if verdict.won else 'does not take'} the search's choice "
                 f"({found.summary()}): "
                 f"{verdict.metric} is {verdict.searched:.4f} against {verdict.present:.4f} on the "
-                f"last {len(judged)} periods" + (f" (p = {verdict.p:.2g})." if verdict.p else ".")
+                f"last {len(judged)} periods"
+                + ("." if verdict.p is None else f" (p = {verdict.p:.2g}).")
             )
     return verdicts

@@ -85,13 +85,16 @@ def rules_as_served(rules: ListRules, finals: Collection[SavedModel]) -> ListRul
         return rules
     snapshots = filter(None, (read_snapshot(model.folder) for model in finals))
     for snapshot in sorted(snapshots, key=lambda snapshot: not snapshot.served):
-        if all(condition.column in snapshot.columns for condition in rules.left_out):
+        if all(column in snapshot.columns for column in rules.columns_set_aside):
             served = replace(rules, catalog={**rules.catalog, **snapshot.columns}, past=False)
             try:
                 served.quotas(np.array(list(served.catalog[served.columns[0]]), object))
             except ToccfError:  # the rules have changed since, and do not fit that catalogue
                 continue
             return served
-    if rules.left_out:
-        log.info("No catalogue was kept with the previous models, so --only is left out this time.")
+    if rules.set_aside:
+        log.info(
+            "No catalogue was kept with the previous models, so the record leaves out "
+            f"{rules.set_aside} this time."
+        )
     return rules
