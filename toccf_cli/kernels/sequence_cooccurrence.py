@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from toccf_cli.kernels.compiling import kernel
+from toccf_cli.kernels.compiling import inlined, kernel
+from toccf_cli.kernels.packs import PackTable, fma
+from toccf_cli.kernels.processor import prefetch
 from toccf_cli.kernels.selection import beats, replace_worst
+from toccf_cli.kernels.vectors import load, store, zero_row
 
 Array = NDArray[Any]
 
@@ -20,6 +23,10 @@ KINDS = 4
 WINDOW = 30  # positions either way in a sequence, which keeps the cost linear in the log
 SAMPLED_EVENTS = 4000  # per item; the first ones do, as users are in random order
 NEXT_DECAY, VISIT_DECAY = 0.75, 0.92  # per position
+
+_LANES = (0,) * KINDS  # an item's four counts are added to as one SIMD value
+_AHEAD = 4  # events whose windows are being prefetched
+_SOURCE_SLOT = 1  # takes the item's pairs with itself, which saves a test; slot 0 means none
 
 
 class IndexedSequences(NamedTuple):
@@ -35,6 +42,80 @@ class IndexedSequences(NamedTuple):
     visit_length: float  # two events this far apart are unlikely to be in one visit
 
 
+class _Counts(NamedTuple):
+    """Holds one item's counts. Each other item that it meets gets a small number, its slot."""
+
+    slots: Array  # uint32, for every item
+    slot_items: Array  # uint32
+    sums: PackTable  # slots x KINDS
+
+
+class _PairWeights(NamedTuple):
+    """Holds the parts of what a pair adds to the counts, with a column for each kind."""
+
+    units: PackTable  # the identity matrix
+    next: PackTable  # by place in the window
+    visit: PackTable  # likewise
+
+
+@inlined
+def _prefetch_window(sequences: IndexedSequences, entry: int) -> None:
+    here = sequences.positions[min(entry, len(sequences.positions) - 1)]
+    prefetch(sequences.indptr, sequences.users[min(entry, len(sequences.users) - 1)])
+    for there in range(here - 16, here + 17, 16):
+        prefetch(sequences.items, there)
+        prefetch(sequences.recency, there)
+    for there in range(here - 16, here + 17, 8):
+        prefetch(sequences.times, there)
+
+
+@inlined
+def _add_window(
+    sequences: IndexedSequences, entry: int, weights: _PairWeights, counts: _Counts, used: Any
+) -> Any:
+    """Counts one event's pairs, and returns how many slots are then in use."""
+    indptr, items, times, recency, _, positions, users, visit_length = sequences
+    here, user = positions[entry], users[entry]
+    low, high = max(indptr[user], here - WINDOW), min(indptr[user + 1], here + WINDOW + 1)
+    share, visit, now = np.float32(1 / np.sqrt(high - low)), np.float32(visit_length), times[here]
+    together, recent = share * load(weights.units, TOGETHER), share * load(weights.units, RECENT)
+    for there in range(np.uint64(low), np.uint64(high)):
+        # Whether the item has a slot is hard to predict, so this does not branch on it.
+        target = np.uint32(items[there])
+        is_new = counts.slots[target] == 0
+        slot = np.uint32(counts.slots[target] + is_new * used)
+        counts.slots[target], counts.slot_items[used] = slot, target
+        used = np.uint32(used + is_new)
+        gap, place = np.float32(abs(times[there] - now)), np.int64(there) - here + WINDOW
+        closeness = np.float32(0.1) + visit / (visit + np.float32(4) * gap)
+        added = fma(recency[there], recent, together + load(weights.next, place))
+        added = fma(closeness, load(weights.visit, place), added)
+        store(counts.sums, slot, load(counts.sums, slot) + added)
+    return used
+
+
+@inlined
+def _keep_strongest(
+    counts: _Counts, used: int, scales: PackTable, best: Array, priorities: Array, spare: PackTable
+) -> None:
+    """Scales the counts by their targets' factors, and puts the strongest targets in a heap."""
+    totals = zero_row(scales) + np.float32(1e-20)
+    for slot in range(_SOURCE_SLOT + 1, used):
+        scaled = load(counts.sums, slot) * load(scales, counts.slot_items[np.uint32(slot)])
+        store(counts.sums, slot, scaled)
+        totals = totals + scaled
+    store(spare, 0, np.float32(1) / totals)
+    for place in range(len(priorities)):
+        priorities[place] = -np.inf
+    for slot in range(np.uint32(_SOURCE_SLOT + 1), np.uint32(used)):
+        priority: Any = np.float32(0)
+        for kind in range(KINDS):
+            priority += counts.sums.values[slot, kind] * spare.values[0, kind]
+        item = np.int32(counts.slot_items[slot])
+        if priority >= priorities[0] and beats(priority, item, priorities[0], best[0]):
+            replace_worst(best, priorities, len(best), item, priority)
+
+
 @kernel
 def count_cooccurrences(
     first: int,
@@ -48,55 +129,39 @@ def count_cooccurrences(
 
     `targets` must arrive filled with -1, and ends in no particular order. A neighbour's priority is
     its share of the source item's total, summed over the kinds. `scales` is 2 x items x KINDS, with
-    each item's factors as a source and as a target. `slots` has a zero for each item, and is left
-    that way.
+    each item's factors as a source and as a target. `slots` has a uint32 zero for each item, and is
+    left that way.
     """
-    indptr, items, times, recency, item_starts, positions, users, visit_length = sequences
-    room = min(len(slots), 2 * WINDOW * SAMPLED_EVENTS) + 1
-    sums, slot_items = np.empty((room, KINDS), np.float32), np.empty(room, np.int32)
-    priorities, totals = np.empty(targets.shape[1], np.float32), np.empty(KINDS, np.float32)
-    next_weights = (NEXT_DECAY ** np.arange(-1.0, WINDOW)).astype(np.float32)
-    visit_weights = (VISIT_DECAY ** np.arange(-1.0, WINDOW)).astype(np.float32)
+    room = min(len(slots), 2 * WINDOW * SAMPLED_EVENTS) + _SOURCE_SLOT + 2
+    sums = np.zeros((room, KINDS), np.float32)
+    counts = _Counts(slots, np.empty(room, np.uint32), PackTable(sums, (), _LANES))
+    by_place = np.zeros((2, 2 * WINDOW + 1, KINDS), np.float32)
+    for apart in range(1, WINDOW + 1):
+        by_place[0, WINDOW + apart, NEXT] = NEXT_DECAY ** (apart - 1)
+        by_place[1, WINDOW + apart, SAME_VISIT] = VISIT_DECAY ** (apart - 1)
+        by_place[1, WINDOW - apart, SAME_VISIT] = VISIT_DECAY ** (apart - 1)
+    weights = _PairWeights(
+        PackTable(np.eye(KINDS, dtype=np.float32), (), _LANES),
+        PackTable(by_place[0], (), _LANES),
+        PackTable(by_place[1], (), _LANES),
+    )
+    target_scales = PackTable(scales[1], (), _LANES)
+    priorities = np.empty(targets.shape[1], np.float32)
+    spare = PackTable(np.empty((1, KINDS), np.float32), (), _LANES)
     for row in range(len(targets)):
-        source, best, used = first + row, targets[row], 1
-        start, events = item_starts[source], item_starts[source + 1] - item_starts[source]
-        for entry in range(start, start + min(events, SAMPLED_EVENTS)):
-            here, user = positions[entry], users[entry]
-            low, high = max(indptr[user], here - WINDOW), min(indptr[user + 1], here + WINDOW + 1)
-            share = np.float32(1 / np.sqrt(high - low))
-            for there in range(low, high):
-                target = items[there]
-                if target == source:
-                    continue
-                slot = slots[target]
-                if slot == 0:
-                    slot = slots[target] = used
-                    slot_items[slot], used = target, used + 1
-                    for kind in range(KINDS):
-                        sums[slot, kind] = 0
-                apart, gap = abs(there - here), abs(times[there] - times[here])
-                sums[slot, TOGETHER] += share
-                sums[slot, NEXT] += next_weights[apart] * (there > here)
-                sums[slot, SAME_VISIT] += visit_weights[apart] * (
-                    0.1 + visit_length / (visit_length + 4.0 * gap)
-                )
-                sums[slot, RECENT] += share * recency[there]
-        totals[:], priorities[:] = 1e-20, -np.inf
-        for slot in range(1, used):
-            for kind in range(KINDS):
-                sums[slot, kind] *= scales[1, slot_items[slot], kind]
-                totals[kind] += sums[slot, kind]
-        for slot in range(1, used):
-            priority: Any = np.float32(0)
-            for kind in range(KINDS):
-                priority += sums[slot, kind] / totals[kind]
-            if beats(priority, slot_items[slot], priorities[0], best[0]):
-                replace_worst(best, priorities, len(best), int(slot_items[slot]), priority)
-        unsampled = max(1.0, events / SAMPLED_EVENTS)
+        source, best, used = first + row, targets[row], np.uint32(_SOURCE_SLOT + 1)
+        slots[source], counts.slot_items[_SOURCE_SLOT] = _SOURCE_SLOT, source
+        start, stop = sequences.item_starts[source], sequences.item_starts[source + 1]
+        for entry in range(start, min(stop, start + SAMPLED_EVENTS)):
+            _prefetch_window(sequences, entry + _AHEAD)
+            used = _add_window(sequences, entry, weights, counts, used)
+        _keep_strongest(counts, int(used), target_scales, best, priorities, spare)
+        unsampled = max(1.0, (stop - start) / SAMPLED_EVENTS)
         for entry in range(len(best)):
             if best[entry] >= 0:
                 for kind in range(KINDS):
                     scale = unsampled * scales[0, source, kind]
                     values[row, entry, kind] = sums[slots[best[entry]], kind] * scale
-        for slot in range(1, used):
-            slots[slot_items[slot]] = 0
+        for slot in range(np.uint32(_SOURCE_SLOT), used):
+            slots[counts.slot_items[slot]] = 0
+            store(counts.sums, slot, zero_row(counts.sums))

@@ -51,7 +51,7 @@ def cooccurrence(view: View, period: float, last_out: bool, job: Job) -> tuple[A
     values = np.empty((*targets.shape, KINDS), np.float32)
 
     def fill(part: slice) -> None:
-        slots = np.zeros(view.n_items, np.int32)
+        slots = np.zeros(view.n_items, np.uint32)
         count_cooccurrences(part.start, indexed, scales, slots, targets[part], values[part])
 
     pieces = slices_by_cost(np.minimum(counts, SAMPLED_EVENTS) + 4, EVENTS_PER_PIECE)
