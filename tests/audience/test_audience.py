@@ -4,10 +4,10 @@ import re
 import sqlite3
 from dataclasses import replace
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 from commands import Toccf, csv_rows
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
@@ -17,6 +17,7 @@ import toccf_cli
 from toccf_cli.models.audience import model, training
 from toccf_cli.models.audience.choices import STEPS
 from toccf_cli.models.audience.features import HALF_LIVES, Snapshot
+from toccf_cli.models.ranker import boosting
 from toccf_cli.store.opening import open_folder
 from toccf_cli.workflows import audience
 
@@ -161,7 +162,7 @@ def test_counts_match_their_definitions(choices):
             assert counts.last[column] == theirs.min(initial=1000)
 
 
-def test_the_forest_is_the_penalised_optimum_plus_xgboosts_trees(choices, few_trees, monkeypatch):
+def test_the_forest_is_the_penalised_optimum_plus_lightgbms_logistic_trees(choices, few_trees):
     (examples,) = training.examples_at(choices, 1)
     features, chosen, offsets, _ = examples
     few = features[[0, 2, -1]].astype(float)
@@ -175,13 +176,13 @@ def test_the_forest_is_the_penalised_optimum_plus_xgboosts_trees(choices, few_tr
     found = training.fit_linear_weights(few, chosen, offsets, np.ones(len(chosen)))
     assert loss(found) == pytest.approx(minimize(loss, [1, 0, 0]).fun, abs=0.02)
 
-    boosters, train = [], xgboost.train
-    monkeypatch.setattr(xgboost, "train", lambda *a: boosters.append(train(*a)) or boosters[0])
     forest = training.fit_forest([examples])
-    table = xgboost.DMatrix(features.T, base_margin=forest.weights @ features)
-    assert_allclose(
-        forest.scores(features), boosters[0].predict(table, output_margin=True), atol=1e-4
-    )
+    linear = forest.weights @ features
+    params = boosting.SHARED_SETTINGS | training.TREES | {"objective": "binary"}
+    data = lightgbm.Dataset(features.T, chosen, init_score=linear + offsets, params=params)
+    trees = lightgbm.train(params, data, len(forest.values)).predict(features.T, raw_score=True)
+    assert trees.std() > 1e-3
+    assert_allclose(forest.scores(features), linear + trees, atol=1e-4)
 
 
 def test_refresh_renews_the_fit_and_a_rollback_restores_it(toccf, tmp_path, few_trees, monkeypatch):

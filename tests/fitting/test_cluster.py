@@ -188,14 +188,14 @@ def test_a_worker_whose_toccf_has_the_same_number_but_was_edited_is_refused(demo
     assert not list(demo.workdir.glob("demo/trials/*"))
 
 
-def test_a_worker_with_another_xgboost_is_refused_a_ranker(demo, site):
+def test_a_worker_with_another_lightgbm_is_refused_a_ranker(demo, site):
     script = site.folder / "other.py"
     script.write_text(
-        "import toccf_cli.models.ranker.forest as forest; forest.xgboost_version = lambda: '0.9'"
+        "from toccf_cli.models.ranker import boosting; boosting.lightgbm_version = lambda: '0.9'"
     )
     site.wait_for_workers(site.add_worker("other", script))
     notes = demo(f"train -m ranker --scheduler {site.address}", code=1).stderr
-    assert "XGBoost 0.9' on a worker" in notes
+    assert "LightGBM 0.9' on a worker" in notes
 
 
 @pytest.mark.parametrize(("protocol", "listens"), [("tcp", False), ("tcp", True), ("tls", False)])

@@ -21,6 +21,7 @@ HOMES = {
     "matplotlib": "report/",
     "distributed": "fitting/cluster.py",
     "psycopg": "data/read/databases/postgres.py",
+    "lightgbm": "models/ranker/boosting.py",
     "optuna": "tuning/tpe.py",
     "torch": "models/sasrec/torch_training.py",
 }

@@ -4,19 +4,19 @@ from functools import cache
 
 import numpy as np
 import pytest
-import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from ranker.shoppers import last_task, timeline
 from scipy.special import log_softmax
 
 from toccf_cli.data.tasks import TaskKind
 from toccf_cli.kernels import candidates, sequence_cooccurrence
-from toccf_cli.kernels.trees import SPLITS, softmax_loss
+from toccf_cli.kernels.trees import SPLITS, softmax_loss, weighted_deviations
 from toccf_cli.models.base import Job
-from toccf_cli.models.ranker import forest, item_similarity
+from toccf_cli.models.ranker import boosting, forest, item_similarity
 from toccf_cli.models.ranker.features import ROW
 from toccf_cli.models.ranker.popularity import visit_length
 from toccf_cli.models.ranker.snapshot import take_snapshot
+from toccf_cli.models.ranker.training_sets import TrainingSet
 
 LOG = timeline("habit", users=25, items=400, events=2200, repeats="keep")
 VIEW = last_task(LOG).train
@@ -150,15 +150,71 @@ def test_the_softmax_loss_and_its_gradient_are_the_plain_ones():
     assert_allclose(gradient, (plain - gains).ravel(), atol=1e-5)
 
 
+def test_deviations_are_from_each_lists_weighted_mean():
+    table, _, starts = random_lists(2)
+    weights = np.random.default_rng(0).random((300, 9)).astype(np.float32)
+    lists = table.T.reshape(5, 300, 9)
+    means = (lists * weights).sum(axis=2, keepdims=True) / weights.sum(axis=1, keepdims=True)
+    plain = ((lists - means) * np.sqrt(weights))[:, 7:20].reshape(5, -1)
+    found = weighted_deviations(starts[7:21], np.ascontiguousarray(table.T), weights.ravel())
+    assert_allclose(found, plain, atol=1e-5)
+
+
+def test_the_four_halves_keep_every_hit_and_together_every_miss_twice():
+    _, gains, starts = random_lists(3)
+    users, places = np.append(np.ones(299, int), 5), np.arange(len(gains), dtype=np.float32)
+    whole = TrainingSet(np.diff(starts), places[None], gains, np.zeros_like(gains), users)
+    halves = [whole.half_of_misses(turn) for turn in range(4)]
+    kept = [half.features[0].astype(int) for half in halves]
+    assert len({tuple(each) for each in kept}) == 4
+    stood_for = sum(
+        np.bincount(each, np.exp(half.offsets), len(gains))
+        for each, half in zip(kept, halves, strict=True)
+    )
+    assert_allclose(stood_for, 4, rtol=1e-6)
+    for each, half in zip(kept, halves, strict=True):
+        assert half.gains.sum() == gains.sum()
+        assert_array_equal(half.sizes, np.bincount(each // 9))
+        assert half.sizes[-1] == 9
+
+
+def plain_contributions(node, row, contributions):
+    """Follows a row down LightGBM's own tree, crediting each change of mean to its feature."""
+
+    def totals(node):
+        if "leaf_value" in node:
+            return np.array([node["leaf_value"], 1]) * node["leaf_weight"]
+        return totals(node["left_child"]) + totals(node["right_child"])
+
+    while "split_feature" in node:
+        feature = node["split_feature"]
+        child = node["left_child" if float(row[feature]) <= node["threshold"] else "right_child"]
+        contributions[feature] += np.divide(*totals(child)) - np.divide(*totals(node))
+        node = child
+
+
 @pytest.mark.parametrize("lists", [20, 300])
 def test_trees_as_arrays_predict_and_explain_as_the_library_does(lists):
-    table, gains, starts = random_lists(1, lists)
-    booster = forest.boost(table, np.zeros_like(gains), starts, gains, 0, Job(VIEW))
-    grown = forest.Forest(np.zeros(5, np.float32), *forest.as_arrays(booster))
-    assert (grown.thresholds[:, SPLITS // 2 :] == 0).any()  # some branches end early
-    features, data = np.ascontiguousarray(table.T), xgboost.DMatrix(table)
+    table, gains, _ = random_lists(1, lists)
+    table[:, 0] = 1 + table[:, 0] * np.finfo(np.float32).eps  # no float32 lies between these
+    features = np.ascontiguousarray(table.T)
+    booster = boosting.grow_trees(
+        features, lambda scores: (scores - gains, np.full(len(gains), 0.3)), 20, forest.TREES
+    )
+    grown = forest.Forest(np.zeros(5, np.float32), *boosting.as_arrays(booster))
+    assert (np.abs(grown.thresholds[:, SPLITS // 2 :]) < 1e-40).any()  # some branches end early
     assert grown.scores(features).std() > 0.01
-    assert_allclose(grown.scores(features), booster.predict(data, output_margin=True), atol=1e-5)
-    theirs = booster.predict(data, pred_contribs=True, approx_contribs=True)[:, :-1]
-    ours = grown.contributions(features, np.array([len(table)])).T
-    assert_allclose(ours, theirs - theirs.mean(axis=0), atol=1e-3)
+    assert_allclose(grown.scores(features), booster.predict(table), atol=1e-5)
+    plain = np.zeros((50, 5))
+    for tree in booster.dump_model()["tree_info"]:
+        for row, contributions in zip(table, plain, strict=False):
+            plain_contributions(tree["tree_structure"], row, contributions)
+    ours = grown.contributions(np.ascontiguousarray(features[:, :50]), np.array([50])).T
+    assert_allclose(ours, plain - plain.mean(axis=0), atol=1e-3)
+
+
+def test_with_no_split_worth_making_the_trees_add_nothing():
+    features = np.float32([[0, 1, 0, 1]])
+    booster = boosting.grow_trees(features, lambda _: (np.ones(4), np.ones(4)), 3, forest.TREES)
+    grown = forest.Forest(np.zeros(1, np.float32), *boosting.as_arrays(booster))
+    assert not grown.scores(features).any()

@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 from functools import cache
 from threading import Event
 
+import lightgbm
 import numpy as np
 import pytest
-import xgboost
 from builders import interactions
 from numpy.testing import assert_allclose, assert_array_equal
 from ranker.shoppers import START, MemoryCache, fit, last_task, timeline
@@ -62,6 +62,16 @@ def test_it_finds_the_signal_and_names_it(signal):
     assert max(feature_importance, key=feature_importance.get) == signal
     assert sum(feature_importance.values()) == pytest.approx(1)
     assert scorer.remark() == ""
+
+
+def test_forests_on_half_of_the_misses_find_it_too_with_any_threads(monkeypatch, capfd):
+    whole, task, log = fitted("habit")
+    monkeypatch.setattr(trainer, "MANY_CANDIDATES", 0)
+    halved = fit(task.train, log.options.task_kind)
+    assert not np.array_equal(halved.weights, whole.weights)
+    assert ndcg(halved, task) > 0.95 * ndcg(whole, task)
+    assert_same(fit(task.train, log.options.task_kind, threads=8), halved)  # two for each forest
+    assert capfd.readouterr().out == ""
 
 
 def test_threads_and_the_cache_change_nothing(monkeypatch):
@@ -146,8 +156,8 @@ def test_the_events_outside_the_core_are_in_the_key_of_its_fit_alone(tmp_path):
         assert len({store.run_key(Trial(Setting.of(kind, {}), each)) for each in data}) == distinct
 
 
-def test_the_version_of_xgboost_is_part_of_the_models():
-    assert xgboost.__version__ in Setting.of("ranker", {}).algorithm.version
+def test_the_version_of_lightgbm_is_part_of_the_models():
+    assert lightgbm.__version__ in Setting.of("ranker", {}).algorithm.version
 
 
 def test_under_last_out_valid_teaches_only_the_trees():
@@ -274,7 +284,16 @@ def test_a_fit_can_be_stopped():
 
 
 def test_a_missing_library_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "xgboost", None)
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
     log = timeline("trend")
-    with pytest.raises(ToccfError, match="pip install xgboost-cpu"):
+    with pytest.raises(ToccfError, match="pip install lightgbm"):
+        fit(last_task(log).train, log.options.task_kind)
+
+
+def test_a_missing_openmp_is_named(monkeypatch, tmp_path):
+    (tmp_path / "lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open it')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lightgbm")
+    log = timeline("trend")
+    with pytest.raises(ToccfError, match=r"libgomp\.so\.1.*apt install libgomp1"):
         fit(last_task(log).train, log.options.task_kind)

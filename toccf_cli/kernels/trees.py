@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from toccf_cli.kernels.compiling import kernel
+from toccf_cli.kernels.compiling import inlined, kernel
 
 Array = NDArray[Any]
 
@@ -100,3 +100,33 @@ def softmax_loss(
             expected[place] *= gain / total
             gradient[place] = expected[place] - gains[place]
     return loss
+
+
+@kernel
+def weighted_deviations(starts: Array, features: Array, weights: Array) -> Array:
+    """Returns each value less its list's weighted mean, times the root of its weight.
+
+    It covers the columns from `starts[0]` to `starts[-1]`.
+    """
+    first, stop = starts[0], starts[-1]
+    weights, bounds = weights[first:stop], (starts - first).astype(np.uint64)
+    roots, shares = np.sqrt(weights), weights.copy()
+    for user in range(len(bounds) - 1):
+        theirs = shares[bounds[user] : bounds[user + 1]]
+        theirs /= max(theirs.sum(), np.float32(1e-30))
+    deviations = np.empty((len(features), stop - first), np.float32)
+    for row in range(len(features)):
+        _subtract_means(bounds, features[row, first:stop], shares, deviations[row])
+        for place in range(stop - first):
+            deviations[row, place] *= roots[place]
+    return deviations
+
+
+@inlined
+def _subtract_means(bounds: Array, values: Array, shares: Array, out: Array) -> None:
+    for user in range(len(bounds) - 1):
+        mean = np.float32(0)
+        for place in range(bounds[user], bounds[user + 1]):
+            mean += shares[place] * values[place]
+        for place in range(bounds[user], bounds[user + 1]):
+            out[place] = values[place] - mean

@@ -13,7 +13,7 @@ from toccf_cli.models.audience.training import PERIODS, examples_at, fit_forest,
 from toccf_cli.models.parallel import run_pieces, serial_blas
 from toccf_cli.models.ranker.forest import Forest
 
-VERSION = 1  # of the method; a stored fit of another is made again
+VERSION = 2  # of the method; a stored fit of another is made again
 SCORED_PERIODS = 3
 BEST_SELLERS, SELLING_PERIODS = 30, 4  # the items that are scored, and over how long they sold
 SCORED_USERS = 100  # for each item, or a tenth of all users if that is fewer

@@ -10,28 +10,18 @@ import numpy as np
 from scipy.special import expit
 
 from toccf_cli.data.interactions import Array
-from toccf_cli.kernels.trees import DEPTH
 from toccf_cli.models.audience.choices import ChoiceLog
 from toccf_cli.models.audience.features import Block, Snapshot
 from toccf_cli.models.parallel import even_slices
-from toccf_cli.models.ranker.forest import Forest, as_arrays, import_xgboost
+from toccf_cli.models.ranker.boosting import as_arrays, grow_trees
+from toccf_cli.models.ranker.forest import Forest
 
 PERIODS, HALF_LIFE = 12, 2  # how many a forest learns from, and after how many one counts half
 ITEMS, FEWEST_ITEMS, PRODUCTS = 200, 32, 400_000_000  # per period; items times pairs is the work
 ROWS = 15_000  # per period, of which at most a third are choices
 RIDGE, NEWTON_STEPS = 20.0, 12
 ROUNDS, CHOICES_PER_ROUND = 80, 150  # many trees would learn a small log's noise
-TREES = {
-    "objective": "binary:logistic",
-    "eta": 0.1,
-    "lambda": 50.0,
-    "min_child_weight": 30.0,
-    "colsample_bynode": 0.3,
-    "max_bin": 64,
-    "max_depth": DEPTH,
-    "tree_method": "hist",
-    "nthread": 1,  # sums would round differently with more
-}
+TREES = {"learning_rate": 0.1, "lambda_l2": 50.0, "min_sum_hessian_in_leaf": 30.0, "num_threads": 1}
 SCORED_CELLS = 100_000
 
 
@@ -78,17 +68,14 @@ def fit_forest(parts: Sequence[Examples]) -> Forest:
     recency = np.exp2((ages.min() - ages) / HALF_LIFE)
     recency /= recency.mean()
     weights = fit_linear_weights(features, chosen, offsets, recency).astype(np.float32)
-    xgboost = import_xgboost("audience")
-    data = xgboost.QuantileDMatrix(
-        np.ascontiguousarray(features.T),
-        chosen,
-        weight=recency,
-        base_margin=Forest.linear(weights).scores(features) + offsets,
-        max_bin=TREES["max_bin"],
-        nthread=1,
-    )
+    margins = Forest.linear(weights).scores(features) + offsets
+
+    def objective(added: Array) -> tuple[Array, Array]:
+        expected = expit(margins + added)
+        return recency * (expected - chosen), recency * expected * (1 - expected)
+
     rounds = int(np.clip(chosen.sum() // CHOICES_PER_ROUND, 1, ROUNDS))
-    return Forest(weights, *as_arrays(xgboost.train(TREES, data, rounds)))
+    return Forest(weights, *as_arrays(grow_trees(features, objective, rounds, TREES)))
 
 
 def fit_linear_weights(features: Array, chosen: Array, offsets: Array, recency: Array) -> Array:

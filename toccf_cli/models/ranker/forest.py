@@ -5,42 +5,35 @@ norm, so the order that minimises it is also the best for NDCG. The linear score
 prior, and fixed penalties keep a small log's fit close to that.
 """
 
-import json
 from collections.abc import Sequence
-from importlib.metadata import distributions
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from toccf_cli.data.interactions import Array
-from toccf_cli.errors import ToccfError
 from toccf_cli.kernels.trees import (
-    DEPTH,
     NODES,
     SPLITS,
     add_contributions,
     add_leaves,
     add_linear_scores,
     softmax_loss,
+    weighted_deviations,
 )
 from toccf_cli.models.base import Job
+from toccf_cli.models.parallel import run_pieces, slices_by_cost
+from toccf_cli.models.ranker.boosting import as_arrays, grow_trees
 from toccf_cli.models.ranker.training_sets import TrainingSet
 
 ROUNDS = 100
 TREES = {
-    "eta": 0.15,
-    "lambda": 30.0,
-    "min_child_weight": 10.0,
-    "colsample_bynode": 0.3,
-    "colsample_bytree": 0.6,
-    "max_bin": 64,
-    "max_depth": DEPTH,
-    "tree_method": "hist",
-    "base_score": 0.0,
-    "nthread": 1,  # sums would round differently with more; forests grow side by side instead
-    "disable_default_eval_metric": True,
+    "learning_rate": 0.15,
+    "lambda_l2": 30.0,
+    "min_sum_hessian_in_leaf": 10.0,
+    "feature_fraction": 0.6,
 }
 RIDGE, NEWTON_STEPS = 300.0, 4
+PIECE_CANDIDATES = 4096  # whose features stay in the CPU's cache
 
 
 class Forest(NamedTuple):
@@ -70,14 +63,8 @@ class Forest(NamedTuple):
         add_contributions(
             features, self.split_features, self.thresholds, self.values, contributions
         )
-        return _centred(contributions, sizes)
-
-
-def _centred(values: Array, sizes: Array) -> Array:
-    """Subtracts each list's mean from its columns."""
-    means = np.add.reduceat(values, np.cumsum(sizes) - sizes, axis=1) / sizes.astype(np.float32)
-    centred: Array = values - np.repeat(means, sizes, axis=1)
-    return centred
+        starts = np.concatenate(([0], np.cumsum(sizes)))
+        return weighted_deviations(starts, contributions, np.ones(starts[-1], np.float32))
 
 
 def averaged(forests: Sequence[Forest]) -> Forest:
@@ -100,10 +87,17 @@ def fit_forest(
     varied = np.flatnonzero(np.ptp(examples.features, axis=1) > 0)
     if not len(varied):
         return Forest.linear(weights)
-    margins = weights.astype(np.float32) @ examples.features + examples.offsets
-    booster = boost(
-        examples.features[varied].T, margins, examples.starts, examples.gains, seed, job, longer
-    )
+    starts, margins = examples.starts, _linear_scores(examples, weights)
+    residuals, expected = np.empty((2, len(margins)), np.float32)
+
+    def objective(added: Array) -> tuple[Array, Array]:
+        job.check_stop()
+        scores = np.add(margins, added, dtype=np.float32)
+        softmax_loss(starts, scores, examples.gains, residuals, expected)
+        return residuals, expected
+
+    settings = {**TREES, "seed": seed, "num_threads": job.threads}
+    booster = grow_trees(examples.features[varied], objective, round(ROUNDS * longer), settings)
     split_features, thresholds, values = as_arrays(booster)
     return Forest(
         weights.astype(np.float32), varied[split_features].astype(np.int32), thresholds, values
@@ -115,22 +109,20 @@ def fit_linear_weights(examples: TrainingSet, prior: Array, job: Job) -> Array:
 
     Each weight is penalised in units of its feature's spread within a list.
     """
-    starts, centred = examples.starts, _centred(examples.features, examples.sizes)
-    ridge = RIDGE * (np.square(centred).mean(axis=1, dtype=np.float64) + 1e-4)
-    residuals, expected = np.empty((2, len(examples.gains)), np.float32)
+    starts, size = examples.starts, len(examples.gains)
+    variances = _scatter_matrix(examples, np.ones(size, np.float32), job).diagonal() / size
+    ridge = RIDGE * (variances + 1e-4)
+    residuals, expected = np.empty((2, size), np.float32)
 
     def loss(weights: Array) -> float:
-        scores = weights.astype(np.float32) @ centred + examples.offsets
+        scores = _linear_scores(examples, weights)
         cross_entropy = softmax_loss(starts, scores, examples.gains, residuals, expected)
         return cross_entropy + float(ridge @ np.square(weights - prior)) / 2
 
     weights, lowest = prior, loss(prior)
     for _ in range(NEWTON_STEPS):
-        job.check_stop()
-        weighted = centred * expected
-        sums = np.add.reduceat(weighted, starts[:-1], axis=1)
-        curvature = weighted @ centred.T - sums / np.add.reduceat(expected, starts[:-1]) @ sums.T
-        gradient = centred @ residuals + ridge * (weights - prior)
+        curvature = _scatter_matrix(examples, expected, job)
+        gradient = examples.features @ residuals + ridge * (weights - prior)
         step = np.linalg.solve(curvature + np.diag(ridge), gradient)
         for length in 0.5 ** np.arange(12):
             if (reached := loss(weights - length * step)) < lowest:
@@ -141,70 +133,22 @@ def fit_linear_weights(examples: TrainingSet, prior: Array, job: Job) -> Array:
     return weights
 
 
-def boost(
-    table: Array,
-    margins: Array,
-    starts: Array,
-    gains: Array,
-    seed: int,
-    job: Job,
-    longer: float = 1,
-) -> Any:
-    """Trains an XGBoost booster, whose predictions are to be added to `margins`."""
-    xgboost = import_xgboost("ranker")
-    data = xgboost.QuantileDMatrix(np.ascontiguousarray(table), max_bin=TREES["max_bin"], nthread=1)
-    booster = xgboost.Booster({**TREES, "seed": seed % 2**31}, [data])
-    residuals, expected = np.empty((2, len(gains)), np.float32)
-
-    def objective(added: Array, _: object) -> tuple[Array, Array]:
-        softmax_loss(starts, margins + added, gains, residuals, expected)
-        return residuals, expected
-
-    for number in range(round(ROUNDS * longer)):
-        job.check_stop()
-        booster.update(data, number, objective)
-    return booster
+def _linear_scores(examples: TrainingSet, weights: Array) -> Array:
+    scores: Array = weights.astype(np.float32) @ examples.features + examples.offsets
+    return scores
 
 
-def as_arrays(booster: Any) -> tuple[Array, Array, Array]:
-    """Converts a booster's trees to the arrays of a `Forest`.
+def _scatter_matrix(examples: TrainingSet, weights: Array, job: Job) -> Array:
+    """Sums the weighted outer products of the candidates' features, each centred on its list."""
+    starts, pieces = examples.starts, slices_by_cost(examples.sizes, PIECE_CANDIDATES)
+    n_features = len(examples.features)
+    sums = np.empty((len(pieces), n_features, n_features), np.float32)
 
-    Every tree is made complete: below an early leaf, each node gets that leaf's value.
-    """
-    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
-    split_features = np.zeros((len(trees), SPLITS), np.int32)
-    thresholds = np.zeros((len(trees), SPLITS), np.float32)
-    values, covers = np.zeros((2, len(trees), NODES))
-    for number, tree in enumerate(trees):
-        xgboost_nodes = [0]  # XGBoost's node at each of ours
-        for node in range(SPLITS):
-            source = xgboost_nodes[node]
-            children = [tree["left_children"][source], tree["right_children"][source]]
-            xgboost_nodes += [source, source] if children[0] < 0 else children
-            if children[0] >= 0:
-                split_features[number, node] = tree["split_indices"][source]
-                thresholds[number, node] = tree["split_conditions"][source]
-        values[number] = np.take(tree["split_conditions"], xgboost_nodes)
-        covers[number] = np.take(tree["sum_hessian"], xgboost_nodes)
-    for node in reversed(range(SPLITS)):
-        children = slice(2 * node + 1, 2 * node + 3)  # type: ignore[assignment]
-        values[:, node] = np.average(values[:, children], 1, covers[:, children] + 1e-9)
-    return split_features, thresholds, values.astype(np.float32)
+    def add_up(number: int) -> None:
+        bounds = starts[pieces[number].start : pieces[number].stop + 1]
+        deviations = weighted_deviations(bounds, examples.features, weights)
+        sums[number] = deviations @ deviations.T
 
-
-def xgboost_version() -> str:
-    """Reads XGBoost's version from its packages' metadata, since importing it is slow."""
-    found = (each for name in ("xgboost", "xgboost-cpu") for each in distributions(name=name))
-    return " and ".join(sorted({package.version for package in found}))
-
-
-def import_xgboost(needed_by: str) -> Any:
-    try:
-        import xgboost
-    except (ImportError, ValueError) as error:  # it raises the second for a missing OpenMP
-        cause = str(error).strip().splitlines()[0]
-        raise ToccfError(
-            f"{needed_by} needs XGBoost, which did not load ({cause}); "
-            "run `pip install xgboost-cpu`, or on macOS `brew install libomp`."
-        ) from None
-    return xgboost
+    run_pieces(add_up, range(len(pieces)), job.threads, job.check_stop)
+    matrix: Array = sums.sum(axis=0, dtype=np.float64)
+    return matrix

@@ -36,7 +36,7 @@ from toccf_cli.models.ranker.training_sets import TrainingSet
 log = logging.getLogger(__name__)
 
 DEFAULT_HORIZON = Horizon.parse("2%")
-IMPORTANCE_CUTS, IMPORTANCE_LISTS = 4, 2000  # the sample on which feature importance is measured
+IMPORTANCE_CUTS, IMPORTANCE_LISTS = 4, 500  # the sample on which feature importance is measured
 
 
 class RankerParams(CompositeParams):

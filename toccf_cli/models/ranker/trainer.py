@@ -13,6 +13,7 @@ from toccf_cli.data.view import View
 from toccf_cli.models.base import Job
 from toccf_cli.models.composite import Component
 from toccf_cli.models.parallel import run_pieces
+from toccf_cli.models.ranker.boosting import lightgbm_version
 from toccf_cli.models.ranker.cuts import (
     Cut,
     affordable_cuts,
@@ -21,7 +22,7 @@ from toccf_cli.models.ranker.cuts import (
     cuts_in_time,
 )
 from toccf_cli.models.ranker.features import with_components
-from toccf_cli.models.ranker.forest import Forest, fit_forest, xgboost_version
+from toccf_cli.models.ranker.forest import Forest, fit_forest
 from toccf_cli.models.ranker.sessions import session_sources
 from toccf_cli.models.ranker.simple_models import learning_pays, prior_weights
 from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
@@ -29,7 +30,7 @@ from toccf_cli.models.ranker.table_features import TABLE_VERSION, feature_list
 from toccf_cli.models.ranker.training_sets import TrainingSet, build_training_set, joined
 from toccf_cli.models.scorers import Scorer
 
-VERSION = f"3, XGBoost {xgboost_version()}"  # another release of XGBoost grows other trees
+VERSION = f"4, LightGBM {lightgbm_version()}"  # another release of LightGBM may grow other trees
 FORESTS = 4
 # Under last-out all forests learn from the same cuts. With a table's many features, fewer and
 # longer ones do better.
@@ -40,7 +41,8 @@ PLENTY_OF_USERS = 1000  # with fewer, learning is first tested against the simpl
 SAMPLED_USERS = 48_000  # over all of one forest's cuts
 HELD_OUT_USERS = 24_000
 PARALLEL_CUT_EVENTS = 2_000_000  # with more events, memory allows only one cut at a time
-MOST_THREADS = 4
+MOST_AT_ONCE = 4  # cuts or forests, since each takes memory
+MANY_CANDIDATES = 200_000  # with more in its cuts, a forest takes only half of the misses
 
 Cached = TypeVar("Cached", TrainingSet, Forest)
 
@@ -111,15 +113,20 @@ class Trainer:
         forests = [self._recall(Forest, key) for key in keys]
         missing = [turn for turn, forest in enumerate(forests) if forest is None]
         self._prepare([cut for turn in missing for cut in forest_cuts[turn]])
+        threads, job = _shared_threads(self.job, len(missing))
 
         def fit(turn: int) -> None:
-            examples = self.training_set(forest_cuts[turn])
-            if examples is not None and examples.users.sum() >= FEWEST_USERS:
-                longer = LONGER if self._is_long else 1
-                forests[turn] = forest = fit_forest(examples, self._prior, turn, self.job, longer)
-                self.job.cache.keep(keys[turn], forest._asdict())
+            training_sets = self._nonempty_sets(forest_cuts[turn])
+            if sum(examples.users.sum() for examples in training_sets) < FEWEST_USERS:
+                return
+            if sum(examples.sizes.sum() for examples in training_sets) > MANY_CANDIDATES:
+                training_sets = [examples.half_of_misses(turn) for examples in training_sets]
+            examples, longer = joined(training_sets), LONGER if self._is_long else 1
+            del training_sets
+            forests[turn] = forest = fit_forest(examples, self._prior, turn, job, longer)
+            job.cache.keep(keys[turn], forest._asdict())
 
-        run_pieces(fit, missing, self.job.threads, self.job.check_stop)
+        run_pieces(fit, missing, threads, job.check_stop)
         return [forest for forest in forests if forest is not None]
 
     def training_set(self, cuts: Sequence[Cut]) -> TrainingSet | None:
@@ -136,8 +143,7 @@ class Trainer:
         """Loads or builds the training sets of the cuts that have none yet."""
         new = list({cut.key: cut for cut in cuts if cut.key not in self._training_sets}.values())
         small = len(self.job.train.widest.items) <= PARALLEL_CUT_EVENTS and not self.job.parts
-        threads = max(1, min(self.job.threads, MOST_THREADS, len(new))) if small else 1
-        job = replace(self.job, threads=self.job.threads // threads)
+        threads, job = _shared_threads(self.job, len(new) if small else 1)
 
         def prepare(cut: Cut) -> None:
             key = self._key("training set", cut.key)
@@ -183,6 +189,12 @@ class Trainer:
         text += "" if self.kinds is None else repr(self.kinds)
         text += self._table_key
         return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _shared_threads(job: Job, pieces: int) -> tuple[int, Job]:
+    """Returns how many pieces of work to run at once, and the job with each one's threads."""
+    at_once = max(1, min(job.threads, MOST_AT_ONCE, pieces))
+    return at_once, replace(job, threads=job.threads // at_once)
 
 
 def _fit_parts(view: View, job: Job) -> list[Scorer]:

@@ -42,6 +42,21 @@ class TrainingSet(NamedTuple):
             self.sizes[lists], features, self.gains[kept], self.offsets[kept], self.users[lists]
         )
 
+    def half_of_misses(self, turn: int) -> "TrainingSet":
+        """Returns every hit and half of the misses, of which each then stands for twice as many.
+
+        Four turns take four different halves. The list that cold users share stays whole.
+        """
+        misses = (self.gains == 0) & np.repeat(self.users == 1, self.sizes)
+        kept = ~misses | ((np.cumsum(misses) + turn) % 4 < 2)
+        return TrainingSet(
+            np.add.reduceat(kept, self.starts[:-1], dtype=self.sizes.dtype),
+            self.features.compress(kept, axis=1),
+            self.gains[kept],
+            (self.offsets + misses * np.log(np.float32(2)))[kept],
+            self.users,
+        )
+
 
 def joined(training_sets: Sequence[TrainingSet]) -> TrainingSet:
     """Concatenates training sets into one."""

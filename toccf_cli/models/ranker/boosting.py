@@ -1,0 +1,91 @@
+"""Grows boosted trees with LightGBM, and converts them to the arrays of a `Forest`."""
+
+from collections.abc import Callable, Mapping
+from importlib.metadata import distributions
+from typing import Any
+
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.errors import ToccfError
+from toccf_cli.kernels.trees import DEPTH, NODES, SPLITS
+
+# Given the trees' scores so far, this returns the loss's first and second derivatives.
+Objective = Callable[[Array], tuple[Array, Array]]
+
+SHARED_SETTINGS = {
+    "objective": "none",
+    "max_depth": DEPTH,
+    "num_leaves": 2**DEPTH,
+    "min_data_in_leaf": 0,
+    "feature_fraction_bynode": 0.3,
+    "max_bin": 63,
+    "min_data_in_bin": 1,
+    "bin_construct_sample_cnt": 20_000,  # rows, from which the bins' edges are found
+    # The features are dense and never missing, so looking for such shortcuts only costs time.
+    "enable_bundle": False,
+    "is_enable_sparse": False,
+    "use_missing": False,
+    # With these two, the trees do not depend on the number of threads.
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+
+def grow_trees(
+    features: Array, objective: Objective, rounds: int, settings: Mapping[str, float]
+) -> Any:
+    """Returns a LightGBM booster with up to `rounds` trees. `features` has a row per feature."""
+    lightgbm = _import_lightgbm()
+    params = {**SHARED_SETTINGS, **settings}
+    data = lightgbm.Dataset(features.T, np.zeros(features.shape[1], np.float32), params=params)
+    booster = lightgbm.Booster(params, data)
+    for _ in range(rounds):
+        booster.update(fobj=lambda scores, _: objective(scores))
+    return booster
+
+
+def as_arrays(booster: Any) -> tuple[Array, Array, Array]:
+    """Returns a booster's split features, thresholds and values, as a `Forest` holds them.
+
+    Every tree is made complete: below an early leaf, each node gets that leaf's value.
+    """
+    roots = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
+    split_features = np.zeros((len(roots), SPLITS), np.int32)
+    limits = np.zeros((len(roots), SPLITS))
+    values, weights = np.zeros((2, len(roots), NODES))
+    for tree, root in enumerate(roots):
+        nodes = [root]  # LightGBM's node at each of ours
+        for place in range(SPLITS):
+            node = nodes[place]
+            nodes += [node.get("left_child", node), node.get("right_child", node)]
+            split_features[tree, place] = node.get("split_feature", 0)
+            limits[tree, place] = node.get("threshold", 0)
+        values[tree, SPLITS:] = [leaf["leaf_value"] for leaf in nodes[SPLITS:]]
+        weights[tree] = [node.get("internal_weight", node.get("leaf_weight", 0)) for node in nodes]
+    for place in reversed(range(SPLITS)):
+        children = slice(2 * place + 1, 2 * place + 3)
+        values[:, place] = np.average(values[:, children], 1, weights[:, children] + 1e-9)
+    # LightGBM goes left up to its limit, and a `Forest` only below its threshold.
+    thresholds = limits.astype(np.float32)
+    np.nextafter(thresholds, np.float32(np.inf), out=thresholds, where=thresholds <= limits)
+    return split_features, thresholds, values.astype(np.float32)
+
+
+def lightgbm_version() -> str:
+    """Reads LightGBM's version from its package's metadata, since importing it is slow."""
+    return next((package.version for package in distributions(name="lightgbm")), "")
+
+
+def _import_lightgbm() -> Any:
+    try:
+        import lightgbm
+    except ImportError:
+        raise ToccfError("Fitting trees needs LightGBM; run `pip install lightgbm`.") from None
+    except OSError as error:
+        raise ToccfError(
+            f"LightGBM did not load ({str(error).splitlines()[0]}). It needs OpenMP: run "
+            "`apt install libgomp1` or `dnf install libgomp`, or on macOS `brew install libomp`."
+        ) from None
+    return lightgbm
