@@ -94,11 +94,19 @@ class Events:
         """Returns numbers that order the events that share a time: the lower is the earlier."""
         return self.hashes(rows) if self.places is None else self.places[rows]
 
+    def time_order(self) -> Array:
+        """Returns the positions that sort the events by time, and by `tie_ranks` within a time."""
+        order = sort_order(self.times)
+        again = np.append(False, np.diff(self.times.take(order)) == 0)[: len(order)]
+        tied = np.flatnonzero(again | np.roll(again, -1))
+        rows, runs = order.take(tied), np.cumsum(~again.take(tied))
+        order[tied] = rows.take(sort_order(runs, self.tie_ranks(rows)))
+        return order
+
     def user_order(self) -> Array:
         """Returns the positions that sort the events by user, and each user's in their order."""
-        order = np.argsort(self.tie_ranks(slice(None)), kind="stable")
-        by_user: Array = order[sort_order(self.users[order], self.times[order])]
-        return by_user
+        order = self.time_order()
+        return order.take(sort_order(self.users.take(order)))
 
     def last_of_users(self, rows: Array) -> Array:
         """Picks each user's last event from `rows`. The events must be `in_order`."""
@@ -155,17 +163,23 @@ def pair_keys(users: Array, items: Array) -> Array:
 def sort_order(*columns: Array) -> Array:
     """Returns the stable order by the first column of whole numbers, then the second, and so on.
 
-    NumPy sorts 16-bit keys in linear time, and Ctrl-C is heard between the passes.
+    NumPy sorts values many times faster than it finds their order. So each pass sorts numbers that
+    hold some bits of the key above the row's place, from the least significant bits to the most.
     """
-    order = None
-    for column in reversed(columns) if len(columns[0]) else ():
-        keys = np.subtract(column, column.min(), dtype="<i8")
-        for digits in keys.view("<u2").reshape(-1, 4).T[: -(-int(keys.max()).bit_length() // 16)]:
-            if order is None:
-                order = np.argsort(digits, kind="stable")
-            else:
-                order = order.take(np.argsort(digits.take(order), kind="stable"))
-    return np.arange(len(columns[0])) if order is None else order
+    size, order = len(columns[0]), None
+    place_bits = size.bit_length()
+    for column in reversed(columns) if size else ():
+        least = int(column.min())
+        for shift in range(0, (int(column.max()) - least).bit_length(), 64 - place_bits):
+            packed = (column if order is None else column.take(order)).astype(np.uint64)
+            packed -= np.uint64(least % 2**64)
+            packed >>= shift
+            packed <<= place_bits
+            packed |= np.arange(size, dtype=np.min_scalar_type(size))
+            packed.sort()
+            packed &= (1 << place_bits) - 1
+            order = packed.view(np.int64) if order is None else order.take(packed.view(np.int64))
+    return np.arange(size) if order is None else order
 
 
 def used_codes(codes: Array, size: int) -> Array:

@@ -136,11 +136,14 @@ class View(Interactions):
         )
 
     @cached_property
+    def time_order(self) -> Array:
+        """The positions that put the rows of `as_events` in time order."""
+        return self.as_events().time_order().astype(np.int32)
+
+    @cached_property
     def events(self) -> Events:
         """Every event in time order, repeats included."""
-        events = self.as_events()
-        order = np.argsort(events.tie_ranks(slice(None)), kind="stable")
-        return events.select(order[sort_order(events.times[order])])
+        return self.as_events().select(self.time_order)
 
     @cached_property
     def sequences(self) -> Sequences:
@@ -149,7 +152,7 @@ class View(Interactions):
 
     def forget_order(self) -> None:
         """Frees `events` and `sequences`, which are as large as the view, until they are needed."""
-        for name in ("events", "sequences"):
+        for name in ("time_order", "events", "sequences"):
             vars(self).pop(name, None)
             vars(self.widest).pop(name, None)
 

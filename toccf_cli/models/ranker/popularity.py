@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from toccf_cli.data.events import run_starts, sort_order
 from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.view import View
 from toccf_cli.models.ranker.features import ITEM_FEATURES, ROW
@@ -73,9 +74,10 @@ def item_features(
 
 def _first_choices(view: View) -> tuple[Array, Array, Array]:
     """Returns the view's events without the repeats."""
-    users, items, times = view.events.users, view.events.items, view.events.times
-    firsts = np.sort(np.unique(users.astype(np.int64) * view.n_items + items, return_index=True)[1])
-    return users[firsts], items[firsts], times[firsts]
+    is_first = np.zeros(len(view.events), bool)
+    is_first[np.cumsum(view.counts) - view.counts] = True
+    kept, events = is_first.take(view.time_order), view.events
+    return events.users[kept], events.items[kept], events.times[kept]
 
 
 def _visits(view: View, users: Array, times: Array) -> tuple[Array, Array]:
@@ -85,7 +87,8 @@ def _visits(view: View, users: Array, times: Array) -> tuple[Array, Array]:
     """
     first_times = view.sequences.times[view.sequences.indptr[:-1]]
     keys = (times - first_times[users]) // visit_length(view) * view.n_users + users
-    sizes = np.unique(keys, return_counts=True)[1]
+    order = sort_order(keys)
+    sizes = np.diff(run_starts(keys.take(order)), append=len(keys))
     event_weights = np.empty(len(keys), np.float32)
-    event_weights[np.argsort(keys)] = np.repeat((1 / np.sqrt(sizes)).astype(np.float32), sizes)
+    event_weights[order] = np.repeat((1 / np.sqrt(sizes)).astype(np.float32), sizes)
     return event_weights, keys < view.n_users
