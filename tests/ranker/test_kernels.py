@@ -160,6 +160,14 @@ def test_deviations_are_from_each_lists_weighted_mean():
     assert_allclose(found, plain, atol=1e-5)
 
 
+def test_the_highest_is_that_of_each_list_of_any_length():
+    values = np.random.default_rng(0).normal(-2, size=(3, 40)).astype(np.float32)
+    starts = np.array([0, 0, 1, 9, 9, 40])
+    lists = [each for each in np.split(values, starts[1:-1], axis=1) if each.size]
+    plain = np.hstack([np.broadcast_to(each.max(axis=1)[:, None], each.shape) for each in lists])
+    assert_array_equal(candidates.highest_in_lists(values, starts), plain)
+
+
 def test_the_four_halves_keep_every_hit_and_together_every_miss_twice():
     _, gains, starts = random_lists(3)
     users, places = np.append(np.ones(299, int), 5), np.arange(len(gains), dtype=np.float32)

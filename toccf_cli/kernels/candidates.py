@@ -10,8 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toccf_cli.kernels.compiling import inlined, kernel
+from toccf_cli.kernels.packs import PackTable, fma
+from toccf_cli.kernels.processor import prefetch, prefetch_run
 from toccf_cli.kernels.selection import beats, replace_worst
-from toccf_cli.kernels.sequence_cooccurrence import KINDS, NEXT, RECENT, SAME_VISIT, TOGETHER
+from toccf_cli.kernels.sequence_cooccurrence import (
+    KIND_LANES,
+    KINDS,
+    NEXT,
+    RECENT,
+    SAME_VISIT,
+    TOGETHER,
+)
+from toccf_cli.kernels.vectors import load, store
 
 Array = NDArray[Any]
 
@@ -36,6 +46,7 @@ SOURCE_ROWS = (
     WHOLE_HISTORY * KINDS + TOGETHER,
     WHOLE_HISTORY * KINDS + RECENT,
 )
+_INFINITY = np.float32(np.inf)
 
 
 class Sources(NamedTuple):
@@ -100,8 +111,9 @@ def generate_candidates(
     indptr, items, times = sequences
     slots, taken = scratch
     longest = np.max(np.diff(indptr))
-    room = 1 + min(len(slots), longest + COOCCURRENCE_HISTORY * sources.most_neighbors)
+    room = 2 + min(len(slots), longest + COOCCURRENCE_HISTORY * sources.most_neighbors)
     slot_items, sums = np.empty(room, np.int32), np.zeros((room, COOCCURRENCE_ROWS), np.float32)
+    sums_by_weighting = PackTable(sums.reshape(-1, KINDS), (), KIND_LANES)
     repeats = np.zeros((longest + 1, REPEAT_ROWS), np.float32)
     weights = np.empty((EASE_HISTORY + 1, WEIGHTINGS), np.float32)
     ease_scores = np.empty((EASE_ROWS, len(sources.ease_items)), np.float32)
@@ -118,7 +130,9 @@ def generate_candidates(
             repeats,
             weights,
         )
-        used = _sum_cooccurrences(history_end, weights, sources, slots, slot_items, sums)
+        used = _sum_cooccurrences(
+            history_end, weights, sources, slots, slot_items, sums_by_weighting
+        )
         _sum_ease_rows(slot_items[:history_end], weights, sources, ease_scores)
 
         if sources.keep_repeats:
@@ -152,8 +166,10 @@ def generate_candidates(
                 pairs[COOCCURRENCE_ROWS + row, place] = ease_scores[row, column]
             for row in range(REPEAT_ROWS if 0 < slot < history_end else 0):
                 pairs[COOCCURRENCE_ROWS + EASE_ROWS + row, place] = repeats[slot, row]
+        for slot in range(1, history_end):
+            taken[slot_items[slot]] = False
         for slot in range(1, used):
-            slots[slot_items[slot]], taken[slot_items[slot]] = 0, False
+            slots[np.uint32(slot_items[slot])] = 0
             for row in range(COOCCURRENCE_ROWS):
                 sums[slot, row] = 0
     starts[len(indptr) - 1] = end
@@ -198,27 +214,46 @@ def _read_history(
 
 @inlined
 def _sum_cooccurrences(
-    history_end: int, weights: Array, sources: Sources, slots: Array, slot_items: Array, sums: Array
+    history_end: int,
+    weights: Array,
+    sources: Sources,
+    slots: Array,
+    slot_items: Array,
+    sums: PackTable,
 ) -> int:
-    """Sums the neighbours of the user's latest items by slot, and returns the next free slot."""
-    starts, targets, strengths = sources.neighbor_starts, sources.neighbors, sources.cooccurrences
-    used = history_end
-    for source in range(1, min(history_end, COOCCURRENCE_HISTORY + 1)):
+    """Sums the neighbours of the user's latest items by slot, and returns the next free slot.
+
+    `sums` has a row for each slot and weighting.
+    """
+    starts, targets = sources.neighbor_starts, sources.neighbors
+    strengths = PackTable(sources.cooccurrences, (), KIND_LANES)
+    used, stop = history_end, min(history_end, COOCCURRENCE_HISTORY + 1)
+    # In a large catalogue these rows are in main memory, so all of them are asked for at once.
+    for source in range(1, stop):
+        prefetch(targets, starts[slot_items[source]])
+        prefetch(targets, starts[slot_items[source] + 1] - 1)
+        prefetch_run(sources.cooccurrences, starts[slot_items[source]] * KINDS)
+    for source in range(1, stop):
         whole, last_items, last_visits = weights[source, 0], weights[source, 1], weights[source, 2]
         for entry in range(
             np.uint64(starts[slot_items[source]]), np.uint64(starts[slot_items[source] + 1])
         ):
-            target = np.uint64(targets[entry])
-            if slots[target] == 0:
-                slots[target], slot_items[used] = used, target
-                used += 1
-            slot = np.uint64(slots[target])
-            for kind in range(KINDS):
-                strength = strengths[entry, kind]
-                sums[slot, WHOLE_HISTORY * KINDS + kind] += whole * strength
-                sums[slot, LAST_ITEMS * KINDS + kind] += last_items * strength
-                sums[slot, LAST_VISITS * KINDS + kind] += last_visits * strength
+            # Whether the item has a slot is hard to predict, so this does not branch on it.
+            target = np.uint32(targets[entry])
+            is_new = slots[target] == 0
+            slot = slots[target] + is_new * used
+            slots[target], slot_items[np.uint64(used)] = slot, target
+            used += is_new
+            strength, row = load(strengths, entry), slot * WEIGHTINGS
+            _add_to_row(sums, row + WHOLE_HISTORY, whole, strength)
+            _add_to_row(sums, row + LAST_ITEMS, last_items, strength)
+            _add_to_row(sums, row + LAST_VISITS, last_visits, strength)
     return used
+
+
+@inlined
+def _add_to_row(table: PackTable, row: int, weight: np.float32, values: Any) -> None:
+    store(table, row, fma(weight, values, load(table, row)))
 
 
 @inlined
@@ -251,3 +286,17 @@ def count_until(
             counts[row, place] = len(item_times) - np.searchsorted(
                 item_times, ends[place] - spans[row]
             )
+
+
+@kernel
+def highest_in_lists(values: Array, starts: Array) -> Array:
+    """Replaces each value by the highest in its row among the same user's candidates."""
+    highest = np.empty_like(values)
+    for row in range(len(values)):
+        for user in range(len(starts) - 1):
+            places, top = range(np.uint64(starts[user]), np.uint64(starts[user + 1])), -_INFINITY
+            for place in places:
+                top = values[row, place] if values[row, place] > top else top
+            for place in places:
+                highest[row, place] = top
+    return highest

@@ -117,6 +117,16 @@ def shrunk(_: Any, row: Any, share: Any) -> Any:
     return _piecewise(lambda builder, x, k: emit_fma(builder, builder.fneg(k), x, x), row, share)
 
 
+def _where_below(builder: Any, x: Any, limit: Any, below: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, limit), below, otherwise)
+
+
+@intrinsic
+def where_below(_: Any, row: Any, limit: Any, below: Any, otherwise: Any) -> Any:
+    """Returns `np.where(row < limit, below, otherwise)`."""
+    return _piecewise(_where_below, row, limit, below, otherwise)
+
+
 def _limited(builder: Any, comparison: str, x: Any, limit: Any) -> Any:
     """Emits x where the comparison with the limit holds, and the limit elsewhere or for NaN."""
     return builder.select(builder.fcmp_ordered(comparison, x, limit), x, limit)

@@ -20,11 +20,11 @@ Array = NDArray[Any]
 
 TOGETHER, NEXT, SAME_VISIT, RECENT = range(4)
 KINDS = 4
+KIND_LANES = (0,) * KINDS  # lets a `PackTable` hold a pair's four counts as one SIMD value
 WINDOW = 30  # positions either way in a sequence, which keeps the cost linear in the log
 SAMPLED_EVENTS = 4000  # per item; the first ones do, as users are in random order
 NEXT_DECAY, VISIT_DECAY = 0.75, 0.92  # per position
 
-_LANES = (0,) * KINDS  # an item's four counts are added to as one SIMD value
 _AHEAD = 4  # events whose windows are being prefetched
 _SOURCE_SLOT = 1  # takes the item's pairs with itself, which saves a test; slot 0 means none
 
@@ -134,20 +134,20 @@ def count_cooccurrences(
     """
     room = min(len(slots), 2 * WINDOW * SAMPLED_EVENTS) + _SOURCE_SLOT + 2
     sums = np.zeros((room, KINDS), np.float32)
-    counts = _Counts(slots, np.empty(room, np.uint32), PackTable(sums, (), _LANES))
+    counts = _Counts(slots, np.empty(room, np.uint32), PackTable(sums, (), KIND_LANES))
     by_place = np.zeros((2, 2 * WINDOW + 1, KINDS), np.float32)
     for apart in range(1, WINDOW + 1):
         by_place[0, WINDOW + apart, NEXT] = NEXT_DECAY ** (apart - 1)
         by_place[1, WINDOW + apart, SAME_VISIT] = VISIT_DECAY ** (apart - 1)
         by_place[1, WINDOW - apart, SAME_VISIT] = VISIT_DECAY ** (apart - 1)
     weights = _PairWeights(
-        PackTable(np.eye(KINDS, dtype=np.float32), (), _LANES),
-        PackTable(by_place[0], (), _LANES),
-        PackTable(by_place[1], (), _LANES),
+        PackTable(np.eye(KINDS, dtype=np.float32), (), KIND_LANES),
+        PackTable(by_place[0], (), KIND_LANES),
+        PackTable(by_place[1], (), KIND_LANES),
     )
-    target_scales = PackTable(scales[1], (), _LANES)
+    target_scales = PackTable(scales[1], (), KIND_LANES)
     priorities = np.empty(targets.shape[1], np.float32)
-    spare = PackTable(np.empty((1, KINDS), np.float32), (), _LANES)
+    spare = PackTable(np.empty((1, KINDS), np.float32), (), KIND_LANES)
     for row in range(len(targets)):
         source, best, used = first + row, targets[row], np.uint32(_SOURCE_SLOT + 1)
         slots[source], counts.slot_items[_SOURCE_SLOT] = _SOURCE_SLOT, source

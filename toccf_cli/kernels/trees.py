@@ -10,12 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toccf_cli.kernels.compiling import inlined, kernel
+from toccf_cli.kernels.packs import where_below
+from toccf_cli.kernels.vectors import BLOCK, Row, Table, load, store
 
 Array = NDArray[Any]
 
 DEPTH = 4
 SPLITS, NODES = 2**DEPTH - 1, 2 ** (DEPTH + 1) - 1
-CHUNK = 512  # candidates whose features stay in the cache for all the trees
+CHUNK = 32  # candidates that go down a tree together, as one SIMD value
+_BLOCKS = (0,) * (CHUNK // BLOCK)
+
+Tree = tuple[Array, Array, Array]  # its split features, thresholds and values
 
 
 @kernel
@@ -27,39 +32,62 @@ def add_linear_scores(features: Array, weights: Array, scores: Array) -> None:
             scores[place] += weight * values[place]
 
 
+@inlined
+def _split(chunk: Table, tree: Tree, node: int, left: Row, right: Row) -> Row:
+    return where_below(load(chunk, tree[0][node]), tree[1][node], left, right)
+
+
+@inlined
+def _last_level(chunk: Table, tree: Tree, node: int) -> Row:
+    """Returns the leaf value that each candidate would reach from a node of the last level."""
+    return _split(chunk, tree, node, tree[2][2 * node + 1], tree[2][2 * node + 2])
+
+
+@inlined
+def _last_two_levels(chunk: Table, tree: Tree, node: int) -> Row:
+    left, right = _last_level(chunk, tree, 2 * node + 1), _last_level(chunk, tree, 2 * node + 2)
+    return _split(chunk, tree, node, left, right)
+
+
+@inlined
+def _add_trees(
+    chunk: Table, split_features: Array, thresholds: Array, values: Array, scores: Row
+) -> Row:
+    for number in range(len(values)):
+        tree = split_features[number], thresholds[number], values[number]
+        left = _split(
+            chunk, tree, 1, _last_two_levels(chunk, tree, 3), _last_two_levels(chunk, tree, 4)
+        )
+        right = _split(
+            chunk, tree, 2, _last_two_levels(chunk, tree, 5), _last_two_levels(chunk, tree, 6)
+        )
+        scores = scores + _split(chunk, tree, 0, left, right)
+    return scores
+
+
 @kernel
 def add_leaves(
     features: Array, split_features: Array, thresholds: Array, values: Array, scores: Array
 ) -> None:
     """Adds each tree's leaf value to each candidate's score.
 
-    It tests every node for every candidate, because code without branches is vectorised.
+    It tests every node for every candidate, which takes no branch.
     """
-    lower = np.empty((4, CHUNK), np.float32)
+    last = len(features)  # the row for the scores
+    memory = np.zeros((last + 2) * CHUNK, np.float32)
+    start = CHUNK - np.int64(memory.ctypes.data) // 4 % CHUNK  # so that rows start on cache lines
+    rows = memory[start:][: (last + 1) * CHUNK].reshape(last + 1, CHUNK)
+    chunk = Table(rows, _BLOCKS)
     for first in range(0, len(scores), CHUNK):
-        stop = min(first + CHUNK, len(scores))
-        for tree in range(len(split_features)):
-            rows, limits, leaves = split_features[tree], thresholds[tree], values[tree]
-            for quarter in range(4):
-                node = 3 + quarter
-                left, right = 2 * node + 1, 2 * node + 2
-                x, y = features[rows[node], first:stop], features[rows[left], first:stop]
-                z, out = features[rows[right], first:stop], lower[quarter]
-                at_x, at_y, at_z = limits[node], limits[left], limits[right]
-                a, b = leaves[2 * left + 1], leaves[2 * left + 2]
-                c, d = leaves[2 * right + 1], leaves[2 * right + 2]
-                for place in range(len(x)):
-                    below = a if y[place] < at_y else b
-                    above = c if z[place] < at_z else d
-                    out[place] = below if x[place] < at_x else above
-            x, y = features[rows[0], first:stop], features[rows[1], first:stop]
-            z, out = features[rows[2], first:stop], scores[first:stop]
-            at_x, at_y, at_z = limits[0], limits[1], limits[2]
-            for place in range(len(x)):
-                a, b, c, d = lower[0, place], lower[1, place], lower[2, place], lower[3, place]
-                below = a if y[place] < at_y else b
-                above = c if z[place] < at_z else d
-                out[place] += below if x[place] < at_x else above
+        size = min(CHUNK, len(scores) - first)
+        for row in range(last):
+            for place in range(size):
+                rows[row, place] = features[row, np.uint64(first + place)]
+        for place in range(size):
+            rows[last, place] = scores[first + place]
+        store(chunk, last, _add_trees(chunk, split_features, thresholds, values, load(chunk, last)))
+        for place in range(size):
+            scores[first + place] = rows[last, place]
 
 
 @kernel

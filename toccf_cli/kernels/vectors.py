@@ -26,7 +26,7 @@ _PIECE = 16  # the most floats in one LLVM vector
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
 _FUSABLE = ("contract",)
-# Numba makes an operation without flags fusable. This flag means nothing to a multiplication.
+# Numba lets LLVM fuse any multiplication that has no flags. This harmless one prevents it.
 UNFUSED = ("arcp",)
 
 
@@ -53,11 +53,11 @@ def as_table(matrix: NDArray[Any]) -> Table:
 
 
 class RowType(types.Type):  # type: ignore[misc]
-    """This is Numba's type for a row. `lanes` is 0 unless the row belongs to a pack."""
+    """Numba's type for a row. `lanes` is 0 unless it holds several fits (`packs.py`)."""
 
     def __init__(self, width: int, lanes: int) -> None:
         self.width, self.lanes = width, lanes
-        # Rows of 24 start mid-line, where a piece of 16 costs more than the instruction it saves.
+        # Rows of 24 floats may start in the middle of a cache line, which makes wide loads slow.
         piece = BLOCK if width == _PIECE + BLOCK else _PIECE
         self.offsets = range(0, width, piece)
         sizes = [min(piece, width - offset) for offset in self.offsets]
@@ -92,6 +92,7 @@ def _pointers(context: Any, builder: Any, signature: Any, args: Any, offsets: ra
 
 @intrinsic
 def load(_: Any, table: Any, index: Any) -> Any:
+    """Returns a row of a table."""
     row = _row_of(table)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -107,6 +108,8 @@ def load(_: Any, table: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, table: Any, index: Any, row: Any) -> Any:
+    """Writes a row into a table."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointers = _pointers(context, builder, signature, args, _row_of(table).offsets)
         for pointer, piece in zip(pointers, split(builder, args[2]), strict=True):
@@ -132,6 +135,7 @@ def zero_row(_: Any, table: Any) -> Any:
 
 
 def shuffle(builder: Any, vector: Any, places: list[int], second: Any = None) -> Any:
+    """Picks floats from an LLVM vector. Those of `second` are numbered after its own."""
     mask = ir.Constant(ir.VectorType(_INT, len(places)), places)
     return builder.shuffle_vector(vector, second or vector, mask)
 
@@ -160,6 +164,8 @@ def partial_sums(builder: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def dot(_: Any, left: Any, right: Any) -> Any:
+    """Returns the dot product of two rows."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sums = partial_sums(builder, *args)
         while sums.type.count > 1:

@@ -58,7 +58,7 @@ def cooccurrence(view: View, period: float, last_out: bool, job: Job) -> tuple[A
     run_pieces(fill, pieces, job.threads, job.check_stop)
     kept = targets >= 0
     starts = np.concatenate(([0], np.cumsum(kept.sum(axis=1))))
-    return starts, targets[kept], values.reshape(-1, KINDS)[kept.ravel()]
+    return starts, targets[kept], values.reshape(-1, KINDS).compress(kept.ravel(), axis=0)
 
 
 def ease_matrix(view: View, period: float, last_out: bool, job: Job) -> tuple[Array, Array]:

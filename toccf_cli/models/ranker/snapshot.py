@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -210,7 +211,7 @@ class Snapshot(Scorer):
                 scores = self._part_scores(part, histories, block_rows)
                 row[columns] = np.arcsinh(scores[block_users, items[columns]])
         if self.parts:
-            above_lowest = raw + _highest(-raw, starts)
+            above_lowest = raw + kernels.highest_in_lists(-raw, starts)
             features[first + 1 :: 2] = _over_highest(above_lowest, starts)
 
 
@@ -233,11 +234,15 @@ def take_snapshot(
     if feature_list(view.catalog):
         told = without_signals(view) if kinds is None else view
         n_items, of_table = told.n_known, [table_features(told, period, last_out)]
-    table = item_features(view, period, task_kind.keep_repeats, last_out, n_items)
+    with ThreadPoolExecutor(1) as pool:
+        # The items' features take one thread, so the similarities are computed meanwhile.
+        features = partial(item_features, view, period, task_kind.keep_repeats, last_out, n_items)
+        computed = pool.submit(features).result if job.threads > 1 else features
+        starts, targets, values = cooccurrence(view, period, last_out, job)
+        ease_items, matrix = ease_matrix(view, period, last_out, job)
+        table = computed()
     columns = [ROW[name] for name in (("share",) if last_out else POPULAR_BY)]
     popular_items = np.argsort(-table[: view.n_items, columns].T, kind="stable")[:, :POPULAR_ITEMS]
-    starts, targets, values = cooccurrence(view, period, last_out, job)
-    ease_items, matrix = ease_matrix(view, period, last_out, job)
     event_starts = event_times = None
     if task_kind.last_out:
         items, times = view.events.items, view.events.times
@@ -288,16 +293,10 @@ def _scratch(n_items: int) -> tuple[Array, Array]:
     return _per_thread.slots, _per_thread.taken
 
 
-def _highest(values: Array, starts: Array) -> Array:
-    """Replaces each value by the highest in its row among the same user's candidates."""
-    sizes = np.diff(starts)
-    highest = np.maximum.reduceat(values, starts[:-1][sizes > 0], axis=-1)
-    return np.repeat(highest, sizes[sizes > 0], axis=-1)
-
-
 def _over_highest(values: Array, starts: Array) -> Array:
     """Divides each value by the largest in size among the same user's candidates."""
-    ratios: Array = values / np.maximum(_highest(np.abs(values), starts), np.float32(1e-9))
+    largest = kernels.highest_in_lists(np.abs(np.atleast_2d(values), order="C"), starts)
+    ratios: Array = values / np.maximum(largest, np.float32(1e-9))
     return ratios
 
 
