@@ -53,7 +53,7 @@ def fit_and_rank(work: tuple[str, Task]) -> None:
 def retail_rows(folder: Path, retail_csv: Path, scratch: Path, repeats: int) -> list[Row]:
     """Times a backtest of Online Retail beside the same one in RecTools."""
     prepared, config = scratch / "prepared", untuned(scratch, MODELS)
-    options = {"rating": "Quantity", "rating_above": 0.0, "horizon": "7d"}
+    options = {"rating": "Quantity", "rating_above": 0.0, "horizon": "7d", "repeats": "drop"}
     toccf_cli.prepare("retail", retail_csv, workdir=prepared, **options)
     timeline = read_timeline(prepared / "retail" / "data")
     periods = timeline.periods(timeline.options.task_kind.horizon, WEEKS)

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from epochs import ML10M, implicit_fit, ndcg
-from timing import Row, alternate, run_command
+from timing import OTHER, Row, alternate, run_command
 from workloads import ml10m_ratings
 
 from toccf_cli.store.prepared_data import read_timeline
@@ -40,9 +40,7 @@ class Tuning:
         return points
 
 
-def grid_rows(
-    ratings: Path, label: str, repeats: int, checkout: Path | None, implicit: bool
-) -> list[Row]:
+def grid_rows(ratings: Path, label: str, repeats: int, checkout: Path | None) -> list[Row]:
     """Times the paper's grid search.
 
     `ratings` is in ML10M's layout. A grid's time is its process's, with scoring and saving.
@@ -59,8 +57,8 @@ def grid_rows(
                 same = len(values.items() & ours.values().items())
                 return f"{max(values.values()):.4f}; {same} points are equal"
 
-            peers.append(("the other checkout's", other.tune, agreement))
-        if implicit:
+            peers.append((OTHER, other.tune, agreement))
+        else:
             fit, fitted = implicit_fit(task.train, EPOCHS, CORES), []
             name = f"one {EPOCHS}-epoch implicit BPR fit"
             peers.append(
@@ -80,7 +78,6 @@ def rows(
     retail_csv: Path | None,
     repeats: int,
     checkout: Path | None = None,
-    implicit: bool = True,
 ) -> list[Row]:
     """Times the grid search at ML10M's shape."""
-    return grid_rows(ml10m_ratings(folder), ML10M, repeats, checkout, implicit)
+    return grid_rows(ml10m_ratings(folder), ML10M, repeats, checkout)

@@ -2,17 +2,16 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from timing import Row, run_command
+from timing import OTHER, Row, run_command
 from workloads import write_lines
 
 SIZE = 1_000_000  # users, and as many items
 EVENTS_PER_USER = 20
 CATEGORY = 200  # items
-LIMIT = 45 * 60  # seconds, for all four commands
 
 
 def shop_events(size: int) -> dict[str, np.ndarray]:
@@ -37,28 +36,40 @@ def shop_events(size: int) -> dict[str, np.ndarray]:
     return {"u": who, "i": what, "seconds": (1.6e9 + years * 365 * 86_400).astype(np.int64)}
 
 
-def rows(folder: Path, retail_csv: Path | None, repeats: int, size: int = SIZE) -> Iterator[Row]:
+def rows(
+    folder: Path,
+    retail_csv: Path | None,
+    repeats: int,
+    checkout: Path | None = None,
+    size: int = SIZE,
+) -> Iterator[Row]:
     """Times each command once, whatever `repeats` says."""
     source = folder / f"synthetic-million-{size}.dat"
     if not source.exists():
         write_lines(source, shop_events(size), "concat_ws('::', u, i, seconds)")
-    columns = ("--user", 1, "--item", 2, "--time", 3)
-    total, highest = 0.0, 0
-    with tempfile.TemporaryDirectory(dir=folder) as workdir:
+    reading = ("--from", source, "--user", 1, "--item", 2, "--time", 3, "--repeats", "drop")
+    checkouts, measured = list(dict.fromkeys([None, checkout])), []
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         for words, more in (
-            ("prepare shop --horizon 7d", ("--from", source, *columns)),
+            ("prepare shop --horizon 7d", reading),
             ("tune -m ranker", ()),
             ("evaluate", ()),
             ("recommend -m ranker", ()),
         ):
-            started = time.perf_counter()
-            peak = run_command(*words.split(), *more, "--workdir", workdir)
-            seconds = time.perf_counter() - started
-            total, highest = total + seconds, max(highest, peak)
-            yield Row(f"`{words}`", seconds, LIMIT, "the limit for all", _memory(peak))
+            seconds, peaks = [], []
+            for number, each in enumerate(checkouts):
+                started, workdir = time.perf_counter(), Path(scratch, str(number))
+                peaks.append(
+                    run_command(*words.split(), *more, "--workdir", workdir, checkout=each)
+                )
+                seconds.append(time.perf_counter() - started)
+            measured.append((seconds, peaks))
+            yield _row(f"`{words}`", seconds, peaks)
+    seconds, peaks = np.array(measured).transpose(1, 2, 0)
     shape = f"{size:,} users and items, {EVENTS_PER_USER * size:,} events (synthetic)"
-    yield Row(f"All four, {shape}", total, LIMIT, "the limit", _memory(highest))
+    yield _row(f"All four, {shape}", seconds.sum(axis=1), peaks.max(axis=1))
 
 
-def _memory(peak: int) -> str:
-    return f"peak memory {peak / 1e9:.2f} GB"
+def _row(work: str, seconds: Sequence[float], peaks: Sequence[int]) -> Row:
+    memory = "peak memory " + " / ".join(f"{peak / 1e9:.2f} GB" for peak in peaks)
+    return Row(work, seconds[0], seconds[1] if len(seconds) > 1 else None, OTHER, memory)

@@ -1,13 +1,14 @@
-"""`ranker`: a first fit against its limits, and everyone's lists beside implicit's."""
+"""`ranker`: first fits, beside any other checkout's, and everyone's lists beside implicit's."""
 
+import csv
+import shutil
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from ranking import D, K, as_matrix, best_blas_setting, fitted_factors, implicit_model
-from timing import Row, alternate, run_command
+from timing import OTHER, Row, alternate, run_command
 from workloads import ml10m_ratings
 
 from toccf_cli.evaluation.ranking import top_k
@@ -18,13 +19,35 @@ from toccf_cli.store.prepared_data import read_timeline
 THREADS = 2
 
 
-def first_fit(log: str, workdir: str, limit: float, *reading: object) -> Row:
-    """Times the whole process, with nothing stored from an earlier fit."""
-    run_command("prepare", *reading, "--workdir", workdir)
-    started = time.perf_counter()
-    peak = run_command("train", "-m", "ranker", "--final", "--workdir", workdir)
-    work, seconds = f"`train -m ranker --final`, {log}", time.perf_counter() - started
-    return Row(work, seconds, limit, "the limit", f"peak memory {peak / 1e9:.2f} GB")
+class FirstFits:
+    """One checkout's `train --final` and `tune`, each time with nothing stored from a fit."""
+
+    def __init__(self, checkout: Path | None, scratch: Path, reading: Sequence[object]) -> None:
+        self.checkout, self.scratch, self.peak = checkout, scratch, 0
+        self.prepared = Path(tempfile.mkdtemp(dir=scratch))
+        run_command("prepare", *reading, "--workdir", self.prepared, checkout=checkout)
+
+    def __call__(self) -> None:
+        self.workdir = Path(tempfile.mkdtemp(dir=self.scratch))
+        shutil.copytree(self.prepared, self.workdir, dirs_exist_ok=True)
+        for words in (("train", "--final"), ("tune",)):
+            flags = "-m", "ranker", "--workdir", self.workdir
+            self.peak = max(self.peak, run_command(*words, *flags, checkout=self.checkout))
+
+    def outcome(self) -> str:
+        with next(self.workdir.glob("*/results/tuning.csv")).open(newline="") as file:
+            (row,) = csv.DictReader(file)
+        return f"NDCG@5 {float(row['value']):.4f} on valid, {self.peak / 1e9:.2f} GB"
+
+
+def first_fits(
+    log: str, reading: Sequence[object], scratch: Path, repeats: int, checkout: Path | None
+) -> Row:
+    contenders = [FirstFits(each, scratch, reading) for each in dict.fromkeys([None, checkout])]
+    ours, *theirs = alternate(repeats, *contenders)
+    work = f"`train --final -m ranker` and `tune -m ranker`, {log}"
+    outcomes = " / ".join(each.outcome() for each in contenders)
+    return Row(work, ours, theirs[0] if theirs else None, OTHER, outcomes)
 
 
 def lists(log: str, data: Path, repeats: int) -> Row:
@@ -42,14 +65,29 @@ def lists(log: str, data: Path, repeats: int) -> Row:
     return Row(f"Top {K} for {len(rows):,} users, {log}", ours, theirs, f"implicit, {D} factors")
 
 
-def rows(folder: Path, retail_csv: Path | None, repeats: int) -> Iterator[Row]:
-    """Times the ranker's first fit and its lists on each log."""
-    with tempfile.TemporaryDirectory(dir=folder) as workdir:
-        first_fit("demo", workdir, 0, "demo")  # compiles the kernels
-        if retail_csv is not None:
-            reading = ("--from", retail_csv, "--rating", "Quantity", "--rating-above", 0)
-            weekly = ("--repeats", "keep", "--horizon", "7d")
-            yield first_fit("Online Retail by the week", workdir, 60, "retail", *reading, *weekly)
-        log, reading = "ML10M's shape (synthetic)", ("--from", ml10m_ratings(folder))
-        yield first_fit(log, workdir, 600, "ml10m", *reading, "--horizon", "2%")
-        yield lists(log, Path(workdir, "ml10m", "data"), repeats)
+def rows(
+    folder: Path,
+    retail_csv: Path | None,
+    repeats: int,
+    checkout: Path | None = None,
+    beauty_csv: Path | None = None,
+) -> Iterator[Row]:
+    """Times the ranker's first fits on each real log, and its lists on a synthetic one."""
+    logs = {}
+    if retail_csv is not None:
+        retail = ("retail", "--from", retail_csv.resolve(), "--rating", "Quantity")
+        weekly = ("--rating-above", 0, "--repeats", "keep", "--horizon", "7d")
+        logs["Online Retail by the week"] = (*retail, *weekly)
+    if beauty_csv is not None:
+        beauty = ("beauty", "--from", beauty_csv.resolve(), "--repeats", "drop")
+        logs["Beauty by periods of 2%"] = (*beauty, "--horizon", "2%")
+        logs["Beauty, last-out"] = (*beauty, "--split", "last-out", "--valid-as", "history")
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        scratch = Path(name)
+        for split in ("paper", "last-out"):  # these compile the kernels
+            first_fits("demo", ("demo", "--events", 20_000, "--split", split), scratch, 1, checkout)
+        for log, reading in logs.items():
+            yield first_fits(log, reading, scratch, repeats, checkout)
+        reading = ("ml10m", "--from", ml10m_ratings(folder), "--horizon", "2%")
+        run_command("prepare", *reading, "--workdir", scratch / "lists")
+        yield lists("ML10M's shape (synthetic)", scratch / "lists" / "ml10m" / "data", repeats)

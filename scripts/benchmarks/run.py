@@ -44,7 +44,8 @@ SUITES = {  # each with its repeats
     "netflix": (epochs.netflix_rows, 3),
 }
 NAMES = [*SUITES, "memory"]
-LIBRARIES = ("toccf", "numba", "duckdb", "implicit", "irspack", "cornac", "pandas")
+BESIDE_CHECKOUT = ("ranker", "million", "grid")
+LIBRARIES = ("toccf", "numba", "lightgbm", "duckdb", "implicit", "irspack", "cornac", "pandas")
 
 
 def print_line(cells: list[str], header: bool = False) -> None:
@@ -57,6 +58,8 @@ def duration(seconds: float) -> str:
 
 
 def cells_of(row: Row) -> list[str]:
+    if row.peer is None:
+        return [row.work, duration(row.ours), "", "", "", row.accuracy]
     faster = row.ours <= row.peer
     ratio = (
         f"{row.peer / row.ours:.2f}x faster" if faster else f"{row.ours / row.peer:.2f}x as long"
@@ -68,6 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(NAMES)}")
     parser.add_argument("--retail", type=Path, metavar="FILE", help="Online Retail, as CSV")
+    parser.add_argument("--beauty", type=Path, metavar="FILE", help="Amazon Beauty's reviews")
     parser.add_argument("--repeats", type=int, help="default: 1 to 5, by the suite's length")
     parser.add_argument(
         "--folder",
@@ -76,16 +80,17 @@ def main() -> None:
         help="where the synthetic logs are kept (4 GB)",
     )
     parser.add_argument(
-        "--checkout", type=Path, metavar="DIR", help="time `grid` beside this other toccf's"
-    )
-    parser.add_argument(
-        "--implicit", action="store_true", help="with --checkout: beside implicit's fit as well"
+        "--checkout",
+        type=Path,
+        metavar="DIR",
+        help=f"time {', '.join(BESIDE_CHECKOUT)} beside this other version of toccf",
     )
     given = parser.parse_args()
     if given.checkout and not (given.checkout / "toccf_cli").is_dir():
         parser.error(f"{given.checkout} is not a checkout of toccf")
     if unknown := set(given.suites) - set(NAMES):
         parser.error(f"there is no suite {unknown.pop()!r}; choose from {', '.join(NAMES)}")
+    given.folder = given.folder.resolve()  # another checkout runs in its own folder
     given.folder.mkdir(parents=True, exist_ok=True)
     libraries = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
     print(f"{describe()['cpu']}, {os.cpu_count()} cores; {libraries}")
@@ -97,8 +102,10 @@ def main() -> None:
                 print_line(cells)
         else:
             rows, repeats = SUITES[name]
-            if name == "grid" and given.checkout:
-                rows = partial(rows, checkout=given.checkout, implicit=given.implicit)
+            if name in BESIDE_CHECKOUT:
+                rows = partial(rows, checkout=given.checkout)
+            if name == "ranker":
+                rows = partial(rows, beauty_csv=given.beauty)
             print_line(["Work", "toccf", "Beside", "Its time", "Ratio", "Accuracy"], header=True)
             for row in rows(given.folder, given.retail, given.repeats or repeats):
                 print_line(cells_of(row))

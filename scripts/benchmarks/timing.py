@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+OTHER = "the other checkout's"
 COMMAND = [sys.executable, "-m", "toccf_cli"]
 # A child's peak memory starts from its parent's, so a small process stands in between.
 LAUNCHER = """import resource, subprocess, sys
@@ -22,8 +23,8 @@ class Row:
 
     work: str
     ours: float  # seconds
-    peer: float  # seconds
-    peer_name: str
+    peer: float | None = None  # seconds
+    peer_name: str = ""
     accuracy: str = ""
 
 

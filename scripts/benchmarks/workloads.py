@@ -146,9 +146,8 @@ def prepared(name: str, folder: Path, retail_csv: Path | None = None) -> Path:
         if name == "retail":
             if retail_csv is None:
                 raise ValueError("Online Retail is a real log; pass its file as retail_csv.")
-            options = DataOptions(
-                name=name, from_=[os.fspath(retail_csv)], rating="Quantity", rating_above=0.0
-            )
+            paper = {"rating": "Quantity", "rating_above": 0.0, "split": "paper", "repeats": "drop"}
+            options = DataOptions(name=name, from_=[os.fspath(retail_csv)], **paper)
         else:
             source = {"ml10m": ml10m_ratings, "netflix": netflix_ratings}[name](folder)
             options = DataOptions(name=name, from_=[os.fspath(source)])

@@ -19,7 +19,10 @@ LOGS = {  # the flag that names the file: the log's title and how to read it
     "movietweetings": ("MovieTweetings", ["--rating-above", "7"]),
     "ml100k": ("MovieLens 100K", []),
     "ml-small": ("ml-latest-small", []),
-    "retail": ("Online Retail", ["--rating", "Quantity", "--rating-above", "0"]),
+    "retail": (
+        "Online Retail",
+        ["--rating", "Quantity", "--rating-above", "0", "--repeats", "drop"],
+    ),
 }
 PAPER_MODELS = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")
 
