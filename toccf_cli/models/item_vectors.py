@@ -9,7 +9,9 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_table import ItemTable, Terms
 from toccf_cli.data.view import View
 
-LONG_CELL = 16  # terms; a longer cell, such as a description, weighs no more than one this long
+# A cell with more terms than this weighs no more for them. So a description does not drown a title,
+# nor a path of categories a brand.
+MOST_TERMS = {"words": 16, "categories": 1, "numbers": 1}
 BINS = 10  # of equal counts, into which a column of numbers is cut
 
 
@@ -45,7 +47,7 @@ def item_vectors(view: View, n_items: int) -> ItemVectors:
             dense.append(_centred(table.numbers[name], rows, known))
         else:
             terms = _bins(table, name, known) if use == "numbers" else table.terms[name]
-            block, of_new_terms = _tf_idf(terms, rows, known)
+            block, of_new_terms = _tf_idf(terms, rows, known, MOST_TERMS[use])
             blocks.append(block)
             unmatched += of_new_terms
             columns.append(np.full(blocks[-1].shape[1], number, np.int32))
@@ -67,7 +69,7 @@ def rows_of_terms(terms: Terms, rows: Array) -> csr_array:
     return csr_array((np.ones(len(terms.codes), np.float32), terms.codes, starts), shape)[rows]
 
 
-def _tf_idf(terms: Terms, rows: Array, known: Array) -> tuple[csr_array, Array]:
+def _tf_idf(terms: Terms, rows: Array, known: Array, most_terms: int) -> tuple[csr_array, Array]:
     """Weights each term by how few of the `known` rows have it, and drops those that none has.
 
     It also returns each row's sum of squared weights for those. Were they left out of its length,
@@ -79,7 +81,7 @@ def _tf_idf(terms: Terms, rows: Array, known: Array) -> tuple[csr_array, Array]:
     sizes, matrix = np.diff(matrix.indptr), matrix[:, vocabulary]
     weights = 1 + np.log((1 + len(known)) / (1 + counts[vocabulary]))
     lengths = np.diff(matrix.indptr)
-    damping = np.sqrt(np.maximum(1, sizes / LONG_CELL))
+    damping = np.sqrt(np.maximum(1, sizes / most_terms))
     matrix.data = (weights[matrix.indices] / np.repeat(damping, lengths)).astype(np.float32)
     return matrix, (sizes - lengths) * np.square((1 + np.log(1 + len(known))) / damping)
 
