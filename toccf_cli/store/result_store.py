@@ -20,6 +20,7 @@ METRIC_COLUMNS = (
     *("seeds", "spread", "low", "high"),
 )
 TUNING_COLUMNS = ("dataset", "model", "params", "metric", "k", "value", "status", "best")
+_JSON_CELLS = (dict, bool)
 
 
 def rules_cell(dataset: Dataset) -> Row:
@@ -32,8 +33,12 @@ def columns_of(columns: Sequence[str], rows: Sequence[Row]) -> list[str]:
 
 
 def csv_text(columns: Sequence[str], rows: Sequence[Row], raw: bool) -> str:
+    texts: dict[int, str] = {}  # by identity, since thousands of rows share a model's parameters
+
     def cell(value: Any) -> Any:
-        return canonical(value) if isinstance(value, dict | bool) else value
+        if not isinstance(value, _JSON_CELLS):
+            return value
+        return texts.get(id(value)) or texts.setdefault(id(value), canonical(value))
 
     text, columns = io.StringIO(), columns_of(columns, rows)
     write_csv(text, columns, ([cell(row[column]) for column in columns] for row in rows), raw)
