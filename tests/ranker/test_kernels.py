@@ -15,6 +15,7 @@ from toccf_cli.models.base import Job
 from toccf_cli.models.ranker import boosting, forest, item_similarity
 from toccf_cli.models.ranker.features import ROW
 from toccf_cli.models.ranker.popularity import visit_length
+from toccf_cli.models.ranker.simple_models import prior_for
 from toccf_cli.models.ranker.snapshot import take_snapshot
 from toccf_cli.models.ranker.training_sets import TrainingSet
 
@@ -166,6 +167,16 @@ def test_the_highest_is_that_of_each_list_of_any_length():
     lists = [each for each in np.split(values, starts[1:-1], axis=1) if each.size]
     plain = np.hstack([np.broadcast_to(each.max(axis=1)[:, None], each.shape) for each in lists])
     assert_array_equal(candidates.highest_in_lists(values, starts), plain)
+
+
+@pytest.mark.parametrize("seen_is_chosen", [True, False])
+def test_learning_starts_from_what_was_seen_only_where_that_foretells_targets(seen_is_chosen):
+    features = np.zeros((len(ROW), 4), np.float32)
+    features[ROW["events 3/2"]] = [0, 1, 0, 1]
+    gains = np.float32([0, 1, 0, 1] if seen_is_chosen else [1, 0, 1, 0])
+    examples = TrainingSet(np.array([2, 2]), features, gains, np.zeros_like(gains), np.ones(2, int))
+    assert (prior_for(examples, TaskKind(), True)[ROW["events 3/2"]] > 0) == seen_is_chosen
+    assert prior_for(examples, TaskKind(), False)[ROW["events 3/2"]] == 0
 
 
 def test_the_four_halves_keep_every_hit_and_together_every_miss_twice():

@@ -3,6 +3,8 @@
 Learning starts from one of them. With too little to learn from, the best of them is the ranker.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from toccf_cli.data.interactions import Array
@@ -28,18 +30,32 @@ SIMPLE_MODELS = {
     "item neighbours": {"together whole": 10.0, "share": 0.01},
 }
 POPULARITY_MODELS = ("recent popularity", "popularity")
+SEEN_PRIOR = {"events 3/2": 0.7, "seen 8": 0.2}
 
 
-def _weights_of(name: str, n_features: int) -> Array:
+def _weights_of(model: Mapping[str, float], n_features: int) -> Array:
     weights = np.zeros(n_features)
-    for feature, weight in SIMPLE_MODELS[name].items():
+    for feature, weight in model.items():
         weights[ROW[feature]] = weight
     return weights
 
 
 def prior_weights(task_kind: TaskKind, n_features: int) -> Array:
     """Returns the linear weights that learning starts from, and that its penalty pulls towards."""
-    return _weights_of("popularity" if task_kind.last_out else "recent popularity", n_features)
+    name = "popularity" if task_kind.last_out else "recent popularity"
+    return _weights_of(SIMPLE_MODELS[name], n_features)
+
+
+def prior_for(examples: TrainingSet, task_kind: TaskKind, signals: bool) -> Array:
+    """Returns `prior_weights`, mixed with what the user has seen if that ranks the examples better.
+
+    It does not on every log: a view foretells a purchase, but a low rating rules out a high one.
+    """
+    prior = prior_weights(task_kind, len(examples.features))
+    if not signals:
+        return prior
+    mixed = prior / 2 + _weights_of(SEEN_PRIOR, len(prior))
+    return max(prior, mixed, key=lambda weights: _dcg(Forest.linear(weights), examples).sum())
 
 
 def best_simple_model(
@@ -57,8 +73,8 @@ def best_simple_model(
         "recent popularity": not task_kind.last_out,
     }
     forests = {
-        name: Forest.linear(_weights_of(name, n_features))
-        for name in SIMPLE_MODELS
+        name: Forest.linear(_weights_of(model, n_features))
+        for name, model in SIMPLE_MODELS.items()
         if suits.get(name, True)
     }
 

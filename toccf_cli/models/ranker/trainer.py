@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import islice
 from typing import TypeVar
 
-from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.view import View
 from toccf_cli.models.base import Job
@@ -24,7 +23,7 @@ from toccf_cli.models.ranker.cuts import (
 from toccf_cli.models.ranker.features import with_components
 from toccf_cli.models.ranker.forest import Forest, fit_forest
 from toccf_cli.models.ranker.sessions import session_sources
-from toccf_cli.models.ranker.simple_models import learning_pays, prior_weights
+from toccf_cli.models.ranker.simple_models import learning_pays, prior_for
 from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
 from toccf_cli.models.ranker.table_features import TABLE_VERSION, feature_list
 from toccf_cli.models.ranker.training_sets import TrainingSet, build_training_set, joined
@@ -65,10 +64,6 @@ class Trainer:
         of_table = feature_list(self.job.train.catalog)
         built_in = with_components(session_sources(self.job.task_kind), self.kinds)
         return len(built_in) + 2 * len(self.job.parts) + len(of_table)
-
-    @property
-    def _prior(self) -> Array:
-        return prior_weights(self.job.task_kind, self.n_features)
 
     @property
     def _is_long(self) -> bool:
@@ -123,7 +118,8 @@ class Trainer:
                 training_sets = [examples.half_of_misses(turn) for examples in training_sets]
             examples, longer = joined(training_sets), LONGER if self._is_long else 1
             del training_sets
-            forests[turn] = forest = fit_forest(examples, self._prior, turn, job, longer)
+            prior = prior_for(examples, job.task_kind, self.kinds is not None)
+            forests[turn] = forest = fit_forest(examples, prior, turn, job, longer)
             job.cache.keep(keys[turn], forest._asdict())
 
         run_pieces(fit, missing, threads, job.check_stop)
