@@ -111,7 +111,7 @@ def _keep_strongest(
         priority: Any = np.float32(0)
         for kind in range(KINDS):
             priority += counts.sums.values[slot, kind] * spare.values[0, kind]
-        item = np.int32(counts.slot_items[slot])
+        item: Any = np.int32(counts.slot_items[slot])
         if priority >= priorities[0] and beats(priority, item, priorities[0], best[0]):
             replace_worst(best, priorities, len(best), item, priority)
 
