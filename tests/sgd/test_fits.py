@@ -79,11 +79,18 @@ def test_a_turn_that_one_lane_must_cut_is_not_cut_for_its_pack(half_life):
 
 
 def test_only_lanes_that_differ_in_their_rates_are_packed(monkeypatch):
-    monkeypatch.setattr(packs, "has_avx512", lambda: True)
+    monkeypatch.setattr(packs, "has_feature", lambda name: True)
     settings = [{"scale": 2.0}, *RATES, {"scale": 2.0, "T": 5}, {"history_half_life": 3.0}]
     packed = sgd.packed_lanes([fism.FismParams(**given) for given in settings])
     assert packed == [[0, 7], [1, 2, 3, 4], [5, 6], [8]]
     assert sgd.packed_lanes([bpr.BprParams(d=25, **given) for given in RATES[:2]]) == [[0], [1]]
+
+
+def test_with_avx2_alone_it_takes_three_lanes_to_make_a_pack(monkeypatch):
+    monkeypatch.setattr(packs, "has_feature", lambda name: name == "avx2")
+    settings = [bpr.BprParams(**given) for given in RATES]
+    assert sgd.packed_lanes(settings) == [[0, 1, 2, 3], [4], [5]]
+    assert sgd.packed_lanes(settings[:3]) == [[0, 1, 2]]
 
 
 @pytest.mark.parametrize(

@@ -184,8 +184,11 @@ def test_other_processors(cpu, features):
         if platform.machine() not in ("x86_64", "AMD64") or not get_host_cpu_features()["avx2"]:
             pytest.skip("this processor cannot run AVX2")
     chosen = "not other_processors and not other_sizes"
+    packed = __file__.replace("test_twins.py", "test_fits.py::")
+    packed += "test_a_turn_that_one_lane_must_cut_is_not_cut_for_its_pack"
+    selection = [__file__, packed, "-k", chosen]
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen],
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *selection],
         env=os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features},
         capture_output=True,
         text=True,

@@ -18,14 +18,14 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from toccf_cli.kernels.compiling import inlined, intrinsic
-from toccf_cli.kernels.processor import has_avx512
+from toccf_cli.kernels.processor import has_feature
 from toccf_cli.kernels.vectors import as_table, pieces_as, prefetch_row, widest
 
 Numbers = Any  # exists in compiled code only
 
 PACK_LANES = 4
 _FACTORS = 4  # of every lane in one of a full pack's registers
-_MOST_FACTORS = 24  # beyond this, a step's rows no longer fit in the registers
+_MOST_FACTORS = 24  # beyond this, a step's rows do not fit even in AVX-512's registers
 _INT = ir.IntType(32)
 
 
@@ -39,7 +39,15 @@ class PackTable(NamedTuple):
 
 def most_lanes(d: int) -> int:
     """Returns how many fits with `d` factors can share a pack on this CPU."""
-    return PACK_LANES if d <= _MOST_FACTORS and has_avx512() else 1
+    return PACK_LANES if d <= _MOST_FACTORS and has_feature("avx2") else 1
+
+
+def fewest_lanes() -> int:
+    """Returns how many fits it takes for a pack to be quicker than one fit after another.
+
+    With AVX2's 16 registers, a pack's rows spill to memory, which two fits do not make up for.
+    """
+    return 2 if has_feature("avx512f") else 3
 
 
 def _lanes_for(parts: Sequence[Any]) -> tuple[int, ...]:

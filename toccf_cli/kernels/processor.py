@@ -19,9 +19,9 @@ _IS_X86 = binding.get_process_triple().startswith("x86_64")
 _SUBNORMALS_ARE_ZERO = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
 
 
-def has_avx512() -> bool:
-    """Tells whether the CPU that Numba compiles for has AVX-512. That need not be this CPU."""
-    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+def has_feature(name: str) -> bool:
+    """Tells whether the CPU that Numba compiles for has a feature. That need not be this CPU."""
+    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def _call(builder: Any, name: str, pointer: Any, *rest: Any) -> None:

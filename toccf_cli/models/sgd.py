@@ -16,7 +16,14 @@ from pydantic import Field, model_validator
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import View
-from toccf_cli.kernels.packs import PACK_LANES, PackTable, lane_of, most_lanes, pack_numbers
+from toccf_cli.kernels.packs import (
+    PACK_LANES,
+    PackTable,
+    fewest_lanes,
+    lane_of,
+    most_lanes,
+    pack_numbers,
+)
 from toccf_cli.kernels.sampling import LOOKAHEAD, PairRows, Turns, draw_steps
 from toccf_cli.kernels.stability import is_bounded, zero_tiny_values
 from toccf_cli.kernels.vectors import padded_width
@@ -101,8 +108,11 @@ def packed_lanes(settings: Sequence[SgdParams]) -> list[list[int]]:
     alike = defaultdict(list)
     for lane, params in enumerate(settings):
         alike[params.model_dump_json(exclude={"alpha", "gamma", "T"})].append(lane)
-    size = most_lanes(settings[0].d)
-    return [lanes[at : at + size] for lanes in alike.values() for at in range(0, len(lanes), size)]
+    size, packs = most_lanes(settings[0].d), []
+    for lanes in alike.values():
+        for pack in (lanes[at : at + size] for at in range(0, len(lanes), size)):
+            packs += [pack] if len(pack) >= fewest_lanes() else [[lane] for lane in pack]
+    return packs
 
 
 def _kernel_weights(train: View, params: SgdParams) -> Array:
