@@ -21,7 +21,7 @@ ITEMS, FEWEST_ITEMS, PRODUCTS = 200, 32, 400_000_000  # per period; items times 
 ROWS = 15_000  # per period, of which at most a third are choices
 RIDGE, NEWTON_STEPS = 20.0, 12
 ROUNDS, CHOICES_PER_ROUND = 80, 150  # many trees would learn a small log's noise
-TREES = {"learning_rate": 0.1, "lambda_l2": 50.0, "min_sum_hessian_in_leaf": 30.0, "num_threads": 1}
+TREES = {"learning_rate": 0.1, "lambda_l2": 50.0, "min_sum_hessian_in_leaf": 30.0}
 SCORED_CELLS = 100_000
 
 

@@ -1,7 +1,9 @@
 """Grows boosted trees with LightGBM, and converts them to the arrays of a `Forest`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import distributions
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -32,18 +34,45 @@ SHARED_SETTINGS = {
     "verbosity": -1,
 }
 
+_running: list[int] = []  # the thread count, once for each fit in progress
+_running_lock = Lock()
+
 
 def grow_trees(
-    features: Array, objective: Objective, rounds: int, settings: Mapping[str, float]
+    features: Array,
+    objective: Objective,
+    rounds: int,
+    settings: Mapping[str, float],
+    threads: int = 1,
 ) -> Any:
     """Returns a LightGBM booster with up to `rounds` trees. `features` has a row per feature."""
     lightgbm = _import_lightgbm()
-    params = {**SHARED_SETTINGS, **settings}
-    data = lightgbm.Dataset(features.T, np.zeros(features.shape[1], np.float32), params=params)
-    booster = lightgbm.Booster(params, data)
-    for _ in range(rounds):
-        booster.update(fobj=lambda scores, _: objective(scores))
+    with _shared_thread_count(threads) as count:
+        params = {**SHARED_SETTINGS, **settings, "num_threads": count}
+        labels = np.zeros(features.shape[1], np.float32)
+        data = lightgbm.Dataset(features.T, labels, params=params)
+        booster = lightgbm.Booster(params, data)
+        # Without a feature that varies among the sampled rows, LightGBM would raise an error.
+        can_split = any(data.feature_num_bin(row) > 1 for row in range(len(features)))
+        for _ in range(rounds if can_split else 0):
+            booster.update(fobj=lambda scores, _: objective(scores))
     return booster
+
+
+@contextmanager
+def _shared_thread_count(wanted: int) -> Iterator[int]:
+    """Yields the thread count of the fits that are running, or `wanted` if none is.
+
+    LightGBM has one count for the whole process, which must not change during a fit.
+    """
+    with _running_lock:
+        count = _running[0] if _running else wanted
+        _running.append(count)
+    try:
+        yield count
+    finally:
+        with _running_lock:
+            _running.pop()
 
 
 def as_arrays(booster: Any) -> tuple[Array, Array, Array]:

@@ -96,8 +96,8 @@ def fit_forest(
         softmax_loss(starts, scores, examples.gains, residuals, expected)
         return residuals, expected
 
-    settings = {**TREES, "seed": seed, "num_threads": job.threads}
-    booster = grow_trees(examples.features[varied], objective, round(ROUNDS * longer), settings)
+    rounds, settings = round(ROUNDS * longer), {**TREES, "seed": seed}
+    booster = grow_trees(examples.features[varied], objective, rounds, settings, job.threads)
     split_features, thresholds, values = as_arrays(booster)
     return Forest(
         weights.astype(np.float32), varied[split_features].astype(np.int32), thresholds, values
