@@ -86,6 +86,25 @@ def test_bad_tables_and_flags_get_clear_errors(toccf, shop):
     assert "add --catalog" in toccf("prepare shop --from orders.csv --added x", code=2).stderr
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_table_in_another_encoding_gets_no_advice_that_would_garble_the_log(
+    toccf, shop, tmp_path, encoding
+):
+    line = "prepare shop --from orders.csv --catalog cafe.csv"
+    (tmp_path / "cafe.csv").write_text("item,title\np1,Café mug\n", encoding)
+    assert toccf(line, code=1).stderr.endswith("cafe.csv is not UTF-8 text; save it as UTF-8.\n")
+    (tmp_path / "cafe.csv").write_text("item,title\np1,Café mug\n", "utf-8")
+    for flags in ("", "--encoding cp1252"):
+        toccf(f"{line} {flags}")
+        assert stored(toccf).catalog().by_item("title") == {"p1": "Café mug"}
+
+
+def test_a_backtest_says_when_no_target_was_unseen(toccf):
+    toccf("prepare demo --events 3000 --items 20 --horizon 2%")
+    table = toccf("backtest -m pop --folds 2 --metric ndcg,unseen-recall").stdout
+    assert "No list has a value for unseen-recall" in table
+
+
 def test_the_log_may_be_its_own_table_and_its_users_are_not_kept(toccf, tmp_path):
     rows = [
         (user, item, time, "damaged" if n == 7 else f"Thing {item}", n % 11 + 1)

@@ -133,7 +133,7 @@ def test_titles_are_joined_to_items_and_to_reasons(shop, tmp_path):
         assert row["because_2_title"] == titles.get(row["because_2"], "")
     others = write_log(tmp_path / "others.csv", [("x", "X")], ("item", "title"))
     refusal = shop("similar 7 -m ease --titles", others, code=1).stderr
-    assert "names none of the model's items" in refusal
+    assert "names none of the log's items" in refusal
 
 
 def test_titles_in_another_encoding_take_the_flag_that_the_error_names(shop, tmp_path):

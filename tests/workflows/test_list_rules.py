@@ -161,7 +161,7 @@ def test_bad_rules_say_what_to_do(shop, tmp_path, command):
             1,
             "give --only one of 'yes', 'no'",
         ),
-        ("--catalog other.csv --cap aisle=1", 1, "none of the model's items"),
+        ("--catalog other.csv --cap aisle=1", 1, "none of the log's items"),
     ]:
         result = shop(f"{command} {rules}", code=code)
         assert words in result.stderr

@@ -243,7 +243,9 @@ class BacktestTables:
     def _shared_notes(self, metrics: Sequence[str]) -> list[str]:
         rules, display = self.backtest.rules, self.backtest.summary.display
         fits = self.backtest.periods[0].models
+        empty = [name for name in self.metrics if all(name not in p.metrics for p in self._periods)]
         return [
+            *([f"No list has a value for {listing(empty)}."] if empty else []),
             *[f"Every list keeps to the rules: {rules}."] * bool(rules),
             *filter(None, [core_note(self.backtest.core)]),
             *metric_notes(metrics),

@@ -75,8 +75,8 @@ def matched_ids(table: SideTable, item: int, given: list[str], items: KnownIds) 
     ids = items.matched(given, table.label)
     if not any(item_id in items.ids for item_id in ids):
         raise ToccfError(
-            f"{table.label} names none of the model's items: its IDs read like {ids[0]!r}, and the "
-            f"log's like {next(iter(items.ids))!r}. Write the log's IDs in a column called item."
+            f"{table.label} names none of the log's items: its IDs read like {ids[0]!r}, and the "
+            f"log's like {next(iter(items.ids))!r}. Its column `item` must hold the log's IDs."
         )
     return ids
 

@@ -23,6 +23,17 @@ QUOTED_CELL_OR_RETURN = re.compile(
 )
 
 
+class WrongEncoding(ToccfError):
+    """A file's bytes are not text in the encoding that it was read with."""
+
+    def __init__(self, label: str, encoding: str | None) -> None:
+        self.cause = f"{label} is not {encoding or 'UTF-8'} text"
+        super().__init__(
+            f"{self.cause}; save it as UTF-8, or give its encoding. Excel's files need "
+            "`--encoding cp1252`, or `--encoding utf-16` for Unicode text."
+        )
+
+
 def plain_blocks(file: "io.BufferedReader[Any]") -> Iterator[bytes]:
     """Yields the lines at a file's start that need no change, and leaves it where they end."""
     while block := file.read(MAX_LINE // 2) + file.readline(MAX_LINE // 2):
@@ -56,11 +67,7 @@ def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[
                 )
             yield _plain_ends(piece.encode(), quotes and blocks is _lines)
     except UnicodeError:
-        raise ToccfError(
-            f"{stream.label} is not {encoding or 'UTF-8'} text; save it as UTF-8, or give "
-            "its encoding. Excel's files need `--encoding cp1252`, or `--encoding utf-16` for "
-            "Unicode text."
-        ) from None
+        raise WrongEncoding(stream.label, encoding) from None
 
 
 def _array(block: str, text: io.TextIOBase, label: str) -> Iterator[str]:

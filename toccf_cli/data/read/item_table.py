@@ -18,6 +18,7 @@ from toccf_cli.data.outlier_times import present_time
 from toccf_cli.data.read import item_features
 from toccf_cli.data.read.catalogs import matched_ids, several_rows, title_column
 from toccf_cli.data.read.columns import listed, with_usual_names
+from toccf_cli.data.read.decoding import WrongEncoding
 from toccf_cli.data.read.matching import EMPTY
 from toccf_cli.data.read.side_tables import SideTable, Source, side_file
 from toccf_cli.errors import ToccfError, UsageError
@@ -104,13 +105,17 @@ def read_item_table(source: Source, options: DataOptions, events: Events) -> Rea
 @contextmanager
 def _opened(source: Source, options: DataOptions, items: KnownIds) -> Iterator[SideTable]:
     with ExitStack() as stack:
-        try:
-            db, file = stack.enter_context(side_file(source, None))
-        except ToccfError:
-            # A table in UTF-8 must not be garbled by an --encoding that was given for the log.
-            if options.encoding is None:
+        # A table in UTF-8 must not be garbled by an --encoding that was given for the log.
+        for encoding in dict.fromkeys([None, options.encoding]):
+            try:
+                db, file = stack.enter_context(side_file(source, encoding))
+                break
+            except ToccfError as error:
+                if encoding != options.encoding:
+                    continue
+                if isinstance(error, WrongEncoding):  # another --encoding would garble the log
+                    raise ToccfError(f"{error.cause}; save it as UTF-8.") from None
                 raise
-            db, file = stack.enter_context(side_file(source, options.encoding))
         named = [*options.features, *filter(None, [options.added])]
         yield SideTable.load(db, file, named, items)
 
