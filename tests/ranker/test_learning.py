@@ -119,6 +119,14 @@ def cut_tasks(log):
     return [cut.task() for cut in cuts.cuts_in_time(view, task_kind)][::-1]
 
 
+@pytest.mark.parametrize("options", [{}, {"k_core": 3}, {"repeats": "keep"}], ids=str)
+def test_a_cuts_events_are_in_the_order_that_a_sort_gives(options):
+    log = timeline("habit", **options)
+    days = replace(log, events=replace(log.events, times=log.events.times // DAY * DAY))
+    for task in filter(None, cut_tasks(days)):
+        assert_array_equal(task.train.time_order, task.train.as_events().time_order())
+
+
 def test_later_events_do_not_decide_who_is_in_an_earlier_cuts_core():
     log = timeline("trend", k_core=8)
     shorter = replace(log, events=log.events.select(log.events.times < START + 100 * DAY))

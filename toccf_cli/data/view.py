@@ -140,6 +140,12 @@ class View(Interactions):
         """The positions that put the rows of `as_events` in time order."""
         return self.as_events().time_order().astype(np.int32)
 
+    def take_order_from(self, whole: "View", kept: Array) -> None:
+        """Spares a sort, for a view of the rows of `whole.as_events()` that a mask has kept."""
+        if not self.outliers:  # whose times have changed
+            order = whole.time_order[kept.take(whole.time_order)]
+            vars(self)["time_order"] = (np.cumsum(kept, dtype=np.int32) - 1).take(order)
+
     @cached_property
     def events(self) -> Events:
         """Every event in time order, repeats included."""

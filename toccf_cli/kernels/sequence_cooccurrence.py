@@ -14,7 +14,7 @@ from toccf_cli.kernels.compiling import inlined, kernel
 from toccf_cli.kernels.packs import PackTable, fma
 from toccf_cli.kernels.processor import prefetch
 from toccf_cli.kernels.selection import beats, replace_worst
-from toccf_cli.kernels.vectors import load, store, zero_row
+from toccf_cli.kernels.vectors import load, prefetch_row, store, zero_row
 
 Array = NDArray[Any]
 
@@ -26,6 +26,7 @@ SAMPLED_EVENTS = 4000  # per item; the first ones do, as users are in random ord
 NEXT_DECAY, VISIT_DECAY = 0.75, 0.92  # per position
 
 _AHEAD = 4  # events whose windows are being prefetched
+_CACHED_ITEMS = 8192  # with fewer, their rows stay in the cache, and prefetching only costs time
 _SOURCE_SLOT = 1  # takes the item's pairs with itself, which saves a test; slot 0 means none
 
 
@@ -59,14 +60,30 @@ class _PairWeights(NamedTuple):
 
 
 @inlined
-def _prefetch_window(sequences: IndexedSequences, entry: int) -> None:
-    here = sequences.positions[min(entry, len(sequences.positions) - 1)]
-    prefetch(sequences.indptr, sequences.users[min(entry, len(sequences.users) - 1)])
-    for there in range(here - 16, here + 17, 16):
+def _window(sequences: IndexedSequences, entry: int) -> tuple[np.uint64, np.uint64]:
+    """Returns the range of positions around an entry's event, within its user's sequence."""
+    here, user = sequences.positions[entry], sequences.users[entry]
+    low, high = sequences.indptr[user], sequences.indptr[user + 1]
+    return np.uint64(max(low, here - WINDOW)), np.uint64(min(high, here + WINDOW + 1))
+
+
+@inlined
+def _prefetch_ahead(
+    sequences: IndexedSequences, entry: int, slots: Array, scales: PackTable
+) -> None:
+    """Starts to fetch a coming event's window, and the rows of the items in a nearer one's."""
+    last = len(sequences.positions) - 1
+    here = sequences.positions[min(entry + _AHEAD, last)]
+    prefetch(sequences.indptr, sequences.users[min(entry + _AHEAD, last)])
+    for there in range(here - WINDOW, here + WINDOW + 8, 16):
         prefetch(sequences.items, there)
         prefetch(sequences.recency, there)
-    for there in range(here - 16, here + 17, 8):
+    for there in range(here - WINDOW, here + WINDOW + 8, 8):
         prefetch(sequences.times, there)
+    low, high = _window(sequences, min(entry + _AHEAD // 2, last))
+    for there in range(low, high):
+        prefetch(slots, sequences.items[there])
+        prefetch_row(scales, sequences.items[there])
 
 
 @inlined
@@ -74,12 +91,12 @@ def _add_window(
     sequences: IndexedSequences, entry: int, weights: _PairWeights, counts: _Counts, used: Any
 ) -> Any:
     """Counts one event's pairs, and returns how many slots are then in use."""
-    indptr, items, times, recency, _, positions, users, visit_length = sequences
-    here, user = positions[entry], users[entry]
-    low, high = max(indptr[user], here - WINDOW), min(indptr[user + 1], here + WINDOW + 1)
-    share, visit, now = np.float32(1 / np.sqrt(high - low)), np.float32(visit_length), times[here]
+    items, times, recency = sequences.items, sequences.times, sequences.recency
+    here, (low, high) = sequences.positions[entry], _window(sequences, entry)
+    share, now = np.float32(1 / np.sqrt(high - low)), times[here]
+    visit = np.float32(sequences.visit_length)
     together, recent = share * load(weights.units, TOGETHER), share * load(weights.units, RECENT)
-    for there in range(np.uint64(low), np.uint64(high)):
+    for there in range(low, high):
         # Whether the item has a slot is hard to predict, so this does not branch on it.
         target = np.uint32(items[there])
         is_new = counts.slots[target] == 0
@@ -153,7 +170,8 @@ def count_cooccurrences(
         slots[source], counts.slot_items[_SOURCE_SLOT] = _SOURCE_SLOT, source
         start, stop = sequences.item_starts[source], sequences.item_starts[source + 1]
         for entry in range(start, min(stop, start + SAMPLED_EVENTS)):
-            _prefetch_window(sequences, entry + _AHEAD)
+            if len(slots) > _CACHED_ITEMS:
+                _prefetch_ahead(sequences, entry, slots, target_scales)
             used = _add_window(sequences, entry, weights, counts, used)
         _keep_strongest(counts, int(used), target_scales, best, priorities, spare)
         unsampled = max(1.0, (stop - start) / SAMPLED_EVENTS)

@@ -60,7 +60,10 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
         known = timeline.events.times < period.cut
         if _has_empty_core(timeline, known):
             return None
-        return timeline.period_task(period, timeline.before(period.cut))
+        past = timeline.before(period.cut)
+        if timeline.signals is None:  # otherwise its events are in another order than the view's
+            past.view.take_order_from(view, past.learnt)
+        return timeline.period_task(period, past)
 
     cuts = []
     for number, cut, until in _periods(times, task_kind.horizon).tolist():
