@@ -31,9 +31,10 @@ from toccf_cli.models.scorers import Scorer
 
 VERSION = f"4, LightGBM {lightgbm_version()}"  # another release of LightGBM may grow other trees
 FORESTS = 4
-# Under last-out all forests learn from the same cuts. With a table's many features, fewer and
-# longer ones do better.
-LONG_FORESTS, LONGER = 2, 2.5
+# A table of items brings many features, and a forest then does better with so many times the trees.
+LONGER_WITH_TABLE = 1.6
+# Under last-out all forests learn from the same cuts, so with a table, fewer and longer ones pay.
+LONG_FORESTS, LONGEST = 2, 2.5
 # These two count the users of a forest's cuts who chose one of their candidates.
 FEWEST_USERS = 30  # with fewer, no forest is fitted
 PLENTY_OF_USERS = 1000  # with fewer, learning is first tested against the simple models
@@ -66,8 +67,13 @@ class Trainer:
         return len(built_in) + 2 * len(self.job.parts) + len(of_table)
 
     @property
-    def _is_long(self) -> bool:
-        return self.job.task_kind.last_out and bool(feature_list(self.job.train.catalog))
+    def _shape(self) -> tuple[int, float]:
+        """How many forests there are, and how many times the usual number of trees each has."""
+        if not feature_list(self.job.train.catalog):
+            return FORESTS, 1
+        return (
+            (LONG_FORESTS, LONGEST) if self.job.task_kind.last_out else (FORESTS, LONGER_WITH_TABLE)
+        )
 
     def training_cuts(self) -> list[list[Cut]]:
         """Returns the cuts that each forest learns from, latest first.
@@ -78,9 +84,7 @@ class Trainer:
         table_key = "" if view.catalog is None or not held_out else catalog_key(view)
         valid = [Cut(0, 0, held_out.key + table_key, lambda: held_out)] if held_out else []
         if task_kind.last_out:
-            return [valid + cuts_by_user(view, task_kind)] * (
-                LONG_FORESTS if self._is_long else FORESTS
-            )
+            return [valid + cuts_by_user(view, task_kind)] * self._shape[0]
         all_cuts, forest_cuts = cuts_in_time(view, task_kind), []
         newest = all_cuts[0].number if all_cuts else 0
         for turn in range(FORESTS):
@@ -116,7 +120,7 @@ class Trainer:
                 return
             if sum(examples.sizes.sum() for examples in training_sets) > MANY_CANDIDATES:
                 training_sets = [examples.half_of_misses(turn) for examples in training_sets]
-            examples, longer = joined(training_sets), LONGER if self._is_long else 1
+            examples, longer = joined(training_sets), self._shape[1]
             del training_sets
             prior = prior_for(examples, job.task_kind, self.kinds is not None)
             forests[turn] = forest = fit_forest(examples, prior, turn, job, longer)
