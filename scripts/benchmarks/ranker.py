@@ -85,7 +85,7 @@ def rows(
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch = Path(name)
         for split in ("paper", "last-out"):  # these compile the kernels
-            first_fits("demo", ("demo", "--events", 20_000, "--split", split), scratch, 1, checkout)
+            first_fits("demo", ("demo", "--events", 4000, "--split", split), scratch, 1, checkout)
         for log, reading in logs.items():
             yield first_fits(log, reading, scratch, repeats, checkout)
         reading = ("ml10m", "--from", ml10m_ratings(folder), "--horizon", "2%")

@@ -16,7 +16,7 @@ EVENTS, ITEMS = 1_000_000, 20_000
 MODELS = ("trending", "buy-again", "markov", "sknn", "ranker")
 START, DAY = 1_704_067_200, 86_400  # 1 January 2024
 TEST_FROM, TEST_DAY, DAYS = "2024-03-31", 90, 100
-GROWTH, LIMIT = 10, 12
+GROWTH = 10
 
 
 def write_log(path: Path, events: int, long_session: int) -> None:
@@ -61,13 +61,8 @@ def growth(folder: Path, events: int, models: Sequence[str]) -> Iterator[Row]:
     for name, sizes in cases.items():
         (small_time, small_peak), (seconds, peak) = (measure(folder, *n, models) for n in sizes)
         memory = f"{peak / 1e9:.2f} GB, {peak / small_peak:.1f} times the memory"
-        yield Row(
-            f"`--targets every`, {name} (synthetic)",
-            seconds,
-            LIMIT * small_time,
-            f"{LIMIT} times the time of a tenth as many",
-            f"{seconds / small_time:.1f} times the time; {memory}",
-        )
+        work = f"`--targets every`, {name} (synthetic)"
+        yield Row(work, seconds, small_time, "a tenth as many", memory)
 
 
 def rows(folder: Path, retail_csv: Path | None, repeats: int) -> Iterator[Row]:

@@ -6,6 +6,11 @@ Saved trees refer to features by row, so a change to this list needs a new kind 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from toccf_cli.data.interactions import Array
+from toccf_cli.kernels.candidates import highest_in_lists
+
 GROUPS = ("trend", "taste", "sequence", "habit", "signals")
 
 
@@ -127,3 +132,10 @@ def with_components(names: Sequence[str], kinds: Sequence[str] | None = None) ->
 def rows_of(features: Sequence[Feature]) -> slice:
     """Returns the rows of some features that lie next to each other."""
     return slice(ROW[features[0].name], ROW[features[-1].name] + 1)
+
+
+def over_highest(values: Array, starts: Array) -> Array:
+    """Makes a feature relative: it divides by the largest in size among a user's candidates."""
+    largest = highest_in_lists(np.abs(np.atleast_2d(values), order="C"), starts)
+    ratios: Array = values / np.maximum(largest, np.float32(1e-9))
+    return ratios

@@ -18,7 +18,7 @@ from toccf_cli.kernels.selection import select_best
 from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import even_slices
 from toccf_cli.models.ranker import features as layout
-from toccf_cli.models.ranker.features import ROW, rows_of
+from toccf_cli.models.ranker.features import ROW, over_highest, rows_of
 from toccf_cli.models.ranker.item_similarity import cooccurrence, ease_matrix
 from toccf_cli.models.ranker.popularity import item_features
 from toccf_cli.models.ranker.sessions import SESSION_SOURCES, SessionScores, fit_sessions
@@ -130,14 +130,14 @@ class Snapshot(Scorer):
             features[of_signals] = signals.features(starts, items)
         for each in sessions:
             logs = features[of_sessions][::2] = each.features(starts, items)
-            features[of_sessions][1::2] = _over_highest(np.expm1(logs), starts)
+            features[of_sessions][1::2] = over_highest(np.expm1(logs), starts)
         features[rows_of(layout.ITEM_FEATURES)] = self.item_features.take(items, axis=0).T
         user_features, latest, mean_shares = self._user_features(sequences)
         features[rows_of(layout.USER_FEATURES)] = np.repeat(user_features, sizes, axis=1)
         similarities = pairs[: -kernels.REPEAT_ROWS]
         roots = np.copysign(np.sqrt(np.abs(similarities)), similarities)
         features[rows_of(layout.SIMILARITY_FEATURES)] = roots
-        features[rows_of(layout.RELATIVE_FEATURES)] = _over_highest(roots, starts)
+        features[rows_of(layout.RELATIVE_FEATURES)] = over_highest(roots, starts)
         if self.keep_repeats:
             features[rows_of(layout.REPEAT_FEATURES)] = _repeat_features(
                 pairs[-kernels.REPEAT_ROWS :], starts
@@ -212,7 +212,7 @@ class Snapshot(Scorer):
                 row[columns] = np.arcsinh(scores[block_users, items[columns]])
         if self.parts:
             above_lowest = raw + kernels.highest_in_lists(-raw, starts)
-            features[first + 1 :: 2] = _over_highest(above_lowest, starts)
+            features[first + 1 :: 2] = over_highest(above_lowest, starts)
 
 
 def take_snapshot(
@@ -293,17 +293,10 @@ def _scratch(n_items: int) -> tuple[Array, Array]:
     return _per_thread.slots, _per_thread.taken
 
 
-def _over_highest(values: Array, starts: Array) -> Array:
-    """Divides each value by the largest in size among the same user's candidates."""
-    largest = kernels.highest_in_lists(np.abs(np.atleast_2d(values), order="C"), starts)
-    ratios: Array = values / np.maximum(largest, np.float32(1e-9))
-    return ratios
-
-
 def _repeat_features(repeats: Array, starts: Array) -> Array:
     """Computes REPEAT_FEATURES from the kernel's counts and ages of a user's earlier events."""
     count, idle, age = repeats[-3:]
     gap = (age - idle) / np.maximum(count - 1, 1)
     due = np.where(gap > 0, idle / np.maximum(gap, 0.05), 0)
-    habits: Array = np.vstack([np.log1p([*repeats, gap, due]), _over_highest(count, starts)])
+    habits: Array = np.vstack([np.log1p([*repeats, gap, due]), over_highest(count, starts)])
     return habits

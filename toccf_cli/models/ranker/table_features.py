@@ -17,7 +17,7 @@ from toccf_cli.kernels.selection import select_best
 from toccf_cli.kernels.sparse_lists import list_sparse_sums
 from toccf_cli.kernels.vectors import Table
 from toccf_cli.models.item_vectors import item_vectors, rows_of_terms
-from toccf_cli.models.ranker.features import Feature
+from toccf_cli.models.ranker.features import Feature, over_highest
 from toccf_cli.models.scorers import Scorer, factor_scores
 
 TABLE_VERSION = 1  # change it when results change, so that fits with a table are made again
@@ -359,9 +359,8 @@ def _places(keys: Array, wanted: Array) -> Array:
 
 def _with_relative(products: Array, starts: Array) -> Array:
     """Returns signed roots, and below them the same over the highest among a user's candidates."""
-    roots, sizes = np.copysign(np.sqrt(np.abs(products)), products), np.diff(starts)
-    highest = np.maximum.reduceat(np.abs(roots), starts[:-1][sizes > 0], axis=1)
-    return np.vstack([roots, roots / np.maximum(np.repeat(highest, sizes[sizes > 0], 1), 1e-9)])
+    roots = np.copysign(np.sqrt(np.abs(products)), products)
+    return np.vstack([roots, over_highest(roots, starts)])
 
 
 def _blank_lists(n_users: int, count: int) -> tuple[Array, Array]:
