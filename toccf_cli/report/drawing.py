@@ -42,8 +42,8 @@ STYLE = {
 }
 
 
-def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "") -> Figure:
-    """Writes `stem`.pdf and `stem`.png, and returns the figure.
+def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "") -> bytes:
+    """Writes `stem`.pdf and `stem`.png, and returns the figure as SVG.
 
     Figures that are given the same `models` draw each of them alike.
     """
@@ -55,12 +55,7 @@ def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "
             with replacing(stem.with_name(f"{stem.name}.{suffix}")) as scratch:
                 figure.savefig(scratch, dpi=200, metadata=metadata)
             figure.set_layout_engine("none")  # laying out is slow, and once is enough
-    return figure
-
-
-def as_svg(figure: Figure) -> bytes:
-    svg = io.BytesIO()
-    with matplotlib.style.context(["default", STYLE]):
+        svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
 

@@ -20,7 +20,7 @@ from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.report import breakdowns, figures, findings
 from toccf_cli.report.backtest_tables import BacktestTables
 from toccf_cli.report.charts import Chart
-from toccf_cli.report.drawing import as_svg, save
+from toccf_cli.report.drawing import save
 from toccf_cli.report.heatmaps import Trial, searched_axes, tuning_grids
 from toccf_cli.report.long_table import long_table
 from toccf_cli.report.opening import opening_of
@@ -157,7 +157,7 @@ def _contents(
         if chart is not None:
             stem = folder / figure_stem(evaluation.dataset, name)
             titled = chart if options.titles else chart._replace(title="")
-            svg = as_svg(save(titled, stem, models, footnote))
+            svg = save(titled, stem, models, footnote)
             drawn[name] = {"svg": b64encode(svg).decode(), "file": f"figures/{stem.name}"}
     shown = selection([summary], metrics=evaluation.metrics, ks=options.ks)
     return {
