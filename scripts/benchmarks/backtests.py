@@ -5,7 +5,6 @@ import os
 import shutil
 import statistics
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, product
@@ -14,7 +13,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from timing import Row, alternate, run_command
+from timing import Row, alternate, peer_python, run_command
 from workloads import ml10m_ratings
 
 import toccf_cli
@@ -29,14 +28,6 @@ CORES = 2
 WEEKS = 26
 DEPTH = 15
 MODELS = ("trending", "icf-cosine", "ials")  # each with its default parameters
-
-
-def rectools_python(folder: Path) -> Path:
-    python = folder.absolute() / "rectools-env" / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "rectools"], check=True)
-    return python
 
 
 def untuned(scratch: Path, models: tuple[str, ...]) -> Path:
@@ -60,7 +51,7 @@ def retail_rows(folder: Path, retail_csv: Path, scratch: Path, repeats: int) -> 
     tasks = [timeline.period_task(period, timeline.before(period.cut)) for period in periods]
     events = timeline.events.select(timeline.events.parts != UNSCORED)
     np.savez(scratch / "events.npz", users=events.users, items=events.items, times=events.times)
-    python, peers, tables = rectools_python(folder), [], []
+    python, peers, tables = peer_python(folder, "rectools"), [], []
 
     def fresh() -> Path:
         return shutil.copytree(prepared, Path(mkdtemp(dir=scratch), "work"))

@@ -7,7 +7,6 @@ python scripts/benchmarks/items.py unseen --reviews reviews.csv.gz --items items
 import argparse
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from catalogue import CATEGORY, USERS, shop_events
 from scipy.sparse import csr_array, save_npz
-from timing import run_command
+from timing import peer_python, run_command
 from workloads import write_lines
 
 import toccf_cli as toccf
@@ -75,14 +74,6 @@ def ranker(folder: Path, users: int) -> None:
 def children_cpu() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
-
-
-def lightfm_python(folder: Path) -> Path:
-    python = folder.absolute() / "lightfm-env" / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "rectools-lightfm"], check=True)
-    return python
 
 
 def by_content(task: Task) -> tuple[np.ndarray, float]:
@@ -147,7 +138,7 @@ def main() -> None:
         if given.part == "ranker":
             ranker(Path(scratch), given.users)
         else:
-            unseen(Path(scratch), lightfm_python(given.folder), given)
+            unseen(Path(scratch), peer_python(given.folder, "rectools-lightfm"), given)
 
 
 if __name__ == "__main__":

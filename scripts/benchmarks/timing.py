@@ -39,6 +39,15 @@ def alternate(repeats: int, *contenders: Callable[[], object]) -> list[float]:
     return [statistics.median(seconds) for seconds in times]
 
 
+def peer_python(folder: Path, package: str) -> Path:
+    """Returns the Python of a peer's own environment, which it installs on first use."""
+    python = folder.absolute() / f"{package}-env" / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parent.parent], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", package], check=True)
+    return python
+
+
 def run_command(*words: object, checkout: Path | None = None) -> int:
     """Runs toccf in a process of its own, and returns its peak memory in bytes.
 
