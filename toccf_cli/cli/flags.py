@@ -94,6 +94,13 @@ models = option(
     multiple=True,
 )
 raw = option("--raw", "evaluate__raw", None, "In CSV, leave cells like =1+1 unguarded.")
+final_model_code = option(
+    "-m --model",
+    "models",
+    "FILE.py:NAME",
+    "The code of a final model of your own; repeats.",
+    multiple=True,
+)
 workers = option("--workers", "tune__workers", "N", "Threads (default: all cores).", type=int)
 fitting = together(
     listed("--set", "assigned", "KEY=VALUE", "Fix a parameter; repeats.", pairs),

@@ -14,13 +14,7 @@ from toccf_cli.errors import UsageError
 @option("--user", "users", "ID", "A user to forget; repeats.", multiple=True)
 @option("--users", "user_file", flags.FILE, "A file with an ID on each line, or a user column.")
 @option("--encoding", "rules__encoding", "NAME", "That of the file, if it is not UTF-8.")
-@option(
-    "-m --model",
-    "models",
-    "FILE.py:NAME",
-    "The code of a final model of your own; repeats.",
-    multiple=True,
-)
+@flags.final_model_code
 @flags.workers
 @flags.common
 def forget(**given: Any) -> None:

@@ -24,13 +24,7 @@ SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "
 @option("--from", "sources", "PATH", "The whole log, if it has moved; repeats.", multiple=True)
 @option("--table", "log_table", "NAME", "The log's table in a database, if it has changed.")
 @option("--query", "log_query", "SQL", "Likewise, a SELECT that gives the log.")
-@option(
-    "-m --model",
-    "models",
-    "FILE.py:NAME",
-    "The code of a final model of your own; repeats.",
-    multiple=True,
-)
+@flags.final_model_code
 @option("--retune", "retune", None, "Search again, and change parameters if the new ones win.")
 @option("--rollback", "rollback", None, "Restore the previous final models.")
 @option(
