@@ -67,13 +67,14 @@ class Trainer:
         return len(built_in) + 2 * len(self.job.parts) + len(of_table)
 
     @property
-    def _shape(self) -> tuple[int, float]:
-        """How many forests there are, and how many times the usual number of trees each has."""
-        if not feature_list(self.job.train.catalog):
-            return FORESTS, 1
-        return (
-            (LONG_FORESTS, LONGEST) if self.job.task_kind.last_out else (FORESTS, LONGER_WITH_TABLE)
-        )
+    def _has_table(self) -> bool:
+        return bool(feature_list(self.job.train.catalog))
+
+    @property
+    def _times_as_many_trees(self) -> float:
+        if not self._has_table:
+            return 1
+        return LONGEST if self.job.task_kind.last_out else LONGER_WITH_TABLE
 
     def training_cuts(self) -> list[list[Cut]]:
         """Returns the cuts that each forest learns from, latest first.
@@ -84,7 +85,8 @@ class Trainer:
         table_key = "" if view.catalog is None or not held_out else catalog_key(view)
         valid = [Cut(0, 0, held_out.key + table_key, lambda: held_out)] if held_out else []
         if task_kind.last_out:
-            return [valid + cuts_by_user(view, task_kind)] * self._shape[0]
+            n_forests = LONG_FORESTS if self._has_table else FORESTS
+            return [valid + cuts_by_user(view, task_kind)] * n_forests
         all_cuts, forest_cuts = cuts_in_time(view, task_kind), []
         newest = all_cuts[0].number if all_cuts else 0
         for turn in range(FORESTS):
@@ -120,7 +122,7 @@ class Trainer:
                 return
             if sum(examples.sizes.sum() for examples in training_sets) > MANY_CANDIDATES:
                 training_sets = [examples.half_of_misses(turn) for examples in training_sets]
-            examples, longer = joined(training_sets), self._shape[1]
+            examples, longer = joined(training_sets), self._times_as_many_trees
             del training_sets
             prior = prior_for(examples, job.task_kind, self.kinds is not None)
             forests[turn] = forest = fit_forest(examples, prior, turn, job, longer)
