@@ -1,4 +1,4 @@
-"""The Python API: the same functions as the commands, with the flags as arguments."""
+"""Offers each command as a Python function, with its flags as arguments."""
 
 from toccf_cli.api.experiments import (
     backtest,

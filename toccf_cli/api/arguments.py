@@ -51,8 +51,8 @@ def checked(
     """Makes a function refuse any argument that is neither in its signature nor in `keywords`."""
 
     def decorate(function: Callable[Params, Result]) -> Callable[Params, Result]:
-        named = signature(function).parameters.values()
-        valid = [each.name for each in named if each.kind != each.VAR_KEYWORD]
+        parameters = signature(function).parameters.values()
+        valid = [param.name for param in parameters if param.kind != param.VAR_KEYWORD]
         valid = [name for name in dict.fromkeys([*valid, *keywords]) if name != "self"]
 
         @wraps(function)
@@ -68,22 +68,22 @@ def checked(
 
 
 def config_from(path: File | None, workdir: File | None, **flags: Any) -> Config:
-    """Loads the config with the arguments on top of it."""
-    given = plain({"workdir": workdir, **flags})
-    settings = load_config(Path(path) if path else None, given)
-    if given.get("tune", {}).get("trials") and settings.tune.search != "tpe":
+    """Loads the config file, and overrides its values with the arguments."""
+    overrides = plain({"workdir": workdir, **flags})
+    settings = load_config(Path(path) if path else None, overrides)
+    if overrides.get("tune", {}).get("trials") and settings.tune.search != "tpe":
         raise UsageError('trials applies only to search="tpe"; add that, or leave it out.')
     return settings
 
 
-def as_names(given: Names | None) -> list[str]:
+def as_names(names: Names | None) -> list[str]:
     """Returns a list of names, from one, several or none."""
-    return [] if given is None else as_texts(given)
+    return [] if names is None else as_texts(names)
 
 
 def as_models(models: Models) -> list[str | Definition]:
     """Returns a list of model names and definitions, from one or several."""
-    return [each if isinstance(each, Definition) else str(each) for each in _as_list(models)]
+    return [model if isinstance(model, Definition) else str(model) for model in _as_list(models)]
 
 
 def as_metrics(metrics: Metrics | None) -> list[Any] | None:
@@ -92,8 +92,8 @@ def as_metrics(metrics: Metrics | None) -> list[Any] | None:
 
 
 def as_axes(values: Mapping[str, Any] | None) -> dict[str, list[Any]]:
-    """Returns each axis with a list of plain values."""
-    return {axis: plain(_as_list(given)) for axis, given in (values or {}).items()}
+    """Returns the values to search as a list of plain Python values for each parameter."""
+    return {axis: plain(_as_list(axis_values)) for axis, axis_values in (values or {}).items()}
 
 
 def paths_or_frame(source: Any) -> tuple[list[str] | None, object | None]:
@@ -107,20 +107,24 @@ def paths_or_frame(source: Any) -> tuple[list[str] | None, object | None]:
 def files_and_frames(
     lists: Mapping[str, File | Frame] | None,
 ) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-    """Divides other tools' lists into the files, which a config can name, and the data frames."""
+    """Divides other tools' lists into (files, data frames), since a config can name only files."""
     if lists is None:
         return None, {}
     if not isinstance(lists, Mapping):
         raise UsageError('lists needs a name for each file or frame; write lists={"NAME": frame}.')
-    files = {name: each for name, each in lists.items() if isinstance(each, str | PathLike)}
-    return files, {name: each for name, each in lists.items() if name not in files}
+    files = {name: source for name, source in lists.items() if isinstance(source, str | PathLike)}
+    return files, {name: source for name, source in lists.items() if name not in files}
 
 
 def rules_of(
-    configured: RuleOptions, given: Mapping[str, Any]
+    configured: RuleOptions, arguments: Mapping[str, Any]
 ) -> tuple[RuleOptions, dict[str, Any]]:
-    """Returns the config's rules with the arguments on top, and the tables that are no files."""
-    changes = {key: value for key, value in given.items() if value is not None}
+    """Returns the config's list rules overridden by the arguments, and the in-memory arguments.
+
+    The second part holds whichever of `catalog`, `allow` and `deny` is not a path, such as a data
+    frame, because the config cannot hold those.
+    """
+    changes = {key: value for key, value in arguments.items() if value is not None}
     in_memory = {
         key: changes.pop(key)
         for key in ("catalog", "allow", "deny")
@@ -130,9 +134,11 @@ def rules_of(
     return validated(RuleOptions, merged, "Bad argument"), in_memory
 
 
-def ruled(datasets: list[Dataset], settings: Config, given: Mapping[str, Any]) -> list[Dataset]:
+def with_list_rules(
+    datasets: list[Dataset], settings: Config, arguments: Mapping[str, Any]
+) -> list[Dataset]:
     """Returns the data sets under the list rules of the config and the arguments."""
-    rules, in_memory = rules_of(settings.rules, given)
+    rules, in_memory = rules_of(settings.rules, arguments)
     return [
         under_rules(dataset, rules, **in_memory, ks=settings.evaluate.k) for dataset in datasets
     ]
@@ -143,12 +149,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, PathLike):
         return fspath(value)
     if isinstance(value, Mapping):
-        return {key: plain(each) for key, each in value.items()}
+        return {key: plain(element) for key, element in value.items()}
     if isinstance(value, list | tuple | range):
-        return [plain(each) for each in value]
+        return [plain(element) for element in value]
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
-def _as_list(given: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     """Returns several values as a list, and a single one, text included, as a list of one."""
-    return list(given) if isinstance(given, Iterable) and type(given) is not str else [given]
+    return list(value) if isinstance(value, Iterable) and type(value) is not str else [value]

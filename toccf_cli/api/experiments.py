@@ -1,4 +1,4 @@
-"""The commands that work on a data set, as functions."""
+"""Offers the commands that work on a data set as Python functions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,8 +22,8 @@ from toccf_cli.api.arguments import (
     files_and_frames,
     paths_or_frame,
     plain,
-    ruled,
     rules_of,
+    with_list_rules,
 )
 from toccf_cli.config.loading import name_models
 from toccf_cli.config.model_specs import Request
@@ -89,12 +89,15 @@ def train(
     workdir: File | None = None,
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Fits and saves models, and describes each by name. `params` is `--set`."""
+    """Fits and saves models, and returns each one's parameters, seeds and score on `valid`.
+
+    The result is keyed by the models' names. `params` fixes parameters, as `--set` does.
+    """
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
     settings, names = name_models(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), force=force)
     choices = training.train(open_dataset(settings, as_names(dataset)), settings, request, final)
-    return _described(choices)
+    return _describe_choices(choices)
 
 
 def tune(
@@ -116,14 +119,14 @@ def tune(
     workdir: File | None = None,
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Chooses parameters on `valid`, saves the winners, and describes each by name."""
-    how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
-    where = {"workers": workers, "scheduler": scheduler}
-    settings = config_from(config, workdir, seed=seed, seeds=seeds, tune=how | where)
+    """Chooses parameters on `valid`, saves the winners, and describes them as `train` does."""
+    searching = {"metric": metric, "search": search, "trials": trials, "periods": periods}
+    execution = {"workers": workers, "scheduler": scheduler}
+    settings = config_from(config, workdir, seed=seed, seeds=seeds, tune=searching | execution)
     settings, names = name_models(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
     choices = tuning.tune(open_dataset(settings, as_names(dataset)), settings, request)
-    return _described(choices)
+    return _describe_choices(choices)
 
 
 @checked(RuleOptions.model_fields)
@@ -143,7 +146,7 @@ def evaluate(
 ) -> Rows:
     """Scores the fitted models, and returns their rows of metrics.csv.
 
-    `metrics` names any to measure besides the standard ones, such as "new-recall".
+    `metrics` names what to measure besides the standard metrics, such as "new-recall".
     """
     files, frames = files_and_frames(lists)
     options = {
@@ -155,9 +158,9 @@ def evaluate(
         "save_lists": save_lists,
     }
     settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
-    datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
-    scored = [evaluating.evaluate(each, settings, names, frames=frames) for each in datasets]
-    rows = [row for _, theirs in scored for row in theirs]
+    datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rules)
+    scored = [evaluating.evaluate(opened, settings, names, frames=frames) for opened in datasets]
+    rows = [row for _, dataset_rows in scored for row in dataset_rows]
     return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
 
 
@@ -193,8 +196,10 @@ def table(
     if gain_of and settings.evaluate.layout != "wide":
         raise UsageError('gain_of applies only to layout="wide"; add that, or leave it out.')
     settings, labels = name_models(settings, as_models(models))
-    datasets = ruled(open_to_score(settings, as_names(dataset)), settings, rules)
-    scored = [evaluating.evaluate(each, settings, labels, frames=frames)[0] for each in datasets]
+    datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rules)
+    scored = [
+        evaluating.evaluate(opened, settings, labels, frames=frames)[0] for opened in datasets
+    ]
     return evaluating.tables_text(scored, settings.evaluate)
 
 
@@ -214,7 +219,7 @@ def paired_tests(
     settings = config_from(config, workdir, evaluate=options)
     settings, names = name_models(settings, as_models(models))
     rows = []
-    for opened in ruled(open_to_score(settings, as_names(dataset)), settings, {}):
+    for opened in with_list_rules(open_to_score(settings, as_names(dataset)), settings, {}):
         evaluation, _ = evaluating.evaluate(opened, settings, names)
         rows += evaluating.significance_rows(opened, evaluation)
     return rows
@@ -254,23 +259,23 @@ def backtest(
 
     `metric` is the objective of tuning, and `metrics` names further ones to measure.
     """
-    when = {"horizon": horizon, "folds": folds, "stale": stale, "tune_until": tune_until}
+    schedule = {"horizon": horizon, "folds": folds, "stale": stale, "tune_until": tune_until}
     measured = {"k": k, "metric": as_metrics(metrics)}
-    how = {"metric": metric, "search": search, "trials": trials, "periods": periods}
+    searching = {"metric": metric, "search": search, "trials": trials, "periods": periods}
     sections = {
-        "tune": how | {"workers": workers, "scheduler": scheduler},
-        "backtest": when | {"cuts": cuts},
+        "tune": searching | {"workers": workers, "scheduler": scheduler},
+        "backtest": schedule | {"cuts": cuts},
         "evaluate": measured | {"baseline": baseline, "save_lists": save_lists},
     }
     settings = config_from(config, workdir, seed=seed, seeds=seeds, **sections)
     settings, names = name_models(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
     tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
-    datasets = ruled(open_datasets(settings, as_names(dataset)), settings, rules)
-    # The record of the backtest must name them, for a report's commands.
+    datasets = with_list_rules(open_datasets(settings, as_names(dataset)), settings, rules)
+    # The backtest stores the rules, so that a report can show the command that repeats it.
     settings = settings.model_copy(update={"rules": rules_of(settings.rules, rules)[0]})
-    for each in datasets:
-        rows = backtest_rows(each, backtesting.backtest(each, settings, request))
+    for opened in datasets:
+        rows = backtest_rows(opened, backtesting.backtest(opened, settings, request))
         columns = columns_of(PERIOD_COLUMNS, rows["periods"])
         rows["periods"] = [{key: row[key] for key in columns} for row in rows["periods"]]
         tables = {name: tables[name] + rows[name] for name in tables}
@@ -303,7 +308,7 @@ def sweep(
     settings = config_from(config, workdir, seed=seed, seeds=seeds, **sections)
     settings, names = name_models(settings, as_models(model), params or {})
     request = Request(names, plain(params or {}), values=as_axes(values), force=force)
-    (opened,) = ruled([open_dataset(settings, as_names(dataset))], settings, {})
+    (opened,) = with_list_rules([open_dataset(settings, as_names(dataset))], settings, {})
     return sweeping.sweep_rows(opened, sweeping.sweep(opened, settings, request))
 
 
@@ -333,10 +338,10 @@ def report(
         "lists": files,
     }
     settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
-    given = {**rules, "title_column": title_column}
-    datasets = ruled(open_to_score(settings, as_names(dataset)), settings, given)
-    # The report's commands must name them.
-    rule_options, in_memory = rules_of(settings.rules, given)
+    rule_arguments = {**rules, "title_column": title_column}
+    datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rule_arguments)
+    # The report shows the commands that reproduce it, and those must include the rules.
+    rule_options, in_memory = rules_of(settings.rules, rule_arguments)
     settings = settings.model_copy(update={"rules": rule_options})
     path, catalog = Path(out) if out else None, in_memory.get("catalog")
     return reporting.report(datasets, settings, names, path, catalog, frames)[0]
@@ -363,7 +368,8 @@ def refresh(
 ) -> dict[str, Any]:
     """Reads the sources again and replaces the final models. Returns what `--format json` prints.
 
-    `force` names the checks of the delivery to override; True overrides them all.
+    `force` names the checks of the new data to override; True overrides them all. `code` names your
+    own models, as in `load_model`.
     """
     if rollback and (retune or source is not None or table or query):
         raise UsageError("A rollback reads and fits nothing; leave out source and retune.")
@@ -383,7 +389,7 @@ def refresh(
     if isinstance(catalog, str | PathLike):
         catalog = rules_of(settings.rules, rules)[0].catalog_source()
     request = replace(request, catalog=catalog, table=table, query=query)
-    (served,) = ruled([opened], settings, rules)
+    (served,) = with_list_rules([opened], settings, rules)
     return refreshing.refresh(served, settings, request).as_dict()
 
 
@@ -413,19 +419,21 @@ def forget(
     workdir: File | None = None,
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Erases users from the work directory, and says by data set what that did.
+    """Erases users from the work directory, and returns what was done to each data set.
 
-    `users` is an ID or a collection of them, and `file` is `--users`.
+    `users` is an ID or a collection of IDs. `file` holds more IDs, as with `--users`.
     """
     if isinstance(users, PathLike):
         raise UsageError("users holds IDs; pass a file of them as file=.")
     settings = config_from(config, workdir, tune={"workers": workers}, rules={"encoding": encoding})
     settings, _ = name_models(settings, as_models(code))
     erased = forgetting.forget(settings, as_texts(users), file)
-    return {name: vars(done) | {"refitted": [*done.refitted]} for name, done in erased.items()}
+    return {
+        name: vars(outcome) | {"refitted": [*outcome.refitted]} for name, outcome in erased.items()
+    }
 
 
-def _described(choices: list[Choice]) -> dict[str, dict[str, Any]]:
+def _describe_choices(choices: list[Choice]) -> dict[str, dict[str, Any]]:
     return {
         choice.name: {
             "params": choice.params,

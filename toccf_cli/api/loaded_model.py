@@ -1,4 +1,4 @@
-"""A fitted model in memory, its lists, and items' audiences."""
+"""Loads a fitted model and makes its lists, and finds the likely buyers of items."""
 
 from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
@@ -31,14 +31,14 @@ from toccf_cli.workflows.serving_model import open_recommender
 
 
 class ItemOptions(RuleArguments, total=False):
-    """The keyword arguments of every method that lists items."""
+    """Lists the keyword arguments of every method that returns items."""
 
     titles: Titles | None
     title_column: str | None
 
 
 class ListOptions(ItemOptions, total=False):
-    """The further keyword arguments of the methods that make lists for users."""
+    """Adds the keyword arguments of the methods that make lists for users."""
 
     history: History | None  # a file, a data frame, or each user's items
     basket: History | Ids | None  # likewise, or the items of one new user
@@ -48,7 +48,7 @@ class ListOptions(ItemOptions, total=False):
 
 
 class Model:
-    """A fitted model in memory, from `load_model`."""
+    """Holds a fitted model in memory, and makes lists with it. `load_model` returns one."""
 
     def __init__(self, recommender: Recommender, rules: RuleOptions) -> None:
         self._recommender, self._rules = recommender, rules
@@ -66,7 +66,7 @@ class Model:
     def recommend(
         self, users: Ids | None = None, k: int = 10, **options: Unpack[ListOptions]
     ) -> Rows:
-        """Rows of user, rank, item and score."""
+        """Returns each user's top `k` items, as rows of user, rank, item and score."""
         query = self._query(k, users, options)
         return _rows(make_lists(self._recommender, query, self._cache))
 
@@ -95,7 +95,11 @@ class Model:
         together: bool = False,
         **options: Unpack[ItemOptions],
     ) -> Rows:
-        """Rows of item, rank, similar and score; without `item`, those of every item."""
+        """Returns the `k` items most like `item`, as rows of item, rank, similar and score.
+
+        Without `item`, it does so for every item. With `together`, it returns the items that are
+        chosen together with `item` instead.
+        """
         query = self._query(k, None, options)
         if item is None:
             return _rows(similar_to_all(self._recommender, query, together))
@@ -104,11 +108,17 @@ class Model:
         return _rows([similar_to(self._recommender, text, query, together)])
 
     def _query(self, k: int, users: Ids | None, options: Mapping[str, Any]) -> Query:
-        given = {key: value for key, value in options.items() if key in RuleOptions.model_fields}
-        others = {key: value for key, value in options.items() if key not in given}
-        rules, in_memory = rules_of(self._rules, given)
-        others |= in_memory
-        return make_query(self._recommender, k, users, rules=rules, cache=self._cache, **others)
+        rule_arguments = {
+            key: value for key, value in options.items() if key in RuleOptions.model_fields
+        }
+        query_arguments = {
+            key: value for key, value in options.items() if key not in rule_arguments
+        }
+        rules, in_memory = rules_of(self._rules, rule_arguments)
+        query_arguments |= in_memory
+        return make_query(
+            self._recommender, k, users, rules=rules, cache=self._cache, **query_arguments
+        )
 
 
 def load_model(
@@ -123,8 +133,8 @@ def load_model(
 ) -> Model:
     """Loads a model by its name in the work directory, or from a saved model's folder.
 
-    `code` names the own models whose custom scorers it may run. `evaluated` asks for the fit that
-    `evaluate` scores, in place of one on every event.
+    `code` names your own models, and so allows their custom scorers to run. `evaluated` asks for
+    the fit that `evaluate` scores, in place of the fit on every event.
     """
     name = str(Path(model).absolute()) if isinstance(model, PathLike) else model
     settings = config_from(config, workdir, tune={"workers": workers})

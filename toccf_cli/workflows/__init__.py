@@ -1,1 +1,1 @@
-"""One file per command, as plain functions."""
+"""Implements the commands as plain functions, along with the steps that they share."""

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 from toccf_cli.data.database_tables import DatabaseTable
 
-ENTRIES = 8  # of each kind; a site has a few sets of rules, for its different pages
+MAX_ENTRIES = 8  # per kind; a site has a few sets of rules, for its different pages
 
 Value = TypeVar("Value")
 
 
 class ArgumentCache:
-    """Holds what was made from the latest arguments. Several threads may use it."""
+    """Caches the values that were built from recent arguments. Several threads may use it."""
 
     def __init__(self) -> None:
         self._entries: dict[str, list[tuple[list[Any], Any]]] = {}
@@ -23,17 +23,19 @@ class ArgumentCache:
     def get(
         self, kind: str, make: Callable[[], Value], settings: object, sources: Iterable[Any] = ()
     ) -> Value:
-        """Returns what `make` gave for equal settings and sources of the same content.
+        """Returns the result of `make`, and reuses it while the settings and sources are unchanged.
 
-        A source is a file, a data frame, a mapping, a collection of IDs or None.
+        Each `kind` has entries of its own. A source is a file, a data frame, a mapping, a
+        collection of IDs or None.
         """
-        key = [settings, *map(_content, sources)]
+        key = [settings, *map(_content_key, sources)]
         entries = self._entries.get(kind, [])
         entry = next((each for each in entries if each[0] == key), None)
         if entry is None:
             # The caller may later change a frame in place.
             entry = [deepcopy(part) if isinstance(part, _Frame) else part for part in key], make()
-        self._entries[kind] = [entry, *(each for each in entries if each is not entry)][:ENTRIES]
+        others = [other for other in entries if other is not entry]
+        self._entries[kind] = [entry, *others][:MAX_ENTRIES]
         value: Value = entry[1]
         return value
 
@@ -52,25 +54,28 @@ class _Frame:
         )
 
 
-def _content(source: Any) -> object:
+def _content_key(source: Any) -> object:
     """Returns a value that stays equal for as long as the source does not change."""
     if isinstance(source, str | PathLike):
         try:
             file = Path(source).expanduser().stat()
         except (OSError, RuntimeError, ValueError):
-            return object()  # it is no file, so nothing tells whether it has changed
+            return object()  # not a file, so a change cannot be detected; never matches
         return file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
     if isinstance(source, DatabaseTable):
-        return object()  # only a query would tell
+        return object()  # only a query could tell whether the table has changed
     if hasattr(source, "columns"):
         return _Frame(source) if hasattr(source, "equals") else object()
-    return _values(source)
+    return _ids_key(source)
 
 
-def _values(given: Any) -> object:
-    """Copies IDs, or a mapping to IDs or titles. An iterator is left unread."""
-    if isinstance(given, Mapping):
-        return {key: each if type(each) is str else _values(each) for key, each in given.items()}
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        return repr(given)
-    return object() if iter(given) is given else repr(list(given))
+def _ids_key(ids: Any) -> object:
+    """Returns a comparable copy of IDs, or of a mapping to IDs or titles.
+
+    An iterator can be read only once, so it gets a key that matches nothing.
+    """
+    if isinstance(ids, Mapping):
+        return {key: value if type(value) is str else _ids_key(value) for key, value in ids.items()}
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        return repr(ids)
+    return object() if iter(ids) is ids else repr(list(ids))

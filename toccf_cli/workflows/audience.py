@@ -1,4 +1,4 @@
-"""Lists who is most likely to choose an item in the next period, and fits what that needs."""
+"""Lists the users who are most likely to choose an item next period, and fits that model."""
 
 import hashlib
 import logging
@@ -41,13 +41,13 @@ FEWEST_BUYERS = 30  # with fewer, a comparison of two counts is mostly chance
 
 @dataclass(frozen=True, eq=False)
 class _Events:
-    """A data set's events up to some stage, cut into periods that end with the last of them."""
+    """Holds a data set's events up to some stage, in periods counted back from the last event."""
 
     choices: ChoiceLog
     user_ids: Array
     item_ids: Array
-    end: int
-    period: int
+    end: int  # the time just after the last event
+    period: int  # the length of one period
 
     @classmethod
     def of(cls, dataset: Dataset, horizon: str | None, stage: Stage = "everything") -> "_Events":
@@ -69,11 +69,11 @@ class _Events:
 
     @cached_property
     def key(self) -> str:
-        """A hash of all that a fit depends on."""
+        """Hashes everything that a fit depends on."""
         digest = hashlib.sha256(f"{VERSION} {self.choices.keep_repeats}".encode())
-        for each in self.choices.kinds:
-            digest.update(f"{len(each)}:".encode())
-            for column in vars(each).values():
+        for kind in self.choices.kinds:
+            digest.update(f"{len(kind)}:".encode())
+            for column in vars(kind).values():
                 digest.update(column.astype("<i8").data)
         return digest.hexdigest()[:32]
 
@@ -81,22 +81,26 @@ class _Events:
 def audience(
     dataset: Dataset, config: Config, items: Ids, evaluated: bool = False
 ) -> Iterator[Columns]:
-    """Checks the items and fits at once; each item's rows are computed as they are taken."""
+    """Returns the audience of each item, as a block of rows.
+
+    The items are checked and the model is fitted at once, but each block is computed only when it
+    is read. With `evaluated`, the test part's events are left out.
+    """
     horizon, stage = config.audience.horizon, dataset.stage_for("test")
     events = _Events.of(dataset, horizon, stage if evaluated else "everything")
     codes = _item_codes(events, items, dataset.name)
     stored = read_audience(dataset.folder / "data")
     if stored is None or stored.key != events.key:
         log.info("Fitting for audiences, once for this data.")
-        stored = StoredAudience(_fitted(events, config), events.key, horizon or "")
+        stored = StoredAudience(_fit_model(events, config), events.key, horizon or "")
         if not evaluated:
-            _keep(dataset, stored)
+            _store_fit(dataset, stored)
     log.info(
         f"Scores are the probability of choosing the item in the {_in_words(events.period)} after "
         f"{as_datetime(events.end - 1):%Y-%m-%d %H:%M}"
         f"{' (synthetic data)' * dataset.manifest.synthetic}."
     )
-    _report(stored.model.scores, events)
+    _log_past_scores(stored.model.scores, events)
     return (
         {
             "item": np.full(len(users), events.item_ids[item], object),
@@ -111,22 +115,25 @@ def audience(
 
 
 def refit_audience(old: Dataset, new: Dataset, config: Config) -> None:
-    """Fits for the data that a refresh has staged, if audiences were made from the old."""
+    """Fits the audience model on a refresh's `new` data, if the `old` data had such a model."""
     if (stored := read_audience(old.folder / "data")) is None:
         return
     horizon = config.audience.horizon or stored.horizon
     events = _Events.of(new, horizon)
     try:
-        model = _fitted(events, config)
-    except ToccfError as error:  # the lists must not wait for this
+        model = _fit_model(events, config)
+    except ToccfError as error:  # this failure must not stop the refresh of the lists
         log.warning("The fit for audiences is not renewed: %s", error)
         return
     write_audience(new.folder / "data", StoredAudience(model, events.key, horizon))
-    _report(model.scores, events)
+    _log_past_scores(model.scores, events)
 
 
 def _period(targets: Events, horizon: str | None) -> int:
-    """Returns the length of a period. A share of the events lasts as long as the latest did."""
+    """Returns the length of a period.
+
+    A horizon such as 2% becomes the time that the latest 2% of the events span.
+    """
     first, last = plausible_span(targets.times)
     if horizon is None:
         length = min(DEFAULT_PERIOD, (last - first) // FEWEST_PERIODS)
@@ -145,7 +152,7 @@ def _in_words(period: int) -> str:
 
 
 def _item_codes(events: _Events, items: Ids, name: str) -> Array:
-    codes = np.concatenate([each.items for each in events.choices.kinds])
+    codes = np.concatenate([kind.items for kind in events.choices.kinds])
     index = {events.item_ids[code]: code for code in used_codes(codes, len(events.item_ids))}
     if not (wanted := dict.fromkeys(as_known(items, index))):
         raise UsageError("Name at least one item.")
@@ -158,7 +165,7 @@ def _item_codes(events: _Events, items: Ids, name: str) -> Array:
     return np.array([index[item] for item in wanted])
 
 
-def _fitted(events: _Events, config: Config) -> AudienceModel:
+def _fit_model(events: _Events, config: Config) -> AudienceModel:
     model = fit_audience(events.choices, core_count(config.tune.workers))
     if model is None:
         remedy = "give a shorter --horizon, or " * (events.choices.periods < FEWEST_PERIODS)
@@ -170,7 +177,7 @@ def _fitted(events: _Events, config: Config) -> AudienceModel:
     return model
 
 
-def _keep(dataset: Dataset, stored: StoredAudience) -> None:
+def _store_fit(dataset: Dataset, stored: StoredAudience) -> None:
     try:
         with dataset.unchanged(events=True):
             write_audience(dataset.folder / "data", stored)
@@ -178,28 +185,28 @@ def _keep(dataset: Dataset, stored: StoredAudience) -> None:
         log.info("The fit is not kept (%s).", error.strerror)
 
 
-def _report(scores: Sequence[PeriodScore], events: _Events) -> None:
-    """Says what the method found in past periods, beside the baseline."""
+def _log_past_scores(scores: Sequence[PeriodScore], events: _Events) -> None:
+    """Logs how many buyers the audiences held in past periods, compared with the baseline."""
     if not scores:
         log.warning(
             "The log has too few periods to score audiences in the past, so their probabilities "
             "are untested; a shorter --horizon gives more periods."
         )
         return
-    found, baseline = sum(each.found for each in scores), sum(each.baseline for each in scores)
+    buyers, baseline = sum(score.found for score in scores), sum(score.baseline for score in scores)
     rival = "bought it most often" if events.choices.keep_repeats else "bought the most"
     since = iso(events.end - scores[-1].periods_back * events.period)[:10]
     periods = "1 past period" if len(scores) == 1 else f"{len(scores)} past periods"
-    ratio = f" ({found / baseline:.2f} times as many)" if baseline >= FEWEST_BUYERS else ""
+    ratio = f" ({buyers / baseline:.2f} times as many)" if baseline >= FEWEST_BUYERS else ""
     verdict = ""
-    if max(found, baseline) < FEWEST_BUYERS:
+    if max(buyers, baseline) < FEWEST_BUYERS:
         verdict = " These are too few to tell the two apart."
-    elif found < baseline:
+    elif buyers < baseline:
         verdict = " On this log, that simple order did better."
     log.log(
         logging.WARNING if verdict else logging.INFO,
         f"In {periods} from {since}, audiences of {scores[0].users:,} users for the "
-        f"{scores[0].items:,} best sellers held {found:,} buyers, beside {baseline:,} for "
+        f"{scores[0].items:,} best sellers held {buyers:,} buyers, beside {baseline:,} for "
         f'"{rival}"{ratio}. Their probabilities added up to '
-        f"{sum(each.expected for each in scores):,.0f}.{verdict}",
+        f"{sum(score.expected for score in scores):,.0f}.{verdict}",
     )

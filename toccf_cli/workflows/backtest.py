@@ -51,20 +51,20 @@ def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
     results = Results(metrics, sorted(set(options.k)))
     with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
         run = _Run(runner, plan, config, results)
-        for number, each in enumerate(plan.rounds, 1):
+        for number, round in enumerate(plan.rounds, 1):
             if not plan.horizon:
-                cut = as_datetime(each.periods[0].cut)
+                cut = as_datetime(round.periods[0].cut)
                 log.info(f"Fold {number} of {len(plan.rounds)}: cut at {cut:%F %H:%M}")
-            run.score(each, run.tune(each, specs, request))
+            run.score(round, run.tune(round, specs, request))
     finished = run.finish()
     invocation = _invocation(dataset, config, request, plan)
     kinds = sorted(kinds_in(specs, config.models))
     with dataset.unchanged():
         write_backtest(dataset, finished, invocation, kinds, run.views, options.raw)
         _write_lists_and_figure(dataset, config, finished, run.saved_lists)
-    # The latest parameters are the ones to ship, unless they are only the model's defaults.
-    given = {spec.name for spec in specs if spec.fixed}
-    chosen = [c for c in run.choices[max(run.choices)] if c.search or c.name in given]
+    # Record the latest parameters for `train --final`, unless they are only the defaults.
+    with_set_values = {spec.name for spec in specs if spec.fixed}
+    chosen = [c for c in run.choices[max(run.choices)] if c.search or c.name in with_set_values]
     record_choices(dataset, under_config(config, chosen), "backtest")
     raise_failures(run.failures)
     return finished
@@ -92,12 +92,13 @@ class _Run:
     plan: Plan
     config: Config
     results: Results  # of the fits that are made at each period's own cut
+    # Results of earlier cuts' fits, by their age in periods and the history that they were given.
     older: dict[tuple[int, History], Results] = field(default_factory=dict)
     choices: dict[int, list[Choice]] = field(default_factory=dict)  # by the cut of a period
     saved_lists: dict[str, list[PeriodEntry]] = field(default_factory=dict)  # for --save-lists
     examples: dict[str, list[Example]] = field(default_factory=dict)  # from the latest period
-    views: list[str] = field(default_factory=list)  # the keys of all that were fitted on
-    failures: list[str] = field(default_factory=list)  # a sentence on each divergence
+    views: list[str] = field(default_factory=list)  # the keys of the views that were fitted on
+    failures: list[str] = field(default_factory=list)  # a message for each fit that diverged
 
     def tune(self, round: Round, specs: Sequence[ModelSpec], request: Request) -> list[Choice]:
         """Returns the models' parameters for a round, in the order of a table."""
@@ -105,7 +106,8 @@ class _Run:
         named_axes = {*request.grid, *request.values}
         choices, searches = [], defaultdict[bool, list[ModelSpec]](list)
         for spec in specs:
-            as_asked = not named_axes or bool(named_axes & set(spec.keys))  # or by its default grid
+            # A model that has none of the named axes is searched on its default grid instead.
+            as_asked = not named_axes or bool(named_axes & set(spec.keys))
             untuned = untuned_choice(spec, seeds)
             axes = axis_names(spec, config.tune, request if as_asked else Request())
             if axes or untuned.setting().needs_tuning or untuned.setting().parts:
@@ -165,7 +167,7 @@ class _Run:
             ScoredPeriod(
                 _iso(cut),
                 _iso(until),
-                {choice.name: _fitted(choice) for choice in self.choices[cut]},
+                {choice.name: _describe_fit(choice) for choice in self.choices[cut]},
                 self._summary(self.results.in_period(cut), method, tested=not horizon),
             )
             for cut, until in self._scored_periods()
@@ -198,9 +200,9 @@ class _Run:
         return results.summary(method, [*kinds], baseline if tested else None, names=options.names)
 
     def _scored_periods(self) -> list[tuple[int, int]]:
-        """Returns the periods that had a target, and warns of the others."""
+        """Returns the periods that had a target, and warns about those that had none."""
         stale = self.config.backtest.stale
-        periods = [period for each in self.plan.rounds for period in each.periods[stale:]]
+        periods = [period for round in self.plan.rounds for period in round.periods[stale:]]
         scored = [(cut, end) for cut, end in periods if cut < end and cut in self.results.periods]
         if not scored:
             remedy = "raise --folds, or choose a longer --horizon"
@@ -218,12 +220,13 @@ def _iso(moment: int) -> str:
     return as_datetime(moment).isoformat()
 
 
-def _fitted(choice: Choice) -> Fitted:
+def _describe_fit(choice: Choice) -> Fitted:
     seeds = choice.seeds if choice.settings[0].random else []
     return Fitted(choice.params, seeds, choice.summary() if choice.search else "")
 
 
 def _invocation(dataset: Dataset, config: Config, request: Request, plan: Plan) -> Invocation:
+    """Returns what the backtest was asked, so that a report can show how to repeat it."""
     tuning = set(TuneOptions.model_fields) - {"workers", "scheduler"}
     keys: Any = dict.fromkeys(["seed", "seeds", "models", "rules"], True)
     keys |= {"tune": tuning, "evaluate": {"baseline"}}

@@ -24,28 +24,28 @@ from toccf_cli.store.encoding import Damaged
 
 log = logging.getLogger(__name__)
 
-USUAL_PERIODS = 12  # under a horizon, unless that is over half of the log
-MOST_PERIODS = 10_000
-MOST_FOLDS = 50
+DEFAULT_SCORED_PERIODS = 12  # scored by default under a horizon, but at most half of the log
+MAX_PERIODS = 10_000
+MAX_FOLDS = 50
 TESTED_SHARE = Fraction(1, 2)  # the folds divide this last share of the events
 VALID_SHARE = Fraction(1, 5)  # a fold is tuned on this last share of the events before its cut
 
 
 class Round(NamedTuple):
-    """One choice of parameters, and the periods in which the models are refitted with it."""
+    """Holds the periods to tune on, and the periods in which the tuned models are scored."""
 
     tuning: list[Period]
-    periods: list[Period]  # with --stale N, the first N only lend their cuts to older fits
+    periods: list[Period]  # with --stale N, the first N are not scored, but supply the older fits
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A horizon gives one round of many periods, and folds give a round each."""
+    """Holds a backtest's rounds: one of many periods under a horizon, or else one per fold."""
 
     timeline: Timeline
     rounds: list[Round]
     cuts: dict[str, Any]  # the config's `backtest` section that gives this plan in any directory
-    remedy: str  # for when the periods to tune on have no target
+    remedy: str  # the advice to give if the periods to tune on have no target
 
     @property
     def horizon(self) -> str | None:
@@ -57,7 +57,7 @@ def plan_backtest(
 ) -> Plan:
     """Chooses the periods by a horizon, or else by folds or given cuts.
 
-    With `afresh`, the end of tuning is not taken over from the last backtest.
+    With `afresh`, the date at which tuning ends is not reused from the last backtest.
     """
     if parts := dataset.options.given_parts:
         raise UsageError(
@@ -79,7 +79,10 @@ def plan_backtest(
 
 
 def _cut_by_time(timeline: Timeline, horizon: str | None) -> Timeline:
-    """Replaces the data set's own split. Only a horizon keeps the targets of `next-item`."""
+    """Replaces the timeline's split with a chronological one.
+
+    A `next-item` split is kept if there is a horizon.
+    """
     split = "next-item" if horizon and timeline.options.split == "next-item" else "chronological"
     options = timeline.options.model_copy(update={"split": split, "horizon": horizon})
     return replace(timeline, options=options)
@@ -89,14 +92,14 @@ def _by_horizon(
     dataset: Dataset, horizon: str, options: BacktestOptions, tuning_periods: int, afresh: bool
 ) -> Plan:
     timeline = _cut_by_time(dataset.timeline(), horizon)
-    periods = timeline.periods(Horizon.parse(horizon), MOST_PERIODS)
+    periods = timeline.periods(Horizon.parse(horizon), MAX_PERIODS)
     first = len(periods) - _scored_count(len(periods), options, horizon)
     cuts = {"horizon": horizon, "folds": len(periods) - first, "stale": options.stale}
     end = periods[first].cut
     if options.tune_until is not None:
         end = min(end, parse_moment(options.tune_until, "--tune-until"))
     elif not afresh:
-        end = _last_end_of_tuning(dataset, periods[: first + 1], cuts)
+        end = _end_of_tuning(dataset, periods[: first + 1], cuts)
     tuning = [period for period in periods if period.until <= end][-tuning_periods:]
     later = "give a later --tune-until" if options.tune_until else "lower --folds"
     return Plan(
@@ -108,11 +111,12 @@ def _by_horizon(
 
 
 def _scored_count(periods: int, options: BacktestOptions, horizon: str) -> int:
-    room = periods - options.stale
-    usual = max(1, min(USUAL_PERIODS, periods // 2, room))
-    folds = options.folds if "folds" in options.model_fields_set else usual
-    if folds > room:
-        remedies = [f"lower --folds to {room}"] if room > 0 else []
+    """Returns how many of the log's `periods` are scored, and refuses more than will fit."""
+    available = periods - options.stale
+    default = max(1, min(DEFAULT_SCORED_PERIODS, periods // 2, available))
+    folds = options.folds if "folds" in options.model_fields_set else default
+    if folds > available:
+        remedies = [f"lower --folds to {available}"] if available > 0 else []
         remedies += ["lower --stale"] if options.stale else []
         remedy = " or ".join([*remedies, "choose a shorter --horizon"])
         raise ToccfError(
@@ -122,10 +126,11 @@ def _scored_count(periods: int, options: BacktestOptions, horizon: str) -> int:
     return folds
 
 
-def _last_end_of_tuning(dataset: Dataset, periods: Sequence[Period], cuts: dict[str, Any]) -> int:
-    """Returns the first scored cut, which starts the last of `periods`, or an earlier one to keep.
+def _end_of_tuning(dataset: Dataset, periods: Sequence[Period], cuts: dict[str, Any]) -> int:
+    """Returns the time at which tuning ends. The last of `periods` is the first scored period.
 
-    The same backtest on a log that has grown keeps its date, and so its parameters and its lists.
+    That is normally the first scored cut. But if the same backtest ran before the log grew, its
+    earlier date is kept, so that its parameters and lists can be reused.
     """
     first, earlier = periods[-1].cut, {}
     with suppress(Damaged):
@@ -161,8 +166,9 @@ def _by_folds(dataset: Dataset, options: BacktestOptions) -> Plan:
 
 
 def _even_cuts(times: Array, folds: int) -> list[int]:
-    if not 2 <= folds <= MOST_FOLDS:
-        raise UsageError(f"Without a --horizon, --folds must be from 2 to {MOST_FOLDS}.")
+    """Returns cuts that divide the last `TESTED_SHARE` of the events into equal folds."""
+    if not 2 <= folds <= MAX_FOLDS:
+        raise UsageError(f"Without a --horizon, --folds must be from 2 to {MAX_FOLDS}.")
     shares = (1 - TESTED_SHARE * left / folds for left in range(folds, 0, -1))
     cuts = [int(times[int(share * len(times))]) for share in shares]
     if len({int(times[0]), *cuts}) <= folds:

@@ -1,4 +1,4 @@
-"""Fill a folder with a prepared data set: read, split, filter, describe, write."""
+"""Builds a prepared data set: reads the log, splits and filters it, and writes it to a folder."""
 
 from pathlib import Path
 from typing import Literal
@@ -36,7 +36,8 @@ def build(
 ) -> Manifest:
     """Writes a prepared data set into `folder`.
 
-    A pandas or Polars `frame` replaces the log's files, and `catalog` the options' table of items.
+    A pandas or Polars `frame` replaces the log's files, and `catalog` replaces the table of items
+    that the options name. The events of `forgotten` users are left out.
     """
     if options.name is None:
         raise UsageError("The data set needs a name: a known one, demo, or your own with --from.")
@@ -61,7 +62,7 @@ def build(
 
 
 def rebuild(old: Dataset, folder: Path, forgotten: Forgotten) -> Manifest:
-    """Writes a stored data set into `folder` without those users, and reads no source for it."""
+    """Copies a stored data set into `folder` without the `forgotten` users. It reads no source."""
     ingested = erasure.stored_log(old.timeline(), old.manifest, forgotten)
     # A warning must not keep anybody from being forgotten.
     ingested.options = ingested.options.model_copy(update={"strict": False})
@@ -76,7 +77,7 @@ def rebuild(old: Dataset, folder: Path, forgotten: Forgotten) -> Manifest:
 def _with_defaults(options: DataOptions) -> DataOptions:
     """Gives the built-in logs the paper's protocol, and a user's log a split that does not leak.
 
-    Whether repeats count in a user's log is left open until its events are known.
+    For a user's log, `repeats` stays unset, and is decided once the events are read.
     """
     built_in = options.name in BUILT_IN_LOGS
     defaults = {
@@ -103,7 +104,7 @@ def _split_and_write(
 ) -> Manifest:
     erasure.drop_naming_conditions(ingested, forgotten)
     split = split_log(ingested.events, ingested.options, ingested.steps, skip_empty)
-    del ingested.events  # the split has them in order, and a large log is not held twice
+    del ingested.events  # the split has a sorted copy, so do not hold a large log twice
     items = None
     if catalog is not None:
         if not isinstance(catalog, ReadTable):

@@ -27,9 +27,9 @@ from toccf_cli.models.scorers import Scorer
 from toccf_cli.store.scorer_files import read_scorer, write_scorer
 
 USERS, ITEMS, EVENTS, DAYS = 300, 200, 5000, 90
-KINDS = ("cart", "view")  # of as many signals again
+KINDS = ("cart", "view")  # the kinds of signal; the log has EVENTS signals beside its targets
 EPOCHS = 3
-TOLERANCE = 1e-4  # of the largest score; BLAS rounds differently for different numbers of rows
+TOLERANCE = 1e-4  # relative to the largest score; BLAS's rounding depends on the number of rows
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class SampleFits:
     train: View
 
     def fit(self, seed: int = 0, epochs: int = EPOCHS, start: Scorer | None = None) -> Scorer:
-        """Fits the model. With `start`, its fit after one epoch, it continues from there."""
+        """Fits the model. If `start` holds the fit after one epoch, it continues from there."""
         algorithm, done = self.spec.algorithm, int(start is not None)
         job = Job(self.train, seed, epoch=done, start=[start] if start else [])
         states = algorithm.fit([self.spec.params()], job)
@@ -60,9 +60,11 @@ class SampleFits:
         return scorer.scores(self.train.take(chosen), chosen)
 
     def same(self, scorer: Scorer) -> bool:
+        """Tells whether the scorer gives exactly the scores of the first fit."""
         return np.array_equal(self.scores(scorer), self.expected)
 
     def close(self, scores: Array, rows: list[int]) -> bool:
+        """Tells whether `scores` match the first fit's scores for `rows`, within the tolerance."""
         margin = TOLERANCE * np.abs(self.expected).max()
         return np.allclose(scores, self.expected[rows], rtol=0, atol=margin)
 
@@ -89,7 +91,7 @@ def check_model(spec: ModelSpec) -> Iterator[tuple[str, str | None]]:
         except ToccfError as error:
             fault = str(error)
         yield requirement, fault
-        if fault and check is _check_scores:  # the others would only say the same
+        if fault and check is _check_scores:  # the other checks would fail for the same reason
             return
 
 
@@ -171,7 +173,7 @@ def _synthetic_view() -> View:
 
 
 class _AnyColumn(defaultdict[str, Array]):
-    """Has every column, since a model may ask for any of the user's own."""
+    """Pretends to have every column, since a user's model may ask for any name."""
 
     def __contains__(self, name: object) -> bool:
         return True

@@ -1,4 +1,4 @@
-"""Which of the recorded choices of parameters a command takes."""
+"""Decides which of the recorded choices of parameters a command uses."""
 
 import logging
 import shlex
@@ -40,14 +40,14 @@ def config_key(config: Config, spec: ModelSpec) -> str | None:
 
 
 def model_flags(config: Config, spec: ModelSpec) -> str:
-    """Returns the -c and the -m with which a message's advice finds the same model again."""
+    """Returns the -c and -m flags that name this model, for a command that a message suggests."""
     words = ["-c", str(config.file.path)] if config.file else []
     listed = config.file and spec.name in config.file.models
     return shlex.join([*words, "-m", spec.name if listed else typed_name(spec)])
 
 
 def under_config(config: Config, choices: Sequence[Choice]) -> list[Choice]:
-    """Marks choices as made under this config."""
+    """Returns the choices with the `config_key` that marks them as made under this config."""
     kinds = {choice.name: choice.kind for choice in choices}
     return [
         replace(choice, config_key=config_key(config, find_spec(choice.name, config.models, kinds)))
@@ -58,10 +58,11 @@ def under_config(config: Config, choices: Sequence[Choice]) -> list[Choice]:
 def evaluated_choice(
     dataset: Dataset, config: Config, spec: ModelSpec, saved: Choice | None
 ) -> Choice | None:
-    """Returns the choice that a table is to show, given that of the model's current saved fit.
+    """Returns the choice of parameters that a table should show for a model, or None.
 
-    Under a config, that is the last one made under the same config. A model that takes long may
-    also have been fitted without a config, in a way that this one allows.
+    `saved` is the choice behind the model's current saved fit. Under a config, the result is the
+    last choice made under the same config. Failing that, a slow model may use a fit that was made
+    without a config, if that fit agrees with this config.
     """
     key = config_key(config, spec)
     if key is None or (saved and saved.config_key == key):
@@ -71,28 +72,28 @@ def evaluated_choice(
         if same and entry.command in EVALUATED and entry.is_current(dataset):
             return replace(entry.choice, kind=spec.kind)
     unconfigured = saved and saved.config_key is None and not spec.algorithm.quick
-    return saved if saved and unconfigured and _allows(config, spec, saved) else None
+    return saved if saved and unconfigured and _agrees_with_config(config, spec, saved) else None
 
 
-def _allows(config: Config, spec: ModelSpec, choice: Choice) -> bool:
+def _agrees_with_config(config: Config, spec: ModelSpec, choice: Choice) -> bool:
     """Tells whether a choice has the values, the grid and the seeds that the config gives."""
     grid = config.tune.grid if spec.entry.grid is None else spec.entry.grid
     grid = {axis: values for axis, values in grid.items() if axis in spec.keys and values != AUTO}
-    given = spec.params().model_dump(include=spec.fixed.keys() - {*grid, *spec.entry.ranges})
+    fixed = spec.params().model_dump(include=spec.fixed.keys() - {*grid, *spec.entry.ranges})
     seeded = bool({"seed", "seeds"} & config.model_fields_set) and choice.setting().random
     return (
         without_folder(choice.kind) == without_folder(spec.kind)
-        and all(choice.params.get(key) == value for key, value in given.items())
+        and all(choice.params.get(key) == value for key, value in fixed.items())
         and all(choice.grid.get(axis) == values for axis, values in grid.items())
         and (not seeded or choice.seeds == list(config.training_seeds))
     )
 
 
 def last_choices(dataset: Dataset, config: Config) -> dict[str, RecordedChoice]:
-    """Returns each model's last choice by `tune`, `backtest` or `--set`, on whichever data.
+    """Returns each model's last choice by `tune`, `backtest` or `--set`, even on older data.
 
-    One that was made under another config counts only if there is no other, and so do the defaults
-    of a plain `train`, and the parameters of a model whose folder was copied in.
+    Three kinds of choice count only if the model has no other: one made under another config, the
+    defaults of a plain `train`, and the parameters of a model whose folder was copied in.
     """
     copied = [
         RecordedChoice(model.choice, "train", model.record["fingerprint"], {})
@@ -100,22 +101,22 @@ def last_choices(dataset: Dataset, config: Config) -> dict[str, RecordedChoice]:
         for model in saved_models(dataset, final).values()
     ]
 
-    def standing(entry: RecordedChoice) -> tuple[bool, bool]:
+    def priority(entry: RecordedChoice) -> tuple[bool, bool]:
         choice = entry.choice
         spec = find_spec(choice.name, config.models, {choice.name: choice.kind})
         key = config_key(config, spec)
         return entry.command != "train", key is None or choice.config_key in (key, None)
 
-    ordered = sorted([*copied, *read_choices(dataset.folder)], key=standing)
+    ordered = sorted([*copied, *read_choices(dataset.folder)], key=priority)
     return {entry.choice.name: entry for entry in ordered}
 
 
 def final_choice(
     dataset: Dataset, config: Config, spec: ModelSpec, last: RecordedChoice | None
 ) -> Choice:
-    """Returns the last choice with `--set` on top, and says which choice it took.
+    """Returns the choice for a final fit: the `last` one, overridden by `--set`. Logs its origin.
 
-    The config's values also go on top, unless the choice was made under that config.
+    The config's values override it too, unless that choice was made under this config.
     """
     seed = config.seed if "seed" in config.model_fields_set else None
     key = config_key(config, spec)
@@ -134,17 +135,19 @@ def final_choice(
         grid = {axis: values for axis, values in choice.grid.items() if axis in params}
         choice = replace(choice, params=params, grid=grid)
     changes = spec.assigned if choice.config_key == key else spec.fixed
-    given = spec.schema.overridden(choice.params, changes)
-    params = make_params(spec.kind, given, spec.name).model_dump()
+    overridden = spec.schema.overridden(choice.params, changes)
+    params = make_params(spec.kind, overridden, spec.name).model_dump()
     seeds = [choice.seeds[0] if seed is None else seed]
     if last.choice.params and (last.command != "train" or spec.schema.default_axes):
-        _say_which(dataset, last, replace(choice, params=params).summary(), params != choice.params)
+        _log_origin(
+            dataset, last, replace(choice, params=params).summary(), params != choice.params
+        )
     if params == choice.params:
         return replace(choice, seeds=seeds)
     return Choice(spec.name, spec.kind, params, seeds, config_key=key)
 
 
-def _say_which(dataset: Dataset, last: RecordedChoice, summary: str, changed: bool) -> None:
+def _log_origin(dataset: Dataset, last: RecordedChoice, summary: str, changed: bool) -> None:
     origin = f"`toccf {last.command}`"
     if last.fingerprint != dataset.fingerprint or not last.choice.suits(dataset):
         origin += " on an earlier version of the data" + " or metric" * bool(
@@ -157,7 +160,7 @@ def _say_which(dataset: Dataset, last: RecordedChoice, summary: str, changed: bo
 
 
 def code_lenders(config: Config, choices: Mapping[str, Choice]) -> set[str]:
-    """Returns the plugins that were named only so that another model's part can run."""
+    """Returns the plugins that were named only to supply the code of a composite's component."""
     composites = [choice for choice in choices.values() if not is_reference(choice.kind)]
     parts = {without_folder(kind) for choice in composites for kind in choice.setting().kinds[1:]}
     return {

@@ -1,4 +1,4 @@
-"""Which data sets a command is about."""
+"""Finds and opens the data sets that a command works on."""
 
 import logging
 from collections.abc import Sequence

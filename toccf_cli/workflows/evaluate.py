@@ -38,7 +38,7 @@ from toccf_cli.workflows.model_lists import rank_models
 log = logging.getLogger(__name__)
 
 SIGNIFICANCE_COLUMNS = ("dataset", "split", *DIFFERENCE_COLUMNS)
-OUTSIDE_DEPTH = 100  # outside lists are stored this deep, so that later commands may raise K
+OUTSIDE_DEPTH = 100  # other tools' lists are stored this deep, so that K can be raised later
 
 
 def evaluate(
@@ -48,24 +48,25 @@ def evaluate(
     depth: int = 0,
     frames: Mapping[str, Frame] | None = None,
 ) -> tuple[Evaluation, list[result_store.Row]]:
-    """Returns the evaluation and its rows of metrics.csv. A report asks for lists of `depth`.
+    """Scores the models, stores the results, and returns the evaluation and its metrics.csv rows.
 
-    `frames` holds other tools' lists by name, beside the files that the config names.
+    `depth` asks for lists longer than the largest K, which a report needs for its curves. `frames`
+    holds other tools' lists by name, in addition to the files that the config names.
     """
     dataset, options = under_rules(dataset, config.rules, ks=config.evaluate.k), config.evaluate
     dataset.require_columns(options.metric, options.group)
     k = max(*options.k, depth)
-    given, outside = _outside_lists(dataset, config, k, frames or {})
-    named = {*models, *(lists.name for lists in given), options.baseline}
+    new_lists, outside = _outside_lists(dataset, config, k, frames or {})
+    named = {*models, *(lists.name for lists in new_lists), options.baseline}
     ranked = [
         cut_to(lists, k, max(options.k))
         for name, lists in outside.items()
         if name in named or not (models or config.lists_models)
     ]
     fitted = [name for name in models if name not in outside] if models else None
-    if options.baseline in outside:  # they may have a newer built-in model's name
-        without = options.model_copy(update={"baseline": None})
-        config = config.model_copy(update={"evaluate": without})
+    if options.baseline in outside:  # do not fit a built-in model that has the same name
+        no_baseline = options.model_copy(update={"baseline": None})
+        config = config.model_copy(update={"evaluate": no_baseline})
     ranked += rank_models(dataset, config, fitted, options.on, k)
     evaluation = Evaluation(
         dataset.name,
@@ -80,9 +81,9 @@ def evaluate(
         str(dataset.rules),
         published=options.published,
     )
-    blocks = [_block(evaluation, model) for model in evaluation.models]
+    blocks = [_metrics_block(evaluation, model) for model in evaluation.models]
     with dataset.unchanged():
-        for lists in given:
+        for lists in new_lists:
             store_outside(dataset, lists, options.on)
         result_store.store_metrics(dataset, blocks, options.raw)
         _write_details(dataset, options, evaluation)
@@ -94,22 +95,26 @@ def evaluate(
 def _outside_lists(
     dataset: Dataset, config: Config, k: int, frames: Mapping[str, Frame]
 ) -> tuple[list[Ranked], dict[str, Ranked]]:
-    """Returns other tools' lists as given now, and all that are known, thinned by the rules."""
+    """Returns other tools' lists: those given to this command, and all known ones by name.
+
+    The second part includes stored lists, and has the list rules applied.
+    """
     options, rules = config.evaluate, dataset.rules
     taken = {*PAPER_EXPERIMENT, *config.models, *saved_models(dataset)}
     sources: dict[str, str | Frame] = {**options.lists, **frames}
     for name in (name for name in sources if check_name(name, "list") in taken):
         raise UsageError(f"--lists: {name!r} is the name of a toccf model; choose another.")
     task = dataset.task(options.on)
-    given = [
+    new_lists = [
         from_outside(name, *read_lists(source, config.rules.encoding), task, max(k, OUTSIDE_DEPTH))
         for name, source in sources.items()
     ]
-    # A model may since have taken the name of stored lists.
-    known = [each for each in stored_outside(dataset, options.on) if each.name not in taken] + given
+    # Stored lists are ignored if a model has taken their name since.
+    stored = [ranked for ranked in stored_outside(dataset, options.on) if ranked.name not in taken]
+    known = stored + new_lists
     if rules:
         known = [replace(r, lists=thinned_for(rules, r.lists[0], task)[None]) for r in known]
-    return given, {each.name: each for each in known}
+    return new_lists, {ranked.name: ranked for ranked in known}
 
 
 def shown_ks(options: EvaluateOptions) -> list[int]:
@@ -127,10 +132,12 @@ def tables_text(evaluations: Sequence[Evaluation], options: EvaluateOptions) -> 
         table = wide_table(evaluations, form, shown, options.gain_of)
     else:
         table = long_table(evaluations, form, shown)
-    # A label refers to the number that only a caption gives.
-    least = f"Results on {options.on}." if options.label and form == "latex" else ""
+    # A LaTeX label refers to the table's number, and only a table with a caption has one.
+    default_caption = f"Results on {options.on}." if options.label and form == "latex" else ""
     tables = [
-        replace(table, caption=options.caption or table.caption or least, label=options.label)
+        replace(
+            table, caption=options.caption or table.caption or default_caption, label=options.label
+        )
     ]
     if form != "latex" and not set(REPEAT_METRICS) <= set(shown.metrics):
         tables += filter(None, [repeats_table(evaluations, shown.groups, shown.ks[0])])
@@ -140,12 +147,13 @@ def tables_text(evaluations: Sequence[Evaluation], options: EvaluateOptions) -> 
 
 
 def significance_rows(dataset: Dataset, evaluation: Evaluation) -> list[result_store.Row]:
+    """Returns the rows of significance.csv, which hold the paired tests between models."""
     context = {"dataset": dataset.name, "split": evaluation.split}
     rules = result_store.rules_cell(dataset)
     return [context | row | rules for row in standard_first(evaluation.summary.difference_rows())]
 
 
-def _block(evaluation: Evaluation, model: Ranked) -> result_store.Row:
+def _metrics_block(evaluation: Evaluation, model: Ranked) -> result_store.Row:
     """Returns one model's rows of metrics.csv, in the form in which they are stored."""
     shared = {"params": model.params, "seeds": len(model.lists)}
     return {
@@ -158,6 +166,7 @@ def _block(evaluation: Evaluation, model: Ranked) -> result_store.Row:
 
 
 def _write_details(dataset: Dataset, options: EvaluateOptions, evaluation: Evaluation) -> None:
+    """Writes the paired tests, each user's scores and, if asked, the lists and TREC files."""
     task, folder = evaluation.task, dataset.results
     # Files from `valid` never take the place of those from `test`.
     suffix = "" if options.on == "test" else "-valid"

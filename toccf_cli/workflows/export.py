@@ -1,4 +1,4 @@
-"""Exports a data set's split, so that another library's models can be trained on exactly that."""
+"""Exports a data set's split, so that another library's models can be trained on it."""
 
 import logging
 from pathlib import Path
@@ -13,9 +13,10 @@ PARTS = ("train", "refit", "valid", "test")
 
 
 def export_recbole(dataset: Dataset, out: Path, history: int) -> Path:
-    """Writes RecBole's files into a folder of the data set's name under `out`, and returns that.
+    """Writes RecBole's files into `out`/NAME, where NAME is the data set's. Returns that folder.
 
-    A sequential model's rows have up to `history` earlier events. With 0, none are written.
+    Each row for a sequential model has up to `history` earlier events. With 0, the files for
+    sequential models are not written.
     """
     if type(history) is not int or history < 0:
         raise UsageError(f"--max-history is {history!r}; give a whole number of 0 or more.")
@@ -27,7 +28,7 @@ def export_recbole(dataset: Dataset, out: Path, history: int) -> Path:
     name, folder = dataset.name, out / dataset.name
     tasks = {"valid": dataset.task("valid"), "test": dataset.task("test")}
     views = {stage: dataset.view(stage) for stage in ("train", dataset.stage_for("test"))}
-    # Files of an earlier export would pass for parts of this one.
+    # Files of an earlier export would be mistaken for parts of this one.
     for suffix in ("item", *(f"{kind}{part}.inter" for kind in ("", "seq-") for part in PARTS)):
         (folder / f"{name}.{suffix}").unlink(missing_ok=True)
     for length in {0, history}:

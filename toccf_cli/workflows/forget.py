@@ -1,8 +1,8 @@
 """Erases users from a work directory, for good.
 
-Their hashes are recorded first, with the data sets that are still to do, so a kill at any moment
-leaves work that a later command finishes without knowing the IDs. Each data set then keeps only
-what is known to hold none of them, so a file that no code here has heard of goes too.
+The hashes of their IDs are recorded first, along with the data sets that are still to be cleaned.
+So if the command is killed, a later one can finish without knowing the IDs. Each data set then
+keeps only the files that are known to hold none of the users, and any unknown file is deleted.
 """
 
 import logging
@@ -42,19 +42,22 @@ from toccf_cli.workflows.build_data import rebuild
 
 log = logging.getLogger(__name__)
 
-SCRATCH = ".tmp-????????-*"  # as `atomic` names its files
+SCRATCH = ".tmp-????????-*"  # matches the temporary files of `atomic`
 
 
 @dataclass(frozen=True)
 class Erased:
     """Tells what forgetting did to one data set."""
 
-    users: int = 0  # those who were in its present data
-    refitted: Sequence[str] = ()  # its final models
+    users: int = 0  # how many of the users were in its current data
+    refitted: Sequence[str] = ()  # the names of the final models that were fitted again
 
 
 def forget(config: Config, ids: Sequence[str], file: Source | None = None) -> dict[str, Erased]:
-    """Forgets the users with those IDs and those in `file`. Without any, it finishes a forget."""
+    """Erases the users in `ids` and in `file`, and returns what was done to each data set.
+
+    Without any users, it finishes an earlier `forget` that was interrupted.
+    """
     workdir = find_workdir(config.workdir)
     names = [folder.name for folder in visible(workdir) if _is_dataset(folder)]
     if not names:
@@ -68,26 +71,29 @@ def forget(config: Config, ids: Sequence[str], file: Source | None = None) -> di
         datasets = list(_readable(workdir, names))
         new = _new_users(datasets, ids, file, record.users, config.rules.encoding)
         users = record.users.including(new)
-        # One that was restored from a copy holds users who were forgotten before.
-        due = {*record.unfinished, *(each.name for each in datasets if _holds(each, users))}
+        # A data set that was restored from a backup may hold users who were forgotten before.
+        due = {
+            *record.unfinished,
+            *(dataset.name for dataset in datasets if _names_any_user(dataset, users)),
+        }
         names = [name for name in names if new or name in due]
         write_forgotten(workdir, ForgetRecord(users, names))
-        _warn_of_unreached(workdir, datasets, new)
-        return _finish(workdir, config, names)
+        _warn_of_leftovers(workdir, datasets, new)
+        return _erase_from_datasets(workdir, config, names)
 
 
 def finish_forgetting(dataset: Dataset, config: Config) -> Dataset:
-    """Returns the data set as it is once any forget that was cut short has reached it."""
+    """Finishes any interrupted `forget` on this data set, and returns the up-to-date data set."""
     workdir = dataset.folder.parent
     if dataset.name not in read_forgotten(workdir).unfinished:
         return dataset
     with FileLock(workdir / LOCK):
-        _finish(workdir, config, [dataset.name])
+        _erase_from_datasets(workdir, config, [dataset.name])
     return open_folder(dataset.name, dataset.folder)
 
 
 def _is_dataset(folder: Path) -> bool:
-    """Tells a data set, even a broken one, from a folder of the user's that has a `data` too."""
+    """Tells whether a folder is a data set, even a broken one, and not one of the user's own."""
     marks = ("*data/ids.npz", "*data/events.npz", generations.INCOMING, "*/*/history.npz")
     return any(next(folder.glob(mark), None) for mark in marks)
 
@@ -99,7 +105,7 @@ def _readable(workdir: Path, names: Iterable[str]) -> Iterable[Dataset]:
             read_user_ids(dataset.folder / "data")
             dataset.catalog()
         except ToccfError:
-            continue  # reported in its turn, so that it holds up no other
+            continue  # it is reported later, so that the other data sets are still cleaned
         yield dataset
 
 
@@ -111,14 +117,14 @@ def _new_users(
     encoding: str | None,
 ) -> list[str]:
     """Returns the IDs that are not forgotten yet, and refuses those that look misspelt."""
-    present = {user for each in datasets for user in read_user_ids(each.folder / "data")}
-    known = KnownIds("user", present, next((each.options.user for each in datasets), None))
-    given = [*ids, *(() if file is None else read_user_list(file, known, encoding))]
-    if not all(map(str.strip, given)):
+    present = {user for dataset in datasets for user in read_user_ids(dataset.folder / "data")}
+    known = KnownIds("user", present, next((dataset.options.user for dataset in datasets), None))
+    requested = [*ids, *(() if file is None else read_user_list(file, known, encoding))]
+    if not all(map(str.strip, requested)):
         raise UsageError("--user is empty; give it the ID of the user to forget.")
-    if file is not None and not given:
+    if file is not None and not requested:
         log.warning("--users names nobody.")
-    new = [user for user in dict.fromkeys(given) if user not in forgotten]
+    new = [user for user in dict.fromkeys(requested) if user not in forgotten]
     new = known.matched(new, "The list of users to forget")
     if unknown := [user for user in new if user not in present]:
         log.warning(
@@ -128,8 +134,8 @@ def _new_users(
     return new
 
 
-def _warn_of_unreached(workdir: Path, datasets: Sequence[Dataset], users: Collection[str]) -> None:
-    """Names what may still hold the users, and is not toccf's to change."""
+def _warn_of_leftovers(workdir: Path, datasets: Sequence[Dataset], users: Collection[str]) -> None:
+    """Warns of queries, paths and files that may still name the users, but are left unchanged."""
     for dataset in datasets:
         options = dataset.options
         texts = [*sources_of(options), options.query or "", options.catalog_query or ""]
@@ -144,8 +150,8 @@ def _warn_of_unreached(workdir: Path, datasets: Sequence[Dataset], users: Collec
         log.warning("In %s, these were left as they are: %s.", workdir, listed(others))
 
 
-def _finish(workdir: Path, config: Config, names: Sequence[str]) -> dict[str, Erased]:
-    """Takes the recorded users out of those data sets. One that fails holds up no other."""
+def _erase_from_datasets(workdir: Path, config: Config, names: Sequence[str]) -> dict[str, Erased]:
+    """Erases the recorded users from the named data sets, and goes on even if one of them fails."""
     users, erased, failures = read_forgotten(workdir).users, {}, []
     # A first `prepare` that was killed leaves its copy of the log outside any data set.
     for path in (*workdir.glob(SCRATCH), *workdir.glob(f"*/{SCRATCH}")) if names else ():
@@ -166,7 +172,7 @@ def _finish(workdir: Path, config: Config, names: Sequence[str]) -> dict[str, Er
     return erased
 
 
-def _holds(dataset: Dataset, users: Forgotten) -> bool:
+def _names_any_user(dataset: Dataset, users: Forgotten) -> bool:
     """Tells whether the events, the options or the table of items name any of the users."""
     options, table = dataset.options, dataset.catalog()
     return (
@@ -179,16 +185,16 @@ def _holds(dataset: Dataset, users: Forgotten) -> bool:
 def _erase_users(old: Dataset, users: Forgotten, config: Config) -> Erased:
     finals = saved_models(old, final=True)
     # --core drops users after the reading, whose warnings and labels may still name them.
-    may_hold = old.options.core > 1 or _holds(old, users)
+    may_hold = old.options.core > 1 or _names_any_user(old, users)
     if not may_hold and all(_is_fitted_on(old, model) for model in finals.values()):
-        _clear_around_present_data(old)
+        _keep_only_current_files(old)
         return Erased()
     count = int(users.marks(read_user_ids(old.folder / "data")).sum())
-    # What can go at once does, before a fit that may be long or fail.
+    # Delete what can be deleted now, because the refit may be slow or may fail.
     with locked(old.folder):
         keep_only(old.folder, [*_always_kept(old), old.folder / "final"])
     with atomic.scratch_folder(old.folder / "generation") as staged:
-        new = _refitted(old, finals, users, staged, config)
+        new = _rebuild_and_refit(old, finals, users, staged, config)
         with old.unchanged(events=True):
             if saved_models(old, final=True) != finals:
                 raise ToccfError("its final models changed while this command ran.")
@@ -210,7 +216,7 @@ def _always_kept(dataset: Dataset) -> list[Path]:
 
 
 def _is_fitted_on(dataset: Dataset, model: SavedModel) -> bool:
-    """Tells whether the model comes from this very reading, and so knows no other users."""
+    """Tells whether the model was fitted on exactly this data, and so knows no other users."""
     try:
         options = DataOptions.model_validate(model.record["data"])
     except ValueError:
@@ -218,10 +224,10 @@ def _is_fitted_on(dataset: Dataset, model: SavedModel) -> bool:
     return dataset.has_origin(model.record["source_hash"], options)
 
 
-def _clear_around_present_data(dataset: Dataset) -> None:
-    """Deletes all else from a data set whose present events lack the users.
+def _keep_only_current_files(dataset: Dataset) -> None:
+    """Deletes the files that may hold the users, from a data set whose current events do not.
 
-    For data without the users: keeps it, its models, and the trials, which hold only means.
+    It keeps the data, the models fitted on that data, and the trials, which hold only means.
     """
     with dataset.unchanged(events=True):
         models = [*saved_models(dataset).values(), *saved_models(dataset, final=True).values()]
@@ -234,7 +240,7 @@ def _clear_around_present_data(dataset: Dataset) -> None:
         write_manifest(dataset.folder / "data", dataset.manifest)
 
 
-def _refitted(
+def _rebuild_and_refit(
     old: Dataset, finals: dict[str, SavedModel], users: Forgotten, staged: Path, config: Config
 ) -> Dataset:
     """Fills the folder `staged` with the data and the final models, without the users."""
@@ -244,7 +250,7 @@ def _refitted(
     if (sources := old.folder / "data" / SOURCES).exists():
         shutil.copy(sources, staged / "data")
     with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
-        if failures := fit_and_save(runner, [each.choice for each in finals.values()], final=True):
+        if failures := fit_and_save(runner, [fit.choice for fit in finals.values()], final=True):
             raise ToccfError(" ".join(failures.values()))
     # The next refresh scores the lists under the rules with which they were sent.
     remaining = set(read_user_ids(staged / "data"))

@@ -23,7 +23,8 @@ from toccf_cli.serving.recipients import BASKET_USER, FreshEvents, nearest_id
 
 log = logging.getLogger(__name__)
 
-MOST_NEW_ITEMS = 10  # in a history or a list that has no known item
+# A history or a list with more items than this, none of them known, probably has the wrong IDs.
+MAX_NEW_ITEMS = 10
 
 File = str | PathLike[str]
 Id = str | int | float  # a number stands for its text
@@ -34,6 +35,7 @@ Titles = File | Frame | DatabaseTable | Mapping[Any, str]
 
 
 def as_texts(ids: Ids) -> list[str]:
+    """Returns one ID, or a collection of IDs, as a list of strings."""
     if hasattr(ids, "columns"):  # iterating would give the names of the columns
         raise UsageError("A DataFrame is no list of IDs; pass one of its columns.")
     return id_texts([ids] if isinstance(ids, str | bytes) or not isinstance(ids, Iterable) else ids)
@@ -44,36 +46,36 @@ def as_known(ids: Ids, known: Container[str]) -> list[str]:
     if isinstance(ids, Iterator):
         ids = list(ids)  # it is read twice
     texts, values = as_texts(ids), ids if isinstance(ids, Iterable) else [ids]
-    floats = {id_text(each) for each in values if isinstance(each, float | np.floating)}
+    floats = {id_text(value) for value in values if isinstance(value, float | np.floating)}
     dotted = {text for text in floats if text and text not in known and text + ".0" in known}
     return [text + ".0" if text in dotted else text for text in texts]
 
 
 def given_items(
-    given: Items, flag: str, items: KnownIds, users: KnownIds, encoding: str | None
+    source: Items, flag: str, items: KnownIds, users: KnownIds, encoding: str | None
 ) -> ItemList:
-    """Returns the list that `flag`, which is --allow or --deny, was given."""
-    if isinstance(given, str | PathLike) or hasattr(given, "columns"):
-        found = read_item_list(cast(File | Frame, given), items, users, encoding)
-    elif isinstance(given, Mapping):
-        pairs = [(item, user) for user, theirs in _by_user(given) for item in theirs]
-        found = item_list_of(pairs, items, users, flag)
+    """Reads the items to allow or deny, and warns of unknown ones. `flag` is --allow or --deny."""
+    if isinstance(source, str | PathLike) or hasattr(source, "columns"):
+        listed = read_item_list(cast(File | Frame, source), items, users, encoding)
+    elif isinstance(source, Mapping):
+        pairs = [(item, user) for user, user_items in _by_user(source) for item in user_items]
+        listed = item_list_of(pairs, items, users, flag)
     else:
-        found = item_list_of([(item, "") for item in as_texts(given)], items, users, flag)
-    if unknown := [item for item in found.items if item not in items]:
+        listed = item_list_of([(item, "") for item in as_texts(source)], items, users, flag)
+    if unknown := [item for item in listed.items if item not in items]:
         # Items that are not on sale yet are unknown too, but their IDs look like the others.
-        none_known = len(unknown) == len(found.items) > MOST_NEW_ITEMS
+        none_known = len(unknown) == len(listed.items) > MAX_NEW_ITEMS
         if none_known and _shapes(unknown).isdisjoint(_shapes(items.ids)):
             raise ToccfError(
                 f"{flag} names none of the model's items: its IDs read like {unknown[0]!r}, and "
                 f"the log's like {next(iter(items.ids))!r}. Write the IDs that the log uses."
             )
         log.warning(
-            f"Ignoring {len(unknown):,} of {len(found.items):,} items of {flag}, which the model "
+            f"Ignoring {len(unknown):,} of {len(listed.items):,} items of {flag}, which the model "
             f"never saw and cannot list: such as {unknown[0]!r}, where the nearest ID is "
             f"{nearest_id(unknown[0], items.ids)!r}."
         )
-    return found
+    return listed
 
 
 def _shapes(ids: Iterable[str]) -> set[str]:
@@ -88,13 +90,13 @@ def given_titles(
     if isinstance(titles, str | PathLike | DatabaseTable) or hasattr(titles, "columns"):
         return read_titles(titles, items, column, encoding)
     texts = ((id_text(key), id_text(value)) for key, value in titles.items())
-    found = {items.as_logged(item): title for item, title in texts if item and title}
-    if found and not any(item in items for item in found):
+    by_item = {items.as_logged(item): title for item, title in texts if item and title}
+    if by_item and not any(item in items for item in by_item):
         raise ToccfError(
             f"The titles name none of the model's items: their IDs read like "
-            f"{next(iter(found))!r}, and the log's like {next(iter(items.ids))!r}."
+            f"{next(iter(by_item))!r}, and the log's like {next(iter(items.ids))!r}."
         )
-    return found
+    return by_item
 
 
 def given_history(
@@ -108,23 +110,23 @@ def given_history(
     if isinstance(history, Mapping):
         lists = _by_user(history)
         recipients = [user for user, _ in lists]
-        pairs = [(user, item) for user, theirs in lists for item in theirs]
-        who, what = np.array(pairs, object).reshape(-1, 2).T
+        pairs = [(user, item) for user, user_items in lists for item in user_items]
+        user_ids, item_ids = np.array(pairs, object).reshape(-1, 2).T
     elif isinstance(history, str | PathLike) or hasattr(history, "columns"):
         source = [fspath(history)] if isinstance(history, str | PathLike) else history
-        who, what, times, kinds = read_history(source, like)
-        recipients = who.tolist()
+        user_ids, item_ids, times, kinds = read_history(source, like)
+        recipients = user_ids.tolist()
     else:
         raise UsageError(
             f"A {type(history).__name__} is not a history; pass a file, a pandas or Polars "
             "DataFrame, or a dict of each user's items."
         )
-    # New users and items are the rule here, so a difference of case is no sign of damage.
-    who = np.array(users.matched(who, label, check_case=False), object)
-    what = np.array(items.matched(what, label, check_case=False), object)
-    _refuse_other_columns(who, what, items)
+    # New IDs are normal here, so one that differs from a known ID only in case is no error.
+    user_ids = np.array(users.matched(user_ids, label, check_case=False), object)
+    item_ids = np.array(items.matched(item_ids, label, check_case=False), object)
+    _refuse_misread_history(user_ids, item_ids, items)
     return FreshEvents(
-        who, what, times, list(dict.fromkeys(map(users.as_logged, recipients))), kinds
+        user_ids, item_ids, times, list(dict.fromkeys(map(users.as_logged, recipients))), kinds
     )
 
 
@@ -135,22 +137,24 @@ def as_history(basket: History | Ids) -> History:
     return {BASKET_USER: basket}
 
 
-def _refuse_other_columns(who: Array, what: Array, items: KnownIds) -> None:
+def _refuse_misread_history(user_ids: Array, item_ids: Array, items: KnownIds) -> None:
     """Refuses a history whose columns seem swapped, or whose items are of another log.
 
-    A history without any known item gives the cold list, which is right only if all are new.
+    A history with no known item gets the list for cold users, which would hide such a mistake.
     """
-    distinct = set(what)
+    distinct = set(item_ids)
     if not distinct or any(item in items for item in distinct):
         return
-    is_swapped = all(user in items for user in who)
-    if is_swapped or len(distinct) > MOST_NEW_ITEMS:
+    is_swapped = all(user in items for user in user_ids)
+    if is_swapped or len(distinct) > MAX_NEW_ITEMS:
         raise ToccfError(
-            f"The history has none of the model's items: its items read like {what[0]!r}, and the "
-            f"log's like {next(iter(items.ids))!r}. Give it a header that calls the column with "
-            "the log's item IDs item, and the users' column user."
+            f"The history has none of the model's items: its items read like {item_ids[0]!r}, and "
+            f"the log's like {next(iter(items.ids))!r}. Give it a header that calls the column "
+            "with the log's item IDs item, and the users' column user."
         )
 
 
-def _by_user(given: Mapping[Any, Ids]) -> list[tuple[str, list[str]]]:
-    return [(user, as_texts(items)) for key, items in given.items() for user in as_texts(key)]
+def _by_user(items_by_user: Mapping[Any, Ids]) -> list[tuple[str, list[str]]]:
+    return [
+        (user, as_texts(items)) for key, items in items_by_user.items() for user in as_texts(key)
+    ]

@@ -1,4 +1,4 @@
-"""Reads the catalogue that the options on lists name, and makes the rules from both."""
+"""Builds the list rules from their options, and from the catalogue that those options name."""
 
 import logging
 import shlex
@@ -30,13 +30,14 @@ def read_rules(
 ) -> ListRules:
     """Returns the rules for lists of the log's `items`.
 
-    `catalog` replaces the options' own. The data set's `table` serves if there is neither.
+    `catalog` replaces the catalogue that the options name. If there is neither, the data set's
+    `table` of items is used.
     """
     only, caps = parse_conditions(options.only, "--only"), _parse_caps(options.cap)
     catalog = options.catalog_source() if catalog is None else catalog
-    # Names of columns are matched without regard to case and spacing.
     at_least = list(dict.fromkeys(map(_parse_reservation, options.at_least)))
-    conditions = [*only, *(each.condition for each in at_least)]
+    conditions = [*only, *(rule.condition for rule in at_least)]
+    # Names of columns are matched without regard to case and spacing.
     spellings = {plain(c.column) or c.column: c.column for c in reversed(conditions)}
     spellings[UNSEEN] = UNSEEN
 
@@ -49,10 +50,10 @@ def read_rules(
         return condition
 
     only = list(map(spelled, only))
-    at_least = [each._replace(condition=spelled(each.condition)) for each in at_least]
+    at_least = [rule._replace(condition=spelled(rule.condition)) for rule in at_least]
     constant = [spellings.get(plain(name) or name, name) for name in options.constant]
     flags = dict.fromkeys(by_column(only), "--only") | dict.fromkeys(caps, "--cap")
-    flags = dict.fromkeys((each.condition.column for each in at_least), "--at-least") | flags
+    flags = dict.fromkeys((rule.condition.column for rule in at_least), "--at-least") | flags
     lists_unseen = flags.pop(UNSEEN, None) or at_least
     table_key = table.key if table and lists_unseen else ""
     rules = ListRules(options.max_repeats, only, caps, at_least=at_least, table_key=table_key)
@@ -60,13 +61,13 @@ def read_rules(
         if catalog is not None and not options.title_column:
             log.warning("--catalog has no effect without --only, --cap or --title-column.")
         return rules
-    first, flags = next(iter(flags)), dict.fromkeys(constant, "--constant") | flags
+    first_column, flags = next(iter(flags)), dict.fromkeys(constant, "--constant") | flags
     if catalog is not None:
         cells = read_catalog(catalog, flags, items, options.encoding)
     elif table is not None:
         cells = table_columns(table, flags)
     else:
-        raise without_catalog(first)
+        raise without_catalog(first_column)
     return replace(rules, catalog=cells, constant=constant, from_dataset=catalog is None)
 
 
@@ -84,15 +85,16 @@ def table_columns(table: ItemTable, flags: Mapping[str, str]) -> dict[str, dict[
 def table_column(table: ItemTable, name: str, flag: str) -> str:
     """Returns the table's spelling of a column's name."""
     names, label = list({**table.cells, **table.conflicts}), "the data set's table of items"
-    if (found := by_name(name, names, label)) is None:
+    if (position := by_name(name, names, label)) is None:
         raise UsageError(
             f"{flag} names {name!r}, but {label} has only {listed(names) or 'IDs'}; choose one of "
             "those, or give another table with --catalog."
         )
-    return names[found]
+    return names[position]
 
 
 def without_catalog(column: str) -> UsageError:
+    """Returns the error for a column that was named although there is no table of items."""
     return UsageError(f"{column!r} must be a column of a table of items; add --catalog FILE.")
 
 
@@ -116,7 +118,10 @@ def under_rules(
     *,
     ks: Sequence[int],
 ) -> Dataset:
-    """Returns the data set with the rules under which its past periods are scored at `ks`."""
+    """Returns the data set with the list rules for scoring its past periods, unless it has rules.
+
+    `ks` are the cut-offs to be scored. `catalog`, `allow` and `deny` replace the options' files.
+    """
     if dataset.rules:
         return dataset
     has_catalog = options.catalog is not None or catalog is not None
@@ -146,6 +151,7 @@ def under_rules(
 
 
 def note_idle_rules(rules: ListRules, keeps_repeats: bool) -> None:
+    """Warns if --max-repeats can have no effect, because the data set drops repeats."""
     if rules.max_repeats and not keeps_repeats:
         log.warning(
             "--max-repeats has no effect: users' own items are never listed, unless the data is "

@@ -1,4 +1,4 @@
-"""Every selected model's ranked lists for a held-out part."""
+"""Makes each selected model's ranked lists for a held-out part."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,8 +24,8 @@ def rank_models(
     threads, k = core_count(config.tune.workers), min(k, len(task.train.candidate_ids))
     ranked = []
     for choice, scorers in table_models(dataset, config, names, on):
-        layers = [rank_task(each, task, k, threads, dataset.rules) for each in scorers]
-        lists = as_ranked(choice, np.stack(layers))
+        lists_by_seed = [rank_task(scorer, task, k, threads, dataset.rules) for scorer in scorers]
+        lists = as_ranked(choice, np.stack(lists_by_seed))
         remark = "; ".join(filter(None, [lists.remark, scorers[0].remark()]))
         importance = scorers[0].feature_importance()
         ranked.append(replace(lists, remark=remark, feature_importance=importance))
@@ -33,7 +33,7 @@ def rank_models(
 
 
 def as_ranked(choice: Choice, lists: Array) -> Ranked:
-    """Joins a choice's description to its `lists`, which have a layer for each seed."""
+    """Wraps a choice's `lists`, an array of seeds x users x ranks, with the model's description."""
     setting = choice.setting()
     return Ranked(
         name=choice.name,

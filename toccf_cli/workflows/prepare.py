@@ -1,4 +1,4 @@
-"""Prepare a data set in the work directory."""
+"""Prepares a data set in the work directory."""
 
 import logging
 from collections.abc import Callable
@@ -51,12 +51,12 @@ def is_prepared(options: DataOptions, workdir: Path) -> bool:
 
 
 def install(name: str, folder: Path, fill: Callable[[Path], Manifest]) -> Dataset:
-    """Builds the data apart and swaps it in, so that a failure leaves what was there."""
+    """Lets `fill` build the data in a scratch folder, and swaps that in only if it succeeds."""
     forgotten = read_forgotten(folder.parent).users
     atomic.sweep(folder)
     if folder.is_dir():
-        with suppress(Damaged):  # which the new data is about to mend
-            open_folder(name, folder)  # converts older fits while their data is still there
+        with suppress(Damaged):  # the new data is about to replace the damaged files
+            open_folder(name, folder)  # converts fits of an older format while their data is there
     try:
         with atomic.scratch_folder(folder / "data") as scratch:
             manifest = fill(scratch)

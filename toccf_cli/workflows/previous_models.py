@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 def baseline_spec(config: Config, finals: Mapping[str, SavedModel]) -> ModelSpec:
-    """Returns the baseline of the record, which must have a final fit or be quick to fit."""
+    """Returns the baseline for refresh.csv, which must have a final fit or be quick to fit."""
     name = config.evaluate.baseline
     if name is None or name == BEST:
         name = next(kind for kind, algorithm in MODELS.items() if algorithm.default_baseline)
@@ -63,29 +63,34 @@ def score_previous_models(
     baseline: ModelSpec,
     config: Config,
 ) -> list[Row]:
-    """Returns rows of refresh.csv. `known_until` is the time of the old data's last event."""
+    """Scores the final models on the events after their fit, and returns rows of refresh.csv.
+
+    `known_until` is the time of the old data's last event.
+    """
     end, tasks, rows = new.last_time(), dict[int, Task | None](), list[Row]()
-    for name, model, current in _loaded(old, finals, core_count(config.tune.workers)):
+    for name, model, current in _load_finals(old, finals, core_count(config.tune.workers)):
         cut = 1 + (known_until if current else model.train.widest.now)
         scored = [model]
         if cut not in tasks:
-            tasks[cut] = _task(_as_fitted(new, model.train), Period(cut, end + 1))
+            tasks[cut] = _task(_with_outliers_redated(new, model.train), Period(cut, end + 1))
             if tasks[cut] and baseline.name not in finals:
-                scored.append(_baseline_beside(model, baseline, old, current, config))
+                scored.append(_fit_baseline(model, baseline, old, current, config))
         if (task := tasks[cut]) is None:
             log.info("No new event is a target for the previous %s, so it is not scored.", name)
             continue
         period = {"cut": iso(cut), "until": iso(end), "baseline": baseline.name}
         shared = {"dataset": old.name, **period, "rules": str(old.rules)}
-        for each in scored:
-            rows += [shared | row for row in _scores(each, task, old.rules, config.evaluate.k)]
+        for recommender in scored:
+            rows += [
+                shared | row for row in _scores(recommender, task, old.rules, config.evaluate.k)
+            ]
     return sorted(rows, key=lambda row: (row["cut"], row["model"] != baseline.name))
 
 
-def _loaded(
+def _load_finals(
     old: Dataset, finals: Mapping[str, SavedModel], threads: int
 ) -> Iterator[tuple[str, Recommender, bool]]:
-    """Loads one model at a time, and tells whether it was fitted on the old data."""
+    """Yields each final model's name, the loaded model, and whether it is current on `old`."""
     for name, saved in finals.items():
         try:
             with old.unchanged(events=True):
@@ -96,8 +101,11 @@ def _loaded(
             yield name, model, saved.is_current(old)
 
 
-def _as_fitted(timeline: Timeline, view: View) -> Timeline:
-    """Dates the outliers that a fit learnt from as that fit did, so that none is a later target."""
+def _with_outliers_redated(timeline: Timeline, view: View) -> Timeline:
+    """Gives events with outlier times the time that the fit gave them, which is `view.now`.
+
+    Otherwise an event that the model has learnt from would count as a later target.
+    """
     if not view.outliers:
         return timeline
 
@@ -118,7 +126,7 @@ def _as_fitted(timeline: Timeline, view: View) -> Timeline:
 def _task(timeline: Timeline, period: Period) -> Task | None:
     """Returns the task of predicting a period, or None if there is nothing to predict.
 
-    Every later event is a target, whatever the split: the lists had to last until now.
+    Every later event is a target, whatever the split: the model's lists were in use until now.
     """
     if not (timeline.events.times < period.cut).any():
         return None
@@ -127,10 +135,13 @@ def _task(timeline: Timeline, period: Period) -> Task | None:
     return timeline.period_task(period, timeline.before(period.cut))
 
 
-def _baseline_beside(
+def _fit_baseline(
     model: Recommender, spec: ModelSpec, old: Dataset, current: bool, config: Config
 ) -> Recommender:
-    """Fits the baseline on the model's view, tuned only on data that ends where that does."""
+    """Fits the baseline on the same view as `model`.
+
+    It is tuned only if the model is `current`, since otherwise tuning would see later events.
+    """
     seeds = range(config.seed, config.seed + 1)
     with open_runner(old, config.tune.workers) as runner:
         choice = (
@@ -144,7 +155,7 @@ def _baseline_beside(
 
 def _scores(model: Recommender, task: Task, rules: ListRules, ks: list[int]) -> list[Row]:
     choice, lists = model.choice, model.lists_for(task.truth.user_ids, max(ks), rules)
-    # The model has its own codes. An item that the new log lacks keeps its place, as a miss.
+    # Map the model's item codes to the task's. An item that the new log lacks counts as a miss.
     codes = np.append(
         look_up(model.train.candidate_ids, index_of(task.truth.item_ids)), np.int32(-1)
     )

@@ -44,11 +44,11 @@ from toccf_cli.workflows.served_rules import remember_catalog, remember_item_lis
 def make_lists(
     recommender: Recommender, query: Query, cache: ArgumentCache | None = None
 ) -> Iterator[Columns]:
-    """Returns the blocks of lists, and keeps what their rules read for the refresh record."""
+    """Returns the lists in blocks, and saves the rules' inputs for `refresh` to score them by."""
     blocks = recommender.recommend(query)
     remember = partial(remember_catalog, recommender.folder, query.rules)
     (cache or ArgumentCache()).get("remembered", remember, query.rules)
-    # Items that are denied in a list for a few users may be meant for that one page.
+    # In a call for only some users, --allow and --deny may be meant for one page, so are not saved.
     if query.users is None and query.history is None and not query.cold:
         remember_item_lists(recommender.folder, query.rules, recommender.user_index)
     return blocks
@@ -83,20 +83,22 @@ def make_query(
             "--cold is for a user with no history; leave out --user, --history and --basket."
         )
     rules = rules or RuleOptions.model_validate({})
-    like, encoding = recommender.data_options, rules.encoding
+    data_options, encoding = recommender.data_options, rules.encoding
     if encoding:
-        like = like.model_copy(update={"encoding": encoding})
-    known_items = KnownIds("item", recommender.item_index, like.item)
-    known_users = KnownIds("user", recommender.user_index, like.user)
-    fresh = None if history is None else given_history(history, known_users, known_items, like)
+        data_options = data_options.model_copy(update={"encoding": encoding})
+    known_items = KnownIds("item", recommender.item_index, data_options.item)
+    known_users = KnownIds("user", recommender.user_index, data_options.user)
+    fresh = (
+        None if history is None else given_history(history, known_users, known_items, data_options)
+    )
     cache = cache or ArgumentCache()
     catalog_source = rules.catalog_source() if catalog is None else catalog
     sources = item_list_sources(rules, allow, deny)
 
     def catalog_rules() -> ListRules:
-        found = read_rules(rules, known_items, catalog, recommender.train.catalog)
-        note_idle_rules(found, like.keeps_repeats)
-        return found
+        parsed = read_rules(rules, known_items, catalog, recommender.train.catalog)
+        note_idle_rules(parsed, data_options.keeps_repeats)
+        return parsed
 
     def item_list(name: str) -> ItemList | None:
         if name not in sources:
@@ -106,7 +108,7 @@ def make_query(
         read = partial(given_items, sources[name], f"--{name}", known_items, users, encoding)
         return cache.get(name, read, encoding, [sources[name]])
 
-    # Each part is kept by itself, so that a page's own items to deny read no catalogue again.
+    # The parts are cached separately, so that new items to deny do not reread the catalogue.
     settings = rules.model_dump(exclude={"allow", "deny"})
     base = cache.get("catalog", catalog_rules, settings, [catalog_source])
     allowed, denied = item_list("allow"), item_list("deny")

@@ -69,7 +69,7 @@ from toccf_cli.workflows.served_rules import rules_as_served
 
 log = logging.getLogger(__name__)
 
-SUCCESSOR = "successor.json"  # in the kept generation: the data that replaced it
+SUCCESSOR = "successor.json"  # kept with the previous data; names the data that replaced it
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ class RefreshRequest:
     """Holds what one refresh is asked to do, beyond the config."""
 
     sources: Sequence[str] = ()  # in place of those that the data set was prepared from
-    frame: object | None = None  # likewise
-    search: Request | None = None  # to retune
+    frame: object | None = None  # a data frame, in place of those sources
+    search: Request | None = None  # what --retune searches; None keeps the parameters
     force: Collection[str] = ()  # the names of the checks to override, or "all"
     catalog: Source | None = None  # in place of the data set's table of items, if it has one
     table: str | None = None  # in place of the table or the query that gave the log
@@ -89,9 +89,9 @@ class RefreshRequest:
 class Changes:
     """Tells how the log has changed since it was last read."""
 
-    added: int = 0
-    gone: int = 0
-    overridden: Mapping[Check, str] = field(default_factory=dict)  # what those checks found
+    added: int = 0  # the number of new events
+    gone: int = 0  # the number of old events that are no longer in the log
+    overridden: Mapping[Check, str] = field(default_factory=dict)  # failed, but forced
     catalog: bool = False  # whether the table of items has changed
 
 
@@ -127,7 +127,10 @@ class RefreshResult:
 
 
 def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshResult:
-    """Checks the new delivery, scores the final models on it under `old.rules`, and refits them."""
+    """Reads and checks the new data, scores the final models on it, and then refits them.
+
+    The models are scored under `old.rules`.
+    """
     forced = _forced_checks([*config.refresh.force, *request.force])
     old = finish_forgetting(old, config).under(old.rules)
     forgotten = read_forgotten(old.folder.parent).users
@@ -135,7 +138,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
     if not finals and read_audience(old.folder / "data") is None:
         raise ToccfError(f"{old.name!r} has no final model; run `toccf train --final` first.")
     _check_search(request.search, finals)
-    baseline, options = baseline_spec(config, finals), _options(old, request)
+    baseline, options = baseline_spec(config, finals), _options_to_read(old, request)
     options, catalog = _with_catalog(old, options, request.catalog)
     with atomic.scratch_folder(old.folder / "generation") as staged:
         new = _read_again(old, options, request.frame, staged, catalog)
@@ -144,33 +147,38 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
         known_until = stored.end
         del stored
         current = all(model.is_current(old) for model in finals.values())
-        due = changes.added or changes.gone or changes.catalog or not current
-        due = due or old.manifest.kinds != new.manifest.kinds  # some rows have another kind now
-        due = due or old.manifest.column_keys != new.manifest.column_keys  # or value, or segment
-        if not due:
+        needs_refit = (
+            changes.added
+            or changes.gone
+            or changes.catalog
+            or not current
+            or old.manifest.kinds != new.manifest.kinds  # some rows have another kind now
+            or old.manifest.column_keys != new.manifest.column_keys  # or another value or segment
+        )
+        if not needs_refit:
             log.info("No new events, so the final models are up to date.")
         scores: list[Row] = []
-        if due:
+        if needs_refit:
             served = old.under(rules_as_served(old.rules, finals.values()))
             scores = score_previous_models(served, known_until, timeline, finals, baseline, config)
         choices, verdicts = [model.choice for model in finals.values()], dict[str, Verdict]()
         with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
-            # Work that outlives this command, such as a ranker's tables of past cuts.
+            # Cache in the real folder, so that later runs reuse a ranker's tables of past cuts.
             runner.store = TrialStore(old.folder, new.fingerprint)
             if request.search:
                 verdicts = retune(runner, timeline, choices, config, request.search, old.rules)
             del timeline
             winners = {name: verdict.candidate for name, verdict in verdicts.items() if verdict.won}
-            if not (due or winners):
+            if not (needs_refit or winners):
                 moved = request.sources or request.table or request.query
-                kept = _keep_sources(old, options) if moved or request.catalog is not None else old
+                kept = _store_sources(old, options) if moved or request.catalog is not None else old
                 return RefreshResult(kept, "unchanged", changes, verdicts=verdicts)
             choices = [winners.get(choice.name, choice) for choice in choices]
             if failures := fit_and_save(runner, choices, final=True):
                 raise ToccfError(f"{' '.join(failures.values())} No final model was replaced.")
         refit_audience(old, new, config)
         require_same_forgotten(old.folder.parent, forgotten)
-        _put_to_use(old, new, finals, scores, config.evaluate.raw)
+        _swap_in(old, new, finals, scores, config.evaluate.raw)
     now = Dataset(old.name, old.folder, new.manifest)
     record_choices(now, winners.values(), "refresh")
     return RefreshResult(now, "refreshed", changes, scores, verdicts)
@@ -179,7 +187,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
 def roll_back(dataset: Dataset, force: bool = False) -> RefreshResult:
     """Restores the final models from before the latest refresh.
 
-    The data goes back too, so that the next delivery is held against a log that was trusted.
+    The data goes back too, so that the next refresh compares its data with a trusted log.
     """
     previous = dataset.folder / generations.PREVIOUS
     with dataset.unchanged(events=True):
@@ -204,7 +212,7 @@ def roll_back(dataset: Dataset, force: bool = False) -> RefreshResult:
 
 
 def _forced_checks(names: Sequence[str]) -> set[str]:
-    """Returns the checks that `names` override, and refuses a name that is no check's."""
+    """Returns the checks that `names` override, and refuses an unknown name."""
     if unknown := [name for name in names if name not in (*CHECKS, "all")]:
         raise UsageError(
             f"There is no check named {unknown[0]!r} for --force; choose from {', '.join(CHECKS)}."
@@ -220,7 +228,7 @@ def _check_search(search: Request | None, finals: Mapping[str, SavedModel]) -> N
     require_keys(specs, search.values if search else (), "--values")
 
 
-def _options(old: Dataset, request: RefreshRequest) -> DataOptions:
+def _options_to_read(old: Dataset, request: RefreshRequest) -> DataOptions:
     """Returns the data set's options, with the sources that are to be read now."""
     options = old.options
     if (request.sources or request.frame is not None) and options.given_parts:
@@ -228,12 +236,12 @@ def _options(old: Dataset, request: RefreshRequest) -> DataOptions:
             f"{old.name!r} is a split of your own, so --from cannot replace its files; update "
             "them in place, or run `toccf prepare` with --from."
         )
-    # What was said of one kind of source does not hold for another.
+    # Options for one kind of source, such as a file's separator, do not apply to another.
     is_database = any(map(engine_of, request.sources))
     if request.frame is not None or is_database:
-        options = _without(options, "from_", "encoding", "separator", "no_quotes", "sheet")
+        options = _with_defaults(options, "from_", "encoding", "separator", "no_quotes", "sheet")
     if request.frame is not None or (request.sources and not is_database):
-        options = _without(options, "table", "query")
+        options = _with_defaults(options, "table", "query")
     if request.table or request.query:
         options = options.model_copy(update={"table": request.table, "query": request.query})
     if request.frame is not None:
@@ -248,29 +256,30 @@ def _options(old: Dataset, request: RefreshRequest) -> DataOptions:
     return with_sources(options, find_sources(old))
 
 
-def _without(options: DataOptions, *keys: str) -> DataOptions:
+def _with_defaults(options: DataOptions, *keys: str) -> DataOptions:
+    """Returns the options with those keys reset to their defaults."""
     return options.model_copy(update={key: getattr(DataOptions(), key) for key in keys})
 
 
 def _with_catalog(
-    old: Dataset, options: DataOptions, given: Source | None
+    old: Dataset, options: DataOptions, catalog: Source | None
 ) -> tuple[DataOptions, Source | None]:
     """Returns the options with the path of the table of items, and the table if it is a frame."""
     if old.manifest.catalog is None:
         return options, None
-    if given is None:
-        found = {"catalog": find_catalog(old, options.from_)}
+    if catalog is None:
+        location = {"catalog": find_catalog(old, options.from_)}
         if catalog_is_log(old):
             rows = {"catalog_table": options.table, "catalog_query": options.query}
             options = options.model_copy(update=rows)
-        return options.model_copy(update=found), None
-    options = _without(options, "catalog_table", "catalog_query")
-    if isinstance(given, DatabaseTable):
-        rows = {"catalog_table": given.table, "catalog_query": given.query}
-        return options.model_copy(update={"catalog": given.location, **rows}), None
-    if isinstance(given, str | PathLike):
-        return options.model_copy(update={"catalog": fspath(given)}), None
-    return options.model_copy(update={"catalog": None}), given
+        return options.model_copy(update=location), None
+    options = _with_defaults(options, "catalog_table", "catalog_query")
+    if isinstance(catalog, DatabaseTable):
+        rows = {"catalog_table": catalog.table, "catalog_query": catalog.query}
+        return options.model_copy(update={"catalog": catalog.location, **rows}), None
+    if isinstance(catalog, str | PathLike):
+        return options.model_copy(update={"catalog": fspath(catalog)}), None
+    return options.model_copy(update={"catalog": None}), catalog
 
 
 def _read_again(
@@ -291,11 +300,11 @@ def _read_again(
         )
         raise ToccfError(f"{error} Nothing was changed.{remedy * ('--' in str(error))}") from None
     note_sources(staged / "data", options, old.folder)
-    _repeat_new_warnings(old.manifest, manifest)
+    _log_new_warnings(old.manifest, manifest)
     return Dataset(old.name, staged, manifest)
 
 
-def _repeat_new_warnings(before: Manifest, now: Manifest) -> None:
+def _log_new_warnings(before: Manifest, now: Manifest) -> None:
     """Shows only the new warnings, since the same ones each week would soon go unread."""
     familiar = {re.sub(r"[\d,.]+", "", warning) for warning in before.warnings}
     for warning in now.warnings:
@@ -307,7 +316,9 @@ def _check_delivery(
     old: Dataset, stored: Timeline, new: Dataset, fresh: Timeline, forced: Collection[str]
 ) -> Changes:
     """Counts the events added and gone, and refuses a delivery that fails a check not `forced`."""
-    old_events, new_events = (joined(each.events, each.signals) for each in (stored, fresh))
+    old_events, new_events = (
+        joined(timeline.events, timeline.signals) for timeline in (stored, fresh)
+    )
     delivery = Delivery.between(old_events, new_events)
     rows = (
         RowCounts.of(old.manifest.steps, len(old_events)),
@@ -341,7 +352,7 @@ def _check_delivery(
 
 
 def _newly_dropped(before: Manifest, now: Manifest) -> int:
-    """Counts the returns and shared events that the earlier reading had no step to drop."""
+    """Counts the rows dropped as returns or copies by a step that the earlier reading lacked."""
     reasons = {RETURNS, COPIES} - {step.reason for step in before.steps}
     steps = [step for step in now.steps if step.reason in reasons and step.dropped]
     for step in steps:
@@ -349,8 +360,8 @@ def _newly_dropped(before: Manifest, now: Manifest) -> int:
     return sum(step.dropped for step in steps)
 
 
-def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:
-    """Stores the new path of the same events, so that later refreshes read them there."""
+def _store_sources(old: Dataset, options: DataOptions) -> Dataset:
+    """Records where the unchanged log now lies, so that later refreshes read it from there."""
     moved = with_sources(old.options, sources_of(options))
     moved = moved.model_copy(update=options.model_dump(include={"catalog", *DATABASE_FIELDS}))
     manifest = old.manifest.model_copy(update={"options": moved})
@@ -360,7 +371,7 @@ def _keep_sources(old: Dataset, options: DataOptions) -> Dataset:
     return Dataset(old.name, old.folder, manifest)
 
 
-def _put_to_use(
+def _swap_in(
     old: Dataset, new: Dataset, finals: Mapping[str, SavedModel], scores: list[Row], raw: bool
 ) -> None:
     """Records the scores, and replaces the data and the final models in one step."""
@@ -377,7 +388,7 @@ def _put_to_use(
                 f"The final models of {old.name!r} changed while this command ran; run it again."
             )
         for path in visible(model_folder(old, "", final=True)):
-            if path.name not in finals:  # no model that opens, but not ours to drop
+            if path.name not in finals:  # not a readable model, but not ours to delete
                 copy = shutil.copytree if path.is_dir() else shutil.copy2
                 copy(path, model_folder(new, path.name, final=True))
         extend_refresh_record(old, scores, raw)

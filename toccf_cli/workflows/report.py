@@ -21,7 +21,7 @@ from toccf_cli.workflows.recommend import titles_by_item
 from toccf_cli.workflows.reproduce import commands
 from toccf_cli.workflows.signal_worth import with_and_without_signals
 
-CURVE_DEPTH = 15
+CURVE_DEPTH = 15  # the lists are at least this long, for the curves over K
 
 
 def report(
@@ -32,9 +32,10 @@ def report(
     catalog: Source | None = None,
     frames: Mapping[str, Frame] | None = None,
 ) -> tuple[Path, list[Evaluation], list[result_store.Row]]:
-    """Scores the saved fits first, so that the report and metrics.csv always agree.
+    """Writes the HTML report, and returns its path, the evaluations and their metrics.csv rows.
 
-    `catalog` takes the place of the rules' own as a source of titles. `frames` is `evaluate`'s.
+    The saved fits are scored first, so that the report and metrics.csv always agree. `catalog`
+    replaces the rules' catalogue as the source of titles. `frames` holds other tools' lists.
     """
     sections, rows = [], []
     datasets = [under_rules(dataset, config.rules, ks=config.evaluate.k) for dataset in datasets]
@@ -45,7 +46,7 @@ def report(
         # Under a config, the table may show another choice than the one that was saved last.
         params = {model.name: model.params for model in evaluation.models}
         saved = (model.choice for model in current_models(dataset).values())
-        choices = {each.name: each for each in saved if params.get(each.name) == each.params}
+        choices = {fit.name: fit for fit in saved if params.get(fit.name) == fit.params}
         tuned = {name for name, choice in choices.items() if choice.search}
         blocks = [b for b in result_store.read_blocks(dataset, "tuning") if b["model"] in tuned]
         backtests = read_backtests(dataset, config.evaluate.names)

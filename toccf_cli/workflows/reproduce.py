@@ -1,4 +1,4 @@
-"""The shell commands that reproduce a report in an empty folder."""
+"""Writes the shell commands that reproduce a report in an empty folder."""
 
 import json
 import shlex
@@ -19,7 +19,7 @@ from toccf_cli.store.backtests import Invocation
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.metric_records import as_typed
 
-CONFIG_FILE = "reproduce.yaml"  # for what flags cannot say
+CONFIG_FILE = "reproduce.yaml"  # holds the settings that have no flag
 
 
 def commands(
@@ -30,44 +30,48 @@ def commands(
 ) -> list[str]:
     """Returns the shell lines that make a data set's part of the report from scratch."""
     dataset = ["-d", evaluation.dataset]
-    lines = [_line(_prepare(evaluation))]
-    final = ["report", *dataset]
+    lines = [_line(_prepare_words(evaluation))]
+    report = ["report", *dataset]
     for ranked in evaluation.models:
         name = ranked.name
         if ranked.kind == "lists":
-            final += ["--lists", f"{name}={config.evaluate.lists.get(name, 'FILE')}"]
+            report += ["--lists", f"{name}={config.evaluate.lists.get(name, 'FILE')}"]
         elif name in saved:
-            lines += _fit(saved[name], dataset)
+            lines += _fit_commands(saved[name], dataset)
         elif name in config.models or config.tune.model_fields_set - {"workers", "scheduler"}:
-            # Fitted on the spot, but not as a report without the config would fit it.
-            lines += _fit(Choice(name, ranked.kind, ranked.params, [*ranked.seeds] or [0]), dataset)
+            # This model has no saved fit, and without the config `report` would fit it differently.
+            lines += _fit_commands(
+                Choice(name, ranked.kind, ranked.params, [*ranked.seeds] or [0]), dataset
+            )
     rules = config.rules.model_dump(exclude_defaults=True)
     for backtest, invocation in backtests:
         same_rules = backtest.rules == evaluation.rules
-        lines += _backtest(backtest, invocation, dataset, rules if same_rules else {})
+        lines += _backtest_commands(backtest, invocation, dataset, rules if same_rules else {})
 
     fitted = [model.name for model in evaluation.models if model.kind != "lists"]
-    unasked = {name for name in experiment_models({}, evaluation.manifest) if MODELS[name].quick}
-    if set(fitted) != {*unasked, *saved}:
-        final += _repeated("-m", [model.name for model in evaluation.models])
+    quick_defaults = {
+        name for name in experiment_models({}, evaluation.manifest) if MODELS[name].quick
+    }
+    if set(fitted) != {*quick_defaults, *saved}:
+        report += _repeat_flag("-m", [model.name for model in evaluation.models])
     options = config.evaluate
-    final += ["-k", ",".join(map(str, options.k))] if "k" in options.model_fields_set else []
-    final += ["--on", options.on] if options.on != "test" else []
-    final += ["--baseline", options.baseline] if options.baseline else []
+    report += ["-k", ",".join(map(str, options.k))] if "k" in options.model_fields_set else []
+    report += ["--on", options.on] if options.on != "test" else []
+    report += ["--baseline", options.baseline] if options.baseline else []
     codes = [(name, METRICS[name].code) for name in options.metric]
     metrics = [relative_reference(code.reference) if code else name for name, code in codes]
-    final += ["--metric", ",".join(metrics)] if metrics else []
-    final += _repeated("--names", [f"{name}={text}" for name, text in options.names.items()])
+    report += ["--metric", ",".join(metrics)] if metrics else []
+    report += _repeat_flag("--names", [f"{name}={text}" for name, text in options.names.items()])
     searched = {axis for model in evaluation.models for axis in model.tuned}
-    final += _repeated("--curve", [axis for axis in config.report.curve if axis in searched])
-    final += ["--untitled"] * config.report.untitled
-    final += _rule_flags(rules)
+    report += _repeat_flag("--curve", [axis for axis in config.report.curve if axis in searched])
+    report += ["--untitled"] * config.report.untitled
+    report += _rule_flags(rules)
     if entries := _plugin_entries(saved):
-        if "-m" not in final:
-            final += _repeated("-m", [model.name for model in evaluation.models])
-        needs = dict.fromkeys(_need(entry["kind"]) for entry in entries.values())
-        return [*needs, *lines, *_with_config(final, {"models": entries})]
-    return [*lines, _line(final)]
+        if "-m" not in report:
+            report += _repeat_flag("-m", [model.name for model in evaluation.models])
+        code_notes = dict.fromkeys(_code_note(entry["kind"]) for entry in entries.values())
+        return [*code_notes, *lines, *_with_config(report, {"models": entries})]
+    return [*lines, _line(report)]
 
 
 def _plugin_entries(saved: Mapping[str, Choice]) -> dict[str, dict[str, str]]:
@@ -80,7 +84,8 @@ def _plugin_entries(saved: Mapping[str, Choice]) -> dict[str, dict[str, str]]:
     return {name: {"kind": kind} for name, kind in named.items()}
 
 
-def _need(kind: str) -> str:
+def _code_note(kind: str) -> str:
+    """Returns a shell comment that says which code a plugin needs."""
     if kind.startswith(IN_PYTHON):
         return f"# {kind} was defined in Python; write its FILE.py:NAME in its place below."
     return f"# This needs the code of {relative_reference(kind)}."
@@ -91,20 +96,20 @@ def _rule_flags(rules: Mapping[str, Any]) -> list[str]:
         word
         for key, value in rules.items()
         if key != "title_column"
-        for word in _repeated(flag(key), value if isinstance(value, list) else [str(value)])
+        for word in _repeat_flag(flag(key), value if isinstance(value, list) else [str(value)])
     ]
 
 
-def _prepare(evaluation: Evaluation) -> list[str]:
-    given = evaluation.manifest.options.model_dump(exclude_defaults=True)
-    words = ["prepare", given.pop("name")]
-    for key, value in given.items():
+def _prepare_words(evaluation: Evaluation) -> list[str]:
+    options = evaluation.manifest.options.model_dump(exclude_defaults=True)
+    words = ["prepare", options.pop("name")]
+    for key, value in options.items():
         for each in value if isinstance(value, list) else [value]:
             words += [flag(key)] if each is True else [flag(key), str(each)]
     return words
 
 
-def _fit(choice: Choice, dataset: list[str]) -> list[str]:
+def _fit_commands(choice: Choice, dataset: list[str]) -> list[str]:
     """Returns the commands that fit one model.
 
     A grid search is repeated; any other search is replaced by what it chose.
@@ -132,7 +137,10 @@ def _fit(choice: Choice, dataset: list[str]) -> list[str]:
 
 
 def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
-    """Tells whether the other parameters give this one its value, as a decay gives a scale."""
+    """Tells whether the other parameters already imply the value of `key`.
+
+    For example, setting a decay also sets its scale.
+    """
     others = {name: value for name, value in changed.items() if name != key}
     return bool(
         not is_reference(kind)
@@ -140,7 +148,7 @@ def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
     )
 
 
-def _backtest(
+def _backtest_commands(
     backtest: Backtest, invocation: Invocation, dataset: list[str], report_rules: Mapping[str, Any]
 ) -> list[str]:
     settings, request, summary = dict(invocation.config), invocation.request, backtest.summary
@@ -149,9 +157,11 @@ def _backtest(
     if backtest.rules and not rules:
         return [f"# The backtest under {backtest.rules} did not record its flags."]
     words = ["backtest", *dataset, *(f"{flag(key)}={v}" for key, v in invocation.cuts.items())]
-    words += ["-k", ",".join(map(str, summary.ks)), *_repeated("-m", request["models"]), *rules]
+    words += ["-k", ",".join(map(str, summary.ks)), *_repeat_flag("-m", request["models"]), *rules]
     asked = [name for name in summary.metrics if name not in with_standard()]
-    words += _repeated("--metric", [as_typed(n, request.get("metric_record", {})) for n in asked])
+    words += _repeat_flag(
+        "--metric", [as_typed(n, request.get("metric_record", {})) for n in asked]
+    )
     words += ["--grid", ",".join(request["grid"])] if request["grid"] else []
     words += _value_flags(request["values"]) + _set_flags(request["set"])
     for key in ("seed", "seeds"):
@@ -161,28 +171,29 @@ def _backtest(
 
 def _value_flags(grid: Mapping[str, list[Any]]) -> list[str]:
     axes = [f"{axis}={','.join(map(as_text, values))}" for axis, values in grid.items()]
-    return _repeated("--values", axes)
+    return _repeat_flag("--values", axes)
 
 
 def _set_flags(params: Mapping[str, Any]) -> list[str]:
-    return _repeated("--set", [f"{key}={as_text(value)}" for key, value in params.items()])
+    return _repeat_flag("--set", [f"{key}={as_text(value)}" for key, value in params.items()])
 
 
-def _repeated(name: str, values: list[str]) -> list[str]:
+def _repeat_flag(name: str, values: list[str]) -> list[str]:
     return [word for value in values for word in (name, value)]
 
 
 def _with_config(words: list[str], settings: Mapping[str, Any]) -> list[str]:
+    """Returns two shell lines: one writes `settings` to a config file, and one runs with it."""
     text = shlex.quote(json.dumps(_portable(settings), ensure_ascii=False))
     return [f"printf %s {text} > {CONFIG_FILE}", _line([*words, "-c", CONFIG_FILE])]
 
 
 def _portable(value: Any) -> Any:
-    """Names the files of plugins from the current folder, and not in full."""
+    """Makes the paths of plugins relative to the current folder, throughout a nested value."""
     if isinstance(value, Mapping):
-        return {key: _portable(each) for key, each in value.items()}
+        return {key: _portable(element) for key, element in value.items()}
     if isinstance(value, list):
-        return [_portable(each) for each in value]
+        return [_portable(element) for element in value]
     return relative_reference(value) if isinstance(value, str) and ".py:" in value else value
 
 

@@ -36,9 +36,9 @@ def retune(
     # --test-until is ignored here, since parameters for future lists need the latest periods.
     times = timeline.events.times[timeline.events.times <= timeline.last_time()]
     periods = last_periods(times, horizon, config.tune.periods + JUDGED_PERIODS, None)
-    first = max(len(periods) - JUDGED_PERIODS, min(len(periods) // 2, config.tune.periods))
+    first_judged = max(len(periods) - JUDGED_PERIODS, min(len(periods) // 2, config.tune.periods))
     searched, judged = (
-        period_fit_data(timeline, part) for part in (periods[:first], periods[first:])
+        period_fit_data(timeline, part) for part in (periods[:first_judged], periods[first_judged:])
     )
     if not (searched and judged):
         log.warning(
@@ -49,12 +49,12 @@ def retune(
     verdicts = {}
     for choice in choices:
         options = searched_as_before(choice, config.tune)
-        found = search_again(runner, choice, searched, options, request, config.models)
-        if found and (verdict := compare(runner, choice, found, judged, options, rules)):
+        candidate = search_again(runner, choice, searched, options, request, config.models)
+        if candidate and (verdict := compare(runner, choice, candidate, judged, options, rules)):
             verdicts[choice.name] = verdict
             log.info(
                 f"{choice.name} {'takes' if verdict.won else 'does not take'} the search's choice "
-                f"({found.summary()}): "
+                f"({candidate.summary()}): "
                 f"{verdict.metric} is {verdict.searched:.4f} against {verdict.present:.4f} on the "
                 f"last {len(judged)} periods"
                 + ("." if verdict.p is None else f" (p = {verdict.p:.2g}).")

@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 
 
 def remember_catalog(model_folder: Path | None, rules: ListRules) -> None:
-    """Stores the columns that a final model's lists are made with, unless earlier lists did.
+    """Stores the catalogue's columns with a final model, the first time that lists use them.
 
-    The first lists count, because a later catalogue knows part of the period that is scored.
+    Later versions are not stored, since they reveal part of the period that will be scored.
     """
 
     def store(folder: Path) -> None:
@@ -39,7 +39,7 @@ def remember_catalog(model_folder: Path | None, rules: ListRules) -> None:
 
 
 def remember_item_lists(model_folder: Path | None, rules: ListRules, users: Container[str]) -> None:
-    """Stores the items that were allowed and denied, unless earlier lists did.
+    """Stores the allowed and denied items with a final model, the first time that lists use them.
 
     Only rows for the model's `users` are kept, so the folder names nobody whom the log lacks.
     """
@@ -47,7 +47,7 @@ def remember_item_lists(model_folder: Path | None, rules: ListRules, users: Cont
     def store(folder: Path) -> None:
         stored = read_item_lists(folder)
         if rules.item_lists.keys() - stored.keys():
-            lists = {name: each.among(users) for name, each in rules.item_lists.items()}
+            lists = {name: item_list.among(users) for name, item_list in rules.item_lists.items()}
             write_item_lists(folder, lists | stored)
 
     if rules.item_lists:
@@ -71,9 +71,9 @@ def _in_final_folder(folder: Path | None, store: Callable[[Path], None]) -> None
 def rules_as_served(rules: ListRules, finals: Collection[SavedModel]) -> ListRules:
     """Returns the rules with their files as they were when the final models' lists were made.
 
-    Where that is not known, they stay as in `rules`, which are those for any past period.
+    A file that was not stored stays as it is in `rules`, the rules for scoring any past period.
     """
-    # Beside an older fit, a newer one's files would know a part of the older one's period.
+    # If the fits are of different data, the newer fit's files reveal part of the older's period.
     if len({model.record["source_hash"] for model in finals}) > 1:
         return rules
     for sent in (read_item_lists(model.folder) for model in finals if rules.item_lists):

@@ -1,4 +1,4 @@
-"""Finds the model that lists are made with. Unless told otherwise, it knows every event."""
+"""Finds the model to make lists with, which by default is fitted on every event."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -45,7 +45,7 @@ def open_recommender(
 
 
 def open_log(config: Config, datasets: Sequence[str], evaluated: bool = False) -> Recommender:
-    """Returns a data set's events without a model, for what is counted straight from them."""
+    """Returns a recommender with events but no model, for results that are plain counts."""
     dataset = open_dataset(config, datasets)
     view = dataset.view(dataset.stage_for("test") if evaluated else "everything")
     choice, threads = Choice("the log", "", {}, []), core_count(config.tune.workers)
@@ -67,7 +67,7 @@ def _from_workdir(
         dataset = open_folder(dataset.name, dataset.folder)  # a refresh may have ended meanwhile
         saved = saved_models(dataset, final=not evaluated, needed=[name])
         last = last_choices(dataset, config)
-        choices = {each: entry.choice for each, entry in last.items()}
+        choices = {model_name: entry.choice for model_name, entry in last.items()}
         if name is None or name in code_lenders(config, choices):
             name = _default_model(dataset, config, saved, {} if evaluated else last)
         if name in saved and saved[name].is_current(dataset):
@@ -86,7 +86,7 @@ def _from_workdir(
 
 
 def _flags(config: Config, name: str, choices: Mapping[str, Choice]) -> str:
-    kinds = {each: choice.kind for each, choice in choices.items()}
+    kinds = {model_name: choice.kind for model_name, choice in choices.items()}
     return model_flags(config, find_spec(name, config.models, kinds))
 
 
@@ -96,7 +96,7 @@ def _default_model(
     saved: Mapping[str, SavedModel],
     last: Mapping[str, RecordedChoice],
 ) -> str:
-    """Picks among the saved models or, without any, among those that have parameters."""
+    """Returns the model to use without -m: the best saved one, or else the best recorded choice."""
     current = [model.choice for model in saved.values() if model.is_current(dataset)]
     chosen = [entry for entry in last.values() if entry.is_current(dataset)] or list(last.values())
     listed = [entry for entry in chosen if entry.choice.name in config.models]
@@ -109,7 +109,7 @@ def _default_model(
     best = _best(on_valid)
     if saved:
         scored = _scored_on_valid(dataset, unsaved)
-        rivals = [each for each in scored if each.objective == best.objective]
+        rivals = [rival for rival in scored if rival.objective == best.objective]
         leader = max([best, *rivals], key=lambda choice: choice.merit)
         if leader.name != best.name:
             flags = _flags(config, leader.name, {leader.name: leader})
@@ -121,9 +121,9 @@ def _default_model(
 
 
 def _scored_on_valid(dataset: Dataset, choices: Sequence[Choice]) -> list[Choice]:
-    """Gives each backtested model the score of its last `tune`, or else none.
+    """Replaces each backtest's choice with the model's last `tune`, or else drops its score.
 
-    A backtest searches on other periods, so its scores cannot be held against those of `tune`.
+    A backtest searches on other periods, so its scores cannot be compared with those of `tune`.
     """
     tuned = {e.choice.name: e.choice for e in read_choices(dataset.folder) if e.command == "tune"}
     return [
@@ -157,7 +157,7 @@ def _load(saved: SavedModel, config: Config, catalog: ItemTable | None = None) -
     else:
         part = EVALUATED_ON[saved.record["basis"]]
         which = f"the evaluated model, fitted on {part}; `train --final` adds the rest"
-    if saved.is_edited():  # which is possible only for a folder that was named
+    if saved.is_edited():  # possible only if the model was opened by its folder's path
         log.warning("The code of %s has been edited since this fit.", saved.choice.name)
     synthetic = " (synthetic data)" if saved.record.get("synthetic") else ""
     log.info("Using %s%s: %s.", model.choice.name, synthetic, which)
@@ -165,6 +165,7 @@ def _load(saved: SavedModel, config: Config, catalog: ItemTable | None = None) -
 
 
 def _extent(model: Recommender) -> str:
+    """Says which events the model was fitted on, as a phrase for a message."""
     which = "the events" if model.data_options.filters else "every event,"
     return f"{which} up to {iso(model.train.now)[:10]}"
 

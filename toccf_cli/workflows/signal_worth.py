@@ -1,4 +1,4 @@
-"""Measures what a log's signals were worth, by fitting a model again without them."""
+"""Measures how much a log's signals help, by fitting a model again without them."""
 
 import logging
 from dataclasses import replace
@@ -20,9 +20,10 @@ log = logging.getLogger(__name__)
 def with_and_without_signals(
     dataset: Dataset, config: Config, evaluation: Evaluation
 ) -> Evaluation | None:
-    """Compares the first model that can do without signals with its twin, which is the baseline.
+    """Compares a model with a twin that is fitted without signals and serves as the baseline.
 
-    The twin's fit is cached, but it is not saved as a model and joins no other table.
+    It takes the first model that can do without signals, and returns None if there is none. The
+    twin's fit is cached, but it is not saved as a model and appears in no other table.
     """
     task = evaluation.task
     for model in evaluation.models if task.train.all_events is not None else ():

@@ -1,4 +1,4 @@
-"""What a work directory holds, and what in it is stale."""
+"""Describes what a work directory holds, and finds and prunes what is stale."""
 
 import os
 from collections.abc import Iterable
@@ -22,15 +22,15 @@ from toccf_cli.workflows.superseded import backtest_views, outside_names, supers
 
 @dataclass(frozen=True)
 class ModelStatus:
-    """One row of the table that `toccf status` prints."""
+    """Holds one row of the table that `toccf status` prints."""
 
     name: str
-    fit: str
-    final: str
-    finished: int
-    missing: int
-    results: str
-    size: int
+    fit: str  # the evaluated fit: "tuned", "trained", "stale" or "-"
+    final: str  # the final fit: "yes", "stale" or "-"
+    finished: int  # how many of its search's trials are done
+    missing: int  # how many are still to run
+    results: str  # the parts that it was scored on
+    size: int  # in bytes
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def model_statuses(dataset: Dataset) -> list[ModelStatus]:
     statuses = []
     for name in sorted({*kinds, *planned}, key=lambda n: table_order(n, kinds.get(n) or n)):
         model, final, trials = saved.get(name), finals.get(name), planned.get(name, set())
-        scored = [_scored(block, model, dataset) for block in blocks if block["model"] == name]
+        scored = [_scored_part(block, model, dataset) for block in blocks if block["model"] == name]
         statuses.append(
             ModelStatus(
                 name=name,
@@ -88,7 +88,8 @@ def _state(model: SavedModel | None, dataset: Dataset, if_current: str) -> str:
     return "-" if model is None else if_current if model.is_current(dataset) else "stale"
 
 
-def _scored(block: result_store.Row, model: SavedModel | None, dataset: Dataset) -> str:
+def _scored_part(block: result_store.Row, model: SavedModel | None, dataset: Dataset) -> str:
+    """Returns the name of the part that was scored, marked if those scores are stale."""
     scored = block["fit"]
     refitted = (
         model is not None
@@ -113,8 +114,8 @@ def _plans(dataset: Dataset) -> dict[Path, dict[str, Any]]:
     return plans
 
 
-def _of_other_views(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[Path]:
-    """Finds the trials and checkpoints of views that no part and no current search has."""
+def _unused_cache_paths(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[Path]:
+    """Finds the trials and checkpoints whose view no part, search or backtest uses any more."""
     keys = [SHARED, *(key for plan in plans for key in plan["trials"])]
     keys += backtest_views(dataset)
     caches = ("trials", "checkpoints", "searches/tpe")
@@ -127,6 +128,7 @@ def _of_other_views(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[P
 
 
 def _without(paths: list[Path], keys: list[str]) -> list[Path]:
+    """Leaves out the paths whose names start with the prefix of any of the keys."""
     prefixes = tuple({key[:PREFIX] for key in keys})
     return [path for path in paths if not path.name.startswith(prefixes)]
 
@@ -138,7 +140,9 @@ def stale_paths(dataset: Dataset) -> list[Path]:
     stale = [model.folder for model in models if not model.is_current(dataset)]
     plans = _plans(dataset)
     stale += [path for path, plan in plans.items() if plan.get("fingerprint") != version]
-    stale += _of_other_views(dataset, (plan for path, plan in plans.items() if path not in stale))
+    stale += _unused_cache_paths(
+        dataset, (plan for path, plan in plans.items() if path not in stale)
+    )
     stale += superseded_paths(dataset)
     for on in ("valid", "test"):
         lists = visible(outside_folder(dataset, on))

@@ -1,4 +1,4 @@
-"""The results, exported lists and backtests' lists that later data or later runs have replaced."""
+"""Finds the results and lists that newer data or later runs have made obsolete."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +14,7 @@ from toccf_cli.store.outside_lists import outside_folder
 from toccf_cli.store.trial_store import PREFIX
 from toccf_cli.store.workdir import check_name, visible
 
-# What is written along with each stored table, in its folder of results.
+# Patterns of the files that are written along with each stored table, in its folder of results.
 COMPANIONS = {
     "metrics": ["metrics.csv", "significance*.csv"],
     "tuning": ["tuning.csv"],
@@ -24,43 +24,48 @@ SUFFIXES = {"test": "", "valid": "-valid"}
 
 
 def result_folders(dataset: Dataset) -> list[Path]:
-    """Returns the folder of plain results, and then one for each set of rules."""
+    """Returns the folder of results without list rules, and then one for each set of rules."""
     plain = dataset.folder / "results"
     return [plain, *filter(Path.is_dir, visible(plain / "rules"))]
 
 
-def _current(dataset: Dataset, folder: Path, table: str) -> dict[str, Any]:
+def _current_table(dataset: Dataset, folder: Path, table: str) -> dict[str, Any]:
+    """Returns a stored table's content, or {} if it is missing or was made on other data."""
     path = folder / "stored" / f"{table}.json"
     content = read_json(path) if path.exists() else {}
     return content if content.get("fingerprint") == dataset.fingerprint else {}
 
 
 def backtest_views(dataset: Dataset) -> list[str]:
-    records = (_current(dataset, folder, "backtest") for folder in result_folders(dataset))
+    """Returns the keys of the views that the current backtests were fitted on."""
+    records = (_current_table(dataset, folder, "backtest") for folder in result_folders(dataset))
     return [key for record in records for key in record.get("views", ())]
 
 
 def superseded_paths(dataset: Dataset) -> list[Path]:
     """Finds the results that later data or later runs have replaced."""
-    plain, *ruled = result_folders(dataset)
-    found = [*_superseded_in(dataset, plain), *_superseded_backtest_lists(dataset)]
-    for folder in ruled:
-        if any(_current(dataset, folder, table) for table in COMPANIONS):
-            found += _superseded_in(dataset, folder)
+    plain, *rule_folders = result_folders(dataset)
+    paths = [*_superseded_in(dataset, plain), *_superseded_backtest_lists(dataset)]
+    for folder in rule_folders:
+        if any(_current_table(dataset, folder, table) for table in COMPANIONS):
+            paths += _superseded_in(dataset, folder)
         else:
-            found.append(folder)
-    return list(dict.fromkeys(found))
+            paths.append(folder)
+    return list(dict.fromkeys(paths))
 
 
 def _superseded_in(dataset: Dataset, folder: Path) -> Iterator[Path]:
     for table, patterns in COMPANIONS.items():
         path = folder / "stored" / f"{table}.json"
-        if path.exists() and not _current(dataset, folder, table):
-            yield from (*(found for pattern in patterns for found in folder.glob(pattern)), path)
-    if record := _current(dataset, folder, "backtest"):
+        if path.exists() and not _current_table(dataset, folder, table):
+            yield from (*(file for pattern in patterns for file in folder.glob(pattern)), path)
+    if record := _current_table(dataset, folder, "backtest"):
         models = record["models"]
         yield from (path for path in visible(folder / "backtest-lists") if path.stem not in models)
-    blocks, stamps = _current(dataset, folder, "metrics").get("blocks", ()), read_stamps(folder)
+    blocks, stamps = (
+        _current_table(dataset, folder, "metrics").get("blocks", ()),
+        read_stamps(folder),
+    )
     for split, suffix in SUFFIXES.items():
         scored = {b["model"]: stamp_of(dataset, b) for b in blocks if b["split"] == split}
         for export in (f"{kind}{suffix}" for kind in ("users", "lists", "trec")):
@@ -70,18 +75,18 @@ def _superseded_in(dataset: Dataset, folder: Path) -> Iterator[Path]:
                 for name, stamp in scored.items()
                 if stamps.get(f"{export}/{name}", stamp) == stamp
             }
-            yield from _others(folder / export, kept)
+            yield from _files_of_other_models(folder / export, kept)
 
 
-def _others(export: Path, models: set[str]) -> list[Path]:
-    """Finds the files of other models, or the whole folder if all its files are such."""
+def _files_of_other_models(export: Path, models: set[str]) -> list[Path]:
+    """Finds the exported files of models not in `models`, or the folder if it has only those."""
     files = [path for end in ("csv", "run", "parquet") for path in export.rglob(f"[!.]*.{end}")]
     others = [path for path in files if path.stem not in models]
     return [export] if others and others == files else others
 
 
 def _superseded_backtest_lists(dataset: Dataset) -> list[Path]:
-    records = [_current(dataset, folder, "backtest") for folder in result_folders(dataset)]
+    records = [_current_table(dataset, folder, "backtest") for folder in result_folders(dataset)]
     root, views = (
         dataset.folder / "backtest",
         tuple(key[:PREFIX] for key in backtest_views(dataset)),
@@ -92,12 +97,13 @@ def _superseded_backtest_lists(dataset: Dataset) -> list[Path]:
 
 
 def outside_names(dataset: Dataset) -> list[str]:
+    """Returns the names under which other tools' lists are stored."""
     folders = (outside_folder(dataset, on) for on in ("valid", "test"))
     return sorted({path.stem for folder in folders for path in visible(folder)})
 
 
 def drop_outside(datasets: list[Dataset], names: list[str], raw: bool) -> None:
-    """Forgets other tools' lists, and their plain scores."""
+    """Deletes other tools' stored lists, and their scores in the results without list rules."""
     stored = {name for dataset in datasets for name in outside_names(dataset)}
     for name in (name for name in names if check_name(name, "list") not in stored):
         raise UsageError(

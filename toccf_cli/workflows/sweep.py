@@ -1,4 +1,4 @@
-"""Scores a model at other values of one or two parameters. It saves no model and no choice."""
+"""Scores a model over a grid of one or two parameters, and saves no model and no choice."""
 
 import logging
 import math
@@ -38,7 +38,7 @@ from toccf_cli.workflows.list_rules import under_rules
 
 log = logging.getLogger(__name__)
 
-MAX_POINTS = 200  # each holds every user's scores
+MAX_POINTS = 200  # limits memory, since each point holds every user's scores
 
 
 def sweep(dataset: Dataset, config: Config, request: Request) -> Sweep:
@@ -46,7 +46,7 @@ def sweep(dataset: Dataset, config: Config, request: Request) -> Sweep:
     dataset = under_rules(dataset, config.rules, ks=config.evaluate.k)
     options, on = config.evaluate, config.sweep.on
     dataset.require_columns(options.metric)
-    request = _completed(request, config)
+    request = _complete_request(request, config)
     saved = saved_models(dataset, needed=request.models)
     kinds = {name: model.choice.kind for name, model in saved.items()}
     (spec,) = select(config.models, request, dataset.manifest, kinds)
@@ -94,10 +94,11 @@ def sweep_rows(dataset: Dataset, finished: Sweep) -> list[Row]:
 
 
 def shown_in_sweep(config: Config) -> Selection:
+    """Returns the group, metrics and cut-offs that a sweep's table and figure show."""
     return Selection(["all"], config.evaluate.metric or ["ndcg"], shown_ks(config.evaluate))
 
 
-def _completed(request: Request, config: Config) -> Request:
+def _complete_request(request: Request, config: Config) -> Request:
     """Takes the model and the values from the config where no flag gives them, and checks both."""
     models = request.models or ([config.sweep.model] if config.sweep.model else [])
     values = request.values or config.sweep.values
@@ -132,8 +133,8 @@ def _points(
     """Yields the parameters at each point, under a name that is the same for equal points."""
     for point in product(*values.values()):
         changes = {**spec.assigned, **dict(zip(values, point, strict=True))}
-        given = spec.schema.overridden(centre.params, changes)
-        params = make_params(spec.kind, given, spec.name).model_dump()
+        overridden = spec.schema.overridden(centre.params, changes)
+        params = make_params(spec.kind, overridden, spec.name).model_dump()
         words = [f"{axis}={as_text(params[axis])}" for axis in values]
         yield " ".join([spec.name, *words]), settle(spec, params, seeds)
 
@@ -143,20 +144,24 @@ def _lists(
 ) -> Iterator[tuple[str, Array]]:
     """Yields the lists of each point that does not diverge, as seeds x users x depth.
 
-    They are stored as a backtest's are, so that another metric or more values repeat no fit.
+    The lists are stored, as in a backtest, so adding a metric or more values repeats no fit.
     """
     dataset, store, task = runner.dataset, runner.store, runner.dataset.task(on)
     data = replace(fit_data_of(dataset, next(iter(choices.values())), on), tasks=(task,))
     trials = {name: [Trial(s, data) for s in choice.settings] for name, choice in choices.items()}
     key = lists_key(task, dataset.rules)
-    stored = {trial: store.stored_lists(trial, depth) for each in trials.values() for trial in each}
+    stored = {
+        trial: store.stored_lists(trial, depth)
+        for seed_trials in trials.values()
+        for trial in seed_trials
+    }
 
-    def take(trial: Trial, lists: list[Array]) -> None:
+    def store_result(trial: Trial, lists: list[Array]) -> None:
         stored[trial][key] = lists[0]
         store.store_lists(trial, depth, stored[trial])
 
     missing = [trial for trial, lists in stored.items() if runner.force or key not in lists]
-    diverged, failures = runner.rank(missing, depth, take), []
+    diverged, failures = runner.rank(missing, depth, store_result), []
     for name, by_seed in trials.items():
         if failed := [diverged[trial] for trial in by_seed if trial in diverged]:
             failures.append(failed[0].sentence(name, len(by_seed) > 1))

@@ -37,13 +37,13 @@ def table_models(
     needed = {*(names or ()), baseline}
     saved = saved_models(dataset, needed=needed)
     current = {name: model for name, model in saved.items() if model.is_current(dataset)}
-    lenders = code_lenders(config, {name: model.choice for name, model in saved.items()})
-    if names is None or (names and lenders >= set(names)):
-        listed = {name: entry for name, entry in entries.items() if name not in lenders}
+    code_only = code_lenders(config, {name: model.choice for name, model in saved.items()})
+    if names is None or (names and code_only >= set(names)):
+        listed = {name: entry for name, entry in entries.items() if name not in code_only}
         wanted, names = experiment_models(listed, dataset.manifest), None
         wanted += [] if config.lists_models else saved
     else:
-        wanted = [name for name in names if name not in lenders]
+        wanted = [name for name in names if name not in code_only]
     if baseline in {*MODELS, *entries, *saved}:
         wanted.append(baseline)
     kinds = {name: model.choice.kind for name, model in saved.items()}
@@ -62,7 +62,7 @@ def table_models(
         elif model:
             raise ToccfError(
                 f"{spec.name} was fitted with other settings than the config now gives; "
-                f"run {_commands(config, spec)} first."
+                f"run {_fit_commands(config, spec)} first."
             )
         else:
             missing.append(spec)
@@ -107,7 +107,7 @@ def fit_now(
     return [(choice, list(scorers.values())) for choice, scorers in finished]
 
 
-def _commands(config: Config, spec: ModelSpec) -> str:
+def _fit_commands(config: Config, spec: ModelSpec) -> str:
     flags = model_flags(config, spec)
     return f"`toccf tune {flags}` or `toccf train {flags}`"
 
@@ -119,6 +119,7 @@ def _explain_unfitted(
     saved: Mapping[str, SavedModel],
     required: bool,
 ) -> None:
+    """Logs why each model has no usable fit or, if the models are `required`, raises an error."""
     reasons: dict[str, list[str]] = {}
     for spec in specs:
         why = "not fitted yet"
@@ -130,7 +131,7 @@ def _explain_unfitted(
             for metric in changed_metrics(saved[spec.name].choice.metric_record, dataset):
                 why = f"tuned for another version of the metric {metric}"
         if required:
-            raise ToccfError(f"{spec.name} is {why}; run {_commands(config, spec)} first.")
+            raise ToccfError(f"{spec.name} is {why}; run {_fit_commands(config, spec)} first.")
         reasons.setdefault(why, []).append(spec.name)
     for why, names in reasons.items():
         log.info("Left out, %s: %s. Run `toccf tune` or `toccf train`.", why, ", ".join(names))

@@ -1,4 +1,4 @@
-"""Fits models with settled parameters, and saves them."""
+"""Fits models without a search for parameters, and saves them."""
 
 import logging
 from dataclasses import replace
@@ -32,13 +32,14 @@ def train(dataset: Dataset, config: Config, request: Request, final: bool = Fals
         commands = {
             spec.name: "train --final --set"
             for spec, choice in zip(specs, choices, strict=True)
-            if spec.fixed and not (spec.name in last and _same(last[spec.name].choice, choice))
+            if spec.fixed
+            and not (spec.name in last and _same_params(last[spec.name].choice, choice))
         }
     else:
         choices = under_config(config, [untuned_choice(s, config.training_seeds) for s in specs])
         commands = {spec.name: "train --set" if spec.fixed else "train" for spec in specs}
     if not request.models:
-        choices = _that_can_be_fitted(choices)
+        choices = _without_unfittable(choices)
     with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
         failures = fit_and_save(runner, choices, final)
     for choice in choices:
@@ -48,12 +49,12 @@ def train(dataset: Dataset, config: Config, request: Request, final: bool = Fals
     return choices
 
 
-def _same(earlier: Choice, choice: Choice) -> bool:
+def _same_params(earlier: Choice, choice: Choice) -> bool:
     return (earlier.kind, earlier.params) == (choice.kind, choice.params)
 
 
-def _that_can_be_fitted(choices: list[Choice]) -> list[Choice]:
-    """Leaves out the models that lack something, unless that is all of them."""
+def _without_unfittable(choices: list[Choice]) -> list[Choice]:
+    """Leaves out the models that lack tuning or their code, unless that would leave none."""
     untuned = [choice.name for choice in choices if choice.setting().needs_tuning]
     if 0 < len(untuned) < len(choices):
         log.info("Left out, needing `toccf tune` and a `valid` part: %s.", ", ".join(untuned))

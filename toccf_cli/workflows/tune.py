@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def tune(dataset: Dataset, config: Config, request: Request) -> list[Choice]:
-    """Searches for each requested model, and saves and records the winners."""
+    """Searches the parameters of each requested model, and saves and records the winners."""
     specs = _with_axes(select(config.models, request, dataset.manifest), request)
     options = config.tune
     fit_data = dataset.validation(options.periods)
@@ -39,7 +39,7 @@ def tune(dataset: Dataset, config: Config, request: Request) -> list[Choice]:
 
 
 def tune_all(dataset: Dataset, config: Config, request: Request) -> list[Choice]:
-    """Does what `tune` does, and then gives each model without the named axes its default grid."""
+    """Runs `tune`, and then tunes each slow model that lacks the named axes on its default grid."""
     choices = tune(dataset, config, request)
     for spec in select(config.models, request, dataset.manifest):
         if not spec.algorithm.quick and spec.name not in {choice.name for choice in choices}:
@@ -61,7 +61,7 @@ def _with_axes(specs: list[ModelSpec], request: Request) -> list[ModelSpec]:
 
 
 def _warn_if_worse(dataset: Dataset, winner: Choice) -> None:
-    """Says when a winner replaces a better one, and how to search around that one.
+    """Warns if a winner replaces a better one, and says how to search around the better one.
 
     A search never starts from an earlier winner, since its result would then depend on the past.
     """
