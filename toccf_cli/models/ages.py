@@ -7,7 +7,11 @@ from toccf_cli.kernels.transitions import weigh_by_position
 
 
 def ages(times: Array, last: int | Array, scale: float) -> Array:
-    """Returns ages in days. They are whole UTC days, as in the paper, unless `scale` is below 1."""
+    """Returns how many days before `last` each of `times` is.
+
+    Ages are whole UTC days, as in the TOCCF paper. They are fractional only if `scale`, the decay's
+    time scale in days, is below 1.
+    """
     age: Array = last // DAY - times // DAY if scale >= 1 else (last - times) / DAY
     return age
 
@@ -15,8 +19,8 @@ def ages(times: Array, last: int | Array, scale: float) -> Array:
 def history_weights(users: Histories, half_life: float | None) -> Array:
     """Weighs each (user, item) entry by how long before that user's latest event it was.
 
-    The float32 weight halves with each `half_life` days. Without a half-life, all are 1. Either
-    way it is multiplied by the entry's strength.
+    The float32 weight halves with each `half_life` days. Without a half-life, it is 1. Either
+    way it is multiplied by the entry's weight in `users.strengths`, if there is one.
     """
     if half_life is None or not len(users.items):
         return np.ones(len(users.items), np.float32) if users.strengths is None else users.strengths

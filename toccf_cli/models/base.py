@@ -16,11 +16,11 @@ Grid = dict[str, list[Any]]
 
 
 class Params(BaseModel):
-    """A model's parameters. Each subclass declares their defaults, limits and grid."""
+    """Holds a model's parameters. Each subclass declares their defaults, limits and grid."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
-    default_axes: ClassVar[tuple[str, ...]] = ()  # what a bare `tune` searches
+    default_axes: ClassVar[tuple[str, ...]] = ()  # the parameters that `tune` searches by default
     table_columns: ClassVar[tuple[str, ...]] = ()  # parameters shown as columns in result tables
     divergence_advice: ClassVar[str] = "regularise it more"
 
@@ -31,11 +31,14 @@ class Params(BaseModel):
 
     @classmethod
     def overridden(cls, given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-        """Merges `changes` into `given`, dropping any given value that would cancel a change."""
+        """Merges `changes` into the `given` parameters, dropping any that would cancel a change."""
         return {**given, **changes}
 
     def without_signals(self) -> Self | None:
-        """Returns the same model on the targets alone, if it reads signals and needs no tuning."""
+        """Returns parameters that make the model ignore signals, to measure what signals add.
+
+        It returns None if the model reads no signals, or would have to be tuned again.
+        """
         return None
 
     def summary(self) -> str:
@@ -75,7 +78,7 @@ class Job:
     # The algorithm and parameters of each part, for a composite that refits them at earlier cuts.
     part_models: Sequence[tuple["Algorithm[Any]", Params]] = ()
     task_kind: TaskKind = field(default_factory=TaskKind)  # for a model that `reads_task_kind`
-    held_out: Task | None = None  # for one that `learns_from_valid`: the task on `valid`
+    held_out: Task | None = None  # the validation task, for a model that `learns_from_valid`
     cache: Cache = field(default_factory=Cache)
 
     def check_stop(self) -> None:
@@ -85,9 +88,9 @@ class Job:
 
 
 class Epoch(Protocol):
-    """A fit's state after an epoch, which is valid until the next one.
+    """Gives access to a fit's state after an epoch, and is valid only until the next epoch.
 
-    One fit may train several settings side by side. A lane is the position of one among them.
+    One fit may train several settings side by side. A lane is a setting's index among them.
     """
 
     def scorer(self, lane: int) -> Scorer:
@@ -113,14 +116,14 @@ class Algorithm(Generic[P]):
     checkpointed: bool = True  # whether a finished fit, unless quick, is worth a checkpoint
     for_repeats: bool = False  # joins every experiment whose data keeps repeats
     for_signals: bool = False  # joins every experiment whose data has signals
-    default_baseline: bool = False  # the others are tested against it, unless --baseline is given
+    default_baseline: bool = False  # the baseline of significance tests, if --baseline is unset
     for_own_logs: bool = False  # joins the default models on a log that the user brought
     reads_task_kind: bool = False  # whether it reads `Job.task_kind`
     # Whether a setting reads `View.all_events`. Only then does a trial's key cover the signals.
     reads_signals: Callable[[P], bool] = lambda _: False
-    # If it reads the table of items: hashes what it can see of a view's table, for a trial's key.
+    # Hashes what the model reads of a view's table of items, for a trial's key. None if nothing.
     catalog_key: Callable[[View], str] | None = None
-    needs_catalog: bool = False  # cannot do without; joins the default models if there is one
+    needs_catalog: bool = False  # needs a table of items, and is a default model if there is one
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
     memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes
     version: int | str = 1  # change it when results change, so that stored trials are not reused

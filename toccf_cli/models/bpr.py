@@ -1,4 +1,4 @@
-"""BPR (Rendle et al., 2009): user and item factors that rank a positive above a negative."""
+"""BPR (Rendle et al., 2009) learns factors that rank a user's positives above the negatives."""
 
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -15,7 +15,7 @@ from toccf_cli.models.scorers import UserFactors
 
 
 class BprParams(sgd.SgdParams):
-    """BPR's parameters. A pair's time weight scales the gradient of its step."""
+    """Holds BPR's parameters. A pair's time weight scales the gradient of its step."""
 
 
 def start(train: View, params: BprParams, seed: int) -> UserFactors:

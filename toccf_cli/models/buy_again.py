@@ -36,7 +36,7 @@ class DecayedCounts(Scorer):
     event, so scoring needs no current time.
     """
 
-    bias: Array  # float64; below 1
+    bias: Array  # float64; the item's popularity, scaled to below 1
     half_life: float
 
     def scores(self, users: Histories, rows: Array) -> Array:
@@ -57,7 +57,10 @@ class DecayedCounts(Scorer):
 
 
 def decayed_counts(users: Histories, half_life: float) -> Array:
-    """Counts each (user, item) entry's events, each by its age at the user's latest event."""
+    """Returns a decayed count of events for each (user, item) entry.
+
+    An event's weight halves with each `half_life` days between it and its user's latest event.
+    """
     events = users.sequences
     rows = events.entry_rows()
     latest = events.times[events.indptr[1:][rows] - 1]

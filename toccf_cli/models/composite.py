@@ -12,7 +12,8 @@ from toccf_cli.models.base import Params
 from toccf_cli.models.plugins.references import absolute_reference
 from toccf_cli.models.scorers import Scorer
 
-# A file's path is kept in full, since a saved config's relative paths start from its folder.
+# Model names, as a list or as comma-separated text. A plugin's path is made absolute, because a
+# relative one in a saved config would start from that config's folder.
 Names = Annotated[
     list[Annotated[str, AfterValidator(lambda name: absolute_reference(name, Path.cwd()))]],
     BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v),
@@ -32,7 +33,7 @@ class ValidationTasks(Protocol):
 
     @property
     def tasks(self) -> Sequence[Task]:
-        """The tasks to score on. Under a horizon there is one for each period that is pooled."""
+        """The tasks to score on. With a horizon, there is one per period, and they are pooled."""
 
     @property
     def k(self) -> int:
@@ -41,14 +42,15 @@ class ValidationTasks(Protocol):
     def fit(self, components: Sequence[Component]) -> list[list[Scorer]]:
         """Fits the components on each task's training events."""
 
-    def lists(self, scorer: Scorer, task: Task, depth: int) -> Array: ...
+    def lists(self, scorer: Scorer, task: Task, depth: int) -> Array:
+        """Returns the scorer's top `depth` items for each user of the task."""
 
     def values(self, lists: Array, task: Task) -> Array:
         """Returns each user's value of the metric that is being tuned for."""
 
 
 class CompositeParams(Params):
-    """A composite's parameters.
+    """Holds a composite's parameters.
 
     `tune` first tunes the `components`, then calls `with_parts`, and then searches any other
     parameters.

@@ -38,13 +38,13 @@ class ContentParams(Params):
 
 @dataclass(frozen=True, eq=False)
 class Content(Scorer):
-    """Scores an item by its vector's product with the mean vector of the user's history."""
+    """Scores an item by the dot product of its vector and the weighted mean of the history's."""
 
-    starts: Array  # with the next two, the sparse part of the vectors as compressed sparse rows
+    starts: Array  # `starts`, `terms` and `values` hold the vectors' sparse part as a CSR matrix
     terms: Array
     values: Array
-    dense: Array
-    boosts: Array  # float32; the factor on each item's score
+    dense: Array  # the vectors' dense part
+    boosts: Array  # float32; the popularity factor that multiplies each item's score
     bias: Array  # float32; it orders a cold user's list
     decay: float
 
@@ -65,7 +65,7 @@ class Content(Scorer):
         return pack_panels(self.dense * self.boosts[:, None], np.zeros_like(self.bias))
 
     def _weights(self, users: Histories) -> csr_array:
-        """Returns users x items weights that add up to 1. Events at one time weigh the same."""
+        """Returns users x items weights that sum to 1 per user. Simultaneous events weigh alike."""
         events = users.with_signals.sequences
         rows, visits = events.entry_rows(), np.cumsum(np.diff(events.times, prepend=0) != 0)
         weights = self.decay ** (visits[events.indptr[1:][rows] - 1] - visits)
@@ -100,13 +100,15 @@ class Content(Scorer):
 
 
 def content_scorer(view: View, params: ContentParams | None = None, first: int = 0) -> Content:
-    """Makes the scorer for all of the view's candidates. Those before `first` score nothing."""
+    """Builds the scorer for all the view's candidates. Codes below `first` get only their bias."""
     params, n_items = params or ContentParams(), len(view.candidate_ids)
     sparse, dense, _ = item_vectors(view, n_items)
-    users = np.zeros(n_items)
-    users[: view.n_seen] = view.widest.item_users
-    boosts = ((1 + users) ** params.popularity * (np.arange(n_items) >= first)).astype(np.float32)
-    bias = (TIE_BREAK * users / users.max()).astype(np.float32)
+    user_counts = np.zeros(n_items)
+    user_counts[: view.n_seen] = view.widest.item_users
+    boosts = ((1 + user_counts) ** params.popularity * (np.arange(n_items) >= first)).astype(
+        np.float32
+    )
+    bias = (TIE_BREAK * user_counts / user_counts.max()).astype(np.float32)
     return Content(sparse.indptr, sparse.indices, sparse.data, dense, boosts, bias, params.decay)
 
 

@@ -1,4 +1,8 @@
-"""`crowd` counts an item's popularity in three other ways than `trending` does."""
+"""`crowd` ranks items by popularity, counted in one of three ways.
+
+`newcomers` counts only the pairs of each user's first visit. `visits` counts every pair, but less
+if its visit had many. `uptake` divides that count by the item's exposure, which favours new items.
+"""
 
 from typing import ClassVar, Literal
 
@@ -50,13 +54,13 @@ def solve(params: CrowdParams, job: Job) -> Popularity:
 
 
 def _visit_numbers(train: View) -> Array:
-    """Numbers each pair's visit, from 0 for its user's first.
+    """Returns the number of the visit that each pair falls in, where a user's first visit is 0.
 
     A visit lasts a day, or a thirtieth of the log's span if that is less.
     """
     length = max(1, min(DAY, (train.now - int(train.times.min())) // 30))
-    joined = np.minimum.reduceat(train.times, train.indptr[:-1])
-    numbers: Array = (train.times - np.repeat(joined, train.lengths)) // length
+    first_times = np.minimum.reduceat(train.times, train.indptr[:-1])
+    numbers: Array = (train.times - np.repeat(first_times, train.lengths)) // length
     return numbers
 
 
@@ -65,8 +69,8 @@ def _exposure(train: View, weights: Array) -> Array:
     appeared = np.full(train.n_items, train.now)
     np.minimum.at(appeared, train.items, train.times)
     order = np.argsort(train.times, kind="stable")
-    since = np.cumsum(weights[order][::-1])[::-1]
-    shares: Array = since[np.searchsorted(train.times[order], appeared)] / since[0]
+    weight_since = np.cumsum(weights[order][::-1])[::-1]
+    shares: Array = weight_since[np.searchsorted(train.times[order], appeared)] / weight_since[0]
     return shares
 
 

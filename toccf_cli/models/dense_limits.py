@@ -14,8 +14,9 @@ log = logging.getLogger(__name__)
 
 
 def matrix_bytes(n_items: int) -> int:
-    """Estimates the memory that a fit with a dense matrix over so many items needs."""
-    return 5 * n_items**2 + 2048 * n_items  # float32, with room to check it and for one band
+    """Estimates the memory needed to fit a dense `n_items` x `n_items` matrix."""
+    # The float32 matrix, a mask to check that it is finite, and one band of columns to invert it.
+    return 5 * n_items**2 + 2048 * n_items
 
 
 def modelled_items(model: str, activity: Array, max_items: int) -> Array:
@@ -25,11 +26,12 @@ def modelled_items(model: str, activity: Array, max_items: int) -> Array:
     """
     active = int(np.count_nonzero(activity))
     if active > max_items:
-        whole = matrix_bytes(active) / 1e9
+        gb_for_all = matrix_bytes(active) / 1e9
         log.warning(
             f"{model} models the {max_items:,} most active of {active:,} items and scores the "
-            f"others 0; max_items={active} would cover all, in {whole:.1f} GB.",
-            extra={"topic": f"{model} {max_items}"},  # each cut of a backtest has another count
+            f"others 0; max_items={active} would cover all, in {gb_for_all:.1f} GB.",
+            # The topic leaves out the item count, which differs at each cut of a backtest.
+            extra={"topic": f"{model} {max_items}"},
         )
     count = min(active, max_items)
     needed, free = matrix_bytes(count), max(usable_memory(), 0)
@@ -43,7 +45,10 @@ def modelled_items(model: str, activity: Array, max_items: int) -> Array:
 
 @contextmanager
 def advising_max_items(model: str, n_items: int) -> Iterator[None]:
-    """Names the remedy if memory runs out after all, as under a limit that is not reported."""
+    """Turns a `MemoryError` into an error that advises lowering `max_items`.
+
+    Memory can run out despite the check in `modelled_items`, as under a limit that is not reported.
+    """
     try:
         yield
     except MemoryError:

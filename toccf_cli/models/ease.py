@@ -1,4 +1,4 @@
-"""`ease` (Steck, 2019): ridge regression of each item on all the others.
+"""`ease` (Steck, 2019) fits a ridge regression of each item on all the others.
 
 With X the square roots of the pair weights and P the inverse of X'X + regularization * I, the
 matrix entry (i, j) is -P_ij / P_jj, and 0 on the diagonal.

@@ -13,7 +13,7 @@ from toccf_cli.models.weights import time_scales
 
 
 class EventPairParams(Params):
-    """The parameters that weigh a pair of events.
+    """Holds the parameters that weigh a pair of events.
 
     Two events d positions and g days apart weigh
     step_decay ^ (d - 1) * max(exp(-g / gap_scale), gap_floor).

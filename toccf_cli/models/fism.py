@@ -68,7 +68,7 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
     train, shared = job.train, settings[0]
     starts = job.start or [start(train, shared, job.seed)] * len(settings)
     is_weighted = train.strengths is not None
-    recency = {
+    weights_by_half_life = {
         half_life: history_weights(train, half_life) if half_life or is_weighted else None
         for half_life in {params.history_half_life for params in settings}
     }
@@ -82,7 +82,7 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
             pack_numbers([state.bias for state in states]),
             pack_numbers([state.user_bias for state in states]),
             weights[lanes[0]],
-            recency[settings[lanes[0]].history_half_life],
+            weights_by_half_life[settings[lanes[0]].history_half_life],
             *sgd.rates([settings[lane] for lane in lanes]),
         )
 

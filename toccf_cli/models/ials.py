@@ -1,12 +1,12 @@
-"""`ials` (Hu, Koren and Volinsky, 2008): matrix factorisation by alternating least squares.
+"""`ials` (Hu, Koren and Volinsky, 2008) is matrix factorisation by alternating least squares.
 
 With c the confidence, w the pair weights and V the item factors, a user's factors x solve
 
     (V'V + regularization * I + c sum w v v') x = (1 + c) sum w v
 
-over that user's items, and the other way round. A pair of weight 0 is the same as no pair. The
-equations are solved in a basis where the first two terms are I, which spares each step a d x d
-product and makes it converge sooner.
+with sums over that user's items, and likewise for an item's factors. A pair of weight 0 is the same
+as no pair. The equations are solved in a whitened basis, where the first two terms add up to I.
+That spares each step a d x d product, and makes the solver converge sooner.
 """
 
 from collections.abc import Iterator, Sequence
@@ -71,9 +71,9 @@ class FoldedFactors(Scorer):
     pair weights. A user whose scores are all zero gets `popularity` instead.
     """
 
-    user_factors: Array  # float32, users x d; left out of scores, but training resumes on them
+    user_factors: Array  # float32, users x d; kept only to resume training
     item_factors: Array  # float32, items x d
-    whitened_items: Array  # float32, items x d: the same in the basis of the solver
+    whitened_items: Array  # float32, items x d: `item_factors` in the whitened basis
     confidence: float
     popularity: Array  # float32
     history_half_life: float | None = None
@@ -125,8 +125,8 @@ class _Whitened:
     """Holds the user or item factors F in the basis where F'F + regularization * I is I."""
 
     data: Table  # F L^-T, with L L' = F'F + regularization * I
-    into: Array  # L: takes the other side's factors into that basis
-    back: Array  # L^-1
+    to_basis: Array  # L: takes the other side's factors into that basis
+    from_basis: Array  # L^-1: takes them back
 
 
 def fit(settings: Sequence[IalsParams], job: Job) -> Iterator[Solved]:
@@ -138,8 +138,8 @@ def fit(settings: Sequence[IalsParams], job: Job) -> Iterator[Solved]:
     users, items = _start(params, job)
     item_side = _whiten(items, params, job)
     while True:
-        users = _improve(users, by_user, item_side, params, job)
-        items = _improve(items, by_item, _whiten(users, params, job), params, job)
+        users = _update_factors(users, by_user, item_side, params, job)
+        items = _update_factors(items, by_item, _whiten(users, params, job), params, job)
         item_side = _whiten(items, params, job)
         whitened = np.ascontiguousarray(item_side.data.values[:, : params.d])
         yield Solved(
@@ -170,31 +170,33 @@ def _whiten(factors: Array, params: IalsParams, job: Job) -> _Whitened:
             # Float32 sums could outweigh a small penalty, and leave no Cholesky factor.
             exact = factors[part].astype(np.float64)
             gram += exact.T @ exact
-        into = np.linalg.cholesky(gram)
-        back = np.linalg.inv(into).astype(np.float32)
+        to_basis = np.linalg.cholesky(gram)
+        from_basis = np.linalg.inv(to_basis).astype(np.float32)
 
         def transform(part: slice) -> None:
-            np.matmul(factors[part], back.T, out=data.values[part, : params.d])
+            np.matmul(factors[part], from_basis.T, out=data.values[part, : params.d])
 
         run_pieces(transform, parts, job.threads, job.check_stop)
-    return _Whitened(data, into.astype(np.float32), back)
+    return _Whitened(data, to_basis.astype(np.float32), from_basis)
 
 
-def _improve(factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, job: Job) -> Array:
+def _update_factors(
+    factors: Array, pairs: Rows, fixed: _Whitened, params: IalsParams, job: Job
+) -> Array:
     """Updates the user or item factors while the others stay fixed, and returns a new array."""
     starts, indices, weights = pairs
-    improved = np.empty_like(factors)
+    updated = np.empty_like(factors)
 
-    def improve(part: slice) -> None:
+    def update(part: slice) -> None:
         rows = (starts[part.start : part.stop + 1], indices, weights)
-        start = factors[part] @ fixed.into
+        start = factors[part] @ fixed.to_basis
         solved = _solve(rows, fixed.data, params.confidence, params.cg_steps, start)
-        np.matmul(solved, fixed.back, out=improved[part])
+        np.matmul(solved, fixed.from_basis, out=updated[part])
 
     parts = slices_by_cost((np.diff(starts) + 8) * params.d, PIECE_VALUES)
     with serial_blas():
-        run_pieces(improve, parts, job.threads, job.check_stop)
-    return improved
+        run_pieces(update, parts, job.threads, job.check_stop)
+    return updated
 
 
 def _solve(pairs: Rows, data: Table, confidence: float, steps: int, start: Array) -> Array:

@@ -1,4 +1,4 @@
-"""`icf-jaccard` and `icf-cosine`: item-based collaborative filtering.
+"""`icf-jaccard` and `icf-cosine` are item-based collaborative filtering.
 
 An item's score is the sum of its similarities to those of the user's items that are among its
 nearest neighbours. With pair weights w, an item's size is the sum of its w, and the overlap of

@@ -13,8 +13,8 @@ from toccf_cli.errors import ToccfError
 from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import even_slices, run_pieces, serial_blas
 
-BAND = 256
-TILE_WIDTH = 1024
+BAND = 256  # columns that are eliminated together
+TILE_WIDTH = 1024  # columns that one matrix product updates
 
 
 def invert_ridge(model: str, gram: Array, regularization: float, job: Job) -> None:

@@ -1,4 +1,4 @@
-"""Scorers that multiply a user's history by an item-item matrix."""
+"""Defines the scorers that multiply a user's history by an item-item matrix."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from toccf_cli.models.shortcuts import SharedScores, SparseRows, SparseSum
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ItemMatrix(Scorer):
-    """Scores a user with the sum of their items' rows, each times its history weight."""
+    """Scores a user by summing the matrix's rows for their items, each times its history weight."""
 
     popularity: Array  # float32
     falls_back: bool = True  # whether a user whose scores are all zero gets `popularity` instead
@@ -35,7 +35,7 @@ class ItemMatrix(Scorer):
         raise NotImplementedError
 
     def _entries(self, sources: Array, targets: Array) -> Array:
-        """Returns the dense block of the matrix with those rows and columns."""
+        """Returns the matrix's rows `sources` and columns `targets`, as a dense block."""
         raise NotImplementedError
 
     def _sums(self, users: Histories) -> Array:
@@ -69,8 +69,8 @@ class ItemMatrix(Scorer):
 class SparseItemMatrix(ItemMatrix):
     """Holds the matrix as compressed sparse rows, with a row for each history item."""
 
-    starts: Array  # int64
-    targets: Array  # int32
+    starts: Array  # int64; where each row starts
+    targets: Array  # int32; each value's column
     values: Array  # float32
     symmetric: bool = False  # whether it was symmetric before pruning to nearest neighbours
 
@@ -113,7 +113,7 @@ class SparseItemMatrix(ItemMatrix):
         return SparseSum(zeros, cold, rows, self._weights)
 
     def _cells_of(self, sources: Array) -> tuple[Array, Array]:
-        """Returns where those rows' values are stored, and each one's position in `sources`."""
+        """Returns the index of each value in the rows `sources`, and its row's index among them."""
         # SciPy's indexing would take several times as long for one user's few rows.
         lengths = self.starts[sources + 1] - self.starts[sources]
         offsets = self.starts[sources] - (np.cumsum(lengths) - lengths)
@@ -124,9 +124,9 @@ class SparseItemMatrix(ItemMatrix):
         cells, rows = self._cells_of(sources)
         wanted, columns = np.unique(targets, return_inverse=True)
         positions = np.searchsorted(wanted, self.targets[cells])
-        found = np.append(wanted, -1)[positions] == self.targets[cells]
+        is_wanted = np.append(wanted, -1)[positions] == self.targets[cells]
         entries = np.zeros((len(sources), len(wanted)), np.float32)
-        entries[rows[found], positions[found]] = self.values[cells[found]]
+        entries[rows[is_wanted], positions[is_wanted]] = self.values[cells[is_wanted]]
         return entries[:, columns]
 
     def _is_blank(self, user: Histories) -> bool:
@@ -146,6 +146,7 @@ class DenseItemMatrix(ItemMatrix):
 
     @cached_property
     def _slots(self) -> Array:
+        """Each item's row and column in `matrix`, or -1 if the item was not kept."""
         slots = np.full(len(self.popularity), -1, np.int32)
         slots[self.kept_items] = np.arange(len(self.kept_items))
         return slots

@@ -9,16 +9,17 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_table import ItemTable, Terms
 from toccf_cli.data.view import View
 
-# A cell with more terms than this weighs no more for them. So a description does not drown a title,
-# nor a path of categories a brand.
+# A cell with more terms than this is scaled down to the weight of this many. Otherwise a long
+# description would outweigh a title, and a path of categories would outweigh a brand.
 MOST_TERMS = {"words": 16, "categories": 1, "numbers": 1}
-BINS = 10  # of equal counts, into which a column of numbers is cut
+BINS = 10  # a column of numbers is cut into this many quantile bins
 
 
 class ItemVectors(NamedTuple):
     """Holds a vector of length 1 for each item, in a sparse and a dense part.
 
-    It is shorter where no known item has some of its words, and all zeros if it has no features.
+    A vector is shorter if its item has words that no known item has. It is all zeros if its item
+    has no features.
     """
 
     sparse: csr_array  # float32, items x terms: TF-IDF of the words, categories and bins of numbers
@@ -41,39 +42,40 @@ def item_vectors(view: View, n_items: int) -> ItemVectors:
     rows, known = view.catalog_rows[:n_items], view.catalog_rows[: view.n_known]
     known = known[known >= 0]
     blocks, columns = [csr_array((n_items, 0), dtype=np.float32)], [np.zeros(0, np.int32)]
-    dense, unmatched = [np.zeros((n_items, 0), np.float32)], np.zeros(n_items)
+    dense, unknown_squares = [np.zeros((n_items, 0), np.float32)], np.zeros(n_items)
     for number, (name, use) in enumerate(table.uses.items()):
         if use == "vectors":
             dense.append(_centred(table.numbers[name], rows, known))
         else:
             terms = _bins(table, name, known) if use == "numbers" else table.terms[name]
-            block, of_new_terms = _tf_idf(terms, rows, known, MOST_TERMS[use])
+            block, block_unknown_squares = _tf_idf(terms, rows, known, MOST_TERMS[use])
             blocks.append(block)
-            unmatched += of_new_terms
+            unknown_squares += block_unknown_squares
             columns.append(np.full(blocks[-1].shape[1], number, np.int32))
     sparse = csr_array(hstack(blocks, format="csr"))
     lengths = np.diff(sparse.indptr)
-    owners = np.repeat(np.arange(n_items), lengths)
-    norms = np.sqrt(np.bincount(owners, np.square(sparse.data), n_items) + unmatched)
+    entry_rows = np.repeat(np.arange(n_items), lengths)
+    norms = np.sqrt(np.bincount(entry_rows, np.square(sparse.data), n_items) + unknown_squares)
     # The terms together weigh as much as each column of vectors.
     parts = np.sqrt(np.maximum(1, (lengths > 0) + sum(part.any(axis=1) for part in dense)))
-    sparse.data /= (norms * parts).astype(np.float32)[owners]
+    sparse.data /= (norms * parts).astype(np.float32)[entry_rows]
     stacked = np.hstack(dense) / parts.astype(np.float32)[:, None]
     return ItemVectors(sparse, stacked, np.concatenate(columns))
 
 
 def rows_of_terms(terms: Terms, rows: Array) -> csr_array:
-    """Returns a 0/1 matrix of some rows of the table. Row -1 is empty."""
+    """Returns a 0/1 matrix of the terms in the given rows of the table. Row -1 has no terms."""
     starts = np.append(terms.starts, terms.starts[-1])
     shape = len(starts) - 1, int(terms.codes.max(initial=-1)) + 1
     return csr_array((np.ones(len(terms.codes), np.float32), terms.codes, starts), shape)[rows]
 
 
 def _tf_idf(terms: Terms, rows: Array, known: Array, most_terms: int) -> tuple[csr_array, Array]:
-    """Weights each term by how few of the `known` rows have it, and drops those that none has.
+    """Returns the TF-IDF matrix of `rows`, and each row's sum of squared weights of unknown terms.
 
-    It also returns each row's sum of squared weights for those. Were they left out of its length,
-    a new item would seem the more alike, the less of it is understood.
+    The `known` rows give the document frequencies. A term that none of them has is unknown, and
+    gets no column. It must still count in the row's norm, or else an item with many unknown terms
+    would seem too similar to the items that share its few known ones.
     """
     counts = np.bincount(rows_of_terms(terms, known).indices)
     vocabulary = np.flatnonzero(counts)
@@ -97,7 +99,10 @@ def _bins(table: ItemTable, name: str, known: Array) -> Terms:
 
 
 def _centred(vectors: Array, rows: Array, known: Array) -> Array:
-    """Returns vectors of length 1, less the known items' mean, which says nothing about an item."""
+    """Subtracts the known items' mean from the vectors of `rows`, and scales each to length 1.
+
+    The mean is common to all items, so it does not tell them apart. A missing vector becomes zeros.
+    """
     filled = np.asarray(~np.isnan(vectors).any(axis=1))
     sample = vectors[known[filled[known]]]
     mean = sample.sum(axis=0, dtype=np.float64) / max(1, len(sample))

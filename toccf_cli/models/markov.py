@@ -55,8 +55,8 @@ def transition_matrix(params: MarkovParams, job: Job) -> csr_array:
     partners = windows.ahead + windows.behind if params.backward else windows.ahead
     terms = np.bincount(windows.items, partners, n_items).astype(np.int64)
     # Most items of a large catalogue have far fewer successors than `neighbors`.
-    room = np.minimum(terms, min(params.neighbors, n_items))
-    starts = np.concatenate(([0], np.cumsum(room)))
+    row_sizes = np.minimum(terms, min(params.neighbors, n_items))
+    starts = np.concatenate(([0], np.cumsum(row_sizes)))
     targets, values = np.full(starts[-1], -1, np.int32), np.zeros(starts[-1], np.float32)
     weighting = params.pair_decay(), float(params.backward), (n_events + 1.0) ** -params.beta
 
@@ -67,9 +67,11 @@ def transition_matrix(params: MarkovParams, job: Job) -> csr_array:
         )
 
     run_pieces(fill, slices_by_cost(terms, TERMS_PER_PIECE), job.threads, job.check_stop)
-    values *= np.repeat(((n_events + 1.0) ** -params.source_beta).astype(np.float32), room)
-    index = np.int32 if starts[-1] < 2**31 else np.int64  # SciPy widens both to the wider
-    matrix = csr_array((values, targets, starts.astype(index)), (n_items, n_items))
+    values *= np.repeat(((n_events + 1.0) ** -params.source_beta).astype(np.float32), row_sizes)
+    index_type = (
+        np.int32 if starts[-1] < 2**31 else np.int64
+    )  # int64 would make SciPy widen `targets`
+    matrix = csr_array((values, targets, starts.astype(index_type)), (n_items, n_items))
     matrix.eliminate_zeros()
     return matrix
 

@@ -1,4 +1,4 @@
-"""The scorer that the models of similar users share: a few scored items, and then popularity."""
+"""Defines the scorer that `sknn` and `tifu-knn` share, which lists similar users' items first."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from toccf_cli.models.shortcuts import SharedScores, Shortlisted
 class NeighborScorer(Scorer):
     """Scores the items that a user's neighbours have. All other items follow by popularity."""
 
-    fill_scores: Array  # float32, below 0
+    fill_scores: Array  # float32, below 0; the scores of items that no neighbour has
 
     @property
     def block_users(self) -> int:
@@ -24,7 +24,7 @@ class NeighborScorer(Scorer):
         raise NotImplementedError
 
     def sparse_scores(self, users: Histories) -> csr_array:
-        """Returns users x items, with no negative entry and none twice."""
+        """Returns the users x items scores, with no negative or duplicate entries."""
         raise NotImplementedError
 
     def scores(self, users: Histories, rows: Array) -> Array:
@@ -36,9 +36,9 @@ class NeighborScorer(Scorer):
         return scores
 
     def _candidates(self, users: Histories, rows: Array) -> tuple[Array, Array, Array]:
-        found = self.sparse_scores(users)
-        starts, items = found.indptr.astype(np.int64), found.indices.astype(np.int32)
-        return starts, items, found.data.astype(np.float32)
+        scores = self.sparse_scores(users)
+        starts, items = scores.indptr.astype(np.int64), scores.indices.astype(np.int32)
+        return starts, items, scores.data.astype(np.float32)
 
     def _shortcut(self) -> Shortlisted:
         base = SharedScores(self.fill_scores)
@@ -46,6 +46,6 @@ class NeighborScorer(Scorer):
 
 
 def popularity_below_zero(train: View) -> Array:
-    """Returns scores in the order of `pop`, for the items that no neighbour has."""
+    """Returns negative scores that rank items as `pop` does, for those that no neighbour has."""
     scores: Array = (-1 / (1 + train.item_users)).astype(np.float32)
     return scores

@@ -14,9 +14,9 @@ from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import run_pieces, slices_by_cost
 
 NEGLIGIBLE = 1e-6  # of the largest weight; products of smaller ones become slow subnormal floats
-TERMS_PER_PIECE = 5_000_000
+TERMS_PER_PIECE = 5_000_000  # multiply-adds in one piece of a thread's work
 HEAVY_USER_ITEMS = 4096  # a user with fewer items is not worth the shortcut in `heavy_users.py`
-HEAVY_USER_COST = 4  # what another user's term costs under that shortcut, beside a usual 1
+HEAVY_USER_COST = 4  # that shortcut makes the other users' terms this many times as costly
 
 
 def pair_matrix(train: View, weights: Array) -> csr_array:
@@ -39,29 +39,29 @@ def kernel_rows(matrix: csr_array) -> Rows:
 
 
 def gram_matrix(by_user: csr_array, job: Job) -> Array:
-    """Returns X'X as a dense float32 array."""
+    """Returns X'X as a dense float32 array, where X is the users x items matrix `by_user`."""
     gram = np.zeros((by_user.shape[1],) * 2, np.float32)
     add_gram_matrix(by_user, gram, job)
     return gram
 
 
 def add_gram_matrix(by_user: csr_array, gram: Array, job: Job) -> None:
-    """Adds X'X to `gram`."""
+    """Adds X'X to `gram`, where X is `by_user`."""
     left, right = kernel_rows(by_user.T.tocsr()), kernel_rows(by_user)
 
     def fill(part: slice) -> None:
         fill_product(part.start, left, right, gram[part])
 
-    pieces = slices_by_cost(_terms(left, right), TERMS_PER_PIECE)
+    pieces = slices_by_cost(_terms_per_row(left, right), TERMS_PER_PIECE)
     run_pieces(fill, pieces, job.threads, job.check_stop)
 
 
 def nearest_items(
     by_item: csr_array, by_user: csr_array, sizes: Array, count: int, job: Job, *, jaccard: bool
 ) -> csr_array:
-    """Returns the `count` highest values in each row of the product, apart from the diagonal.
+    """Returns the `count` highest off-diagonal similarities in each row of `by_item @ by_user`.
 
-    With c an entry of the product, the value at (i, j) is c / (size_i + size_j - c) under
+    With c an entry of the product, the similarity at (i, j) is c / (size_i + size_j - c) under
     `jaccard`, else c / size_j.
     """
     n_items = len(sizes)
@@ -78,27 +78,35 @@ def nearest_items(
             job.check_stop,
         )
 
-    terms, ordinary, lengths = _terms(left, right), np.ones(n_items, bool), np.diff(right[0])
+    terms, ordinary, lengths = (
+        _terms_per_row(left, right),
+        np.ones(n_items, bool),
+        np.diff(right[0]),
+    )
     for user in np.flatnonzero(lengths >= HEAVY_USER_ITEMS).tolist():
         entries = slice(*right[0][user : user + 2])
         items = right[1][entries].astype(np.int64)
         costs = HEAVY_USER_COST * (terms[items] - len(items) + neighbors.shape[1])
-        if (dominated := costs < len(items)).any():
+        if (use_shortcut := costs < len(items)).any():
             heavy = _heavy_user(user, items, right[2][entries], sizes)
             costs += len(np.unique(heavy.next_weight))
-            fill(partial(keep_nearest_with_heavy_user, heavy), items[dominated], costs[dominated])
-            ordinary[items[dominated]] = False
+            fill(
+                partial(keep_nearest_with_heavy_user, heavy),
+                items[use_shortcut],
+                costs[use_shortcut],
+            )
+            ordinary[items[use_shortcut]] = False
     fill(keep_nearest, np.flatnonzero(ordinary), terms[ordinary])
-    found = neighbors >= 0
-    starts = np.concatenate(([0], np.cumsum(found.sum(axis=1))))
-    return csr_array((values[found], neighbors[found], starts), (n_items, n_items))
+    filled = neighbors >= 0
+    starts = np.concatenate(([0], np.cumsum(filled.sum(axis=1))))
+    return csr_array((values[filled], neighbors[filled], starts), (n_items, n_items))
 
 
 def nearest_items_memory(train: View, count: int) -> int:
     return 80 * len(train.items) + 40 * train.n_items * min(count, train.n_items)
 
 
-def _terms(by_item: Rows, by_user: Rows) -> Array:
+def _terms_per_row(by_item: Rows, by_user: Rows) -> Array:
     """Counts the terms that each row of the product sums, as a measure of its cost."""
     item_starts, users, _ = by_item
     terms_before = np.concatenate(([0], np.cumsum(np.diff(by_user[0])[users])))
@@ -116,6 +124,6 @@ def _heavy_user(user: int, items: Array, weights: Array, sizes: Array) -> HeavyU
 
 
 def _run_ends(breaks: Array) -> Array:
-    """Returns the end of each position's run. `breaks` marks where the next position starts one."""
+    """Returns, for each position, where its run ends. `breaks[i]` is True if i + 1 starts a run."""
     ends = np.flatnonzero(np.append(breaks, True)) + 1
     return np.repeat(ends, np.diff(ends, prepend=0))

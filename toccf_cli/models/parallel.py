@@ -1,6 +1,7 @@
-"""Shares work among threads so that the result does not depend on their number.
+"""Shares work among threads so that the result does not depend on how many there are.
 
-The pieces are cut without regard to that number, and each writes only its part of the output.
+The work is cut into the same pieces for any number of threads, and each piece writes only its own
+part of the output.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,12 +45,12 @@ def run_pieces(
 
     with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
         try:
-            others = [pool.submit(drain) for _ in range(min(threads, len(pieces)) - 1)]
+            futures = [pool.submit(drain) for _ in range(min(threads, len(pieces)) - 1)]
             drain()
         finally:
             finished.set()
-        for other in others:
-            other.result()
+        for future in futures:
+            future.result()
 
 
 def even_slices(length: int, size: int) -> list[slice]:

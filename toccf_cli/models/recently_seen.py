@@ -16,8 +16,8 @@ from toccf_cli.models.shortcuts import SharedScores, Shortlisted
 from toccf_cli.models.signal_words import describe_events
 from toccf_cli.models.weights import time_scales
 
-BLOCK_USERS = 1024
-TIE_BREAK = 1e-4  # the share of an item's bias in the score of a user who has seen it
+BLOCK_USERS = 1024  # how many users are scored at once
+TIE_BREAK = 1e-4  # a seen item's score gains this much of its bias, to settle equal counts
 
 
 class RecentlySeenParams(Params):
@@ -38,10 +38,10 @@ class RecentlySeen(Scorer):
 
     bias: Array  # float32; the item's `trending` score, scaled to below 1
     half_life: float
-    now: int
-    kind_names: Array  # text
+    now: int  # the time of the last training event
+    kind_names: Array  # text; the name of each kind of event
 
-    def _seen(self, users: Histories, rows: Array) -> tuple[Array, Array, Array]:
+    def _seen_scores(self, users: Histories, rows: Array) -> tuple[Array, Array, Array]:
         """Returns each user's items and their scores, as compressed sparse rows."""
         seen = users.with_signals
         scores = 1 + decayed_counts(seen, self.half_life) + TIE_BREAK * self.bias[seen.items]
@@ -49,12 +49,12 @@ class RecentlySeen(Scorer):
 
     def scores(self, users: Histories, rows: Array) -> Array:
         scores = np.tile(self.bias, (users.n_users, 1))
-        _, items, values = self._seen(users, rows)
+        _, items, values = self._seen_scores(users, rows)
         scores[users.with_signals.entry_rows(), items] = values
         return scores
 
     def _shortcut(self) -> Shortlisted:
-        return Shortlisted(SharedScores(self.bias), RecentlySeen._seen, BLOCK_USERS)
+        return Shortlisted(SharedScores(self.bias), RecentlySeen._seen_scores, BLOCK_USERS)
 
     def reasons(self, user: Histories, row: int, items: Array) -> Reasons:
         words = describe_events(user.with_signals, items, self.kind_names.tolist(), self.now)

@@ -38,7 +38,7 @@ from toccf_cli.models.sasrec import model as sasrec
 from toccf_cli.models.scorers import HistoryCounts, PooledFactors, Popularity, Scorer, UserFactors
 from toccf_cli.models.signal_weight import SignalWeighted, with_signal_weight
 
-# In the order of the tables.
+# Result tables list the models in this order.
 MODELS: dict[str, Algorithm[Any]] = {
     "pop": pop.MODEL,
     "trending": trending.MODEL,
@@ -66,7 +66,8 @@ MODELS: dict[str, Algorithm[Any]] = {
     "blend": blend.MODEL,
     "ranker": ranker.MODEL,
 }
-# The default models. Tables take them unasked, so no variant or outside list may have their names.
+# The default models. Tables include them automatically, so neither a variant in a config nor
+# another tool's lists may use their names.
 PAPER_EXPERIMENT = ("pop", "trending", "icf-jaccard", "icf-cosine", "bpr", "fism", "tsl")
 
 SCORERS: dict[str, type[Scorer]] = {
@@ -115,6 +116,7 @@ def signal_baselines() -> list[str]:
 
 
 def own_log_models() -> list[str]:
+    """Returns the models that join the default ones on a log that the user brought."""
     return [kind for kind, algorithm in MODELS.items() if algorithm.for_own_logs]
 
 

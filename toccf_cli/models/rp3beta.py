@@ -1,4 +1,4 @@
-"""`rp3beta` (Paudel et al., 2016): a random walk item-user-item, with a popularity penalty.
+"""`rp3beta` (Paudel et al., 2016) scores by an item-user-item walk, with a popularity penalty.
 
 Each step follows a pair with probability proportional to its weight. The matrix entry (i, j) is
 the sum over users u of (P(i to u) P(u to j)) ^ walk_exponent, divided by (users of j) ^ beta.
@@ -41,15 +41,15 @@ class Rp3betaParams(RecencyWeighted):
 def solve(params: Rp3betaParams, job: Job) -> SparseItemMatrix:
     """Finds each item's nearest neighbours by a random walk, with popular items penalised."""
     weights = pair_matrix(job.train, pair_weights(job.train, params))
-    to_users = _steps(weights.T.tocsr(), params.walk_exponent)
-    to_items = _steps(weights, params.walk_exponent)
+    to_users = _step_probabilities(weights.T.tocsr(), params.walk_exponent)
+    to_items = _step_probabilities(weights, params.walk_exponent)
     # The penalty ignores time: a weighted one would promote the items that nobody wants any more.
     penalty = job.train.item_users**params.beta
     matrix = nearest_items(to_users, to_items, penalty, params.neighbors, job, jaccard=False)
     return SparseItemMatrix.of(matrix, column_sums(weights), params.history_half_life)
 
 
-def _steps(weights: csr_array, exponent: float) -> csr_array:
+def _step_probabilities(weights: csr_array, exponent: float) -> csr_array:
     """Returns each row's transition probabilities, raised to `exponent`."""
     probabilities = weights.data / np.repeat(weights.sum(axis=1), np.diff(weights.indptr))
     return csr_array((probabilities**exponent, weights.indices, weights.indptr), weights.shape)

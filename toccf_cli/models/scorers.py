@@ -1,4 +1,4 @@
-"""A scorer is a fitted model, held as arrays. Ranking, saving and explaining take any."""
+"""Defines `Scorer`, the fitted model that is ranked, saved and explained, and common subclasses."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -30,7 +30,7 @@ class Reasons(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """A fitted model. Its fields are arrays, numbers or None, so that it can be saved as it is."""
+    """Holds a fitted model. Its fields are arrays, numbers or None, so it can be saved as it is."""
 
     # Whether `scores` serves a history that it was not fitted on (row -1, but not empty).
     serves_histories: ClassVar[bool] = True
@@ -59,7 +59,8 @@ class Scorer:
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array] | None:
         """Splits one user's scores for `items` into a part for each history item, and a bias.
 
-        Returns None if the model's scores are no such sum.
+        Returns the parts as `items` x history items, and each item's bias. It returns None if the
+        model's scores do not split that way.
         """
         return None
 
@@ -68,7 +69,10 @@ class Scorer:
         return user.items
 
     def reasons(self, user: Histories, row: int, items: Array) -> Reasons | None:
-        """Explains scores that split by feature, where `contributions` splits by history item."""
+        """Splits one user's scores for `items` by reason, such as a feature, or returns None.
+
+        It is for the models whose scores do not split by history item, as `contributions` needs.
+        """
         return None
 
     def remark(self) -> str:
@@ -76,7 +80,7 @@ class Scorer:
         return ""
 
     def feature_importance(self) -> dict[str, float]:
-        """Returns each group of features' share in the scores, if the model can tell."""
+        """Returns each feature group's share of the importance, or {} if the model has none."""
         return {}
 
     def similarities(self, item: int) -> Array | None:
@@ -170,7 +174,7 @@ class PooledFactors(Scorer):
     history_factors: Array  # float32, items x d: W
     item_factors: Array  # float32, items x d: V
     bias: Array  # float32
-    user_bias: Array  # float32; moves no rank, so is left out of scores, but training resumes on it
+    user_bias: Array  # float32; kept only to resume training, since it changes no ranking
     history_half_life: float | None = None
 
     @cached_property
@@ -217,7 +221,7 @@ def factor_scores(vectors: Array, panels: Table, n_items: int) -> Array:
 
 
 def cosines(factors: Array) -> FactorPair:
-    """Returns the factors whose products are the rows' cosines, or 0 where either is all zeros."""
+    """Returns unit vectors, whose dot products are the rows' cosines. A row of zeros stays zero."""
     factors = factors.astype(np.float64)
     norms = np.linalg.norm(factors, axis=1, keepdims=True)
     units = (factors / np.where(norms == 0, 1, norms)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""A setting is a kind of model with its parameters and seed: all of a fit but its data."""
+"""Defines `Setting`, which is a kind of model with its parameters and seed."""
 
 import json
 from collections.abc import Mapping
@@ -23,11 +23,11 @@ class Setting:
     kind: str
     params: Params = field(compare=False)
     seed: int = 0
-    _values: str = field(init=False, repr=False)  # parameters may hold lists, which have no hash
+    _values: str = field(init=False, repr=False)  # `params` as JSON, since lists have no hash
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_values", json.dumps(self.params.model_dump(), sort_keys=True))
-        if not self.random:  # then all its seeds are one fit
+        if not self.random:  # every seed gives the same fit
             object.__setattr__(self, "seed", 0)
 
     @classmethod
@@ -45,8 +45,10 @@ class Setting:
     @property
     def parts(self) -> list["Setting"]:
         """The settings of the fits that a composite is built from."""
-        needs = self.params.required_parts() if isinstance(self.params, CompositeParams) else None
-        return [Setting.of(part.kind, part.params, self.seed) for part in needs or ()]
+        required = (
+            self.params.required_parts() if isinstance(self.params, CompositeParams) else None
+        )
+        return [Setting.of(part.kind, part.params, self.seed) for part in required or ()]
 
     @property
     def needs_tuning(self) -> bool:
@@ -56,7 +58,10 @@ class Setting:
     @property
     def algorithms(self) -> list[Algorithm[Any]]:
         """The algorithms of this model and of all its parts."""
-        return [self.algorithm, *(each for part in self.parts for each in part.algorithms)]
+        return [
+            self.algorithm,
+            *(algorithm for part in self.parts for algorithm in part.algorithms),
+        ]
 
     @property
     def kinds(self) -> list[str]:
@@ -75,6 +80,7 @@ class Setting:
 
     @property
     def random(self) -> bool:
+        """Whether the seed changes the fit of this model or of any of its parts."""
         return any(algorithm.random for algorithm in self.algorithms)
 
 
@@ -94,17 +100,20 @@ def make_params(kind: str, given: Mapping[str, Any], where: str) -> Params:
             values[key] = None
         elif int in types and isinstance(values[key], float) and values[key].is_integer():
             values[key] = int(values[key])  # as in T=1e3
-        elif isinstance(values[key], list) and tuple in _origins(fields[key].annotation):
-            values[key] = tuple(values[key])  # JSON and YAML have none
+        elif isinstance(values[key], list) and tuple in _base_types(fields[key].annotation):
+            values[key] = tuple(values[key])  # JSON and YAML have no tuples
     if not is_reference(kind):
         return validated(schema, values, where)
     with user_code(f"Checking the parameters of {where}"):
         return validated(schema, values, where)
 
 
-def _origins(annotation: Any) -> list[Any]:
+def _base_types(annotation: Any) -> list[Any]:
+    """Returns the types that an annotation allows, without arguments: tuple for tuple[int]."""
     union = get_origin(annotation) in (Union, UnionType)
-    return [get_origin(each) or each for each in (get_args(annotation) if union else [annotation])]
+    return [
+        get_origin(member) or member for member in (get_args(annotation) if union else [annotation])
+    ]
 
 
 def completed(kind: str, stored: dict[str, Any]) -> dict[str, Any]:

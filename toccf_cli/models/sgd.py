@@ -1,8 +1,8 @@
 """Holds what BPR, FISM and TSL share: their parameters, start values and epoch loop.
 
 One fit trains several settings on the same samples, and each setting is called a lane. Lanes that
-differ only in their rates are grouped into packs, which train in one pass (see `kernels/packs.py`).
-A lane's result is the same in any pack.
+differ only in their rates, `gamma` and `alpha`, are grouped into packs, which train in one pass
+(see `kernels/packs.py`). A lane's result is the same in any pack.
 """
 
 from collections import defaultdict
@@ -35,8 +35,9 @@ Pack = TypeVar("Pack", bound=tuple[Any, ...])
 
 # Settings that differ only in these parameters draw the same samples, so one fit can train them.
 LOCKSTEP = ("alpha", "gamma", "decay", "scale", "power", "normalize")
-MAX_LANES = PACK_LANES  # by then sampling is a small share of the work, and more only take memory
-# Steps times row width: long enough to repay loading a lane into cache, short enough for Ctrl-C.
+MAX_LANES = PACK_LANES  # more would take memory, and save little more of the sampling time
+# The size of a slice of an epoch, in steps times row width. It is large enough to repay loading a
+# lane into the CPU's cache, and small enough for Ctrl-C to act soon.
 SLICE_WORK = 24_000_000
 
 
@@ -84,7 +85,10 @@ def start_factors(random: np.random.Generator, rows: int, d: int) -> Array:
 
 
 def start_bias(shares: Array) -> Array:
-    """Centres the users' shares of the items, or the items' shares of the users, as biases."""
+    """Returns the initial biases, which are `shares` minus their mean.
+
+    A share is the fraction of all users that an item has, or of all items that a user has.
+    """
     bias: Array = (shares - shares.mean()).astype(np.float32)
     return bias
 
@@ -95,12 +99,12 @@ def _rate_table(values: Sequence[float]) -> PackTable:
 
 
 def rates(settings: Sequence[SgdParams]) -> tuple[PackTable, PackTable]:
-    """Returns tables of gamma, and of the share gamma * alpha that a step takes off a factor.
+    """Returns a table of the learning rates, and one of the L2 shrinkage per step, gamma * alpha.
 
-    That share stays below 1 even in float32.
+    The shrinkage stays below 1 even in float32.
     """
-    shrinks = [min(each.gamma * each.alpha, 1 - 2**-24) for each in settings]
-    return _rate_table([each.gamma for each in settings]), _rate_table(shrinks)
+    shrinks = [min(params.gamma * params.alpha, 1 - 2**-24) for params in settings]
+    return _rate_table([params.gamma for params in settings]), _rate_table(shrinks)
 
 
 def packed_lanes(settings: Sequence[SgdParams]) -> list[list[int]]:
@@ -110,7 +114,7 @@ def packed_lanes(settings: Sequence[SgdParams]) -> list[list[int]]:
         alike[params.model_dump_json(exclude={"alpha", "gamma", "T"})].append(lane)
     size, packs = most_lanes(settings[0].d), []
     for lanes in alike.values():
-        for pack in (lanes[at : at + size] for at in range(0, len(lanes), size)):
+        for pack in (lanes[first : first + size] for first in range(0, len(lanes), size)):
             packs += [pack] if len(pack) >= fewest_lanes() else [[lane] for lane in pack]
     return packs
 
@@ -123,9 +127,11 @@ def _kernel_weights(train: View, params: SgdParams) -> Array:
 
 def lane_weights(train: View, settings: Sequence[SgdParams]) -> list[Array]:
     """Returns each setting's float32 pair weights. Settings with equal weights share an array."""
-    keys = [tuple(getattr(each, name) for name in TimeWeighted.model_fields) for each in settings]
+    keys = [
+        tuple(getattr(params, name) for name in TimeWeighted.model_fields) for params in settings
+    ]
     distinct = dict(zip(keys, settings, strict=True))
-    weights = {key: _kernel_weights(train, each) for key, each in distinct.items()}
+    weights = {key: _kernel_weights(train, params) for key, params in distinct.items()}
     return [weights[key] for key in keys]
 
 
@@ -137,13 +143,13 @@ def sgd_memory(train: View, d: int, rows: int) -> int:
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws the steps of any epoch."""
+    """Draws the SGD steps of any epoch. A turn is all of one user's steps in that epoch."""
 
     pairs: PairRows
     seed: int
     turn_lengths: Callable[[np.random.Generator], Array]  # each user's positives plus negatives
-    paired: bool
-    d: int
+    paired: bool  # whether each positive is matched with a negative, as in BPR
+    d: int  # the number of factors, which sets the size of a slice
 
     def slices(self, epoch: int) -> Iterator[Turns]:
         """Yields the epoch's steps for a few users at a time, in a random order of users."""
@@ -179,13 +185,17 @@ class Lanes(Generic[Pack]):
         learned_tables: Callable[[Pack], Sequence[PackTable]],
         scorer: Callable[[int, Sequence[Array]], Scorer],
     ) -> None:
-        """`scorer` builds a lane's scorer from copies of its part of each of `learned_tables`."""
+        """Groups the settings into packs, and builds each pack's arrays.
+
+        `pack` builds the arrays of the given lanes, and `learned_tables` picks those that training
+        changes. `scorer` builds a lane's scorer from copies of that lane's part of each such table.
+        """
         self._packs = [(pack(lanes), lanes) for lanes in packed_lanes(settings)]
         self._learned_tables, self._scorer, self._d = learned_tables, scorer, settings[0].d
         self._diverged: set[int] = set()
 
     def scorer(self, lane: int) -> Scorer:
-        pack, lanes = next(each for each in self._packs if lane in each[1])
+        pack, lanes = next((pack, lanes) for pack, lanes in self._packs if lane in lanes)
         parts = [lane_of(table, lanes.index(lane), self._d) for table in self._learned_tables(pack)]
         return self._scorer(lane, [part.copy() for part in parts])
 
@@ -198,7 +208,9 @@ class Lanes(Generic[Pack]):
         """Trains epoch after epoch without end. A pack stops once all its lanes have diverged."""
         for epoch in count(job.epoch + 1):
             job.check_stop()
-            running = [each for each in self._packs if not self._diverged.issuperset(each[1])]
+            running = [
+                (pack, lanes) for pack, lanes in self._packs if not self._diverged.issuperset(lanes)
+            ]
             for turns in sampler.slices(epoch) if running else ():
                 for pack, _ in running:
                     job.check_stop()
@@ -210,5 +222,5 @@ class Lanes(Generic[Pack]):
     def _check_divergence(self, pack: Pack, lanes: Sequence[int]) -> None:
         for table in self._learned_tables(pack):
             if not zero_tiny_values(table.values.reshape(-1)):
-                parts = {lane: lane_of(table, at, self._d) for at, lane in enumerate(lanes)}
+                parts = {lane: lane_of(table, index, self._d) for index, lane in enumerate(lanes)}
                 self._diverged |= {lane for lane, part in parts.items() if not is_bounded(part)}

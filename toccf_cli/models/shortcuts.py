@@ -28,12 +28,13 @@ class SharedScores:
         return np.argsort(-self.values, kind="stable").astype(np.int32)
 
     def with_zeros_as(self, others: Array) -> "SharedScores":
+        """Returns a copy in which each zero is replaced by the item's score in `others`."""
         return SharedScores(np.where(self.values == 0, others, self.values))
 
 
 @dataclass(frozen=True, eq=False)
 class HistoryScores:
-    """Every user gets the `base` scores, except for the items in their history."""
+    """Describes scores that equal `base` for every user, except at the items in their history."""
 
     base: SharedScores
     history_scores: Callable[[Histories], Array]  # a score per entry
@@ -48,7 +49,7 @@ class HistoryScores:
 
 @dataclass(frozen=True, eq=False)
 class SparseSum:
-    """Scores are the weighted history times a sparse matrix.
+    """Describes scores that are the weighted history times a sparse matrix.
 
     An item whose sum is zero gets its `base` score, or its `cold` score if all sums are zero.
     """
@@ -65,52 +66,52 @@ class SparseSum:
 
 @dataclass(frozen=True, eq=False)
 class FactorProduct:
-    """Scores are a vector per user x item factors + bias, as `factor_scores` computes them."""
+    """Describes scores of the form user vector x item factors + bias, as in `factor_scores`."""
 
     item_factors: Array
     bias: Array
     # Takes the scorer, histories and training rows. Returns the users' vectors, and the scores of
-    # their history items if those are not the product. As a bound method, it would make a
-    # reference cycle that delays freeing the model.
+    # their history items if those are not the product. It is not a bound method, because that
+    # would make a reference cycle that delays freeing the model.
     vectors: Callable[[Any, Histories, Array], tuple[Array, Array | None]]
-    falls_back: bool = False  # whether a user whose scores are all zero gets others instead
+    falls_back: bool = False  # whether a user whose scores are all zero gets popularity instead
 
     @cached_property
     def tiles(self) -> Tiles:
         """The items in blocks. The most promising come first, so that most users skip the rest."""
         factors, bias = self.item_factors, self.bias.astype(np.float32).astype(np.float64)
         norms = np.sqrt(np.einsum("if,if->i", factors, factors, dtype=np.float64))
-        # Any order is right. This one suits a user whose vector is as long as the longest item's.
+        # The order affects only speed. This one suits a user vector as long as the longest item's.
         order = np.argsort(-(bias + norms.max() * norms), kind="stable").astype(np.int32)
-        # Twice what rounding can add to a sum of so many float32 terms; underflow adds the rest.
+        # Twice the relative rounding error of a float32 dot product. The 1e-37 covers underflow.
         slack = (factors.shape[1] + 2) * 2.0**-23
-        tops = (bias + slack * np.abs(bias) + 1e-37, norms * (1 + slack))
+        upper_bounds = (bias + slack * np.abs(bias) + 1e-37, norms * (1 + slack))
         firsts = np.arange(0, len(order), TILE)
-        top_bias, top_norm = (np.maximum.reduceat(top[order], firsts) for top in tops)
+        top_bias, top_norm = (np.maximum.reduceat(bound[order], firsts) for bound in upper_bounds)
         return Tiles(pack_panels(factors[order], bias[order]), order, top_bias, top_norm)
 
 
 @dataclass(frozen=True, eq=False)
 class Shortlisted:
-    """Each user has a few candidates, which score above the `base` scores of all other items."""
+    """Describes scores in which each user's few candidates beat the `base` scores of all others."""
 
     base: SharedScores
     # Takes the scorer, histories and training rows, and returns compressed sparse rows.
     candidates: Callable[[Any, Histories, Array], tuple[Array, Array, Array]]
-    block_users: int
+    block_users: int  # how many users are scored at once
 
 
 Shortcut = HistoryScores | SparseSum | FactorProduct | Shortlisted
 
 
 class FactorPair(NamedTuple):
-    """The similarity of item j to item i is `sources[i]` times `targets[j]`."""
+    """Holds similarities as factors: that of item j to item i is `sources[i] @ targets[j]`."""
 
     sources: Array  # float32
     targets: Array
 
     def row(self, item: int) -> Array:
-        """Returns each item's similarity to `item`, rounded just as when many are ranked."""
+        """Returns each item's similarity to `item`, with the same rounding as in batch ranking."""
         panels = pack_panels(self.targets, np.zeros(len(self.targets), np.float32))
         products = np.empty((1, len(self.targets)), np.float32)
         multiply_panels(self.sources[[item]], panels, products)
@@ -120,7 +121,7 @@ class FactorPair(NamedTuple):
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Most similarities are zero."""
+    """Gives the rows of a sparse item-item similarity matrix on demand."""
 
     of: Callable[[Array], csr_array]  # returns the float32 rows of some items
 

@@ -1,8 +1,8 @@
-"""Gives `signal_weight` to a model with time weights, which needs to know nothing of signals.
+"""Lets a model with time weights learn from signals, without any change to the model's code.
 
-The model is fitted on the pairs of all kinds. A pair with a target counts as it does without
-signals, from its last target's time. Any other counts `signal_weight` times as much, from its last
-signal's time, both in training and in the history that a user is scored from.
+The model is fitted on the (user, item) pairs of all kinds of event. A pair that has a target counts
+in full, and is dated by its last target. A pair with only signals counts `signal_weight` times as
+much, and is dated by its last signal. That holds both in training and when a history is scored.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ from toccf_cli.models.weights import TimeWeighted
 
 @dataclass(frozen=True, eq=False)
 class _WeightedHistories(Histories):
-    """Histories with a weight for each pair."""
+    """Holds histories with a weight for each pair."""
 
     weights: Array
 
@@ -32,7 +32,7 @@ class _WeightedHistories(Histories):
 
 @dataclass(frozen=True, eq=False)
 class _WeightedView(View):
-    """A view with a weight for each pair."""
+    """Holds a view with a weight for each pair."""
 
     weights: Array = field(kw_only=True)
 
@@ -46,7 +46,7 @@ def _strengths(has_target: Array, signal_weight: float) -> Array:
 
 
 def weighted_view(view: SignalView, signal_weight: float) -> View:
-    """Returns the pairs of all kinds as a view, in which each is one event."""
+    """Returns a view with one weighted event for each pair that has a target or a signal."""
     has_target, times = view.latest_targets
     arrays = view.indptr, view.items, times, np.ones_like(view.counts), view.user_ids, view.item_ids
     return _WeightedView(*arrays, seed=view.seed, weights=_strengths(has_target, signal_weight))
@@ -54,9 +54,9 @@ def weighted_view(view: SignalView, signal_weight: float) -> View:
 
 @dataclass(frozen=True, eq=False)
 class SignalWeighted(Scorer):
-    """Shows its one part each user's items of all kinds, in place of their targets alone."""
+    """Wraps a scorer, and passes it histories that include the weighted signals."""
 
-    parts: tuple[Scorer]
+    parts: tuple[Scorer]  # the wrapped scorer
     signal_weight: float
 
     @property
@@ -64,12 +64,12 @@ class SignalWeighted(Scorer):
         return self.parts[0].serves_histories
 
     def _weighted(self, users: Histories, rows: Array) -> tuple[Histories, Array]:
-        """Returns the histories and the training rows that the part knows the users by."""
+        """Returns the users' weighted histories, and their rows in the wrapped scorer's fit."""
         if (activity := users.activity) is None:
             return users, rows
         source = cast(SignalView, activity.source)
         indptr, entries = source.entries_of(activity.rows)
-        has_target, times = (each[entries] for each in source.latest_targets)
+        has_target, times = (array[entries] for array in source.latest_targets)
         arrays = indptr, source.items[entries], times, source.counts[entries]
         weights = _strengths(has_target, self.signal_weight)
         return _WeightedHistories(*arrays, weights), activity.model_rows
@@ -99,7 +99,7 @@ class SignalWeighted(Scorer):
 
 @dataclass(frozen=True)
 class _WeightedEpoch:
-    """An epoch whose scorers also weigh a user's signals."""
+    """Wraps an epoch, so that its scorers also weigh a user's signals."""
 
     epoch: Epoch
     signal_weight: float
@@ -112,7 +112,7 @@ class _WeightedEpoch:
 
 
 def with_signal_weight(algorithm: Algorithm[Any]) -> Algorithm[Any]:
-    """Returns an algorithm that heeds `signal_weight`, which its lanes must share."""
+    """Wraps an algorithm so that it applies `signal_weight`. A fit's settings must agree on it."""
 
     def fit(settings: Sequence[TimeWeighted], job: Job) -> Iterator[Epoch]:
         weight, view = settings[0].signal_weight, job.train.all_events

@@ -7,6 +7,7 @@ import numpy as np
 from toccf_cli.data.interactions import DAY, Array, Histories
 from toccf_cli.data.signals import KIND
 
+# Each key is a pattern for the name of a kind of event, in lower case and without punctuation.
 VERBS = {
     "(page|product|item|detail)?view(ed)?(item|product|page)?|pv": "viewed it",
     "click(ed)?": "clicked it",
@@ -17,7 +18,7 @@ VERBS = {
     "skip": "skipped it",
 }
 SPANS = ((7 * DAY, " this week"), (30 * DAY, " this month"), (np.inf, " earlier"))
-NAMED_KINDS = 2
+NAMED_KINDS = 2  # the most kinds of event that one description names
 
 
 def describe_events(user: Histories, items: Array, kind_names: list[str], now: int) -> list[str]:
@@ -38,12 +39,13 @@ def describe_events(user: Histories, items: Array, kind_names: list[str], now: i
 
 
 def _phrase(kind: str, ages: Array) -> str:
-    """Counts the events in the shortest span that has any."""
-    span, when = next(each for each in SPANS if ages.min() < each[0])
+    """Describes the events of one kind, counting those in the shortest of `SPANS` that has any."""
+    span, when = next((span, when) for span, when in SPANS if ages.min() < span)
     count = int(np.count_nonzero(ages < span))
-    often = {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+    how_often = {1: "once", 2: "twice"}.get(count, f"{count:,} times")
     if re.fullmatch(r"\d+(\.\d+)?", kind):
-        return f"gave it {kind}{when}" if count == 1 else f"gave it {kind} {often}{when}"
-    plain = re.sub(r"[\W_]", "", kind.casefold())
-    verbs = (verb for names, verb in VERBS.items() if re.fullmatch(names, plain))
-    return f"{next(verbs, f'had the event {kind!r} with it' if kind else 'chose it')} {often}{when}"
+        return f"gave it {kind}{when}" if count == 1 else f"gave it {kind} {how_often}{when}"
+    bare_name = re.sub(r"[\W_]", "", kind.casefold())
+    verbs = (verb for names, verb in VERBS.items() if re.fullmatch(names, bare_name))
+    fallback = f"had the event {kind!r} with it" if kind else "chose it"
+    return f"{next(verbs, fallback)} {how_often}{when}"

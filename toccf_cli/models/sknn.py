@@ -18,8 +18,8 @@ from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
 from toccf_cli.models.neighbors import NeighborScorer, popularity_below_zero
 from toccf_cli.models.weights import time_scales
 
-BLOCK_ENTRIES = 1 << 22  # the most that a block of users can expand to
-OLDEST = 100  # half-lives; an older session counts as this old, so that no score underflows
+BLOCK_ENTRIES = 1 << 22  # the most array entries that scoring one block of users may need
+MAX_HALF_LIVES = 100  # a session's age is capped at this, so that no score underflows
 
 
 class SknnParams(Params):
@@ -53,7 +53,7 @@ class SknnParams(Params):
 
 
 class Neighbors(NamedTuple):
-    """Pairs of a user and a similar session, in the order of the users."""
+    """Holds pairs of a user and a similar session, sorted by user."""
 
     users: Array
     anchors: Array  # the session's entry for the user's latest item that both have
@@ -65,12 +65,12 @@ class SessionNeighbors(NeighborScorer):
     """Holds the training sessions. An entry is one item of one session, in the session's order."""
 
     session_starts: Array  # where each session's entries start
-    session_weights: Array  # its decay with age, over the root of its number of items
-    sessions: Array  # this and the next two are by entry
-    items: Array
-    positions: Array
-    item_starts: Array  # with the next, each item's entries in its latest sessions
-    item_entries: Array
+    session_weights: Array  # each session's decay with age / sqrt(its number of items)
+    sessions: Array  # each entry's session
+    items: Array  # each entry's item
+    positions: Array  # each entry's position in its session
+    item_starts: Array  # where each item starts in `item_entries`
+    item_entries: Array  # an inverted index: each item's entries in its latest sessions
     neighbors: int
     history_decay: float
     step_decay: float
@@ -84,23 +84,23 @@ class SessionNeighbors(NeighborScorer):
         return max(1, BLOCK_ENTRIES // (widest * self.reach))
 
     def sparse_scores(self, users: Histories) -> csr_array:
-        members, anchors, similarities = self._nearest(self._similar_sessions(users))
+        user_rows, anchors, similarities = self._nearest(self._similar_sessions(users))
         sessions = self.sessions[anchors]
         indptr, entries = ranges(
             np.maximum(self.session_starts[sessions], anchors - self.reach),
             np.minimum(self.session_starts[sessions + 1], anchors + self.reach + 1),
         )
         steps = abs(self.positions[entries] - np.repeat(self.positions[anchors], np.diff(indptr)))
-        by_steps = np.append(self.step_decay ** np.arange(self.reach + 1), 0)
-        offered = csr_array(
-            (by_steps.take(steps, mode="clip"), self.items[entries], indptr),
+        step_weights = np.append(self.step_decay ** np.arange(self.reach + 1), 0)
+        item_weights = csr_array(
+            (step_weights.take(steps, mode="clip"), self.items[entries], indptr),
             shape=(len(anchors), len(self.fill_scores)),
         )
-        starts = np.searchsorted(members, np.arange(users.n_users + 1))
-        chosen = csr_array(
+        starts = np.searchsorted(user_rows, np.arange(users.n_users + 1))
+        neighbor_weights = csr_array(
             (similarities, np.arange(len(anchors)), starts), shape=(users.n_users, len(anchors))
         )
-        return chosen @ offered
+        return neighbor_weights @ item_weights
 
     def _similar_sessions(self, users: Histories) -> Neighbors:
         """Finds every session that shares one of a user's latest items."""
@@ -109,30 +109,30 @@ class SessionNeighbors(NeighborScorer):
         indptr, latest = ranges(np.maximum(events.indptr[:-1], stops - self.reach), stops)
         recent = Sequences(indptr, events.items[latest], events.times[latest])
         last = _last_events(recent)[::-1]
-        members, items = recent.entry_rows()[last], recent.items[last]
+        user_rows, items = recent.entry_rows()[last], recent.items[last]
         weights = self.history_decay ** np.arange(self.reach)
-        weights = weights[indptr[members + 1] - 1 - last] / np.sqrt(users.lengths[members])
+        weights = weights[indptr[user_rows + 1] - 1 - last] / np.sqrt(users.lengths[user_rows])
 
-        found, places = ranges(self.item_starts[items], self.item_starts[items + 1])
-        members, entries = np.repeat(members, np.diff(found)), self.item_entries[places]
-        keys = pair_keys(members, self.sessions[entries])
+        match_indptr, places = ranges(self.item_starts[items], self.item_starts[items + 1])
+        user_rows, entries = np.repeat(user_rows, np.diff(match_indptr)), self.item_entries[places]
+        keys = pair_keys(user_rows, self.sessions[entries])
         # A user's latest item comes first, so a session's first match is its anchor.
         _, firsts, pairs = np.unique(keys, return_index=True, return_inverse=True)
-        overlaps = np.bincount(pairs, np.repeat(weights, np.diff(found)))
+        overlaps = np.bincount(pairs, np.repeat(weights, np.diff(match_indptr)))
         anchors = entries[firsts]
         similarities = overlaps * self.session_weights[self.sessions[anchors]]
-        return Neighbors(members[firsts], anchors, similarities)
+        return Neighbors(user_rows[firsts], anchors, similarities)
 
-    def _nearest(self, found: Neighbors) -> Neighbors:
-        """Keeps each user's most similar sessions. Of equally similar ones, the first stay."""
-        kept = np.ones(len(found.users), bool)
-        counts = np.bincount(found.users)
-        crowded = counts > self.neighbors
-        for count, stop in zip(counts[crowded], np.cumsum(counts)[crowded], strict=True):
-            theirs = slice(stop - count, stop)
-            order = np.argsort(-found.similarities[theirs], kind="stable")
-            kept[theirs][order[self.neighbors :]] = False
-        return Neighbors(*(array[kept] for array in found))
+    def _nearest(self, similar: Neighbors) -> Neighbors:
+        """Keeps each user's `neighbors` most similar sessions. Ties go to the one listed first."""
+        kept = np.ones(len(similar.users), bool)
+        counts = np.bincount(similar.users)
+        too_many = counts > self.neighbors
+        for count, stop in zip(counts[too_many], np.cumsum(counts)[too_many], strict=True):
+            user_slice = slice(stop - count, stop)
+            order = np.argsort(-similar.similarities[user_slice], kind="stable")
+            kept[user_slice][order[self.neighbors :]] = False
+        return Neighbors(*(array[kept] for array in similar))
 
 
 def _last_events(sequences: Sequences) -> Array:
@@ -151,7 +151,7 @@ def solve(params: SknnParams, job: Job) -> SessionNeighbors:
     ages = train.now - events.times[events.indptr[1:] - 1]
     weights = 1 / np.sqrt(train.lengths)
     if params.half_life is not None:
-        weights *= np.exp2(-np.minimum(ages / DAY / params.half_life, OLDEST))
+        weights *= np.exp2(-np.minimum(ages / DAY / params.half_life, MAX_HALF_LIVES))
     by_item = sort_order(items, ages[sessions])
     starts = run_starts(items[by_item])
     ranks = np.arange(len(items)) - np.repeat(starts, np.diff(starts, append=len(items)))

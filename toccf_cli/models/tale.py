@@ -1,8 +1,9 @@
-"""`tale` (Park et al., 2025): ridge regression of each event's item on the user's earlier ones.
+"""`tale` (Park et al., 2025) predicts each event's item from earlier ones by ridge regression.
 
-Each event is a row of S and of Y. Y holds its item, and S the items of the events before it, with
-the weights of those pairs. With n an event's popularity, its entries in S are divided by
-n ^ source_beta and that in Y by n ^ beta. The matrix is (S'S + regularization * I)^-1 S'Y.
+Each event is a row of S and of Y. The row of Y holds the event's item. The row of S holds the items
+of the user's earlier events, weighted as `event_pairs` describes. With n the popularity of an
+entry's item, an entry of S is divided by n ^ source_beta, and one of Y by n ^ beta. The item-item
+matrix is (S'S + regularization * I)^-1 S'Y.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,7 +27,7 @@ from toccf_cli.models.pairs import add_gram_matrix
 from toccf_cli.models.parallel import even_slices, run_pieces, slices_by_cost
 from toccf_cli.models.weights import time_scales
 
-PAIRS_AT_ONCE = 2_000_000  # entries of S, which as a whole can be `reach` times the log
+PAIRS_AT_ONCE = 2_000_000  # entries of S held at once; all of S can have `reach` per event
 BAND = 32  # rows of the inverse that are multiplied together; their transpose stays in the cache
 
 
@@ -65,7 +66,7 @@ class TaleParams(EventPairParams):
 
 @dataclass(frozen=True)
 class _SharedMatrix:
-    """An `Epoch` whose lanes share one matrix, and differ only in how they weigh a history."""
+    """Serves as an `Epoch` whose lanes share one matrix, and differ only in `history_decay`."""
 
     shared: DenseItemMatrix
     settings: Sequence[TaleParams]

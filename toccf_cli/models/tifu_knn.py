@@ -16,7 +16,7 @@ from toccf_cli.kernels.selection import select_best
 from toccf_cli.models.base import Algorithm, Grid, Job, Params, closed_form
 from toccf_cli.models.neighbors import NeighborScorer, popularity_below_zero
 
-BLOCK_DISTANCES = 1 << 21
+BLOCK_DISTANCES = 1 << 21  # the most distances or scores that one block of users may need
 
 
 class TifuParams(Params):
@@ -50,18 +50,21 @@ class TifuParams(Params):
 def user_vectors(
     events: Sequences, n_items: int, groups: int, basket_decay: float, group_decay: float
 ) -> csr_array:
-    """Returns users x items: the decayed mean of groups, each the decayed mean of its baskets.
+    """Returns a users x items matrix of time-decayed item frequencies.
 
-    The groups are of equal size, but for the earliest, which holds what is left.
+    A user's baskets are cut into groups of equal size, except that the earliest holds what is left.
+    A group's vector is the decayed mean of its baskets, and a user's is that of their groups.
     """
-    later, baskets = orders_from_end(events)
-    size = -(-baskets // groups)
-    later_groups, later_in_group = np.divmod(later, size)
-    in_group, n_groups = np.minimum(size, baskets - later_groups * size), -(-baskets // size)
+    later_baskets, n_baskets = orders_from_end(events)
+    size = -(-n_baskets // groups)
+    later_groups, later_in_group = np.divmod(later_baskets, size)
+    in_group, n_groups = np.minimum(size, n_baskets - later_groups * size), -(-n_baskets // size)
     weights = basket_decay**later_in_group / in_group * group_decay**later_groups / n_groups
     users = events.entry_rows()
     # An item counts once in a basket, however many lines it has there.
-    lines = np.unique(pair_keys(events.indptr[users] + later, events.items), return_index=True)[1]
+    lines = np.unique(
+        pair_keys(events.indptr[users] + later_baskets, events.items), return_index=True
+    )[1]
     entries = users[lines], events.items[lines]
     return csr_array((weights[lines], entries), shape=(events.n_users, n_items))
 
@@ -70,7 +73,7 @@ def user_vectors(
 class BasketNeighbors(NeighborScorer):
     """Holds the training users' vectors, among which any history finds its nearest."""
 
-    indptr: Array  # with the next two, the vectors as compressed sparse rows
+    indptr: Array  # `indptr`, `items` and `values` hold the vectors as a CSR matrix
     items: Array
     values: Array
     neighbors: int
@@ -89,7 +92,7 @@ class BasketNeighbors(NeighborScorer):
         return self._vectors.T.tocsr()
 
     @cached_property
-    def _half_squares(self) -> Array:
+    def _half_squared_norms(self) -> Array:
         halves: Array = self._vectors.power(2).sum(axis=1) / 2
         return halves
 
@@ -101,11 +104,11 @@ class BasketNeighbors(NeighborScorer):
         decays = self.basket_decay, self.group_decay
         vectors = user_vectors(users.sequences, len(self.fill_scores), self.groups, *decays)
         # The Euclidean distance from u to v falls as u . v - v . v / 2 rises.
-        closeness = (vectors @ self._by_item).toarray() - self._half_squares
+        closeness = (vectors @ self._by_item).toarray() - self._half_squared_norms
         count = min(self.neighbors, closeness.shape[1])
         nearest = np.full((users.n_users, count), -1, np.int32)
-        nobody = np.zeros_like(users.indptr), users.items
-        select_best(closeness, *nobody, nearest, np.full(nearest.shape, -np.inf))
+        no_exclusions = np.zeros_like(users.indptr), users.items
+        select_best(closeness, *no_exclusions, nearest, np.full(nearest.shape, -np.inf))
         shares = np.repeat((users.lengths > 0) * (1 - self.history_share) / count, count)
         starts = np.arange(users.n_users + 1) * count
         means = csr_array((shares, nearest.ravel(), starts), shape=closeness.shape)

@@ -1,4 +1,4 @@
-"""Finds the items that are chosen in one order. It needs only the log, and no fit."""
+"""Finds the items that are bought together in the same order. It needs only the log, and no fit."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ LARGEST_ORDER = 2000  # items; a larger one is an import or a test, and its pair
 
 @dataclass(frozen=True, eq=False)
 class Together(Scorer):
-    """The similarity of j to i is the share of the orders with i that have j too."""
+    """Measures item j's similarity to item i as the share of the orders with i that also have j."""
 
     orders: csr_array  # orders x items, with 1 where the order has the item
 
@@ -36,9 +36,9 @@ class Together(Scorer):
         return self.orders.T.tocsr()
 
     def _shares(self, items: Array) -> csr_array:
-        theirs = self._by_item[items]
-        counts = theirs @ self.orders
-        counts.data /= np.repeat(np.diff(theirs.indptr), np.diff(counts.indptr))
+        item_orders = self._by_item[items]
+        counts = item_orders @ self.orders
+        counts.data /= np.repeat(np.diff(item_orders.indptr), np.diff(counts.indptr))
         return counts
 
     def similarities(self, item: int) -> Array:

@@ -14,11 +14,11 @@ from toccf_cli.models.base import Grid, Params
 
 Decay = Literal["none", "inverse", "power", "exponential", "window"]
 
-DEFAULT_SCALES = {"inverse": 1.0, "power": 1.0, "exponential": 30.0, "window": 30.0}
+DEFAULT_SCALES = {"inverse": 1.0, "power": 1.0, "exponential": 30.0, "window": 30.0}  # days
 
 
 class TimeWeighted(Params):
-    """Parameters of a model whose training pairs can count less as they age."""
+    """Holds the parameters of a model whose training pairs can count less as they age."""
 
     decay: Decay = Field(default="none", description="how a pair's weight falls with its age")
     scale: float | None = Field(default=None, gt=0, description="the decay's time scale, in days")
@@ -49,10 +49,11 @@ class TimeWeighted(Params):
 
     @classmethod
     def overridden(cls, given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Merges in `changes`, dropping a given decay that conflicts with a new scale or power."""
         kept = dict(given)
         if "decay" not in changes:
-            switches = changes.get("scale", 1) in (None, "none") or kept.get("decay") == "none"
-            if "power" in changes or ("scale" in changes and switches):
+            toggles_decay = changes.get("scale", 1) in (None, "none") or kept.get("decay") == "none"
+            if "power" in changes or ("scale" in changes and toggles_decay):
                 kept.pop("decay", None)
                 kept.pop("power", None)
         return {**kept, **changes}
@@ -70,7 +71,7 @@ class TimeWeighted(Params):
 
 
 class RecencyWeighted(TimeWeighted):
-    """Parameters of a model that can also give a user's latest items more weight when it scores."""
+    """Holds the parameters of a model that can also favour a history's latest items in scoring."""
 
     history_half_life: float | None = Field(
         default=None, gt=0, description="days in which an item's say in a user's scores halves"

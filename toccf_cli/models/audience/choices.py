@@ -1,4 +1,4 @@
-"""A log as what each user chose on each day, counted back from its end."""
+"""Reduces a log to what each user chose in each step of time, counted back from the log's end."""
 
 from dataclasses import dataclass
 
@@ -7,21 +7,24 @@ import numpy as np
 from toccf_cli.data.events import Events, run_starts
 from toccf_cli.data.interactions import Array
 
-STEPS = 7  # into which a period is cut; under a horizon of a week, a step is a day
+STEPS = 7  # steps per period; with a horizon of a week, a step is a day
 
 
 @dataclass(frozen=True, eq=False)
 class Choices:
-    """An entry for each user, item and step that has events, by user, item and then time."""
+    """Holds an entry for each user, item and step with events, sorted by user, item and time."""
 
     users: Array
     items: Array
     steps: Array  # how many whole steps before the end; the last period has 0 to STEPS - 1
-    events: Array  # how many there were
+    events: Array  # the entry's number of events
 
     @classmethod
     def of(cls, events: Events, end: int, period: int) -> "Choices":
-        """The events must be `in_order`. Any from `end` on count as of the last step."""
+        """Groups events into steps, counted back from the time `end`. `period` is a duration.
+
+        The events must be `in_order`. Any at or after `end` count as part of the last step.
+        """
         steps = (np.maximum(end - 1 - events.times, 0) / (period / STEPS)).astype(np.int64)
         starts = run_starts(events.users, events.items, steps)
         counts = np.diff(starts, append=len(events))
@@ -31,20 +34,20 @@ class Choices:
         return len(self.users)
 
     def before(self, periods: int) -> "Choices":
-        """Returns what was known so many periods before the end, with steps counted from then."""
+        """Drops the last `periods` periods, and counts the steps back from the new end."""
         kept = self.steps >= periods * STEPS
         steps = self.steps[kept] - periods * STEPS
         return Choices(self.users[kept], self.items[kept], steps, self.events[kept])
 
     def latest(self, periods: int) -> "Choices":
-        """Returns those of the last so many periods."""
+        """Returns the choices of the last `periods` periods."""
         kept = self.steps < periods * STEPS
         return Choices(self.users[kept], self.items[kept], self.steps[kept], self.events[kept])
 
 
 @dataclass(frozen=True, eq=False)
 class ChoiceLog:
-    """The targets and the signals of a data set, in its own codes."""
+    """Holds a data set's targets and signals, with the data set's codes for users and items."""
 
     targets: Choices
     signals: Choices | None
@@ -59,7 +62,7 @@ class ChoiceLog:
 
     @property
     def periods(self) -> int:
-        """How many periods have a target before them."""
+        """How many whole periods the log can be cut back by, and still have a target."""
         return int(self.targets.steps.max()) // STEPS
 
     def before(self, periods: int) -> "ChoiceLog":
@@ -68,5 +71,5 @@ class ChoiceLog:
         return ChoiceLog(targets, signals, self.n_users, self.n_items, self.keep_repeats)
 
     def chosen_after(self, periods: int) -> Choices:
-        """Returns the targets of the one period that starts so many periods before the end."""
+        """Returns the targets of the one period that starts `periods` periods before the end."""
         return self.targets.before(periods - 1).latest(1)

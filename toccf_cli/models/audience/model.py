@@ -13,10 +13,10 @@ from toccf_cli.models.audience.training import PERIODS, examples_at, fit_forest,
 from toccf_cli.models.parallel import run_pieces, serial_blas
 from toccf_cli.models.ranker.forest import Forest
 
-VERSION = 2  # of the method; a stored fit of another is made again
-SCORED_PERIODS = 3
-BEST_SELLERS, SELLING_PERIODS = 30, 4  # the items that are scored, and over how long they sold
-SCORED_USERS = 100  # for each item, or a tenth of all users if that is fewer
+VERSION = 2  # raise it when the method changes, so that stored fits are made again
+SCORED_PERIODS = 3  # how many of the latest periods the method is tested on
+BEST_SELLERS, SELLING_PERIODS = 30, 4  # the test covers the 30 best sellers of the last 4 periods
+SCORED_USERS = 100  # the size of a tested audience, or a tenth of all users if that is fewer
 
 
 class PeriodScore(NamedTuple):
@@ -24,31 +24,34 @@ class PeriodScore(NamedTuple):
 
     periods_back: int
     items: int
-    users: int  # for each item
-    found: int  # how many of them chose their item
-    expected: float  # the sum of their probabilities
-    baseline: int  # how many the baseline found
+    users: int  # the size of each item's audience
+    found: int  # how many users in the audiences then chose the item
+    expected: float  # the sum of the probabilities of all users in the audiences
+    baseline: int  # `found` for the baseline's audiences
 
 
 @dataclass(frozen=True, eq=False)
 class AudienceModel:
-    """A forest, and what its method scored. It holds no ID."""
+    """Holds the forest, and its method's scores on past periods. It holds no user or item IDs."""
 
     forest: Forest
     scores: Sequence[PeriodScore]
 
 
 def fit_audience(log: ChoiceLog, threads: int) -> AudienceModel | None:
-    """Returns None if no known user chose an item in any period."""
+    """Fits the forest on the whole log, and tests the method on the latest periods.
+
+    Returns None if no known user chose an item in any period.
+    """
     with_events = np.unique(log.targets.steps // STEPS) + 1
     cuts = with_events[with_events <= log.periods][: PERIODS + SCORED_PERIODS].tolist()
     examples = {cut: examples_at(log, cut) for cut in cuts}
     forests: dict[int, Forest] = {}
 
     def fit_at(cut: int) -> None:
-        """Learns only from the periods that had ended by then."""
-        earlier = [each for each in cuts if each > cut][:PERIODS]
-        parts = [part for each in earlier for part in examples[each]]
+        """Fits a forest on the periods that had ended `cut` periods before the end."""
+        earlier = [other_cut for other_cut in cuts if other_cut > cut][:PERIODS]
+        parts = [part for other_cut in earlier for part in examples[other_cut]]
         if any(part.chosen.any() for part in parts):
             forests[cut] = fit_forest(parts)
 
@@ -72,7 +75,7 @@ def audiences(
 
 
 def score_period(log: ChoiceLog, cut: int, forest: Forest) -> PeriodScore:
-    """Makes audiences for the best sellers so many periods before the end, and counts buyers."""
+    """Makes audiences for the best sellers `cut` periods before the end, and counts the buyers."""
     past, chosen = log.before(cut), log.chosen_after(cut)
     snapshot = Snapshot(past)
     recent = past.targets.latest(SELLING_PERIODS + int(past.targets.steps.min()) // STEPS)
@@ -82,11 +85,11 @@ def score_period(log: ChoiceLog, cut: int, forest: Forest) -> PeriodScore:
     found, expected, baseline = 0, 0.0, 0
     for block in snapshot.blocks(items):
         tables = block.marks(chosen), probabilities(forest, block), _baseline_scores(block)
-        for marks, ours, theirs in zip(*tables, strict=True):
-            best = _best(ours, k)
-            found += int(marks[best].sum())
-            expected += float(ours[best].sum())
-            baseline += int(marks[_best(theirs, k)].sum())
+        for was_chosen, model_scores, baseline_scores in zip(*tables, strict=True):
+            best = _best(model_scores, k)
+            found += int(was_chosen[best].sum())
+            expected += float(model_scores[best].sum())
+            baseline += int(was_chosen[_best(baseline_scores, k)].sum())
     return PeriodScore(cut, len(items), k, found, expected, baseline)
 
 
@@ -102,7 +105,7 @@ def _baseline_scores(block: Block) -> Array:
 
 
 def _best(scores: Array, k: int) -> Array:
-    """Returns the places of the `k` highest scores that are not negative. Ties go to the lower."""
+    """Returns the indices of the `k` highest non-negative scores. Ties go to the lower index."""
     order = np.argsort(-scores, kind="stable")[:k]
     best: Array = order[scores[order] >= 0]
     return best

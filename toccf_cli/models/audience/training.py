@@ -16,17 +16,20 @@ from toccf_cli.models.parallel import even_slices
 from toccf_cli.models.ranker.boosting import as_arrays, grow_trees
 from toccf_cli.models.ranker.forest import Forest
 
-PERIODS, HALF_LIFE = 12, 2  # how many a forest learns from, and after how many one counts half
-ITEMS, FEWEST_ITEMS, PRODUCTS = 200, 32, 400_000_000  # per period; items times pairs is the work
-ROWS = 15_000  # per period, of which at most a third are choices
-RIDGE, NEWTON_STEPS = 20.0, 12
-ROUNDS, CHOICES_PER_ROUND = 80, 150  # many trees would learn a small log's noise
+PERIODS = 12  # how many past periods a forest learns from
+HALF_LIFE = 2  # the periods of age in which an example's weight halves
+ITEMS, FEWEST_ITEMS = 200, 32  # the most and the fewest items that are sampled per period
+WORK_BUDGET = 400_000_000  # per period, in sampled items times the log's (user, item) pairs
+ROWS = 15_000  # examples per period, of which at most a third are positives
+RIDGE, NEWTON_STEPS = 20.0, 12  # the logistic regression's L2 penalty, and its most iterations
+ROUNDS = 80  # the most rounds of boosting
+CHOICES_PER_ROUND = 150  # positives needed per round, since many trees would overfit a small log
 TREES = {"learning_rate": 0.1, "lambda_l2": 50.0, "min_sum_hessian_in_leaf": 30.0}
-SCORED_CELLS = 100_000
+SCORED_CELLS = 100_000  # (item, user) pairs that are scored at once
 
 
 class Examples(NamedTuple):
-    """A sample of (user, item) pairs at one cut, and whether each was then chosen."""
+    """Holds a sample of (user, item) pairs at one cut, and whether each was then chosen."""
 
     features: Array
     chosen: Array
@@ -35,43 +38,45 @@ class Examples(NamedTuple):
 
 
 def examples_at(log: ChoiceLog, periods: int) -> list[Examples]:
-    """Samples the period that starts so many periods before the end.
+    """Samples training examples from the period that starts `periods` periods before the end.
 
     Popular items and likely users are drawn more often, since audiences are made of them.
     """
     snapshot, chosen = Snapshot(log.before(periods)), log.chosen_after(periods)
     targets, rng = snapshot.targets, np.random.default_rng(periods)
-    known = np.flatnonzero(sum(each.items.total for each in snapshot.kinds))
-    count = int(np.clip(PRODUCTS // len(targets.pair_items), FEWEST_ITEMS, ITEMS))
+    known = np.flatnonzero(sum(kind.items.total for kind in snapshot.kinds))
+    count = int(np.clip(WORK_BUDGET // len(targets.pair_items), FEWEST_ITEMS, ITEMS))
     draws = rng.exponential(size=len(known)) / snapshot.shares[1, known]
     items = known[np.argsort(draws, kind="stable")[:count]]
     parts = []
     for block in snapshot.blocks(items):
         rows = ROWS * len(block.items) / len(items)
-        marks = (block.marks(chosen) & block.candidates).ravel()
+        is_positive = (block.marks(chosen) & block.candidates).ravel()
         weights = (np.sqrt(block.expected) * block.candidates).ravel()
         if not weights.any():
             continue
-        others_kept = np.minimum(1, weights * (rows * 2 / 3 / weights.sum()))
-        chosen_kept = min(1.0, rows / 3 / max(1, marks.sum()))
-        cells = np.flatnonzero(rng.random(len(marks)) < np.where(marks, chosen_kept, others_kept))
-        offsets = np.log(chosen_kept / others_kept[cells])
+        negative_rates = np.minimum(1, weights * (rows * 2 / 3 / weights.sum()))
+        positive_rate = min(1.0, rows / 3 / max(1, is_positive.sum()))
+        cells = np.flatnonzero(
+            rng.random(len(is_positive)) < np.where(is_positive, positive_rate, negative_rates)
+        )
+        offsets = np.log(positive_rate / negative_rates[cells])
         features, ages = _with_ones(block.features(cells)), np.full(len(cells), periods)
-        parts.append(Examples(features, marks[cells], offsets, ages))
+        parts.append(Examples(features, is_positive[cells], offsets, ages))
     return parts
 
 
 def fit_forest(parts: Sequence[Examples]) -> Forest:
     """Fits a forest whose score is the log-odds of a choice. BLAS must be held at one thread."""
     columns = zip(*parts, strict=True)
-    features, chosen, offsets, ages = (np.concatenate(each, axis=-1) for each in columns)
+    features, chosen, offsets, ages = (np.concatenate(column, axis=-1) for column in columns)
     recency = np.exp2((ages.min() - ages) / HALF_LIFE)
     recency /= recency.mean()
     weights = fit_linear_weights(features, chosen, offsets, recency).astype(np.float32)
     margins = Forest.linear(weights).scores(features) + offsets
 
-    def objective(added: Array) -> tuple[Array, Array]:
-        expected = expit(margins + added)
+    def objective(tree_scores: Array) -> tuple[Array, Array]:
+        expected = expit(margins + tree_scores)
         return recency * (expected - chosen), recency * expected * (1 - expected)
 
     rounds = int(np.clip(chosen.sum() // CHOICES_PER_ROUND, 1, ROUNDS))
@@ -93,23 +98,23 @@ def fit_linear_weights(features: Array, chosen: Array, offsets: Array, recency: 
         return float(recency @ (np.logaddexp(0, scores) - scores * chosen) + penalty)
 
     weights: Array = prior
-    lowest = loss(prior)
+    best_loss = loss(prior)
     for _ in range(NEWTON_STEPS):
         expected = expit(weights @ features + offsets)
         gradient = features @ (recency * (expected - chosen)) + ridge * (weights - prior)
-        curvature = (features * (recency * expected * (1 - expected))) @ features.T + np.diag(ridge)
-        step = np.linalg.solve(curvature, gradient)
+        hessian = (features * (recency * expected * (1 - expected))) @ features.T + np.diag(ridge)
+        step = np.linalg.solve(hessian, gradient)
         for length in 0.5 ** np.arange(20):
-            if (reached := loss(weights - length * step)) < lowest:
+            if (new_loss := loss(weights - length * step)) < best_loss:
                 break
-        if not reached < lowest - 0.01:
+        if not new_loss < best_loss - 0.01:
             break
-        weights, lowest = weights - length * step, reached
+        weights, best_loss = weights - length * step, new_loss
     return weights
 
 
 def probabilities(forest: Forest, block: Block) -> Array:
-    """Returns items x users, with -1 for a user who is no candidate."""
+    """Returns the probabilities as items x users, with -1 for a user who is not a candidate."""
     scores = np.empty(block.expected.size)
     for part in even_slices(len(scores), SCORED_CELLS):
         scores[part] = forest.scores(_with_ones(block.features(np.arange(part.start, part.stop))))

@@ -13,11 +13,11 @@ from toccf_cli.models.composite import Component, CompositeParams, Names, Valida
 from toccf_cli.models.crowd import CrowdParams
 from toccf_cli.models.weights import time_scales
 
-NAMED_PARTS = 4  # per group, in a summary
+NAMED_PARTS = 4  # the most parts that a summary names for warm users, and for cold users
 
 
 class WeightedPart(Component):
-    """A part of a blend, with its weights for cold and for warm users."""
+    """Names a part of a blend, with its weights for cold and for warm users."""
 
     cold: float
     warm: float
@@ -54,9 +54,11 @@ class BlendParams(CompositeParams):
         return self.parts or None
 
     def summary(self) -> str:
-        return "; ".join(f"{group}: {self._heaviest(group)}" for group in ("warm", "cold"))
+        return "; ".join(
+            f"{group}: {self._describe_top_parts(group)}" for group in ("warm", "cold")
+        )
 
-    def _heaviest(self, group: str) -> str:
+    def _describe_top_parts(self, group: str) -> str:
         """Names the parts with the largest weights for the `warm` or the `cold` users."""
         used = [(getattr(part, group), part.name) for part in self.parts if getattr(part, group)]
         used.sort(key=lambda entry: -abs(entry[0]))
@@ -86,8 +88,8 @@ def _popularity_parts(train: View) -> list[Component]:
             for days in scales
         ),
         *(
-            Component(name=named(each.count, each.half_life), kind="crowd", params=dict(each))
-            for each in crowds
+            Component(name=named(crowd.count, crowd.half_life), kind="crowd", params=dict(crowd))
+            for crowd in crowds
         ),
     ]
 

@@ -17,19 +17,19 @@ from toccf_cli.models.blend.scorer import Blend, term
 from toccf_cli.models.composite import ValidationTasks
 from toccf_cli.models.scorers import Popularity, Scorer
 
-SLATE_DEPTHS = (1, 3)  # in multiples of K: the very top, and enough items to steady the fit
-MAX_DEPTH = 100
-RIDGE = 2.0
-ROUNDS = 3
-FOLDS = 5
-MIN_USERS = 20  # with fewer, not even the best single part can be told
+SLATE_DEPTHS = (1, 3)  # in multiples of K: the list itself, and a deeper one to steady the fit
+MAX_DEPTH = 100  # the most items that a slate takes from one list
+RIDGE = 2.0  # the L2 penalty, which pulls towards equal weights on the popularity parts
+ROUNDS = 3  # after each round of fitting, the blend's own top items join the slates
+FOLDS = 5  # for the cross-validation against the best single part
+MIN_USERS = 20  # fewer are too few even to pick the best single part
 MAX_WARM_USERS = 8000  # ample for some twenty weights
-BLOCK_SCORES = 1 << 20
+BLOCK_SCORES = 1 << 20  # users x items scores that are computed at once
 
 
 @dataclass(frozen=True)
 class Slates:
-    """Holds each user's candidates, a row each, in user order. All cold users share slate 0."""
+    """Holds a row for each candidate of each user, sorted by user. Cold users all share slate 0."""
 
     users: Array
     items: Array
@@ -55,9 +55,9 @@ def learn_weights(
     """
     prior = np.array([isinstance(part, Popularity) for part in fits[0]], float)
     prior /= prior.sum()
-    most = MAX_WARM_USERS // len(fits) if warm else None
+    max_users = MAX_WARM_USERS // len(fits) if warm else None
     groups = [
-        Group(parts, task.only(members[:most]))
+        Group(parts, task.only(members[:max_users]))
         for parts, task in zip(fits, validation.tasks, strict=True)
         if len(members := np.flatnonzero((task.histories.lengths > 0) == warm))
     ]
@@ -81,23 +81,27 @@ def learn_weights(
     def by_group(mask: Array) -> list[tuple[Group, Array]]:
         return list(zip(groups, np.split(mask, np.cumsum(sizes)[:-1]), strict=True))
 
-    def fitted(slates: Sequence[Slates], counted: Array) -> Array:
+    def fit_weights(slates: Sequence[Slates], counted: Array) -> Array:
         gains = [
             _gains(slate, group.task, mask, validation.k)
             for slate, (group, mask) in zip(slates, by_group(counted), strict=True)
         ]
         return _fit(_joined(slates), np.concatenate(gains), depths, prior)
 
-    alone = np.eye(len(prior))
-    lists = [lists_of(weights) for weights in alone]
+    single_part_weights = np.eye(len(prior))
+    lists = [lists_of(weights) for weights in single_part_weights]
     values = np.array([values_of(listed) for listed in lists])
     for _ in range(ROUNDS):
         # Negative weights can lift items that no part ranks highly; those join the slates.
         slates = [
-            _slates(group.parts, group.task, [each[n] if warm else each[n][:1] for each in lists])
+            _slates(
+                group.parts,
+                group.task,
+                [by_task[n] if warm else by_task[n][:1] for by_task in lists],
+            )
             for n, group in enumerate(groups)
         ]
-        weights = fitted(slates, np.ones(sum(sizes), bool))
+        weights = fit_weights(slates, np.ones(sum(sizes), bool))
         lists.append(lists_of(weights))
 
     advantage = 0.0
@@ -108,14 +112,14 @@ def learn_weights(
         ]
         best_part = values[:, ~held_out].sum(axis=1).argmax()
         advantage += (
-            values_of(lists_of(fitted(slates, ~held_out), users), users).sum()
+            values_of(lists_of(fit_weights(slates, ~held_out), users), users).sum()
             - values[best_part, held_out].sum()
         )
-    return weights if advantage > 0 else np.array(alone[values.sum(axis=1).argmax()])
+    return weights if advantage > 0 else np.array(single_part_weights[values.sum(axis=1).argmax()])
 
 
 def _joined(slates: Sequence[Slates]) -> Slates:
-    """Concatenates the slates of several tasks, numbering their users on."""
+    """Concatenates the slates of several tasks, renumbering the users so that none collide."""
     firsts = np.cumsum([0, *(slate.users.max(initial=-1) + 1 for slate in slates[:-1])])
     shifted = [
         (slate.users + first, slate.items, slate.terms, slate.best_ranks)
@@ -128,21 +132,21 @@ def _slates(parts: Sequence[Scorer], task: Task, lists: Sequence[Array]) -> Slat
     """Gathers several lists' items into each user's slate, with every part's term for each."""
     n_items, stacked = task.train.n_items, np.array(lists)
     step = max(1, BLOCK_SCORES // n_items)
-    blocks, everyone = [], task.histories
+    blocks, all_histories = [], task.histories
     for first in range(0, stacked.shape[1], step):
         block = stacked[:, first : first + step].transpose(2, 0, 1)  # by rank, list and user
         rows = task.train_rows[first : first + block.shape[2]]
         ranks, _, users = np.nonzero(block >= 0)
         keys, earliest = np.unique(users * n_items + block[block >= 0], return_index=True)
         users, items = np.divmod(keys, n_items)
-        histories = everyone.take(first + np.arange(len(rows)))
+        histories = all_histories.take(first + np.arange(len(rows)))
         terms = np.stack([term(part, histories, rows)[users, items] for part in parts], axis=1)
         blocks.append((first + users, items, terms, ranks[earliest]))
     return Slates(*(np.concatenate(column) for column in zip(*blocks, strict=True)))
 
 
 def _gains(slates: Slates, task: Task, counted: Array, k: int) -> Array:
-    """Returns each candidate's worth in NDCG to the users that `counted` marks."""
+    """Returns each candidate's gain in NDCG, counting only the users in the mask `counted`."""
     truth = task.truth
     ideal = np.cumsum(1 / np.log2(np.arange(k) + 2))[np.minimum(truth.lengths, k) - 1]
     truth_users = truth.entry_rows()

@@ -44,8 +44,8 @@ def as_algorithm(
         scorer = job.start[0] if job.start else None
         for epoch in count(job.epoch + 1) if definition.epochs else [1]:
             job.check_stop()
-            # Always from a stored copy, so that a fit which was resumed cannot differ.
-            epoch_arguments = (epoch, _to_continue(scorer)) if definition.epochs else ()
+            # Each epoch starts from a copy in stored form, so a resumed fit gives the same result.
+            epoch_arguments = (epoch, _writable_copy(scorer)) if definition.epochs else ()
             with user_code(f"Fitting {model}"):
                 result = definition.fit(params, log, job.seed, *epoch_arguments)
                 scorer = as_scorer(result, log, job.train)
@@ -58,7 +58,7 @@ def as_algorithm(
         epochs=definition.epochs,
         memory=_memory,
         version=source,
-        reads_signals=lambda _: True,  # nothing tells whether its code does
+        reads_signals=lambda _: True,  # assumed, since there is no way to tell
         catalog_key=_catalog_key if reads_catalog else None,
         patience=definition.patience,
     )
@@ -75,17 +75,17 @@ def _memory(train: View, params: Params) -> int:
     return 64 * len(train.items) + 1000 * (train.n_users + train.n_items)
 
 
-def _to_continue(scorer: Scorer | None) -> object:
+def _writable_copy(scorer: Scorer | None) -> object:
     """Returns a copy of the last epoch's scorer that the plugin may change."""
     return scorer.unpacked(writable=True) if isinstance(scorer, PackedScorer) else deepcopy(scorer)
 
 
 def _with_grid(definition: Definition) -> type[Params]:
-    """Returns the plugin's parameter class, with its grid as what a bare `tune` searches."""
-    given, grid = definition.params, definition.grid
+    """Returns the plugin's parameter class, with its grid as the default for `tune`."""
+    base, grid = definition.params, definition.grid
     if not grid:
-        return given
-    params = create_model(given.__name__, __base__=given, __module__=given.__module__)
+        return base
+    params = create_model(base.__name__, __base__=base, __module__=base.__module__)
     params.default_axes = tuple(grid)
     params.axis_values = classmethod(lambda cls, train: grid)  # type: ignore[assignment]
     return params

@@ -26,13 +26,13 @@ def item_matrix(matrix: Any, log: Log) -> Scorer:
         rows = csr_array(matrix, copy=True)
         rows.sum_duplicates()
         return SparseItemMatrix.of(rows, popularity, None)
-    every = np.arange(log.n_items, dtype=np.int32)
+    all_items = np.arange(log.n_items, dtype=np.int32)
     dense = np.array(matrix, np.float32, order="C")
-    return DenseItemMatrix(kept_items=every, matrix=dense, popularity=popularity)
+    return DenseItemMatrix(kept_items=all_items, matrix=dense, popularity=popularity)
 
 
 def dot_scores(users: Array, items: Array) -> Array:
-    """Returns `users @ items.T` in float32, with each row rounded as if it were alone."""
+    """Returns `users @ items.T` in float32. A row's rounding does not depend on the other rows."""
     users, items = np.array(users, np.float32, order="C"), np.asarray(items)
     if users.ndim != 2 or items.shape[1:] != users.shape[1:]:
         raise ValueError(f"vectors of shapes {users.shape} and {items.shape} do not match")
@@ -43,20 +43,22 @@ def checked_scorer(scorer: object, log: Log, model: str) -> Scorer:
     """Returns the scorer with the types and shapes that the kernels assume, or raises an error."""
 
     def array(name: str, dtype: type, *shape: int) -> Array:
-        given = np.asarray(getattr(scorer, name))
-        if given.shape != shape or given.dtype.kind not in "biuf":
+        values = np.asarray(getattr(scorer, name))
+        if values.shape != shape or values.dtype.kind not in "biuf":
             raise ToccfError(
-                f"{model} returned a {type(scorer).__name__} whose {name} is {given.dtype} of "
-                f"shape {given.shape}; give it numbers of shape {shape}, for the log's "
+                f"{model} returned a {type(scorer).__name__} whose {name} is {values.dtype} of "
+                f"shape {values.shape}; give it numbers of shape {shape}, for the log's "
                 f"{log.n_users} users and {log.n_items} items."
             )
-        return np.array(given, dtype, order="C")
+        return np.array(values, dtype, order="C")
 
     if type(scorer) is Popularity:
-        is_wider = (
+        covers_signal_items = (
             np.size(scorer.bias) > log.n_items and np.size(scorer.bias) == log.signals.n_items
         )
-        return Popularity(array("bias", np.float64, (log.signals if is_wider else log).n_items))
+        return Popularity(
+            array("bias", np.float64, (log.signals if covers_signal_items else log).n_items)
+        )
     if type(scorer) is UserFactors:
         d = np.atleast_1d(scorer.item_factors).shape[-1]
         users = array("user_factors", np.float32, log.n_users, d)

@@ -19,19 +19,19 @@ _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)
 
 
 def code_hash(start: object, names: set[str] | None = None) -> tuple[str, tuple[str, ...]]:
-    """Hashes the user's code and values that `start` can reach, and also returns their modules.
+    """Returns a hash of the user's code and values that `start` can reach, and their modules.
 
-    The global and attribute names that this code uses are added to `names`.
-    A library's function or class counts by its name, and its object by its type.
+    The global and attribute names that this code uses are added to `names`. A function or class
+    from a library is hashed only by its name, and any other object from one by its type.
     """
     digest, modules = hashlib.sha256(), set()
-    seen: dict[int, tuple[int, object]] = {}  # holds on to each, so that no ID is used again
+    seen: dict[int, tuple[int, object]] = {}  # keeps the values alive, so that no `id` is reused
 
     def visit(value: Any) -> None:
         if isinstance(value, _PLAIN):
             digest.update(f"{value!r},".encode())
             return
-        # Equal constants are one object or two, as the compiler sees fit.
+        # The compiler may or may not merge equal constants, so their identity must not count.
         if not isinstance(value, tuple | frozenset | CodeType):
             if id(value) in seen:
                 digest.update(f"#{seen[id(value)][0]},".encode())

@@ -20,7 +20,7 @@ _SPARSE = ("data", "indices", "indptr", "shape")
 
 
 class CustomScorer:
-    """The base of your own scorer; name the subclass in `define_model(scorer=...)`.
+    """Subclass this for your own scorer, and name the subclass in `define_model(scorer=...)`.
 
     Its attributes are what is saved: numbers, text, None, NumPy arrays, SciPy sparse matrices,
     and dicts of these under text keys. It is rebuilt from them without a call to `__init__`.
@@ -51,7 +51,7 @@ class PackedScorer(Scorer):
     source: str  # the key in CLASSES
     n_items: int
     state: dict[str, Array] = field(default_factory=dict)
-    n_signal_items: int = 0  # those that follow `n_items`, and have only signals
+    n_signal_items: int = 0  # items with only signals, whose codes start at `n_items`
     kind_names: Array = field(default_factory=lambda: np.array([""]))  # text
 
     def __post_init__(self) -> None:
@@ -82,30 +82,30 @@ class PackedScorer(Scorer):
         return self.unpacked()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return {attribute.name: getattr(self, attribute.name) for attribute in fields(self)}
 
     @cached_property
     def _width(self) -> int:
-        """How many items it scores: the targets', or those of the signals too."""
+        """How many items the plugin scores: those with targets, or those with signals as well."""
         widest = self.n_items + self.n_signal_items
         if not self.n_signal_items:
             return widest
-        cold = self._given_scores(Histories.empty(), np.array([-1], np.int32))
+        cold = self._plugin_scores(Histories.empty(), np.array([-1], np.int32))
         return widest if cold.shape == (1, widest) else self.n_items
 
-    def _given_scores(self, users: Histories, rows: Array) -> Array:
+    def _plugin_scores(self, users: Histories, rows: Array) -> Array:
         n_seen, scorer = self.n_items + self.n_signal_items, self._scorer
         with user_code(f"The scorer of {self.model}"):
-            given: Any = scorer.scores(
+            scores: Any = scorer.scores(
                 history_log(users, rows, self.n_items, n_seen, self.kind_names)
             )
-            return np.array(given.toarray() if issparse(given) else given, np.float64, order="C")
+            return np.array(scores.toarray() if issparse(scores) else scores, np.float64, order="C")
 
     def scores(self, users: Histories, rows: Array) -> Array:
         shape = (users.n_users, self._width)
         if not users.n_users:
             return np.zeros(shape)
-        scores = self._given_scores(users, rows)
+        scores = self._plugin_scores(users, rows)
         if scores.shape != shape:
             raise ToccfError(
                 f"The scorer of {self.model} gave scores of shape {scores.shape}; return one row "
@@ -128,12 +128,12 @@ def pack(scorer: CustomScorer, kind: str, source: str, train: View) -> PackedSco
     slots = getattr(scorer, "__slots__", ())
     attributes = {name: getattr(scorer, name) for name in slots} | vars(scorer)
     state = dict(_pack(attributes, "", relative_reference(kind)))
-    more, kinds = train.widest.n_items - train.n_items, train.kind_names.astype(str)
-    return PackedScorer(kind, source, train.n_items, state, more, kinds)
+    n_signal_items, kinds = train.widest.n_items - train.n_items, train.kind_names.astype(str)
+    return PackedScorer(kind, source, train.n_items, state, n_signal_items, kinds)
 
 
 def _pack(values: Mapping[Any, Any], prefix: str, model: str) -> Iterator[tuple[str, Array]]:
-    """Yields each value as an array named `path:form`. A slash in a path follows a dict's name."""
+    """Yields each value as an array named `path:form`. A dict's entries have paths `dict/key`."""
     for name, value in values.items():
         path = f"{prefix}{name}"
         if not isinstance(name, str) or "/" in name:

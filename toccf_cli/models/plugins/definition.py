@@ -43,10 +43,10 @@ def define_model(
     """Declares a model by its parameters and a `fit(params, log, seed)` that returns a scorer.
 
     scorer: the `CustomScorer` that `fit` returns, if it is not one of toccf's.
-    grid: the values that a bare `tune` tries.
+    grid: the values that `tune` tries by default.
     random: False if the seed changes nothing, so that one fit serves every seed.
     epochs: the parameter that counts epochs. `fit(params, log, seed, epoch, previous)` then runs
-        one, and continues from the scorer of the one before, which is None for epoch 1.
+        one epoch. `previous` is the scorer from the epoch before, or None for epoch 1.
     patience: `tune` stops a run after this many values of `epochs` in a row without a gain.
     name: its label, in place of the file's stem.
     """

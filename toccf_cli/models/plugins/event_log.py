@@ -20,7 +20,7 @@ CATALOG_METHODS = ("item_features", "item_column")
 
 
 class Log:
-    """Events in time order, repeats included. Users and items are codes that count from 0.
+    """Holds events in time order, repeats included. Users and items are codes that count from 0.
 
     `fit` gets the training events, and a `CustomScorer` those of the users to score. These are
     the targets, and any other events are in `signals`.
@@ -36,14 +36,14 @@ class Log:
         events: Callable[[], Events],
         signals: Callable[[], "SignalLog"] | None = None,
     ) -> None:
-        self._pairs, self._order, self._signals = pairs, events, signals
+        self._pairs, self._make_events, self._signals = pairs, events, signals
         self.n_users: int = pairs.n_users
         self.n_items: int = n_items
         self.rows: Array = read_only(rows)  # each user's code in `fit`, or -1
 
     @cached_property
     def _events(self) -> Events:
-        return self._order()
+        return self._make_events()
 
     @cached_property
     def signals(self) -> "SignalLog":
@@ -73,7 +73,7 @@ class Log:
 
     @property
     def user_ids(self) -> Array:
-        """The source's ID for each code."""
+        """Each user's original ID, by code."""
         return read_only(self._view.user_ids)
 
     @property
@@ -129,7 +129,7 @@ class Log:
 
 @dataclass(frozen=True, eq=False)
 class _SignalPairs(Histories):
-    """Histories whose events are already at hand in time order."""
+    """Holds histories together with their events in time order, so that no sort is needed."""
 
     ordered: Sequences
 
@@ -139,17 +139,24 @@ class _SignalPairs(Histories):
 
 
 class SignalLog(Log):
-    """The signals. Their codes are the targets', and go on for users and items that have none."""
+    """Holds the signals, such as views and carts.
+
+    Users and items have the same codes as in the log of targets. Those that have only signals get
+    the codes that follow.
+    """
 
     def __init__(
         self, events: Events, rows: Array, n_items: int, kind_names: Array, view: View | None
     ) -> None:
-        """`events` are of all kinds and in time order, and `rows` has an entry for each user."""
+        """Keeps the signals among `events`, which are of all kinds and in time order.
+
+        `rows` has each user's code in `fit`, or -1.
+        """
         kinds = events.columns.get(KIND, np.full(len(events), TARGET))
         signals, self._kinds = events.select(kinds != TARGET), kinds[kinds != TARGET] - 1
         users, items, times = signals.users, signals.items, signals.times
-        each = Pairs(users, items, times, np.ones_like(users))
-        pairs, by_user = merge_runs(each.select(sort_order(users, items))), sort_order(users)
+        event_pairs = Pairs(users, items, times, np.ones_like(users))
+        pairs, by_user = merge_runs(event_pairs.select(sort_order(users, items))), sort_order(users)
         starts, pair_starts = (
             np.searchsorted(codes, np.arange(len(rows) + 1))
             for codes in (users[by_user], pairs.users)
@@ -183,9 +190,9 @@ def training_log(train: View) -> Log:
     rows = np.arange(train.n_users, dtype=np.int32)
 
     def signals() -> SignalLog:
-        wide = train.widest
-        everyone = np.arange(wide.n_users, dtype=np.int32)
-        return SignalLog(wide.events, everyone, wide.n_items, train.kind_names, train)
+        all_events = train.widest
+        all_users = np.arange(all_events.n_users, dtype=np.int32)
+        return SignalLog(all_events.events, all_users, all_events.n_items, train.kind_names, train)
 
     return Log(train, rows, train.n_items, lambda: train.events, signals)
 

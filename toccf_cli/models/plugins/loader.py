@@ -31,9 +31,9 @@ class Plugin(Generic[Defined]):
     definition: Defined
     kind: str  # the reference with its path in full
     label: str
-    source: str  # a hash that every edit changes, and no move does
-    files: Mapping[str, str] = field(default_factory=dict)  # the hash of each, by path
-    modules: tuple[str, ...] = ()  # those that a cluster's worker cannot be expected to have
+    source: str  # a hash of the code, which changes if it is edited but not if it is moved
+    files: Mapping[str, str] = field(default_factory=dict)  # each source file's hash, by path
+    modules: tuple[str, ...] = ()  # the user's own modules, which a cluster's worker may lack
     reads_catalog: bool = False  # whether its code names any of CATALOG_METHODS
 
 
@@ -146,12 +146,12 @@ def _fresh_imports(root: Path, modules: list[str]) -> Iterator[None]:
     for module in modules:
         sys.modules.pop(module, None)
     importlib.invalidate_caches()
-    wrote, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    previous_setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.path.insert(0, str(root))
     try:
         yield
     finally:
-        sys.dont_write_bytecode = wrote
+        sys.dont_write_bytecode = previous_setting
         sys.path.remove(str(root))
         if modules and str(root) not in sys.path:
             sys.path.append(str(root))  # for imports inside functions
@@ -165,9 +165,9 @@ def _run_file(name: str, path: Path) -> ModuleType:
 
 
 def _definition_in(module: ModuleType, wanted: type[Defined], name: str, location: str) -> Defined:
-    found = getattr(module, name, None)
-    if isinstance(found, wanted):
-        return found
+    definition = getattr(module, name, None)
+    if isinstance(definition, wanted):
+        return definition
     others = [key for key, value in vars(module).items() if isinstance(value, wanted)]
     remedy = f"did you mean {location}:{others[0]}?" if others else None
     remedy = remedy or f"end it with `{name} = toccf.{wanted.usage}`."

@@ -51,11 +51,11 @@ def define_metric(
 
 
 class MetricLog(Log):
-    """The fit's events, with room for every item that a list may hold."""
+    """Holds the fit's events for a metric. Its item codes cover every item that a list may hold."""
 
     def __init__(self, task: Task, reads_catalog: bool) -> None:
         fit, n_items = training_log(task.train), len(task.train.candidate_ids)
-        super().__init__(task.train, fit.rows, n_items, fit._order, fit._signals)
+        super().__init__(task.train, fit.rows, n_items, fit._make_events, fit._signals)
         self.may_read_catalog = reads_catalog
         self._item_ids = task.truth.item_ids
         # A metric may ask for these once for every list.
@@ -80,7 +80,7 @@ def score_each_list(
     task: Task,
     ks: Sequence[int],
 ) -> Array:
-    """Returns a user's metric as an array of cut-offs x lists."""
+    """Calls a user-defined metric on every list, and returns an array of cut-offs x lists."""
     logs = _logs.setdefault(task, {})
     if reads_catalog not in logs:
         logs[reads_catalog] = MetricLog(task, reads_catalog)
@@ -106,13 +106,13 @@ def score_each_list(
             if not finite:
                 raise ToccfError(
                     f"The metric {case(row, k)} returned {value!r:.60}; make it return a finite "
-                    f"number for every list, even an empty one.{_place_of(function)}"
+                    f"number for every list, even an empty one.{_source_location(function)}"
                 )
             values[place, row] = value
     return values
 
 
-def _place_of(function: MetricFunction) -> str:
+def _source_location(function: MetricFunction) -> str:
     """Returns the line of a traceback that points at the function, if it has a source."""
     code = getattr(function, "__code__", None)
     if code is None:

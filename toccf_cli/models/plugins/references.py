@@ -1,10 +1,10 @@
-"""Handles references: FILE.py:NAME or module:NAME that names a plugin, and is its kind."""
+"""Handles references, such as FILE.py:NAME or module:NAME. A plugin's reference is its `kind`."""
 
 import importlib.metadata
 import os
 from pathlib import Path
 
-GROUP = "toccf.models"
+GROUP = "toccf.models"  # the entry point group under which packages install models
 IN_PYTHON = "<python>"  # stands for the file of a model that was passed as an object
 
 

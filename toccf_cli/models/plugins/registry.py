@@ -47,6 +47,7 @@ def plugin_algorithm(kind: str) -> Algorithm[Any]:
 
 
 def load_if_installed(kind: str) -> None:
+    """Loads and registers the plugin, if an installed package declares it as an entry point."""
     if kind not in PLUGINS and _is_installed(kind):
         register(load(kind))
 
@@ -54,11 +55,12 @@ def load_if_installed(kind: str) -> None:
 def current_kind(kind: str) -> str:
     """Returns the kind of a plugin whose file has moved, or otherwise `kind` itself.
 
-    A file counts as moved if it is gone, and just one loaded plugin has the same file and name.
+    A file counts as moved if it is gone, and just one loaded plugin has the same file name and
+    variable.
     """
     if kind in PLUGINS or not is_reference(kind) or Path(kind.rpartition(":")[0]).exists():
         return kind
-    matches = _same_name(kind)
+    matches = _loaded_with_same_name(kind)
     return matches[0].kind if len(matches) == 1 else kind
 
 
@@ -82,20 +84,20 @@ def code_record(kinds: Iterable[str]) -> dict[str, dict[str, Any]]:
 def is_edited(record: Mapping[str, Mapping[str, Any]]) -> bool:
     """Tells whether any source has changed since a `code_record`. It runs none of the code."""
     for kind, saved in record.items():
-        # A loaded plugin counts before the recorded paths, since the project may have moved.
-        models = _same_name(kind)
+        # A loaded plugin's paths override the recorded ones, since the project may have moved.
+        models = _loaded_with_same_name(kind)
         unchanged = [model.files for model in models if model.source == saved["hash"]]
         if all(map(edited, unchanged if models else [saved["files"]])):
             return True
     return False
 
 
-def _same_name(kind: str) -> list[Plugin[Definition]]:
+def _loaded_with_same_name(kind: str) -> list[Plugin[Definition]]:
     """Returns the loaded plugins that have this kind's file name and variable, in any folder."""
     return [PLUGINS[other][0] for other in PLUGINS if without_folder(other) == without_folder(kind)]
 
 
-@cache  # asking takes a look at every installed package
+@cache  # the lookup scans every installed package
 def _is_installed(kind: str) -> bool:
     return kind in installed_models().values()
 

@@ -17,30 +17,30 @@ def source_modules(name: str, path: Path, root: Path) -> dict[str, Path]:
 
     `root` is the folder that holds the module, or its outermost package.
     """
-    found, waiting = {name: path}, [name]
+    paths, waiting = {name: path}, [name]
     while waiting:
         importer = waiting.pop()
-        for imported in _imports(importer, found[importer]):
-            file = None if imported in found else _locate(imported, root, name.split(".")[0])
+        for imported in _imports(importer, paths[importer]):
+            file = None if imported in paths else _locate(imported, root, name.split(".")[0])
             if file:
-                found[imported] = file
+                paths[imported] = file
                 waiting.append(imported)
-    return found
+    return paths
 
 
 def file_hash(path: Path) -> str:
-    # A checkout on Windows is no edit.
+    # Line endings are ignored, so that a checkout on Windows does not count as an edit.
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:20]
 
 
 def edited(hashes: Mapping[str, str]) -> bool:
     """Tells whether any of the files has another hash now.
 
-    A missing file is no edit, since a saved model may have been copied without its source.
+    A missing file does not count, since a saved model may have been copied without its source.
     """
-    for path, before in hashes.items():
+    for path, saved_hash in hashes.items():
         with suppress(OSError):
-            if Path(path).is_file() and file_hash(Path(path)) != before:
+            if Path(path).is_file() and file_hash(Path(path)) != saved_hash:
                 return True
     return False
 
@@ -95,6 +95,7 @@ def _locate(module: str, root: Path, plugin_package: str) -> Path | None:
 
 
 def _folders_holding(top: str) -> list[Path]:
+    """Returns the folders from which Python would import the top-level module `top`."""
     try:
         spec = importlib.util.find_spec(top)
     except (ImportError, ValueError):

@@ -7,7 +7,12 @@ from pathlib import Path
 
 from toccf_cli.errors import ToccfError
 
-_PLUMBING = (str(Path(__file__).parent), "<frozen importlib", contextmanager.__code__.co_filename)
+# Frames from these paths are left out of the traceback, since they are not the user's code.
+_HIDDEN_PATHS = (
+    str(Path(__file__).parent),
+    "<frozen importlib",
+    contextmanager.__code__.co_filename,
+)
 
 
 @contextmanager
@@ -22,5 +27,5 @@ def user_code(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [f for f in report.stack if not f.filename.startswith(_PLUMBING)]
+        report.stack[:] = [f for f in report.stack if not f.filename.startswith(_HIDDEN_PATHS)]
         raise ToccfError(f"{what} failed:\n{''.join(report.format()).rstrip()}") from error

@@ -1,4 +1,4 @@
-"""`sasrec` (Kang and McAuley, 2018): a causal transformer, trained with sampled cross-entropy."""
+"""`sasrec` (Kang and McAuley, 2018) is a causal transformer trained with sampled cross-entropy."""
 
 from typing import ClassVar, Self
 
@@ -34,6 +34,7 @@ class SasrecParams(toccf.Params):
 def fit(
     params: SasrecParams, log: toccf.Log, seed: int, epoch: int, previous: Transformer | None
 ) -> Transformer:
+    """Trains one epoch, continuing from `previous` if there is one."""
     try:
         from toccf_cli.models.sasrec.torch_training import train_epoch
     except ModuleNotFoundError:
@@ -57,6 +58,7 @@ def fit(
 def _untrained(params: SasrecParams, log: toccf.Log, rng: np.random.Generator) -> Transformer:
     weights = first_weights(log.n_items, params.length, params.d, params.layers, rng)
     zeros = {name: np.zeros_like(array) for name, array in weights.items()}
+    # "now" holds the weights being trained, and "mean" and "square" hold Adam's two moments.
     optimiser = {"now": weights, "mean": zeros, "square": zeros, "steps": 0}
     popularity = np.bincount(log.items, minlength=log.n_items)
     return Transformer(weights, params.layers, params.heads, popularity, optimiser)

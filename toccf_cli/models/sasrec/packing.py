@@ -26,11 +26,11 @@ def batches(
     firsts, sizes = _windows(starts, length)
     order = rng.permutation(len(firsts))
     cuts = np.flatnonzero(np.diff((np.cumsum(sizes[order]) - 1) // events)) + 1
-    for chosen in np.split(order, cuts) if len(order) else ():
-        counts = sizes[chosen]
+    for windows in np.split(order, cuts) if len(order) else ():
+        counts = sizes[windows]
         slots, rows = _first_fit(counts, length)
         positions = _positions(counts)
-        entries = np.repeat(firsts[chosen], counts) + positions
+        entries = np.repeat(firsts[windows], counts) + positions
         packed = np.zeros((3, rows * length), np.int64)
         packed[2] = -1
         packed[:, np.repeat(slots, counts) + positions] = (

@@ -1,4 +1,7 @@
-"""Trains one epoch of SASRec in PyTorch. Fits share a process, so none uses a global generator."""
+"""Trains one epoch of SASRec in PyTorch.
+
+It uses no global random generator, because several fits share a process.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,9 +17,10 @@ from toccf_cli.models.sasrec.transformer import NORM_EPSILON, Transformer, Weigh
 
 Tensors = dict[str, Tensor]
 
-MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.98, 1e-8  # Adam's
+MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.98, 1e-8  # Adam's beta1, beta2 and epsilon
 WARM_UP_STEPS = 50
-AVERAGED_SHARE = 0.1  # the weights that score are a running mean over about this share of the steps
+# Scoring uses a running mean of the weights, over about this share of the steps so far.
+AVERAGED_SHARE = 0.1
 
 
 def train_epoch(
@@ -68,7 +72,10 @@ def forward(
     heads: int,
     drop: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """Returns the output at every position of packed rows. Each sees only its sequence's past."""
+    """Returns the output at each position of packed rows, attending only within its own sequence.
+
+    Attention is causal. `drop` applies dropout.
+    """
 
     def linear(states: Tensor, name: str) -> Tensor:
         return functional.linear(states, weights[name], weights[f"{name}.bias"])
@@ -78,8 +85,10 @@ def forward(
         return functional.layer_norm(states, scale.shape, scale, bias, NORM_EPSILON)
 
     columns = torch.arange(items.shape[1], device=items.device)
-    back = columns[:, None] - columns
-    mask = torch.where((back >= 0) & (back <= positions[:, :, None]), 0.0, -torch.inf)[:, None]
+    distances = columns[:, None] - columns
+    mask = torch.where((distances >= 0) & (distances <= positions[:, :, None]), 0.0, -torch.inf)[
+        :, None
+    ]
     states = functional.embedding(items, weights["items"])
     states = drop(norm(states + functional.embedding(positions, weights["places"]), "input"))
     for layer in range(layers):
@@ -100,7 +109,7 @@ def _loss(table: Tensor, outputs: Tensor, targets: Tensor, sample: Tensor) -> Te
     outputs, targets = outputs[targets >= 0], targets[targets >= 0]
     vectors = functional.embedding(torch.cat((targets, sample)), table)
     positive = (outputs * vectors[: len(targets)]).sum(1)
-    # A target that was also sampled has its column; each other one takes the place of the first.
+    # A target that is in the sample keeps its column of logits. Any other replaces column 0.
     columns = torch.zeros(len(table), dtype=torch.int64, device=table.device)
     columns[sample] = torch.arange(len(sample), device=table.device)
     logits = outputs @ vectors[len(targets) :].T

@@ -42,7 +42,7 @@ class Transformer(toccf.CustomScorer):
         return scores
 
     def encode(self, items: Array, last: Array) -> Array:
-        """Returns each row's output at its position `last`. What follows that is padding."""
+        """Returns each row's output at its position `last`. Later positions are padding."""
         users, positions = np.arange(len(items)), np.arange(items.shape[1])
         states = self.weights["items"][items] + self.weights["places"][positions]
         states = self._norm(states, "input")
@@ -59,6 +59,8 @@ class Transformer(toccf.CustomScorer):
         return vectors
 
     def _attend(self, states: Array, sources: Array, visible: Array, layer: int) -> Array:
+        """Returns multi-head attention, with queries from `states` and the rest from `sources`."""
+
         def by_head(inputs: Array, name: str) -> Array:
             outputs = self._linear(inputs, f"{layer}.{name}")
             return outputs.reshape(*inputs.shape[:2], self.heads, -1).swapaxes(1, 2)
@@ -66,9 +68,9 @@ class Transformer(toccf.CustomScorer):
         queries, keys = by_head(states, "query"), by_head(sources, "key")
         logits = queries @ keys.swapaxes(2, 3) * keys.shape[3] ** -0.5
         logits = np.where(visible[:, None], logits, -np.inf)
-        shares = np.exp(logits - logits.max(axis=3, keepdims=True))
-        shares /= shares.sum(axis=3, keepdims=True)
-        mixed: Array = shares @ by_head(sources, "value")
+        attention = np.exp(logits - logits.max(axis=3, keepdims=True))
+        attention /= attention.sum(axis=3, keepdims=True)
+        mixed: Array = attention @ by_head(sources, "value")
         return mixed.swapaxes(1, 2).reshape(states.shape)
 
     def _linear(self, states: Array, name: str) -> Array:
@@ -87,6 +89,8 @@ def first_weights(
     n_items: int, length: int, d: int, layers: int, rng: np.random.Generator
 ) -> Weights:
     """Returns the random weights that training starts from."""
+    # "places" is the position embedding, "mix" is attention's output projection, and "widen" and
+    # "narrow" are the feed-forward layers. Saved models use these keys.
     shapes = {"items": (n_items, d), "places": (length, d)}
     weights = {name: rng.normal(0, 0.02, shape) for name, shape in shapes.items()}
     norms = ["input"]
