@@ -1,1 +1,1 @@
-"""Top-K ranking, metrics and statistics."""
+"""Ranks items, scores the lists, and computes intervals and significance tests."""

@@ -1,4 +1,4 @@
-"""A finished backtest, as plain data that can be stored."""
+"""Holds a finished backtest as plain data that can be stored."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -7,13 +7,14 @@ from toccf_cli.data.events import VALUE
 from toccf_cli.evaluation.examples import Example
 from toccf_cli.evaluation.summary import Summary
 
-# What a list is made from: the history that the fit saw, or all that the user has done since too.
+# Which history an older fit makes a user's list from: "as-fitted" ends where the fit's training
+# data does, and "fresh" also has the user's events since then.
 History = Literal["as-fitted", "fresh"]
-PLAIN_METRICS = ("precision", VALUE)  # in which a report's first page compares the models
+PLAIN_METRICS = ("precision", VALUE)  # a report's first page compares the models in these
 
 
 class Fitted(NamedTuple):
-    """How a model was fitted for a period."""
+    """Records how a model was fitted for a period."""
 
     params: dict[str, Any]
     seeds: list[int]  # empty if its training has no randomness
@@ -21,25 +22,30 @@ class Fitted(NamedTuple):
 
 
 class ScoredPeriod(NamedTuple):
-    """One period of a backtest: its dates, how each model was fitted, and the scores."""
+    """Holds one period of a backtest: its dates, how each model was fitted, and the scores."""
 
-    cut: str  # an ISO date and time
-    until: str
+    cut: str  # when the period starts, as an ISO date and time
+    until: str  # when it ends
     models: dict[str, Fitted]
     summary: Summary
 
 
 @dataclass(frozen=True)
 class Backtest:
-    """Periods are pooled only under a horizon, where they all have the same parameters."""
+    """Holds a backtest's scores, period by period and pooled over the periods.
 
-    label: str  # the data set's, for a reader
-    rules: str  # those that every list keeps to
-    periods: list[ScoredPeriod]  # those that had a target
+    Scores are pooled only if the periods have a fixed length (`horizon`), because only then does a
+    model have the same parameters in every period.
+    """
+
+    label: str  # the data set's name, as tables show it
+    rules: str  # the list rules, in words
+    periods: list[ScoredPeriod]  # only the periods that had a target
     horizon: str | None = None
     tuned_until: str | None = None
     pooled: Summary | None = None
-    older: dict[tuple[int, History], Summary] = field(default_factory=dict)  # by the fits' age
+    # The scores of older fits (--stale), by their age in periods and the history that they used.
+    older: dict[tuple[int, History], Summary] = field(default_factory=dict)
     # For a report's first page: tests against the best other model, and some of the last lists.
     against_best: Summary | None = None
     examples: dict[str, list[Example]] = field(default_factory=dict)
@@ -47,12 +53,12 @@ class Backtest:
 
     @property
     def stale(self) -> int:
-        """The age of the oldest fits, in periods."""
+        """Returns the age of the oldest fits that were scored, in periods."""
         return max((age for age, _ in self.older), default=0)
 
     @property
     def summary(self) -> Summary:
-        """The pooled summary, or else the first period's."""
+        """Returns the pooled summary, or else the first period's."""
         return self.pooled or self.periods[0].summary
 
     def period_rows(self) -> list[dict[str, Any]]:
@@ -67,7 +73,7 @@ class Backtest:
         ]
 
     def pooled_rows(self) -> list[dict[str, Any]]:
-        """Returns the rows of backtest-summary.csv likewise."""
+        """Returns the rows of backtest-summary.csv, without the data set's name and the rules."""
         if self.pooled is None:
             return []
         by_age = [((0, "fresh"), self.pooled), *sorted(self.older.items())]
@@ -80,7 +86,7 @@ class Backtest:
         ]
 
     def difference_rows(self) -> list[dict[str, Any]]:
-        """Returns the pooled tests, or else those of each period with its cut."""
+        """Returns the paired tests of the pooled scores, or else of each period's scores."""
         if self.pooled:
             return self.pooled.difference_rows()
         return [

@@ -1,4 +1,4 @@
-"""Ranks under list rules: goes down a model's ranking, and skips each item that breaks one."""
+"""Makes lists under list rules, by going down a model's ranking and skipping what breaks one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -15,9 +15,9 @@ from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.kernels.quotas import fill_lists, mark_members
 from toccf_cli.models.scorers import Scorer
 
-BLOCK_ENTRIES = 1 << 20  # of the deep rankings that are held at once
-DEEPENING = 6
-PERSONAL_ENTRIES = 1 << 13  # of the rankings for a block of users with allow lists of their own
+BLOCK_ENTRIES = 1 << 20  # the most users x ranks that are held at once
+DEEPENING = 6  # a list that comes out short is tried again from a ranking this many times as deep
+PERSONAL_ENTRIES = 1 << 13  # the users x ranks to aim for when each user has an allow list
 
 Block = tuple[Array, int, Array | None]  # users, how deep to rank, and among which items
 
@@ -37,12 +37,13 @@ def top_k_within(
 ) -> tuple[Array, Array]:
     """Returns each user's best items that keep to the quotas, and their scores, as `top_k` does.
 
-    `trimmed` has further items of each user's history, which the scorer is not shown. `started` has
-    lists to fill up, whose entries count towards the quotas and get no score.
+    `trimmed` has the history items that --window or --k-core hid from the scorer, which still count
+    as repeats. `started` has partly filled lists to complete. Their items count towards the quotas
+    and get no score.
     """
     max_repeats = quotas.max_repeats if keep_seen else 0
     keep_seen = max_repeats != 0
-    # What `top_k` leaves out itself needs no watching here.
+    # These items count as repeats. If none is allowed, `top_k` already drops those of `users`.
     histories: list[Histories | Sequences] = [users] if max_repeats else []
     histories += [] if max_repeats is None or trimmed is None else [trimmed]
     histories += [] if max_repeats is None or (late := late_targets(users)) is None else [late]
@@ -50,10 +51,10 @@ def top_k_within(
     caps = quotas.caps
 
     def ranking(chosen: Array | None, depth: int, allowed: Array | None) -> tuple[Array, Array]:
-        theirs = (users, rows) if chosen is None else (users.take(chosen), rows[chosen])
+        inputs = (users, rows) if chosen is None else (users.take(chosen), rows[chosen])
         return top_k(
             scorer,
-            *theirs,
+            *inputs,
             depth,
             keep_seen=keep_seen,
             allowed=allowed,
@@ -71,30 +72,34 @@ def top_k_within(
     if started is not None:
         filled, lists[:] = lists, started
         repeats_left -= mark_items(started, histories, quotas.n_items).sum(axis=1)
-    # Scoring again costs more than a deep first look, so pass all that a user may skip at once.
-    depths = sum((each.lengths for each in [*histories, *denied]), np.zeros(len(rows), np.int64))
+    # Scoring twice costs more than ranking deep, so allow at once for every item a user may skip.
+    depths = sum(
+        (skipped.lengths for skipped in [*histories, *denied]), np.zeros(len(rows), np.int64)
+    )
     depths += filled.shape[1] * (DEEPENING if len(caps.limits) else 1)
     short = np.arange(len(rows))
     while len(short):
         still_short = []
         blocks = _personal_blocks if quotas.allowed_rows else _blocks
         for chosen, depth, candidates in blocks(quotas, short, depths[short]):
-            theirs, left = filled[chosen], repeats_left[chosen]
-            allowed = _still_open(quotas.within(candidates), theirs)
+            block_lists, block_repeats = filled[chosen], repeats_left[chosen]
+            allowed = _still_open(quotas.within(candidates), block_lists)
             deep, deep_scores = ranking(chosen, depth, allowed)
             more_below = (deep[:, -1] >= 0) & (depth < quotas.n_items)
             deep[_barred(quotas, deep, chosen)] = -1
-            is_repeat = mark_items(deep, [each.take(chosen) for each in histories], quotas.n_items)
-            places = fill_lists(
-                deep, is_repeat, left, caps.starts, caps.groups, caps.limits, theirs
+            is_repeat = mark_items(
+                deep, [history.take(chosen) for history in histories], quotas.n_items
             )
-            filled[chosen], repeats_left[chosen] = theirs, left
+            places = fill_lists(
+                deep, is_repeat, block_repeats, caps.starts, caps.groups, caps.limits, block_lists
+            )
+            filled[chosen], repeats_left[chosen] = block_lists, block_repeats
             if scores is None:
                 scores = np.full(lists.shape, -np.inf, deep_scores.dtype)
             user, rank = np.nonzero(places >= 0)
             scores[chosen[user], rank] = deep_scores[user, places[user, rank]]
             depths[chosen] = np.maximum(depths[chosen], depth) * DEEPENING
-            still_short.append(chosen[(theirs[:, -1] < 0) & more_below])
+            still_short.append(chosen[(block_lists[:, -1] < 0) & more_below])
         short = np.sort(np.concatenate(still_short))
     assert scores is not None
     return lists, scores
@@ -104,17 +109,17 @@ def _blocks(quotas: Quotas, users: Array, depths: Array) -> Iterator[Block]:
     """Groups users by the depth that they need, so that one long history slows no other list."""
     depths = np.minimum(depths, quotas.n_items)
     classes = np.ceil(np.log2(depths))
-    for each in np.unique(classes):
-        alike, depth = users[classes == each], int(depths[classes == each].max())
+    for depth_class in np.unique(classes):
+        alike, depth = users[classes == depth_class], int(depths[classes == depth_class].max())
         step = max(1, BLOCK_ENTRIES // depth)
         for start in range(0, len(alike), step):
             yield alike[start : start + step], depth, None
 
 
 def _personal_blocks(quotas: Quotas, users: Array, depths: Array) -> Iterator[Block]:
-    """Takes a few users at a time, and ranks only the items that any of them is allowed.
+    """Yields blocks of a few users, with the items that any of those users is allowed.
 
-    A user's few items may lie anywhere in the ranking, so going down all of it would be slow.
+    A user's few allowed items may lie anywhere in the full ranking, so going down it would be slow.
     """
     assert quotas.allowed_rows is not None and quotas.allowed_to_all is not None
     longest = max(1, int(np.quantile(quotas.allowed_rows.lengths[users], 0.9)))
@@ -128,7 +133,7 @@ def _personal_blocks(quotas: Quotas, users: Array, depths: Array) -> Iterator[Bl
 
 
 def _barred(quotas: Quotas, ranking: Array, users: Array) -> Array:
-    """Marks where the rankings of `users` have an item that is not for that user."""
+    """Marks the entries of `ranking` that their user's allow list or deny list excludes."""
     denied = [] if quotas.denied_rows is None else [quotas.denied_rows.take(users)]
     barred = mark_items(ranking, denied, quotas.n_items)
     if quotas.allowed_rows is not None and quotas.allowed_to_all is not None:
@@ -138,7 +143,7 @@ def _barred(quotas: Quotas, ranking: Array, users: Array) -> Array:
 
 
 def _still_open(quotas: Quotas, lists: Array) -> Array | None:
-    """Returns the allowed items, less the groups that all of these lists have filled."""
+    """Returns the allowed items, without the groups whose cap every one of `lists` has reached."""
     user, rank = np.nonzero(lists >= 0)
     caps = quotas.caps
     if not (len(user) and len(caps.limits)):
@@ -155,29 +160,34 @@ def _still_open(quotas: Quotas, lists: Array) -> Array | None:
 
 
 def mark_items(lists: Array, rows: Sequence[UserRows], n_items: int) -> Array:
-    """Marks where each list has an item of that user's row in any of `rows`."""
+    """Returns a bool for each entry of `lists`: whether any of `rows` has it for that user."""
     marks = np.zeros(lists.shape, bool)
-    for each in rows:
-        mark_members(np.ascontiguousarray(lists), each.indptr, each.items, n_items, marks)
+    for user_rows in rows:
+        mark_members(np.ascontiguousarray(lists), user_rows.indptr, user_rows.items, n_items, marks)
     return marks
 
 
 def thinned(
     quotas: Quotas, ranking: Array, histories: Sequence[Histories | Sequences], k: int
 ) -> Array:
-    """Applies the quotas to finished rankings, which cannot be asked for more items."""
+    """Returns lists of `k` items that keep to the quotas, taken from fixed rankings.
+
+    Unlike `top_k_within`, it cannot rank deeper, so a list may come out short.
+    """
     caps, everyone = quotas.caps, np.arange(len(ranking))
     ranking = np.where(_barred(quotas, ranking, everyone), -1, ranking).astype(np.int32)
     is_repeat = mark_items(ranking, histories, quotas.n_items)
-    most = k if quotas.max_repeats is None else min(quotas.max_repeats, k)
+    max_repeats = k if quotas.max_repeats is None else min(quotas.max_repeats, k)
 
     def extend(quotas: Quotas, users: Array, lists: Array) -> tuple[Array, Array]:
-        theirs, repeats = ranking[users], is_repeat[users]
-        listed = mark_items(lists, [each.take(users) for each in histories], quotas.n_items)
-        left = most - listed.sum(axis=1)
+        ranked, repeats = ranking[users], is_repeat[users]
+        listed = mark_items(lists, [history.take(users) for history in histories], quotas.n_items)
+        repeats_left = max_repeats - listed.sum(axis=1)
         if quotas.allowed is not None:
-            theirs[~quotas.allowed[theirs]] = -1
-        places = fill_lists(theirs, repeats, left, caps.starts, caps.groups, caps.limits, lists)
+            ranked[~quotas.allowed[ranked]] = -1
+        places = fill_lists(
+            ranked, repeats, repeats_left, caps.starts, caps.groups, caps.limits, lists
+        )
         return lists, np.where(places >= 0, -places, -np.inf)
 
     lists, scores = extend(quotas, everyone, np.full((len(ranking), k), -1, np.int32))
@@ -187,6 +197,6 @@ def thinned(
 def thinned_for(rules: ListRules, lists: Array, task: Task) -> Array:
     """Applies the rules to another tool's lists for a task's users."""
     quotas = rules.quotas_for(task.train).for_users(task.truth.user_ids)
-    histories = [each for each in (task.histories, task.trimmed) if each is not None]
+    histories = [history for history in (task.histories, task.trimmed) if history is not None]
     quotas = quotas if task.keep_repeats else replace(quotas, max_repeats=0)
     return thinned(quotas, lists, histories, lists.shape[1])

@@ -1,4 +1,4 @@
-"""Models scored on one held-out part of a data set."""
+"""Scores models on one held-out part of a data set."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,18 +18,21 @@ from toccf_cli.models.registry import algorithm_of
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """It keeps the task and the lists, so that a report can measure more than the table shows."""
+    """Holds several models' lists for one held-out part, and scores them on demand.
+
+    It keeps the task and the lists, so that a report can measure more than the main table shows.
+    """
 
     dataset: str
     manifest: Manifest
     split: Literal["test", "valid"]
     task: Task
     models: list[Ranked]
-    ks: Sequence[int]  # rising
+    ks: Sequence[int]  # the cut-offs, ascending
     metrics: Sequence[str] = ()  # those that were asked for; the standard ones are measured too
     baseline: str | None = None  # a model or BEST; see `default_baseline` for None
-    names: Mapping[str, str] = field(default_factory=dict)  # as in `Summary`
-    rules: str = ""  # those that every list keeps to
+    names: Mapping[str, str] = field(default_factory=dict)  # display names, as in `Summary`
+    rules: str = ""  # the list rules, in words
     published: Sequence[Published] = ()
 
     def __post_init__(self) -> None:
@@ -51,6 +54,7 @@ class Evaluation:
         return dataset_label(self.display(self.dataset), self.manifest)
 
     def display(self, name: str) -> str:
+        """Returns the name that tables and figures show in place of `name`."""
         return self.names.get(name, name)
 
     def model(self, name: str) -> Ranked | None:
@@ -69,7 +73,7 @@ class Evaluation:
     def measure(
         self, metrics: Sequence[str], groups: Sequence[str], k: int, baseline: str | None = None
     ) -> Summary:
-        """Returns the means and tests of any metrics, without the cost of their intervals."""
+        """Returns the means and paired tests of any metrics, but no costly intervals."""
         baseline = baseline or self.summary.baseline
         results = self._results(metrics, [k])
         return results.summary("no intervals", baseline=baseline, groups=groups, names=self.names)
@@ -84,5 +88,5 @@ def default_baseline(kinds: Mapping[str, str]) -> str | None:
 
     The model itself is preferred to a named variant of it.
     """
-    found = [name for name, kind in kinds.items() if algorithm_of(kind).default_baseline]
-    return min(found, key=lambda name: name != kinds[name], default=None)
+    baselines = [name for name, kind in kinds.items() if algorithm_of(kind).default_baseline]
+    return min(baselines, key=lambda name: name != kinds[name], default=None)

@@ -1,4 +1,4 @@
-"""A few users' lists, as a report shows them. They hold no user's ID."""
+"""Picks a few users' lists for a report to show, without the users' IDs."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 
 QUANTILES = (0.25, 0.5, 0.75)  # of the length of the users' histories
-RECENT = 3
+RECENT_ITEMS = 3  # how many of a user's latest items are shown
 
 
 class Example(NamedTuple):
-    """One user's list, by the IDs of its items."""
+    """Holds one user's list and latest history, as item IDs."""
 
     history_length: int
     recent: list[str]  # the last items before the list was made, the latest first
@@ -23,9 +23,10 @@ class Example(NamedTuple):
 
 
 def example_lists(task: Task, lists: Mapping[str, Array]) -> dict[str, list[Example]]:
-    """Returns each model's lists for a light, a typical and a heavy user. `lists` are by seed.
+    """Returns each model's lists for a light, a typical and a heavy user.
 
-    The users are picked by their histories alone, so the examples flatter no model.
+    `lists` has a seeds x users x K array for each model, of which the first seed is used. The users
+    are picked by their histories alone, so the examples flatter no model.
     """
     histories, truth = task.histories, task.truth
     lengths = histories.lengths
@@ -34,7 +35,7 @@ def example_lists(task: Task, lists: Mapping[str, Array]) -> dict[str, list[Exam
     examples: dict[str, list[Example]] = {model: [] for model in lists}
     for user in dict.fromkeys(users[int(share * len(users))] for share in QUANTILES):
         history, targets = (rows.take(np.array([user])) for rows in (histories, truth))
-        recent = history.items[np.argsort(-history.times, kind="stable")[:RECENT]]
+        recent = history.items[np.argsort(-history.times, kind="stable")[:RECENT_ITEMS]]
         for model, by_seed in lists.items():
             items = by_seed[0, user][by_seed[0, user] >= 0]
             ids = (truth.item_ids[codes].tolist() for codes in (recent, items))

@@ -1,4 +1,4 @@
-"""The groups of users that results are given for. Their names are in metrics.csv."""
+"""Defines the groups of users that results are given for, as metrics.csv names them."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,23 +17,27 @@ HISTORY_GROUPS = {
 }
 MAIN_GROUPS = {"all": (0, np.inf), "warm": (1, np.inf), "cold": (0, 0)}
 
-# Below this many users, intervals of such skewed values cover less than they claim.
+# Per-user metrics are skewed, so with fewer users a 95% interval covers the mean less than 95% of
+# the time.
 FEWEST_TRUSTED_USERS = 100
 
 
 def family(group: str) -> str:
-    """Returns the word by which --group asks for a group. A segment is named `COLUMN=VALUE`."""
+    """Returns the word by which --group asks for a group, such as `history` for `history-1-4`.
+
+    A group named `COLUMN=VALUE` is a `segment`.
+    """
     return "segment" if "=" in group else group.partition("-")[0]
 
 
 def expand_groups(groups: Iterable[str], sizes: Mapping[str, int]) -> list[str]:
-    """Returns each group once, with their members in place of `history` and `segment`.
+    """Replaces `history` and `segment` with the groups that they stand for, and drops duplicates.
 
     `sizes` has the number of users in each group. The largest segment comes first.
     """
     segments = sorted((g for g in sizes if family(g) == "segment"), key=lambda g: (-sizes[g], g))
     members = {"history": [*HISTORY_GROUPS], "segment": segments}
-    return list(dict.fromkeys(each for group in groups for each in members.get(group, [group])))
+    return list(dict.fromkeys(name for group in groups for name in members.get(group, [group])))
 
 
 def user_groups(task: Task) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Makes users' lists from a fitted model. Tuning, evaluation and serving all come here."""
+"""Makes users' lists from a fitted model, for tuning, evaluation and serving alike."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,7 +18,8 @@ from toccf_cli.models.content import content_scorer
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.shortcuts import HistoryScores, SparseSum
 
-TINY = 1e-300  # any multiple of it that a catalogue needs is still below every real score
+# Multiples of this break ties among zero scores, and stay below every real positive score.
+TINY = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +29,11 @@ class ListMaker:
     scorer: Scorer
     keep_seen: bool  # whether the items of a user's history may be listed
     # A neighbourhood model scores most items zero. Evaluation leaves those in their seeded random
-    # order, as the paper's protocol does. A customer is better served by the cold list's order.
+    # order, as the paper's protocol does. Serving orders them as it would for a cold user.
     zeros_in_cold_order: bool = False
     threads: int = 1
     check_stop: Callable[[], None] = lambda: None
-    view: View | None = None  # the fit's, whose unseen items can fill reserved places
+    view: View | None = None  # the training view, whose unseen items can fill reserved places
 
     def best(
         self, quotas: Quotas, users: Histories, rows: Array, k: int, trimmed: Sequences | None
@@ -45,32 +46,34 @@ class ListMaker:
             return lists, scores
 
         def extend(
-            maker: ListMaker, rules: Quotas, who: Array, started: Array
+            maker: ListMaker, rules: Quotas, chosen: Array, started: Array
         ) -> tuple[Array, Array]:
-            theirs = None if trimmed is None else trimmed.take(who)
+            hidden = None if trimmed is None else trimmed.take(chosen)
             if maker is not self:
-                rules = rules.within(np.arange(rules.n_items) >= self._first_unlisted)
-            return maker._ranked(rules.take(who), users.take(who), rows[who], k, theirs, started)
+                rules = rules.within(np.arange(rules.n_items) >= self._first_unscored)
+            return maker._ranked(
+                rules.take(chosen), users.take(chosen), rows[chosen], k, hidden, started
+            )
 
-        further = [partial(extend, self._for_unseen)] if self._for_unseen else []
-        return with_reserved_places(quotas, lists, scores, partial(extend, self), further)
+        fallbacks = [partial(extend, self._for_unseen)] if self._for_unseen else []
+        return with_reserved_places(quotas, lists, scores, partial(extend, self), fallbacks)
 
     @cached_property
     def n_scored(self) -> int:
-        """How many of the candidates the scorer covers."""
+        """Returns how many of the candidates the scorer covers."""
         return int(self.scorer.scores(Histories.empty(), np.array([-1], np.int32)).shape[1])
 
     @property
-    def _first_unlisted(self) -> int:
-        """The first of the unseen items that the scorer does not cover."""
+    def _first_unscored(self) -> int:
+        """Returns the code of the first unseen item that the scorer does not cover."""
         return max(self.n_scored, self.view.n_seen if self.view else 0)
 
     @cached_property
     def _for_unseen(self) -> "ListMaker | None":
-        """Lists those items in the order of `content`, if there are any."""
-        if self.view is None or self._first_unlisted >= len(self.view.candidate_ids):
+        """Returns a maker that ranks the unscored items with the `content` model, if any exist."""
+        if self.view is None or self._first_unscored >= len(self.view.candidate_ids):
             return None
-        scorer = content_scorer(self.view, first=self._first_unlisted)
+        scorer = content_scorer(self.view, first=self._first_unscored)
         return replace(self, scorer=scorer, zeros_in_cold_order=False)
 
     def _ranked(
@@ -107,6 +110,7 @@ class ListMaker:
 
     @cached_property
     def _without_zeros(self) -> Scorer:
+        """Returns the scorer with each zero replaced by a tiny score in a cold user's order."""
         cold_scores = self.scorer.scores(Histories.empty(), np.array([-1], np.int32))[0]
         places = np.unique(cold_scores, return_inverse=True)[1]
         return _ZerosReplaced(self.scorer, (1 + places) * TINY)
@@ -140,7 +144,8 @@ def rank_task(
 ) -> Array:
     """Returns a list of `k` items for each of the task's users.
 
-    Only under rules do the events that --window or --k-core trimmed count as a user's history.
+    The events that --window or --k-core trimmed count as a user's history only if there are
+    `rules`.
     """
     quotas = (rules or ListRules()).quotas_for(task.train).for_users(task.truth.user_ids)
     maker = ListMaker(
@@ -151,9 +156,9 @@ def rank_task(
         return maker.best(quotas, users, rows, k, trimmed)[0]
     lists = np.empty((len(rows), k), np.int32)
     for block, older in users.blocks():
-        theirs = quotas.take(block)
+        block_quotas = quotas.take(block)
         if len(older) and (not task.keep_repeats or quotas.max_repeats == 0):
-            theirs = theirs.within(np.bincount(older, minlength=quotas.n_items) == 0)
-        left_out = None if trimmed is None else trimmed.take(block)
-        lists[block] = maker.best(theirs, users.take(block), rows[block], k, left_out)[0]
+            block_quotas = block_quotas.within(np.bincount(older, minlength=quotas.n_items) == 0)
+        block_trimmed = None if trimmed is None else trimmed.take(block)
+        lists[block] = maker.best(block_quotas, users.take(block), rows[block], k, block_trimmed)[0]
     return lists

@@ -1,4 +1,4 @@
-"""The table of metrics. To add one, write its function here and give it a row in METRICS.
+"""Defines the metrics. To add one, write its function here and give it an entry in METRICS.
 
 docs/protocol.md defines each metric for users. The config imports this module to check names, so
 SciPy and Numba are imported only where a metric is computed.
@@ -18,21 +18,21 @@ from toccf_cli.data.prefixes import Prefixes
 from toccf_cli.data.tasks import Task
 from toccf_cli.data.view import View
 
-RARE_BELOW = 5  # events of any kind in the fit
+RARE_BELOW = 5  # an item is rare if it has fewer training events than this, of any kind
 HEAD_ONE_IN = 5  # the head is the most popular fifth of the training items
 
 
 @dataclass(frozen=True, eq=False)
 class TopK:
-    """Ranked lists, the task that they were made for, and the cut-offs to score them at."""
+    """Holds ranked lists, the task that they were made for, and the cut-offs to score them at."""
 
-    items: Array  # a row of item codes for each list; -1 fills a short one
+    items: Array  # a row of item codes for each list; -1 pads a short one
     task: Task
-    ks: Sequence[int]  # rising
+    ks: Sequence[int]  # ascending
 
     @cached_property
     def hit_scores(self) -> dict[str, Array]:
-        """The standard per-user metrics by name, which one pass over the lists computes."""
+        """Returns the standard per-user metrics by name, computed in one pass over the lists."""
         truth = self.task.truth
         if len(self.items) != truth.n_users:
             raise ValueError("the lists were made for another task")
@@ -53,27 +53,28 @@ class TopK:
 
 
 def everyone(task: Task) -> Array:
+    """Marks every list, as the `has_value` of a metric that is defined for all users."""
     return np.ones(task.truth.n_users, bool)
 
 
 class Code(NamedTuple):
-    """Says where a user's metric came from."""
+    """Identifies the source code of a user's own metric."""
 
     reference: str  # FILE.py:NAME, with its path in full
     source: str  # a hash that every edit changes
-    files: dict[str, str]  # the hash of each, by path
+    files: dict[str, str]  # the hash of each source file, by path
 
 
 @dataclass(frozen=True)
 class Metric:
-    """All that tuning, the statistics, the tables and the files know about one metric."""
+    """Describes one metric to tuning, the statistics, the tables and the result files."""
 
     name: str  # in flags and files
     label: str  # in tables and figures
     # Returns an array of cut-offs x lists; or, if not `per_user`, one value for each cut-off.
     compute: Callable[[TopK], Array]
     per_user: bool = True  # if not, it has no interval and no test
-    has_value: Callable[[Task], Array] = everyone  # a bool for each list; others are left out
+    has_value: Callable[[Task], Array] = everyone  # marks the lists that the mean is over
     direction: int = 1  # 1 if more is better, -1 if less is, 0 if it depends on the purpose
     bounds: tuple[float, float] = (0.0, 1.0)  # intervals are clipped to these
     decimals: int = 4
@@ -84,13 +85,13 @@ class Metric:
     code: Code | None = None  # if it is a user's own
 
     def version(self, view: View) -> str:
-        """Names what a score depends on besides the lists and the task. For most, that is ""."""
+        """Returns a key for the code and the table of items that scores depend on, or ""."""
         catalog = view.catalog.key if self.reads_catalog and view.catalog else ""
         return (self.code.source if self.code else "") + catalog
 
     @property
     def sign(self) -> int:
-        """The factor that makes the best value the largest."""
+        """Returns the factor that makes the best value the largest."""
         return self.direction or 1
 
     def format(self, value: float) -> str:
@@ -98,9 +99,10 @@ class Metric:
 
 
 class ItemKind(NamedTuple):
-    """A class of items, such as the user's repeats, with the metrics that are restricted to it."""
+    """Defines a class of items, such as a user's repeats, and metrics restricted to it."""
 
-    contains: Callable[[Task, Array, Array], Array]  # a bool for each pair of truth row and item
+    # Takes a task, users' rows in its `truth`, and items. Returns a bool for each user-item pair.
+    contains: Callable[[Task, Array, Array], Array]
 
     def has_target(self, task: Task) -> Array:
         return self._targets(task)[0] > 0
@@ -108,10 +110,13 @@ class ItemKind(NamedTuple):
     def share(self, lists: TopK) -> Array:
         """Returns the share of each list's items that are of this kind."""
         items = lists.items[:, : lists.ks[-1]]
-        listed, found = items >= 0, np.zeros(items.shape, bool)
-        found[listed] = self.contains(lists.task, np.nonzero(listed)[0], items[listed])
+        listed, of_kind = items >= 0, np.zeros(items.shape, bool)
+        of_kind[listed] = self.contains(lists.task, np.nonzero(listed)[0], items[listed])
         return np.array(
-            [found[:, :k].sum(axis=1) / np.maximum(listed[:, :k].sum(axis=1), 1) for k in lists.ks]
+            [
+                of_kind[:, :k].sum(axis=1) / np.maximum(listed[:, :k].sum(axis=1), 1)
+                for k in lists.ks
+            ]
         )
 
     def accuracy(self, name: str, label: str, score: str, note: str) -> Metric:
@@ -122,8 +127,8 @@ class ItemKind(NamedTuple):
             scored = counts > 0
             indptr = np.concatenate(([0], np.cumsum(counts[scored]))).astype(np.int64)
             values = np.zeros((len(lists.ks), len(lists.items)))
-            theirs = TopK(lists.items[scored], lists.task, lists.ks)
-            values[:, scored] = theirs.against(indptr, targets)[score]
+            scored_lists = TopK(lists.items[scored], lists.task, lists.ks)
+            values[:, scored] = scored_lists.against(indptr, targets)[score]
             return values
 
         return Metric(name, label, compute, has_value=self.has_target, note=note)
@@ -131,8 +136,8 @@ class ItemKind(NamedTuple):
     def _targets(self, task: Task) -> tuple[Array, Array]:
         """Returns each user's number of targets of this kind, and their items."""
         users, items = task.truth.entry_rows(), task.truth.items
-        found = self.contains(task, users, items)
-        return np.bincount(users[found], minlength=task.truth.n_users), items[found]
+        of_kind = self.contains(task, users, items)
+        return np.bincount(users[of_kind], minlength=task.truth.n_users), items[of_kind]
 
 
 def _in_history(task: Task, users: Array, items: Array) -> Array:
@@ -144,30 +149,33 @@ def _in_history(task: Task, users: Array, items: Array) -> Array:
     known, rows = (
         (task.train, task.train_rows[users]) if task.fresh is None else (task.fresh, users)
     )
-    found = np.zeros(len(users), bool)
+    in_history = np.zeros(len(users), bool)
     warm = rows >= 0
     if warm.any():
         indptr = known.indptr.astype(np.int32) if len(known.items) < 2**31 else known.indptr
         shape = known.n_users, task.truth.n_items
         pairs = sparse.csr_array((known.counts, known.items, indptr), shape=shape)
-        found[warm] = pairs[rows[warm], items[warm]] > 0
-    return found
+        in_history[warm] = pairs[rows[warm], items[warm]] > 0
+    return in_history
 
 
 def _in_head(task: Task, users: Array, items: Array) -> Array:
-    """Items that tie across the border all go to the tail, as do those that training never saw."""
+    """Marks the most popular fifth of the training items.
+
+    Items that tie across the border all go to the tail, as do those that training never saw.
+    """
     popularity = task.train.item_users
     most_in_tail = np.sort(popularity)[::-1][len(popularity) // HEAD_ONE_IN]
     head = np.zeros(task.truth.n_items, bool)
     head[: len(popularity)] = popularity > most_in_tail
-    found: Array = head[items]
-    return found
+    in_head: Array = head[items]
+    return in_head
 
 
 def _is_rare(task: Task, users: Array, items: Array) -> Array:
     fit = task.train.widest
-    found: Array = np.bincount(fit.items, fit.counts, task.truth.n_items)[items] < RARE_BELOW
-    return found
+    is_rare: Array = np.bincount(fit.items, fit.counts, task.truth.n_items)[items] < RARE_BELOW
+    return is_rare
 
 
 def _item_novelty(task: Task) -> Array:
@@ -180,7 +188,7 @@ def _item_novelty(task: Task) -> Array:
 def _coverage(lists: TopK) -> Array:
     task, shares = lists.task, []
     for k in lists.ks:
-        listed = np.zeros(task.truth.n_items + 1, bool)  # the spare last place takes the -1s
+        listed = np.zeros(task.truth.n_items + 1, bool)  # the extra entry absorbs -1 padding
         listed[lists.items[:, :k]] = True
         shares.append(listed[: task.train.n_seen].mean())
     return np.array(shares)
@@ -197,6 +205,7 @@ def _gini(lists: TopK) -> Array:
 
 
 def _value(lists: TopK) -> Array:
+    """Returns the summed value of the targets in each list, as cut-offs x lists."""
     truth, worth, items = lists.task.truth, lists.task.worth, lists.items[:, : lists.ks[-1]]
     if worth is None:
         raise ValueError("the task's events have no values")
@@ -272,7 +281,7 @@ METRICS = {
             VALUE,
             "Value",
             _value,
-            bounds=(-math.inf, math.inf),  # a discount's line is worth less than nothing
+            bounds=(-math.inf, math.inf),  # a discount in an order has a negative value
             decimals=2,
             note="Value is the worth, per user, of the purchases that the lists foresaw. It is not "
             "sales that the lists caused.",
@@ -321,16 +330,16 @@ CATALOG_METRICS = ("unseen-recall", "rare-recall")  # shown where there is a tab
 REPEAT_METRICS = ("repeat-share", "repeat-recall", "new-recall")  # shown where repeats are kept
 
 
-def metric_name(given: str) -> str:
-    """Returns the name that files use, for any spelling of it."""
-    name = given if given in METRICS else given.lower()
+def metric_name(spelling: str) -> str:
+    """Returns a metric's name as files spell it, given an alias or another case."""
+    name = spelling if spelling in METRICS else spelling.lower()
     return ALIASES[name][0] if name in ALIASES else name
 
 
 def with_standard(names: Iterable[str] = (), has_values: bool = False) -> list[str]:
-    """Returns the standard metrics and the named ones in the table's order, and then the users'.
+    """Returns the standard and the named metrics in METRICS' order, with users' own ones last.
 
-    Where the events have values, `value` is always measured too.
+    If the events have values (`has_values`), `value` is included too.
     """
     named = dict.fromkeys([*names, *[VALUE] * has_values])
     built_in = [name for name, metric in METRICS.items() if not metric.code]
@@ -343,11 +352,11 @@ def mean_metrics(
 ) -> dict[str, float]:
     """Returns the means of the standard metrics and those in `also`, keyed like "ndcg@5".
 
-    A metric of which no user has a value is given as 0.
+    A metric that is defined for none of the users is given as 0.
     """
     top, means = TopK(lists, task, sorted(set(ks))), {}
     named = [*with_standard((), task.worth is not None), *also]
-    metrics = [METRICS[each] if isinstance(each, str) else each for each in named]
+    metrics = [METRICS[entry] if isinstance(entry, str) else entry for entry in named]
     for metric in {metric.name: metric for metric in metrics}.values():
         values = metric.compute(top)
         if metric.has_value is not everyone:

@@ -1,4 +1,4 @@
-"""Lists made by another tool, brought under the same protocol."""
+"""Reads lists made by another tool, so that they are scored under the same protocol."""
 
 import logging
 from dataclasses import replace
@@ -17,11 +17,12 @@ log = logging.getLogger(__name__)
 
 
 def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> Ranked:
-    """Turns rows of IDs, each user's in rank order, into lists of at most `k` items.
+    """Turns rows of user and item IDs, each user's in rank order, into lists of up to `k` items.
 
-    An item that toccf's own models could not have listed is removed, and later ones move up:
-    one that is no candidate, one of the user's own, or a repeat. Nothing here looks at which
-    items are held out. A user without a list scores zero.
+    An item that toccf's own models could not have listed is removed, and later ones move up. That
+    is an item that is no candidate, is listed twice, or is in the user's history when the task
+    drops repeats. Nothing here looks at which items are held out. A user without a list scores
+    zero.
     """
     if not len(users):
         raise ToccfError(f"The lists {name!r} have no rows. Give one row per user, rank and item.")
@@ -80,17 +81,21 @@ def cut_to(ranked: Ranked, depth: int, scored_k: int) -> Ranked:
     )
 
 
-def _indices(given: Array, known: Array) -> Array:
-    """Returns each ID's place in `known`, or -1. An exact match beats a guarded spelling."""
+def _indices(ids: Array, known: Array) -> Array:
+    """Returns each ID's index in `known`, or -1.
+
+    An ID also matches with the apostrophe that `guard` adds for spreadsheets. An exact match wins,
+    unless the file was clearly written with those apostrophes.
+    """
     places = {guard(text): place for place, text in enumerate(known)}
     exact = {text: place for place, text in enumerate(known)}
     # With both `=x` and `'=x` among the IDs, only `''=x` shows that a file is guarded throughout.
     guarded_only = places.keys() - exact.keys()
-    if guarded_only and not guarded_only.isdisjoint(given):
+    if guarded_only and not guarded_only.isdisjoint(ids):
         places = exact | places
     else:
         places |= exact
-    return np.fromiter((places.get(text, -1) for text in given), np.int64, len(given))
+    return np.fromiter((places.get(text, -1) for text in ids), np.int64, len(ids))
 
 
 def _in_history(task: Task, rows: Array, items: Array) -> Array:
@@ -100,10 +105,10 @@ def _in_history(task: Task, rows: Array, items: Array) -> Array:
     return np.isin(pair_keys(rows, items), pair_keys(histories.entry_rows(), histories.items))
 
 
-def _no_match(name: str, what: str, part: str, theirs: str, ours: str) -> ToccfError:
+def _no_match(name: str, noun: str, part: str, list_id: str, dataset_id: str) -> ToccfError:
     return ToccfError(
-        f"No {what} in the lists {name!r} is a {part} {what}: they read like {theirs!r}, and the "
-        f"data set's like {ours!r}. Write the log's original IDs, not row numbers."
+        f"No {noun} in the lists {name!r} is a {part} {noun}: they read like {list_id!r}, and the "
+        f"data set's like {dataset_id!r}. Write the log's original IDs, not row numbers."
     )
 
 

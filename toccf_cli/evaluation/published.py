@@ -1,4 +1,4 @@
-"""Figures that others have published, which a config can put beside those of a run."""
+"""Defines the published results that a config can show beside those of a run."""
 
 import re
 
@@ -8,7 +8,7 @@ from toccf_cli.evaluation.metrics import METRICS, metric_name
 
 
 class Published(BaseModel):
-    """One model's published figures on the test part of a data set, for all users."""
+    """Holds one model's published results on the test part of a data set, for all users."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
@@ -23,8 +23,8 @@ class Published(BaseModel):
     def _known_columns(cls, figures: dict[str, float]) -> dict[str, float]:
         named = {}
         for column, value in figures.items():
-            found = re.fullmatch(r"(.+)@([1-9]\d*)", column)
-            if not found or metric_name(found[1]) not in METRICS:
+            match = re.fullmatch(r"(.+)@([1-9]\d*)", column)
+            if not match or metric_name(match[1]) not in METRICS:
                 raise ValueError(f"{column!r} is no metric with a cut-off, such as ndcg@10")
-            named[f"{metric_name(found[1])}@{found[2]}"] = value
+            named[f"{metric_name(match[1])}@{match[2]}"] = value
         return named

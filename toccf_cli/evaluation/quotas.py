@@ -1,4 +1,4 @@
-"""List rules as arrays over one model's items, which is how the ranking code takes them."""
+"""Holds list rules as arrays over one model's items, which is how the ranking code takes them."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -14,12 +14,12 @@ from toccf_cli.data.interactions import Array, Sequences
 
 @dataclass(frozen=True, eq=False)
 class Caps:
-    """Groups of items, such as categories, and how many of each group a list may hold."""
+    """Holds groups of items, such as categories, and how many of each a list may have."""
 
     starts: Array  # int64; item i is in the groups `groups[starts[i] : starts[i + 1]]`
     groups: Array  # int32
     limits: Array  # int64, by group
-    columns: Array  # by group, the number of the capped column that it is a value of
+    columns: Array  # by group, the index of the catalogue column that the group comes from
 
     @classmethod
     def none(cls, n_items: int) -> "Caps":
@@ -28,11 +28,11 @@ class Caps:
 
     @cached_property
     def items(self) -> Array:
-        """The item of each entry of `groups`."""
+        """Returns the item of each entry of `groups`."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
     def most_listed(self, allowed: Array) -> int:
-        """Returns a bound on the length of a list of the allowed items."""
+        """Returns an upper bound on the length of a list of the allowed items."""
         bounds = [int(allowed.sum())]
         for column in np.unique(self.columns):
             entries = allowed[self.items] & (self.columns[self.groups] == column)
@@ -44,7 +44,7 @@ class Caps:
 
 @dataclass(frozen=True, eq=False)
 class Reserved:
-    """Some places in each list that are for certain items."""
+    """Holds how many places in each list are reserved, and for which items."""
 
     items: Array  # a bool per item
     places: int
@@ -53,17 +53,17 @@ class Reserved:
 
 @dataclass(frozen=True, eq=False)
 class Quotas:
-    """The rules that hold for every list, and those that hold for single users."""
+    """Holds the list rules as arrays: those for every list, and those for single users."""
 
     allowed: Array | None  # a bool per item: whether any user may get it
     caps: Caps
     max_repeats: int | None = None
     denied_by_user: Mapping[str, Sequence[int]] | None = None
     allowed_by_user: Mapping[str, Sequence[int]] | None = None
-    allowed_to_all: Array | None = None  # a bool per item, beside `allowed_by_user`
+    allowed_to_all: Array | None = None  # marks what is allowed on top of `allowed_by_user`
     user_ids: Array | None = None  # whose lists are being made, in order
     reserved: Sequence[Reserved] = ()
-    reserved_within: int | None = None  # the first so many places; None for the whole list
+    reserved_within: int | None = None  # reserved items rank at least this high; None for anywhere
     only_unseen: bool = False  # whether the rules ask for unseen items alone
 
     @classmethod
@@ -75,46 +75,47 @@ class Quotas:
         return len(self.caps.starts) - 1
 
     def within(self, allowed: Array | None) -> "Quotas":
+        """Returns the quotas narrowed to the items that `allowed` marks, if it is given."""
         if allowed is None:
             return self
         return replace(self, allowed=allowed if self.allowed is None else allowed & self.allowed)
 
     @cached_property
     def longest(self) -> int:
-        """No list can be longer than this."""
+        """Returns an upper bound on the length of any list."""
         everything = np.ones(self.n_items, bool)
         return self.caps.most_listed(everything if self.allowed is None else self.allowed)
 
     def for_users(self, user_ids: Array) -> "Quotas":
-        """Says whose lists are made next, which the rules for single users need to know."""
+        """Returns the quotas for making these users' lists, which per-user rules need to know."""
         if self.denied_by_user is None and self.allowed_by_user is None:
             return self
         return self._with_same_items(user_ids=user_ids)
 
     def denying(self, by_user: Mapping[str, Sequence[int]]) -> "Quotas":
-        """Denies further items to single users."""
+        """Returns the quotas with further items denied to single users."""
         earlier = self.denied_by_user or {}
         both = {user: [*earlier.get(user, ()), *items] for user, items in by_user.items()}
         return self._with_same_items(denied_by_user=ChainMap(both, cast(Any, earlier)))
 
     def _with_same_items(self, **changes: Any) -> "Quotas":
-        """Changes only what holds for single users, so that `longest` need not be found again."""
+        """Returns a copy with changed per-user fields, which keeps the cached `longest`."""
         changed = replace(self, **changes)
         vars(changed)["longest"] = self.longest
         return changed
 
     def take(self, users: Array) -> "Quotas":
-        """Keeps some of the users that `for_users` named."""
+        """Returns the quotas for some of the users, given by their indices in `user_ids`."""
         return self if self.user_ids is None else self.for_users(self.user_ids[users])
 
     @cached_property
     def denied_rows(self) -> Sequences | None:
-        """The items denied to each of `user_ids`."""
+        """Returns the items denied to each of `user_ids`."""
         return self._rows(self.denied_by_user)
 
     @cached_property
     def allowed_rows(self) -> Sequences | None:
-        """The items allowed to each of `user_ids`, beside `allowed_to_all`."""
+        """Returns the items allowed to each of `user_ids`, on top of `allowed_to_all`."""
         return self._rows(self.allowed_by_user)
 
     def _rows(self, by_user: Mapping[str, Sequence[int]] | None) -> Sequences | None:

@@ -35,6 +35,7 @@ def top_k(
         ranker.fill(block_users, block_rows, *lists)
         return lists
 
+    # Cold users all get the same list, so it is made once.
     cold = (users.lengths == 0) & (rows < 0)
     cold &= True if users.activity is None else users.activity.rows < 0
     if cold.any():

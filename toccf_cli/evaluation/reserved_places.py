@@ -1,4 +1,4 @@
-"""Gives --at-least its places: where a list lacks such items, they are chosen before the others."""
+"""Applies --at-least, which reserves places in each list for certain items."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,43 +13,44 @@ Extend = Callable[[Quotas, Array, Array], tuple[Array, Array]]
 
 
 def with_reserved_places(
-    quotas: Quotas, lists: Array, scores: Array, extend: Extend, further: Sequence[Extend] = ()
+    quotas: Quotas, lists: Array, scores: Array, extend: Extend, fallbacks: Sequence[Extend] = ()
 ) -> tuple[Array, Array]:
-    """Remakes those of the finished lists that do not meet the reservations.
+    """Returns the lists and scores, after remaking the lists with too few reserved items.
 
-    `extend` goes down the model's ranking. Places that it cannot fill go to the `further` rankings,
-    whose items come last in a list and take the score of the one before.
+    Such a list gets its reserved items first, and then the others. `extend` goes down the model's
+    ranking. Places that it cannot fill go to the `fallbacks`, whose items come last in a list and
+    take the score of the item before them.
     """
     k = lists.shape[1]
     within = min(k, quotas.reserved_within or k)
     lacking = np.zeros(len(lists), bool)
-    for each in quotas.reserved:
-        lacking |= _count(each.items, lists[:, :within]) < each.places
+    for rule in quotas.reserved:
+        lacking |= _count(rule.items, lists[:, :within]) < rule.places
     users = np.flatnonzero(lacking)
     if not len(users):
         return lists, scores
-    held = np.full((len(users), k), -1, np.int32)
-    values = np.full(held.shape, -np.inf, scores.dtype)
-    # The rule with the fewest items goes first, since the others can better get around a cap.
-    for each in sorted(quotas.reserved, key=lambda each: np.count_nonzero(each.items)):
-        for source in (extend, *further):
-            needs = each.places - _count(each.items, held)
-            if len(who := np.flatnonzero(needs > 0)):
-                longer, found = source(quotas.within(each.items), users[who], held[who])
-                sizes = np.count_nonzero(held[who] >= 0, axis=1) + needs[who]
-                new = (held[who] < 0) & (np.arange(k) < np.minimum(sizes, within)[:, None])
-                held[who] = np.where(new, longer, held[who])
+    remade = np.full((len(users), k), -1, np.int32)
+    values = np.full(remade.shape, -np.inf, scores.dtype)
+    # The rule with the fewest items goes first, since it has the least choice under a cap.
+    for rule in sorted(quotas.reserved, key=lambda rule: np.count_nonzero(rule.items)):
+        for source in (extend, *fallbacks):
+            needs = rule.places - _count(rule.items, remade)
+            if len(short := np.flatnonzero(needs > 0)):
+                longer, new_scores = source(quotas.within(rule.items), users[short], remade[short])
+                sizes = np.count_nonzero(remade[short] >= 0, axis=1) + needs[short]
+                new = (remade[short] < 0) & (np.arange(k) < np.minimum(sizes, within)[:, None])
+                remade[short] = np.where(new, longer, remade[short])
                 if source is extend:
-                    values[who] = np.where(new, found, values[who])
-        if (_count(each.items, held) < each.places).any():
-            each.note_shortfall()
-    is_reserved = held >= 0
-    held, found = extend(quotas, users, held)
-    values = np.where(is_reserved, values, found)
-    order = _final_order(held, values, is_reserved, within)
+                    values[short] = np.where(new, new_scores, values[short])
+        if (_count(rule.items, remade) < rule.places).any():
+            rule.note_shortfall()
+    is_reserved = remade >= 0
+    remade, new_scores = extend(quotas, users, remade)
+    values = np.where(is_reserved, values, new_scores)
+    order = _final_order(remade, values, is_reserved, within)
     lowest = np.min(values, axis=1, where=values > -np.inf, initial=np.inf, keepdims=True)
-    values = np.where((held >= 0) & (values == -np.inf), np.nan_to_num(lowest, posinf=0), values)
-    lists[users], scores[users] = (np.take_along_axis(a, order, 1) for a in (held, values))
+    values = np.where((remade >= 0) & (values == -np.inf), np.nan_to_num(lowest, posinf=0), values)
+    lists[users], scores[users] = (np.take_along_axis(a, order, 1) for a in (remade, values))
     return lists, scores
 
 
@@ -59,7 +60,7 @@ def _count(marks: Array, lists: Array) -> Array:
 
 
 def _final_order(lists: Array, scores: Array, is_reserved: Array, within: int) -> Array:
-    """Orders by score, but moves the reserved items up as far as the first `within` places need."""
+    """Returns each list's order by score, with reserved items moved up into the first `within`."""
     order = np.lexsort((-scores, lists < 0))
     is_reserved = np.take_along_axis(is_reserved, order, 1)
     from_here = np.cumsum(is_reserved[:, ::-1], axis=1)[:, ::-1]

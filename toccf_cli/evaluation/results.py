@@ -25,7 +25,7 @@ from toccf_cli.evaluation.summary import Column, Difference, Estimate, Summary
 # several lists in one period, it also replaces the t-test and Student's intervals.
 Method = Literal["bootstrap", "student", "jackknife", "no intervals"]
 HasValue = Callable[[Task], Array]  # marks the lists of a task for which a metric is defined
-Sample = tuple[str, HasValue]  # the lists that a mean is over: those of a group that have a value
+Sample = tuple[str, HasValue]  # selects the lists that a mean is over: a group's, where defined
 
 
 class Population(NamedTuple):
@@ -42,7 +42,7 @@ class Population(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """What one model scored in one period."""
+    """Holds what one model scored in one period."""
 
     per_user: dict[str, Array]  # cut-offs x seeds x lists, by metric
     per_group: dict[tuple[str, str], Array]  # cut-offs x seeds, by group and metric
@@ -57,7 +57,7 @@ class Results:
     """
 
     metrics: Sequence[str]
-    ks: Sequence[int]  # rising
+    ks: Sequence[int]  # ascending
     periods: dict[int, Population] = field(default_factory=dict)  # by cut, in order of time
     scores: dict[str, dict[int, Scores]] = field(default_factory=dict)  # by model and cut
     dtype: type[np.floating] = np.float64
@@ -74,6 +74,7 @@ class Results:
         return results
 
     def add_period(self, cut: int, task: Task) -> None:
+        """Records the users and groups of the period that starts at `cut`."""
         functions = {everyone, *(METRICS[name].has_value for name in self.metrics)}
         has_value = {function: function(task) for function in functions}
         recur = task.event_numbers is not None
@@ -87,13 +88,13 @@ class Results:
     def _score(self, task: Task, by_seed: Array) -> Scores:
         metrics = [METRICS[name] for name in self.metrics]
         shape = len(self.ks), *by_seed.shape[:2]
-        per_user = {each.name: np.empty(shape, self.dtype) for each in metrics if each.per_user}
+        per_user = {m.name: np.empty(shape, self.dtype) for m in metrics if m.per_user}
         for seed, lists in enumerate(by_seed):
             top = TopK(lists, task, self.ks)
             for name, values in per_user.items():
                 values[:, seed] = METRICS[name].compute(top)
         per_group = {}
-        for metric in (each for each in metrics if not each.per_user):
+        for metric in (m for m in metrics if not m.per_user):
             for group, members in user_groups(task).items():
                 tops = (TopK(lists[members], task, self.ks) for lists in by_seed)
                 per_group[group, metric.name] = np.stack([*map(metric.compute, tops)], axis=1)
@@ -108,6 +109,7 @@ class Results:
         return replace(self, metrics=metrics, scores={}, dtype=np.float32)
 
     def in_period(self, cut: int) -> Self:
+        """Returns the results of only the period that starts at `cut`."""
         return replace(self, periods={cut: self.periods[cut]}, _panels={})
 
     def values(self, model: str, metric: str) -> Array:
@@ -126,15 +128,15 @@ class Results:
         """Returns the means, and the tests against `baseline`, which is a model, BEST or None."""
         summary = Summary([*(models or self.scores)], {}, baseline, {}, {}, names or {})
         # Groups often have the same members, as `cold` and `history-0` always do.
-        done: dict[bytes, str] = {}
+        first_group_with: dict[bytes, str] = {}
         for group in dict.fromkeys(g for period in self.periods.values() for g in period.groups):
             sample = group, everyone
             rows = self._rows(sample)
             if not len(rows) or (groups is not None and group not in groups):
                 continue
-            recur = method == "jackknife"
-            summary.users[group] = self._panel(sample).n_users if recur else len(rows)
-            twin = done.setdefault(rows.tobytes(), group)
+            pooled = method == "jackknife"
+            summary.users[group] = self._panel(sample).n_users if pooled else len(rows)
+            twin = first_group_with.setdefault(rows.tobytes(), group)
             if twin == group:
                 self._add_group(summary, group, method)
             else:
@@ -143,16 +145,17 @@ class Results:
         return summary
 
     def _add_group(self, summary: Summary, group: str, method: Method) -> None:
+        """Adds one group's means and paired tests to `summary`."""
         metrics = [METRICS[name] for name in self.metrics]
         rows = {each: self._rows((group, each)) for each in {m.has_value for m in metrics}}
         metrics = [metric for metric in metrics if len(rows[metric.has_value])]
         summary.estimates.update(((group, m.name, k), {}) for m in metrics for k in self.ks)
         for model, batch in product(summary.models, _batches(metrics, method)):
             if batch[0].per_user:
-                found = self._user_means(model, batch, group, rows[batch[0].has_value], method)
+                estimates = self._user_means(model, batch, group, rows[batch[0].has_value], method)
             else:
-                found = self._group_means(model, batch[0], group)
-            for (metric, k), estimate in zip(product(batch, self.ks), found, strict=True):
+                estimates = self._group_means(model, batch[0], group)
+            for (metric, k), estimate in zip(product(batch, self.ks), estimates, strict=True):
                 summary.estimates[group, metric.name, k][model] = estimate
         if summary.baseline is None or len(summary.models) < 2:
             return
@@ -163,7 +166,7 @@ class Results:
             values = {model: self.values(model, metric.name) for model in summary.models}
             for place, k in enumerate(self.ks):
                 column = group, metric.name, k
-                at_k = {model: each[place].take(members, 1) for model, each in values.items()}
+                at_k = {model: by_k[place].take(members, 1) for model, by_k in values.items()}
                 summary.differences[column] = _differences(summary, column, at_k, test)
 
     @property
@@ -171,9 +174,11 @@ class Results:
         return any(period.users_recur for period in self.periods.values())
 
     def _rows(self, sample: Sample) -> Array:
-        """Returns the places of a sample's lists among those of every period."""
+        """Returns the indices of a sample's lists, among the lists of all periods in order."""
         group, has_value = sample
-        masks = [each.members(group) & each.has_value[has_value] for each in self.periods.values()]
+        masks = [
+            period.members(group) & period.has_value[has_value] for period in self.periods.values()
+        ]
         return np.flatnonzero(np.concatenate(masks))
 
     def _panel(self, sample: Sample) -> Panel:
@@ -184,7 +189,7 @@ class Results:
 
     @cached_property
     def _users_and_periods(self) -> tuple[Array, Array]:
-        """The number of each list's user, and the cut of its period."""
+        """Returns two arrays: each list's user as a number, and the cut of its period."""
         numbers: dict[str, int] = {}
         ids = [period.users for period in self.periods.values()]
         users = [numbers.setdefault(user, len(numbers)) for period in ids for user in period]
@@ -214,7 +219,7 @@ class Results:
             yield _estimate(metrics[place // len(self.ks)], len(rows), means, interval)
 
     def _group_means(self, model: str, metric: Metric, group: str) -> Iterator[Estimate]:
-        """Yields the estimate at each cut-off, with the periods weighted by their lists."""
+        """Yields the estimate at each cut-off, with each period weighted by its number of lists."""
         cuts = [cut for cut, period in self.periods.items() if group in period.groups]
         sizes = [int(self.periods[cut].groups[group].sum()) for cut in cuts]
         periods = [self.scores[model][cut].per_group[group, metric.name] for cut in cuts]
@@ -239,6 +244,7 @@ def _batches(metrics: Sequence[Metric], method: Method) -> Iterable[list[Metric]
 def _estimate(
     metric: Metric, users: int, by_seed: Sequence[float], interval: Interval | None
 ) -> Estimate:
+    """Returns the mean and spread over seeds, with the interval clipped to the metric's bounds."""
     value, spread = by_seed[0], None
     if len(by_seed) > 1:
         value, spread = float(np.mean(by_seed)), float(np.std(by_seed, ddof=1))
@@ -258,14 +264,14 @@ def _differences(
     worst_first = summary.ranking(column)[::-1]
     baseline = summary.reference or worst_first[-1]
     pairs = [(model, baseline) for model in summary.models if model != baseline]
-    # The scores under test pick the best model, so the correction must then cover every pair.
+    # If the baseline is picked by these same scores, the correction must cover every pair.
     family = [*combinations(worst_first, 2)] if summary.against_best else pairs
     tests = {(model, other): test(values[model], values[other]) for model, other in family}
-    p_values = {pair: found.p for pair, found in tests.items() if found.p is not None}
+    p_values = {pair: result.p for pair, result in tests.items() if result.p is not None}
     adjusted = dict(zip(p_values, statistics.holm(list(p_values.values())), strict=True))
-    found = {pair[0]: Difference(baseline, *tests[pair], adjusted.get(pair)) for pair in pairs}
+    by_model = {pair[0]: Difference(baseline, *tests[pair], adjusted.get(pair)) for pair in pairs}
     if summary.against_best:
         second = worst_first[-2]
         lead = tests[second, baseline].reversed()
-        found[baseline] = Difference(second, *lead, found[second].p_holm)
-    return found
+        by_model[baseline] = Difference(second, *lead, by_model[second].p_holm)
+    return by_model

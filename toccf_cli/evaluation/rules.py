@@ -1,4 +1,4 @@
-"""The rules on what a list may hold, in terms of IDs and the catalogue's columns."""
+"""Defines the rules on what a list may hold, in terms of IDs and the catalogue's columns."""
 
 import hashlib
 import json
@@ -28,7 +28,7 @@ UNSEEN = "unseen"  # a column of every data set's table: yes for an item with no
 
 
 class Reservation(NamedTuple):
-    """One rule of --at-least."""
+    """Holds one rule of --at-least: `places` items of each list must meet `condition`."""
 
     condition: Condition
     places: int
@@ -39,7 +39,7 @@ class Reservation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ListRules:
-    """The rules that every list must keep to, with the tables that they read."""
+    """Holds the rules that every list must keep to, with the tables that they read."""
 
     max_repeats: int | None = None
     only: Sequence[Condition] = ()
@@ -50,13 +50,11 @@ class ListRules:
     deny: ItemList | None = None
     past: bool = False  # whether the lists are for a time before the catalogue was written
     from_dataset: bool = False  # whether the catalogue is the data set's table of items
-    todays_lists: bool = False  # whether they are for a time before `allow` and `deny` were written
+    todays_lists: bool = False  # whether `allow` and `deny` are applied to a past period
     at_least: Sequence[Reservation] = ()
-    shortest: int | None = (
-        None  # the least K that lists are scored at, which must hold those places
-    )
-    table_key: str = ""  # that of the data set's table, if the rules may list its unseen items
-    _warned: set[str] = field(default_factory=set)  # once is enough, however many fits there are
+    shortest: int | None = None  # the smallest cut-off K, within which reserved items must rank
+    table_key: str = ""  # the key of the table of items, if its unseen items may be listed
+    _warned: set[str] = field(default_factory=set)  # so each warning is given once, not per fit
 
     def __bool__(self) -> bool:
         return bool(str(self))
@@ -65,7 +63,7 @@ class ListRules:
         words = [] if self.max_repeats is None else [f"max-repeats {self.max_repeats}"]
         words += [f"only {phrase}" for phrase in describe(self.applied)]
         words += [f"cap {column}={n}" for column, n in sorted(self.caps.items())]
-        words += [f"at-least {each}" for each in sorted(self.reserved)]
+        words += [f"at-least {rule}" for rule in sorted(self.reserved)]
         when = "today's " * self.todays_lists
         words += [f"{when}{name} list" for name in self.item_lists]
         if self.set_aside:
@@ -75,56 +73,60 @@ class ListRules:
     def for_past(self) -> "ListRules":
         """Returns the rules under which past periods are scored.
 
-        Today's catalogue tells the future: what is in stock now is what went on selling. So a
-        condition holds only if its column is constant. A cap chooses no item, and still holds.
-        The items to allow and deny count as a standing policy, and the rules' name says so.
+        Today's catalogue leaks the future: what is in stock now is what went on selling. So a
+        condition applies only if its column never changes. Caps favour no item, so they still
+        apply. The allow and deny lists count as a standing policy, and the rules' description calls
+        them "today's".
         """
         return replace(self, past=True, todays_lists=True)
 
     @property
     def item_lists(self) -> dict[str, ItemList]:
-        """Those of `allow` and `deny` that are given, by name."""
-        return {name: each for name, each in (("allow", self.allow), ("deny", self.deny)) if each}
+        """Returns whichever of `allow` and `deny` are given, by name."""
+        return {
+            name: items for name, items in (("allow", self.allow), ("deny", self.deny)) if items
+        }
 
     @property
     def left_out(self) -> list[Condition]:
-        """The conditions that `for_past` set aside."""
-        return [each for each in self.only if self._tells_future(each)]
+        """Returns the conditions of --only that `for_past` set aside."""
+        return [condition for condition in self.only if self._leaks_future(condition)]
 
     @property
     def reserved(self) -> list[Reservation]:
-        """The rules of --at-least that `for_past` did not set aside."""
-        return [each for each in self.at_least if not self._tells_future(each.condition)]
+        """Returns the rules of --at-least that `for_past` did not set aside."""
+        return [rule for rule in self.at_least if not self._leaks_future(rule.condition)]
 
     @property
     def set_aside(self) -> str:
-        """Names the flags that `for_past` set aside, or is empty."""
+        """Names the flags that `for_past` set aside, or returns "" if there are none."""
         only = [f"--only {' and '.join(describe(self.left_out))}"] if self.left_out else []
-        at_least = [f"--at-least {each}" for each in self.at_least if each not in self.reserved]
+        at_least = [f"--at-least {rule}" for rule in self.at_least if rule not in self.reserved]
         return " and ".join([*only, *at_least])
 
     @property
     def columns_set_aside(self) -> list[str]:
-        """The catalogue's columns that only those flags test."""
-        conditions = [*self.only, *(each.condition for each in self.at_least)]
-        return [each.column for each in conditions if self._tells_future(each)]
+        """Returns the catalogue's columns whose conditions `for_past` set aside."""
+        conditions = [*self.only, *(rule.condition for rule in self.at_least)]
+        return [condition.column for condition in conditions if self._leaks_future(condition)]
 
-    def _tells_future(self, condition: Condition) -> bool:
+    def _leaks_future(self, condition: Condition) -> bool:
         return self.past and condition.column not in (*self.constant, UNSEEN)
 
     @property
     def applied(self) -> list[Condition]:
+        """Returns the conditions of --only that `for_past` did not set aside."""
         return [condition for condition in self.only if condition not in self.left_out]
 
     @property
     def columns(self) -> list[str]:
-        """The catalogue's columns that the rules read."""
-        tested = by_column([*self.applied, *(each.condition for each in self.reserved)])
+        """Returns the catalogue's columns that the rules read."""
+        tested = by_column([*self.applied, *(rule.condition for rule in self.reserved)])
         return [column for column in {**tested, **self.caps} if column != UNSEEN]
 
     @cached_property
     def key(self) -> str:
-        """Two sets of rules have the same key just if they read the same and hold the same IDs."""
+        """Returns a hash of the rules, and of the catalogue cells and item lists that they read."""
         cells = {column: dict(self.catalog[column]) for column in self.columns}
         item_lists = map(vars, self.item_lists.values())
         more = [self.table_key, self.shortest] if self.table_key or self.reserved else []
@@ -136,7 +138,7 @@ class ListRules:
         return self.quotas(view.candidate_ids, len(view.candidate_ids) - view.n_seen)
 
     def quotas(self, item_ids: Array, n_unseen: int = 0) -> Quotas:
-        """Returns the rules as arrays over some items, of which the last few are unseen."""
+        """Returns the rules as arrays over `item_ids`, whose last `n_unseen` are unseen items."""
         is_unseen = np.arange(len(item_ids)) >= len(item_ids) - n_unseen
         if self.columns:
             self._check_coverage(item_ids)
@@ -153,13 +155,13 @@ class ListRules:
             raise ToccfError(f"The rules ({self}) leave no item that the model knows; relax one.")
         if not self.reserved:
             return quotas
-        reserved = [self._reserve(each, quotas, item_ids, is_unseen) for each in self.reserved]
+        reserved = [self._reserve(rule, quotas, item_ids, is_unseen) for rule in self.reserved]
         return replace(quotas, reserved=reserved, reserved_within=self.shortest)
 
     def check_room(self, k: int) -> None:
         """Refuses to reserve more places than a list of `k` items has."""
-        if (places := sum(each.places for each in self.reserved)) > k:
-            rules = " and ".join(f"--at-least {each}" for each in self.reserved)
+        if (places := sum(rule.places for rule in self.reserved)) > k:
+            rules = " and ".join(f"--at-least {rule}" for rule in self.reserved)
             raise UsageError(
                 f"{rules} cannot be met: {places:,} places are reserved, and a list has {k:,}. "
                 f"Reserve fewer, or give -k {places} or more."
@@ -168,14 +170,17 @@ class ListRules:
     def _reserve(
         self, rule: Reservation, quotas: Quotas, item_ids: Array, is_unseen: Array
     ) -> Reserved:
-        """Finds a rule's items. Too few today is no error, but a conflict between rules is."""
+        """Returns a rule of --at-least with the items that meet it.
+
+        It is no error if too few items meet the rule today, but it is if other rules exclude them.
+        """
         if rule.condition.column == UNSEEN:
             items = is_unseen == _wants_unseen(rule.condition)
         else:
             cells, matching = self.catalog[rule.condition.column], self._reserved_cells[rule]
             items = np.array([cells.get(item) in matching for item in item_ids])
         count, room = int(np.count_nonzero(items)), quotas.within(items).longest
-        others = str(replace(self, at_least=[each for each in self.at_least if each != rule]))
+        others = str(replace(self, at_least=[other for other in self.at_least if other != rule]))
         if room < rule.places <= count and not self.past:
             raise ToccfError(
                 f"--at-least {rule} cannot be met beside the other rules ({others}), which let a "
@@ -196,7 +201,7 @@ class ListRules:
 
     @cached_property
     def _reserved_cells(self) -> dict[Reservation, set[str]]:
-        """The cells that meet each rule of --at-least."""
+        """Returns the catalogue cells that meet each rule of --at-least."""
         return {
             rule: _checked_cells(
                 [rule.condition], self.catalog[rule.condition.column], "--at-least"
@@ -206,19 +211,20 @@ class ListRules:
         }
 
     def check_recipients(self, user_ids: Array) -> None:
-        """Warns of users whom an allow list by user leaves out, and fails if that is all."""
+        """Warns if a per-user allow list omits some of the users, and fails if it omits all."""
         if self.allow is None or not self.allow.by_user or self.allow.for_all:
             return
-        if others := [user for user in user_ids if user not in self.allow.by_user]:
-            cause = f"--allow has a user column, and no row for {others[0]!r}"
-            if len(others) == len(user_ids):
+        if missing := [user for user in user_ids if user not in self.allow.by_user]:
+            cause = f"--allow has a user column, and no row for {missing[0]!r}"
+            if len(missing) == len(user_ids):
                 raise ToccfError(
                     f"{cause} or anyone else who is to get a list. Add their rows, or remove that "
                     "column to allow its items to everyone."
                 )
-            log.warning(f"{len(others):,} of {len(user_ids):,} users get no list: {cause}.")
+            log.warning(f"{len(missing):,} of {len(user_ids):,} users get no list: {cause}.")
 
     def _check_coverage(self, item_ids: Array) -> None:
+        """Warns if the catalogue lacks some of the items, and fails if it lacks them all."""
         in_catalog = self.catalog[self.columns[0]]
         missing = [item for item in item_ids if item not in in_catalog]
         if len(missing) == len(item_ids):
@@ -238,7 +244,7 @@ class ListRules:
 
     @cached_property
     def _matching_cells(self) -> dict[str, set[str]]:
-        """The cells that meet the conditions, by column."""
+        """Returns the catalogue cells that meet the conditions of --only, by column."""
         return {
             column: _checked_cells(conditions, self.catalog[column], "--only")
             for column, conditions in by_column(self.applied).items()
@@ -247,7 +253,7 @@ class ListRules:
 
     @cached_property
     def _capped_values(self) -> dict[str, dict[str, list[str]]]:
-        """The values in each cell of the capped columns."""
+        """Returns the values in each cell of the capped columns, since a cell may list several."""
         return {column: cell_values(self.catalog[column].values()) for column in self.caps}
 
     def _caps(self, item_ids: Array) -> Caps:
@@ -263,9 +269,11 @@ class ListRules:
             cells = self.catalog[column]
             for item, item_groups in zip(item_ids, groups, strict=True):
                 if self.past and item not in cells:
-                    continue  # that it would leave the catalogue was not known then
-                found = values.get(cells.get(item, "")) or [""]
-                item_groups += [codes.setdefault((number, value), len(codes)) for value in found]
+                    continue  # nobody knew then that the item would leave the catalogue
+                item_values = values.get(cells.get(item, "")) or [""]
+                item_groups += [
+                    codes.setdefault((number, value), len(codes)) for value in item_values
+                ]
         starts = np.cumsum([0, *map(len, groups)], dtype=np.int64)
         columns = np.array([number for number, _ in codes], np.int64)
         limits = np.array(list(self.caps.values()), np.int64)[columns]
@@ -300,7 +308,7 @@ def _wants_unseen(condition: Condition) -> bool:
 
 
 def _checked_cells(conditions: list[Condition], column: Mapping[str, str], flag: str) -> set[str]:
-    """Returns the cells of a column that meet the conditions, which `flag` gave."""
+    """Returns the cells of a column that meet the conditions. Errors name them by `flag`."""
     cells = Counter(column.values())
     matching = matching_cells(conditions, cells, flag)
     _check_values(conditions, cells, flag, leaves_nothing=not matching)
@@ -310,7 +318,7 @@ def _checked_cells(conditions: list[Condition], column: Mapping[str, str], flag:
 def _check_values(
     conditions: list[Condition], cells: Counter[str], flag: str, leaves_nothing: bool
 ) -> None:
-    """Refuses a value that is a slip. One that no item happens to have today gets a warning."""
+    """Refuses a condition's value if it looks mistyped, and warns if merely no item has it."""
     named = {
         condition: matching_cells([replace(condition, operator="=")], cells, flag)
         for condition in conditions
@@ -321,12 +329,12 @@ def _check_values(
     counts: Counter[str] = Counter()
     for cell, values in cell_values(cells).items():
         counts.update(dict.fromkeys(values, cells[cell]))
-    usual = listed([value for value, _ in counts.most_common(8)])
+    commonest = listed([value for value, _ in counts.most_common(8)])
     values_named = {condition.value for condition in named}
-    for condition, found in named.items():
+    for condition, matches in named.items():
         cause = f"No item of the catalogue has the {condition.column} {condition.value!r}"
-        if not found and leaves_nothing and condition.operator == "=":
-            raise ToccfError(f"{cause}, which leaves nothing; give {flag} one of {usual}.")
+        if not matches and leaves_nothing and condition.operator == "=":
+            raise ToccfError(f"{cause}, which leaves nothing; give {flag} one of {commonest}.")
         if flag == "--only" and condition.number is None and not condition.quoted:
             wanted = spelling(condition.value)
             if alike := [v for v in counts if spelling(v) == wanted and v not in values_named]:
@@ -336,5 +344,5 @@ def _check_values(
                     f"--only {str(replace(condition, value=alike[0]))!r}; if not, write "
                     f"--only {str(replace(condition, quoted=True))!r}."
                 )
-        if not found and (condition.operator == "=" or condition.number is None):
-            log.warning("%s; it has %s.", cause, usual)
+        if not matches and (condition.operator == "=" or condition.number is None):
+            log.warning("%s; it has %s.", cause, commonest)

@@ -25,14 +25,14 @@ class SimilarItems:
     threads: int = 1
 
     def best(self, items: Array, k: int, quotas: Quotas) -> tuple[Array, Array]:
-        """Returns items x k similar items and their scores. -1 stands where the score is 0."""
+        """Returns items x k similar items and their scores, with item -1 where the score is 0."""
         items, ones = items.astype(np.int32), np.ones(len(items), np.int32)
         alone = Histories(np.arange(len(items) + 1), items, np.zeros(len(items), np.int64), ones)
         quotas = quotas.within(np.arange(quotas.n_items) < self.n_items)
         table = self._table
         if isinstance(table, SparseRows):
             rows = table.of(items)
-            scorer: Scorer = _SparseBlock(_in_place(rows, items), _unrelated(rows.shape[1]))
+            scorer: Scorer = _SparseBlock(_as_square(rows, items), _unrelated(rows.shape[1]))
         else:
             scorer = table
         lists, scores = top_k_within(quotas, scorer, alone, items, k, threads=self.threads)
@@ -48,12 +48,12 @@ class SimilarItems:
 
 @lru_cache(1)
 def _unrelated(n_items: int) -> SharedScores:
-    """Returns scores that are never listed. They are sorted once, for all blocks."""
+    """Returns -inf for every item. It is cached, so that all blocks share one sorting."""
     return SharedScores(np.full(n_items, -np.inf, np.float32))
 
 
-def _in_place(rows: csr_array, items: Array) -> csr_array:
-    """Returns the square matrix that has those rows for those items, and no others."""
+def _as_square(rows: csr_array, items: Array) -> csr_array:
+    """Returns an items x items matrix with `rows` at the indices `items`, and zeros elsewhere."""
     size, order = rows.shape[1], np.argsort(items)
     rows, lengths = rows[order], np.zeros(size + 1, np.int64)
     lengths[items[order] + 1] = np.diff(rows.indptr)
@@ -62,7 +62,7 @@ def _in_place(rows: csr_array, items: Array) -> csr_array:
 
 @dataclass(frozen=True, eq=False)
 class _SparseBlock(Scorer):
-    """Scores an item with its row of a sparse matrix. What the row lacks is never listed."""
+    """Scores an item with its row of a sparse matrix. Items not in the row are never listed."""
 
     matrix: csr_array
     unrelated: SharedScores
@@ -83,7 +83,7 @@ class _SparseBlock(Scorer):
 
 @dataclass(frozen=True, eq=False)
 class _RowByRow(Scorer):
-    """Scores an item with any scorer's similarities, of which zeros are never listed."""
+    """Asks any scorer for one item's similarities at a time. Zeros are never listed."""
 
     scorer: Scorer
     n_items: int

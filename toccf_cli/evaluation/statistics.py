@@ -1,9 +1,9 @@
-"""Intervals and paired tests over users and, where there are several, training seeds.
+"""Computes confidence intervals and paired tests, over users and training seeds.
 
-Values come as seeds x users. Which users were drawn and which seeds were drawn are independent
-sources of noise. Each gets a margin of its own, with its own degrees of freedom, and the margins
-add in squares (Banerjee's rule). Pooling the degrees of freedom, as Welch's test does, would
-reject too often with three seeds.
+Values come as seeds x users. The sample of users and the sample of seeds are independent sources of
+noise. Each gets a margin of error with its own degrees of freedom, and the margins add in squares
+(Banerjee's rule). Pooling the degrees of freedom, as Welch's test does, would reject too often with
+three seeds.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from scipy import optimize, sparse, special, stats
 
 from toccf_cli.data.interactions import Array
 
-LEVEL = 0.05  # tests reject below it, and intervals miss as often
+LEVEL = 0.05  # the significance level of tests; intervals cover 1 - LEVEL
 RESAMPLES = 2000
 # More users than this are dealt at random into as many bundles, and the bundles are resampled:
 # their mean has the same distribution, and the cost stops growing.
@@ -26,14 +26,14 @@ Interval = tuple[float, float]
 
 
 class Noise(NamedTuple):
-    """One source's share in the variance of a mean."""
+    """Holds one source's contribution to the variance of a mean, and its degrees of freedom."""
 
     variance: float
     degrees: int
 
 
 class PairedTest(NamedTuple):
-    """The mean difference between two models, with its interval and its p-value."""
+    """Holds the mean difference between two models, with its interval and its p-value."""
 
     difference: float
     low: float | None  # None, as are `high` and `p`, for a single user
@@ -49,10 +49,10 @@ class PairedTest(NamedTuple):
 def bootstrap_intervals(
     cells: Sequence[Array], users: Array | None = None
 ) -> list[Interval | None]:
-    """Returns the interval of each cell's mean. All cells must hold the same users.
+    """Returns a bootstrap interval for the mean of each seeds x users array in `cells`.
 
-    There is none where every user has the same value, which leaves a bootstrap nothing to go on.
-    If a user has several values, `users` says whose each is, and they are resampled together.
+    All arrays must hold the same users. The interval is None if every user has the same value. If a
+    user has several columns, `users` gives each column's user, and those are resampled together.
     """
     by_user = means = np.array([cell.mean(axis=0) for cell in cells])
     owners = np.arange(by_user.shape[1])
@@ -60,20 +60,23 @@ def bootstrap_intervals(
         _, owners, sizes = np.unique(users, return_inverse=True, return_counts=True)
         means = np.array([np.bincount(owners, values) / sizes for values in by_user])
     varied = np.flatnonzero(np.ptp(means, axis=1) > 1e-12).tolist()
-    found: list[Interval | None] = [None] * len(cells)
+    intervals: list[Interval | None] = [None] * len(cells)
     if varied:
         for index, low, high in zip(varied, *_bootstrap(by_user[varied], owners), strict=True):
             mean = by_user[index].mean()
-            seeds = _margin(_seed_noise(cells[index]), LEVEL)
-            found[index] = (
-                float(mean - np.hypot(mean - low, seeds)),
-                float(mean + np.hypot(high - mean, seeds)),
+            seed_margin = _margin(_seed_noise(cells[index]), LEVEL)
+            intervals[index] = (
+                float(mean - np.hypot(mean - low, seed_margin)),
+                float(mean + np.hypot(high - mean, seed_margin)),
             )
-    return found
+    return intervals
 
 
 def student_intervals(cells: Array) -> list[Interval | None]:
-    """Returns Student's interval for each of cells x seeds x users, far faster than a bootstrap."""
+    """Returns Student's interval for the mean of each seeds x users array in `cells`.
+
+    This is far faster than a bootstrap.
+    """
     by_seed = cells.mean(axis=2)
     margins = np.hypot(_student_margins(cells.mean(axis=1)), _student_margins(by_seed))
     return [
@@ -93,7 +96,10 @@ def _student_margins(values: Array) -> Array:
 
 
 def paired_test(model: Array, baseline: Array) -> PairedTest:
-    """Tests the mean of `model` less that of `baseline`. At one seed it is a two-sided t-test."""
+    """Tests the difference of two seeds x users arrays. With one seed, it is a paired t-test.
+
+    The test is two-sided, and the difference is `model` less `baseline`.
+    """
     by_user = model.mean(axis=0) - baseline.mean(axis=0)
     users = len(by_user)
     difference = float(by_user.mean())
@@ -105,11 +111,11 @@ def paired_test(model: Array, baseline: Array) -> PairedTest:
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Intervals and tests for a mean over pairs of user and period. Values are seeds x pairs.
+    """Computes intervals and tests for a mean over user-period pairs, given as seeds x pairs.
 
-    Such pairs are not independent: a user recurs, and a period can suit a model. Users and periods
-    are each resampled as wholes, by the jackknife, and the noise of single pairs, which both then
-    hold, is counted once (two-way clustering).
+    The pairs are not independent: a user recurs, and a period can suit a model. So the jackknife
+    leaves out whole users, and then whole periods. Both variances include the noise of single
+    pairs, which is counted only once (two-way clustering).
     """
 
     users: Array
@@ -117,7 +123,7 @@ class Panel:
 
     @cached_property
     def _clusters(self) -> list[tuple[Array, Array]]:
-        """Each pair's cluster and the clusters' sizes, first by user and then by period."""
+        """Returns each pair's cluster and the clusters' sizes, by user and then by period."""
         return [
             np.unique(labels, return_inverse=True, return_counts=True)[1:]
             for labels in (self.users, self.periods)
@@ -128,7 +134,7 @@ class Panel:
         return len(self._clusters[0][1])
 
     def interval(self, values: Array) -> Interval | None:
-        """Returns None for one user, or where all pairs have the same value."""
+        """Returns the mean's interval, or None for one user or if all values are equal."""
         by_pair = values.mean(axis=0, dtype=np.float64)
         if self.n_users < 2 or np.ptp(by_pair) <= 1e-12:
             return None
@@ -144,6 +150,7 @@ class Panel:
         return _test_difference(difference, noises, self.n_users)
 
     def _noises(self, values: Array) -> list[Noise]:
+        """Returns the variance of the mean due to users and, if there are several, to periods."""
         residuals, pairs = values - values.mean(), len(values)
 
         def jackknife(cluster: Array, sizes: Array) -> Noise:
@@ -166,18 +173,19 @@ def _paired_seed_noise(model: Array, baseline: Array) -> list[Noise]:
 
 
 def _test_difference(difference: float, noises: Sequence[Noise], users: int) -> PairedTest:
+    """Returns the interval and p-value of a mean difference, given its sources of noise."""
     margin = _margin(noises, LEVEL)
     if margin < 1e-12:
         if abs(difference) < 1e-12:
             return PairedTest(0.0, 0.0, 0.0, 1.0)
-        # Every user gains the same. A t-test would be certain even of two; a sign test is not.
+        # Every user gains the same, so a t-test would give p = 0 even for two. Use a sign test.
         return PairedTest(difference, None, None, 0.5 ** (users - 1))
     p = _p_value(abs(difference), noises)
     return PairedTest(difference, difference - margin, difference + margin, p)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusts a family of p-values to keep the chance of any false rejection at the level."""
+    """Returns Holm's adjusted p-values, which control the family-wise error rate."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
@@ -185,7 +193,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def _bootstrap(values: Array, owners: Array) -> tuple[Array, Array]:
-    """Returns the BCa bounds for the mean of each row, given each column's user from 0."""
+    """Returns the lower and upper BCa bounds of each row's mean.
+
+    `owners` gives each column's user, numbered from 0.
+    """
     rng = np.random.default_rng(0)
     users = int(owners.max()) + 1
     count = min(users, BUNDLES)
@@ -209,18 +220,19 @@ def _bootstrap(values: Array, owners: Array) -> tuple[Array, Array]:
 
 
 def _seed_noise(values: Array) -> list[Noise]:
-    """Returns what retraining adds to the noise of drawing users, which one seed cannot tell."""
+    """Returns the variance that training seeds add to the mean, or nothing for a single seed."""
     seeds, users = values.shape
     if seeds < 2:
         return []
     by_seed = values.mean(axis=1)
-    # Noise that strikes single users under single seeds is already in the users' variance.
+    # The user-by-seed interaction is already in the users' variance, so it is subtracted.
     residuals = values - values.mean(axis=0) - (by_seed - by_seed.mean())[:, None]
     counted = np.square(residuals).sum() / ((seeds - 1) * (users - 1) * users)
     return [Noise(max(0.0, float(by_seed.var(ddof=1) - counted)) / seeds, seeds - 1)]
 
 
 def _margin(noises: Sequence[Noise], level: float) -> float:
+    """Returns the half-width of the interval that covers 1 - `level`."""
     squares = (special.stdtrit(n.degrees, level / 2) ** 2 * n.variance for n in noises)
     return float(np.sqrt(sum(squares)))
 
@@ -228,7 +240,7 @@ def _margin(noises: Sequence[Noise], level: float) -> float:
 def _p_value(distance: float, noises: Sequence[Noise]) -> float:
     """Finds the level at which the margin is `distance`, so that test and interval agree."""
     t = distance / np.sqrt(sum(noise.variance for noise in noises))
-    # It lies between the t-tests with the sources' most and fewest degrees of freedom.
+    # The p-value lies between the t-tests with the sources' most and fewest degrees of freedom.
     bounds = [2 * special.stdtr(noise.degrees, -t) for noise in noises if noise.variance]
     least, most = float(min(bounds)), float(max(bounds))
 

@@ -1,4 +1,4 @@
-"""The statistics of some results as plain numbers, from which every table and file is written."""
+"""Holds the statistics of results as plain numbers, from which every table and file is written."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ Column = tuple[str, str, int]  # a group of users, a metric and a cut-off K
 
 
 class Estimate(NamedTuple):
-    """One model's mean in one column."""
+    """Holds one model's mean for one group of users, metric and cut-off."""
 
     users: int  # the number of lists that have a value
     value: float  # the mean over those lists and over the seeds
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A model's mean less its baseline's. A group of one user has no interval and no test."""
+    """Holds a model's mean less its baseline's. A group of one user has no interval or test."""
 
     baseline: str
     difference: float
@@ -34,7 +34,7 @@ class Difference(NamedTuple):
 
     @property
     def verdict(self) -> int:
-        """1 or -1 if the model is significantly above or below the baseline, and else 0."""
+        """Returns 1 or -1 if the model is significantly above or below the baseline, else 0."""
         if self.p_holm is None or self.p_holm >= LEVEL:
             return 0
         return 1 if self.difference > 0 else -1
@@ -45,7 +45,7 @@ DIFFERENCE_COLUMNS = ("model", "baseline", "group", "metric", "k", *Difference._
 
 @dataclass(frozen=True)
 class Summary:
-    """Each model's mean and paired test in each column. A column without users is absent."""
+    """Holds each model's mean and paired test in each column. A column without users is absent."""
 
     models: list[str]
     users: dict[str, int]  # the number of distinct users in each group that has any
@@ -65,25 +65,30 @@ class Summary:
 
     @property
     def reference(self) -> str | None:
-        """The one model that all others are tested against, if there is one."""
+        """Returns the one model that all others are tested against, if there is one."""
         return self.baseline if self.baseline in self.models else None
 
     @property
     def against_best(self) -> bool:
-        """Whether each model is tested against the best other. A model may be named `best`."""
+        """Tells whether each model is tested against the best other one.
+
+        A model that is itself named `best` takes precedence as the baseline.
+        """
         return self.baseline == BEST and self.reference is None
 
     def display(self, name: str) -> str:
+        """Returns the name that tables and figures show in place of `name`."""
         return self.names.get(name, name)
 
     def label(self, metric: str, k: int | str) -> str:
         """Returns a heading such as "NDCG@5"."""
-        label = METRICS[metric].label if metric in METRICS else metric  # as a user's may not be
+        # A stored summary can have a user's metric that is not loaded now.
+        label = METRICS[metric].label if metric in METRICS else metric
         return f"{self.names.get(metric, label)}@{k}"
 
     def count(self, column: Column) -> int:
         """Returns the number of lists that have a value in the column, which can be 0."""
-        return next((each.users for each in self.estimates.get(column, {}).values()), 0)
+        return next((estimate.users for estimate in self.estimates.get(column, {}).values()), 0)
 
     def value(self, model: str, column: Column) -> float:
         return self.estimates[column][model].value

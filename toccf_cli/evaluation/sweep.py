@@ -1,4 +1,4 @@
-"""A finished sweep: one model's scores at each point of a grid around its chosen parameters."""
+"""Holds a sweep: one model's scores at each point of a grid around its chosen parameters."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,30 +7,33 @@ from toccf_cli.evaluation.summary import Summary
 
 
 class SweepPoint(NamedTuple):
-    name: str  # under which the summary has its scores, unless it diverged
+    """Holds the parameters at one point of a sweep's grid."""
+
+    name: str  # its name in the summary, which lacks a point whose training diverged
     params: dict[str, Any]
     is_chosen: bool  # whether these are the model's chosen parameters
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """The summary treats each point as a model."""
+    """Holds a finished sweep. Its summary scores each point as if it were a separate model."""
 
-    label: str  # the data set's, for a reader
+    label: str  # the data set's name, as tables show it
     model: str
     split: str
-    rules: str  # those that every list keeps to
-    axes: list[str]
+    rules: str  # the list rules, in words
+    axes: list[str]  # the parameters that vary
     seeds: int
     points: list[SweepPoint]
     summary: Summary
 
     @property
     def scored(self) -> list[SweepPoint]:
+        """Returns the points whose training did not diverge."""
         return [point for point in self.points if point.name in self.summary.models]
 
     def rows(self) -> list[dict[str, Any]]:
-        """Returns the rows of its CSV file, without the data set's name and the rules."""
+        """Returns the rows of the sweep's CSV file, without the data set's name and the rules."""
         rows = []
         for point in self.scored:
             for row in self.summary.rows(point.name):

@@ -35,7 +35,7 @@ def as_metric(plugin: Plugin[MetricDefinition]) -> Metric:
 
 
 def register_metric(plugin: Plugin[MetricDefinition]) -> str:
-    """Lets a metric's code run from now on, and returns its label."""
+    """Adds a user's metric to METRICS, and returns its label."""
     label = plugin.label
     built_in = {*METRICS, *ALIASES} - METRIC_PLUGINS.keys()
     is_plain = isinstance(label, str) and re.fullmatch(r"\w[\w.-]*", label)

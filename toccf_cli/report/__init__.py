@@ -1,1 +1,1 @@
-"""Results as tables, figures and HTML."""
+"""Turns results into tables, figures and an HTML report."""

@@ -1,4 +1,4 @@
-"""The cost of waiting: how a backtest's models do as their fits grow older."""
+"""Shows how a backtest's models lose accuracy as their fits grow older."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -24,18 +24,18 @@ class Ageing:
     def table(self) -> TextTable:
         summary, (group, metric, _), rows = self.backtest.summary, self.column, []
         for model in summary.models:
-            plain, fresh = (
+            as_fitted, fresh = (
                 [Cell(METRICS[metric].format(value)) for value in self._by_age(model, history)]
                 for history in HISTORIES
             )
-            rows.append(Row([Cell(summary.display(model)), *plain]))
+            rows.append(Row([Cell(summary.display(model)), *as_fitted]))
             rows.append(Row([Cell("fresh histories"), *fresh], minor=True))
         title = f"The cost of waiting: {self._label} by the fit's age, for {group} users"
         notes = [self.cost(model) for model in self._leaders]
         return TextTable(["model", *self._ages], [Block(title, rows)], notes)
 
     def loss(self, model: str, every: int, history: History = "as-fitted") -> float:
-        """Returns the share of its score that a model loses if it is refitted only so often.
+        """Returns the share of its score that a model loses if refitted every `every` periods.
 
         If you refit every 4 weeks, the fit is 0, 1, 2 or 3 weeks old, each a quarter of the time.
         """
@@ -50,19 +50,21 @@ class Ageing:
         if not new:
             return f"{name} finds nothing even when it is new, so it has nothing to lose."
         changes = (round(-100 * self.loss(model, every, history)) for history in HISTORIES)
-        plain, fresh = (f"gains {each}%" if each > 0 else f"loses {-each}%" for each in changes)
+        as_fitted, fresh = (
+            f"gains {change}%" if change > 0 else f"loses {-change}%" for change in changes
+        )
         return (
-            f"For {name}, refitting every {self._span(every)} {plain} of its {self._label}, or "
-            f"{fresh.removeprefix(plain[:6])} with fresh histories."
+            f"For {name}, refitting every {self._span(every)} {as_fitted} of its {self._label}, or "
+            f"{fresh.removeprefix(as_fitted[:6])} with fresh histories."
         )
 
     def curve(self) -> Lines:
         series = []
         for model in self._leaders:
-            plain, fresh = (self._by_age(model, history) for history in HISTORIES)
+            as_fitted, fresh = (self._by_age(model, history) for history in HISTORIES)
             name = self.backtest.summary.display(model)
-            series.append(Series(name, plain))
-            series += [Series(f"{name}, fresh", fresh, variant_of=name)] * (fresh != plain)
+            series.append(Series(name, as_fitted))
+            series += [Series(f"{name}, fresh", fresh, variant_of=name)] * (fresh != as_fitted)
         return Lines(
             title=f"{self.backtest.label}: the cost of waiting",
             x_label="Age of the fit",
@@ -85,6 +87,7 @@ class Ageing:
         return ["new", *map(self._span, range(1, self.backtest.stale + 1))]
 
     def _by_age(self, model: str, history: History) -> list[float]:
+        """Returns the model's score when its fit is 0, 1, 2 and more periods old."""
         backtest = self.backtest
         older = [backtest.older[age, history] for age in range(1, backtest.stale + 1)]
         return [summary.value(model, self.column) for summary in (backtest.summary, *older)]

@@ -1,4 +1,4 @@
-"""A backtest's tables and figures, pooled over its periods or with a column for each."""
+"""Builds a backtest's tables and figures, pooled over its periods or with a column for each."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ FEWEST_TRUSTED_PERIODS = 8
 
 @dataclass(frozen=True)
 class BacktestTables:
-    """Shows the groups, metrics and cut-offs asked for, as far as the backtest measured them."""
+    """Builds a backtest's tables for those requested groups, metrics and Ks that it measured."""
 
     backtest: Backtest
     groups: Sequence[str] = ()
@@ -54,7 +54,7 @@ class BacktestTables:
 
     @cached_property
     def _lead(self) -> Column:
-        """The column that the sentences and the figures are about."""
+        """Returns the group, metric and K that the findings and the figures are about."""
         (group, *_), metrics, (k, *_) = self._shown
         if not self.backtest.pooled and metrics[0] in self.metrics:
             return group, metrics[0], k  # the table of periods has room for one metric only
@@ -75,10 +75,12 @@ class BacktestTables:
         ]
 
     def main(self, format: str) -> TextTable:
+        """Returns the table of pooled scores, or else a table with a column for each period."""
         pooled = self.backtest.pooled
         return self._pooled_table(pooled, format) if pooled else self._period_table(format)
 
     def finding(self) -> str:
+        """Says which model leads, and whether its lead is significant."""
         pooled = self.backtest.pooled
         return self._pooled_finding(pooled) if pooled else self._period_finding(self._lead)
 
@@ -86,12 +88,12 @@ class BacktestTables:
         """Returns each model's value in each period, or None where it has none."""
         estimates = [period.estimates.get(column, {}) for period in self._periods]
         return {
-            model: [found[model].value if model in found else None for found in estimates]
+            model: [by_model[model].value if model in by_model else None for by_model in estimates]
             for model in dict.fromkeys(m for period in self._periods for m in period.models)
         }
 
     def _wins(self, column: Column) -> Counter[str]:
-        """Counts the periods that each model won. One in which the best are level has no winner."""
+        """Counts the periods that each model won. A tie for first place has no winner."""
         curves, wins = self._curves(column), Counter[str]()
         for values in zip(*curves.values(), strict=True):
             best = max(values, key=lambda value: METRICS[column[1]].sign * (value or 0))
@@ -254,12 +256,13 @@ class BacktestTables:
 
     @cached_property
     def _dates(self) -> list[str]:
-        """The start of each period, with the time only if days do not tell them apart."""
+        """Returns each period's start date, with the time only if two share a date."""
         cuts = [period.cut for period in self.backtest.periods]
         width = 10 if len({cut[:10] for cut in cuts}) == len(cuts) else 16
         return [cut[:width].replace("T", " ") for cut in cuts]
 
     def curve(self) -> Lines:
+        """Returns a chart of each model's score in each period."""
         backtest = self.backtest
         how = "each period tuned on its own past"
         if backtest.horizon:
@@ -278,6 +281,7 @@ class BacktestTables:
         )
 
     def repeats(self) -> TextTable | None:
+        """Returns the table of repeats and new items, if those metrics were pooled."""
         pooled = self.backtest.pooled
         if not pooled or REPEAT_METRICS[0] not in pooled.metrics:
             return None
@@ -285,6 +289,7 @@ class BacktestTables:
         return metric_table(blocks, REPEAT_METRICS, self._lead[2], counted="lists")
 
     def unseen(self) -> TextTable | None:
+        """Returns the table of unseen and rare items, if those metrics were pooled."""
         pooled = self.backtest.pooled
         if not pooled or not set(CATALOG_METRICS) <= set(pooled.metrics):
             return None
@@ -292,7 +297,10 @@ class BacktestTables:
         return metric_table(blocks, CATALOG_METRICS, self._lead[2], counted="lists")
 
     def ageing(self) -> Ageing | None:
-        """Returns None unless older fits were scored, which have the standard metrics only."""
+        """Returns the scores by the age of the fit, or None if no older fits were scored.
+
+        Older fits have only the standard metrics, so NDCG stands in for any other.
+        """
         group, metric, k = self._lead
         column = group, metric if METRICS[metric].standard else "ndcg", k
         return Ageing(self.backtest, column) if self.backtest.stale else None

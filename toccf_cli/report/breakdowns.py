@@ -1,4 +1,4 @@
-"""An evaluation's smaller tables: how large each gain is, and where it comes from."""
+"""Builds an evaluation's smaller tables: how large each gain is, and where it comes from."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.tables import metric_cells, metric_notes, metric_rows, metric_table
 from toccf_cli.report.wording import group_label, history_adjective, history_span, segment_name
 
-MORE_METRICS = ("map", "mrr", "coverage", "novelty")  # the standard ones that the paper lacks
+MORE_METRICS = ("map", "mrr", "coverage", "novelty")  # standard, but not in the TOCCF paper
 TAIL_METRICS = ("gini", "tail-share", "head-ndcg", "tail-ndcg", "head-recall", "tail-recall")
 
 
@@ -26,7 +26,13 @@ def differences_table(summary: Summary, metric: str, k: int) -> TextTable | None
     for model, test in ((model, tests[model]) for model in summary.models if model in tests):
         interval = "" if test.low is None else f"[{test.low:+.4f}, {test.high:+.4f}]"
         gain = Cell(f"{test.difference:+.4f}", verdict=test.verdict)
-        cells = [Cell(summary.display(model)), gain, Cell(interval), _p(test.p), _p(test.p_holm)]
+        cells = [
+            Cell(summary.display(model)),
+            gain,
+            Cell(interval),
+            _p_cell(test.p),
+            _p_cell(test.p_holm),
+        ]
         for group in groups:
             column = group, metric, k
             in_group = summary.value(model, column) - summary.value(test.baseline, column)
@@ -60,7 +66,10 @@ def history_table(evaluation: Evaluation, metric: str, k: int) -> TextTable:
 
 
 def segments_table(summary: Summary, metric: str, k: int) -> TextTable | None:
-    """Returns a row for each segment, in the metric and in any value, or None without segments."""
+    """Returns a table of `metric` by segment, or None if there are no segments.
+
+    If the events have values, a second block shows the `value` metric.
+    """
     blocks, users = [], summary.users
     metrics = [name for name in dict.fromkeys([metric, VALUE]) if name in summary.metrics]
     for name in metrics:
@@ -90,29 +99,36 @@ def repeats_table(
 ) -> TextTable | None:
     """Returns a block for each group of each data set that keeps repeats, or None if none does."""
     blocks = []
-    for each in (each for each in evaluations if each.task.keep_repeats):
-        summary = each.measure(REPEAT_METRICS, groups, k)
+    for evaluation in (evaluation for evaluation in evaluations if evaluation.task.keep_repeats):
+        summary = evaluation.measure(REPEAT_METRICS, groups, k)
         for group in (group for group in groups if group in summary.users):
-            users = group_label(group, summary.users[group], history_adjective(each.task))
-            blocks.append((f"{each.label}: repeat and new, {users}", summary, group))
+            users = group_label(group, summary.users[group], history_adjective(evaluation.task))
+            blocks.append((f"{evaluation.label}: repeat and new, {users}", summary, group))
     return metric_table(blocks, REPEAT_METRICS, k) if blocks else None
 
 
 def unseen_table(evaluations: Sequence[Evaluation], k: int) -> TextTable | None:
     """Returns a block for each data set that has a table of items and any rare target."""
     blocks = [
-        (f"{each.label}: unseen and rare items", each.measure(CATALOG_METRICS, ["all"], k), "all")
-        for each in evaluations
-        if each.task.train.catalog is not None and RARE.has_target(each.task).any()
+        (
+            f"{evaluation.label}: unseen and rare items",
+            evaluation.measure(CATALOG_METRICS, ["all"], k),
+            "all",
+        )
+        for evaluation in evaluations
+        if evaluation.task.train.catalog is not None and RARE.has_target(evaluation.task).any()
     ]
     return metric_table(blocks, CATALOG_METRICS, k) if blocks else None
 
 
 def signals_table(pair: Evaluation | None, metric: str, k: int) -> TextTable | None:
-    """Returns a model's scores without and with the signals, and the test of their difference."""
+    """Returns a model's scores without and with the signals, and the test of their difference.
+
+    `pair` evaluates those two fits, in that order.
+    """
     if pair is None:
         return None
-    summary, (without, model) = pair.summary, (each.name for each in pair.models)
+    summary, (without, model) = pair.summary, (fit.name for fit in pair.models)
     rows = []
     for group in ("all", "warm"):
         column = group, metric, k
@@ -120,7 +136,7 @@ def signals_table(pair: Evaluation | None, metric: str, k: int) -> TextTable | N
             values = (Cell(f"{summary.value(name, column):.4f}") for name in (without, model))
             interval = "" if test.low is None else f"[{test.low:+.4f}, {test.high:+.4f}]"
             gain = Cell(f"{test.difference:+.4f}", verdict=test.verdict)
-            rows.append(Row([Cell(group), *values, gain, Cell(interval), _p(test.p)]))
+            rows.append(Row([Cell(group), *values, gain, Cell(interval), _p_cell(test.p)]))
     header = ["users", "targets alone", "with signals", "gain", "95% CI", "p"]
     title = f"What the signals were worth to {pair.display(model)}, in {summary.label(metric, k)}"
     note = "Both fits are scored on the same users and targets."
@@ -128,7 +144,7 @@ def signals_table(pair: Evaluation | None, metric: str, k: int) -> TextTable | N
 
 
 def feature_importance_table(evaluation: Evaluation) -> TextTable | None:
-    """Returns None if no model can tell how much each group of features counts."""
+    """Returns each model's importance by group of features, or None if no model has any."""
     importance = {
         model.name: model.feature_importance
         for model in evaluation.models
@@ -136,9 +152,9 @@ def feature_importance_table(evaluation: Evaluation) -> TextTable | None:
     }
     if not importance:
         return None
-    signals = list(dict.fromkeys(signal for shares in importance.values() for signal in shares))
+    features = list(dict.fromkeys(feature for shares in importance.values() for feature in shares))
     rows = [
-        Row([Cell(evaluation.display(name)), *(Cell(f"{shares.get(s, 0):.0%}") for s in signals)])
+        Row([Cell(evaluation.display(name)), *(Cell(f"{shares.get(f, 0):.0%}") for f in features)])
         for name, shares in importance.items()
     ]
     note = (
@@ -147,8 +163,8 @@ def feature_importance_table(evaluation: Evaluation) -> TextTable | None:
         "choosing an item again. A share tells what the model uses, not what it would lose "
         "without it."
     )
-    return TextTable(["model", *signals], [Block("What it leans on", rows)], [note])
+    return TextTable(["model", *features], [Block("What it leans on", rows)], [note])
 
 
-def _p(p: float | None) -> Cell:
+def _p_cell(p: float | None) -> Cell:
     return Cell("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")

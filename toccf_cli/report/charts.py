@@ -1,4 +1,4 @@
-"""The kinds of figure, as plain data. `drawing` turns them into files."""
+"""Describes each kind of figure as plain data, which `drawing` turns into files."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -8,15 +8,15 @@ MOST_TICKS = 9
 
 
 class Series(NamedTuple):
-    """One model's values in a chart. None leaves a gap."""
+    """Holds one model's values in a chart. None leaves a gap."""
 
     name: str
     values: Sequence[float | None]
-    variant_of: str = ""  # the model whose look it takes, with a dotted line
+    variant_of: str = ""  # if set, the line is dotted, in this model's colour and marker
 
 
 class Lines(NamedTuple):
-    """A line for each model."""
+    """Describes a chart with a line for each model."""
 
     title: str
     x_label: str
@@ -27,29 +27,29 @@ class Lines(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """One model's scores along a parameter, with the point that tuning chose."""
+    """Holds one model's scores against a parameter, with the point that tuning chose."""
 
     name: str
     points: Sequence[tuple[float, float]]
-    joined: bool
+    joined: bool  # whether a line joins the points
     chosen: tuple[float, float] | None
     intervals: Sequence[tuple[float, float, float]] = ()  # thin bars: x, low and high
-    spreads: Sequence[tuple[float, float, float]] = ()  # thick ones
+    spreads: Sequence[tuple[float, float, float]] = ()  # thick bars: the spread over seeds
 
 
 class Curves(NamedTuple):
-    """Scores against a parameter, of which each model may have tried other values."""
+    """Describes a chart of scores against a parameter. Models may have tried different values."""
 
     title: str
     x_label: str
     y_label: str
-    ticks: Sequence[str]  # if there are any, x counts them from 0
-    log: bool
+    ticks: Sequence[str]  # the labels at x = 0, 1, 2 and so on; empty if x is the value itself
+    log: bool  # whether x has a log scale
     curves: Sequence[Curve]
 
 
 class ErrorBar(NamedTuple):
-    """A value and its interval."""
+    """Holds a value and its interval."""
 
     value: float
     low: float | None
@@ -57,7 +57,7 @@ class ErrorBar(NamedTuple):
 
 
 class Intervals(NamedTuple):
-    """A row for each model, in panels side by side."""
+    """Describes a chart with an error bar for each model, in panels side by side."""
 
     title: str
     x_label: str
@@ -67,7 +67,7 @@ class Intervals(NamedTuple):
 
 
 class Histogram(NamedTuple):
-    """Rates of events over time, stacked by part."""
+    """Describes a chart of event rates over time, with train, valid and test stacked."""
 
     title: str
     y_label: str
@@ -76,7 +76,7 @@ class Histogram(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """One model's tuning scores over one or two parameters."""
+    """Holds one model's tuning scores over one or two parameters."""
 
     name: str
     row_label: str
@@ -88,7 +88,7 @@ class Grid(NamedTuple):
 
 
 class Grids(NamedTuple):
-    """A chart of tuning grids, with a heatmap for each."""
+    """Describes a chart with a heatmap for each tuning grid."""
 
     title: str
     panels: Sequence[Grid]
@@ -98,6 +98,6 @@ Chart = Lines | Curves | Intervals | Histogram | Grids
 
 
 def thinned_ticks(labels: Sequence[str]) -> list[str]:
-    """Blanks labels at even steps from the first, so that the rest have room."""
+    """Keeps at most MOST_TICKS evenly spaced labels, from the first, and blanks the others."""
     step = -(-len(labels) // MOST_TICKS)
     return [label * (place % step == 0) for place, label in enumerate(labels)]

@@ -1,4 +1,4 @@
-"""How large each data set is, in the figures that papers give."""
+"""Builds the table of data set statistics that papers give."""
 
 import io
 import json
@@ -9,7 +9,7 @@ from toccf_cli.report.table_formats import plain_table
 from toccf_cli.spreadsheet import write_csv
 
 PARTS = ("train", "valid", "test")
-SHAPE_FORMATS = (",", ".1f", ".2%")
+EVENT_STATS_FORMATS = (",", ".1f", ".2%")  # of the events, the mean length and the sparsity
 
 
 def split_name(manifest: Manifest) -> str:
@@ -24,13 +24,22 @@ def datasets_table(manifests: Mapping[str, Manifest], format: str) -> str:
         rows = [
             [dataset_label(name, manifest), split_name(manifest)]
             + [f"{count:,}" for count in _counts(manifest)]
-            + [f"{n:{spec}}" for n, spec in zip(_shape(manifest), SHAPE_FORMATS, strict=True)]
+            + [
+                f"{n:{spec}}"
+                for n, spec in zip(_event_stats(manifest), EVENT_STATS_FORMATS, strict=True)
+            ]
             for name, manifest in manifests.items()
         ]
         return plain_table([[*header, "events", "mean length", "sparsity"], *rows], format)
     header += ["synthetic", "events", "mean_length", "sparsity"]
     records = [
-        [name, split_name(manifest), *_counts(manifest), manifest.synthetic, *_shape(manifest)]
+        [
+            name,
+            split_name(manifest),
+            *_counts(manifest),
+            manifest.synthetic,
+            *_event_stats(manifest),
+        ]
         for name, manifest in manifests.items()
     ]
     if format == "json":
@@ -42,12 +51,13 @@ def datasets_table(manifests: Mapping[str, Manifest], format: str) -> str:
 
 
 def _counts(manifest: Manifest) -> list[int]:
+    """Returns the numbers of users and items, and of user-item pairs in each part."""
     pairs = [manifest.parts[part].pairs if part in manifest.parts else 0 for part in PARTS]
     return [manifest.users, manifest.items, *pairs]
 
 
-def _shape(manifest: Manifest) -> tuple[int, float, float]:
-    """Returns the parts' events, the events per user, and the sparsity.
+def _event_stats(manifest: Manifest) -> tuple[int, float, float]:
+    """Returns the number of events, the events per user, and the sparsity.
 
     As in papers, the sparsity counts events and not pairs, so many repeats could take it below 0.
     """

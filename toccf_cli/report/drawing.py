@@ -38,14 +38,14 @@ STYLE = {
     "figure.titlesize": 10,
     "figure.titleweight": "bold",
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "svg.hashsalt": "toccf",  # with no dates either, equal runs give equal files
+    "svg.hashsalt": "toccf",  # fixed, so that equal runs give identical files
 }
 
 
 def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "") -> bytes:
     """Writes `stem`.pdf and `stem`.png, and returns the figure as SVG.
 
-    Figures that are given the same `models` draw each of them alike.
+    Figures that are given the same `models` use the same colour and marker for each model.
     """
     with matplotlib.style.context(["default", STYLE]):
         figure = draw(chart, models)
@@ -94,11 +94,12 @@ def _text(text: str, longest: int = LONGEST_NAME) -> str:
 
 
 def _styles(names: Sequence[str], models: Sequence[str]) -> list[int]:
+    """Returns each name's style number, which is its place in `models` or after them."""
     order = list(dict.fromkeys([*models, *names]))
     return [order.index(name) for name in names]
 
 
-def _look(index: int) -> dict[str, Any]:
+def _colour_and_marker(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
@@ -110,10 +111,10 @@ def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
     for index, series in enumerate(chart.series):
         values = [math.nan if value is None else value for value in series.values]
         dashes = ":" if series.variant_of else DASHES[styles[index] // len(COLOURS) % len(DASHES)]
-        axes.plot(chart.x, values, dashes, lw=1.3, ms=4, clip_on=False, **_look(styles[index]))
-        x, y = [point for point in zip(chart.x, values, strict=True) if not math.isnan(point[1])][
-            -1
-        ]
+        look = _colour_and_marker(styles[index])
+        axes.plot(chart.x, values, dashes, lw=1.3, ms=4, clip_on=False, **look)
+        points = [point for point in zip(chart.x, values, strict=True) if not math.isnan(point[1])]
+        x, y = points[-1]
         ends.append((y, x, index))
     axes.set(xlabel=chart.x_label, ylabel=_text(chart.y_label, 60))
     bottom = 0 if axes.dataLim.y0 >= 0 else axes.get_ylim()[0]
@@ -124,11 +125,11 @@ def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
     axes.set_xticks(chart.x, chart.ticks, **slant)
     axes.grid(axis="y")
 
-    # Names go at the ends of the lines, in their order: a legend of 15 would be a puzzle.
+    # Each line is labelled at its end, because a legend of many models is hard to read.
     ends.sort()
-    places = _spread([(y - bottom) / span for y, _, _ in ends], 0.17 / (height - 1))
+    places = _spaced_out([(y - bottom) / span for y, _, _ in ends], 0.17 / (height - 1))
     for (y, x, index), place in zip(ends, places, strict=True):
-        look = _look(styles[index])
+        look = _colour_and_marker(styles[index])
         link = {"arrowstyle": "-", "color": look["color"], "lw": 0.5, "ls": ":", "shrinkA": 3}
         axes.annotate("", (x, y), (1.03, place), textcoords=axes.transAxes, arrowprops=link)
         axes.plot(1.03, place, ms=5, transform=axes.transAxes, clip_on=False, **look)
@@ -142,7 +143,7 @@ def _curves(chart: Curves, styles: Sequence[int]) -> Figure:
     axes = figure.subplots()
     lines = []
     for curve, style in zip(chart.curves, styles, strict=True):
-        look = _look(style)
+        look = _colour_and_marker(style)
         x, y = zip(*curve.points, strict=True)
         lines += axes.plot(x, y, ls="-" if curve.joined else "none", lw=1.3, ms=4, **look)
         for bars, width, alpha in ((curve.intervals, 0.7, 1), (curve.spreads, 4, 0.5)):
@@ -167,8 +168,8 @@ def _curves(chart: Curves, styles: Sequence[int]) -> Figure:
     return figure
 
 
-def _spread(wanted: Sequence[float], gap: float) -> list[float]:
-    """Returns ascending places up to 1, near the wanted ones and at least `gap` apart."""
+def _spaced_out(wanted: Sequence[float], gap: float) -> list[float]:
+    """Returns heights up to 1 for labels, near the `wanted` ones and at least `gap` apart."""
     places = list(wanted)
     for index in range(1, len(places)):
         places[index] = max(places[index], places[index - 1] + gap)
@@ -180,7 +181,7 @@ def _intervals(chart: Intervals, styles: Sequence[int]) -> Figure:
     panels = figure.subplots(1, len(chart.panels), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (title, estimates) in zip(panels, chart.panels.items(), strict=True):
         for index, (name, estimate) in enumerate(zip(chart.names, estimates, strict=True)):
-            look = _look(styles[index])
+            look = _colour_and_marker(styles[index])
             if estimate.low is not None:
                 axes.plot([estimate.low, estimate.high], [index] * 2, lw=1.3, c=look["color"])
             axes.plot(estimate.value, index, ms=5, clip_on=False, **look)

@@ -1,4 +1,4 @@
-"""Names and IDs as plain text in each output language. HTML is left to Jinja."""
+"""Escapes names and IDs for the terminal, Markdown and LaTeX. Jinja escapes HTML."""
 
 import html
 import re
@@ -7,7 +7,7 @@ import unicodedata
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},
-    # After a row's \\ these would be read as its arguments; the others form ligatures.
+    # After a row's \\, brackets and * would be read as its arguments; ` forms ligatures.
     **{char: "{" + char + "}" for char in "[]*`"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -42,6 +42,7 @@ def printable(text: str) -> str:
 
 
 def markdown(text: str) -> str:
+    """Escapes text so that Markdown shows it literally."""
     escaped = re.sub(r"[\\`*_\[\]|$~#]", r"\\\g<0>", printable(text))
     no_list = re.sub(r"^(\d+(?=[.)] )|(?=[-+] ))", r"\g<0>\\", escaped)
     return html.escape(no_list, quote=False)

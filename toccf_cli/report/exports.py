@@ -1,4 +1,4 @@
-"""Ranked lists and ground truth as files for other tools."""
+"""Writes ranked lists and ground truth as files for other tools."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -16,14 +16,17 @@ PeriodEntry = tuple[str, Array, Array, Array]  # a period's cut, lists, user IDs
 
 
 def write_lists(path: Path, lists: Array, task: Task, raw: bool) -> None:
-    """Writes users x K lists as CSV, with the columns user, rank (from 1) and item."""
+    """Writes users x K lists as CSV, with the columns user, rank (from 1) and item.
+
+    Unless `raw`, an ID that a spreadsheet would run as a formula gets an apostrophe before it.
+    """
     rows = _entries(lists, task.list_ids.tolist(), task.truth.item_ids.tolist())
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:
         write_csv(out, ("user", "rank", "item"), rows, raw)
 
 
 def write_period_lists(path: Path, periods: Sequence[PeriodEntry], raw: bool) -> None:
-    """Writes the lists of several periods likewise, with the cut in a first column."""
+    """Writes several periods' lists as `write_lists` does, with each period's cut first."""
     rows = (
         (cut, *entry)
         for cut, lists, users, items in periods
@@ -34,7 +37,7 @@ def write_period_lists(path: Path, periods: Sequence[PeriodEntry], raw: bool) ->
 
 
 def write_trec_run(path: Path, name: str, lists: Array, task: Task) -> None:
-    """Evaluators sort by score, so the score counts down with the rank."""
+    """Writes lists as a TREC run. Evaluators sort by score, so it falls as the rank grows."""
     users, items, encoded = _trec_ids(task)
     tag = quote(name, safe="")
     if tag.endswith("-pct"):  # that ending must mean only that the IDs are encoded
@@ -49,6 +52,7 @@ def write_trec_run(path: Path, name: str, lists: Array, task: Task) -> None:
 
 
 def write_qrels(path: Path, task: Task) -> None:
+    """Writes a task's targets as TREC relevance judgements."""
     users, items, encoded = _trec_ids(task)
     pairs = zip(task.truth.entry_rows().tolist(), task.truth.items.tolist(), strict=True)
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as out:

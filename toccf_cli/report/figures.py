@@ -1,4 +1,4 @@
-"""What the report's figures show."""
+"""Computes the data of the report's figures."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -14,14 +14,14 @@ from toccf_cli.evaluation.metrics import METRICS, TopK
 from toccf_cli.report.charts import ErrorBar, Histogram, Intervals, Lines, Series
 from toccf_cli.report.wording import counted, group_label
 
-MOST_POINTS = 15
+MOST_POINTS = 15  # on a line of accuracy against K, besides K = 1
 MOST_PERIODS = 8
 FEWEST_PAIRS_PER_PERIOD = 200
 UNITS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}  # in seconds
 
 
 def accuracy_by_k(evaluation: Evaluation, metric: str = "ndcg") -> Lines:
-    """Returns the paper's Figure 2, for as deep as the models were ranked."""
+    """Returns a chart of a metric against K, like Figure 2 of the TOCCF paper."""
     deepest = max(model.lists.shape[2] for model in evaluation.models)
     step = -(-deepest // MOST_POINTS)
     ks = sorted({1, *range(step, deepest + 1, step)})
@@ -30,7 +30,7 @@ def accuracy_by_k(evaluation: Evaluation, metric: str = "ndcg") -> Lines:
     for model in evaluation.models:
         layers = (METRICS[metric].compute(TopK(lists, task, ks)) for lists in model.lists)
         means = np.mean([layer[:, scored].mean(axis=1) for layer in layers], axis=0).tolist()
-        # Another tool's lists may be shorter; past their end a line would show only that.
+        # Another tool's lists may be shorter, and scores beyond their end would mislead.
         depth = model.lists.shape[2]
         values = [mean if k <= depth else None for k, mean in zip(ks, means, strict=True)]
         series.append(Series(evaluation.display(model.name), values))
@@ -48,7 +48,7 @@ def warm_and_cold(evaluation: Evaluation, metric: str, k: int) -> Intervals:
         title = "all " * (group == "all") + group_label(group, users[group])
         title += " (too few)" * (users[group] < FEWEST_TRUSTED_USERS)
         estimates = summary.estimates[group, metric, k].values()
-        panels[title] = [ErrorBar(each.value, each.low, each.high) for each in estimates]
+        panels[title] = [ErrorBar(bar.value, bar.low, bar.high) for bar in estimates]
     return Intervals(
         title=f"{evaluation.label}: {evaluation.split}, with 95% intervals",
         x_label=summary.label(metric, k),
@@ -64,7 +64,7 @@ def timeline(evaluation: Evaluation) -> Histogram | None:
     edges = [datetime.fromisoformat(edge) for edge in stored.edges]
     if len(set(edges)) < 2 or (edges[-1] - edges[0]).total_seconds() < 1:
         return None
-    # The bins have no round width, so the axis shows a rate.
+    # A bin is not a whole number of days or hours, so the axis shows a rate and not a count.
     seconds = (edges[1] - edges[0]).total_seconds()
     unit = next((unit for unit, length in UNITS.items() if length <= seconds), "second")
     rates = {
@@ -75,9 +75,10 @@ def timeline(evaluation: Evaluation) -> Histogram | None:
 
 
 def hits_since_cut(evaluation: Evaluation, k: int) -> Lines | None:
-    """Returns the share of held-out pairs that the lists find, in periods of equally many pairs.
+    """Returns a chart of the share of held-out pairs that were listed, by days since training.
 
-    There is none if the held-out part does not follow the training part, or is too small to divide.
+    Each point covers about as many pairs. The result is None if the held-out part does not follow
+    the training part, or is too small to divide.
     """
     task = evaluation.task
     days = (task.truth.times - task.train.now) / DAY
@@ -91,8 +92,8 @@ def hits_since_cut(evaluation: Evaluation, k: int) -> Lines | None:
     period = np.searchsorted(starts, days, side="right") - 1
     series = []
     for model in evaluation.models:
-        found = np.mean([found_pairs(lists, task, k) for lists in model.lists], axis=0)
-        shares = np.bincount(period, found) / np.bincount(period)
+        hits = np.mean([found_pairs(lists, task, k) for lists in model.lists], axis=0)
+        shares = np.bincount(period, hits) / np.bincount(period)
         series.append(Series(evaluation.display(model.name), shares.tolist()))
     decimals = int(np.clip(np.ceil(-np.log10(np.diff(starts).min())), 0, 4))
     edges = [f"{edge:.{decimals}f}" for edge in (*starts, days.max())]

@@ -1,4 +1,4 @@
-"""What an evaluation shows, and what it does not, in sentences."""
+"""Puts an evaluation's findings and caveats into sentences."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,8 +11,8 @@ from toccf_cli.report.split_notes import leak, split_notes, ties_note
 from toccf_cli.report.tables import Selection, metric_notes
 from toccf_cli.report.wording import group_label, history_adjective, listing, significance
 
-MOSTLY_REPEATS = 0.5  # of a list; past it, accuracy says little about finding anything new
-ENOUGH_SEEDS = 5  # with fewer, most of an interval's width can be doubt about the noise itself
+MOSTLY_REPEATS = 0.5  # from this share of repeats in a list, accuracy says little about new items
+ENOUGH_SEEDS = 5  # with fewer, the seeds' variance is so uncertain that intervals are wide
 
 
 def with_score(summary: Summary, model: str, column: Column) -> str:
@@ -27,7 +27,7 @@ def best_in(summary: Summary, column: Column) -> str:
 
 
 def finding(evaluation: Evaluation, metric: str, k: int) -> str:
-    """Says which model leads, and whether the lead is real."""
+    """Says which model leads, and whether the lead is significant."""
     summary, column = evaluation.summary, ("all", metric, k)
     label, users, baseline = summary.label(metric, k), summary.count(column), summary.reference
     (first, *others), best = summary.ranking(column), best_in(summary, column)
@@ -62,7 +62,7 @@ def finding(evaluation: Evaluation, metric: str, k: int) -> str:
 
 
 def caveats(evaluation: Evaluation, metric: str, k: int) -> list[str]:
-    """Returns what a reader who stops at the finding must still know."""
+    """Returns the warnings that belong beside the finding, for a reader who goes no further."""
     summary, manifest = evaluation.summary, evaluation.manifest
     leaking = leak(manifest, evaluation.split)
     applying = {
@@ -71,31 +71,33 @@ def caveats(evaluation: Evaluation, metric: str, k: int) -> list[str]:
         "These are scores on valid, not test.": evaluation.split == "valid",
         f"{str(leaking).partition(':')[0]}.": leaking is not None,
     }
-    found = [caveat for caveat, applies in applying.items() if applies]
+    warnings = [caveat for caveat, applies in applying.items() if applies]
     users = summary.users["all"]
     if (cold := summary.users.get("cold", 0) / users) >= 0.25:
-        found.append(f"{cold:.0%} of the {users:,} users scored have no {warmth(evaluation)}.")
+        warnings.append(f"{cold:.0%} of the {users:,} users scored have no {warmth(evaluation)}.")
     if ties := ties_note(manifest):
-        found.append(ties)
+        warnings.append(ties)
     deepest = summary.ks[-1]
     leader, later = (summary.ranking(("all", metric, at))[0] for at in (k, deepest))
     if later != leader:
         best = best_in(summary, ("all", metric, deepest))
-        found.append(f"The order depends on K: {summary.display(later)} has {best}.")
+        warnings.append(f"The order depends on K: {summary.display(later)} has {best}.")
     if evaluation.task.keep_repeats and "warm" in summary.users:
         shares = evaluation.measure(["repeat-share"], ["warm"], k)
         if (repeats := shares.value(leader, ("warm", "repeat-share", k))) >= MOSTLY_REPEATS:
-            found.append(
+            warnings.append(
                 f"{repeats:.0%} of what {summary.display(leader)} lists for a warm user is "
                 "already in that user's history."
             )
     if single := [name for name, seeds in _seed_counts(evaluation).items() if seeds == 1]:
-        found.append(f"Tests of {listing(single)} rest on one seed, and leave out training noise.")
-    return found
+        warnings.append(
+            f"Tests of {listing(single)} rest on one seed, and leave out training noise."
+        )
+    return warnings
 
 
 def warmth(evaluation: Evaluation) -> str:
-    """Names what a warm user has, and a cold one lacks."""
+    """Returns words for what a warm user has and a cold one lacks, such as "training events"."""
     fresh = evaluation.task.fresh is not None
     return "earlier events with items that the models know" if fresh else "training events"
 
@@ -132,6 +134,7 @@ def against_baseline(summary: Summary, column: Column) -> str | None:
 
 
 def _subject(names: Sequence[str], singular: str, plural: str) -> str:
+    """Returns the names with a verb that agrees with them, such as "a and b are"."""
     return f"{listing(names)} {singular if len(names) == 1 else plural}"
 
 
@@ -190,7 +193,7 @@ def small_group_notes(
 
 
 def _sample_notes(evaluation: Evaluation, shown: Selection) -> list[str]:
-    """Says how many users a metric rests on, if not every user has a value of it."""
+    """Says how many users a metric's mean is over, if it is not defined for them all."""
     summary, adjective = evaluation.summary, history_adjective(evaluation.task)
     labels = defaultdict(list)
     for metric in (name for name in shown.metrics if METRICS[name].has_value is not everyone):
@@ -217,7 +220,10 @@ def _seed_counts(evaluation: Evaluation) -> dict[str, int]:
 
 
 def seed_notes(seeds: Mapping[str, int]) -> list[str]:
-    """Says whether training noise is covered. A model without randomness has 0 seeds."""
+    """Says whether the intervals and tests cover training noise.
+
+    `seeds` has each model's number of seeds, which is 0 if its training has no randomness.
+    """
     notes = []
     if several := sorted(set(seeds.values()) - {0, 1}):
         notes.append(

@@ -1,4 +1,4 @@
-"""The rows of tuning.csv as one grid of scores per model."""
+"""Turns the rows of tuning.csv into a heatmap of scores for each model."""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +9,14 @@ from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report.charts import Grid, Grids
 from toccf_cli.report.wording import parameter_value
 
-Trial = dict[str, Any]  # model, params, metric, k, value, status, best
+Trial = dict[str, Any]  # a row of tuning.csv: model, params, metric, k, value, status, best
 
 MOST_ROWS = 10
 MOST_COLUMNS = 5
 
 
 def tuning_grids(evaluation: Evaluation, trials: Sequence[Trial]) -> Grids | None:
-    """Returns None if no model had more than one setting to choose from."""
+    """Returns a heatmap for each model that tried several settings, or None if none did."""
     by_model: dict[str, list[Trial]] = {}
     for trial in trials:
         by_model.setdefault(trial["model"], []).append(trial)
@@ -48,7 +48,7 @@ def searched_axes(ranked: Ranked, trials: Sequence[Trial]) -> list[str]:
 
 
 def in_axis_order(values: Sequence[Any]) -> list[Any]:
-    """Returns each value once: the numbers rising, and then any others, such as None."""
+    """Returns each value once: the numbers ascending, and then any others, such as None."""
     numbers = sorted({value for value in values if type(value) in (int, float)})
     others = {repr(value): value for value in values if type(value) not in (int, float)}
     return [*numbers, *others.values()]
@@ -67,20 +67,24 @@ def _grid(
     cells: dict[tuple[int, int], float | str] = {}
     chosen = None
     placed = zip(zip(rows, columns, strict=True), trials, strict=True)
-    for place, trial in sorted(placed, key=lambda pair: _merit(pair[1])):
+    for place, trial in sorted(placed, key=lambda pair: _priority(pair[1])):
         cells[place] = float(trial["value"]) if trial["status"] == "ok" else trial["status"]
         chosen = place if trial["best"] else chosen
     name, down, across = map(evaluation.display, (name, down, across))
     return Grid(name + suffix, down, row_labels, across, labels, cells, chosen)
 
 
-def _merit(trial: Trial) -> tuple[bool, float]:
+def _priority(trial: Trial) -> tuple[bool, float]:
+    """Returns a sort key that puts failed trials first, better ones later, the chosen one last."""
     scored = trial["status"] == "ok"
     return trial["best"], trial.get("sign", 1) * trial["value"] if scored else -math.inf
 
 
 def _places(values: Sequence[Any], most: int) -> tuple[list[int], list[str]]:
-    """Returns each value's place on an axis, and its labels. Too many numbers become ranges."""
+    """Returns each value's index on an axis, and the axis's labels.
+
+    If there are more than `most` distinct numbers, they are binned into ranges.
+    """
     if not all(type(value) in (int, float) for value in values):
         texts = [parameter_value(value) for value in values]
         labels = list(dict.fromkeys(map(parameter_value, in_axis_order(values))))

@@ -1,4 +1,4 @@
-"""The report: one HTML file that needs nothing else, and its figures as PDF and PNG."""
+"""Writes the report as one self-contained HTML file, and its figures as PDF and PNG."""
 
 import re
 from base64 import b64encode
@@ -38,27 +38,27 @@ LONGEST_STEM = 251  # bytes; with its suffix, the most that a file's name can ha
 
 @dataclass(frozen=True, eq=False)
 class Section:
-    """One data set's part of the report."""
+    """Holds one data set's part of the report."""
 
     evaluation: Evaluation
     tuning: list[Trial]  # the rows of tuning.csv, with `params` as a dict
-    commands: list[str]  # those that reproduce it
+    commands: list[str]  # the commands that reproduce the section
     backtests: Sequence[Backtest] = ()  # one for each set of list rules
     refreshes: Sequence[Score] = ()  # the rows of refresh.csv
-    titles: Mapping[str, str] = field(default_factory=dict)  # by item ID
+    titles: Mapping[str, str] = field(default_factory=dict)  # the items' titles, by ID
     signals: Evaluation | None = None  # one model without the signals, and then with them
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the user asked of the whole report."""
+    """Holds the options that apply to the whole report."""
 
     ks: Sequence[int] = ()  # the cut-offs of the main tables; by default the smallest
-    groups: Sequence[str] = ()  # those of the backtests; by default all users
-    gain_of: str | None = None  # for the table of several data sets
-    caption: str = ""  # likewise
+    groups: Sequence[str] = ()  # the groups of users in the backtests' tables; by default all
+    gain_of: str | None = None  # the model whose gain the table of several data sets shows
+    caption: str = ""  # that table's caption
     curves: Sequence[str] = ()  # the parameters to draw accuracy against
-    titles: bool = True  # whether figures have them
+    titles: bool = True  # whether figures have titles
 
 
 def write_report(path: Path, sections: Sequence[Section], options: Options | None = None) -> None:
@@ -78,7 +78,9 @@ def write_report(path: Path, sections: Sequence[Section], options: Options | Non
     models = [summary.display(model) for summary in summaries for model in summary.models]
     page = environment.get_template("report.html").render(
         overview=_overview(sections, options) if len(sections) > 1 else None,
-        sections=[_contents(one, options, path.parent / "figures", models) for one in sections],
+        sections=[
+            _contents(section, options, path.parent / "figures", models) for section in sections
+        ],
         arrows=ARROWS,
         version=__version__,
     )
@@ -92,6 +94,7 @@ def _mark_flags(text: str) -> str:
 
 
 def _check_curves(sections: Sequence[Section], parameters: Sequence[str]) -> None:
+    """Refuses a --curve parameter that no model in the report was tuned over."""
     searched = {
         axis: None
         for section in sections
@@ -122,7 +125,7 @@ def _contents(
     evaluation = section.evaluation
     summary, manifest = evaluation.summary, evaluation.manifest
     metric, k = lead_metric(summary, evaluation.metrics), summary.ks[0]
-    # Keyed by what ends the names of their figures: nothing, "-2", "-3" and so on.
+    # Each key is the suffix of that backtest's figure names: "", "-2", "-3" and so on.
     backtests = {
         f"-{number}" * (number > 1): BacktestTables(
             backtest,

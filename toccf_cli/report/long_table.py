@@ -1,4 +1,4 @@
-"""The paper's Table 2: a row for each model, for one data set or several."""
+"""Builds a table like the TOCCF paper's Table 2: a row for each model, a block per data set."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,15 +23,16 @@ MOST_SIDE_BY_SIDE = 6  # past this many metric columns, each K gets a block of r
 
 
 class Layout(NamedTuple):
-    """The columns of one block of rows."""
+    """Lists the columns of one block of rows."""
 
-    parameters: list[str]  # those that some model has as its headline
+    parameters: list[str]  # the parameters that have a column of their own
     other: bool  # whether a column holds the other tuned parameters
     metrics: list[tuple[str, int]]
-    interval: tuple[str, int] | None
+    interval: tuple[str, int] | None  # the metric and K whose interval is shown
 
 
 def long_table(evaluations: Sequence[Evaluation], format: str, shown: Selection) -> TextTable:
+    """Returns a table with a block of rows for each data set and group of users."""
     groups, metrics, ks = shown
     stacked = len(ks) > 1 and len(metrics) * len(ks) > MOST_SIDE_BY_SIDE
     layouts = [
@@ -39,17 +40,19 @@ def long_table(evaluations: Sequence[Evaluation], format: str, shown: Selection)
     ]
     blocks = [
         Block(
-            f"{each.label}: {each.split}, "
-            f"{group_label(group, each.summary.users[group], history_adjective(each.task))}"
+            f"{evaluation.label}: {evaluation.split}, "
+            + group_label(
+                group, evaluation.summary.users[group], history_adjective(evaluation.task)
+            )
             + (f", K = {layout.metrics[0][1]}" if stacked else ""),
-            _rows(each, group, layout),
+            _rows(evaluation, group, layout),
         )
-        for each in evaluations
+        for evaluation in evaluations
         for group in groups
         for layout in layouts
-        if group in each.summary.users
+        if group in evaluation.summary.users
     ]
-    summaries = [each.summary for each in evaluations]
+    summaries = [evaluation.summary for evaluation in evaluations]
     notes = [marks_note(summaries, format), *table_notes(evaluations, shown, long_choices)]
     if any(row.cells[0].text == "published" and row.minor for b in blocks for row in b.rows):
         notes.insert(1, "Published rows are Table 2 of Chen, Pan and Ming (2016), not this run.")
@@ -101,6 +104,7 @@ def _rows(evaluation: Evaluation, group: str, layout: Layout) -> list[Row]:
 
 
 def _published_row(figures: dict[str, float], layout: Layout) -> list[Row]:
+    """Returns the paper's row for a model, or no row if it has none of these metrics."""
     values = [figures.get(f"{metric}@{k}") for metric, k in layout.metrics]
     if not any(values):
         return []

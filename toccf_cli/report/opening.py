@@ -1,4 +1,4 @@
-"""The report's first page, which tells a reader without statistics what the models are worth."""
+"""Words the report's first page, which compares the models for a reader who knows no statistics."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from toccf_cli.report.wording import counted, listing, segment_name, time_span
 
 BENCHMARK_SPLITS = ("paper", "last-out", "last-basket")  # these cannot show how lists do in use
 MOST_MODELS, MOST_SEGMENTS = 4, 5
-TOLERATED_LOSS = 0.05  # of the hits, by refitting less often
+TOLERATED_LOSS = 0.05  # the share of its hits that a model may lose by being refitted less often
 PLAIN_WORDS = {
     "pop": "the most popular items of all time",
     "trending": "the most popular items of late",
@@ -30,7 +30,7 @@ PLAIN_WORDS = {
 
 
 class Figure(NamedTuple):
-    """A large number, and the words under it."""
+    """Holds a headline number, and the words under it."""
 
     number: str
     words: str
@@ -42,33 +42,39 @@ def opening_of(
     ks: Sequence[int],
     titles: Mapping[str, str],
 ) -> "Opening | None":
-    """Returns None for a benchmark's protocol, whose report opens with the statistics."""
+    """Returns the first page, or None for a benchmark, whose report opens with the statistics."""
     options = evaluation.manifest.options
     if options.split in BENCHMARK_SPLITS or options.targets == "every":
         return None
-    fitting = (each for each in backtests if each.pooled and each.rules == evaluation.rules)
-    return Opening(evaluation, next(fitting, None), ks, titles)
+    matching = (
+        backtest for backtest in backtests if backtest.pooled and backtest.rules == evaluation.rules
+    )
+    return Opening(evaluation, next(matching, None), ks, titles)
 
 
 @dataclass(frozen=True)
 class Opening:
-    """Takes its figures from the backtest if that has the evaluation's best model too."""
+    """Supplies the sentences, numbers and tables of the report's first page.
+
+    The numbers come from the backtest if it includes the evaluation's best model, because a
+    backtest covers more periods. Otherwise they come from the evaluation.
+    """
 
     evaluation: Evaluation
-    backtest: Backtest | None  # under a horizon, and under the evaluation's rules
-    ks: Sequence[int]  # those that were asked for
-    titles: Mapping[str, str]  # by item ID
+    backtest: Backtest | None  # one with pooled periods and the same list rules as the evaluation
+    ks: Sequence[int]  # the cut-offs that were asked for
+    titles: Mapping[str, str]  # the items' titles, by ID
 
     @cached_property
-    def _replay(self) -> Backtest | None:
-        """The backtest, if the figures come from it. It has more periods to go by."""
+    def _used_backtest(self) -> Backtest | None:
+        """Returns the backtest if the numbers come from it, and else None."""
         summary = self.evaluation.summary
         best = summary.ranking(("all", "precision", summary.ks[0]))[0]
         return self.backtest if self.backtest and best in self.backtest.summary.models else None
 
     @cached_property
     def _summary(self) -> Summary:
-        return (self._replay or self.evaluation).summary
+        return (self._used_backtest or self.evaluation).summary
 
     @cached_property
     def k(self) -> int:
@@ -83,7 +89,7 @@ class Opening:
 
     @cached_property
     def _lead(self) -> Column:
-        """What makes a model the best: its hits, or its value if the report was asked for that."""
+        """Returns the column that ranks the models: precision, or value if that was named first."""
         in_money = self._has_value and list(self.evaluation.metrics[:1]) == [VALUE]
         return "all", VALUE if in_money else "precision", self.k
 
@@ -98,6 +104,7 @@ class Opening:
 
     @property
     def user(self) -> str:
+        """Returns the page's word for a user. `chose` and `chosen` give its verb."""
         return "customer" if self._is_shop else "user"
 
     @property
@@ -124,12 +131,12 @@ class Opening:
         return f"Of the {len(others) + 1} models tried, {self.model} made the best lists."
 
     def method(self) -> str:
-        """Says how the figures came about."""
-        if self._replay:
-            periods = self._replay.periods
+        """Says how the numbers were measured."""
+        if self._used_backtest:
+            periods = self._used_backtest.periods
             last = datetime.fromisoformat(periods[-1].until) - timedelta(microseconds=1)
-            each = time_span(str(self._replay.horizon), 1).removeprefix("1 ")
-            when = f"For every {each} from {periods[0].cut[:10]} to {last:%Y-%m-%d}"
+            period = time_span(str(self._used_backtest.horizon), 1).removeprefix("1 ")
+            when = f"For every {period} from {periods[0].cut[:10]} to {last:%Y-%m-%d}"
         else:
             part = self.evaluation.manifest.parts[self.evaluation.split]
             when = f"For the time from {part.first[:10]} to {part.last[:10]}"
@@ -140,11 +147,12 @@ class Opening:
         )
 
     def figures(self) -> list[Figure]:
-        hits = _amount(self.k * self._mean("precision"))
+        hits = _format_amount(self.k * self._mean("precision"))
         figures = [
             Figure(f"{hits} of {self.k}", f"items on a list were {self.chosen}, on average"),
             Figure(
-                _share(self._mean("1-call")), f"of the lists had an item that was {self.chosen}"
+                _format_share(self._mean("1-call")),
+                f"of the lists had an item that was {self.chosen}",
             ),
         ]
         if self._has_value:
@@ -153,7 +161,7 @@ class Opening:
         return [*figures, self._refitting()]
 
     def _refitting(self) -> Figure:
-        """Finds the longest time between fits that loses few hits."""
+        """Returns the longest time between fits that loses at most TOLERATED_LOSS of the hits."""
         backtest = self.backtest
         if not (backtest and backtest.stale and self._leader in backtest.summary.models):
             horizon = "" if self.evaluation.manifest.options.horizon else " --horizon 7d"
@@ -166,7 +174,7 @@ class Opening:
         horizon = str(backtest.horizon)
         words = f"is often enough to refit the model. That costs under {TOLERATED_LOSS:.0%}"
         if too_long:
-            longer, loss = time_span(horizon, too_long), _share(losses[too_long])
+            longer, loss = time_span(horizon, too_long), _format_share(losses[too_long])
             words = f"is how often to refit the model. Every {longer} would cost {loss}"
         words += f" of the items {self.chosen}"
         return Figure(f"Every {time_span(horizon, every).removeprefix('1 ')}", words)
@@ -175,11 +183,11 @@ class Opening:
         """Says whether the leads could be luck, and what the figures do not show."""
         findings = []
         if len(self._summary.models) > 1:
-            findings.append(self._contest("precision", f"In items {self.chosen}"))
-            findings += [self._contest(VALUE, "In money")] if self._has_value else []
+            findings.append(self._compare_top_two("precision", f"In items {self.chosen}"))
+            findings += [self._compare_top_two(VALUE, "In money")] if self._has_value else []
         if repeats := self._repeat_share():
             findings.append(
-                f"{_share(repeats)} of the listed items were ones that the {self.user} had "
+                f"{_format_share(repeats)} of the listed items were ones that the {self.user} had "
                 f"{self.chosen} before."
             )
         what = "purchases" if self._is_shop else "choices"
@@ -192,12 +200,12 @@ class Opening:
 
     @cached_property
     def _against_best(self) -> Summary | None:
-        if self._replay:
-            return self._replay.against_best
+        if self._used_backtest:
+            return self._used_backtest.against_best
         metrics = [name for name in PLAIN_METRICS if name in self._summary.metrics]
         return self.evaluation.measure(metrics, ["all"], self.k, BEST)
 
-    def _contest(self, metric: str, heading: str) -> str:
+    def _compare_top_two(self, metric: str, heading: str) -> str:
         """Compares the two best models in one metric."""
         summary, column = self._summary, ("all", metric, self.k)
         first, second = summary.ranking(column)[:2]
@@ -205,7 +213,7 @@ class Opening:
         names = [summary.display(model) for model in (first, second)]
         if best == next_best:
             return f"{heading}, {listing(names)} are level."
-        margin = f"{_share(best / next_best - 1)} " if next_best > 0 else ""
+        margin = f"{_format_share(best / next_best - 1)} " if next_best > 0 else ""
         lead = f"{heading}, {names[0]} is {margin}ahead of the next best, {names[1]}."
         test = self._against_best and self._against_best.differences.get(column, {}).get(first)
         if not test or test.baseline != second:
@@ -215,19 +223,19 @@ class Opening:
 
     def _repeat_share(self) -> float:
         summary, column = self._summary, ("all", "repeat-share", self.k)
-        if not self._replay and self.evaluation.task.keep_repeats:
+        if not self._used_backtest and self.evaluation.task.keep_repeats:
             summary = self.evaluation.measure(["repeat-share"], ["all"], self.k)
         return summary.value(self._leader, column) if column in summary.estimates else 0.0
 
     def caveats(self) -> list[str]:
-        """Returns what makes these figures less than they seem."""
+        """Returns warnings about how far the numbers can be trusted."""
         evaluation, users = self.evaluation, self._summary.users["all"]
         options = evaluation.manifest.options
         applying = {
             "The data is synthetic.": evaluation.manifest.synthetic,
             f"Only {counted(users, self.user)}: too few to rely on.": users < FEWEST_TRUSTED_USERS,
             "The models were tuned on this period, so they look better than they are.": (
-                evaluation.split == "valid" and not self._replay
+                evaluation.split == "valid" and not self._used_backtest
             ),
             "Only the very next item counts as a success.": options.task_kind.next_event,
             "The data came already split, so it may not all be earlier.": bool(options.given_parts),
@@ -239,14 +247,14 @@ class Opening:
         return [f"{self.chosen}, of {self.k}", *["spent on them"] * self._has_value]
 
     def _cells(self, model: str, groups: Sequence[str]) -> list[Cell]:
-        """Returns the hits and the value of an average list in some groups, taken together."""
+        """Returns the hits and the value of an average list, pooled over `groups`."""
         counts = [self._summary.count((group, "precision", self.k)) for group in groups]
 
         def mean(metric: str) -> float:
             return fmean([self._mean(metric, group, model) for group in groups], counts)
 
         money = [Cell(f"{mean(VALUE):,.2f}")] if self._has_value else []
-        return [Cell(_amount(self.k * mean("precision"))), *money]
+        return [Cell(_format_amount(self.k * mean("precision"))), *money]
 
     def models_table(self) -> TextTable:
         """Shows the best models, and the simple one that they had to beat."""
@@ -267,8 +275,8 @@ class Opening:
             return None
         count = MOST_SEGMENTS if len(segments) <= MOST_SEGMENTS else MOST_SEGMENTS - 1
         parts = [(segment_name(group), [group]) for group in segments[:count]]
-        if rest := segments[count:]:
-            parts.append((f"{len(rest):,} others", rest))
+        if others := segments[count:]:
+            parts.append((f"{len(others):,} others", others))
         sizes = [sum(users[group] for group in groups) for _, groups in parts]
         rows = [
             Row(
@@ -288,8 +296,8 @@ class Opening:
 
     @cached_property
     def examples(self) -> list[Example]:
-        """Some of the best model's lists in the last period, with titles in place of item IDs."""
-        examples = self._replay.examples.get(self._leader, []) if self._replay else []
+        """Returns some of the best model's last lists, with titles in place of item IDs."""
+        examples = self._used_backtest.examples.get(self._leader, []) if self._used_backtest else []
         if not examples and (ranked := self.evaluation.model(self._leader)):
             examples = example_lists(self.evaluation.task, {"": ranked.lists})[""]
 
@@ -297,15 +305,15 @@ class Opening:
             return [self.titles.get(item, "").strip() or f"item {item}" for item in items]
 
         return [
-            each._replace(recent=titled(each.recent), items=titled(each.items[: self.k]))
-            for each in examples
+            example._replace(recent=titled(example.recent), items=titled(example.items[: self.k]))
+            for example in examples
         ]
 
 
-def _amount(number: float) -> str:
-    """Writes a small number with two decimals, or with more if that shows nothing of it."""
+def _format_amount(number: float) -> str:
+    """Formats a number with two decimals, or with two significant digits if it is below 0.1."""
     return f"{number:.2f}" if number >= 0.1 or not number else f"{number:.2g}"
 
 
-def _share(share: float) -> str:
+def _format_share(share: float) -> str:
     return f"{share:.0%}" if share >= 0.1 else f"{share:.1%}"

@@ -1,4 +1,4 @@
-"""The rows of tuning.csv as a curve of accuracy against one parameter."""
+"""Turns the rows of tuning.csv into curves of accuracy against one parameter."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,23 +8,25 @@ from toccf_cli.report.charts import Curve, Curves
 from toccf_cli.report.heatmaps import Trial, in_axis_order, searched_axes
 from toccf_cli.report.wording import parameter_value
 
-MOST_TICKS = 12  # up to this many values are spaced evenly, as a grid's are meant to be read
-LOG_RATIO = 30  # a range wider than this, from least to most, is drawn on a log scale
+MOST_TICKS = 12  # up to this many values are spaced evenly, like the steps of a grid
+LOG_RATIO = 30  # the scale is logarithmic if the largest value is over this times the smallest
 
 
 def parameter_curves(
     evaluation: Evaluation, trials: Sequence[Trial], parameter: str
 ) -> Curves | None:
     """Returns a curve for each model that searched the parameter, or None if none did."""
-    found = {}
+    by_model = {}
     for model in evaluation.models:
         tried = [t for t in trials if t["model"] == model.name and t["status"] == "ok"]
         axes = searched_axes(model, tried)
         if parameter in axes:
-            found[evaluation.display(model.name)] = _through_choice(tried, axes, parameter)
-    if not found:
+            by_model[evaluation.display(model.name)] = _trials_on_curve(tried, axes, parameter)
+    if not by_model:
         return None
-    values = in_axis_order([t["params"][parameter] for tried, _ in found.values() for t in tried])
+    values = in_axis_order(
+        [t["params"][parameter] for tried, _ in by_model.values() for t in tried]
+    )
     numbers = [value for value in values if type(value) in (int, float)]
     evenly = len(values) <= MOST_TICKS or len(numbers) < len(values)
 
@@ -34,7 +36,7 @@ def parameter_curves(
 
     objectives = {
         name: evaluation.summary.label(tried[0]["metric"], tried[0]["k"])
-        for name, (tried, _) in found.items()
+        for name, (tried, _) in by_model.items()
     }
     shared = len(set(objectives.values())) == 1
     curves = [
@@ -44,7 +46,7 @@ def parameter_curves(
             joined,
             next(((place(trial), trial["value"]) for trial in tried if trial["best"]), None),
         )
-        for name, (tried, joined) in found.items()
+        for name, (tried, joined) in by_model.items()
     ]
     return Curves(
         title=f"{evaluation.label}: accuracy against {evaluation.display(parameter)}",
@@ -56,12 +58,13 @@ def parameter_curves(
     )
 
 
-def _through_choice(
+def _trials_on_curve(
     trials: Sequence[Trial], axes: Sequence[str], parameter: str
 ) -> tuple[Sequence[Trial], bool]:
-    """Returns the trials that differ from the chosen one in `parameter` alone, and True.
+    """Returns the trials to plot, and whether a line should join them.
 
-    A random search has none, so it gives all its trials, and False: no line should join them.
+    They are the trials that differ from the chosen one in `parameter` alone. A random search has
+    none of those, so all its trials are plotted, with no line.
     """
 
     def others(trial: Trial) -> list[Any]:

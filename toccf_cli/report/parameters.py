@@ -1,4 +1,4 @@
-"""The parameters that a table shows beside a model's figures."""
+"""Picks and words the parameters that a table shows beside a model's scores."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,35 +18,35 @@ def headline(ranked: Ranked) -> list[str]:
 def headline_columns(models: Iterable[Ranked]) -> list[str]:
     """Returns the parameters that get a column in a table.
 
-    The longest headline sets the order, so that it does not depend on which model is first.
+    The model with the most columns sets their order, so that the order of the models does not.
     """
     longest_first = sorted(map(headline, models), key=len, reverse=True)
     return list(dict.fromkeys(key for keys in longest_first for key in keys))
 
 
 def other_choices(ranked: Ranked) -> str:
-    """Spells out what was chosen for a model, and has no column."""
+    """Spells out a model's remark, and its tuned parameters that have no column of their own."""
     return _choices(ranked, [key for key in ranked.tuned if key not in headline(ranked)])
 
 
 def long_choices(evaluation: Evaluation) -> str | None:
     """Returns a note with the `other_choices` that a cell has no room for."""
-    found = [
+    entries = [
         f"{evaluation.display(model.name)} ({choices})"
         for model in evaluation.models
         if len(choices := other_choices(model)) > LONGEST_OTHER
     ]
-    return f"Other: {listing(found)}." if found else None
+    return f"Other: {listing(entries)}." if entries else None
 
 
 def all_choices(evaluation: Evaluation) -> str | None:
-    """Returns a note for a table that has no columns of parameters."""
-    found = [
+    """Returns a note with each model's parameters, for a table that has no columns for them."""
+    entries = [
         f"{evaluation.display(model.name)} ({choices})"
         for model in evaluation.models
         if (choices := _choices(model, [*headline(model), *model.tuned]))
     ]
-    return f"Parameters: {listing(found)}." if found else None
+    return f"Parameters: {listing(entries)}." if entries else None
 
 
 def _choices(ranked: Ranked, keys: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
-"""Table 2 of Chen, Pan and Ming, "TOCCF: Time-Aware One-Class Collaborative Filtering" (2016).
+"""Holds Table 2 of the paper that introduced TSL.
 
-These are the authors' figures, for all test users at K = 5. They are only ever shown as such.
+It is Chen, Pan and Ming, "TOCCF: Time-Aware One-Class Collaborative Filtering" (2016). These are
+the authors' figures, for all test users at K = 5. Tables always label them as published.
 """
 
 PAPER_METRICS = ("precision", "recall", "f1", "ndcg", "1-call")
@@ -25,6 +26,9 @@ _TABLE_2: dict[str, dict[str, tuple[float | None, ...]]] = {
 
 
 def published(paper: str | None, kind: str) -> dict[str, float]:
-    """Returns the paper's row, if it has one, keyed by "alpha", "T" and names like "ndcg@5"."""
+    """Returns a model's row of Table 2, keyed by "alpha", "T" and names like "ndcg@5".
+
+    `paper` is the paper's name for the data set. The row is empty if the table lacks it.
+    """
     row = _TABLE_2.get(paper or "", {}).get(kind, ())
     return {key: value for key, value in zip(_COLUMNS, row, strict=False) if value is not None}

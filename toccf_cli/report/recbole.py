@@ -19,8 +19,8 @@ from toccf_cli.data.words import words_of
 EVENT_FIELDS = ("user_id:token", "item_id:token", "timestamp:float")
 HISTORY_FIELDS = ("item_id_list:token_seq", "timestamp_list:float_seq")
 LIST_FIELD = "list_id:token"  # the name under which --lists expects the row's list
-BLOCK_USERS = 1000  # whose histories are laid out at a time
-# RecBole reads with pandas, which would take these for gaps, and it keeps the last for itself.
+BLOCK_USERS = 1000  # how many users' histories are expanded at a time
+# RecBole reads with pandas, which would take these for missing values. [PAD] is RecBole's own.
 RESERVED = re.compile(r"#N/A|#NA|-?1\.#(IND|QNAN)|-?nan|<NA>|N/A|NA|null|None|\[PAD\]", re.I)
 
 Row = Sequence[str]
@@ -29,23 +29,24 @@ Row = Sequence[str]
 def token(text: str) -> str:
     """Percent-encodes whatever RecBole would split at or misread. `unquote` undoes it."""
     pattern = r"^." if RESERVED.fullmatch(text) else r'[\s"%\x00-\x1f]'
-    return re.sub(pattern, lambda found: "".join(f"%{b:02X}" for b in found[0].encode()), text)
+    return re.sub(pattern, lambda match: "".join(f"%{b:02X}" for b in match[0].encode()), text)
 
 
 def write_training(path: Path, view: View, history: int = 0) -> int:
     """Writes a fit's events, and returns the length of the longest history written.
 
-    With a `history`, each event comes with so many before it, and a user's first is left out.
+    If `history` is not 0, each row also has up to that many of the user's earlier events, so a
+    user's first event gets no row.
     """
     users, items = map(_tokens, (view.user_ids, view.item_ids))
 
     def rows() -> Iterator[Row]:
         for row, user in enumerate(users):
-            theirs, times = _events_of(view.sequences, row, items)
-            for place in range(bool(history), len(theirs)):
+            user_items, times = _events_of(view.sequences, row, items)
+            for place in range(bool(history), len(user_items)):
                 before = slice(max(0, place - history), place)
-                lists = (" ".join(theirs[before]), " ".join(times[before])) if history else ()
-                yield user, theirs[place], times[place], *lists
+                lists = (" ".join(user_items[before]), " ".join(times[before])) if history else ()
+                yield user, user_items[place], times[place], *lists
 
     _write(path, [*EVENT_FIELDS, *HISTORY_FIELDS * bool(history)], rows())
     return min(history, int(view.sequences.lengths.max()) - 1)
@@ -54,8 +55,8 @@ def write_training(path: Path, view: View, history: int = 0) -> int:
 def write_targets(path: Path, task: Task, history: int = 0) -> int:
     """Writes a task's targets, and returns the length of the longest history written.
 
-    With a `history`, each comes with so many of the events that its list is made from, and those
-    of a user without any are left out.
+    If `history` is not 0, each row also has up to that many of the user's latest events, and a user
+    with no history gets no rows.
     """
     truth, histories, longest = task.truth, task.histories, 0
     users, items, list_ids = map(_tokens, (truth.user_ids, truth.item_ids, task.list_ids))
@@ -67,8 +68,8 @@ def write_targets(path: Path, task: Task, history: int = 0) -> int:
             block = np.arange(first, min(first + BLOCK_USERS, len(users)))
             known = histories.take(block).sequences
             for place, row in enumerate(block.tolist()):
-                lists = [each[-history:] for each in _events_of(known, place, items)]
-                cells = [" ".join(each) for each in lists if history]
+                lists = [column[-history:] for column in _events_of(known, place, items)]
+                cells = [" ".join(column) for column in lists if history]
                 if history and not lists[0]:
                     continue
                 longest = max(longest, len(lists[0]))

@@ -1,4 +1,4 @@
-"""How the final models did while they were in use, as `refresh` recorded it."""
+"""Shows how the final models did while they were in use, as `refresh` recorded it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,10 @@ SHOWN_METRICS = ("precision", "recall", "ndcg")
 
 
 def refresh_chart(label: str, record: Sequence[Score], metric: str, k: int) -> Lines | None:
-    """Shows only the periods scored under the latest rules, since others are not comparable."""
+    """Returns a chart of the final models' scores at each refresh, or None without a record.
+
+    It shows only the periods scored under the latest list rules, since others are not comparable.
+    """
     if not record:
         return None
     rules = record[-1]["rules"]
@@ -25,6 +28,7 @@ def refresh_chart(label: str, record: Sequence[Score], metric: str, k: int) -> L
     if not any(row["metric"] == metric for row in scores):
         metric = "ndcg"
     scores = [row for row in scores if row["metric"] == metric]
+    # Keep `k` if the latest refresh measured it, and otherwise take one that it did.
     k = min({row["k"] for row in scores if row["until"] == record[-1]["until"]}, key=k.__ne__)
     values = {(row["model"], row["until"]): row["value"] for row in scores if row["k"] == k}
     ends = sorted({until for _, until in values})
@@ -43,7 +47,7 @@ def refresh_chart(label: str, record: Sequence[Score], metric: str, k: int) -> L
 
 
 def previous_models_table(scores: Sequence[Score]) -> TextTable:
-    """Shows the rows of one refresh, at their smallest K."""
+    """Returns a table of how the models that a refresh replaces scored, at the smallest K."""
     k = min(row["k"] for row in scores)
     shown = [row for row in scores if row["group"] == "all" and row["k"] == k]
     cells = {(row["cut"], row["model"], row["metric"]): row for row in shown}
@@ -52,9 +56,9 @@ def previous_models_table(scores: Sequence[Score]) -> TextTable:
     for cut, first in {row["cut"]: row for row in shown}.items():
         rows = []
         for model in dict.fromkeys(row["model"] for row in shown if row["cut"] == cut):
-            found = [cells[cut, model, metric] for metric in metrics]
-            texts = [METRICS[row["metric"]].format(row["value"]) for row in found]
-            interval = interval_text(METRICS["ndcg"], found[-1]["low"], found[-1]["high"])
+            by_metric = [cells[cut, model, metric] for metric in metrics]
+            texts = [METRICS[row["metric"]].format(row["value"]) for row in by_metric]
+            interval = interval_text(METRICS["ndcg"], by_metric[-1]["low"], by_metric[-1]["high"])
             name = model + " (baseline)" * (model == first["baseline"])
             rows.append(Row([Cell(text) for text in (name, *texts, interval)]))
         title = f"Previous models, {cut[:10]} to {first['until'][:10]}: {first['users']:,} users"

@@ -4,7 +4,7 @@ from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.prefixes import STEP
 from toccf_cli.report.dataset_table import split_name
 
-MANY_TIED = 0.05  # if a larger share of the events ties at a cut, tables give the order of ties
+MANY_TIED = 0.05  # above this share of events tied at a cut, tables say how ties are ordered
 
 
 def describe_split(manifest: Manifest) -> list[str]:
@@ -79,6 +79,7 @@ def _order_of_ties(manifest: Manifest) -> str:
 
 
 def _parts(manifest: Manifest) -> str:
+    """Says how the log was divided into train, valid and test."""
     options, split = manifest.options, split_name(manifest)
     if split == "given":
         return (
@@ -119,6 +120,7 @@ def _parts(manifest: Manifest) -> str:
 
 
 def _every_target(manifest: Manifest, held_out: str) -> str:
+    """Says what the targets and histories are under --targets every."""
     words = (
         "Each event of the period that has a history is a target, with all that came before it as "
         "that history. Each target counts as a user, and intervals resample whole users."

@@ -1,4 +1,4 @@
-"""A sweep as a table and as a figure. Neither marks a best point, since a sweep chooses nothing."""
+"""Shows a sweep as a table and a figure. Neither marks a best point: a sweep chooses nothing."""
 
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.summary import Column
@@ -9,7 +9,7 @@ from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.tables import Selection, interval_cells, metric_cells, metric_notes
 from toccf_cli.report.wording import counted, parameter_value
 
-DODGE = 0.05  # of a step along x, between curves, so that their bars do not hide each other
+DODGE = 0.05  # curves are shifted apart by this share of a tick, so that their bars all show
 
 
 def sweep_table(sweep: Sweep, shown: Selection) -> TextTable:
@@ -59,28 +59,28 @@ def sweep_curves(sweep: Sweep, column: Column) -> Curves:
     distinct, curves = list(dict.fromkeys(names.values())), []
     for number, name in enumerate(distinct):
         shift = (number - (len(distinct) - 1) / 2) * min(DODGE, 0.5 / len(distinct))
-        found = {
+        point_at = {
             values.index(point.params[first]) + shift: point
             for point in sweep.scored
             if names[point.name] == name
         }
-        estimates = {x: summary.estimates[column][found[x].name] for x in sorted(found)}
-        points = [(x, each.value) for x, each in estimates.items()]
+        estimates = {x: summary.estimates[column][point_at[x].name] for x in sorted(point_at)}
+        points = [(x, estimate.value) for x, estimate in estimates.items()]
         curves.append(
             Curve(
                 name,
                 points,
                 joined=True,
-                chosen=next((point for point in points if found[point[0]].is_chosen), None),
+                chosen=next((point for point in points if point_at[point[0]].is_chosen), None),
                 intervals=[
-                    (x, each.low, each.high)
-                    for x, each in estimates.items()
-                    if each.low is not None and each.high is not None
+                    (x, estimate.low, estimate.high)
+                    for x, estimate in estimates.items()
+                    if estimate.low is not None and estimate.high is not None
                 ],
                 spreads=[
-                    (x, each.value - each.spread, each.value + each.spread)
-                    for x, each in estimates.items()
-                    if each.spread is not None
+                    (x, estimate.value - estimate.spread, estimate.value + estimate.spread)
+                    for x, estimate in estimates.items()
+                    if estimate.spread is not None
                 ],
             )
         )
@@ -97,9 +97,9 @@ def sweep_curves(sweep: Sweep, column: Column) -> Curves:
 def figure_note(chart: Curves, seeds: int) -> str:
     """Says what the bars and the ring of a sweep's figure mean."""
     parts = {
-        "Thin bars: 95% intervals over users.": any(each.intervals for each in chart.curves),
+        "Thin bars: 95% intervals over users.": any(curve.intervals for curve in chart.curves),
         f"Thick bars: ± the standard deviation of {seeds} seeds.": seeds > 1,
-        "Ring: the chosen parameters.": any(each.chosen for each in chart.curves),
+        "Ring: the chosen parameters.": any(curve.chosen for curve in chart.curves),
     }
     return " ".join(text for text, applies in parts.items() if applies)
 

@@ -1,4 +1,6 @@
-"""Tables as aligned text, Markdown and LaTeX. `status` and `prepare` use it, so it imports little.
+"""Renders tables as aligned text, Markdown and LaTeX.
+
+It imports little, so that `status` and `prepare` start quickly.
 
 `tabulate` has no titles or headings that span columns, which these tables need in every format. It
 could replace only `_width` and `_pad`, and would need a further package for wide characters.
@@ -16,39 +18,39 @@ from toccf_cli.errors import UsageError
 from toccf_cli.report import escaping
 
 LINE_WIDTH = 110
-MOST_IN_ONE_COLUMN = 5  # columns of a table that fits one column of a two-column paper
+MOST_IN_ONE_COLUMN = 5  # a table with more columns spans both columns of a paper's page
 ARROWS = {1: "↑", 0: "", -1: "↓"}
 RULE = "\0"  # stands for a column's width of dashes; no printable cell equals it
 _NUMBER = re.compile(r"[-+<]?[\d,.]+(e[-+]?\d+)?( ?(%|[kMGT]?B|s))?|-?")
 
 
 class Cell(NamedTuple):
-    """A cell's text, and the marks that each format shows in its own way."""
+    """Holds a cell's text, and the marks that each format shows in its own way."""
 
     text: str
     best: bool = False
     verdict: int = 0  # 1 or -1 if significantly above or below the baseline
-    spread: str = ""
-    second: bool = False
+    spread: str = ""  # the standard deviation over seeds, shown after ±
+    second: bool = False  # whether it is the second-best value
 
 
 class Row(NamedTuple):
-    """One row of a table."""
+    """Holds one row of a table."""
 
     cells: Sequence[Cell]
-    minor: bool = False  # an annotation of the row above
-    summary: bool = False  # of all rows above, from which a rule parts it
+    minor: bool = False  # whether it annotates the row above, and is indented or in italics
+    summary: bool = False  # whether it sums up the rows above, and has a line over it
 
 
 class Block(NamedTuple):
-    """Some rows under a title."""
+    """Holds some rows under a title."""
 
     title: str
     rows: Sequence[Row]
 
 
 class Span(NamedTuple):
-    """A heading over several columns."""
+    """Holds a heading over several columns."""
 
     title: str
     columns: int
@@ -56,7 +58,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class TextTable:
-    """A table in a form that any of the formats can render."""
+    """Holds a table in a form that any of the formats can render."""
 
     header: Sequence[str]
     blocks: Sequence[Block]
@@ -71,7 +73,7 @@ class TextTable:
 
     @property
     def numeric(self) -> list[bool]:
-        """For each column, whether it is aligned to the right."""
+        """Tells for each column whether it holds numbers, and so is aligned to the right."""
         return [
             index > 0 and all(_NUMBER.fullmatch(cell.text) for cell in self.column(index))
             for index in range(len(self.header))
@@ -79,7 +81,7 @@ class TextTable:
 
     @property
     def with_verdicts(self) -> list[bool]:
-        """For each column, whether it needs room for an arrow."""
+        """Tells for each column whether it needs room for a significance arrow."""
         return [any(c.verdict for c in self.column(index)) for index in range(len(self.header))]
 
 
@@ -109,7 +111,10 @@ def render(table: TextTable, format: str) -> str:
 def legend(
     format: str, baseline: str | None, second: bool = False, family: str = "the models"
 ) -> str:
-    """Says what the marks of a format mean."""
+    """Says what the marks of a format mean.
+
+    `second` is whether the runner-up is marked, and `family` names what Holm's correction covers.
+    """
     best, signs = ("* marks", "+ and -") if format == "table" else ("Bold marks", "↑ and ↓")
     best += " the best value"
     if second:
@@ -143,7 +148,7 @@ def _text(table: TextTable) -> list[str]:
             first, *others = texts(row.cells)
             body += [[RULE] * len(row.cells)] * row.summary
             body.append(["  " * row.minor + first, *others])
-            if any(cell.spread for cell in row.cells):  # side by side they would not fit
+            if any(cell.spread for cell in row.cells):  # too wide to go beside the values
                 body.append(texts([Cell(cell.spread and f"±{cell.spread}") for cell in row.cells]))
     header = [escaping.printable(text) for text in table.header]
     grid = [header, *(line for line in body if isinstance(line, list))]

@@ -1,4 +1,4 @@
-"""The parts from which every table of results is built, whichever command measured them."""
+"""Provides the parts from which every table of results is built."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ MISSING = Cell("-")
 
 
 class Selection(NamedTuple):
-    """The groups, metrics and cut-offs that a table shows."""
+    """Holds the groups, metrics and cut-offs that a table shows."""
 
     groups: list[str]
     metrics: list[str]
@@ -25,7 +25,7 @@ class Selection(NamedTuple):
 
     @property
     def lead(self) -> str | None:
-        """The metric that the interval and the notes are about."""
+        """Returns the metric that the interval and the notes are about."""
         per_user = [metric for metric in self.metrics if METRICS[metric].per_user]
         return "ndcg" if "ndcg" in per_user else next(iter(per_user), None)
 
@@ -38,7 +38,8 @@ def selection(
 ) -> Selection:
     """Returns the groups, metrics and cut-offs that a table shows.
 
-    By default, a table shows all users at the smallest K: the paper's metrics and any value.
+    The default is all users at the smallest K, in the TOCCF paper's metrics and, if it was
+    measured, in `value`.
     """
     sizes = Counter[str]()
     for summary in summaries:
@@ -48,10 +49,10 @@ def selection(
         raise UsageError(
             f"There are no users in {listing(groups or asked)}; choose another --group."
         )
-    usual = [*PAPER_METRICS, *[VALUE] * any(VALUE in summary.metrics for summary in summaries)]
+    defaults = [*PAPER_METRICS, *[VALUE] * any(VALUE in summary.metrics for summary in summaries)]
     measured = summaries[0].ks  # a stored backtest may lack those of today's config
     shown_ks = [k for k in measured if k in ks] or measured[:1]
-    return Selection(groups, [*(metrics or usual)], shown_ks)
+    return Selection(groups, [*(metrics or defaults)], shown_ks)
 
 
 def lead_metric(summary: Summary, asked: Sequence[str], group: str = "all") -> str:
@@ -129,7 +130,9 @@ def metric_notes(metrics: Sequence[str]) -> list[str]:
 
 def marks_note(summaries: Sequence[Summary], format: str, second: bool = False) -> str:
     """Says what the marks in the cells mean."""
-    if any(each.against_best and len(each.models) > 1 for each in summaries):
+    if any(summary.against_best and len(summary.models) > 1 for summary in summaries):
         return legend(format, "the best other model in their column", second, "all pairs of models")
-    baselines = dict.fromkeys(each.display(each.reference) for each in summaries if each.reference)
+    baselines = dict.fromkeys(
+        summary.display(summary.reference) for summary in summaries if summary.reference
+    )
     return legend(format, " or ".join(baselines) or None, second)

@@ -1,4 +1,4 @@
-"""A table for a paper: a row for each model, and a group of columns for each data set."""
+"""Builds a table for a paper: a row for each model, and a group of columns for each data set."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,9 +22,10 @@ def wide_table(
 ) -> TextTable:
     """Returns a table for a paper, with a row for each model.
 
-    The last row is the gain of `gain_of`, or else of each column's best, over the best other.
+    The last row shows how far the model `gain_of` is ahead of the best other model. By default, it
+    shows how far each column's best model is ahead of the runner-up.
     """
-    summaries, first = [each.summary for each in evaluations], evaluations[0]
+    summaries, first = [evaluation.summary for evaluation in evaluations], evaluations[0]
     models = _model_names(summaries)
     if gain_of is not None and gain_of not in models:
         raise UsageError(
@@ -49,7 +50,7 @@ def wide_table(
         whose = "the best model" if gain_of is None else first.display(gain_of)
         legend.append(f"The gain is that of {whose} over the best other, as a share of the latter.")
     legend += published_notes(evaluations, shown)
-    caption = " ".join([*legend, *_seeds(evaluations), *_ties(evaluations)])
+    caption = " ".join([*legend, *_seeds_caption(evaluations), *_ties_caption(evaluations)])
     # In the report, each data set's own section has the other notes.
     notes = (
         [caption]
@@ -61,14 +62,14 @@ def wide_table(
         header=[cased("model"), *labels * len(evaluations)],
         blocks=blocks,
         notes=notes,
-        spans=[Span(each.label, len(labels)) for each in evaluations],
+        spans=[Span(evaluation.label, len(labels)) for evaluation in evaluations],
         caption=caption if format == "latex" else "",
         for_paper=True,
     )
 
 
 def wide_rows(evaluations: Sequence[Evaluation], shown: Selection) -> list[dict[str, Any]]:
-    """Returns the same values at full precision, under the names that files use."""
+    """Returns the values of `wide_table` at full precision, under the names that files use."""
 
     def mean(summary: Summary, model: str, column: Column) -> float | None:
         estimate = summary.estimates.get(column, {}).get(model)
@@ -77,12 +78,12 @@ def wide_rows(evaluations: Sequence[Evaluation], shown: Selection) -> list[dict[
     return [
         {"model": model, "group": group}
         | {
-            f"{each.dataset} {column[1]}@{column[2]}": mean(each.summary, model, column)
-            for each in evaluations
+            f"{evaluation.dataset} {column[1]}@{column[2]}": mean(evaluation.summary, model, column)
+            for evaluation in evaluations
             for column in _columns(group, shown)
         }
         for group in shown.groups
-        for model in _model_names([each.summary for each in evaluations])
+        for model in _model_names([evaluation.summary for evaluation in evaluations])
     ]
 
 
@@ -91,7 +92,10 @@ def _columns(group: str, shown: Selection) -> list[Column]:
 
 
 def _model_names(summaries: Sequence[Summary]) -> list[str]:
-    """Keeps each summary's order. A model that earlier ones lack goes before its successor."""
+    """Returns every model once, in the summaries' order.
+
+    A model that only a later summary has goes just before the model that follows it there.
+    """
     names: list[str] = []
     for summary in summaries:
         place = len(names)
@@ -110,9 +114,11 @@ def _group_title(group: str) -> str:
 def _rows(
     summaries: Sequence[Summary], columns: Sequence[Column], gain_of: str | None, title: str
 ) -> list[Row]:
-    cells = [metric_cells(each, column, second=True) for each in summaries for column in columns]
+    cells = [
+        metric_cells(summary, column, second=True) for summary in summaries for column in columns
+    ]
     rows = model_rows(summaries[0], cells, _model_names(summaries))
-    gains = [_gain(each, column, gain_of) for each in summaries for column in columns]
+    gains = [_gain(summary, column, gain_of) for summary in summaries for column in columns]
     if any(gain != MISSING for gain in gains):
         title += f" of {summaries[0].display(gain_of)}" if gain_of else ""
         rows.append(Row([Cell(title), *gains], summary=True))
@@ -120,9 +126,9 @@ def _rows(
 
 
 def _gain(summary: Summary, column: Column, gain_of: str | None) -> Cell:
-    """Returns a cell of the last row.
+    """Returns a cell with a model's relative gain over the best other model.
 
-    The gain is positive where the model is better, also if less of the metric is better.
+    The gain is positive if the model is better, even for a metric where lower is better.
     """
     direction = METRICS[column[1]].direction
     if len(summary.models) < 2 or not summary.count(column) or not direction:
@@ -135,12 +141,12 @@ def _gain(summary: Summary, column: Column, gain_of: str | None) -> Cell:
     return Cell(f"{direction * (summary.value(model, column) - rival) / rival + 0.0:+.1%}")
 
 
-def _seeds(evaluations: Sequence[Evaluation]) -> list[str]:
+def _seeds_caption(evaluations: Sequence[Evaluation]) -> list[str]:
     """Returns the caption's words on the seeds.
 
     A paper's reader sees only the caption, so it must say what the ± is.
     """
-    counts = {len(model.seeds) for each in evaluations for model in each.models}
+    counts = {len(model.seeds) for evaluation in evaluations for model in evaluation.models}
     if several := sorted(counts - {0, 1}):
         over = f"{' or '.join(map(str, several))} training seeds"
         others = " Other values are from a single fit." * bool(counts & {0, 1})
@@ -148,7 +154,7 @@ def _seeds(evaluations: Sequence[Evaluation]) -> list[str]:
     return ["Each value is from a single training seed."] if 1 in counts else []
 
 
-def _ties(evaluations: Sequence[Evaluation]) -> list[str]:
+def _ties_caption(evaluations: Sequence[Evaluation]) -> list[str]:
     """Returns the caption's words on ties.
 
     The order of ties can move a figure more than the model does, so it is in the caption.

@@ -1,4 +1,4 @@
-"""How groups, numbers, tests and lists are spelt for a reader."""
+"""Puts groups, numbers, tests and lists into words for a reader."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,10 @@ from toccf_cli.evaluation.summary import Difference
 
 
 def leading_values(metric: Metric, texts: Iterable[str]) -> tuple[str, str] | tuple[None, None]:
-    """Returns the best and the second of a column's values as they read, unless all are equal."""
+    """Returns the best and the second-best of a column's formatted values.
+
+    Both are None if all values are equal, or if the metric has no better direction.
+    """
     places = sorted(set(texts), key=lambda text: -metric.direction * float(text))
     return (places[0], places[1]) if len(places) > 1 and metric.direction else (None, None)
 
@@ -23,7 +26,7 @@ def interval_text(metric: Metric, low: float | None, high: float | None) -> str:
 
 
 def history_adjective(task: Task) -> str:
-    """Names the items that a list is made from, which can be more than the fit saw."""
+    """Returns "training", or "earlier" if the users' histories have more than the fit saw."""
     return "training" if task.fresh is None else "earlier"
 
 
@@ -51,6 +54,7 @@ def time_span(horizon: str, periods: int) -> str:
 
 
 def history_span(group: str) -> str:
+    """Returns words such as "5 to 19" for the group `history-5-19`."""
     return group.removeprefix("history-").replace("-", " to ").replace("+", " or more")
 
 
@@ -71,9 +75,11 @@ def significance(difference: Difference, users: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns words such as "1 user" or "1,200 users"."""
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def listing(names: Iterable[str]) -> str:
+    """Returns words such as "a, b and c"."""
     *most, last = names
     return f"{', '.join(most)} and {last}" if most else last
