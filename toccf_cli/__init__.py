@@ -1,4 +1,4 @@
-"""Time-aware top-N recommendation experiments. The names in `__all__` are the stable API."""
+"""Runs time-aware top-N recommendation experiments. `__all__` lists the stable API."""
 
 import sys
 from importlib import import_module
@@ -66,8 +66,9 @@ __all__ = [
     "tune",
 ]
 
-# The names that are not in `api`, which a built-in model cannot import: it imports them all.
-_HOMES = {
+# The module of each public name that is not in `api`. Built-in models use these names, and cannot
+# import `api`, because `api` imports those models.
+_MODULE_OF = {
     "CustomScorer": "models.plugins.custom_scorer",
     "Log": "models.plugins.event_log",
     "Params": "models.base",
@@ -85,7 +86,7 @@ if not TYPE_CHECKING:
         # Loaded on first use, so that `toccf --help` does not wait for Numba and DuckDB.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULE_OF.get(name, 'api')}"), name)
 
     class _Package(ModuleType):
         """Keeps the public functions from being hidden by subpackages of the same name."""

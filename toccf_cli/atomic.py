@@ -12,7 +12,9 @@ from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
-ABANDONED_SECONDS = 24 * 3600  # a writer may be on another machine, or its process ID reused
+# A scratch file this old counts as abandoned. Its process ID cannot always tell, since the writer
+# may be on another machine, or the ID may have been reused.
+ABANDONED_SECONDS = 24 * 3600
 
 
 def scratch_beside(path: Path) -> Path:
@@ -43,16 +45,16 @@ def keep_access(old: Path, new: Path) -> None:
         return
     for inner in new.iterdir() if new.is_dir() else ():
         keep_access(old / inner.name, inner)
-    wanted, made = old.stat(), new.stat()
-    if (wanted.st_uid, wanted.st_gid) != (made.st_uid, made.st_gid):
-        for owner in (-1, wanted.st_uid):  # only root may give a file away
+    old_stat, new_stat = old.stat(), new.stat()
+    if (old_stat.st_uid, old_stat.st_gid) != (new_stat.st_uid, new_stat.st_gid):
+        for owner in (-1, old_stat.st_uid):  # only root may give a file away
             with suppress(OSError):
-                os.chown(new, owner, wanted.st_gid)
+                os.chown(new, owner, old_stat.st_gid)
     with suppress(OSError):  # some file systems have no permissions
-        shutil.copystat(old, new)  # which, unlike `copymode`, copies an access list too
-        os.utime(new, ns=(made.st_atime_ns, made.st_mtime_ns))
-        if new.stat().st_gid != wanted.st_gid:  # do not grant the old group's rights to another
-            new.chmod(stat.S_IMODE(wanted.st_mode) & ~stat.S_IRWXG)
+        shutil.copystat(old, new)  # unlike `copymode`, this copies an access control list too
+        os.utime(new, ns=(new_stat.st_atime_ns, new_stat.st_mtime_ns))
+        if new.stat().st_gid != old_stat.st_gid:  # do not grant the old group's rights to another
+            new.chmod(stat.S_IMODE(old_stat.st_mode) & ~stat.S_IRWXG)
 
 
 @contextmanager

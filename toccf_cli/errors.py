@@ -19,7 +19,7 @@ def nearest(name: str, valid: Iterable[str]) -> str:
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
-    """Ends a message on an unknown name with a valid one that is like it, or else with them all."""
+    """Returns the end of an error message: a valid name like `name`, or else all valid names."""
     names = list(valid)
     if close := get_close_matches(name, names, n=1):
         return f"did you mean {close[0]!r}?"

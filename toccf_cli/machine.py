@@ -1,4 +1,4 @@
-"""Tells what this process may use of its machine, and what a fit records about it."""
+"""Reports the cores and memory that this process may use, and its versions and processor."""
 
 import hashlib
 import os
@@ -13,6 +13,7 @@ import psutil
 
 from toccf_cli.version import __version__
 
+# The list of this process's Linux control groups, and the folder that holds their settings.
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -26,9 +27,9 @@ def usable_cores() -> int:
 
 def usable_memory() -> int:
     """Returns the free bytes, within the limit that a container or a batch job sets."""
-    process = psutil.Process().memory_info().rss
+    used = psutil.Process().memory_info().rss
     limits = cgroup_limits(MEMBERSHIP, CGROUPS)
-    return min([psutil.virtual_memory().available, *(limit - process for limit in limits)])
+    return min([psutil.virtual_memory().available, *(limit - used for limit in limits)])
 
 
 def cgroup_limits(membership: Path, mount: Path) -> list[int]:
@@ -39,21 +40,21 @@ def cgroup_limits(membership: Path, mount: Path) -> list[int]:
 
 def cgroup_quotas(membership: Path, mount: Path) -> list[int]:
     """Returns the CPU quotas of the process's control group and of those above it, in cores."""
-    old_files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-    settings = _settings(membership, mount, "cpu", "cpu.max", old_files)
+    v1_files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+    settings = _settings(membership, mount, "cpu", "cpu.max", v1_files)
     return [-(-quota // period) for quota, period in settings if quota > 0]
 
 
 def _settings(
-    membership: Path, mount: Path, controller: str, file: str, old_files: list[str]
+    membership: Path, mount: Path, controller: str, file: str, v1_files: list[str]
 ) -> list[list[int]]:
-    """Reads the numbers in each group's `file`, or in its `old_files` under cgroups version 1."""
+    """Reads the numbers in each group's `file`, or in its `v1_files` under cgroups version 1."""
     settings = []
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, group = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
-        innermost, names = Path(group.lstrip("/")), old_files if controllers else [file]
+        innermost, names = Path(group.lstrip("/")), v1_files if controllers else [file]
         for folder in (innermost, *innermost.parents):
             with suppress(OSError, ValueError):  # not mounted here, or "max"
                 texts = [(mount / controllers / folder / name).read_text() for name in names]
@@ -78,7 +79,7 @@ def code_versions() -> dict[str, str]:
 
 
 def _cpu_name() -> str:
-    """Returns the processor's model name, as well as the system tells it."""
+    """Returns the processor's model name, or else its architecture."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]

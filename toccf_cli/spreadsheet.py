@@ -1,4 +1,4 @@
-"""Writes CSV whose text stays text in a spreadsheet, and reads back to the same text."""
+"""Writes CSV that a spreadsheet will not run as formulas, and that toccf reads back unchanged."""
 
 import logging
 import re
@@ -20,8 +20,8 @@ BATCH_ROWS = 20_000
 
 def guard(text: str) -> str:
     """Puts an apostrophe before text that a spreadsheet would run as a formula."""
-    runs = _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text)
-    return "'" + text if runs else text
+    is_formula = _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text)
+    return "'" + text if is_formula else text
 
 
 def unguard(text: str) -> str:
@@ -30,13 +30,13 @@ def unguard(text: str) -> str:
 
 
 def all_plain(texts: Iterable[str]) -> bool:
-    """Tells, far quicker than a look at each, whether no text needs quotes or a guard."""
+    """Tells whether no text needs quotes or `guard`. One search is far quicker than one each."""
     joined = "\0" + "\0".join(texts)
     return not (_NEEDS_QUOTES.search(joined) or _FORMULA_AFTER_NUL.search(joined))
 
 
 class CsvCells:
-    """Turns text into CSV cells, guarded unless `raw`, and notes the first that needs a guard."""
+    """Turns text into CSV cells. Unless `raw`, it applies `guard` and logs the first change."""
 
     def __init__(self, raw: bool) -> None:
         self._raw = raw

@@ -1,4 +1,4 @@
-"""Turns pydantic's findings into one sentence."""
+"""Turns pydantic's validation errors into one-sentence messages."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
@@ -10,14 +10,14 @@ from toccf_cli.errors import UsageError, suggestion
 M = TypeVar("M", bound=BaseModel)
 
 
-def validated(schema: type[M], given: Any, where: str) -> M:
+def validated(schema: type[M], values: Any, where: str) -> M:
     """Checks values against a schema. `where` names their origin, such as a file or a model."""
     try:
-        return schema.model_validate(given, by_alias=True, by_name=False)
+        return schema.model_validate(values, by_alias=True, by_name=False)
     except ValidationError as error:
         problem = error.errors()[0]
     path = problem["loc"]
-    key = ".".join(map(str, _as_written(path, given)))
+    key = ".".join(map(str, _as_written(path, values)))
     if problem["type"] == "extra_forbidden":
         remedy = suggestion(str(path[-1]), _keys_at(schema, path[:-1]))
         raise UsageError(f"{where}: unknown key {key!r}; {remedy}")
@@ -25,21 +25,26 @@ def validated(schema: type[M], given: Any, where: str) -> M:
     if problem["type"] in ("model_type", "dict_type"):
         rule = "Input should be `key: value` pairs"
     if rule.startswith("Input "):
-        found = f"{problem['input']!r:.60}"
-        raise UsageError(f"{where}: {key or 'it'} is {found}, but {rule.replace('Input', 'it')}.")
+        shown_value = f"{problem['input']!r:.60}"
+        raise UsageError(
+            f"{where}: {key or 'it'} is {shown_value}, but {rule.replace('Input', 'it')}."
+        )
     raise UsageError(f"{where}: {key}: {rule}." if key else f"{where}: {rule}.")
 
 
-def _as_written(path: Sequence[int | str], given: Any) -> list[int | str]:
-    """Returns the path of a key without the index of a value that stands for a list of one."""
+def _as_written(path: Sequence[int | str], values: Any) -> list[int | str]:
+    """Returns a key's path as the user wrote it.
+
+    A single value may stand for a list of one. pydantic then adds an index, which is left out here.
+    """
     steps = []
     for step in path:
-        if isinstance(given, list) and isinstance(step, int):
-            given = given[step]
-        elif isinstance(step, int) and not (isinstance(given, dict) and step in given):
+        if isinstance(values, list) and isinstance(step, int):
+            values = values[step]
+        elif isinstance(step, int) and not (isinstance(values, dict) and step in values):
             continue
-        elif isinstance(given, dict):
-            given = given.get(step)
+        elif isinstance(values, dict):
+            values = values.get(step)
         steps.append(step)
     return steps
 

@@ -1,3 +1,3 @@
-"""The release number."""
+"""Holds the release number."""
 
 __version__ = "0.3.0"

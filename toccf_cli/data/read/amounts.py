@@ -15,9 +15,10 @@ from toccf_cli.data.read.database import literal
 from toccf_cli.data.read.id_checks import NULL_MARKERS
 from toccf_cli.errors import ToccfError
 
+# Cells that count as empty, in lower case.
 GAPS = {"", "na", "n/a", "nan", "none", "-", *(marker.lower() for marker in NULL_MARKERS)}
-BETWEEN_FACTORS = "*"
-# These patterns are read by both Python and DuckDB.
+BETWEEN_FACTORS = "*"  # joins the cells of a product, such as `--value 'Quantity*Price'`
+# These patterns are used by both Python and DuckDB.
 SIGNS = "[\xa2-\xa5\u058f\u09f3\u0e3f\u20a0-\u20c0\ufdfc\uff04\uffe0-\uffe6\u5143\u5186]"
 CODES = (
     "AED ARS AUD BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KRW "
@@ -27,7 +28,7 @@ CODES = (
 CURRENCY = f"[A-Z]{{0,3}}[$]|{SIGNS}|{'|'.join(CODES.split())}"
 SPACE, MINUS = "[ \xa0\u202f]", "[-\u2212]"
 SEPARATORS = " \xa0\u202f'\u2019"  # between thousands, whatever the decimal mark is
-# India groups by twos, but for the last three digits.
+# Indian amounts group their digits in twos, except for the last three, as in 12,34,567.
 WITH_POINT = (
     f"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[,{SEPARATORS}][0-9]{{2,3}})*[,{SEPARATORS}][0-9]{{3}})"
     "(?:[.][0-9]+)?"
@@ -44,14 +45,14 @@ SAME_CURRENCY = {"EUR": "€", "GBP": "£", "USD": "$", "US$": "$", "JPY": "¥",
 
 
 class Amount(NamedTuple):
-    """A cell's currency, and its number by each decimal mark that its digits allow."""
+    """Holds a cell's currency, and its value under each decimal mark that its digits allow."""
 
     currency: str
     readings: dict[str, float]
 
 
 def malformed(cell: str) -> str:
-    """Returns SQL for the cell if it is neither empty nor an amount, and else for NULL."""
+    """Returns SQL that gives the cell if it is neither empty nor an amount, and otherwise NULL."""
     gaps = ", ".join(map(literal, sorted(GAPS)))
     return f"""CASE WHEN lower(trim({cell})) IN ({gaps}) THEN NULL
         WHEN NOT regexp_full_match(trim({cell}), {literal(AMOUNT)})
@@ -59,12 +60,12 @@ def malformed(cell: str) -> str:
 
 
 def joined(cells: list[str]) -> str:
-    """Returns SQL for one text that holds the cells of all factors."""
+    """Returns SQL that joins the cells of a product's factors into one text, such as `2*9.99`."""
     return f" || '{BETWEEN_FACTORS}' || ".join(f"coalesce(trim({cell}), '')" for cell in cells)
 
 
 def products(texts: Array, names: list[str], semicolons: bool) -> Array:
-    """Multiplies out some `joined` cells. The product is NaN if a factor is empty.
+    """Returns the product of the factors in each text from `joined`, or NaN if one is empty.
 
     `names` are those of the factors' columns. Files with `semicolons` tend to have decimal commas.
     """
@@ -103,7 +104,7 @@ def _numbers(cells: list[str], name: str, semicolons: bool) -> dict[str, float]:
 
 
 def _usual_marks(cell: str, currencies: set[str], semicolons: bool) -> set[str]:
-    """Returns the possible decimal marks of `1,234` or `1.234`, where no other cell shows it."""
+    """Returns the likely decimal marks of `1,234` or `1.234`, when no other cell settles it."""
     if currencies & POINT_CURRENCIES:
         return {"."}
     if "," in cell:
@@ -112,14 +113,15 @@ def _usual_marks(cell: str, currencies: set[str], semicolons: bool) -> set[str]:
 
 
 def _amount(cell: str) -> Amount:
-    found = re.fullmatch(AMOUNT, cell)
-    assert found is not None  # the scan has refused or dropped any other
-    digits = found["digits"]
-    around = cell.replace(found["whole"] or digits, "").replace(digits, "")
+    """Parses a cell that matches `AMOUNT`."""
+    match = re.fullmatch(AMOUNT, cell)
+    assert match is not None  # the scan has refused or dropped any other cell
+    digits = match["digits"]
+    around = cell.replace(match["whole"] or digits, "").replace(digits, "")
     sign = -1 if re.search(f"{MINUS}|[(]", around) else 1
     readings = {}
     if "e" in digits.lower() or re.fullmatch(WITH_POINT, digits):
         readings["."] = sign * float(re.sub(f"[,{SEPARATORS}]", "", digits))
     if re.fullmatch(WITH_COMMA, digits):
         readings[","] = sign * float(re.sub(f"[.{SEPARATORS}]", "", digits).replace(",", "."))
-    return Amount(found["before"] or found["after"] or "", readings)
+    return Amount(match["before"] or match["after"] or "", readings)

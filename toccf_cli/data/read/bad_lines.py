@@ -1,4 +1,4 @@
-"""Finds the lines of a file that DuckDB rejected or joined, and where a row is in the file.
+"""Finds the lines that DuckDB rejected or merged into one row, and locates a row in its file.
 
 DuckDB's own line numbers are not used: they count a cell with line breaks as one line, and know
 nothing of the user's files behind a staged copy.
@@ -16,7 +16,10 @@ from toccf_cli.errors import ToccfError
 
 
 def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) -> int:
-    """Returns how many rows a scan of `checked_rows` left out. Unless `skip`, any is an error."""
+    """Counts the rows that a scan of `table.checked_rows` rejected for their width or quotes.
+
+    Unless `skip` is set, the first such row raises an error that ends with `remedy`.
+    """
     if table.layout is None:
         return 0
     separator = table.layout.separator
@@ -29,17 +32,19 @@ def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) ->
         GROUP BY position;
         DROP TABLE reject_errors; DROP TABLE reject_scans""")
     # A quote that is never closed swallows the rows after it, so those cannot be counted. Where
-    # that runs past the end of a buffer, DuckDB reports the sound line before it.
+    # that runs past the end of a buffer, DuckDB reports the valid line before it.
     misquoted = """SELECT position, text FROM ragged
         WHERE quoting OR (contains(text, chr(10)) AND contains(text, '"')) ORDER BY position"""
     for position, text in db.execute(misquoted).fetchall():
-        alone = "\n" not in text and not _is_open(text, separator) and _misquoted(text, separator)
-        if not (skip and alone):
+        can_skip = (
+            "\n" not in text and not _is_open(text, separator) and _misquoted(text, separator)
+        )
+        if not (skip and can_skip):
             place = table.file.place(_misquoted_line(table, separator, position))
             raise ToccfError(
                 f"{place} has a quote that is not closed properly; "
                 f"if quotes are ordinary characters there, give `prepare` `--no-quotes`; else "
-                f"{remedy if alone else 'mend it'}."
+                f"{remedy if can_skip else 'mend it'}."
             )
     first = db.execute("SELECT position, short FROM ragged ORDER BY position LIMIT 1").fetchone()
     if first and not skip:
@@ -51,7 +56,10 @@ def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) ->
 
 
 def _lines_from(table: RawTable, position: int) -> Iterator[tuple[int, str]]:
-    """Yields offsets and lines. DuckDB's position of a row may lie on the line ends before it."""
+    """Yields the byte offset and text of each line that is not empty, from `position` on.
+
+    DuckDB's position of a row may point at the line ends before it.
+    """
     with table.file.path.open("rb") as file:
         file.seek(max(0, position - 1))
         for line in file:
@@ -60,6 +68,7 @@ def _lines_from(table: RawTable, position: int) -> Iterator[tuple[int, str]]:
 
 
 def _misquoted_line(table: RawTable, separator: str, position: int) -> int:
+    """Returns the offset of the first badly quoted line near `position`, or else `position`."""
     nearby = islice(_lines_from(table, position), 10)
     return next((offset for offset, line in nearby if _misquoted(line, separator)), position)
 
@@ -82,8 +91,8 @@ def joined_lines(table: RawTable, rows: int) -> int:
 def refuse_swallowed_rows(db: Database, table: RawTable, time: int | None, clock: Clock) -> None:
     """Refuses a table in which a quoted cell holds lines that are really rows.
 
-    A real cell can have several lines and separators too, so a line must also have a time in the
-    right field, within a year of those in the table `kept`.
+    A real cell can have several lines and separators too. So a line counts as a row only if it has
+    a time in the column `time`, within a year of the times in the table `kept`.
     """
     assert table.layout is not None
     width, separator = table.layout.width, literal(table.layout.separator)
@@ -115,7 +124,7 @@ def refuse_swallowed_rows(db: Database, table: RawTable, time: int | None, clock
 
 
 def place_of_row(table: RawTable, row: int) -> str:
-    """Says where the row with this number (from 1) among `rows` is in the user's file."""
+    """Returns the file and line of a row of `table.rows`, for a message. Rows count from 1."""
     if table.file.kind in ("parquet", "json array"):
         return f"{table.label}, row {row}"
     if table.file.kind == "sheet" and table.layout:
@@ -125,6 +134,7 @@ def place_of_row(table: RawTable, row: int) -> str:
 
 
 def _row_offsets(table: RawTable) -> Iterator[int]:
+    """Yields the byte offset at which each row starts. A row may span several lines."""
     layout = table.layout
     with table.file.path.open("rb") as file:
         offset = sum(map(len, islice(file, layout.skip if layout else 0)))
@@ -155,6 +165,7 @@ def _is_open(line: str, separator: str) -> bool:
 
 
 def _misquoted(line: str, separator: str) -> bool:
+    """Says whether the line's quotes break the rules of CSV."""
     text = line.replace(separator, "\x1f")
     try:
         next(csv.reader([text], delimiter="\x1f", skipinitialspace=True, strict=True))

@@ -15,9 +15,10 @@ NOT_WORDS = re.compile(r"[\W\d]*|\w+://.*|\d+[-/ ]\w+[-/ ]\d+|NA")  # numbers, a
 def read_catalog(
     source: Source, flags: Mapping[str, str], items: KnownIds, encoding: str | None = None
 ) -> dict[str, dict[str, str]]:
-    """Returns each item's cell, by column. `flags` has the flag that asked for each column.
+    """Returns the cells by column name and then by item ID.
 
-    An item may have several rows, as long as those that are filled agree.
+    `flags` maps each column to read to the flag that asked for it. An item may have several rows,
+    as long as their filled cells agree.
     """
     with side_file(source, encoding) as (db, file):
         table = SideTable.load(db, file, list(flags), items)
@@ -46,7 +47,7 @@ def several_rows(label: str, item_id: str, column: str, one: str, other: str) ->
 def read_titles(
     source: Source, items: KnownIds, column: str | None = None, encoding: str | None = None
 ) -> dict[str, str]:
-    """Returns each item's title. Of several, as in a log's own lines, the most frequent counts."""
+    """Returns each item's title. If an item's rows differ, its most frequent title is used."""
     with side_file(source, encoding) as (db, file):
         table = SideTable.load(db, file, [column] if column else [], items, may_run_on=True)
         item = table.item_column(items)
@@ -61,18 +62,21 @@ def read_titles(
 
 
 def _rows(table: SideTable, item: int, column: int, items: KnownIds) -> list[tuple[str, str, int]]:
-    """Returns the distinct items and cells with their counts, each ID as the log spells it."""
+    """Returns the distinct (item ID, cell, count) rows, with each ID as the log spells it."""
     rows = table.count_rows(item, column)
     ids = matched_ids(table, item, [row[0] for row in rows], items)
     return [(item_id, cell, count) for item_id, (_, cell, count) in zip(ids, rows, strict=True)]
 
 
-def matched_ids(table: SideTable, item: int, given: list[str], items: KnownIds) -> list[str]:
-    """Returns the IDs of the column `item` as the log spells them. The log must have some."""
+def matched_ids(table: SideTable, item: int, table_ids: list[str], items: KnownIds) -> list[str]:
+    """Returns `table_ids`, from the column `item`, as the log spells them.
+
+    Refuses a table that has none of the log's items.
+    """
     table.check_ids(item, items)
-    if not given:
+    if not table_ids:
         raise ToccfError(f"{table.label} has no row with an item; name a file that has.")
-    ids = items.matched(given, table.label)
+    ids = items.matched(table_ids, table.label)
     if not any(item_id in items.ids for item_id in ids):
         raise ToccfError(
             f"{table.label} names none of the log's items: its IDs read like {ids[0]!r}, and the "
@@ -82,7 +86,7 @@ def matched_ids(table: SideTable, item: int, given: list[str], items: KnownIds) 
 
 
 def title_column(table: SideTable, item: int) -> int:
-    """Finds the titles by their column's name or, without a header, by their words."""
+    """Finds the column of titles by its name or, without a header, by which column holds words."""
     remedy = "choose with --title-column"
     if table.names:
         if (title := table.usual_column("title", remedy)) is None:
@@ -95,13 +99,13 @@ def title_column(table: SideTable, item: int) -> int:
     if table.raw.layout and table.raw.layout.separator == "::":  # MovieLens: ID, title and genres
         return others[0]
     texts = {n: sorted(table.distinct(n)) for n in others}
-    worded = [n for n in others if 2 * sum(map(_is_words, texts[n])) > len(texts[n])] or others
-    if len(worded) > 1:
-        choices = ", or ".join(f"{n + 1} for {listed(texts[n][:2])}" for n in worded)
+    with_words = [n for n in others if 2 * sum(map(_is_words, texts[n])) > len(texts[n])] or others
+    if len(with_words) > 1:
+        choices = ", or ".join(f"{n + 1} for {listed(texts[n][:2])}" for n in with_words)
         raise ToccfError(
             f"{table.label} has no header to say which column is the title; {remedy}: {choices}."
         )
-    return worded[0]
+    return with_words[0]
 
 
 def _is_words(cell: str) -> bool:

@@ -1,4 +1,4 @@
-"""Checks the columns that were chosen. It refuses a wrong reading, and warns of a doubtful one."""
+"""Checks the columns chosen for each role: refuses wrong choices, and warns of doubtful ones."""
 
 from collections import Counter
 
@@ -17,10 +17,10 @@ from toccf_cli.data.read.samples import Sample
 from toccf_cli.data.signals import separate
 from toccf_cli.errors import ToccfError
 
-FEW_IDS = 10
-MAX_SEGMENTS = 300  # each gets intervals and tests of its own
-MOST_WITHOUT_VALUE = 0.1  # of the events
-FEWEST_ORDERS = 20  # with several items, to tell an order's total from a line's worth
+FEW_IDS = 10  # a user or item column with fewer distinct values may be the wrong column
+MAX_SEGMENTS = 300  # each segment gets intervals and tests of its own
+MAX_SHARE_WITHOUT_VALUE = 0.1  # the share of events that may lack a value
+MIN_ORDERS = 20  # it takes this many multi-item orders to tell order totals from line values
 
 
 def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
@@ -30,7 +30,7 @@ def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
     distinct["time"] = 1 + int(np.count_nonzero(times[1:] != times[:-1]))
     distinct |= {role: len(labels) for role, labels in events.labels.items()}
     examples = {role: sample.examples(n) for role, n in sample.plan.roles.items()}
-    if VALUE in examples:  # as they were read, so that a misreading shows
+    if VALUE in examples:  # show the parsed numbers, so that a wrong parse can be seen
         values = events.columns[VALUE][~np.isnan(events.columns[VALUE])]
         typical = np.quantile(values, [0.25, 0.5, 0.75], method="lower") if len(values) else ()
         examples[VALUE] = list(dict.fromkeys(f"{value:.10g}" for value in typical))
@@ -47,14 +47,14 @@ def chosen_columns(sample: Sample, events: Events) -> list[ChosenColumn]:
 
 def check_positives(reader: Reader) -> None:
     """Refuses a log in which it is not clear which rows are positives."""
-    found: dict[str, Counter[str]] = {}
+    label_counts: dict[str, Counter[str]] = {}
     for plan in reader.plans:
         for column, values in plan.labels.items():
-            in_all_files = found.setdefault(plain(plan.table.name(column)), Counter())
+            in_all_files = label_counts.setdefault(plain(plan.table.name(column)), Counter())
             in_all_files.update(values)
     for plan in reader.plans:
         for column in plan.labels:
-            refuse_mixed_rows(plan.table, column, found[plain(plan.table.name(column))])
+            refuse_mixed_rows(plan.table, column, label_counts[plain(plan.table.name(column))])
     zeros, kept = reader.verdicts[NO_QUANTITY], reader.verdicts[KEPT]
     if zeros > kept and reader.options.quantity is None:  # such rows are views, not cancellations
         name = next(plan.settled["quantity"] for plan in reader.plans if "quantity" in plan.roles)
@@ -84,7 +84,7 @@ def check_scoring_columns(sample: Sample, events: Events) -> list[str]:
     if not (missing := np.isnan(events.columns[VALUE]).sum()):
         return []
     finding = f"{plan.title(VALUE)} is empty for {share(int(missing), len(events), 'events')}"
-    if missing > MOST_WITHOUT_VALUE * len(events):
+    if missing > MAX_SHARE_WITHOUT_VALUE * len(events):
         filled = advice("where", *(f"{plan.table.name(n)}!=" for n in plan.columns_of(VALUE)))
         raise ToccfError(
             f"{finding}. --value needs the worth of each line, and not an order's total: name "
@@ -97,13 +97,13 @@ def _repeats_order_totals(events: Events) -> bool:
     """Says whether the value is the same within nearly every order, and differs between most."""
     orders, values = order_codes(events), events.columns[VALUE]
     items, totals = np.empty(orders.max(initial=-1) + 1), np.empty(orders.max(initial=-1) + 1)
-    items[orders], totals[orders] = events.items, values  # those of any one line
-    mixed = np.bincount(orders, events.items != items[orders]) > 0
-    level = mixed & (np.bincount(orders, values != totals[orders]) == 0)
-    count = np.count_nonzero(level)
+    items[orders], totals[orders] = events.items, values  # any one line stands for its order
+    has_several_items = np.bincount(orders, events.items != items[orders]) > 0
+    has_one_value = has_several_items & (np.bincount(orders, values != totals[orders]) == 0)
+    count = np.count_nonzero(has_one_value)
     return bool(
-        count >= max(FEWEST_ORDERS, 0.95 * np.count_nonzero(mixed))
-        and len(np.unique(totals[level])) > min(count / 2, 2 * len(events.item_ids))
+        count >= max(MIN_ORDERS, 0.95 * np.count_nonzero(has_several_items))
+        and len(np.unique(totals[has_one_value])) > min(count / 2, 2 * len(events.item_ids))
     )
 
 
@@ -128,7 +128,10 @@ def guess_warnings(reader: Reader, sample: Sample, chosen: list[ChosenColumn]) -
 
 
 def check_ids(reader: Reader, sample: Sample, role: str, codes: Array, ids: Array) -> list[str]:
-    """Refuses a user or item column that cannot be right, and returns warnings about it."""
+    """Refuses a user or item column that cannot be right, and returns warnings about it.
+
+    `ids` holds the distinct IDs, and `codes` holds each event's index into `ids`.
+    """
     table, column, counts = sample.plan.table, sample.plan.roles[role], np.bincount(codes)
     warnings = _check_variety(reader, sample, role, len(codes), ids)
     twins = id_checks.twins(ids)
@@ -152,10 +155,11 @@ def check_ids(reader: Reader, sample: Sample, role: str, codes: Array, ids: Arra
 
 
 def _check_variety(reader: Reader, sample: Sample, role: str, events: int, ids: Array) -> list[str]:
-    """Finds a column with too few values to be the role, such as the number of an order's line."""
+    """Warns of or refuses a column with too few distinct IDs, such as an order's line number."""
     table, column = sample.plan.table, sample.plan.roles[role]
     few = len(ids) < FEW_IDS and events >= 5 * len(ids)
-    # Sessions outnumber users in any log, but an item's names do not outnumber its IDs.
+    # A column with far more distinct values casts doubt only on the item column. Beside the user
+    # column it is normal, since sessions outnumber users in any log.
     guessed_item = role == "item" and reader.options.item is None
     richer = sample.richer_column(role, loosely=few) if few or guessed_item else None
     if richer is None and not few:

@@ -1,4 +1,4 @@
-"""The roles that a log's columns can have, and how a column is found by its name or position."""
+"""Defines the roles that a log's columns can have, and finds a column by its name or position."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from toccf_cli.errors import ToccfError, nearest
 
 @dataclass(frozen=True)
 class Role:
-    """What a column means to toccf. The option with the role's name chooses the column."""
+    """Describes what a column means to toccf. The option of the same name chooses the column."""
 
     # Without that option, the column is found by these names. An earlier set wins over a later one.
     usual_names: tuple[set[str], ...] = ()
@@ -82,7 +82,7 @@ ALL_USUAL_NAMES = {name for tiers in USUAL_NAMES.values() for tier in tiers for 
 
 
 def plain(name: str) -> str:
-    """Returns a name without its case, its spacing or RecBole's `:type`."""
+    """Normalises a column's name: drops its case, spaces, punctuation and RecBole's `:type`."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold().strip())
 
 
@@ -93,6 +93,7 @@ def spelling(value: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Returns up to 20 names, quoted and shortened, for a message."""
     shown = ", ".join(repr(name[:40]) for name in names[:20])
     return shown + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
 
@@ -106,14 +107,17 @@ def with_usual_names(role: str, names: list[str]) -> list[int]:
     """Returns the columns whose names suggest the role most strongly."""
     for tier in USUAL_NAMES[role] if role in USUAL_NAMES else ROLES[role].usual_names:
         if matches := [n for n, name in enumerate(names) if plain(name) in tier]:
-            # A time that is also given as a number is the same time, less exactly.
-            found = {plain(names[n]) for n in matches}
-            return [n for n in matches if "unix" + plain(names[n]) not in found]
+            # Of a pair such as `reviewTime` and `unixReviewTime`, the Unix time is more exact.
+            matched_names = {plain(names[n]) for n in matches}
+            return [n for n in matches if "unix" + plain(names[n]) not in matched_names]
     return []
 
 
 def only(matches: list[int], names: list[str], label: str, what: str, remedy: str) -> int | None:
-    """Returns the one match, if there is any. Several are an error."""
+    """Returns the one matching column, or None. If several match, it raises an error.
+
+    The message names the table as `label` and the column sought as `what`, and ends with `remedy`.
+    """
     if len(matches) > 1:
         choices = (
             f"{names[n]!r} (column {n + 1})" if names else f"column {n + 1}" for n in matches
@@ -134,12 +138,13 @@ def by_name(wanted: str, names: list[str], label: str) -> int | None:
 
 
 def by_position(wanted: str, names: list[str], width: int) -> int | None:
+    """Returns the index of the column whose position, counted from 1, is `wanted`, or None."""
     fits = re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= width
     return int(wanted) - 1 if fits and not _numbered(names) else None
 
 
 def _numbered(names: list[str]) -> bool:
-    """Says whether all names are numbers. pandas counts them from 0, so they are no positions."""
+    """Says whether all names are numbers. pandas writes such names from 0, unlike positions."""
     return bool(names) and all(map(str.isdigit, names))
 
 

@@ -1,4 +1,4 @@
-"""Sets DuckDB up so that it stays offline, in UTC, in bounded memory and obeys Ctrl-C."""
+"""Sets up DuckDB to stay offline, use UTC, keep within a memory limit and obey Ctrl-C."""
 
 import glob
 import os
@@ -15,8 +15,8 @@ from toccf_cli.errors import ToccfError
 
 Database = duckdb.DuckDBPyConnection
 
-MAX_MEMORY = 1_500_000_000  # past its limit, DuckDB spills into the scratch folder
-THREAD_MEMORY = MAX_MEMORY // 8  # each holds read buffers, which count against that limit
+MAX_MEMORY = 1_500_000_000  # bytes; past its limit, DuckDB spills into the scratch folder
+THREAD_MEMORY = MAX_MEMORY // 8  # each thread holds read buffers, which count against that limit
 
 
 def literal(text: str) -> str:
@@ -40,7 +40,7 @@ def first_line(error: Exception) -> str:
 @contextmanager
 def session(parent: Path | None = None) -> Iterator[tuple[Database, Path]]:
     """Yields a connection and a scratch folder in `parent`, and removes both at the end."""
-    # The other half is for the arrays that the results become.
+    # DuckDB gets at most half of the memory, since its results are copied into NumPy arrays.
     memory = min(MAX_MEMORY, max(THREAD_MEMORY, machine.usable_memory() // 2))
     with tempfile.TemporaryDirectory(prefix=".tmp-", dir=parent) as name:
         scratch = Path(name).absolute()
@@ -74,7 +74,8 @@ def fetch(db: Database, query: str) -> list[Array]:
 
 
 def copy_to_parquet(db: Database, query: str, path: Path) -> None:
-    # Trying a dictionary on a column with many values, such as times, is a third of the writing.
+    # Trying to dictionary-encode a column with many values, such as times, takes a third of the
+    # writing time, so the limit makes DuckDB give up early.
     options = "FORMAT parquet, DICTIONARY_SIZE_LIMIT 1000"
     db.execute(f"COPY ({query}) TO {literal(os.fspath(path.absolute()))} ({options})")
 
@@ -82,7 +83,7 @@ def copy_to_parquet(db: Database, query: str, path: Path) -> None:
 def write_parquet(
     path: Path, chunks: Iterable[dict[str, Array]], casts: Mapping[str, str] | None = None
 ) -> None:
-    """Writes chunks of equal columns as one file, atomically; object arrays are text.
+    """Writes chunks that have the same columns as one file, atomically. Object arrays become text.
 
     `casts` has SQL that converts some of the columns, with {} in the place of the column.
     """

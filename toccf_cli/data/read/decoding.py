@@ -1,7 +1,7 @@
 """Turns a stream's text into blocks of UTF-8 with Unix line ends.
 
-Python's universal newlines are not used, since they also change a return inside a quoted cell, and
-so would merge two IDs. DuckDB cannot read a file whose line ends are mixed.
+Python's universal newlines are not used, since they also change a carriage return inside a quoted
+cell, and so could merge two IDs. DuckDB cannot read a file whose line ends are mixed.
 """
 
 import io
@@ -15,7 +15,7 @@ from toccf_cli.errors import ToccfError, UsageError
 
 MAX_LINE = 1_000_000  # characters
 JSON_ARRAY = r'\s*\[\s*\{\s*"'
-MAX_CELL_LINES = 100  # that a block grows by, so as not to end inside a quoted cell
+MAX_CELL_LINES = 100  # the most lines added to a block so that it ends outside a quoted cell
 
 NEITHER_QUOTE_NOR_RETURN = bytes(set(range(256)) - set(b'"\r'))
 QUOTED_CELL_OR_RETURN = re.compile(
@@ -24,7 +24,7 @@ QUOTED_CELL_OR_RETURN = re.compile(
 
 
 class WrongEncoding(ToccfError):
-    """A file's bytes are not text in the encoding that it was read with."""
+    """Reports that a file's bytes are not text in the encoding that it was read with."""
 
     def __init__(self, label: str, encoding: str | None) -> None:
         self.cause = f"{label} is not {encoding or 'UTF-8'} text"
@@ -35,14 +35,14 @@ class WrongEncoding(ToccfError):
 
 
 def plain_blocks(file: "io.BufferedReader[Any]") -> Iterator[bytes]:
-    """Yields the lines at a file's start that need no change, and leaves it where they end."""
+    """Yields a file's first blocks while they need no change, and leaves it just after them."""
     while block := file.read(MAX_LINE // 2) + file.readline(MAX_LINE // 2):
-        is_sound = block.isascii() or not re.search(
+        is_clean_utf8 = block.isascii() or not re.search(
             "[\ufeff\ufffd]", block.decode(errors="replace")
         )
         has_plain_ends = block.endswith(b"\n") and b"\r" not in block
         # A JSON array is left to `text_blocks`, which checks its end.
-        if not (is_sound and has_plain_ends) or b"\0" in block or re.match(rb"\s*\[", block):
+        if not (is_clean_utf8 and has_plain_ends) or b"\0" in block or re.match(rb"\s*\[", block):
             file.seek(-len(block), io.SEEK_CUR)
             return
         yield block
@@ -71,6 +71,7 @@ def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[
 
 
 def _array(block: str, text: io.TextIOBase, label: str) -> Iterator[str]:
+    """Yields a JSON array in blocks, starting with `block`, and refuses one that is cut off."""
     last = ""
     while block:
         last = block.rstrip()[-1:] or last
@@ -81,16 +82,17 @@ def _array(block: str, text: io.TextIOBase, label: str) -> Iterator[str]:
 
 
 def _lines(block: str, text: io.TextIOBase, label: str) -> Iterator[str]:
+    """Yields blocks of whole lines, starting with `block`."""
     lines = iter(lambda: text.readline(MAX_LINE + 2), "")
     while block:
         block = _checked(block + next(lines, ""), label)
         if "\r" in block and '"' in block and block.count('"') % 2:
-            rest = []
+            rest_of_cell = []
             for line in islice(lines, MAX_CELL_LINES):
-                rest.append(_checked(line, label))
+                rest_of_cell.append(_checked(line, label))
                 if line.count('"') % 2:
                     break
-            block += "".join(rest)
+            block += "".join(rest_of_cell)
         if "\ufeff" in block:  # files joined with `cat` have a byte-order mark each
             block = re.sub("(?<![^\r\n])\ufeff", "", block)
         yield block if block.endswith(("\n", "\r")) else block + "\n"
@@ -115,6 +117,6 @@ def _plain_ends(block: bytes, quotes: bool) -> bytes:
         return block
     if quotes and b'"' in block:
         marks = block.translate(None, NEITHER_QUOTE_NOR_RETURN)
-        if b'"' in marks.replace(b'""', b""):  # seldom so, and the pattern is slow
-            return QUOTED_CELL_OR_RETURN.sub(lambda found: found[1] or b"\n", block)
+        if b'"' in marks.replace(b'""', b""):  # the regex is slow, so run it only in this rare case
+            return QUOTED_CELL_OR_RETURN.sub(lambda match: match[1] or b"\n", block)
     return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

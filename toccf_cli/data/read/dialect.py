@@ -13,7 +13,7 @@ from io import StringIO
 from toccf_cli.data.read.columns import ALL_USUAL_NAMES, plain
 from toccf_cli.errors import ToccfError, UsageError
 
-SEPARATORS = ("::", "\t", ";", ",", "|", " ")  # the first wins a tie
+SEPARATORS = ("::", "\t", ";", ",", "|", " ")  # an earlier one wins a tie
 MAX_COLUMNS = 2_000
 SAMPLE_LINES = 200
 
@@ -22,14 +22,14 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Layout:
-    """Tells how a text file is divided into rows and cells."""
+    """Describes how a text file is divided into rows and cells."""
 
     separator: str
     quoted: bool
     width: int
     names: list[str]  # empty without a header
     skip: int = 0  # lines above the first row of data
-    titles: int = 0  # those of them that are neither empty nor the header
+    titles: int = 0  # how many of the skipped lines are neither empty nor the header
     aligned: bool = False  # whether a run of spaces is one separator
 
 
@@ -67,7 +67,7 @@ def find_layout(
     starts_quoted = any(line.startswith('"') for line in lines)
     layouts: list[tuple[tuple[int, int], Layout]] = []
     for candidate in [_given(separator)] if separator is not None else SEPARATORS:
-        # Times and titles hold spaces too, so they count only if nothing else divides most lines.
+        # Times and titles hold spaces too, so try a space only if nothing else divides most lines.
         if candidate == " " and any(score[1] > sum(map(bool, lines)) for score, _ in layouts):
             break
         if not any(candidate in line for line in lines):
@@ -75,16 +75,16 @@ def find_layout(
         quoted = quotes and (starts_quoted or not (recbole or candidate == "::"))
         if candidate == " " and any("  " in line or line.startswith(" ") for line in lines):
             rows = [split_line(squeezed(line), candidate, quoted) for line in lines]
-            if found := _fit(rows, known, candidate, quoted):
-                layouts.append((found[0], replace(found[1], aligned=True)))
+            if scored := _fit(rows, known, candidate, quoted):
+                layouts.append((scored[0], replace(scored[1], aligned=True)))
         rows = [split_line(line, candidate, quoted) for line in lines]
-        if found := _fit(rows, known, candidate, quoted):
-            layouts.append(found)
+        if scored := _fit(rows, known, candidate, quoted):
+            layouts.append(scored)
     if not layouts:
         raise ToccfError(
             f"{label} seems to have a single column; if it has more, name their --separator."
         )
-    layout = max(layouts, key=lambda found: found[0])[1]
+    layout = max(layouts, key=lambda scored: scored[0])[1]
     if layout.width > MAX_COLUMNS:
         raise ToccfError(f"{label} has over {MAX_COLUMNS:,} columns; keep only those needed.")
     if layout.names:
@@ -95,6 +95,7 @@ def find_layout(
 
 
 def _given(separator: str) -> str:
+    """Returns the separator that --separator names, or refuses an invalid one."""
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
     if not 1 <= len(separator.encode()) <= 4 or set(separator) & set('"\r\n\0\\'):
         raise UsageError(
@@ -106,7 +107,11 @@ def _given(separator: str) -> str:
 def _fit(
     rows: list[Row], known: set[str], separator: str, quoted: bool
 ) -> tuple[tuple[int, int], Layout] | None:
-    """Returns the layout under one separator, scored by names recognised and then cells in line."""
+    """Returns the score and the layout under one separator, or None if it divides no row.
+
+    The score is the number of `known` names in the header, and then the number of cells in rows of
+    the usual width, counting at most three in each row.
+    """
     tabular = [n for n, row in enumerate(rows) if sum(map(bool, row)) >= 2]
     if not tabular:
         return None

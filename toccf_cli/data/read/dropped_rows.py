@@ -13,11 +13,14 @@ from toccf_cli.data.read.reader import Reader
 from toccf_cli.data.read.samples import Sample
 from toccf_cli.errors import ToccfError
 
-SMALL_SHARE = 0.01
+SMALL_SHARE = 0.01  # a column may cost this share of the rows without a warning
 
 
 def check_dropped_rows(reader: Reader) -> list[str]:
-    """Warns of each column that cost many rows, and refuses to lose the later lines of orders."""
+    """Returns a warning for each column whose empty or unreadable cells cost many rows.
+
+    It refuses the log if those rows look like the later lines of orders, which need --fill-down.
+    """
     total = sum(plan.wanted for plan in reader.plans)
     dropped: dict[tuple[str, str], list[tuple[int, Plan, int | None]]] = {}
     for plan in reader.plans:
@@ -27,10 +30,10 @@ def check_dropped_rows(reader: Reader) -> list[str]:
                 dropped.setdefault((cause, name), []).append((count, plan, column))
     warnings = []
     for (cause, name), in_files in dropped.items():
-        count = sum(each[0] for each in in_files)
-        if count <= max(1, SMALL_SHARE * total):  # one may be a row of totals
+        count = sum(loss[0] for loss in in_files)
+        if count <= max(1, SMALL_SHARE * total):  # a single row may be a row of totals
             continue
-        _, plan, column = max(in_files, key=lambda each: each[0])
+        _, plan, column = max(in_files, key=lambda loss: loss[0])
         rows = share(count, total, "rows")
         if column is None:
             warnings.append(
@@ -48,6 +51,7 @@ def check_dropped_rows(reader: Reader) -> list[str]:
 
 
 def _refuse_unfilled_orders(sample: Sample, column: int, rows: str) -> None:
+    """Refuses a column that is filled only on the first line of each order."""
     table = sample.plan.table
     if fill_down := sample.fill_down_advice(column):
         raise ToccfError(
@@ -57,6 +61,7 @@ def _refuse_unfilled_orders(sample: Sample, column: int, rows: str) -> None:
 
 
 def _remedy(sample: Sample, role: str | None, column: int, cause: str) -> str:
+    """Returns advice for a column whose cells are "empty" or "unreadable", as `cause` says."""
     plan = sample.plan
     if cause == "unreadable":
         flags = "--time-format, --time-unit and --time-zone" if role == "time" else f"--{role}"
@@ -76,30 +81,30 @@ def _tested_columns(reader: Reader) -> dict[str, tuple[list[Condition], Counter[
     """Returns each column of --where with its conditions, and its values in all files together."""
     tested: dict[str, tuple[list[Condition], Counter[str]]] = {}
     for plan in reader.plans:
-        for column, found in plan.values.items():
+        for column, counts in plan.values.items():
             name = plan.table.name(column)
-            tested.setdefault(name, (plan.conditions[column], Counter()))[1].update(found)
+            tested.setdefault(name, (plan.conditions[column], Counter()))[1].update(counts)
     return tested
 
 
 def check_conditions(reader: Reader) -> list[str]:
-    """Refuses a --where that misses rows by their spelling, and warns of one that meets none."""
+    """Refuses a --where that misses rows by their spelling, and warns if a value is in no row."""
     warnings = []
-    for name, (conditions, found) in _tested_columns(reader).items():
+    for name, (conditions, counts) in _tested_columns(reader).items():
         named = {
-            condition: matching_cells([replace(condition, operator="=")], found, "--where")
+            condition: matching_cells([replace(condition, operator="=")], counts, "--where")
             for condition in conditions
             if not condition.start  # dates have no spelling
         }
-        others = found.keys() - set().union(*named.values())
+        others = counts.keys() - set().union(*named.values())
         for operator, fate, aim in (("=", "drop", "Keep"), ("!=", "keep", "Drop")):
-            # A value in quotes is meant to the letter.
+            # A value in quotes is meant exactly as it is spelt.
             loose = [c for c in conditions if c.operator == operator and not c.quoted]
             spellings = {spelling(condition.value) for condition in loose}
             if alike := sorted(value for value in others if spelling(value) in spellings):
                 added = advice("where", *(f"{name}{operator}{value}" for value in alike))
                 raise ToccfError(
-                    f"--where would {fate} {sum(found[value] for value in alike):,} of the rows "
+                    f"--where would {fate} {sum(counts[value] for value in alike):,} of the rows "
                     f"because their {name} is spelt {listed(alike)}. {aim} them by adding {added}. "
                     "If you mean one spelling alone, put the value in double quotes, as in "
                     f"{shlex.quote(str(replace(loose[0], quoted=True)))}."
@@ -121,8 +126,8 @@ def nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
         remedy = "lower --rating-above"
     elif reader.verdicts[OTHER_VALUE]:
         examples = (
-            f"{name} holds {listed(sorted(found, key=lambda v: (-found[v], v))[:8])}"
-            for name, (_, found) in _tested_columns(reader).items()
+            f"{name} holds {listed(sorted(counts, key=lambda v: (-counts[v], v))[:8])}"
+            for name, (_, counts) in _tested_columns(reader).items()
         )
         remedy = ", since ".join(filter(None, ["check --where", " and ".join(examples)]))
     causes = ", ".join(f"{step.reason}: {step.dropped:,}" for step in steps if step.dropped)

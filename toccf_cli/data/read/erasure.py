@@ -1,4 +1,4 @@
-"""Takes forgotten users out of a log that is already read, its options and its table of items."""
+"""Removes forgotten users from a log already read, and from its options and table of items."""
 
 from dataclasses import replace
 from itertools import takewhile
@@ -15,7 +15,7 @@ from toccf_cli.data.read.ingest import IngestedLog
 from toccf_cli.data.signals import KIND, joined
 from toccf_cli.data.timeline import Timeline
 
-WHERE_STEP = "not matching "
+WHERE_STEP = "not matching "  # how the audit's step for --where starts
 
 
 def stored_log(timeline: Timeline, manifest: Manifest, forgotten: Forgotten) -> IngestedLog:
@@ -27,24 +27,25 @@ def stored_log(timeline: Timeline, manifest: Manifest, forgotten: Forgotten) -> 
     signals = None if timeline.signals is None else without_users(timeline.signals, forgotten)
     stored = len(timeline.events) + len(timeline.signals or ())
     events = _in_one_table(targets, signals or None)
-    # The steps of the reading end where the stored events are left. Those of the split follow.
+    # Keep the audit's steps up to the first that leaves just the stored events. The later steps
+    # belong to the split.
     steps = list(takewhile(lambda step: step.left >= stored, manifest.steps))
     steps = steps[: [step.left for step in steps].index(steps[-1].left) + 1]
     log = IngestedLog(events, manifest.options, manifest.source_hash, steps, [])
     log.columns = [column.model_copy(update={"examples": []}) for column in manifest.columns]
     log.kinds = _recounted(manifest.kinds, len(targets), signals)
-    return _with_step(log)
+    return _with_forgotten_step(log)
 
 
 def generated_without(log: IngestedLog, forgotten: Forgotten) -> IngestedLog:
-    """Drops the users from a log that no reader has seen."""
+    """Drops the forgotten users from a synthetic log, which does not pass through `Reader`."""
     if not forgotten:
         return log
-    return _with_step(replace(log, events=without_users(log.events, forgotten)))
+    return _with_forgotten_step(replace(log, events=without_users(log.events, forgotten)))
 
 
-def _with_step(log: IngestedLog) -> IngestedLog:
-    """Counts the events that the log has lost since its last step."""
+def _with_forgotten_step(log: IngestedLog) -> IngestedLog:
+    """Adds a step to the audit for the events that the log has lost since its last step."""
     if not (dropped := log.steps[-1].left - len(log.events)):
         return log
     steps = [*log.steps, Step(reason=FORGOTTEN, dropped=dropped, left=len(log.events))]
@@ -52,7 +53,7 @@ def _with_step(log: IngestedLog) -> IngestedLog:
 
 
 def without_users(events: Events, forgotten: Forgotten) -> Events:
-    """Drops the users' events, and the labels that only those had, such as their orders' numbers.
+    """Drops the forgotten users' events, and any label only they used, such as an order number.
 
     The IDs keep their codes until the log is sorted, which drops those that have no event.
     """
@@ -66,7 +67,7 @@ def without_users(events: Events, forgotten: Forgotten) -> Events:
 
 
 def _in_one_table(targets: Events, signals: Events | None) -> Events:
-    """Joins both with all their columns, in the file's order where that is known."""
+    """Joins targets and signals with all their columns, in the file's order if that is known."""
     events = joined(targets, signals)
     if signals is not None:
         padded = {name: np.pad(cells, (len(signals), 0)) for name, cells in targets.columns.items()}
@@ -76,7 +77,7 @@ def _in_one_table(targets: Events, signals: Events | None) -> Events:
 
 
 def _recounted(kinds: list[KindCount], targets: int, signals: Events | None) -> list[KindCount]:
-    """Counts the signals anew. A target's kind is not stored, so those counts are only capped."""
+    """Recounts each kind's signals. A target's kind is not stored, so its count is only capped."""
     counts = {}
     if signals is not None:
         counts = dict(zip(signals.labels[KIND], np.bincount(signals.columns[KIND]), strict=False))
@@ -101,7 +102,7 @@ def conditions_without(options: DataOptions, forgotten: Forgotten) -> list[str]:
 
 
 def drop_naming_conditions(log: IngestedLog, forgotten: Forgotten) -> None:
-    """Takes such conditions out of the log's options, and out of the step that quotes them."""
+    """Removes the --where conditions that name forgotten users from the log's options and audit."""
     if (where := conditions_without(log.options, forgotten)) != log.options.where:
         log.options = log.options.model_copy(update={"where": where})
         reason = WHERE_STEP + ", ".join(where) if where else FORGOTTEN
@@ -110,10 +111,13 @@ def drop_naming_conditions(log: IngestedLog, forgotten: Forgotten) -> None:
 
 
 def table_without(table: ItemTable, options: DataOptions, forgotten: Forgotten) -> ItemTable:
-    """Empties the cells with forgotten IDs in any column of users. If none, returns `table`."""
+    """Empties the cells that hold forgotten IDs, in any column of users in a table of items.
+
+    Returns `table` itself if nothing changes.
+    """
     for name in (name for name in table.cells if forgotten and _is_user_column(name, options)):
         marks, conflicts = forgotten.marks(table.cells[name]), dict(table.conflicts)
-        if name in conflicts:  # whose message quotes two cells
+        if name in conflicts:  # the message quotes two cells, which may be forgotten IDs
             conflicts[name] = f"{name!r} differs between an item's rows; use another column."
         if marks.any() or conflicts != table.conflicts:
             cells = {**table.cells, name: np.where(marks, "", table.cells[name])}

@@ -13,7 +13,7 @@ from toccf_cli.errors import ToccfError, UsageError
 
 
 class Frame(Protocol):
-    """A pandas or Polars DataFrame."""
+    """Stands for a pandas or Polars DataFrame, without importing either library."""
 
     @property
     def columns(self) -> Any: ...
@@ -45,7 +45,7 @@ def stage_frame(db: Database, frame: Any, scratch: Path) -> Staged:
 
 
 def _with_mixed_columns_as_text(frame: Any) -> Any:
-    """Turns mixed objects into text. DuckDB would choose one type, and round or respell some."""
+    """Turns columns of mixed types into text, since DuckDB would pick one type and alter values."""
     frame = frame.copy(deep=False)
     for n, dtype in enumerate(frame.dtypes):
         if str(dtype) == "object":

@@ -1,4 +1,4 @@
-"""Reads the fresh events that `recommend --history` is given, as the log itself was read."""
+"""Reads the fresh events of `recommend --history` in the same way as the log was read."""
 
 import logging
 
@@ -32,11 +32,11 @@ def read_history(
     targets.
     """
     like = like.model_copy(update={"order": None, "value": None, "segment": None})
-    of_the_log: dict[str, object] = {"sheet": [], "table": None, "query": None}
+    without_source_options: dict[str, object] = {"sheet": [], "table": None, "query": None}
     with session() as (db, scratch), without_prepare_flags():
         if isinstance(source, list):
             files, label = (
-                stage(source, Walk(None, scratch), like.model_copy(update=of_the_log)),
+                stage(source, Walk(None, scratch), like.model_copy(update=without_source_options)),
                 ", ".join(source),
             )
         else:
@@ -50,9 +50,10 @@ def read_history(
             )
         reader = Reader(db, like.model_copy(update={"ties": "file"}), lenient=True)
         events = marked(reader, reader.read(tables)[0])[0]
-        # Only its errors apply. Its warnings are dropped, since a short file may lack some values.
+        # This call's warnings are ignored, since a short file may lack some values of --where.
         check_conditions(reader)
         check_positives(reader)
+    # Maps whether a file has times to the name of one such file.
     timed = {"time" in plan.roles: plan.table.label for plan in reader.plans}
     if len(timed) > 1:
         raise ToccfError(
@@ -66,4 +67,9 @@ def read_history(
     users, items = events.user_ids[events.users], events.item_ids[events.items]
     order = np.argsort(np.argsort(np.argsort(events.user_ids))[events.users], kind="stable")
     kinds = events.labels[KIND][events.columns[KIND][order]] if KIND in events.columns else None
-    return users[order], items[order], events.times[order] if True in timed else None, kinds
+    return (
+        users[order],
+        items[order],
+        events.times[order] if True in timed else None,
+        kinds,
+    )

@@ -1,4 +1,4 @@
-"""Finds IDs that are not what they seem: missing values, rounded numbers, lists and twins."""
+"""Finds suspect IDs: missing values, rounded numbers, lists, and two spellings of one ID."""
 
 import re
 import unicodedata
@@ -13,26 +13,30 @@ from toccf_cli.errors import ToccfError
 
 # Databases and spreadsheets write these for a missing value, and nobody has them as an ID.
 NULL_MARKERS = ("\\N", "NULL", "(null)", "#N/A", "<NA>")
-# Programs write these for one. They are missing values where they are the only word among codes.
+# Programs write these for a missing value. One counts as missing if all other IDs look like codes.
 NULL_WORDS = ("null", "none", "nan", "undefined")
 # These can be real IDs, so they are missing values only where they have far too many events.
 PLACEHOLDERS = {"null", "none", "nan", "na", "n/a", "#n/a", "\\n", "nil", "-", "?", "-1"}
 PLACEHOLDERS |= {"unknown", "guest", "anonymous", "undefined", "(not set)"}
 SCIENTIFIC = re.compile(r"-?\d(?:[.,](\d+))?([eE])\+(\d+)")
-MANY_TWINS = 3
+MANY_TWINS = 3  # this many pairs of respelt IDs are an error
 VERBATIM = "If the IDs are right as they are, give `prepare` `--verbatim-ids`."
 
 
 def missing_ids(role: str, ids: Array, counts: Array, by_count: bool) -> list[str]:
-    """Returns the IDs that stand for a missing value. `counts` has each ID's number of events."""
-    found = [text for text in ids if text in NULL_MARKERS]
-    words = [text for text in ids if text.isalpha() and text not in found]
-    if len(words) == 1 and words[0].lower() in NULL_WORDS and _are_coded(ids, words + found):
-        found += words
+    """Returns the IDs that stand for a missing value.
+
+    `counts` has each ID's number of events. With `by_count`, one of the `PLACEHOLDERS` is missing
+    too if it has far more events than is usual.
+    """
+    missing = [text for text in ids if text in NULL_MARKERS]
+    words = [text for text in ids if text.isalpha() and text not in missing]
+    if len(words) == 1 and words[0].lower() in NULL_WORDS and _are_coded(ids, words + missing):
+        missing += words
     if by_count:
-        busy = (ids[code] for code in _busy(counts, 3 if role == "user" else 10))
-        found += [text for text in busy if spelling(text) in PLACEHOLDERS and text not in found]
-    return sorted(found)
+        busy = (ids[code] for code in _most_frequent(counts, 3 if role == "user" else 10))
+        missing += [text for text in busy if spelling(text) in PLACEHOLDERS and text not in missing]
+    return sorted(missing)
 
 
 def _are_coded(ids: Array, exceptions: list[str]) -> bool:
@@ -40,8 +44,8 @@ def _are_coded(ids: Array, exceptions: list[str]) -> bool:
     return len(ids) >= 10 and _are_codes([text for text in ids if text not in exceptions])
 
 
-def _busy(counts: Array, factor: int) -> Array:
-    """Returns the three busiest codes, if they have `factor` times the events that are usual."""
+def _most_frequent(counts: Array, factor: int) -> Array:
+    """Returns the codes of the three most frequent IDs, if over `factor` times the median count."""
     if not len(counts):
         return counts
     third = np.sort(counts)[-3:][0]
@@ -49,16 +53,16 @@ def _busy(counts: Array, factor: int) -> Array:
 
 
 def refuse_rounded_ids(role: str, ids: Array, table: RawTable, column: int) -> None:
-    """Refuses long IDs that have been through a float, which makes several of them one."""
+    """Refuses long IDs that were rounded as floats, which merges different IDs."""
     limit = table.float_limits.get(column)
     numbers = [text for text in ids if limit or "+" in text or text.endswith(".0")]
     rounded = [text for text in numbers if _has_lost_digits(text)]
     if not rounded:
         whole = [text for text in numbers if re.fullmatch(r"-?\d+(\.0|\.\d+e\+\d+)?", text)]
         large = [text for text in whole if (limit or 2**24) <= abs(float(text)) < 1e38]
-        # Text has lost its type, but chance does not make many IDs fit a float32 exactly.
-        is_narrow = sum(float(t) % 10 > 0 for t in large) >= 20 and all(map(_is_float32, large))
-        rounded = large if limit or is_narrow else []
+        # Text does not tell its former type, but many IDs do not all fit a float32 by chance.
+        were_float32 = sum(float(t) % 10 > 0 for t in large) >= 20 and all(map(_is_float32, large))
+        rounded = large if limit or were_float32 else []
     if rounded:
         raise ToccfError(
             f"The {role} {min(rounded)!r} in {table.title(column)} is a long ID that was rounded "
@@ -68,11 +72,12 @@ def refuse_rounded_ids(role: str, ids: Array, table: RawTable, column: int) -> N
 
 
 def _has_lost_digits(text: str) -> bool:
-    if not (found := SCIENTIFIC.fullmatch(text)):
+    """Says whether the text is in scientific notation with digits missing, as in `1.23E+11`."""
+    if not (match := SCIENTIFIC.fullmatch(text)):
         return False
-    decimals, exponent = len(found[1] or ""), int(found[3])
+    decimals, exponent = len(match[1] or ""), int(match[3])
     # R writes the exact ID 1200000 as 1.2e+06.
-    is_round = found[2] == "e" and decimals < 3 and exponent < 11
+    is_round = match[2] == "e" and decimals < 3 and exponent < 11
     return decimals < exponent and not is_round
 
 
@@ -86,20 +91,23 @@ def refuse_lists(role: str, ids: Array, table: RawTable, column: int) -> None:
     texts = sorted(text for text in ids if not text.isalnum())
     bracketed = [text for text in texts if text[0] + text[-1] in ("[]", "{}") and "," in text]
     # A title may stand in brackets too, so a few count only if they hold codes or quoted words.
-    found = [t for t in bracketed if 10 * len(bracketed) >= len(ids) or _are_codes(t.split(","))]
-    found = found or next(filter(None, (_divided(texts, mark, len(ids)) for mark in " ,;|")), [])
-    if found:
+    lists = [t for t in bracketed if 10 * len(bracketed) >= len(ids) or _are_codes(t.split(","))]
+    lists = lists or next(
+        filter(None, (_lists_split_by(texts, mark, len(ids)) for mark in " ,;|")), []
+    )
+    if lists:
         raise ToccfError(
-            f"The {role} {found[0][:40]!r} in {table.title(column)} is a list in one cell; give "
+            f"The {role} {lists[0][:40]!r} in {table.title(column)} is a list in one cell; give "
             f"each {role} a row of its own. {VERBATIM}"
         )
 
 
 def _are_codes(parts: list[str]) -> bool:
+    """Says whether every part has a digit or starts with a quote, unlike an ordinary word."""
     return all(re.search(r"\d|^\W*['\"]", part) for part in parts)
 
 
-def _divided(texts: list[str], mark: str, distinct: int) -> list[str]:
+def _lists_split_by(texts: list[str], mark: str, distinct: int) -> list[str]:
     """Returns the texts that `mark` divides, if they are lists and not names or compound keys."""
     lists = {text: [part.strip() for part in text.split(mark)] for text in texts if mark in text}
     coded = {t: parts for t, parts in lists.items() if _are_codes(parts)}
@@ -115,8 +123,8 @@ def _divided(texts: list[str], mark: str, distinct: int) -> list[str]:
 
 
 def refuse_busy_zero(role: str, ids: Array, counts: Array, table: RawTable, column: int) -> None:
-    """Refuses a very busy ID of 0, which may be a real one or stand for a missing value."""
-    for code in _busy(counts, 10):
+    """Refuses an ID of 0 with very many events, since it may stand for a missing value."""
+    for code in _most_frequent(counts, 10):
         if spelling(ids[code]) != "0":
             continue
         # Where IDs count from 0, the most popular often comes first.
@@ -140,12 +148,15 @@ def twins(ids: Array) -> list[tuple[str, str]]:
 
 
 def refuse_respelt_ids(role: str, pairs: list[tuple[str, str]]) -> None:
-    """Refuses many `twins` of the kinds that a program makes. Real codes do differ by case."""
+    """Refuses many pairs of `twins` that differ only in Unicode form or a final `.0`.
 
-    def saved(text: str) -> str:
+    Programs introduce those differences. A difference in case is allowed, since real codes have it.
+    """
+
+    def normalised(text: str) -> str:
         return unicodedata.normalize("NFC", text).removesuffix(".0")
 
-    respelt = [pair for pair in pairs if saved(pair[0]) == saved(pair[1])]
+    respelt = [pair for pair in pairs if normalised(pair[0]) == normalised(pair[1])]
     if len(respelt) >= MANY_TWINS:
         raise ToccfError(
             "{!a} and {!a}".format(*respelt[0]) + f" would count as different {role}s, and so "

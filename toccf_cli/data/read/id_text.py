@@ -1,4 +1,4 @@
-"""Gives the text that a typed value stands for, in Python and in SQL. The two must agree."""
+"""Converts typed values to the text of IDs, in Python and in SQL. The two must agree."""
 
 import re
 from collections.abc import Iterable
@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-EXACT_FLOATS = 2**53
+EXACT_FLOATS = 2**53  # a float64 holds every whole number up to this exactly
 CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
 
 
 def id_text(value: object) -> str | None:
-    """Returns a value as a frame's cell is read: None if it is missing, and `150` for `150.0`."""
+    """Returns a value as an ID's text, such as `150` for `150.0`, or None if it is missing."""
     if isinstance(value, str):
         return str(value) or None
     if isinstance(value, float | np.floating):
@@ -28,7 +28,7 @@ def id_text(value: object) -> str | None:
         text = value.decode(errors="replace")
         is_text = text.encode() == value and not re.search(CONTROL, text)
         return (text or None) if is_text else "0x" + value.hex()
-    # pandas' own missing values, known without importing it
+    # pandas' missing values are recognised by name, to avoid importing pandas.
     return None if value is None or type(value).__name__ in ("NAType", "NaTType") else str(value)
 
 
@@ -40,7 +40,7 @@ def id_texts(column: Iterable[Any]) -> list[str]:
 
 
 def text_sql(column: str, kind: str) -> str:
-    """Returns SQL for a column of that DuckDB type as text, NULL where it is empty."""
+    """Returns SQL for a column of the DuckDB type `kind` as text, or NULL where it is empty."""
     if kind in ("FLOAT", "DOUBLE"):
         # One missing value turns a pandas column of whole IDs into floats; 17850 must stay 17850.
         return f"""CASE WHEN isnan({column}) THEN NULL

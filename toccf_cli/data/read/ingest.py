@@ -24,7 +24,7 @@ from toccf_cli.errors import UsageError, nearest
 
 @dataclass
 class IngestedLog:
-    """A log's events, and what the audit says about how they were read."""
+    """Holds a log's events, and what the audit says about how they were read."""
 
     events: Events
     options: DataOptions  # with what was inferred filled in
@@ -56,7 +56,7 @@ def read_log(
 ) -> IngestedLog:
     """Reads and checks a log's sources or a data frame, and returns its events."""
     archive = ARCHIVES.get(options.name or "")
-    search = Walk(archive.members if archive else None, scratch, least_columns=3)
+    walk = Walk(archive.members if archive else None, scratch, least_columns=3)
     digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
     if frame is not None:
         files = [(stage_frame(db, frame, scratch), 0)]
@@ -66,15 +66,15 @@ def read_log(
         files = [
             (file, part)
             for part, names in _sources(options).items()
-            for file in stage(names, search, options, digest.update)
+            for file in stage(names, walk, options, digest.update)
         ]
-    files, named = _without_blank_parts(files), options.column_names()
+    files, named = _without_blank_files(files), options.column_names()
     tables = [
         (open_table(db, file, named, options.separator, not options.no_quotes), part)
         for file, part in files
     ]
     several_files.check_columns([table for table, _ in tables], options, archive is not None)
-    _refuse_idle_options(options, {file.kind for file, _ in files})
+    _refuse_unused_options(options, {file.kind for file, _ in files})
 
     reader = Reader(db, options, forgotten=forgotten)
     events, origins = reader.read(tables)
@@ -95,29 +95,30 @@ def read_log(
     warnings += checks.check_ids(reader, sample, "user", events.users, events.user_ids)
     warnings += checks.check_ids(reader, sample, "item", events.items, events.item_ids)
     warnings += checks.check_scoring_columns(sample, events)
-    if search.unknown:
+    if walk.unknown:
         warnings.append(
-            f"Left out {listed(search.unknown)}, whose names are not those of logs; if they hold "
+            f"Left out {listed(walk.unknown)}, whose names are not those of logs; if they hold "
             "events, name them with --from."
         )
 
     inferred = list(reader.inferred)
     if len(files) > 1 and not options.given_parts:
         inferred.insert(0, f"Read {len(files):,} files as one log.")
-    if search.left_out:
-        inferred.append(f"Left out {listed(search.left_out)}.")
+    if walk.left_out:
+        inferred.append(f"Left out {listed(walk.left_out)}.")
     options, source_hash = reader.settled_options(), f"sha256:{digest.hexdigest()}"
     source_hash += f" forgotten:{reader.erased}" * bool(reader.erased)
     return IngestedLog(events, options, source_hash, steps, inferred, warnings, chosen, kinds)
 
 
-def _without_blank_parts(files: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:
-    """Leaves out the empty files that a job writes, unless a part would then have no file."""
+def _without_blank_files(files: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:
+    """Leaves out empty files, as batch jobs write, unless a part of the split would have none."""
     filled = [(file, part) for file, part in files if not file.is_blank]
     return filled if {part for _, part in filled} == {part for _, part in files} else files
 
 
-def _refuse_idle_options(options: DataOptions, kinds: set[str]) -> None:
+def _refuse_unused_options(options: DataOptions, kinds: set[str]) -> None:
+    """Refuses options that have no effect on these kinds of file."""
     if kinds <= {"parquet", "sheet"}:
         context = "to a workbook" if "sheet" in kinds else "to Parquet, a database or a data frame"
         refuse(options.flags_among("encoding", "separator", "no_quotes"), context)
@@ -126,6 +127,7 @@ def _refuse_idle_options(options: DataOptions, kinds: set[str]) -> None:
 
 
 def _sources(options: DataOptions) -> dict[int, list[str]]:
+    """Returns the paths to read by index in `PARTS`, and downloads a known data set if needed."""
     name = options.name or ""
     if options.given_parts:
         return {PARTS.index(part): [path] for part, path in options.given_parts.items()}

@@ -19,7 +19,7 @@ from toccf_cli.errors import ToccfError
 TEXT_NAMES = set.union(*USUAL_NAMES["title"])
 # Such a column is a category even if its values are numbers.
 ID_NAME = re.compile(r".*(?:[a-z]I[Dd]|[\W_](?i:id|code))")
-# What is in stock or on sale today tells what went on selling.
+# Today's stock or sales status leaks the future, since it shows which items went on selling.
 STATE_NAME = re.compile(
     r".*(stock|availab|status|state$|active|discontinu|soldout|bestsell|onsale|rank|rating|publish"
     r"ed$|visib|delet|archiv|popular|trending|sales).*"
@@ -30,15 +30,15 @@ AMOUNT = re.compile(r"[$£€¥₹]?\s*([+-]?[\d.,]*\d(?:[eE][+-]?\d+)?)\s*[$£�
 VECTOR = re.compile(rf"[\[({{]?\s*{NUMBER}(?:(?:\s*[,;|]\s*|\s+){NUMBER})+\s*[\])}}]?")
 ADDRESS = re.compile(r"\W*(\w+://|www\.).*|\S+\.(jpe?g|png|gif|webp)", re.DOTALL | re.IGNORECASE)
 NO_VALUE = {"unknown", "na", "n/a", "none", "-", "?", "(no genres listed)"}
-MOST_DISTINCT = 0.75  # of a column's cells, if it is to be one of categories
-MOST_CATEGORY_WORDS = 6  # in an average value
-LONGEST_VECTOR = 4096
+MAX_DISTINCT_SHARE = 0.75  # the largest share of distinct values in a column of categories
+MAX_CATEGORY_WORDS = 6  # the most words that a category may have, on average
+MAX_VECTOR_LENGTH = 4096
 
 
 def column_use(name: str, sample: Sequence[str], named: bool) -> tuple[Use | None, str]:
-    """Returns how models use a column, judging by some of its filled cells, or else why they don't.
+    """Returns how models use a column and "", or else None and the reason why they do not use it.
 
-    `named` says whether --features asked for it.
+    `sample` has some of the column's filled cells. `named` says whether --features asked for it.
     """
 
     def mostly(pattern: re.Pattern[str]) -> bool:
@@ -48,7 +48,7 @@ def column_use(name: str, sample: Sequence[str], named: bool) -> tuple[Use | Non
         return None, "empty"
     if plain(name) in TEXT_NAMES:
         return "words", ""
-    values = [value for found in map(cell_values(sample).get, sample) for value in found or ()]
+    values = [value for in_cell in map(cell_values(sample).get, sample) for value in in_cell or ()]
     is_numeric = mostly(AMOUNT) or mostly(VECTOR)
     if is_numeric and not (named and ID_NAME.fullmatch(name)):
         use: Use = "numbers" if mostly(AMOUNT) else "vectors"
@@ -60,8 +60,8 @@ def column_use(name: str, sample: Sequence[str], named: bool) -> tuple[Use | Non
             return None, "addresses"
         if STATE_NAME.fullmatch(plain(name)) or {cell.lower() for cell in sample} <= YES_OR_NO:
             return None, "today's state, which counts only if named"
-    repeats = len(set(values)) <= MOST_DISTINCT * len(values)
-    is_short = fmean(len(value.split()) for value in values or [""]) <= MOST_CATEGORY_WORDS
+    repeats = len(set(values)) <= MAX_DISTINCT_SHARE * len(values)
+    is_short = fmean(len(value.split()) for value in values or [""]) <= MAX_CATEGORY_WORDS
     return "categories" if is_numeric or (repeats and is_short) else "words", ""
 
 
@@ -77,15 +77,15 @@ def read_terms(cells: Array, use: Use) -> Terms:
 
 
 def read_numbers(cells: Array, item_ids: Array, where: str) -> Array:
-    """Returns a matrix with one column. `where` names the table's column in an error."""
+    """Parses the cells as a one-column matrix, with NaN for gaps. `where` is for errors."""
     numbers = np.full((len(cells), 1), np.nan, np.float32)
     decimal_comma = any(re.search(r",(\d\d?|\d{4,})(?![\d,.])", cell) for cell in cells)
     marks = str.maketrans(",", ".", ".") if decimal_comma else str.maketrans("", "", ",")
     for row, cell in enumerate(cells):
         if not cell or cell.lower() in NO_VALUE:
             continue
-        found = AMOUNT.fullmatch(cell)
-        text = found[1].translate(marks) if found else ""
+        match = AMOUNT.fullmatch(cell)
+        text = match[1].translate(marks) if match else ""
         if not re.fullmatch(NUMBER, text) or not abs(float(text)) < 1e38:
             raise ToccfError(
                 f"{where} holds numbers, but the item {item_ids[row]!r} has {cell[:40]!r}; write "
@@ -104,10 +104,10 @@ def read_vectors(cells: Array, item_ids: Array, where: str) -> Array:
             vector = np.array(re.split(r"[\s,;|]+", cells[row].strip("[](){} \n")), np.float64)
         except ValueError:
             vector = np.array([np.nan])
-        if not (np.abs(vector) < 1e38).all() or len(vector) > LONGEST_VECTOR:
+        if not (np.abs(vector) < 1e38).all() or len(vector) > MAX_VECTOR_LENGTH:
             raise ToccfError(
                 f"{where} holds vectors, but the item {item_ids[row]!r} has {cells[row][:40]!r}; "
-                f"write up to {LONGEST_VECTOR:,} finite numbers there, or leave the cell empty."
+                f"write up to {MAX_VECTOR_LENGTH:,} finite numbers there, or leave the cell empty."
             )
         if row == filled[0]:
             vectors = np.full((len(cells), len(vector)), np.nan, np.float32)
@@ -122,7 +122,7 @@ def read_vectors(cells: Array, item_ids: Array, where: str) -> Array:
 
 
 def read_moments(db: Database, cells: Sequence[str], where: str, zone: str | None) -> Array:
-    """Reads times as a log's are read. An empty cell gives `UNDATED`."""
+    """Parses the cells as a log's times are parsed. An empty cell gives `UNDATED`."""
     distinct = sorted(set(cells) - {""})
     remedy = "write its times as 2024-01-31 or 2024-01-31 18:00"
     if not distinct:

@@ -19,10 +19,10 @@ from toccf_cli.spreadsheet import unguard
 log = logging.getLogger(__name__)
 
 ITEM_NAMES = set.union(*columns.USUAL_NAMES["item"], {"id"})
-TOP_LINES = 10  # in which a header is looked for
+TOP_LINES = 10  # a header is looked for in this many lines
 SEPARATORS = ",;|\t "
 YES, NO = {"1", "true", "yes", "y"}, {"0", "false", "no", "n"}
-# The further columns of toccf's own lists, which may come back as the items to deny.
+# The columns of toccf's own output, which a user may pass back as the items to deny.
 OUTPUT_NAMES = columns.ALL_USUAL_NAMES | {"because", "contribution", "rest", "bias", "repeat"}
 
 
@@ -49,9 +49,9 @@ def item_list_of(
 ) -> ItemList:
     """Matches (item, user) pairs with the log's IDs. The user "" stands for everyone."""
     item_ids = items.matched((item for item, _ in pairs), label)
-    splitter = _splitter(items)
+    separators = _id_separators(items)
     for text in dict.fromkeys(item_ids):
-        if text not in items and any(part in items for part in _parts(text, splitter)):
+        if text not in items and any(part in items for part in _parts(text, separators)):
             raise ToccfError(
                 f"{label} has {text[:60]!r} where one item's ID should be; give each ID a line or "
                 "a cell of its own."
@@ -67,7 +67,7 @@ def item_list_of(
             "history has. Write their IDs as the log does, or remove the user column if its items "
             "count for everyone."
         )
-    return ItemList(for_all, {user: list(theirs) for user, theirs in by_user.items()})
+    return ItemList(for_all, {user: list(user_items) for user, user_items in by_user.items()})
 
 
 def _bare_ids(file: Staged, items: KnownIds, users: KnownIds) -> list[str] | None:
@@ -80,7 +80,7 @@ def _bare_ids(file: Staged, items: KnownIds, users: KnownIds) -> list[str] | Non
     if text.startswith('{"'):
         return None
     if re.fullmatch(r"\[.*\]", text, re.DOTALL) and not re.search(r"\]\s*\[", text):
-        return [text]  # a list, which is taken apart as one in a cell is
+        return [text]  # the caller splits this list, as it does a list in a cell
     lines = (line.strip() for line in text.split("\n"))
     lines = (line if line in items else line.strip(SEPARATORS) for line in lines)
     ids = list(filter(None, map(unquoted, lines)))
@@ -94,19 +94,21 @@ def _bare_ids(file: Staged, items: KnownIds, users: KnownIds) -> list[str] | Non
                 return None
             ids = ids[number + 1 :]
             break
-    splitter = _splitter(items)
+    separators = _id_separators(items)
     ids = [line for line in ids if line in items or not line.startswith("# ")]
     unknown = [line for line in ids if line not in items]
-    has_columns = 2 * sum(len(_parts(line, splitter.strip(" "))) > 1 for line in unknown) > len(ids)
-    if not (has_columns or any(p in items for line in unknown for p in _parts(line, splitter))):
+    has_columns = 2 * sum(len(_parts(line, separators.strip(" "))) > 1 for line in unknown) > len(
+        ids
+    )
+    if not (has_columns or any(p in items for line in unknown for p in _parts(line, separators))):
         return ids
-    parts = _parts(ids[0], splitter)
+    parts = _parts(ids[0], separators)
     is_list = len(ids) == 1 and not any(part in users and part not in items for part in parts)
     return parts if is_list else None
 
 
-def _splitter(items: KnownIds) -> str:
-    """Returns the separators that can divide IDs, since the log's own seldom hold them."""
+def _id_separators(items: KnownIds) -> str:
+    """Returns the separators that are rare within the log's IDs, and so can divide IDs."""
     sample = list(islice(items.ids, 1000))
     return "".join(s for s in SEPARATORS if 10 * sum(s in text for text in sample) < len(sample))
 
@@ -119,6 +121,7 @@ def _parts(text: str, separators: str) -> list[str]:
 
 
 def _pairs(table: SideTable, items: KnownIds, users: KnownIds) -> list[tuple[str, str]]:
+    """Returns a table's distinct (item, user) pairs. The user is "" where a row has none."""
     if table.raw.layout is None and all(name in items or name in users for name in table.names):
         raise ToccfError(
             f"{table.label} has IDs as the names of its columns; list one item on each line, or "
@@ -138,6 +141,7 @@ def _pairs(table: SideTable, items: KnownIds, users: KnownIds) -> list[tuple[str
 
 
 def _user_column(table: SideTable, item: int, users: KnownIds) -> int | None:
+    """Finds the column of users by its name, or else by holding mostly the log's users."""
     for name in filter(None, ["user", users.column]):
         if (named := columns.by_name(name, table.names, table.label)) not in (None, item):
             return named
@@ -149,7 +153,7 @@ def _user_column(table: SideTable, item: int, users: KnownIds) -> int | None:
             continue
         if not all(cell.removesuffix(".0").isdigit() for cell in cells):
             return n
-        if not table.names:  # any count can equal a numbered user
+        if not table.names:  # a column of counts can match numeric user IDs by chance
             raise ToccfError(
                 f"In {table.label}, column {n + 1} may or may not hold users; give it a header "
                 "that calls the items' column item, and the users' column, if it has one, user."
@@ -158,7 +162,7 @@ def _user_column(table: SideTable, item: int, users: KnownIds) -> int | None:
 
 
 def _check_unread_columns(table: SideTable, unread: Iterable[int]) -> None:
-    """Refuses a list with a column that says no to some of its items.
+    """Refuses a list with a yes/no or stock column in which some items have "no" or 0.
 
     A table of stock lists what is sold out too, so not all of its items can be meant.
     """

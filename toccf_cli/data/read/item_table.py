@@ -23,13 +23,13 @@ from toccf_cli.data.read.matching import EMPTY
 from toccf_cli.data.read.side_tables import SideTable, Source, side_file
 from toccf_cli.errors import ToccfError, UsageError
 
-SAMPLED_CELLS = 1000  # by which a column's use is judged
-MOST_FEATURES = 50
-FEWEST_MATCHED = 0.5  # of the log's items; below that, the audit warns
+SAMPLED_CELLS = 1000  # a column's use is judged by this many of its cells
+MAX_FEATURES = 50
+MIN_MATCHED_SHARE = 0.5  # the audit warns if the table has a smaller share of the log's items
 
 
 class ReadTable(NamedTuple):
-    """A table of items, with what the audit says about it."""
+    """Holds a table of items, and what the audit says about it."""
 
     table: ItemTable
     summary: CatalogSummary
@@ -37,7 +37,7 @@ class ReadTable(NamedTuple):
 
 
 def read_item_table(source: Source, options: DataOptions, events: Events) -> ReadTable:
-    """Reads the table for a log whose `events` are split."""
+    """Reads the table of items for a log. `events` must already be split into parts."""
     items = KnownIds("item", dict.fromkeys(events.item_ids), options.item)
     with _opened(source, options, items) as side:
         rows = _ItemRows.of(side, items, options.seed)
@@ -61,10 +61,10 @@ def read_item_table(source: Source, options: DataOptions, events: Events) -> Rea
             uses |= {name: use} if use else {}
             if n in named and not use:
                 raise ToccfError(f"{name!r} in {side.label} is empty; leave it out of --features.")
-    if len(uses) > MOST_FEATURES:
+    if len(uses) > MAX_FEATURES:
         raise ToccfError(
             f"{side.label} has {len(uses):,} columns for models to use, and the limit is "
-            f"{MOST_FEATURES}; name fewer with --features."
+            f"{MAX_FEATURES}; name fewer with --features."
         )
     readers = {"numbers": item_features.read_numbers, "vectors": item_features.read_vectors}
     table = ItemTable(
@@ -104,6 +104,7 @@ def read_item_table(source: Source, options: DataOptions, events: Events) -> Rea
 
 @contextmanager
 def _opened(source: Source, options: DataOptions, items: KnownIds) -> Iterator[SideTable]:
+    """Opens the table as UTF-8, or else in the log's --encoding."""
     with ExitStack() as stack:
         # A table in UTF-8 must not be garbled by an --encoding that was given for the log.
         for encoding in dict.fromkeys([None, options.encoding]):
@@ -122,12 +123,12 @@ def _opened(source: Source, options: DataOptions, items: KnownIds) -> Iterator[S
 
 @dataclass(frozen=True)
 class _ItemRows:
-    """Brings a side table, in which an item may have many rows, down to one row for each item."""
+    """Reduces a table in which an item may have many rows to one row for each item."""
 
     side: SideTable
-    column: int  # that of the IDs
+    column: int  # the column of the item IDs
     item_ids: Array
-    places: dict[str, int]  # by an ID as the table spells it, its place in `item_ids`
+    places: dict[str, int]  # maps an ID, as the table spells it, to its index in `item_ids`
 
     @classmethod
     def of(cls, side: SideTable, items: KnownIds, seed: int) -> "_ItemRows":
@@ -140,7 +141,7 @@ class _ItemRows:
         return cls(side, column, ids, {a: place[b] for a, b in zip(spelled, logged, strict=True)})
 
     def values(self, column: int) -> list[tuple[int, str, int]]:
-        """Returns each item's filled cells with their counts, the most frequent first."""
+        """Returns (item index, cell, count) for the column's filled cells, most frequent first."""
         rows = self.side.db.execute(f"""
             SELECT c{self.column} AS item, trim(c{column}) AS cell, count(*) AS n FROM cells
             WHERE item NOT IN {EMPTY} AND cell NOT IN {EMPTY}
@@ -166,9 +167,11 @@ class _ItemRows:
 def _item_cells(
     rows: _ItemRows, names: list[str], named: list[int], options: DataOptions
 ) -> tuple[dict[str, Array], dict[str, str], dict[str, str]]:
-    """Returns each item's most frequent cells, the columns' conflicts, and notes on those left out.
+    """Returns three mappings by column name: cells, conflicts and notes.
 
-    If the table is the log itself, its users and orders are not kept.
+    The cells are each item's most frequent value. A conflict is the error message for a column in
+    which an item's rows disagree. A note says why a column was left out: if the table is the log
+    itself, its users and orders are not kept.
     """
     side = rows.side
     cells, conflicts, notes = {}, {}, {}
@@ -202,10 +205,10 @@ def _title(side: SideTable, item: int) -> int | None:
         return None
 
 
-def _first_times(events: Events, item_ids: Array, which: Array) -> Array:
-    """Returns the time of each item's first event among `which`, or `UNDATED`."""
+def _first_times(events: Events, item_ids: Array, mask: Array) -> Array:
+    """Returns the time of each item's first event within `mask`, or `UNDATED`."""
     firsts = np.full(len(events.item_ids), UNDATED)
-    np.minimum.at(firsts, events.items[which], events.times[which])
+    np.minimum.at(firsts, events.items[mask], events.times[mask])
     by_id = dict(zip(events.item_ids, firsts.tolist(), strict=True))
     return np.array([by_id.get(item, UNDATED) for item in item_ids], np.int64)
 
@@ -213,8 +216,9 @@ def _first_times(events: Events, item_ids: Array, which: Array) -> Array:
 def _warnings(
     table: ItemTable, summary: CatalogSummary, events: Events, first_times: Array, label: str
 ) -> list[str]:
+    """Warns if the table lacks many of the log's items, or many have events before --added."""
     warnings = []
-    if summary.matched < FEWEST_MATCHED * summary.log_items:
+    if summary.matched < MIN_MATCHED_SHARE * summary.log_items:
         lacking = events.item_ids[table.rows_of(events.item_ids) < 0]
         warnings.append(
             f"{label} has only {share(summary.matched, summary.log_items, 'items of the log')}; "

@@ -13,7 +13,7 @@ from toccf_cli.errors import ToccfError
 log = logging.getLogger(__name__)
 
 GROUPLENS = "https://files.grouplens.org/datasets/movielens"
-PAPER_RATING_ABOVE = 4.0
+PAPER_RATING_ABOVE = 4.0  # the TOCCF paper counts the ratings above this as positives
 RETRIES = 2
 
 

@@ -40,7 +40,7 @@ def label_columns(
     `tested` are the columns of --where. The first rows only suggest a column, since a sorted log
     may start with one kind alone.
     """
-    found = []
+    candidates = []
     for n, cells in enumerate(sample):
         if n in (column for role, column in roles.items() if role not in ("rating", "segment")):
             continue
@@ -50,8 +50,8 @@ def label_columns(
             or (re.fullmatch(KIND, name) and "rating" not in roles)
             or (_is_label(name, values) and options.rating_above is None)
         ):
-            found.append(n)
-    return [] if options.all_rows or options.target or set(found) & set(tested) else found
+            candidates.append(n)
+    return [] if options.all_rows or options.target or set(candidates) & set(tested) else candidates
 
 
 def _name(table: RawTable, column: int, roles: dict[str, int]) -> str:
@@ -66,13 +66,16 @@ def _is_label(name: str, values: Counter[str]) -> bool:
 
 
 def _names_kinds(name: str, values: Counter[str]) -> bool:
-    """Says whether most cells are words such as `view`, or under a name such as `type`, any are."""
+    """Says whether a column holds kinds of event, such as `view` or `buy`.
+
+    Most of its filled cells must be such words. Under a vague name such as `type`, one is enough.
+    """
     named = sum(count for value, count in values.items() if re.fullmatch(KIND_VALUE, plain(value)))
     return 2 * named > (0 if re.fullmatch(VAGUE_KIND, name) else values.total() - values[""])
 
 
 def refuse_mixed_rows(table: RawTable, column: int, values: Counter[str]) -> None:
-    """Refuses a log whose events have both answers of a label, or are of several kinds.
+    """Refuses a log whose events have both yes and no in a label column, or are of several kinds.
 
     `values` counts the cells of one of the `label_columns`, among the events of all files.
     """
@@ -84,9 +87,9 @@ def refuse_mixed_rows(table: RawTable, column: int, values: Counter[str]) -> Non
         if not yes or values.keys() <= {*yes, *[""] * (name == "rating")}:
             return
         operator = "!=" if re.fullmatch(NEGATIVE_LABEL, name) else "="
-        said = share(sum(values[value] for value in yes), values.total(), "rows")
+        yes_share = share(sum(values[value] for value in yes), values.total(), "rows")
         raise ToccfError(
-            f"{title} looks like a label, and says yes in {said}. Keep the positive rows with "
+            f"{title} looks like a label, and says yes in {yes_share}. Keep the positive rows with "
             f"{advice('where', *(option + operator + value for value in yes))}, or count every "
             "row with `--all-rows`."
         )

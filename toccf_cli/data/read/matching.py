@@ -14,6 +14,7 @@ from toccf_cli.data.read.id_checks import NULL_MARKERS
 from toccf_cli.data.read.zones import local_time
 from toccf_cli.errors import ToccfError
 
+# Cells that count as empty. `EMPTY` is the same as an SQL list.
 GAPS = ("", *NULL_MARKERS, "null", "NaN", "nan", "[]")
 EMPTY = f"({', '.join(map(literal, GAPS))})"
 # These can be real text, such as Namibia's code, but among numbers or dates they are gaps.
@@ -35,7 +36,7 @@ def condition_sql(
 ) -> str:
     """Returns SQL for whether `cell` meets the conditions on its column.
 
-    It gives NULL for a cell that an ordering cannot compare. The values are bound in `db`.
+    It gives NULL for a cell that `<` or `>` cannot compare. The values are bound in `db`.
     `column` is a query for all the column's cells, as `t`, which shows how it writes dates. For a
     log's time column, `moment` is the time as it was read. `zone` is that of local times.
     """
@@ -73,11 +74,11 @@ def cell_values(cells: Iterable[str]) -> dict[str, list[str]]:
     with session() as (db, _):
         filled = f"list_filter({_values('cell')}, lambda v: v NOT IN {EMPTY})"
         values = _for_each(db, filled, _load(db, cells))
-    return {cell: list(dict.fromkeys(found)) for cell, found in values.items()}
+    return {cell: list(dict.fromkeys(in_cell)) for cell, in_cell in values.items()}
 
 
 def not_comparable(conditions: Sequence[Condition], cell: str, flag: str) -> ToccfError:
-    """Returns the error for a cell that is neither above nor below a condition's value."""
+    """Returns the error for a cell that cannot be compared with a condition's number or date."""
     ordering = next(condition for condition in conditions if condition.is_ordering)
     kind = "a date such as 2024-01-31" if ordering.number is None else "a number such as 1234.5"
     return ToccfError(
@@ -96,12 +97,13 @@ def _load(db: Database, cells: Iterable[str]) -> list[str]:
 
 
 def _for_each(db: Database, sql: str, distinct: list[str]) -> dict[str, Any]:
+    """Evaluates `sql` on each row of the table `cells`, and returns the results by cell."""
     rows = db.execute(f"SELECT {sql} FROM cells").fetchall()
     return {cell: row[0] for cell, row in zip(distinct, rows, strict=True)}
 
 
 def _bind(db: Database, value: str | float) -> str:
-    """Returns SQL that stands for the value, which is itself never part of a query's text."""
+    """Stores the value in a DuckDB variable, so that it needs no escaping, and returns its SQL."""
     name = "value_" + hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
     db.execute(f"SET VARIABLE {name} = ?", [value])
     return f"getvariable('{name}')"
@@ -127,7 +129,7 @@ def _for_any_value(cell: str, test: Callable[[str], str], or_whole: bool) -> str
 def _value_test(
     db: Database, condition: Condition, column: str, zone: str | None
 ) -> Callable[[str], str]:
-    """Returns a maker of SQL that tests one value. It tests `!=` as `=`; the caller negates it."""
+    """Returns a function that writes the SQL to test one value. The caller must negate `!=`."""
     text, number = _bind(db, condition.value), condition.number
     clock = _clock(db, condition, column, zone) if condition.start else None
 
@@ -179,7 +181,7 @@ def _clock(db: Database, condition: Condition, column: str, zone: str | None) ->
 def _compare_numbers(condition: Condition, value: str, number: str) -> str:
     """Returns SQL that tests a cell against a number.
 
-    `1,234` may be a thousand or a little over one. It has a verdict only if both give it.
+    `1,234` may be a thousand or a little over one. It gives NULL unless both readings agree.
     """
     test = f"{condition.operator if condition.is_ordering else '='} {number}"
     thousands = f"replace({value}, ',', '')::DOUBLE {test}"

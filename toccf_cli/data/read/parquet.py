@@ -15,23 +15,24 @@ class ParquetColumns:
     """Holds the SQL that reads a Parquet file's rows and columns."""
 
     names: list[str]
-    cells: list[str]  # SQL for each as text
-    moments: dict[int, tuple[str, bool]]  # SQL for those stored as times, and if they have a zone
-    rows: str
+    cells: list[str]  # SQL for each column as text
+    # SQL for the columns that are stored as times, and whether each has a zone
+    moments: dict[int, tuple[str, bool]]
+    rows: str  # SQL for the file as a table
     float_limits: dict[int, int]  # for floats, the size from which they round whole numbers
 
 
 def parquet_columns(db: Database, path: Path) -> ParquetColumns:
     """Looks up a Parquet file's schema, and returns the SQL for each of its columns."""
     query = f"FROM parquet_schema({file_literal(path)}) WHERE precision > {MAX_DIGITS}"
-    respelt: list[int] = []
+    long_decimals: list[int] = []
     if db.execute(query).fetchone():
-        path, respelt = _with_long_decimals_as_text(path)
+        path, long_decimals = _with_long_decimals_as_text(path)
     source = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
     schema = [row[:2] for row in db.execute(f"DESCRIBE FROM {source}").fetchall()]
     cells, moments = [], {}
     for n, (_, kind) in enumerate(schema):
-        cells.append(text_sql(f"c{n}", "DECIMAL" if n in respelt else kind))
+        cells.append(text_sql(f"c{n}", "DECIMAL" if n in long_decimals else kind))
         if kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]"):
             cast = "::TIMESTAMPTZ" * (kind == "TIMESTAMPTZ_NS")
             moments[n] = (f"epoch_us(c{n}{cast})", "TZ" in kind or "ZONE" in kind)
@@ -50,12 +51,12 @@ def _with_long_decimals_as_text(path: Path) -> tuple[Path, list[int]]:
     long = [n for n, kind in enumerate(schema.types) if DataType.is_decimal256(kind)]
     for n in long:
         schema = schema.set(n, schema.field(n).with_type(DataType.string()))
-    respelt = [
+    converted = [
         RecordBatch.from_arrays(
             [column.cast(kind) for column, kind in zip(batch.columns, schema.types, strict=True)],
             schema=schema,
         )
         for batch in batches
     ]
-    write_parquet(RecordBatchReader.from_batches(schema, respelt), copy)
+    write_parquet(RecordBatchReader.from_batches(schema, converted), copy)
     return copy, long

@@ -15,9 +15,11 @@ from toccf_cli.data.read.matching import condition_sql, not_comparable
 from toccf_cli.data.read.roles import Roles
 from toccf_cli.data.read.tables import RawTable
 
-# What becomes of a row; the first that applies counts.
+# A row's verdict says that it is kept, or gives the first reason to drop it. OTHER_VALUE means that
+# it fails --where, RETURNED and NO_QUANTITY that its quantity is below 0 or is 0, and BAD_NUMBER
+# that its --value is not a number.
 KEPT, UNPARSED, NO_ID, OTHER_VALUE, LOW_RATING, BAD_TIME, BAD_RATING, NO_RATING = range(8)
-RETURNED, NO_QUANTITY, BAD_NUMBER = range(8, 11)  # a quantity below 0, of 0, and a carried cell
+RETURNED, NO_QUANTITY, BAD_NUMBER = range(8, 11)
 MALFORMED = (UNPARSED, BAD_TIME, BAD_RATING, BAD_NUMBER)
 NOT_RATED = r"('na', 'n/a', '#n/a', 'null', 'none', '\n')"  # as R, Excel and databases write it
 NEGATIVE = r"^[-\x{2212}(].?\d|\d-$"  # as accounts write it: -1,000 or (2) or 2-
@@ -25,26 +27,28 @@ NEGATIVE = r"^[-\x{2212}(].?\d|\d-$"  # as accounts write it: -1,000 or (2) or 2
 
 @dataclass
 class Plan:
-    """How one table is read, and what its scan has counted."""
+    """Holds how one table is read, and what its scan has counted. Columns are given by index."""
 
     table: RawTable
-    part: int
-    roles: dict[str, int]
-    conditions: dict[int, list[Condition]]  # by column
-    order: int | None  # the column within whose values cells are filled down
+    part: int  # the index in `events.PARTS`
+    roles: dict[str, int]  # each role's column
+    conditions: dict[int, list[Condition]]  # the conditions of --where, by column
+    order: int | None  # the column of --fill-down, which identifies an order
     settled: dict[str, str]  # the options that were inferred
-    labels: dict[int, Counter[str]]  # the events' values, in columns that may say which ones count
-    factors: dict[str, list[int]] = field(default_factory=dict)  # of a role given as `A*B`
+    labels: dict[int, Counter[str]]  # the events' value counts in each of the `label_columns`
+    factors: dict[str, list[int]] = field(default_factory=dict)  # the columns of a role `A*B`
     clock: times.Clock = field(default_factory=lambda: times.Clock("0", ""))
     tests: dict[int, str] = field(default_factory=dict)  # the SQL for `conditions`
-    targets: dict[int, list[Condition]] = field(default_factory=dict)  # those of --target
-    target_test: str = "true"  # the SQL for them all
-    values: dict[int, Counter[str]] = field(default_factory=dict)  # in the columns of `conditions`
-    wanted: int = 0  # rows that are not blank, and that no value of theirs rules out
-    empty: Counter[int] = field(default_factory=Counter)  # those lost to an empty cell, by column
-    unreadable: Counter[int | None] = field(default_factory=Counter)  # None: the whole row
+    targets: dict[int, list[Condition]] = field(default_factory=dict)  # --target, by column
+    target_test: str = "true"  # the SQL for all of `targets`
+    values: dict[int, Counter[str]] = field(default_factory=dict)  # value counts for `conditions`
+    wanted: int = 0  # the number of rows that are neither blank nor ruled out by --where
+    empty: Counter[int] = field(default_factory=Counter)  # rows lost to an empty cell, by column
+    # Rows lost to a malformed cell, by column. The key None counts wholly malformed rows.
+    unreadable: Counter[int | None] = field(default_factory=Counter)
 
     def cell(self, role: str) -> str:
+        """Returns SQL for the role's cell, or for NULL if the table lacks that role."""
         return self.table.cells[self.roles[role]] if role in self.roles else "NULL::VARCHAR"
 
     def columns_of(self, role: str) -> list[int]:
@@ -52,21 +56,25 @@ class Plan:
         return self.factors.get(role, [self.roles[role]] if role in self.roles else [])
 
     def title(self, role: str) -> str:
+        """Returns the role's column, or its product of columns, as messages show it."""
         return " * ".join(map(self.table.title, self.columns_of(role)))
 
     def bind_conditions(self, db: Database, zone: str | None) -> None:
+        """Writes the SQL for --where and --target into `tests` and `target_test`."""
+
         def test(n: int, conditions: list[Condition]) -> str:
             moment = "moment" if n == self.roles.get("time") else None
             column = f"SELECT {self.table.cells[n]} AS t FROM {self.table.rows}"
             return condition_sql(db, conditions, f"w{n}", column, moment, zone)
 
         self.tests = {n: test(n, conditions) for n, conditions in self.conditions.items()}
-        self.target_test = " AND ".join(test(*each) for each in self.targets.items()) or "true"
+        self.target_test = " AND ".join(test(*pair) for pair in self.targets.items()) or "true"
 
     def tallied_cells(self) -> str:
         """Returns SQL for the cells by which the scan groups its counts, in the order of `tally`.
 
-        An ordered column may have millions of values, so its cells are told only where needed.
+        A column tested with `<` or `>` may have millions of values, so its cells all become `...`,
+        unless they are empty or cannot be compared.
         """
         sql = "".join(f", coalesce(label{n}, '')" for n in self.labels)
         for n, conditions in self.conditions.items():
@@ -76,7 +84,10 @@ class Plan:
         return sql
 
     def tally(self, verdict: int, count: int, gaps: int, *cells: Any) -> None:
-        """Counts rows that have one verdict, the same `gaps` and the same `tallied_cells`."""
+        """Adds a group of `count` rows that share a verdict, `gaps` and their `tallied_cells`.
+
+        `gaps` has a bit for each of user, item and time that is empty.
+        """
         if verdict == KEPT:
             for values, value in zip(self.labels.values(), cells, strict=False):
                 values[value] += count
@@ -108,7 +119,10 @@ class Plan:
 def make_plan(
     db: Database, table: RawTable, part: int, options: DataOptions, lenient: bool
 ) -> Plan:
-    """Decides how to read a table: the role of each column, and which rows to keep."""
+    """Decides how to read a table: the role of each column, and which rows to keep.
+
+    With `lenient`, as for a history, an option is ignored if the table lacks its column.
+    """
 
     def find(flag: str, name: str) -> int | None:
         column = columns.by_name(name, table.names, table.label)
@@ -118,16 +132,16 @@ def make_plan(
             raise table.no_such_column(flag, name)
         return column
 
-    search = Roles(table, table.sample(db), options, lenient)
-    roles = search.find()
-    if search.time_of_day is not None:
-        table = _with_time_of_day(table, roles["time"], search.time_of_day)
+    finder = Roles(table, table.sample(db), options, lenient)
+    roles = finder.find()
+    if finder.time_of_day is not None:
+        table = _with_time_of_day(table, roles["time"], finder.time_of_day)
     conditions: dict[int, list[Condition]] = {}
     for condition in options.conditions():
         if (column := find("--where", condition.column)) is not None:
             conditions.setdefault(column, []).append(condition)
     order = None if options.fill_down is None else find("--fill-down", options.fill_down)
-    labels = label_columns(table, search.sample, roles, conditions, options)
+    labels = label_columns(table, finder.sample, roles, conditions, options)
     targets: dict[int, list[Condition]] = {}
     for condition in options.target_conditions():
         # Without a header, the rating is known by its role.
@@ -143,9 +157,9 @@ def make_plan(
         roles,
         conditions,
         order,
-        search.settled,
+        finder.settled,
         counters,
-        search.factors,
+        finder.factors,
         targets=targets,
     )
 
@@ -159,7 +173,7 @@ def _with_time_of_day(table: RawTable, date: int, time_of_day: int) -> RawTable:
 
 
 def carried_columns(plans: list[Plan]) -> list[str]:
-    """Returns the roles whose cells the events keep."""
+    """Returns the roles whose cells the events keep, and "target" if --target applies."""
     return [
         name
         for name, role in ROLES.items()
@@ -168,7 +182,12 @@ def carried_columns(plans: list[Plan]) -> list[str]:
 
 
 def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
-    """Returns SQL for every row with its verdict, in file order."""
+    """Returns SQL for every row with its verdict, in file order.
+
+    The columns u, i, t, r and q hold the text of the user, item, time, rating and quantity, and
+    `moment` is the parsed time. `w3` is column 3's cell for a condition, and `met3` says whether it
+    passes --where.
+    """
     table = plan.table
     named = {"u": "user", "i": "item", "t": "time", "r": "rating", "q": "quantity"}
     cells = {name: plan.cell(role) for name, role in named.items()} | {"unparsed": table.unparsed}
@@ -182,9 +201,8 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
     if "rating" in plan.roles:
         is_low = f"stars <= '{rating_above!r}'::DOUBLE AND isfinite(stars)"
         if plan.order is None and plan.roles.get("time") not in plan.conditions:
-            moment = (
-                f"CASE WHEN is_low THEN NULL ELSE {moment} END"  # most rows, in a log of ratings
-            )
+            # Most rows in a log of ratings are dropped as low, so skip parsing their times.
+            moment = f"CASE WHEN is_low THEN NULL ELSE {moment} END"
     values = f"SELECT *, {moment} AS moment FROM (SELECT *, {is_low} AS is_low FROM ({numbers}))"
     met = "".join(f", {test} AS met{n}" for n, test in plan.tests.items())
     met += f", ({plan.target_test})::VARCHAR AS carried_target"
@@ -217,7 +235,7 @@ def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
 
 
 def _carried_cells(plan: Plan) -> dict[str, str]:
-    """Returns SQL for each carried cell, and for the first that should be a number but is not."""
+    """Returns SQL for each cell that events keep, and for `no_number`, the first bad amount."""
     cells, faulty = {}, ["NULL::VARCHAR"]
     for name, role in ROLES.items():
         cell = plan.cell(name)
@@ -238,10 +256,10 @@ def _filled_down(plan: Plan, rows: str) -> str:
     """
     if plan.order is None:
         return rows
-    of_line = [plan.roles.get(role) for role in ("item", "rating", "quantity")]
+    line_columns = [plan.roles.get(role) for role in ("item", "rating", "quantity")]
     markers = ", ".join(map(literal, NULL_MARKERS))
     shared = {"u": f"if(u IN ({markers}), NULL, u)", "t": "t"}
-    shared |= {f"w{n}": f"w{n}" for n in (*plan.conditions, *plan.targets) if n not in of_line}
+    shared |= {f"w{n}": f"w{n}" for n in (*plan.conditions, *plan.targets) if n not in line_columns}
     texts = (f"carried_{name}" for name, role in ROLES.items() if role.carried_as == "text")
     shared |= {name: name for name in texts}
     filled = [
@@ -256,7 +274,7 @@ def _filled_down(plan: Plan, rows: str) -> str:
 
 
 def number(table: RawTable, cell: str) -> str:
-    """Returns SQL for a cell as a number. `1,234` has a decimal comma only among semicolons."""
+    """Returns SQL for a cell as a number. `1,234` is 1.234 if the separator is `;`, else NULL."""
     semicolons = table.layout is not None and table.layout.separator == ";"
     ambiguous = "false" if semicolons else rf"regexp_full_match({cell}, '[+-]?[1-9]\d?\d?,\d\d\d')"
     return f"""coalesce(try_cast({cell} AS DOUBLE),

@@ -18,7 +18,10 @@ TREC_LINE = re.compile(r"\s*(\S+)\s+Q?0\s+(\S+)\s+(\d+)\s+([-+.\deE]+|-?inf)\s+(
 
 
 def read_lists(path: Source, encoding: str | None = None) -> tuple[Array, Array]:
-    """Returns users and items, by user and then best first: by rank, score or file order."""
+    """Returns the user and the item of each row, grouped by user, with the best item first.
+
+    Items are ordered by rank, or else by score, or else as in the file.
+    """
     with side_file(path, encoding) as (db, file):
         if file.kind == "text" and TREC_LINE.fullmatch(next(filter(str.strip, head(file)), "")):
             return _read_trec_run(file)
@@ -52,6 +55,7 @@ def read_lists(path: Source, encoding: str | None = None) -> tuple[Array, Array]
 
 
 def _read_trec_run(file: Staged) -> tuple[Array, Array]:
+    """Reads a TREC run as `read_lists` does a table. A tag ending in -pct marks URL-encoded IDs."""
     users, items, ranks, scores = [], [], [], []
     with file.path.open(encoding="utf-8", newline="\n") as lines:
         for line_number, line in enumerate(lines, 1):
@@ -61,7 +65,7 @@ def _read_trec_run(file: Staged) -> tuple[Array, Array]:
                 user, _, item, rank, score, tag = line.split()
                 ranks.append(float(rank))
                 scores.append(float(score))
-                if scores[-1] != scores[-1]:
+                if scores[-1] != scores[-1]:  # NaN
                     raise ValueError
             except ValueError:
                 raise ToccfError(

@@ -44,7 +44,7 @@ ID_COLUMNS = {"user": "u", "item": "i"}  # in the table `kept`
 class Reader:
     """Reads the tables of one log.
 
-    A `lenient` reader needs no time, and uses an option only where a file has what it names.
+    A `lenient` reader needs no time, and ignores an option whose column a file lacks.
     """
 
     db: Database
@@ -52,15 +52,15 @@ class Reader:
     lenient: bool = False
     forgotten: Forgotten = NOBODY
     plans: list[Plan] = field(default_factory=list)
-    verdicts: Counter[int] = field(default_factory=Counter)
+    verdicts: Counter[int] = field(default_factory=Counter)  # the number of rows with each verdict
     copies: int = 0  # rows whose event an earlier file has too
     erased: int = 0  # rows of forgotten users
-    inferred: dict[str, None] = field(default_factory=dict)  # an ordered set
+    inferred: dict[str, None] = field(default_factory=dict)  # the audit's notes, as an ordered set
     date_order: str | None = None
     zone: str | None = None
 
     def read(self, tables: list[tuple[RawTable, int]]) -> tuple[Events, Array]:
-        """Returns the events of (table, part) pairs, and the table that each came from."""
+        """Reads (table, part) pairs. Returns the events, and each event's index in `tables`."""
         if self.options.time_zone is not None:
             self.zone = zones.checked_zone(self.db, self.options.time_zone)
         self.plans = [self._plan(table, part) for table, part in tables]
@@ -73,7 +73,7 @@ class Reader:
                     plan.clock = self._clock(plan)
                 self._scan(plan, file)
         if not self.lenient:
-            self._refuse_idle_options()
+            self._refuse_unused_options()
         if self.forgotten:
             self._drop_forgotten()
         user_ids, item_ids = self._checked_ids()
@@ -105,12 +105,13 @@ class Reader:
         """Returns the options with what was inferred, so that a later reading decides alike."""
         settled = {"time_format": self.date_order} if self.date_order else {}
         for role in ROLES:
-            found = {plan.settled.get(role) for plan in self.plans if role in plan.roles}
-            if len(found) == 1 and (name := found.pop()) and getattr(self.options, role) is None:
+            names = {plan.settled.get(role) for plan in self.plans if role in plan.roles}
+            if len(names) == 1 and (name := names.pop()) and getattr(self.options, role) is None:
                 settled[role] = name
         return self.options.model_copy(update=settled)
 
     def _plan(self, table: RawTable, part: int) -> Plan:
+        """Plans how to read a table, and notes what was inferred for the audit."""
         options, table = self.options, with_folder_columns(table, self.options)
         with blaming(table.file):
             plan = make_plan(self.db, table, part, options, self.lenient)
@@ -128,7 +129,8 @@ class Reader:
             ] = None
         return plan
 
-    def _refuse_idle_options(self) -> None:
+    def _refuse_unused_options(self) -> None:
+        """Refuses options that have no effect on this log."""
         options = self.options
         if not any(plan.clock.is_local for plan in self.plans):
             refuse(options.flags_among("time_zone"), "to times that are not local")
@@ -141,6 +143,7 @@ class Reader:
             raise self.plans[0].table.no_such_column("--quantity", options.quantity)
 
     def _clock(self, plan: Plan) -> times.Clock:
+        """Returns how to parse a table's times: as stored, as the options say, or as inferred."""
         options, table = self.options, plan.table
         if stored := table.moments.get(plan.roles["time"]):
             if not self.lenient:
@@ -162,6 +165,7 @@ class Reader:
         return clock
 
     def _given_clock(self, sample: str) -> times.Clock | None:
+        """Returns the clock of --time-unit or --time-format, if any. `sample` is SQL for times."""
         pattern, unit = self.options.time_format, self.options.time_unit
         if unit:
             clock = times.by_unit(unit, self.zone)
@@ -222,6 +226,7 @@ class Reader:
             raise self._first_malformed(plan, remedy)
 
     def _first_malformed(self, plan: Plan, remedy: str) -> ToccfError:
+        """Returns the error that names a table's first malformed row."""
         rows = judged(plan, plan.table.rows, self.options.rating_above)
         row, verdict, time, rating, no_number = self.db.execute(f"""
             FROM (SELECT row_number() OVER (), verdict, t, r, no_number FROM ({rows}))
@@ -254,14 +259,14 @@ class Reader:
             labels[role] = np.asarray(fetch(self.db, f"FROM {cell}_labels")[0], object)
             cells += f", {cell}_labels.rowid::INTEGER AS {cell}"
             joins += f" JOIN {cell}_labels ON {cell}_labels.label = coalesce(kept.{cell}, '')"
-        users, items, moments, parts, files, *further = fetch(
+        users, items, moments, parts, files, *carried_codes = fetch(
             self.db,
             f"""SELECT u_ids.rowid::INTEGER AS a, i_ids.rowid::INTEGER AS b, t, part, file {cells}
                FROM kept JOIN u_ids USING (u) JOIN i_ids USING (i) {joins}
                {"ORDER BY kept.rowid" if self.options.ties == "file" else ""}""",
         )
         self.db.execute("DROP TABLE kept")
-        columns = dict(zip(carried, further, strict=True))
+        columns = dict(zip(carried, carried_codes, strict=True))
         for role in carried:
             if role in ROLES and ROLES[role].carried_as == "number":
                 columns[role] = self._numbers(role, labels.pop(role))[columns[role]]
@@ -280,7 +285,9 @@ class Reader:
         """Returns the users' and the items' IDs, once rows whose ID means "none" are dropped."""
         ids = {role: self._ids(role) for role in ID_COLUMNS}
         if not self.options.verbatim_ids:
-            if sum(self._drop_missing(role, *found) for role, found in ids.items()):
+            if sum(
+                self._drop_missing(role, *ids_and_counts) for role, ids_and_counts in ids.items()
+            ):
                 ids = {role: self._ids(role) for role in ID_COLUMNS}
             for role, (texts, _) in ids.items():
                 # The narrowest floats of any file set the limit for all.
@@ -324,15 +331,18 @@ class Reader:
     def _drop_forgotten(self) -> None:
         """Drops the rows of forgotten users, before any check can quote them."""
         ids = fetch(self.db, "SELECT DISTINCT u FROM kept")[0]
-        found = [user for user in ids if user in self.forgotten]
+        forgotten_ids = [user for user in ids if user in self.forgotten]
         delete = "DELETE FROM kept WHERE u IN (SELECT unnest(?::VARCHAR[]))"
-        self.erased = self.db.execute(delete, [found]).fetchall()[0][0]
+        self.erased = self.db.execute(delete, [forgotten_ids]).fetchall()[0][0]
 
     def _drop_copies(self) -> None:
-        """Drops what overlapping files share: an event counts as often as in any one file."""
+        """Drops the duplicates that overlapping files share.
+
+        An event is kept as many times as it occurs in the file that has it most often.
+        """
         # A later export may show the same event with a mended price, or in a new segment.
-        telling = (role for role in carried_columns(self.plans) if role not in SCORING_COLUMNS)
-        event = ", ".join(["part, u, i, t", *(f"carried_{role}" for role in telling)])
+        identifying = (role for role in carried_columns(self.plans) if role not in SCORING_COLUMNS)
+        event = ", ".join(["part, u, i, t", *(f"carried_{role}" for role in identifying)])
         shared_times = "SELECT t FROM kept GROUP BY t HAVING min(file) < max(file)"
         self.copies = self.db.execute(f"""DELETE FROM kept WHERE rowid IN (
             SELECT id FROM (

@@ -15,9 +15,9 @@ TIME_OF_DAY = ("hour", "clock", "timeofday", "uhrzeit", "zeit", "heure", "hora")
 
 @dataclass
 class Roles:
-    """The columns of one table that have a role.
+    """Finds the column of each role in one table.
 
-    A `lenient` search, as for a history, needs no time and passes over an option that does not fit.
+    A `lenient` search, as for a history, needs no time and ignores an option that does not fit.
     """
 
     table: RawTable
@@ -26,7 +26,7 @@ class Roles:
     lenient: bool
     columns: dict[str, int] = field(default_factory=dict)
     time_of_day: int | None = None  # the column that completes a time column of bare dates
-    factors: dict[str, list[int]] = field(default_factory=dict)  # of a role given as `A*B`
+    factors: dict[str, list[int]] = field(default_factory=dict)  # the columns of a role `A*B`
     # Options that would give what was inferred here, and that are stored for later readings.
     settled: dict[str, str] = field(default_factory=dict)
 
@@ -62,6 +62,7 @@ class Roles:
         return [n for n in range(len(self.table.cells)) if n not in used]
 
     def _take(self, role: str, matches: list[int]) -> None:
+        """Gives the role to its one matching column, if there is any. Several are an error."""
         table = self.table
         flags = " or ".join(advice(role, table.name(n)) for n in matches)
         remedy = "keep only one of them" if self.lenient else f"choose with {flags}"
@@ -70,6 +71,7 @@ class Roles:
             self.columns[role] = column
 
     def _take_given(self) -> None:
+        """Assigns the columns that the options name."""
         table, names = self.table, self.table.names
         # The log's positions say nothing about a history whose own header names its columns.
         ignores_positions = self.lenient and all(
@@ -101,9 +103,10 @@ class Roles:
                 self.columns[role] = column
             elif role == "rating" and ignores_positions and wanted.isdigit():
                 self._take(role, columns.with_usual_names(role, names))
-            elif not self.lenient and role != "quantity":  # which only some files need to have
+            elif not self.lenient and role != "quantity":  # only some files need a quantity
                 raise table.no_such_column(f"--{role}", wanted)
-        # A value may well be the quantity, and an order the session.
+        # Roles whose cells the events keep may share a column: --value may be the quantity, and
+        # --order may be a session that is also the user.
         exclusive = {role: n for role, n in self.columns.items() if not ROLES[role].carried_as}
         taken = list(exclusive.values())
         if shared := [f"--{role}" for role, n in exclusive.items() if taken.count(n) > 1]:
@@ -127,10 +130,11 @@ class Roles:
         return matches
 
     def _find_time(self) -> None:
+        """Finds the time column by its name, cells or position, and any separate time of day."""
         table, options, unused = self.table, self.options, self._unused()
-        clocks = [n for n in unused if times.are_times_of_day(self.sample[n])]
+        times_of_day = [n for n in unused if times.are_times_of_day(self.sample[n])]
         named = self._by_usual_name("time")
-        matches = [n for n in named if n not in clocks]
+        matches = [n for n in named if n not in times_of_day]
         is_inferred = not matches
         if table.names and not (matches or self.lenient):
             matches = [n for n in unused if self._holds_dates(n)] or named
@@ -144,7 +148,7 @@ class Roles:
             return
         pattern = options.time_format or ""
         if times.are_bare_dates(self.sample[date]) and ("%M" in pattern or "%" not in pattern):
-            self.time_of_day = next((n for n in clocks if self._completes(date, n)), None)
+            self.time_of_day = next((n for n in times_of_day if self._completes(date, n)), None)
         if is_inferred or self.time_of_day is not None:
             parts = (n for n in (date, self.time_of_day) if n is not None)
             self.settled["time"] = "+".join(map(table.name, parts))

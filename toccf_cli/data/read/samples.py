@@ -10,8 +10,8 @@ from toccf_cli.data.read.id_checks import PLACEHOLDERS
 from toccf_cli.data.read.plans import Plan
 from toccf_cli.data.read.tables import Cells
 
-# What the name of a column that could stand in for another is made of.
-KINDRED = {
+# Patterns for the names of other columns that could be the user or the item.
+RELATED_NAMES = {
     "user": "(user|customer|client|visitor|member|buyer|session|device|anonymous|cookie|visit)"
     ".*(id|no|number|key)$|email$|^session$",
     "item": "(item|product|article|variant|track|song).*(id|no|number|code|name|title)$|sku$",
@@ -37,6 +37,7 @@ class Sample:
         return Sample(self.plan, [[cells[n] for n in rows] for cells in self.columns])
 
     def real_values(self, column: int) -> list[str]:
+        """Returns the column's cells that are neither empty nor placeholders, such as `n/a`."""
         return [text for text in self.columns[column] if text and text.lower() not in PLACEHOLDERS]
 
     def examples(self, column: int) -> list[str]:
@@ -50,17 +51,25 @@ class Sample:
         """Returns an unused column that could be the user or the item, and has far fewer gaps."""
         chosen = self.plan.roles[role]
         gaps = [len(cells) - len(self.real_values(n)) for n, cells in enumerate(self.columns)]
-        fuller = [n for n in self._kindred(role, KINDRED[role]) if 2 * gaps[n] < gaps[chosen]]
+        fuller = [
+            n
+            for n in self._related_columns(role, RELATED_NAMES[role])
+            if 2 * gaps[n] < gaps[chosen]
+        ]
         return min(fuller, key=gaps.__getitem__, default=None)
 
     def richer_column(self, role: str, loosely: bool) -> int | None:
-        """Returns an unused column that could have the role, and has many more distinct values."""
+        """Returns an unused column that could have the role, and has many more distinct values.
+
+        Its name must be a usual one for the role or, with `loosely`, match `RELATED_NAMES`.
+        """
         distinct = [len(set(cells)) for cells in self.columns]
-        kindred = self._kindred(role, KINDRED[role] if loosely else "(?!)")
-        richer = [n for n in kindred if distinct[n] >= 3 * distinct[self.plan.roles[role]]]
+        candidates = self._related_columns(role, RELATED_NAMES[role] if loosely else "(?!)")
+        richer = [n for n in candidates if distinct[n] >= 3 * distinct[self.plan.roles[role]]]
         return max(richer, key=distinct.__getitem__, default=None)
 
-    def _kindred(self, role: str, pattern: str) -> list[int]:
+    def _related_columns(self, role: str, pattern: str) -> list[int]:
+        """Returns the unused columns whose names are usual for the role, or match `pattern`."""
         usual = set.union(*USUAL_NAMES[role])
         return [
             n
@@ -68,15 +77,16 @@ class Sample:
             if n not in self.plan.roles.values() and (name in usual or re.search(pattern, name))
         ]
 
-    def order_column(self, gappy: int) -> int | None:
-        """Returns the column that marks orders, if `gappy` is filled only on their first lines."""
+    def order_column(self, sparse: int) -> int | None:
+        """Returns the column of order IDs, if `sparse` is filled only on orders' first lines."""
         items = self.columns[self.plan.roles["item"]]
         lines = [row for row, item in enumerate(items) if item]
-        firsts = {row for row in lines if self.columns[gappy][row]}
+        firsts = {row for row in lines if self.columns[sparse][row]}
         later = set(lines) - firsts
         if self.plan.order is not None or not firsts or not later:
             return None
-        # With the order's own cell empty too, only an empty time tells its lines from a guest's.
+        # A line with an empty order cell continues the order above only if it has no time either.
+        # With a time, it may be a guest's own order.
         times = self.columns[self.plan.roles["time"]] if "time" in self.plan.roles else items
         fitting = {}
         for n, cells in enumerate(self.columns):
@@ -89,7 +99,8 @@ class Sample:
                 fitting[n] = len(set(filter(None, cells)))
         return max(fitting, key=fitting.__getitem__, default=None)
 
-    def fill_down_advice(self, gappy: int) -> str | None:
-        if (order := self.order_column(gappy)) is None:
+    def fill_down_advice(self, sparse: int) -> str | None:
+        """Suggests --fill-down, if the column `sparse` is filled only on orders' first lines."""
+        if (order := self.order_column(sparse)) is None:
             return None
         return f"if it stands only on an order's first line, give {self.flag('fill-down', order)}"

@@ -12,12 +12,15 @@ from toccf_cli.errors import ToccfError
 
 
 def check_columns(tables: list[RawTable], options: DataOptions, is_known: bool) -> None:
-    """Refuses files that differ in a column that is read."""
+    """Refuses files of one folder or archive that differ in a column that is read.
+
+    A known data set (`is_known`) has one table of ratings, so any second table is refused.
+    """
     usual = (ROLES[role].usual_names[0] for role in ("user", "item", "time", "rating"))
-    # An export may gain a quantity as it may gain any spare column.
+    # The quantity is optional, so a later export may add it.
     named = options.model_copy(update={"quantity": None}).column_names()
     read = set(map(plain, named)).union(*usual)
-    for first, other in _neighbours(tables):
+    for first, other in _pairs_in_container(tables):
         one, two = tables[first], tables[other]
         if is_known:
             raise _mixed(one, two, "could both be the ratings")
@@ -30,10 +33,11 @@ def check_columns(tables: list[RawTable], options: DataOptions, is_known: bool) 
 def check_periods(tables: list[RawTable], times: Array, origins: Array) -> None:
     """Refuses files of the same period that each have columns of their own.
 
-    An export gains or renames a column as time goes on, but orders and reviews lie side by side.
+    One log's exports may change their columns over time. Different columns in the same period
+    suggest different tables, such as orders and reviews.
     `origins` has each event's place in `tables`.
     """
-    for pair in _neighbours(tables):
+    for pair in _pairs_in_container(tables):
         one, two = (set(map(plain, tables[n].names)) for n in pair)
         if one <= two or two <= one:
             continue
@@ -43,8 +47,8 @@ def check_periods(tables: list[RawTable], times: Array, origins: Array) -> None:
             raise _mixed(tables[pair[0]], tables[pair[1]], cause)
 
 
-def _neighbours(tables: list[RawTable]) -> Iterator[tuple[int, int]]:
-    """Yields the place of each table after that of the first in its folder or archive."""
+def _pairs_in_container(tables: list[RawTable]) -> Iterator[tuple[int, int]]:
+    """Yields index pairs: the first table of a folder or archive, and each later table in it."""
     firsts: dict[str, int] = {}
     for n, table in enumerate(tables):
         if table.file.container and (first := firsts.setdefault(table.file.container, n)) != n:

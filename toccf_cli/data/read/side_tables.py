@@ -1,4 +1,4 @@
-"""Opens a catalogue, titles or a list with the log's reader, and finds its items' column."""
+"""Reads side tables, the files beside a log: catalogues, titles, and lists of items or users."""
 
 import csv
 import re
@@ -28,7 +28,7 @@ Source = str | PathLike[str] | Frame | DatabaseTable
 
 # The reader advises the flags of `prepare`. The commands that read these files have only
 # --encoding, so the advice for the others is to mend the file.
-MENDING = {
+ADVICE_INSTEAD_OF = {
     "--no-quotes": 'put such a cell in quotes and double those inside, as in "12"" plate"',
     "--table": "export its rows as CSV or Parquet, and name that file",
     "--sheet": "save that sheet as a file of its own",
@@ -51,14 +51,16 @@ def without_prepare_flags() -> Iterator[None]:
         kept = list(takewhile(lambda clause: not PREPARE_FLAG.search(clause), advice))
         if not (flags := PREPARE_FLAG.findall("".join(advice))):
             raise
-        mending = [f"; {text}" for start, text in MENDING.items() if flags[0].startswith(start)]
+        mending = [
+            f"; {text}" for start, text in ADVICE_INSTEAD_OF.items() if flags[0].startswith(start)
+        ]
         ending = "".join(mending or ([] if kept else ["; mend the file"]))
         raise ToccfError(f"{cause}{''.join(kept)}{ending}.") from None
 
 
 @contextmanager
 def side_file(source: Source, encoding: str | None) -> Iterator[tuple[Database, Staged]]:
-    """Unpacks and decodes one file, or takes a data frame."""
+    """Stages one file, database table or data frame, and yields a connection and the copy."""
     with session() as (db, scratch):
         with without_prepare_flags():
             if isinstance(source, str | PathLike):
@@ -75,7 +77,7 @@ def side_file(source: Source, encoding: str | None) -> Iterator[tuple[Database, 
 
 @dataclass(frozen=True)
 class SideTable:
-    """A table whose cells are loaded as text, into the columns c0, c1, ... of the table `cells`."""
+    """Holds a table whose cells are loaded as text into DuckDB's table `cells`, as c0, c1, ..."""
 
     db: Database
     raw: RawTable
@@ -90,7 +92,11 @@ class SideTable:
         items: KnownIds | None = None,
         may_run_on: bool = False,
     ) -> "SideTable":
-        """Reads a table. The column names in `named` and the log's `items` help find its header."""
+        """Reads a table. The column names in `named` and the log's `items` help find its header.
+
+        With `may_run_on`, extra cells on a line are joined to the last column, as for a title with
+        unquoted commas.
+        """
         if file.is_blank:
             raise ToccfError(f"{file.label} is empty; name a file that has rows.")
         named = ["id", *named, *([items.column] if items and items.column else [])]
@@ -119,7 +125,7 @@ class SideTable:
         return len(self.raw.cells)
 
     def distinct(self, column: int) -> list[str]:
-        """Returns the column's values, in no order, and none for a gap."""
+        """Returns the column's distinct values that are not empty, in no order."""
         query = f"SELECT DISTINCT c{column} FROM cells WHERE c{column} NOT IN {EMPTY}"
         return [text for (text,) in self.db.execute(query).fetchall()]
 
@@ -136,19 +142,19 @@ class SideTable:
             raise ToccfError(f"{place_of_row(self.raw, row)} {cause}; mend it.")
 
     def check_ids(self, column: int, known: KnownIds) -> None:
-        """Refuses IDs that were rounded, as in a log. Those that the log has are right."""
+        """Refuses IDs that were rounded as numbers. An ID that the log has is always accepted."""
         unknown = [text for text in self.distinct(column) if text not in known]
         with without_prepare_flags():
             id_checks.refuse_rounded_ids(known.role, np.array(unknown, object), self.raw, column)
 
     def column(self, name: str, flag: str) -> int:
         """Finds a column by the name or the position that `flag` gave."""
-        found = columns.by_name(name, self.names, self.label)
-        if found is None:
-            found = columns.by_position(name, self.names, self.width)
-        if found is None:
+        index = columns.by_name(name, self.names, self.label)
+        if index is None:
+            index = columns.by_position(name, self.names, self.width)
+        if index is None:
             raise self.raw.no_such_column(flag, name)
-        return found
+        return index
 
     def usual_column(self, role: str, remedy: str = "keep only one of them") -> int | None:
         return columns.by_usual_name(role, self.names, self.label, remedy)
@@ -161,21 +167,24 @@ class SideTable:
         tiers = [{columns.plain(items.column or "item")}, *columns.USUAL_NAMES["item"], {"id"}]
         by_tier = [[n for n, name in enumerate(plain) if name in tier] for tier in tiers]
         named = [n for tier in by_tier for n in tier]
-        held = {n: self._held(n, items) for n in named}
-        if not any(2 * len(ids) >= len(items.ids) for ids in held.values()):
+        known_ids = {n: self._known_ids_in(n, items) for n in named}
+        if not any(2 * len(ids) >= len(items.ids) for ids in known_ids.values()):
             for n in set(range(self.width)) - set(named):
-                ids = self._held(n, items)
+                ids = self._known_ids_in(n, items)
                 # Counts and ranks equal numbered items by chance.
                 if not named or 2 * len(ids) >= len(items.ids) or not all(map(str.isdigit, ids)):
-                    held[n] = ids
-        most = max(map(len, held.values()))
-        likely = [n for n in sorted(held) if 2 * len(held[n]) > most]
+                    known_ids[n] = ids
+        most = max(map(len, known_ids.values()))
+        likely = [n for n in sorted(known_ids) if 2 * len(known_ids[n]) > most]
         if not most:
             likely = next(filter(None, by_tier), [] if self.names else [0])[:1]
-        # A column that is named as the items' and has some of them beats row numbers under `id`.
+        # A column named like `product` that has some of the log's items beats one named `id`,
+        # which may hold row numbers.
         for tier in by_tier[:-1]:
-            if found := [n for n in tier if n in likely or (held[n] and likely == by_tier[-1])]:
-                likely = found
+            if matches := [
+                n for n in tier if n in likely or (known_ids[n] and likely == by_tier[-1])
+            ]:
+                likely = matches
                 break
         if not likely:
             raise ToccfError(
@@ -189,7 +198,8 @@ class SideTable:
             )
         return likely[0]
 
-    def _held(self, column: int, known: KnownIds) -> list[str]:
+    def _known_ids_in(self, column: int, known: KnownIds) -> list[str]:
+        """Returns the column's distinct values that are IDs in the log."""
         return [text for text in self.distinct(column) if text in known]
 
     def _differ(self, one: int, other: int) -> bool:
@@ -217,13 +227,13 @@ class SideTable:
             if min(widths) >= self.width and any(items is None or f in items for f in fields):
                 raise ToccfError(
                     f"In {self.label}, the quote before {cell[:30]!r} makes one cell of "
-                    f"{len(rows):,} rows; {MENDING['--no-quotes']}."
+                    f"{len(rows):,} rows; {ADVICE_INSTEAD_OF['--no-quotes']}."
                 )
 
     def _line_by_line(self, named: list[str], may_run_on: bool, error: ToccfError) -> "SideTable":
-        """Reads the file as one that quotes nothing on purpose: each line is a row.
+        """Reads the file again with each line as one row, taking stray quotes as ordinary text.
 
-        Titles such as `"Dune" the mug` are written so. Raises `error` if that gives no table.
+        Titles such as `"Dune" the mug` need this. Raises `error` if it gives no table either.
         """
         file, layout = self.raw.file, self.raw.layout
         if file.kind != "text" or layout is None or not layout.quoted:

@@ -27,8 +27,8 @@ from toccf_cli.data.database_tables import FILE_STARTS
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_EXPANSION = 200  # times an archive's size; logs compress 3 to 30 times
-FREE_BYTES = 64 << 20  # what any archive may expand to, however small it is
-MAX_DEPTH = 4
+BASE_ALLOWANCE = 64 << 20  # any archive may expand to this, however small it is
+MAX_DEPTH = 4  # levels of archives and compression inside one another
 MAX_MEMBERS = 100_000
 
 LOG_SUFFIXES = {"", ".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".log"}
@@ -40,13 +40,13 @@ DOCUMENT_SUFFIXES = {".md", ".rst", ".pdf", ".html", ".docx", ".png", ".jpg", ".
 DOCUMENT_SUFFIXES |= {".py", ".ipynb", ".sh", ".pl", ".yaml", ".yml", ".toml", ".md5", ".sha256"}
 NOT_A_LOG = r"readme|licen[cs]e|thumbs\.db|desktop\.ini|_(success|started|committed|.*metadata)"
 JOB_FOLDERS = ("_temporary", "_spark_metadata")
-# What marks the folder of a table whose files hold deleted and outdated rows too.
+# These table formats keep deleted and outdated rows in their files. Each is known by a marker path.
 TABLE_FORMATS = {
     "Delta Lake": "_delta_log",
     "Hudi": ".hoodie",
     "Iceberg": "metadata/*.metadata.json",
 }
-# How files start that toccf cannot read.
+# The first bytes of formats that toccf cannot read.
 OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file",
     rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "a Zstandard, 7z or RAR archive",
@@ -64,34 +64,36 @@ BROKEN = (EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZip
 
 @dataclass
 class Stream:
-    """The unpacked bytes of one file, and where it was found."""
+    """Holds the unpacked bytes of one file, and where the file was found."""
 
     label: str  # how messages name it
     file: "io.BufferedReader[Any]"
     container: str | None  # the folder or archive in which it was found
     path: Path | None = None  # the file that holds just these bytes, if there is one
-    folders: tuple[str, ...] = ()  # the names of those that it is in
+    folders: tuple[str, ...] = ()  # the names of the folders that it is in
     is_workbook: bool = False
 
 
 @dataclass
 class Walk:
-    """Keeps count during one walk through what the user named."""
+    """Tracks one walk through the user's files: what was left out, and how much was unpacked."""
 
     patterns: tuple[str, ...] | None  # a known data set's file names
     scratch: Path
     least_columns: int = 1  # a narrower sheet beside a wider one holds only notes
     left_out: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # left out, though they may hold events
-    allowance: int = FREE_BYTES
-    members: int = 0
-    copies: int = 0
+    allowance: int = BASE_ALLOWANCE  # the bytes that may still be unpacked
+    members: int = 0  # the archive entries seen so far
+    copies: int = 0  # the scratch files named so far
 
     def new_copy(self) -> Path:
+        """Returns a new path in the scratch folder."""
         self.copies += 1
         return self.scratch / f"source-{self.copies}"
 
     def charge(self, unpacked: int, label: str) -> None:
+        """Takes `unpacked` bytes off the allowance, and refuses the file if that runs out."""
         self.allowance -= unpacked
         if self.allowance < 0:
             raise ToccfError(
@@ -120,10 +122,14 @@ class Walk:
 
 
 class Metered(io.RawIOBase):
-    """Reads `file`, naming it in any failure, and charges what it unpacks to the allowance."""
+    """Reads `file`, names it in any failure, and counts its bytes towards the walk's allowance.
 
-    def __init__(self, file: IO[bytes], label: str, search: Walk, rate: int = -1) -> None:
-        self.file, self.label, self.search, self.rate = file, label, search, rate
+    Each byte adds `rate` to the allowance: -1 for unpacked bytes, `MAX_EXPANSION` for piped input,
+    whose size is not known beforehand, and 0 for bytes that are counted elsewhere.
+    """
+
+    def __init__(self, file: IO[bytes], label: str, walk: Walk, rate: int = -1) -> None:
+        self.file, self.label, self.walk, self.rate = file, label, walk, rate
 
     def readable(self) -> bool:
         return True
@@ -134,7 +140,7 @@ class Metered(io.RawIOBase):
         except (*BROKEN, OSError) as error:
             raise broken(self.label, error) from None
         buffer[: len(data)] = data
-        self.search.charge(-self.rate * len(data), self.label)
+        self.walk.charge(-self.rate * len(data), self.label)
         return len(data)
 
 
@@ -142,38 +148,39 @@ def broken(label: str, error: Exception) -> ToccfError:
     return ToccfError(f"{label} is truncated or damaged ({error}); get a fresh copy.")
 
 
-def streams(names: list[str], search: Walk) -> Iterator[Stream]:
+def streams(names: list[str], walk: Walk) -> Iterator[Stream]:
     """Yields a stream for each file. Each must be read before the next is asked for."""
     seen: set[Path] = set()
     for name in names:
-        found = False
-        for stream in _stdin(search) if name == "-" else _named(name, search, seen):
-            found = True
+        has_stream = False
+        for stream in _stdin(walk) if name == "-" else _named(name, walk, seen):
+            has_stream = True
             yield stream
-        if not found:
-            wanted = " or ".join(search.patterns or ["CSV, TSV, Parquet, JSON or .xlsx file"])
+        if not has_stream:
+            wanted = " or ".join(walk.patterns or ["CSV, TSV, Parquet, JSON or .xlsx file"])
             raise ToccfError(f"{name} holds no {wanted}; name the file with the events itself.")
 
 
-def _stdin(search: Walk) -> Iterator[Stream]:
+def _stdin(walk: Walk) -> Iterator[Stream]:
     if sys.stdin is None or sys.stdin.isatty():
         raise UsageError("- reads standard input, but nothing is piped in; name a file.")
     label = "standard input"
-    file = io.BufferedReader(Metered(sys.stdin.buffer, label, search, MAX_EXPANSION))
-    yield from _unpack(Stream(label, file, None), search, 0)
+    file = io.BufferedReader(Metered(sys.stdin.buffer, label, walk, MAX_EXPANSION))
+    yield from _unpack(Stream(label, file, None), walk, 0)
 
 
-def _named(name: str, search: Walk, seen: set[Path]) -> Iterator[Stream]:
-    given = os.path.expanduser(name)  # noqa: PTH111 (the Path method raises for an unknown user)
-    pattern = glob.escape(given) if os.path.lexists(given) else given
+def _named(name: str, walk: Walk, seen: set[Path]) -> Iterator[Stream]:
+    """Yields the streams of a file, folder or glob. `seen` collects the paths already read."""
+    expanded = os.path.expanduser(name)  # noqa: PTH111 (the Path method raises for an unknown user)
+    pattern = glob.escape(expanded) if os.path.lexists(expanded) else expanded
     matches = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
     if not matches:
         raise ToccfError(f"There is no file or folder {name!r}; check the path.")
     for match in matches:
         container = str(match) if match.is_dir() else None
-        if container or str(match) != str(Path(given)):  # one file can be named on purpose
+        if container or str(match) != str(Path(expanded)):  # one file can be named on purpose
             _refuse_table_above(match.absolute())
-        for path in _in_folder(match, search) if container else [match]:
+        for path in _in_folder(match, walk) if container else [match]:
             if path.resolve() in seen:
                 raise UsageError(
                     f"{path} is named twice, which would double its events; name it once."
@@ -188,29 +195,31 @@ def _named(name: str, search: Walk, seen: set[Path]) -> Iterator[Stream]:
             with file:
                 stream = Stream(str(path), file, container, folders=path.parent.parts)
                 if file.seekable():
-                    search.allowance += MAX_EXPANSION * path.stat().st_size
+                    walk.allowance += MAX_EXPANSION * path.stat().st_size
                     # /dev/stdin and the like cannot be opened again from their start.
                     stream.path = None if path.is_relative_to("/dev") else path.resolve()
                 else:
-                    stream.file = io.BufferedReader(Metered(file, str(path), search, MAX_EXPANSION))
-                yield from _unpack(stream, search, 0)
+                    stream.file = io.BufferedReader(Metered(file, str(path), walk, MAX_EXPANSION))
+                yield from _unpack(stream, walk, 0)
 
 
-def _in_folder(folder: Path, search: Walk) -> list[Path]:
+def _in_folder(folder: Path, walk: Walk) -> list[Path]:
+    """Returns the files to read from a folder and its subfolders."""
     names = {path: path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*"))}
     for name in names.values():
         _refuse_table_marker(name, str(folder))
-    wanted = [path for path, name in names.items() if path.is_file() and search.wants(name)]
+    wanted = [path for path, name in names.items() if path.is_file() and walk.wants(name)]
     unpacked = [path for path in wanted if not ARCHIVE_SUFFIXES & set(path.suffixes)]
     # A known data set has one copy of its ratings, so an archive beside them is their source.
-    return unpacked if unpacked and search.patterns else wanted
+    return unpacked if unpacked and walk.patterns else wanted
 
 
 def _refuse_table_above(path: Path) -> None:
+    """Refuses a path that lies inside a Delta Lake, Hudi or Iceberg table."""
     for folder in path.parents:
         for marker in TABLE_FORMATS.values():
-            for found in folder.glob(marker):
-                _refuse_table_marker(found.relative_to(folder).as_posix(), str(folder))
+            for marker_path in folder.glob(marker):
+                _refuse_table_marker(marker_path.relative_to(folder).as_posix(), str(folder))
 
 
 def _refuse_table_marker(name: str, label: str) -> None:
@@ -222,15 +231,16 @@ def _refuse_table_marker(name: str, label: str) -> None:
             )
 
 
-def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
+def _unpack(stream: Stream, walk: Walk, depth: int) -> Iterator[Stream]:
+    """Yields the stream, or the streams inside it if it is compressed or an archive."""
     label, head = stream.label, stream.file.peek(512)
     if depth > MAX_DEPTH:
         raise ToccfError(f"{label} is packed over {MAX_DEPTH} levels deep; unpack it yourself.")
     for magic, decompress in DECOMPRESSORS.items():
         if re.match(magic, head):
             with decompress(stream.file) as inner:
-                file = io.BufferedReader(Metered(inner, label, search))
-                yield from _unpack(replace(stream, file=file, path=None), search, depth + 1)
+                file = io.BufferedReader(Metered(inner, label, walk))
+                yield from _unpack(replace(stream, file=file, path=None), walk, depth + 1)
                 # A tar ends before its wrapper does, and the checksum comes last.
                 while not file.closed and file.read(1 << 20):
                     pass
@@ -249,33 +259,34 @@ def _unpack(stream: Stream, search: Walk, depth: int) -> Iterator[Stream]:
                 f"Parquet{', and move it out of ' + stream.container if stream.container else ''}."
             )
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        members = _zip_members(stream, search)
+        members = _zip_members(stream, walk)
     elif head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
-        members = _tar_members(stream, search)
+        members = _tar_members(stream, walk)
     else:
         yield stream
         return
     try:
         for name, member in members:
             if name is None:
-                file = io.BufferedReader(Metered(member, label, search, 0))
+                file = io.BufferedReader(Metered(member, label, walk, 0))
                 yield replace(stream, file=file, is_workbook=True)
                 continue
             inside, folders = (
                 f"{name} in {label}",
                 stream.folders + PurePosixPath(name).parent.parts,
             )
-            file = io.BufferedReader(Metered(member, inside, search))
+            file = io.BufferedReader(Metered(member, inside, walk))
             inner_stream = Stream(inside, file, stream.container or label, folders=folders)
-            yield from _unpack(inner_stream, search, depth + 1)
+            yield from _unpack(inner_stream, walk, depth + 1)
     except (*BROKEN, RuntimeError, NotImplementedError) as error:
         raise broken(label, error) from None
 
 
-def _check_member(name: str, label: str, search: Walk) -> None:
+def _check_member(name: str, label: str, walk: Walk) -> None:
+    """Refuses an archive entry that marks a table format, is one too many, or has a bad path."""
     _refuse_table_marker(name, label)
-    search.members += 1
-    if search.members > MAX_MEMBERS:
+    walk.members += 1
+    if walk.members > MAX_MEMBERS:
         raise ToccfError(f"{label} holds over {MAX_MEMBERS:,} files; join them into fewer.")
     if re.match(r"[/\\]|[A-Za-z]:", name) or ".." in re.split(r"[/\\]", name):
         raise ToccfError(
@@ -283,9 +294,9 @@ def _check_member(name: str, label: str, search: Walk) -> None:
         )
 
 
-def _zip_members(stream: Stream, search: Walk) -> Iterator[tuple[str | None, IO[bytes]]]:
-    """Yields the members with their names. A workbook is a zip too: it comes whole, and unnamed."""
-    with tempfile.TemporaryFile(dir=search.scratch) as copy:
+def _zip_members(stream: Stream, walk: Walk) -> Iterator[tuple[str | None, IO[bytes]]]:
+    """Yields each member's name and file. A workbook is a zip too: it comes whole, named None."""
+    with tempfile.TemporaryFile(dir=walk.scratch) as copy:
         seekable = stream.file.seekable()
         if not seekable:
             shutil.copyfileobj(stream.file, copy)
@@ -293,7 +304,7 @@ def _zip_members(stream: Stream, search: Walk) -> Iterator[tuple[str | None, IO[
         with zipfile.ZipFile(whole) as archive:
             entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
             for entry in entries:
-                _check_member(entry.filename, stream.label, search)
+                _check_member(entry.filename, stream.label, walk)
             names = set(archive.namelist())
             if "xl/workbook.xml" in names:
                 whole.seek(0)
@@ -302,16 +313,16 @@ def _zip_members(stream: Stream, search: Walk) -> Iterator[tuple[str | None, IO[
             if names & {"[Content_Types].xml", "META-INF/manifest.xml"}:
                 raise ToccfError(f"{stream.label} is a spreadsheet; save it as CSV or .xlsx first.")
             for entry in entries:
-                if not entry.is_dir() and search.wants(entry.filename):
+                if not entry.is_dir() and walk.wants(entry.filename):
                     with archive.open(entry) as member:
                         yield entry.filename, member
 
 
-def _tar_members(stream: Stream, search: Walk) -> Iterator[tuple[str, IO[bytes]]]:
+def _tar_members(stream: Stream, walk: Walk) -> Iterator[tuple[str, IO[bytes]]]:
     with tarfile.open(fileobj=stream.file, mode="r|") as archive:
         for entry in archive:
-            _check_member(entry.name, stream.label, search)
-            if entry.isfile() and search.wants(entry.name):
+            _check_member(entry.name, stream.label, walk)
+            if entry.isfile() and walk.wants(entry.name):
                 member = archive.extractfile(entry)
                 assert member is not None
                 yield entry.name, member

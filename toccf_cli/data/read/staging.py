@@ -25,14 +25,14 @@ NETFLIX_START = rb"(\xef\xbb\xbf)?\s*\d+:[\r\n]"
 
 @dataclass
 class Staged:
-    """A file in the scratch folder that DuckDB can read, and where it came from."""
+    """Describes a file in the scratch folder that DuckDB can read, and where it came from."""
 
     path: Path
     kind: Literal["text", "parquet", "netflix", "json array", "workbook", "sheet"]
     label: str
     container: str | None = None
     folders: tuple[str, ...] = ()
-    spaced: bool = False  # whether any cell could be padded; trimming is a fifth of a scan's time
+    spaced: bool = False  # whether cells may need trimming, which takes a fifth of a scan's time
     has_quotes: bool = False
     # Netflix's thousands of files share one copy; this lists where each starts in it.
     pieces: list[tuple[int, str]] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Staged:
 
 def stage(
     names: list[str],
-    search: Walk,
+    walk: Walk,
     options: DataOptions,
     digest: Callable[[bytes], None] = lambda _: None,
 ) -> list[Staged]:
@@ -66,6 +66,7 @@ def stage(
     bar = tqdm(desc="Reading", unit="B", unit_scale=True, disable=None, leave=False, delay=1)
 
     def surveyed(blocks: Iterator[bytes], file: Staged) -> Iterator[bytes]:
+        """Passes the blocks on, while it hashes them and notes any spaces and quotes."""
         digesting = None
         for block in blocks:
             if digesting:
@@ -78,10 +79,10 @@ def stage(
 
     tables = [database_table(name, options.table, options.query) for name in names]
     files = [name for name, table in zip(names, tables, strict=True) if table is None]
-    staged += [stage_table(table, search.new_copy(), digest) for table in tables if table]
+    staged += [stage_table(table, walk.new_copy(), digest) for table in tables if table]
     with bar, ThreadPoolExecutor(1) as pool:
-        for stream in streams(files, search):
-            path = search.new_copy()
+        for stream in streams(files, walk):
+            path = walk.new_copy()
             file = Staged(path, "text", stream.label, stream.container, stream.folders)
             decoded = text_blocks(stream, options.encoding, not options.no_quotes)
             if stream.is_workbook or stream.file.peek(5).startswith((b"PAR1\x15", b"PAR1\0")):
@@ -107,7 +108,7 @@ def stage(
                 with path.open("rb") as copy:
                     if re.match(JSON_ARRAY.encode(), copy.read(1 << 16)):
                         file.kind = "json array"
-    return [table for file in staged for table in _sheets(file, search, options.sheet)]
+    return [table for file in staged for table in _sheets(file, walk, options.sheet)]
 
 
 def stage_table(
@@ -121,14 +122,14 @@ def stage_table(
     return Staged(path, "parquet", str(table))
 
 
-def _sheets(file: Staged, search: Walk, sheets: list[str]) -> list[Staged]:
+def _sheets(file: Staged, walk: Walk, sheets: list[str]) -> list[Staged]:
     """Returns a workbook's sheets as files, and any other file as it is."""
     if file.kind != "workbook":
         return [file]
     path = file.path.rename(file.path.with_suffix(".xlsx"))
     return [
         replace(file, path=copy, kind="sheet", label=f"sheet {name!r} of {file.label}", spaced=True)
-        for name, copy in sheets_as_csv(path, file.label, sheets, search)
+        for name, copy in sheets_as_csv(path, file.label, sheets, walk)
     ]
 
 
@@ -170,6 +171,7 @@ def _with_movie_column(blocks: Iterator[bytes], seen: set[bytes], label: str) ->
 
 
 def _end_rows(rows: bytes, ending: bytes) -> bytes:
+    """Replaces the line end of each row by `ending`, and leaves empty lines as they are."""
     if rows.startswith(b"\n") or b"\n\n" in rows:
         return re.sub(rb"(?<=[^\n])\n", ending, rows)
     return rows.replace(b"\n", ending)

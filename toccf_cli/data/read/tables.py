@@ -25,7 +25,7 @@ Cells = list[list[str | None]]  # by column, and then by row
 
 @dataclass(frozen=True)
 class RawTable:
-    """A file's rows and columns as SQL, before any column has a meaning."""
+    """Holds the SQL for a file's rows and columns, before any column has a role."""
 
     file: Staged
     names: list[str]  # empty without a header
@@ -56,14 +56,14 @@ class RawTable:
         return no_such_column(flag, wanted, self.names, len(self.cells), self.label)
 
     def sample(self, db: Database) -> Cells:
-        """Returns the start of each cell in the first rows."""
+        """Returns the first rows' cells by column, each cut to 100 characters."""
         cells = ", ".join(f"left({cell}, 100)" for cell in self.cells)
         rows = db.execute(f"SELECT {cells} FROM {self.rows} LIMIT {SAMPLE_ROWS}").fetchall()
         return [[row[n] for row in rows] for n in range(len(self.cells))]
 
     @property
     def checked_rows(self) -> str:
-        """SQL like `rows`, which also leaves the malformed rows for `count_ragged_rows`."""
+        """Returns SQL like `rows`, which also records malformed rows for `count_ragged_rows`."""
         return self.rows.removesuffix(_IGNORE) + _STORE if self.layout else self.rows
 
 
@@ -72,6 +72,7 @@ _STORE = "store_rejects = true)"
 
 
 def head(file: Staged, lines: int = SAMPLE_LINES) -> list[str]:
+    """Returns a text file's first lines, without their line ends."""
     with file.path.open(encoding="utf-8", newline="\n") as text:
         first = islice(text.readlines(2 * MAX_LINE), lines)
         return [line.rstrip("\n").replace("\r", " ") for line in first]
@@ -83,9 +84,9 @@ def open_table(
     """Finds a file's columns. `named` are the column names that the user gave."""
     if file.kind == "parquet":
         with blaming(file):
-            found = parquet_columns(db, file.path)
-        table = RawTable(file, found.names, found.cells, found.rows)
-        return replace(table, moments=found.moments, float_limits=found.float_limits)
+            parquet = parquet_columns(db, file.path)
+        table = RawTable(file, parquet.names, parquet.cells, parquet.rows)
+        return replace(table, moments=parquet.moments, float_limits=parquet.float_limits)
     if file.kind == "json array":
         return _json_array(db, file)
     if file.kind == "netflix":
@@ -130,6 +131,7 @@ def _sheet(file: Staged, lines: list[str], named: list[str]) -> RawTable:
 
 
 def _delimited(file: Staged, layout: Layout) -> RawTable:
+    """Opens a text file whose separator and header are known."""
     quote = literal('"' if layout.quoted else "")
     columns = ", ".join(f"c{n}: 'VARCHAR'" for n in range(layout.width))
     rows = f"""read_csv({file_literal(file.path)}, auto_detect = false, header = false,
@@ -161,8 +163,8 @@ def _json_array(db: Database, file: Staged) -> RawTable:
     rows = f"""read_json_objects({file_literal(file.path)}, format = 'array',
         compression = 'uncompressed', hive_partitioning = false)"""
     with blaming(file):
-        found = db.execute(f"SELECT json_keys(json) FROM {rows} LIMIT {SAMPLE_ROWS}").fetchall()
-    keys = list(dict.fromkeys(key for (row,) in found for key in row or ()))
+        key_rows = db.execute(f"SELECT json_keys(json) FROM {rows} LIMIT {SAMPLE_ROWS}").fetchall()
+    keys = list(dict.fromkeys(key for (row,) in key_rows for key in row or ()))
     if len(keys) > MAX_COLUMNS:
         raise ToccfError(f"{file.label} has over {MAX_COLUMNS:,} keys; keep only those needed.")
     return _json_objects(file, keys, rows)
@@ -176,7 +178,7 @@ def _json_objects(file: Staged, keys: list[str], rows: str) -> RawTable:
 
 @contextmanager
 def blaming(file: Staged) -> Iterator[None]:
-    """Names the file in the failures that its content can cause."""
+    """Turns a DuckDB error that the file's content caused into a message that names the file."""
     try:
         yield
     except (duckdb.OutOfMemoryException, duckdb.InterruptException):

@@ -1,4 +1,4 @@
-"""Tells the targets from the signals as --target and --event say, and checks that it worked."""
+"""Divides events into targets and signals by --target and --event, and checks the result."""
 
 import shlex
 from collections import Counter
@@ -21,19 +21,20 @@ SHOWN_VALUES = 20
 
 
 def marked(reader: Reader, events: Events) -> tuple[Events, list[KindCount]]:
-    """Returns the events with their kinds in place of the reader's columns, and counts each kind.
+    """Marks each event as a target or a kind of signal. Returns the events and each kind's counts.
 
-    With more than MAX_KINDS values, the column does not name kinds, and all signals are of one.
+    The marks replace the reader's "target" and "event" columns. If the event column has more than
+    MAX_KINDS values, it does not name kinds, so all signals get the same kind.
     """
     columns, labels = dict(events.columns), dict(events.labels)
-    verdicts = labels.pop("target", np.array(["true"]))  # or "false", or "" if it cannot be told
-    chosen = (verdicts == "true")[columns.pop("target", np.zeros(len(events), np.int8))]
+    verdicts = labels.pop("target", np.array(["true"]))  # or "false", or "" if not comparable
+    is_target = (verdicts == "true")[columns.pop("target", np.zeros(len(events), np.int8))]
     codes = columns.pop("event", np.zeros(len(events), np.int32))
     names = labels.pop("event", np.array([""], object))
     events = replace(events, columns=columns, labels=labels)
     if not reader.options.target:
         return events, []
-    _check_conditions(reader, not (reader.lenient or chosen.any()), "" in verdicts)
+    _check_conditions(reader, not (reader.lenient or is_target.any()), "" in verdicts)
     if len(names) > MAX_KINDS:
         if reader.options.event is not None:
             raise ToccfError(
@@ -44,26 +45,30 @@ def marked(reader: Reader, events: Events) -> tuple[Events, list[KindCount]]:
         codes, names = np.zeros_like(codes), np.array([""], object)
     names, merged = np.unique(np.where(names == "", UNNAMED, names), return_inverse=True)
     codes = merged[codes]
-    targets, signals = (np.bincount(codes[rows], None, len(names)) for rows in (chosen, ~chosen))
+    targets, signals = (
+        np.bincount(codes[rows], None, len(names)) for rows in (is_target, ~is_target)
+    )
     counts = [
         KindCount(name=names[n], targets=int(targets[n]), signals=int(signals[n]))
         for n in np.argsort(-targets - signals, kind="stable")
     ]
-    if chosen.all():
+    if is_target.all():
         return events, counts
     kinds = np.flatnonzero(signals)
-    return with_kinds(events, np.where(chosen, -1, kinds.searchsorted(codes)), names[kinds]), counts
+    return with_kinds(
+        events, np.where(is_target, -1, kinds.searchsorted(codes)), names[kinds]
+    ), counts
 
 
 def _check_conditions(reader: Reader, is_empty: bool, is_unclear: bool) -> None:
     """Refuses conditions that cannot be tested, miss rows by their spelling, or meet no row."""
     shown = []
-    for name, (conditions, found) in _tested_columns(reader, is_empty or is_unclear).items():
+    for name, (conditions, counts) in _tested_columns(reader, is_empty or is_unclear).items():
         if is_unclear:
-            matching_cells(conditions, found, "--target")  # raises at the first such cell
-        _refuse_other_spellings(name, conditions, found)
-        values = ", ".join(f"{v[:40]!r} ({n:,})" for v, n in found.most_common(SHOWN_VALUES))
-        more = len(found) - SHOWN_VALUES
+            matching_cells(conditions, counts, "--target")  # raises at the first such cell
+        _refuse_other_spellings(name, conditions, counts)
+        values = ", ".join(f"{v[:40]!r} ({n:,})" for v, n in counts.most_common(SHOWN_VALUES))
+        more = len(counts) - SHOWN_VALUES
         shown.append(f"{name} holds {values}" + f" and {more:,} more" * (more > 0))
     if is_empty:
         raise ToccfError(
@@ -72,34 +77,36 @@ def _check_conditions(reader: Reader, is_empty: bool, is_unclear: bool) -> None:
         )
 
 
-def _tested_columns(reader: Reader, every: bool) -> dict[str, tuple[list[Condition], Counter[str]]]:
+def _tested_columns(
+    reader: Reader, with_ordered: bool
+) -> dict[str, tuple[list[Condition], Counter[str]]]:
     """Returns the columns of --target with their conditions, and their values in all files.
 
-    An ordered column may have millions of values, so it is read only if `every` one is asked for.
+    A column tested with `<` or `>` may have millions of values, so it is read only `with_ordered`.
     """
     tested: dict[str, tuple[list[Condition], Counter[str]]] = {}
     for plan in reader.plans:
         for column, conditions in plan.targets.items():
-            if every or not any(c.is_ordering for c in conditions):
+            if with_ordered or not any(c.is_ordering for c in conditions):
                 cell = f"coalesce({plan.table.cells[column]}, '')"
                 query = f"SELECT {cell}, count(*) FROM {plan.table.rows} GROUP BY 1 ORDER BY 1"
                 values, counts = fetch(reader.db, query)
-                found = tested.setdefault(plan.table.name(column), (conditions, Counter()))[1]
-                found.update(dict(zip(values, counts.tolist(), strict=True)))
+                totals = tested.setdefault(plan.table.name(column), (conditions, Counter()))[1]
+                totals.update(dict(zip(values, counts.tolist(), strict=True)))
     return tested
 
 
-def _refuse_other_spellings(name: str, conditions: list[Condition], found: Counter[str]) -> None:
+def _refuse_other_spellings(name: str, conditions: list[Condition], counts: Counter[str]) -> None:
     """Refuses `action=buy` where some rows say `Buy`, which would quietly become signals."""
     equalities = [replace(c, operator="=") for c in conditions if not c.is_ordering]
     for operator in ("=", "!="):
         loose = [c for c in conditions if c.operator == operator and not c.quoted]
         spellings = {spelling(condition.value) for condition in loose}
-        alike = {value for value in found if spelling(value) in spellings}
+        alike = {value for value in counts if spelling(value) in spellings}
         if alike and (alike := alike - matching_cells(equalities, alike, "--target")):
             added = advice("target", *(f"{name}{operator}{value}" for value in sorted(alike)))
             raise ToccfError(
-                f"--target would misjudge {sum(found[value] for value in alike):,} of the rows "
+                f"--target would misjudge {sum(counts[value] for value in alike):,} of the rows "
                 f"because their {name} is spelt {listed(sorted(alike))}. Add {added}. If you mean "
                 "one spelling alone, put the value in double quotes, as in "
                 f"{shlex.quote(str(replace(loose[0], quoted=True)))}."

@@ -1,6 +1,6 @@
 """Finds how a column writes its times, and gives the SQL for them as microseconds since 1970.
 
-A sample decides the kind, then every row is held to it: a row of another kind gives NULL.
+A sample decides the format. A row in any other format gives NULL.
 """
 
 import re
@@ -16,11 +16,13 @@ from toccf_cli.errors import ToccfError
 
 EARLIEST, LATEST = -135_140 * DAY, 193_579 * DAY  # the years 1600 and 2500
 
+# The microseconds in each unit.
 UNITS = {"us": 1, "ms": 1_000, "s": 1_000_000, "minutes": DAY // 1440, "hours": DAY // 24}
 UNITS |= {"days": DAY, "weeks": 7 * DAY}
 UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-# Each range covers 1973 to 2286, and no two overlap.
+# A Unix time from this size to 100 times it has that unit. Each range covers 1973 to 2286.
 MAGNITUDES = {"s": 1e8, "ms": 1e11, "us": 1e14, "ns": 1e17}
+# The formats of dates that are written as digits alone, by their length.
 COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 ORDERS = ("day-first", "month-first")
 
@@ -44,12 +46,15 @@ NAMED_MONTHS = [
 
 @dataclass(frozen=True)
 class Clock:
-    """One way of reading times. Its SQL uses the cell `t`, or `s`, which is `t` once `tidied`."""
+    """Holds one way of parsing times, as SQL that gives microseconds since 1970.
+
+    `sql` may use `t`, which is the cell, and `s`, which is the result of the SQL in `tidied`.
+    """
 
     sql: str
     description: str
     tidied: str = "t"
-    is_local: bool = True  # whether --time-zone bears on it
+    is_local: bool = True  # whether --time-zone applies to these times
 
 
 def are_dates(cells: list[str | None]) -> bool:
@@ -58,6 +63,7 @@ def are_dates(cells: list[str | None]) -> bool:
 
 
 def are_bare_dates(cells: list[str | None]) -> bool:
+    """Says whether a column holds dates with no time of day, or only midnight."""
     return _nearly_all(cells, rf"(?i)({DATE}|\d{{8}})([ T]00:00:00)?")
 
 
@@ -72,6 +78,7 @@ def are_unix_times(cells: list[str | None]) -> bool:
 
 
 def _nearly_all(cells: list[str | None], pattern: str) -> bool:
+    """Says whether over 90% of the first 200 filled cells match the pattern."""
     filled = [cell for cell in cells if cell][:200]
     return sum(bool(re.fullmatch(pattern, cell)) for cell in filled) > 0.9 * len(filled)
 
@@ -120,8 +127,8 @@ def infer_clock(sample: list[str], label: str, order: Callable[[], str], zone: s
     if most(YEAR_FIRST + ".*"):
         return Clock(_year_first(zone), f"dates with the year first, {where}")
     if most(YEAR_LAST + ".*"):
-        found = order()
-        return Clock(_year_first(zone), f"{found} dates, {where}", _reordered(found))
+        date_order = order()
+        return Clock(_year_first(zone), f"{date_order} dates, {where}", _reordered(date_order))
     if most(r"(.*[A-Za-z]{3}.*\b\d{4}\b.*|\d{8}T\d{6}Z?|\d{8} [\d:]+)"):
         # JavaScript names the zone again after its offset, in brackets.
         tidied = rf"regexp_replace({_with_plain_spaces('t')}, ',| at\b| \(.*\)$', '', 'g')"
@@ -134,6 +141,7 @@ def infer_clock(sample: list[str], label: str, order: Callable[[], str], zone: s
 
 
 def _numeric(numbers: list[str], label: str, zone: str | None) -> Clock:
+    """Returns the clock for times that are numbers: dates such as 20240131, or Unix times."""
     for length, pattern in COMPACT.items():
         if sum(len(n) == length and _is_compact(n, pattern) for n in numbers) > 0.9 * len(numbers):
             clock = by_format(pattern, zone)
@@ -170,13 +178,14 @@ def _with_plain_spaces(text: str) -> str:
 
 
 def _year_first(zone: str | None) -> str:
+    """Returns SQL that parses `s` as a date such as 2024-01-31, with any time of day and zone."""
     # A plain timestamp cast is fast but ignores whatever follows, such as a zone or PM.
     spaced = _with_plain_spaces("s")
     tidy = f"regexp_extract({spaced}, '{DATE_AND_CLOCK}')"
     tidy = rf"regexp_replace({tidy}, '^(\d+)[-/.](\d+)[-/.](\d+),?', '\1-\2-\3')"
     tidy = f"replace({tidy}, ',', '.')"
     twelve_hours = [
-        f"%Y-%m-%d %I:%M{rest}{gap}%p" for gap in (" ", "") for rest in ("", ":%S", ":%S.%f")
+        f"%Y-%m-%d %I:%M{seconds}{gap}%p" for gap in (" ", "") for seconds in ("", ":%S", ":%S.%f")
     ]
     clock = rf"""epoch_us(CASE WHEN regexp_matches(s, '(?i)\d\pZ?[AP]M\b')
         THEN try_strptime({tidy}, {twelve_hours}) ELSE try_cast({tidy} AS TIMESTAMP) END)"""
@@ -196,6 +205,8 @@ def _year_first(zone: str | None) -> str:
 
 
 def _in_words(zone: str | None) -> str:
+    """Returns SQL that parses `s` as a date such as 31 Jan 2024, with any time of day and zone."""
+
     def parsed(text: str) -> str:
         return f"epoch_us(try_strptime({text}, [{', '.join(map(literal, NAMED_MONTHS))}]))"
 
@@ -205,6 +216,7 @@ def _in_words(zone: str | None) -> str:
 
 
 def _reordered(order: str) -> str:
+    """Returns SQL that rewrites a day-first or month-first date in `t` with the year first."""
     month_day = r"\2-\1" if order == "day-first" else r"\1-\2"
     date_ = r"^(\d\d?)[-/.](\d\d?)[-/.]"
     text = "t"
@@ -227,7 +239,7 @@ def find_order(dates: list[str], label: str) -> str:
                 continue
             readings[reading].add(text)
     possible = set().union(*readings.values())
-    fitting = [reading for reading, found in readings.items() if found == possible]
+    fitting = [reading for reading, valid in readings.items() if valid == possible]
     if len(fitting) == 1 and fitting[0] in ORDERS:
         return fitting[0]
     if fitting:

@@ -11,7 +11,7 @@ from toccf_cli.spreadsheet import unguard
 
 
 def read_user_list(source: Source, users: KnownIds, encoding: str | None = None) -> list[str]:
-    """Returns the IDs as the file spells them. `users` are the log's."""
+    """Returns the IDs as the file spells them. `users` holds the log's user IDs."""
     names = [*filter(None, [users.column]), "user", "id"]
     with side_file(source, encoding) as (db, file):
         is_text = file.kind in ("text", "sheet")
@@ -21,13 +21,13 @@ def read_user_list(source: Source, users: KnownIds, encoding: str | None = None)
             has_header = ids and ids[0] not in users and _user_columns(ids[:1], names)
             return list(map(unguard, ids[1:] if has_header else ids))
         table = SideTable.load(db, file, names, users)
-        if not (found := _user_columns(table.names, names) or [0] * (table.width == 1)):
+        if not (user_columns := _user_columns(table.names, names) or [0] * (table.width == 1)):
             raise ToccfError(
                 f"{table.label} has no user column; give it a header that calls the column with "
                 "the users' IDs user, or list one ID on each line."
             )
-        table.check_ids(found[0], users)
-        return [unguard(text) if is_text else text for text in table.distinct(found[0])]
+        table.check_ids(user_columns[0], users)
+        return [unguard(text) if is_text else text for text in table.distinct(user_columns[0])]
 
 
 def _user_columns(header: list[str], names: list[str]) -> list[int]:
@@ -35,4 +35,4 @@ def _user_columns(header: list[str], names: list[str]) -> list[int]:
     plain = list(map(columns.plain, header))
     named = [[plain.index(name)] if name in plain else [] for name in map(columns.plain, names)]
     usual = columns.with_usual_names("user", header)
-    return [n for found in (*named[:-1], usual, named[-1]) for n in found]
+    return [n for matches in (*named[:-1], usual, named[-1]) for n in matches]

@@ -23,25 +23,26 @@ FILLED_CELL = re.compile(rb'[<:]c [^>]*?(?<= )r="([A-Z]{1,7})(\d{1,10})"[^>]*(?<
 
 
 def sheets_as_csv(
-    path: Path, label: str, wanted: Sequence[str], search: Walk
+    path: Path, label: str, wanted: Sequence[str], walk: Walk
 ) -> Iterator[tuple[str, Path]]:
     """Yields the names and copies of the `wanted` sheets, or of the only one that holds a table."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
-        _check_size(path, label, search)
+        _check_size(path, label, walk)
         with CalamineWorkbook.from_path(path) as book:
             sheets = [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
             names = [_named(name, [sheet.name for sheet in sheets], label) for name in wanted]
             visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
             chosen = map(book.get_sheet_by_name, dict.fromkeys(names or visible))
-            for sheet in chosen if wanted else [_only(chosen, visible, label, search)]:
-                yield sheet.name, _write(sheet, search.new_copy())
+            for sheet in chosen if wanted else [_only(chosen, visible, label, walk)]:
+                yield sheet.name, _write(sheet, walk.new_copy())
     except (*BROKEN, CalamineError, RuntimeError, NotImplementedError) as error:
         raise broken(label, error) from None
 
 
 def _named(wanted: str, names: list[str], label: str) -> str:
+    """Returns the name of the sheet that `wanted` means, or refuses an unknown one."""
     for name in names:  # Excel itself tells no two names apart by case
         if name.strip().casefold() == wanted.strip().casefold():
             return name
@@ -52,12 +53,13 @@ def _named(wanted: str, names: list[str], label: str) -> str:
 
 
 def _only(
-    sheets: Iterator["CalamineSheet"], names: list[str], label: str, search: Walk
+    sheets: Iterator["CalamineSheet"], names: list[str], label: str, walk: Walk
 ) -> "CalamineSheet":
+    """Returns the one sheet that holds a table. Narrower sheets beside it count as notes."""
     tables: list[CalamineSheet] = []
     notes: list[CalamineSheet] = []
     for sheet in (sheet for sheet in sheets if sheet.height):
-        (tables if sheet.width >= search.least_columns else notes).append(sheet)
+        (tables if sheet.width >= walk.least_columns else notes).append(sheet)
         if len(tables) > 1:
             break
     if not (tables or notes):
@@ -68,21 +70,21 @@ def _only(
             f"holds events, as in {advice('sheet', (tables or notes)[0].name)}, or save one sheet "
             "on its own."
         )
-    search.left_out += [f"sheet {sheet.name}" for sheet in notes if tables]
+    walk.left_out += [f"sheet {sheet.name}" for sheet in notes if tables]
     return (tables or notes)[0]
 
 
-def _check_size(path: Path, label: str, search: Walk) -> None:
+def _check_size(path: Path, label: str, walk: Walk) -> None:
     """Refuses a huge sheet: the library takes memory for every cell, and cannot be stopped."""
     with zipfile.ZipFile(path) as archive:
-        search.charge(sum(entry.file_size for entry in archive.infolist()), label)
+        walk.charge(sum(entry.file_size for entry in archive.infolist()), label)
         for entry in archive.infolist():
             width = height = 0
-            with archive.open(entry) as member:  # which holds it to the size that it declares
-                rest = b""
+            with archive.open(entry) as member:  # zipfile reads no more than the declared size
+                overlap = b""
                 for block in iter(partial(member.read, 1 << 20), b""):
-                    cells = FILLED_CELL.findall(rest + block)
-                    rest = block[-200:]
+                    cells = FILLED_CELL.findall(overlap + block)
+                    overlap = block[-200:]
                     width = max([width, *map(_column_number, {column for column, _ in cells})])
                     height = max([height, *map(int, {row for _, row in cells})])
                     if width > MAX_COLUMNS or width * height > MAX_CELLS:

@@ -1,7 +1,8 @@
-"""Writes the SQL for time zones: the user's zone for local times, and those that follow a time.
+"""Writes the SQL for time zones: the user's zone for local times, and zones written in a cell.
 
-DuckDB converts the times of places. Abbreviations and offsets are read here, because DuckDB's BST
-is in Bangladesh and its UTC+05:30 has no minutes, and `zoneinfo` has no zone called PST or CEST.
+DuckDB converts named zones, such as Europe/London. Abbreviations and offsets are read here, because
+DuckDB takes BST for Bangladesh and drops the minutes of UTC+05:30, and `zoneinfo` has no zone
+called PST or CEST.
 """
 
 import re
@@ -9,7 +10,7 @@ import re
 from toccf_cli.data.read.database import Database, fetch, literal
 from toccf_cli.errors import UsageError, nearest
 
-HOUR = 3_600_000_000
+HOUR = 3_600_000_000  # microseconds
 # Hours east of UTC. Those with two common meanings, such as BST, CST and IST, are left out.
 ABBREVIATIONS = {
     -10: "HST",
@@ -53,7 +54,7 @@ def checked_zone(db: Database, zone: str) -> str:
 
 
 def local_time(clock: str, zone: str | None) -> str:
-    """Returns SQL for the moment at which a clock in the user's zone showed these microseconds."""
+    """Returns SQL that converts `clock`, a local time in `zone` as microseconds, to UTC."""
     if zone is None:
         return clock
     if re.match(OFFSET, zone):
@@ -62,7 +63,10 @@ def local_time(clock: str, zone: str | None) -> str:
 
 
 def zoned_time(clock: str, written: str, zone: str | None) -> str:
-    """Returns SQL for a clock with a zone `written` after it. An unknown one is the user's."""
+    """Returns SQL that converts `clock`, a local time, to UTC by the zone `written` after it.
+
+    If `written` is empty or an unknown abbreviation, the user's `zone` applies.
+    """
     shifts = [int(hours * HOUR) for hours in OFFSETS.values()]
     known = f"{shifts}[list_position({list(OFFSETS)}, upper(v.zone))]"
     unknown = f"regexp_full_match(v.zone, '{ABBREVIATION}')" if zone else "false"
@@ -77,6 +81,7 @@ def zoned_time(clock: str, written: str, zone: str | None) -> str:
 
 
 def _offset(written: str) -> str:
+    """Returns SQL for an offset such as +05:30 in microseconds."""
     parts = f"regexp_extract({written}, '{OFFSET}', ['sign', 'hours', 'minutes'])"
     return f"""list_transform([{parts}], lambda o: try_cast(o.sign || '1' AS BIGINT)
         * (try_cast(o.hours AS BIGINT) * 60 + coalesce(try_cast(o.minutes AS BIGINT), 0))
