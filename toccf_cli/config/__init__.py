@@ -1,1 +1,1 @@
-"""The config's schema, YAML, and which models a command covers."""
+"""Defines and reads the config, and decides which models a command covers."""

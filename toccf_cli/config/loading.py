@@ -19,25 +19,29 @@ def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Confi
     """
     refuse_passwords_in(flags)
     metrics = MetricLoader()
-    given, file = _read(path, metrics) if path else ({}, None)
+    settings, file = _read(path, metrics) if path else ({}, None)
     for key, value in metrics.labelled(flags or {}, Path.cwd()).items():
         if isinstance(value, dict):
             section = {name: flag for name, flag in value.items() if flag is not None}
             merge = _merge_data if key == "data" else _merge_section
-            given[key] = merge(given.get(key, {}), section)
+            settings[key] = merge(settings.get(key, {}), section)
         elif value is not None:
-            given[key] = value
-    return validated(Config, given, "Bad option").with_file(file)
+            settings[key] = value
+    return validated(Config, settings, "Bad option").with_file(file)
 
 
 def name_models(
     config: Config, names: Iterable[Any], assigned: Mapping[str, Any] | None = None
 ) -> tuple[Config, list[str]]:
-    """Loads the plugins among `names`, in --set and in --baseline, and returns their labels."""
+    """Loads the plugins among `names`, in --set (`assigned`) and in --baseline.
+
+    Returns the config with an entry for each plugin in `names` or --baseline, and the label of each
+    of `names`.
+    """
     names, baseline = list(names), config.evaluate.baseline
     texts = [*map(str, (assigned or {}).values()), baseline or ""]
     if all(isinstance(n, str) and ":" not in n and not n.endswith(".py") for n in names + texts):
-        return config, names  # without the wait for Numba
+        return config, names  # there are no plugins, so skip the slow import of Numba
     from toccf_cli.config.plugins import load_component_plugins, with_plugins
 
     entries, labels = with_plugins(config.models, names)
@@ -64,9 +68,11 @@ def _merge_data(entries: Any, flags: dict[str, Any]) -> Any:
 
 
 def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """Puts the flags on top of one section, in place of any key that says the same another way."""
-    # A flag also displaces the file's other way of saying the same thing.
-    rivals = [
+    """Applies the flags to one section of the file.
+
+    A flag also removes the keys that are alternatives to it, as `query` is to `table`.
+    """
+    alternatives = [
         ({"from"}, {"train", "valid", "test"}),
         ({"table"}, {"query"}),
         ({"catalog_table"}, {"catalog_query"}),
@@ -74,7 +80,7 @@ def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str
         ({"horizon"}, {"shares", "valid_from", "test_from"}),
         ({"folds", "horizon"}, {"cuts"}),
     ]
-    for one, other in [*rivals, *(pair[::-1] for pair in rivals)]:
+    for one, other in [*alternatives, *(pair[::-1] for pair in alternatives)]:
         if one & flags.keys():
             from_file = {key: value for key, value in from_file.items() if key not in other}
     if "horizon" in flags and from_file.get("split") in ("paper", "last-out", "last-basket"):
@@ -83,7 +89,7 @@ def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str
 
 
 def _read(path: Path, metrics: MetricLoader) -> tuple[dict[str, Any], ConfigFile]:
-    """Returns the keys that a config file sets, checked, and with its paths in full."""
+    """Returns a config file's validated keys, with absolute paths, and its `ConfigFile`."""
     if not path.exists():
         raise UsageError(f"There is no config at {path}; check the path, or run `toccf init`.")
     content = read_yaml(path)
@@ -106,27 +112,29 @@ def _read(path: Path, metrics: MetricLoader) -> tuple[dict[str, Any], ConfigFile
             check_models(config.models, config.tune)
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from None
-    given = config.model_dump(by_alias=True, exclude_unset=True)
-    _anchor_paths(given, path.absolute().parent)
+    settings = config.model_dump(by_alias=True, exclude_unset=True)
+    _anchor_paths(settings, path.absolute().parent)
     shared = config.model_dump(
         include={"seed", "seeds", "tune"},
         exclude={"tune": {"workers", "scheduler"}},
         exclude_defaults=True,
     )
     models = dict(zip(config.models, written, strict=True))
-    return given, ConfigFile(path, models, {key: each for key, each in shared.items() if each})
+    return settings, ConfigFile(
+        path, models, {key: setting for key, setting in shared.items() if setting}
+    )
 
 
-def _anchor_paths(given: dict[str, Any], folder: Path) -> None:
+def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     """Makes the config's paths relative to its folder, and not to the current one."""
 
     def anchored(path: str) -> str:
         return path if path == "-" or is_url(path) else str(folder / Path(path).expanduser())
 
-    data, lists = given.get("data", []), given.get("evaluate", {}).get("lists", {})
+    data, lists = settings.get("data", []), settings.get("evaluate", {}).get("lists", {})
     parts = [(entry, ["train", "valid", "test", "catalog"]) for entry in data]
-    parts.append((given.get("rules", {}), ["catalog", "allow", "deny"]))
-    for section, keys in ((given, ["workdir"]), *parts, (lists, lists)):
+    parts.append((settings.get("rules", {}), ["catalog", "allow", "deny"]))
+    for section, keys in ((settings, ["workdir"]), *parts, (lists, lists)):
         section.update({key: anchored(section[key]) for key in keys if section.get(key)})
     for entry in data:
         if "from" in entry:

@@ -1,4 +1,7 @@
-"""Which models a command covers, and with which parameters: flag, then config, then default."""
+"""Decides which models a command covers, and with which parameters.
+
+A flag overrides the config, and the config overrides a model's defaults.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,7 +38,7 @@ Entries = Mapping[str, ModelEntry]  # the config's `models`
 
 @dataclass(frozen=True)
 class Request:
-    """The flags that choose models and their parameters."""
+    """Holds the flags that choose models and their parameters."""
 
     models: Sequence[str] = ()
     assigned: Mapping[str, Any] = field(default_factory=dict)  # --set
@@ -46,7 +49,7 @@ class Request:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A selected model, with what the config and --set say of its parameters."""
+    """Holds a selected model, with the parameters that the config and --set give it."""
 
     name: str
     kind: str
@@ -68,7 +71,7 @@ class ModelSpec:
 
     @property
     def fixed(self) -> dict[str, Any]:
-        """The parameters that the config or --set gives a value."""
+        """Returns the parameters that the config or --set gives a value."""
         return self.schema.overridden(self.entry.model_extra or {}, self.assigned)
 
     @property
@@ -78,8 +81,8 @@ class ModelSpec:
     def params(self, point: Mapping[str, Any] | None = None) -> Params:
         """Returns the parameters at a point of a search, or else the untuned ones."""
         changes = {**self.assigned, **(point or {})}
-        given = self.schema.overridden(self.entry.model_extra or {}, changes)
-        return make_params(self.kind, given, self.name)
+        values = self.schema.overridden(self.entry.model_extra or {}, changes)
+        return make_params(self.kind, values, self.name)
 
 
 def find_spec(
@@ -90,7 +93,7 @@ def find_spec(
     `saved_kinds` lets a fitted variant be named without the config that defined it.
     """
     saved_kinds = saved_kinds or {}
-    if is_reference(name) and name not in {*entries, *saved_kinds}:  # as a composite's component
+    if is_reference(name) and name not in {*entries, *saved_kinds}:  # a composite's component
         kind = absolute_reference(name, Path.cwd())
         if kind not in PLUGINS:
             raise UsageError(
@@ -129,7 +132,10 @@ def plugin_label(kind: str, entries: Entries) -> str:
 
 
 def typed_name(spec: ModelSpec) -> str:
-    """Returns what a user gives -m for the model. A plugin's label would not load its code."""
+    """Returns what a user must type after -m to select the model.
+
+    For a plugin in a file, that is FILE.py:NAME, since its label alone would not load its code.
+    """
     place = spec.kind.rpartition(":")[0]
     label = PLUGINS[spec.kind][0].label if spec.kind in PLUGINS else Path(place).stem
     return (
@@ -147,7 +153,7 @@ def kinds_in(specs: Iterable[ModelSpec], entries: Entries) -> set[str]:
 
 
 def is_defined(name: str, entries: Entries) -> bool:
-    """Tells whether the model's parameters are known. A variant's are only in its config."""
+    """Tells whether the model is built in or in the config, so that its parameters are known."""
     return name in MODELS or name in entries
 
 
@@ -200,6 +206,6 @@ def check_models(entries: Entries, tune: TuneOptions) -> None:
         spec.params()
         axes = [*(spec.entry.grid or {}), *spec.entry.ranges]
         require_keys([spec], axes, f"models.{spec.name}")
-    # Against every kind, since -m may name a model that the file does not list.
-    anything = [find_spec(name, entries) for name in {**MODELS, **entries}]
-    require_keys(anything, [*tune.grid, *tune.ranges], "tune")
+    # Check `tune` against every model, since -m may name a model that the file does not list.
+    all_specs = [find_spec(name, entries) for name in {**MODELS, **entries}]
+    require_keys(all_specs, [*tune.grid, *tune.ranges], "tune")

@@ -14,7 +14,7 @@ from toccf_cli.models.plugins.registry import register
 
 
 def load_plugin(name: str | Definition) -> str:
-    """Lets a plugin's code run from now on, and returns its kind."""
+    """Loads and registers a model plugin, and returns its kind."""
     return register(from_definition(name) if isinstance(name, Definition) else load(name)).kind
 
 
@@ -61,13 +61,13 @@ def load_entry_plugins(entries: Entries, folder: Path) -> dict[str, ModelEntry]:
     """Loads the plugins in a config's `models`, whose relative paths start from `folder`."""
     loaded: dict[str, ModelEntry] = {}
     for name, entry in entries.items():
-        given = entry.model_dump(by_alias=True, exclude_unset=True)
-        given = load_component_plugins(given, entries, folder)
+        fields = entry.model_dump(by_alias=True, exclude_unset=True)
+        fields = load_component_plugins(fields, entries, folder)
         kind = entry.kind or name
         if is_reference(kind) or kind.endswith(".py"):
-            given["kind"] = load_plugin(absolute_reference(kind, folder))
-        label = plugin_label(given["kind"], {}) if is_reference(name) and not entry.kind else name
+            fields["kind"] = load_plugin(absolute_reference(kind, folder))
+        label = plugin_label(fields["kind"], {}) if is_reference(name) and not entry.kind else name
         if label in loaded:
             raise UsageError(f"Two models are called {label}; give each a key and a `kind`.")
-        loaded[label] = ModelEntry.model_validate(given)
+        loaded[label] = ModelEntry.model_validate(fields)
     return loaded

@@ -1,4 +1,4 @@
-"""The config file. Its keys mirror the flags, and flags are applied on top of it."""
+"""Defines the config file's schema. Its keys mirror the flags, which override them."""
 
 import re
 from pathlib import Path
@@ -25,12 +25,13 @@ MAX_K = 1000
 
 _as_list = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Values = Annotated[list[Any], _as_list, Field(min_length=1)]
-AUTO = ["auto"]  # as an axis's values: the model's own, which may depend on the log
+AUTO = ["auto"]  # stands for the model's default values of a grid axis, which may depend on the log
 
 
-def _named_axes(given: Any) -> Any:
-    names = isinstance(given, list) and all(isinstance(name, str) for name in given)
-    return dict.fromkeys(given, AUTO) if names else given
+def _named_axes(grid: Any) -> Any:
+    """Reads a list of parameter names as a grid whose axes all have their default values."""
+    names = isinstance(grid, list) and all(isinstance(name, str) for name in grid)
+    return dict.fromkeys(grid, AUTO) if names else grid
 
 
 Axes = Annotated[dict[str, Values], BeforeValidator(_named_axes)]
@@ -39,18 +40,18 @@ Cutoff = Annotated[int, Field(ge=1, le=MAX_K)]
 
 
 class ConfigSection(BaseModel):
-    """A part of the config. It refuses unknown keys, and values of another type."""
+    """Validates a part of the config, refusing unknown keys and values of the wrong type."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_means_defaults(cls, given: Any) -> Any:
-        return {} if given is None else given
+    def _empty_means_defaults(cls, section: Any) -> Any:
+        return {} if section is None else section
 
 
 class Range(ConfigSection):
-    """The bounds between which TPE samples a parameter."""
+    """Holds the bounds between which TPE samples a parameter."""
 
     low: float
     high: float
@@ -64,7 +65,7 @@ class Range(ConfigSection):
 
 
 class ModelEntry(ConfigSection):
-    """Any other key is a parameter of the model."""
+    """Holds one entry of the config's `models`. Any extra key is a parameter of the model."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -86,7 +87,7 @@ class ModelEntry(ConfigSection):
 
 
 class TuneOptions(ConfigSection):
-    """The config's `tune` section: what is searched, for which metric, and where."""
+    """Holds the config's `tune` section: what is searched, for which metric, and where."""
 
     grid: Axes = {}
     metric: str = "ndcg@5"
@@ -100,23 +101,28 @@ class TuneOptions(ConfigSection):
     @field_validator("metric")
     @classmethod
     def _known_metric(cls, metric: str) -> str:
-        found = re.fullmatch(r"(.+)@([1-9]\d{0,3})", metric)
-        tunable = [name for name, each in METRICS.items() if each.per_user or each.standard]
-        if not found or metric_name(found[1]) not in tunable or int(found[2]) > MAX_K:
+        match = re.fullmatch(r"(.+)@([1-9]\d{0,3})", metric)
+        tunable = [
+            name
+            for name, definition in METRICS.items()
+            if definition.per_user or definition.standard
+        ]
+        if not match or metric_name(match[1]) not in tunable or int(match[2]) > MAX_K:
             raise ValueError(
                 f"Input should be NAME@K, with K up to {MAX_K} and a NAME of "
                 + ", ".join([*tunable, *ALIASES, "or FILE.py:NAME for your own"])
             )
-        return f"{metric_name(found[1])}@{found[2]}"
+        return f"{metric_name(match[1])}@{match[2]}"
 
     @property
     def objective(self) -> tuple[str, int]:
+        """Returns the name and the cut-off K of the metric that tuning optimises."""
         name, k = self.metric.split("@")
         return name, int(k)
 
 
 class EvaluateOptions(ConfigSection):
-    """The config's `evaluate` section: what is scored, and how it is shown."""
+    """Holds the config's `evaluate` section: what is scored, and how it is shown."""
 
     k: Annotated[list[Cutoff], _as_list, Field(min_length=1)] = [5, 10, 15]
     on: Literal["test", "valid"] = "test"
@@ -149,34 +155,34 @@ class EvaluateOptions(ConfigSection):
 
     @model_validator(mode="before")
     @classmethod
-    def _label_aliases(cls, given: Any) -> Any:
-        """Labels a metric as it was asked for, and lets `names` use that spelling too."""
-        if not isinstance(given, dict) or not isinstance(names := given.get("names", {}), dict):
-            return given
-        asked = given.get("metric", [])
+    def _label_aliases(cls, section: Any) -> Any:
+        """Labels a metric by the alias that was asked for, and lets `names` use aliases too."""
+        if not isinstance(section, dict) or not isinstance(names := section.get("names", {}), dict):
+            return section
+        asked = section.get("metric", [])
         spellings = [str(name).lower() for name in (asked if isinstance(asked, list) else [asked])]
         labels = dict(ALIASES[name] for name in spellings if name in ALIASES)
         labels |= {ALIASES[key][0]: text for key, text in names.items() if key in ALIASES}
-        return given | {"names": labels | names} if labels else given
+        return section | {"names": labels | names} if labels else section
 
     @field_validator("label")
     @classmethod
     def _plain_label(cls, label: str) -> str:
-        # It cannot be escaped, since \ref must spell it the same way.
+        # A LaTeX label cannot be escaped, since \ref must spell it the same way.
         if not re.fullmatch(r"[A-Za-z0-9:._/+-]*", label):
             raise ValueError("use only A-Z, a-z, 0-9 and :._/+-, as in tab:results")
         return label
 
 
 class ReportOptions(ConfigSection):
-    """The config's `report` section."""
+    """Holds the config's `report` section."""
 
     curve: Words = []
     untitled: bool = False
 
 
 class BacktestOptions(ConfigSection):
-    """The config's `backtest` section, which chooses the periods."""
+    """Holds the config's `backtest` section, which chooses the periods."""
 
     folds: int = Field(4, ge=1, le=1000)
     horizon: str | None = None
@@ -186,49 +192,53 @@ class BacktestOptions(ConfigSection):
 
 
 class SweepOptions(ConfigSection):
+    """Holds the config's `sweep` section."""
+
     model: str | None = None
     values: dict[str, Values] = {}
     on: Literal["valid", "test"] = "valid"
 
 
 class RefreshOptions(ConfigSection):
-    """The config's `refresh` section."""
+    """Holds the config's `refresh` section."""
 
     force: Words = []  # the checks that every refresh overrides
 
 
 class AudienceOptions(ConfigSection):
+    """Holds the config's `audience` section."""
+
     k: int = Field(100, ge=1)
     horizon: str | None = None
 
 
-def _as_pairs(given: Any) -> Any:
+def _as_conditions(rules: Any) -> Any:
     """Reads `{price<: 9, stock: [few, many]}` as `[price<9, stock=few, stock=many]`."""
-    if not isinstance(given, dict):
-        return given if isinstance(given, list) else [given]
+    if not isinstance(rules, dict):
+        return rules if isinstance(rules, list) else [rules]
     return [
         f"{key}{'' if str(key).endswith(tuple('<=>')) else '='} {id_text(value) or ''}"
-        for key, values in given.items()
+        for key, values in rules.items()
         for value in (values if isinstance(values, list) else [values])
     ]
 
 
-def _as_reservations(given: Any) -> Any:
+def _as_reservations(rules: Any) -> Any:
     """Reads `{unseen=yes: 2}` as `[unseen=yes:2]`."""
-    if isinstance(given, dict):
-        return [f"{condition}:{places}" for condition, places in given.items()]
-    return given if isinstance(given, list) else [given]
+    if isinstance(rules, dict):
+        return [f"{condition}:{places}" for condition, places in rules.items()]
+    return rules if isinstance(rules, list) else [rules]
 
 
 class RuleOptions(ConfigSection):
-    """The config's `rules` section: what every list must keep to."""
+    """Holds the config's `rules` section, which every list must obey."""
 
     max_repeats: int | None = Field(None, ge=0)
     catalog: str | None = None
     catalog_table: Text = None
     catalog_query: str | None = None
-    only: Annotated[list[str], BeforeValidator(_as_pairs)] = []
-    cap: Annotated[list[str], BeforeValidator(_as_pairs)] = []
+    only: Annotated[list[str], BeforeValidator(_as_conditions)] = []
+    cap: Annotated[list[str], BeforeValidator(_as_conditions)] = []
     at_least: Annotated[list[str], BeforeValidator(_as_reservations)] = []
     constant: Words = []
     allow: str | None = None
@@ -241,15 +251,15 @@ class RuleOptions(ConfigSection):
 
 
 class ConfigFile(NamedTuple):
-    """What a config file says about fitting, as it is written and before any flag."""
+    """Holds what a config file says about fitting, as it is written and before any flag."""
 
     path: Path
-    models: dict[str, dict[str, Any]]  # each one's entry, by its name
-    shared: dict[str, Any]  # the seeds and the search
+    models: dict[str, dict[str, Any]]  # each model's entry, by its name
+    shared: dict[str, Any]  # `seed`, `seeds` and `tune`, which apply to every model
 
 
 class Config(ConfigSection):
-    """All the settings of a command: the config file's, with the flags on top."""
+    """Holds all the settings of a command: the config file's, with the flags on top."""
 
     workdir: str | None = None
     data: Annotated[list[DataOptions], _as_list, Field(min_length=1)] = [DataOptions()]
@@ -284,7 +294,7 @@ class Config(ConfigSection):
 
     @property
     def lists_models(self) -> bool:
-        """Whether the config says which models its experiment has."""
+        """Tells whether the config names any models, apart from plugins that flags added."""
         return not all(entry.from_flag for entry in self.models.values())
 
     @property

@@ -66,21 +66,21 @@ def _parse(content: bytes | str, where: str) -> Any:
 
 def _check_nodes(root: yaml.Node, where: str) -> None:
     """Refuses repeated keys, and aliases that would expand past the limit."""
-    waiting, visited = [root], 1
-    while waiting:
-        node = waiting.pop()
+    stack, visited = [root], 1
+    while stack:
+        node = stack.pop()
         children = node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):
             _check_keys([key for key, _ in node.value], where)
             children = [child for pair in node.value for child in pair]
-        waiting += children
+        stack += children
         visited += len(children)
         if visited > MAX_VALUES:
             raise UsageError(f"{where} expands to over {MAX_VALUES:,} values; use fewer aliases.")
 
 
 def _check_keys(keys: list[yaml.Node], where: str) -> None:
-    """Refuses a mapping in which a key stands twice."""
+    """Refuses a mapping that repeats a key."""
     seen = set()
     for key in keys:
         if isinstance(key, yaml.ScalarNode):

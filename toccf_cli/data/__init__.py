@@ -1,1 +1,1 @@
-"""Events, the view before a moment, splits and the audit."""
+"""Defines events, views, tasks and splits, and audits a prepared data set."""

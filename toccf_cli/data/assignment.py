@@ -1,4 +1,4 @@
-"""Which part each event belongs to. Events must be `in_order`."""
+"""Assigns each event to train, valid or test. The events must be sorted by `in_order`."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -15,20 +15,21 @@ from toccf_cli.data.orders import orders_from_end
 from toccf_cli.data.periods import Horizon, last_periods
 from toccf_cli.errors import ToccfError
 
-MOST_SKIPPED = 1000  # periods without events
+MAX_PERIODS_SEARCHED = 1000  # how far back to look for periods that have events
 
-TieRanks = Callable[[Array], Array]  # a number for each of the given events, to settle ties
+TieRanks = Callable[[Array], Array]  # maps events' positions to numbers that break ties
 
 
-def part_sizes(events: int, options: DataOptions) -> tuple[int, int, int]:
+def part_sizes(n_events: int, options: DataOptions) -> tuple[int, int, int]:
     """Returns how many of the events go to train, valid and test under --shares."""
     train_share, valid_share, test_share = options.fractions()
-    train = floor(events * train_share)
-    valid = floor((events - train) * valid_share / (valid_share + test_share))
-    return train, valid, events - train - valid
+    train = floor(n_events * train_share)
+    valid = floor((n_events - train) * valid_share / (valid_share + test_share))
+    return train, valid, n_events - train - valid
 
 
 def wants_valid(options: DataOptions) -> bool:
+    """Tells whether the options ask for a `valid` part."""
     if options.given_parts:
         return options.valid is not None
     if options.test_from is not None:
@@ -37,7 +38,10 @@ def wants_valid(options: DataOptions) -> bool:
 
 
 def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Array:
-    """Returns TRAIN, VALID or TEST for each event, by the split that the options name."""
+    """Returns TRAIN, VALID or TEST for each event, by the split that the options name.
+
+    With `skip_empty`, a split by --horizon passes over periods that have no events.
+    """
     if options.given_parts:
         return events.parts.copy()
     parts = np.full(len(events), TEST, np.int8)
@@ -59,7 +63,7 @@ def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Ar
         parts[_lowest(events.times, train + valid, events.tie_ranks)] = VALID
     else:
         later = np.flatnonzero(~in_train)
-        # Mixed again, so that the draw is independent of the order among ties at the cut.
+        # The hashes are scrambled again, so that this draw is independent of the ties at the cut.
         parts[later[_lowest(mix(events.hashes(later)), valid, np.zeros_like)]] = VALID
     parts[in_train] = TRAIN
     return parts
@@ -87,25 +91,27 @@ def _last_out(events: Events) -> Array:
 
 def _last_baskets(events: Events) -> Array:
     """Holds out each user's last two orders, if they have three or more."""
-    later, orders = orders_from_end(events)
-    if np.array_equal(orders, np.bincount(events.users)[events.users]):
+    later_orders, n_orders = orders_from_end(events)
+    if np.array_equal(n_orders, np.bincount(events.users)[events.users]):
         raise ToccfError(
             "The log has no baskets, since every order holds one event; name the column of order "
             "numbers with --order, or use --split last-out."
         )
-    return np.where((orders >= 3) & (later < 2), TEST - later, TRAIN).astype(np.int8)
+    return np.where((n_orders >= 3) & (later_orders < 2), TEST - later_orders, TRAIN).astype(
+        np.int8
+    )
 
 
 def _by_edges(edges: list[int], times: Array) -> Array:
-    """Gives each time its part. Past a third edge, an event is UNSCORED."""
+    """Returns each time's part, given the cuts. Times from a third cut on are UNSCORED."""
     return np.searchsorted(edges, times, "right").astype(np.int8)
 
 
 def _horizon_edges(
     events: Events, options: DataOptions, horizon: Horizon, skip_empty: bool
 ) -> list[int]:
-    """Returns where `valid` starts, and where `test`, the last whole period, starts and ends."""
-    count = MOST_SKIPPED if skip_empty else 2
+    """Returns the start of `valid`, and the start and end of `test`, the last whole period."""
+    count = MAX_PERIODS_SEARCHED if skip_empty else 2
     periods = last_periods(events.times, horizon, count, options.moment("test_until"))
     if skip_empty:
         filled = (
@@ -130,9 +136,10 @@ def _horizon_edges(
 def assign_signals(
     signals: Events, targets: Events, options: DataOptions, skip_empty: bool = False
 ) -> Array:
-    """Returns each signal's part, given the targets that are in one.
+    """Returns each signal's part, using the same cuts as the already assigned `targets`.
 
-    Where each user has cuts of their own, `Timeline` holds back that user's later signals.
+    Under a per-user split, every signal gets TRAIN here, and `Timeline.signal_parts` holds back
+    each user's later ones.
     """
     if options.given_parts or options.test_from is not None:
         return assign(signals, options)

@@ -1,4 +1,4 @@
-"""Figures that describe a split, and warnings about what would spoil an experiment on it."""
+"""Summarises a split, and warns of anything that would spoil an experiment on it."""
 
 from typing import cast
 
@@ -20,13 +20,13 @@ from toccf_cli.data.manifest import EventCounts, Manifest, PartSummary, iso, sha
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import OUTLIER_RULES, plausible_span
 from toccf_cli.data.prefixes import Prefixes
-from toccf_cli.data.split import MOST_OUTLIERS, Split
+from toccf_cli.data.split import MAX_OUTLIER_SHARE, Split
 from toccf_cli.data.timeline import HeldOut, stage_for
 from toccf_cli.errors import ToccfError
 
-BINS = 60
-FEW_USERS = 100
-# A fit must not mistake a real pause for outlier times; a warning can afford to.
+BINS = 60  # in the report's histogram of events over time
+FEW_USERS = 100  # fewer warm test users than this cannot tell models apart
+# Warnings flag more times than fits treat as outliers, since a false alarm does little harm.
 WARNING_RULES = (*OUTLIER_RULES, (0.5, 365))
 
 
@@ -44,18 +44,18 @@ def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float
 
 
 def describe_parts(split: Split) -> dict[str, PartSummary]:
-    """Counts each part's pairs, users and items, and what training lacks of them."""
+    """Counts each part's pairs, users and items, and a held-out part's cold users and items."""
     events, parts, pairs = split.timeline.events, split.kept_parts, split.pairs
     repeats = repeat_shares(events, events.parts, split.refits)
     known_users = np.zeros(len(events.user_ids), bool)
     known_items = np.zeros(len(events.item_ids), bool)
-    options, described = split.timeline.options, {}
+    options, summaries = split.timeline.options, {}
     for name, part_pairs in pairs.items():
         code = PARTS.index(name)
         times = events.times[parts == code]
         users = part_pairs.users[run_starts(part_pairs.users)]
         items = used_codes(part_pairs.items, len(known_items))
-        part = described[name] = PartSummary(
+        part = summaries[name] = PartSummary(
             pairs=len(part_pairs),
             events=len(times),
             users=len(users),
@@ -88,19 +88,19 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
             learnt = split.timeline.learnt(events.parts <= VALID)[0]
             known_users[:] = known_items[:] = False
             known_users[events.users[learnt]] = known_items[events.items[learnt]] = True
-    return described
+    return summaries
 
 
 def timeline(events: Events, parts: Array, names: list[str]) -> EventCounts:
     """Counts each part's events over time, for the report's figure."""
     times = {name: events.times[parts == PARTS.index(name)] for name in names}
-    first = min(int(each.min()) for each in times.values())
-    step = (max(int(each.max()) for each in times.values()) - first) // BINS + 1
+    first = min(int(part_times.min()) for part_times in times.values())
+    step = (max(int(part_times.max()) for part_times in times.values()) - first) // BINS + 1
     return EventCounts(
         edges=[iso(first + step * n) for n in range(BINS + 1)],
         counts={
-            name: np.bincount((each - first) // step, minlength=BINS).tolist()
-            for name, each in times.items()
+            name: np.bincount((part_times - first) // step, minlength=BINS).tolist()
+            for name, part_times in times.items()
         },
     )
 
@@ -113,6 +113,7 @@ def tied_targets(split: Split) -> dict[str, int]:
 
 
 def _tied(split: Split, part: int) -> int:
+    """Counts one part's targets that share their time with another of their user's items."""
     events, options = split.timeline.events, split.timeline.options
     eligible = split.kept_parts == part
     if options.split == "next-item" and not options.keeps_repeats:
@@ -138,16 +139,19 @@ def _tied(split: Split, part: int) -> int:
 def time_warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]:
     """Warns of times that were probably written or read wrongly.
 
-    `parts` has each event's part, or DROPPED. Many times far before the rest are an error.
+    `parts` has each event's part, or DROPPED. If many times lie far before the rest, this raises an
+    error instead.
     """
-    column = next((f" in {each.column}" for each in manifest.columns if each.role == "time"), "")
+    column = next(
+        (f" in {chosen.column}" for chosen in manifest.columns if chosen.role == "time"), ""
+    )
     times, training_times = events.times[events.parts < LATER], events.times[parts == TRAIN]
     first_learnt, options = int(training_times.min()), manifest.options
-    found = []
+    warnings = []
     if outliers := int(np.count_nonzero(events.parts == OUTLIER)):
         end = int(events.times[events.parts != OUTLIER].max())
         remedy = f", or drop them with --test-until {iso(end + DAY)[:10]}"
-        found.append(
+        warnings.append(
             f"{share(outliers, len(events), 'events')} have times{column} far after the rest (up "
             f"to {iso(events.times.max())[:10]}, while the others end on {iso(end)[:10]}), so they "
             "are not scored, and a final fit counts them as of that day; mend them"
@@ -155,25 +159,25 @@ def time_warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]
         )
     _refuse_early_outliers(times, first_learnt, column)
     distant = _distant_times(times, first_learnt, column, options)
-    found += distant or _distant_times(training_times, first_learnt, column, options)
+    warnings += distant or _distant_times(training_times, first_learnt, column, options)
     if training_times.min() // DAY == training_times.max() // DAY:
-        found.append(
+        warnings.append(
             "All training events fall on one day, so every time weight is the same and TSL equals "
             "FISM; check --time and --time-unit."
         )
     copies = len(events) - len(run_starts(events.users, events.items, events.times))
     if copies > 0.3 * len(events):
-        found.append(
+        warnings.append(
             f"{copies:,} events repeat another's user, item and time; check that no export is "
             "included twice."
         )
-    return found
+    return warnings
 
 
 def _refuse_early_outliers(times: Array, first_learnt: int, column: str) -> None:
-    """Refuses a log in which many events would pass for ancient, as when two units are mixed."""
+    """Refuses a log with many times far before the rest, as when two time units are mixed."""
     first = plausible_span(times)[0]
-    if first_learnt < first and len(early := times[times < first]) > MOST_OUTLIERS * len(times):
+    if first_learnt < first and len(early := times[times < first]) > MAX_OUTLIER_SHARE * len(times):
         raise ToccfError(
             f"{share(len(early), len(times), 'events')} have times{column} far before the rest "
             f"(from {iso(early.min())[:10]}, while the others start on {iso(first)[:10]}); mend "
@@ -183,25 +187,25 @@ def _refuse_early_outliers(times: Array, first_learnt: int, column: str) -> None
 
 
 def _distant_times(times: Array, first_learnt: int, column: str, options: DataOptions) -> list[str]:
-    """Warns of times that are taken as they stand, although they lie apart from the rest."""
+    """Warns of times that lie apart from the rest, but are not treated as outliers."""
     first, last = plausible_span(times, WARNING_RULES, allow_pauses=False)
-    spread = times[:: len(times) // 100_000 + 1]  # ample for percentiles, and quick
+    sample = times[:: len(times) // 100_000 + 1]  # ample for percentiles, and quick
     low, high = (
-        np.quantile(spread, 0.01, method="higher"),
-        np.quantile(spread, 0.99, method="lower"),
+        np.quantile(sample, 0.01, method="higher"),
+        np.quantile(sample, 0.99, method="lower"),
     )
     reach = max(high - low, 30 * DAY)
-    # A log often starts with a long trickle, but it ends at once.
+    # The start gets more slack, since logs often begin slowly but end abruptly.
     first, last = max(first, low - 3 * reach), min(last, high + reach)
 
-    def among(count: int) -> str:
-        return f"{share(count, len(times), 'events')} have times{column}"
+    def tally(n_events: int) -> str:
+        return f"{share(n_events, len(times), 'events')} have times{column}"
 
-    found = []
+    warnings = []
     if late := int(np.count_nonzero(times > last)):
         end = int(times[times <= last].max())
-        found.append(
-            f"{among(late)} far after the rest (up to {iso(times.max())[:10]}, while the others "
+        warnings.append(
+            f"{tally(late)} far after the rest (up to {iso(times.max())[:10]}, while the others "
             f"end on {iso(end)[:10]}), and are taken for real events after a pause; mend them if "
             "they are not."
         )
@@ -209,76 +213,76 @@ def _distant_times(times: Array, first_learnt: int, column: str, options: DataOp
     if not windowed_out and (early := int(np.count_nonzero(times < first))):
         start = int(times[times >= first].min())
         flag = "--window" if options.window is None else "a shorter --window"
-        found.append(
-            f"{among(early)} far before the rest (from {iso(times.min())[:10]}, while the others "
+        warnings.append(
+            f"{tally(early)} far before the rest (from {iso(times.min())[:10]}, while the others "
             f"start on {iso(start)[:10]}); check them for a placeholder date or another unit, "
             f"or drop them with {flag}."
         )
-    return found
+    return warnings
 
 
-def split_warnings(manifest: Manifest, events: int) -> list[str]:
+def split_warnings(manifest: Manifest, n_events: int) -> list[str]:
     """Warns of what limits an experiment on the split, such as leaks or too few users."""
     options, train, test = manifest.options, manifest.parts["train"], manifest.parts["test"]
-    found = []
+    warnings = []
     if options.core > 1:
-        found.append(
+        warnings.append(
             f"--core {options.core} looks at the future: held-out events help to decide which "
             "users and items are kept. --k-core does not."
         )
     if options.task_kind.last_out:
-        found.append(
+        warnings.append(
             f"{options.split} lets the future leak across users: one user's training events may "
             "come after another's test event. --split chronological does not."
         )
     elif options.given_parts and train.last.rstrip("Z") > test.first.rstrip("Z"):
-        found.append(
+        warnings.append(
             "Some training events come after test events, so this split lets the future leak "
             "and says little about time-aware models."
         )
     tie_breaker = "the seed" if options.ties == "hash" else "the file's order"
     tied = manifest.tied_targets.get("test", 0)
     if options.ties == "hash" and tied > max(10, 0.05 * test.lists):
-        found.append(
+        warnings.append(
             f"{share(tied, test.lists, 'test targets')} share their time with another of the "
             "user's items, so the seed chose them; if the file is in the true order, give "
             "--ties file."
         )
-    if manifest.tied_at_cut > max(10, 0.05 * events) and not options.task_kind.last_out:
-        found.append(
+    if manifest.tied_at_cut > max(10, 0.05 * n_events) and not options.task_kind.last_out:
+        warnings.append(
             f"{manifest.tied_at_cut:,} events share their time with a cut, so {tie_breaker} and "
             "not the time decides their part; use finer times, or cut by days with --horizon."
         )
-    by_filters = _filter_advice(manifest)
+    filter_advice = _filter_advice(manifest)
     cold = {name: (part.cold_users or 0) / part.lists for name, part in manifest.parts.items()}
-    # A filter may spare `test`, whose fit has more events, and still spoil the tuning on `valid`.
-    name = "valid" if by_filters and cold["test"] <= 0.5 and manifest.has_valid else "test"
+    # The fit for `valid` has fewer events, so a filter may spoil tuning and not affect `test`.
+    name = "valid" if filter_advice and cold["test"] <= 0.5 and manifest.has_valid else "test"
     if cold[name] > 0.5:
         remedy = "; read the warm group too" * bool(manifest.parts[name].warm_users)
-        found.append(
+        warnings.append(
             f"{cold[name]:.0%} of {name} users have no history, so the overall figures mostly "
-            f"measure popularity{remedy}.{by_filters}"
+            f"measure popularity{remedy}.{filter_advice}"
         )
     if 0 < (test.warm_users or 0) < FEW_USERS:
-        found.append(
+        warnings.append(
             f"Only {test.warm_users} test users have a history, too few to tell personalised "
             "models apart."
         )
     if (test.unseen_item_share or 0) > 0.5:
-        found.append(
+        warnings.append(
             f"{test.unseen_item_share:.0%} of test pairs have an item that training never saw, "
-            f"which no model can recommend.{by_filters or _later_cut_advice(options)}"
+            f"which no model can recommend.{filter_advice or _later_cut_advice(options)}"
         )
     if not options.keeps_repeats and (test.repeat_share or 0) > 0.2:
-        found.append(
+        warnings.append(
             f"{test.repeat_share:.0%} of the test period's pairs are repeats and were dropped; "
             "if choosing an item again counts, use --repeats keep."
         )
-    return found
+    return warnings
 
 
 def _filter_advice(manifest: Manifest) -> str:
-    """Names --k-core or --window, if it keeps much of `train` from the fits."""
+    """Returns advice about --k-core and --window if they drop much of `train`, or else ""."""
     options, kept = manifest.options, manifest.parts["train"].events
     dropped = sum(
         step.dropped
@@ -299,7 +303,7 @@ def _filter_advice(manifest: Manifest) -> str:
 
 
 def _later_cut_advice(options: DataOptions) -> str:
-    """Says how this kind of split moves its last cut later, if it can."""
+    """Returns advice on moving the last cut later, or "" if this kind of split cannot."""
     if options.given_parts or options.task_kind.last_out:
         return ""
     if options.horizon:

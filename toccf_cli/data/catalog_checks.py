@@ -7,10 +7,10 @@ from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.manifest import share
 
-MOST_GONE = 0.2  # losing this share of the items, or of a column's filled cells, is suspect
-MOST_EVENTS_LOST = 0.1  # so is losing items that had more than this share of the recent events
-RECENT = 7 * DAY
-FEWEST_TO_JUDGE = 3  # a loss of fewer items than this is accepted, unless the file is cut off
+MAX_LOST_SHARE = 0.2  # losing this share of the items, or of a column's filled cells, is suspect
+MAX_EVENT_SHARE = 0.1  # so is losing items that had more than this share of the recent events
+RECENT = 7 * DAY  # how long before the old log's end an event still counts as recent
+MIN_LOST_ITEMS = 3  # a loss of fewer items than this is accepted, unless the file is cut off
 
 
 def broken_catalog(
@@ -25,13 +25,13 @@ def broken_catalog(
     rows = now.rows_of(before.item_ids)
     gone = before.item_ids[rows < 0]
     ending = "as if it were cut short or its IDs were written in another way"
-    if len(gone) >= (1 if cut_off else max(FEWEST_TO_JUDGE, MOST_GONE * len(rows))):
+    if len(gone) >= (1 if cut_off else max(MIN_LOST_ITEMS, MAX_LOST_SHARE * len(rows))):
         lost = share(len(gone), len(rows), "items")
         return f"the table of items has lost {lost}, such as {min(gone)!r}, {ending}"
     recent = _recent_counts(new_events, old_events)
     dropped = (before.rows_of(new_events.item_ids) >= 0) & (now.rows_of(new_events.item_ids) < 0)
     dropped &= recent > 0
-    if dropped.sum() >= FEWEST_TO_JUDGE and recent[dropped].sum() > MOST_EVENTS_LOST * recent.sum():
+    if dropped.sum() >= MIN_LOST_ITEMS and recent[dropped].sum() > MAX_EVENT_SHARE * recent.sum():
         lost = share(int(recent[dropped].sum()), int(recent.sum()), "recent events")
         example = new_events.item_ids[np.argmax(recent * dropped)]
         return f"the table of items has lost the items of {lost}, such as {example!r}, {ending}"
@@ -40,7 +40,7 @@ def broken_catalog(
             return f"the table of items has lost its column {name!r}"
         had = _filled(before, name)[rows >= 0]
         emptied = int(np.count_nonzero(had & ~_filled(now, name)[rows[rows >= 0]]))
-        if emptied >= max(FEWEST_TO_JUDGE, MOST_GONE * had.sum()):
+        if emptied >= max(MIN_LOST_ITEMS, MAX_LOST_SHARE * had.sum()):
             return f"{share(emptied, int(had.sum()), 'items')} have lost their {name!r}"
     return None
 
@@ -55,6 +55,7 @@ def _recent_counts(events: Events, old_events: Events) -> Array:
 
 
 def _filled(table: ItemTable, name: str) -> Array:
+    """Marks the items that have a value in the named column."""
     if name in table.cells:
         return np.asarray(table.cells[name] != "")
     return np.asarray(~np.isnan(table.numbers[name]).all(axis=1))

@@ -1,4 +1,4 @@
-"""Conditions such as `stock>0`, as every flag, config key and Python argument writes them."""
+"""Parses conditions such as `stock>0`, which flags, config keys and Python arguments share."""
 
 import re
 from collections.abc import Iterable
@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 from toccf_cli.errors import UsageError
 
-# A column's name may hold < and >, and a text may hold anything. So the operator ends at the first
-# `=`, and where there is none, it is the last < or >.
+# A column's name may contain < and >, and a value may contain anything. So the operator ends at
+# the first `=` or, if there is none, at the last < or >.
 FORMS = (r"([^=]*?)(!==?|[<>=]?=)(.*)", r"(.*?)(<>)(.*)", r"(.*)([<>])(.*)")
 SYNONYMS = {"==": "=", "!==": "!=", "<>": "!="}
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
@@ -20,7 +20,7 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 
 @dataclass(frozen=True, order=True)
 class Condition:
-    """One comparison of a column with a value, such as `stock>0`."""
+    """Compares a column with a value, as in `stock>0`."""
 
     column: str
     operator: str
@@ -29,14 +29,14 @@ class Condition:
 
     @classmethod
     def parse(cls, text: str, flag: str) -> "Condition":
-        """Reads `COLUMN OP VALUE`. Errors name `flag`."""
-        found = next(filter(None, (re.fullmatch(form, text, re.DOTALL) for form in FORMS)), None)
-        if found is None or not found[1].strip():
+        """Parses `COLUMN OP VALUE`. `flag` is the option to mention in error messages."""
+        match = next(filter(None, (re.fullmatch(form, text, re.DOTALL) for form in FORMS)), None)
+        if match is None or not match[1].strip():
             raise UsageError(
                 f"{flag} {text!r} must be written COLUMN=VALUE, or with !=, >, >=, < or <=. "
                 f"In a shell, put it in quotes: {flag} 'stock>0'."
             )
-        column, operator, value = (part.strip() for part in found.groups())
+        column, operator, value = (part.strip() for part in match.groups())
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         value = value[1:-1] if quoted else value
         condition = cls(column, SYNONYMS.get(operator, operator), value, quoted)
@@ -56,11 +56,12 @@ class Condition:
 
     @property
     def is_ordering(self) -> bool:
+        """Tells whether the operator is <, <=, > or >=."""
         return self.operator not in ("=", "!=")
 
     @property
     def number(self) -> float | None:
-        """The value, if it is compared as a number."""
+        """Returns the value as a number, or None if it is not compared as one."""
         if not self.is_ordering and (self.quoted or re.fullmatch(NUMBER_LIKE_ID, self.value)):
             return None
         if re.fullmatch(NUMBER, self.value, re.ASCII):
@@ -69,7 +70,7 @@ class Condition:
 
     @property
     def start(self) -> datetime | None:
-        """The value, if it is compared as a date or a time."""
+        """Returns the value as a date or time, or None if it is not compared as one."""
         if (self.quoted and not self.is_ordering) or not re.match(r"\d{4}-\d\d-\d\d", self.value):
             return None
         try:
@@ -79,7 +80,10 @@ class Condition:
 
     @property
     def period(self) -> tuple[int, int]:
-        """The microseconds since 1970 that `start` covers, as a range. A date is its whole day."""
+        """Returns the half-open range of times that the value covers, in microseconds since 1970.
+
+        A date without a time covers its whole day.
+        """
         assert self.start is not None
         start = self.start.replace(tzinfo=self.start.tzinfo or UTC)
         first = (start - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)

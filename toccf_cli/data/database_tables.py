@@ -1,4 +1,4 @@
-"""Names the rows of a database, and tells a database from any other source."""
+"""Describes a table or query in a database, and tells databases from other sources."""
 
 import os
 import re
@@ -12,7 +12,9 @@ from toccf_cli.errors import UsageError
 
 Engine = Literal["PostgreSQL", "SQLite", "DuckDB"]
 
+# These patterns match the first bytes of a database file.
 FILE_STARTS: dict[Engine, bytes] = {"SQLite": rb"SQLite format 3\0", "DuckDB": rb"(?s).{8}DUCK\W"}
+# A file that does not exist yet gets its engine from its suffix.
 NEW_FILES: dict[str, Engine] = {
     **dict.fromkeys([".sqlite", ".sqlite3", ".db"], "SQLite"),
     **dict.fromkeys([".duckdb", ".ddb"], "DuckDB"),
@@ -21,7 +23,7 @@ NEW_FILES: dict[str, Engine] = {
 
 @dataclass(frozen=True)
 class DatabaseTable:
-    """A table of a database, or the rows that a query gives."""
+    """Identifies a table of a database, or the result of a query."""
 
     engine: Engine
     location: str  # a URL or a file's path
@@ -45,7 +47,7 @@ def engine_of(location: str) -> Engine | None:
             "postgresql://USER@HOST:PORT/DATABASE, and name any file, SQLite's and DuckDB's too, "
             "by its path."
         )
-    with suppress(OSError, RuntimeError):  # which whoever opens the file reports
+    with suppress(OSError, RuntimeError):  # the file's reader reports these later
         path = Path(location).expanduser()
         if path.is_file():
             with path.open("rb") as file:
@@ -59,7 +61,10 @@ def engine_of(location: str) -> Engine | None:
 def database_table(
     location: str, table: str | None, query: str | None, flags: str = "--"
 ) -> DatabaseTable | None:
-    """Returns None unless `location` is a database. `flags` is how the two options' flags start."""
+    """Returns the chosen table or query, or None if `location` is not a database.
+
+    `flags` is the prefix of the two flags in error messages, such as "--catalog-".
+    """
     if (engine := engine_of(location)) is None:
         return None
     if table is not None and query is not None:
@@ -74,9 +79,9 @@ def database_table(
 def catalog_source(
     location: str | None, table: str | None, query: str | None
 ) -> str | DatabaseTable | None:
-    """Returns what --catalog, --catalog-table and --catalog-query name together."""
-    found = database_table(location, table, query, "--catalog-") if location else None
-    if found is None and (table, query) != (None, None):
+    """Combines --catalog, --catalog-table and --catalog-query into a path or a database table."""
+    database = database_table(location, table, query, "--catalog-") if location else None
+    if database is None and (table, query) != (None, None):
         flag = "--catalog-query" if table is None else "--catalog-table"
         raise UsageError(f"{flag} needs a database; name one with --catalog, or leave it out.")
-    return found or location
+    return database or location

@@ -1,4 +1,4 @@
-"""How a log that was read again differs from the one that was read before."""
+"""Compares a delivery, the log that `refresh` has just read, with the log read before it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +10,17 @@ from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.manifest import iso
 from toccf_cli.data.outlier_times import plausible_span
 
-MOST_ERASED = 5  # users; more than these may be those of a missing file
+MAX_ERASED_USERS = 5  # if more users than this vanish, a file may be missing
 
 
 @dataclass(frozen=True, eq=False)
 class Delivery:
-    """Holds an entry for each distinct event of either log, by user, item and time."""
+    """Counts each distinct event in the old log and in the new one.
 
-    users: Array  # codes that hold for both logs
+    The arrays have an entry for each (user, item, time) in either log, sorted in that order.
+    """
+
+    users: Array  # codes shared by both logs
     items: Array
     times: Array
     before: Array  # how often the old log has the event
@@ -53,15 +56,18 @@ class Delivery:
 
     @cached_property
     def erased(self) -> Array:
-        """Returns the part of `gone` that is due to a few users of whom no event is left."""
+        """Returns the part of `gone` that looks like users being erased on request.
+
+        Of the users with no event left, only the MAX_ERASED_USERS who lost the most count.
+        """
         lost = np.bincount(self.users, self.gone) * (np.bincount(self.users, self.after) == 0)
-        heaviest = np.argsort(-lost, kind="stable")[:MOST_ERASED]
+        heaviest = np.argsort(-lost, kind="stable")[:MAX_ERASED_USERS]
         erased: Array = self.gone * np.isin(self.users, heaviest[lost[heaviest] > 0])
         return erased
 
     @cached_property
     def rolled_off(self) -> Array:
-        """Returns the part of `gone` that lies before the start of the new log."""
+        """Returns the part of `gone` before the new log's start, as a rolling export loses."""
         if not self.gone.any():
             return self.gone
         start = plausible_span(self.times[self.after > 0])[0]
@@ -79,11 +85,11 @@ class Delivery:
         return self._days[0]
 
     def by_day(self, counts: Array) -> Array:
-        """Sums a number for each entry into one for each of `days`."""
+        """Sums `counts`, which has a number for each entry, into a total for each of `days`."""
         return np.bincount(self._days[1], counts).astype(np.int64)
 
     def erasure_note(self) -> str | None:
-        """Says how many users have left the log with all their events, as on a request to erase."""
+        """Returns a note on the users whose events have all vanished, or None if none have."""
         if not self.gone.any() or not (self.erased > self.rolled_off).any():
             return None
         left = np.bincount(self.users, self.after) > 0
@@ -93,13 +99,13 @@ class Delivery:
         return f"All {events:,} events of {whose} are gone, as if they had been erased."
 
     def gap_warning(self) -> str | None:
-        """Gives the dates of any silence among the new events that is long for this log."""
+        """Returns a warning if the new events have a gap that is unusually long for this log."""
         days = self.days[self.by_day(self.after) > 0]
-        silences, is_new = np.diff(days) - 1, days[1:] > self.old_span[1] // DAY
-        earlier = silences[~is_new]
+        gaps, is_new = np.diff(days) - 1, days[1:] > self.old_span[1] // DAY
+        earlier = gaps[~is_new]
         usual = np.quantile(earlier, 0.95, method="lower") if len(earlier) else 0
-        # A sparse log is often silent for days, so a silence must be twice its usual one.
-        long = np.flatnonzero(is_new & (silences > max(2, 2 * usual)))
+        # A sparse log often has empty days, so a gap must exceed twice the usual length.
+        long = np.flatnonzero(is_new & (gaps > max(2, 2 * usual)))
         if not len(long):
             return None
         dates = " and ".join(f"from {date(days[n] + 1)} to {date(days[n + 1] - 1)}" for n in long)
@@ -110,7 +116,7 @@ class Delivery:
 
 
 def date(day: int) -> str:
-    """Writes a day that is counted from 1970 as a date."""
+    """Formats a number of days since 1970 as an ISO date."""
     return iso(day * DAY)[:10]
 
 

@@ -1,4 +1,4 @@
-"""A synthetic log with taste clusters, items that rise and fade, and users who join late."""
+"""Generates a synthetic log with taste clusters, items that rise and fade, and late joiners."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from toccf_cli.data.options import DataOptions
 
 START = 19_358 * DAY  # 1 January 2023
 DAYS = 360
-PERIODS = 72  # popularity is constant within each
+PERIODS = 72  # an item's popularity is constant within each period
 CLUSTERS = 8
 LOYALTY = 0.75  # the share of a user's choices that come from their own cluster
 EVENTS = 53_000
 
 
 def sized(options: DataOptions) -> DataOptions:
-    """Fills in the sizes that were not given, in proportion to those that were."""
+    """Fills in the numbers of events, users and items that the options omit, in proportion."""
     events = options.events or (min(23 * options.users, 10**8) if options.users else EVENTS)
     users = options.users or max(5, events // 23)
     items = options.items or round(1000 * (events / EVENTS) ** 0.5)

@@ -1,4 +1,4 @@
-"""The table of events, its (user, item) pairs, and the sorting that both need."""
+"""Defines the table of events and its (user, item) pairs, and sorts both."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from toccf_cli.data.interactions import Array, Interactions, Sequences, select_r
 
 PARTS = ("train", "valid", "test")
 TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1
-# These are in no part, but known to a final fit.
+# Events with these codes are never scored, but a final fit learns from them.
 UNSCORED = 3  # after the last whole period
 LATER = 4  # from --test-until on
 OUTLIER = 5  # dated in the future, or far after the rest
@@ -22,11 +22,11 @@ VALUE, SEGMENT = SCORING_COLUMNS = ("value", "segment")
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """One entry per (user, item) pair, in that order. The codes are the whole data set's."""
+    """Holds an entry for each (user, item) pair, sorted by user and item, in the log's codes."""
 
     users: Array  # int32
     items: Array  # int32
-    times: Array  # int64; the latest
+    times: Array  # int64; the time of the pair's latest event
     counts: Array  # int32
 
     def __len__(self) -> int:
@@ -38,10 +38,11 @@ class Pairs:
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    """A table with a row for each event.
+    """Holds a table with a row for each event.
 
-    Any further column of the log goes into `columns` under a name of its own. Every selection,
-    view and store carries those along, so only the reader and their user need to know of them.
+    Any further column of the log goes into `columns` under its own name. Every selection, view and
+    stored file carries these columns along, so only the code that reads or uses one needs to know
+    of it.
     """
 
     users: Array  # int32 codes into user_ids
@@ -50,8 +51,8 @@ class Events:
     parts: Array  # int8; before the split, meaningful only if the user supplied one
     user_ids: Array
     item_ids: Array
-    seed: int = 0  # that of the IDs' order, once `in_order`
-    places: Array | None = None  # int32; each event's place in the file, if that settles ties
+    seed: int = 0  # the seed with which `in_order` numbered the IDs
+    places: Array | None = None  # int32; each event's position in the file, under --ties file
     columns: Mapping[str, Array] = field(default_factory=dict)  # numbers, or codes into `labels`
     labels: Mapping[str, Array] = field(default_factory=dict)  # for each column that holds text
 
@@ -91,20 +92,20 @@ class Events:
         return event_hashes(users[self.users[rows]], items[self.items[rows]], self.times[rows])
 
     def tie_ranks(self, rows: Array | slice) -> Array:
-        """Returns numbers that order the events that share a time: the lower is the earlier."""
+        """Returns numbers that break ties in time. The event with the lower one comes first."""
         return self.hashes(rows) if self.places is None else self.places[rows]
 
     def time_order(self) -> Array:
         """Returns the positions that sort the events by time, and by `tie_ranks` within a time."""
         order = sort_order(self.times)
-        again = np.append(False, np.diff(self.times.take(order)) == 0)[: len(order)]
-        tied = np.flatnonzero(again | np.roll(again, -1))
-        rows, runs = order.take(tied), np.cumsum(~again.take(tied))
+        same_time = np.append(False, np.diff(self.times.take(order)) == 0)[: len(order)]
+        tied = np.flatnonzero(same_time | np.roll(same_time, -1))
+        rows, runs = order.take(tied), np.cumsum(~same_time.take(tied))
         order[tied] = rows.take(sort_order(runs, self.tie_ranks(rows)))
         return order
 
     def user_order(self) -> Array:
-        """Returns the positions that sort the events by user, and each user's in their order."""
+        """Returns the positions that sort the events by user, and then as `time_order` does."""
         order = self.time_order()
         return order.take(sort_order(self.users.take(order)))
 
@@ -121,7 +122,7 @@ class Events:
 
     @cached_property
     def pair_starts(self) -> Array:
-        """Where each pair's run of events starts, once they are `in_order`."""
+        """Returns the position of each pair's first event. The events must be `in_order`."""
         return run_starts(self.users, self.items)
 
     def pairs(self, which: Array | slice = slice(None)) -> Pairs:
@@ -131,7 +132,7 @@ class Events:
 
 
 def run_starts(*columns: Array) -> Array:
-    """Returns the positions at which any of the columns changes."""
+    """Returns the position at which each run of equal rows starts, the first included."""
     new = np.zeros(len(columns[0]), bool)
     new[:1] = True
     for column in columns:
@@ -140,7 +141,7 @@ def run_starts(*columns: Array) -> Array:
 
 
 def merge_runs(pairs: Pairs) -> Pairs:
-    """Joins neighbouring entries of the same pair."""
+    """Merges adjacent entries of the same pair, keeping the latest time and summing the counts."""
     starts = run_starts(pairs.users, pairs.items)
     if len(starts) == len(pairs):
         return pairs
@@ -161,10 +162,10 @@ def pair_keys(users: Array, items: Array) -> Array:
 
 
 def sort_order(*columns: Array) -> Array:
-    """Returns the stable order by the first column of whole numbers, then the second, and so on.
+    """Returns the stable argsort by the first column of integers, then the second, and so on.
 
-    NumPy sorts values many times faster than it finds their order. So each pass sorts numbers that
-    hold some bits of the key above the row's place, from the least significant bits to the most.
+    NumPy's sort is many times faster than its argsort. So this is a radix sort, in which each pass
+    packs some bits of the key above the row's position and sorts the packed numbers.
     """
     size, order = len(columns[0]), None
     place_bits = size.bit_length()
@@ -214,12 +215,14 @@ def in_order(events: Events, seed: int, file_ties: bool = False) -> Events:
     order = sort_order(users.astype(np.int64) * len(item_ids) + items)
     users, items = users.take(order), items.take(order)
     # Only the events of repeated pairs need the slow sort on several keys.
-    again = np.append(False, (users[1:] == users[:-1]) & (items[1:] == items[:-1]))
-    repeated = np.flatnonzero(again | np.roll(again, -1))
-    rows, runs = order[repeated], np.cumsum(~again[repeated])
+    same_pair = np.append(False, (users[1:] == users[:-1]) & (items[1:] == items[:-1]))
+    repeated = np.flatnonzero(same_pair | np.roll(same_pair, -1))
+    rows, runs = order[repeated], np.cumsum(~same_pair[repeated])
     keys = [runs, events.times.take(rows), events.parts.take(rows)]
-    if not file_ties:  # the rows come in no fixed order, so their further columns must settle it
-        keys += [np.unique(each[rows], return_inverse=True)[1] for each in events.columns.values()]
+    if not file_ties:  # the file's order must not matter, so the optional columns break ties
+        keys += [
+            np.unique(column[rows], return_inverse=True)[1] for column in events.columns.values()
+        ]
     order[repeated] = rows[sort_order(*keys)]
     times, parts = events.times.take(order), events.parts.take(order)
     places = order.astype(np.int32) if file_ties else None

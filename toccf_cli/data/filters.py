@@ -1,4 +1,4 @@
-"""What views and targets leave out, as masks of the events."""
+"""Marks the events that repeats, --window and k-cores remove from views and targets."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def repeats_elsewhere(events: Events, parts: Array, overlap: bool) -> Array:
 
 
 def before_window(events: Events, now: int, days: float) -> Array:
-    """Marks the events that are more than so many days older than `now`."""
+    """Marks the events that are at least `days` days older than `now`."""
     early: Array = events.times <= now - max(1, round(days * DAY))
     return early
 
@@ -38,7 +38,7 @@ def outside_core(events: Events, known: Array, k: int) -> Array:
 
 
 def in_core_of(events: Events, counted: Array, k: int) -> Array:
-    """Marks the events whose user and item are both in the k-core of the `counted` ones' pairs.
+    """Marks the events whose user and item are both in the k-core of the `counted` events.
 
     The events may come in any order.
     """

@@ -1,4 +1,4 @@
-"""The users who are to be forgotten, known only by salted hashes of their IDs."""
+"""Remembers which users must be forgotten, by salted hashes of their IDs alone."""
 
 import hashlib
 import secrets
@@ -9,12 +9,12 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array
 
-FORGOTTEN = "of forgotten users"  # a step of the audit
+FORGOTTEN = "of forgotten users"  # the reason that the audit gives for dropping their rows
 
 
 @dataclass(frozen=True)
 class Forgotten:
-    """Tells whether it holds a given ID, and cannot list any."""
+    """Holds a set of hashed user IDs, which can be tested for an ID but cannot be listed."""
 
     salt: str = ""
     hashes: frozenset[str] = frozenset()
@@ -30,11 +30,12 @@ class Forgotten:
         return np.fromiter(map(self.__contains__, ids), bool, len(ids))
 
     def including(self, users: Iterable[str]) -> "Forgotten":
+        """Returns a copy that also holds the given users."""
         salted = replace(self, salt=self.salt or secrets.token_hex(16))
         return replace(salted, hashes=self.hashes.union(map(salted._hash, users)))
 
     def _hash(self, user: str) -> str:
-        # An export by pandas writes 17850 as 17850.0 once its column has a gap.
+        # An export by pandas writes 17850 as 17850.0 if its column has an empty cell.
         text = user.strip()
         text = text.removesuffix(".0") if text.removesuffix(".0").isdigit() else text
         data = text.encode(errors="surrogatepass")

@@ -1,4 +1,4 @@
-"""Seeded hashes of IDs and events.
+"""Computes seeded hashes of IDs and events.
 
 They stand in for random numbers. Since they depend on IDs and times alone, a split or an order of
 ties is the same however the rows of the file are sorted.
@@ -16,7 +16,7 @@ def id_hashes(ids: Array, seed: int, role: bytes) -> Array:
     prefix = blake2b(seed.to_bytes(8, "little") + role, digest_size=8)
     digests = []
     for text in ids:
-        digest = prefix.copy()  # which is quicker than making a new one
+        digest = prefix.copy()  # copying is quicker than making a new hasher
         digest.update(text.encode())
         digests.append(digest.digest())
     return np.frombuffer(b"".join(digests), "<u8")

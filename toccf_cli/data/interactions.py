@@ -1,4 +1,4 @@
-"""Who chose what and when, as compressed sparse rows."""
+"""Stores who chose what and when, as compressed sparse rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ def select_rows(columns: Mapping[str, Array], which: Array) -> dict[str, Array]:
 
 
 def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
-    """Lays ranges of positions end to end, and returns an `indptr` for them and the positions."""
+    """Concatenates ranges of positions, and returns their `indptr` and the positions."""
     lengths = stops - starts
     indptr = np.concatenate(([0], np.cumsum(lengths))).astype(np.int64)
     return indptr, np.repeat(starts - indptr[:-1], lengths) + np.arange(indptr[-1])
@@ -27,7 +27,7 @@ def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class UserRows:
-    """A row of entries for each user."""
+    """Holds a row of entries for each user, in CSR form."""
 
     indptr: Array  # int64; row u is entries indptr[u] to indptr[u + 1]
     items: Array  # int32
@@ -52,7 +52,7 @@ class UserRows:
 
 @dataclass(frozen=True, eq=False)
 class Sequences(UserRows):
-    """An entry per event, repeats included, from each user's first to their last."""
+    """Holds each user's events in time order, repeats included."""
 
     columns: Mapping[str, Array] = field(default_factory=dict, kw_only=True)  # as in `Events`
     labels: Mapping[str, Array] = field(default_factory=dict, kw_only=True)
@@ -66,7 +66,7 @@ class Sequences(UserRows):
 
 @dataclass(frozen=True, eq=False)
 class Histories(UserRows):
-    """An entry per (user, item) pair, with its latest time, in item order within a row."""
+    """Holds each user's distinct items, sorted by item, with their latest times and counts."""
 
     counts: Array  # int32; the pair's number of events
 
@@ -78,26 +78,27 @@ class Histories(UserRows):
 
     @cached_property
     def sequences(self) -> Sequences:
-        """Each user's items in time order. A `View` overrides this to include repeats."""
+        """Returns each user's items in time order. A `View` also includes repeats."""
         order = np.lexsort((self.times, self.entry_rows()))
         return Sequences(self.indptr, self.items[order], self.times[order])
 
     @property
     def activity(self) -> "Activity | None":
-        """The way to the same users' events of all kinds, if the fit's log has signals."""
+        """Returns the same users' events of all kinds, or None if the fit has no signals."""
         return None
 
     @property
     def with_signals(self) -> "Histories":
-        """The same users' histories of targets and signals together."""
+        """Returns the same users' histories of targets and signals together."""
         return self if self.activity is None else self.activity.histories
 
     @property
     def strengths(self) -> Array | None:
-        """How much each entry counts, as float32, or None if all count 1."""
+        """Returns each entry's weight as float32, or None if all the weights are 1."""
         return None
 
     def with_activity(self, activity: "Activity | None") -> "Histories":
+        """Returns the same histories, linked to their users' events of all kinds."""
         if activity is None:
             return self
         return _WithActivity(self.indptr, self.items, self.times, self.counts, self, activity)
@@ -107,7 +108,10 @@ class Histories(UserRows):
         return self._chosen(rows, *self.entries_of(rows))
 
     def run(self, rows: Array) -> "Histories":
-        """Does what `take` does without copying, for rising rows with only empty ones between."""
+        """Returns the given rows as `take` does, but without copying their entries.
+
+        `rows` must be ascending, and any row that they skip must be empty.
+        """
         first, stop = self.indptr[rows[0]], self.indptr[rows[-1] + 1]
         indptr = np.zeros(len(rows) + 1, np.int64)
         indptr[1:] = self.indptr[rows + 1] - first
@@ -120,7 +124,7 @@ class Histories(UserRows):
 
 @dataclass(frozen=True, eq=False)
 class _ChosenRows(Histories):
-    """Some rows of other histories, whose `sequences` are made only if a model asks for them."""
+    """Holds some rows of `origin`, and makes their `sequences` only if a model asks for them."""
 
     origin: Histories
     rows: Array
@@ -142,16 +146,16 @@ class _ChosenRows(Histories):
 
 @dataclass(frozen=True, eq=False)
 class Activity:
-    """Finds some users' events of all kinds, which only a model that reads signals looks at.
+    """Points to some users' events of all kinds, for the models that read signals.
 
-    Histories hold the targets alone, and only items that were targets in the fit. So they suit
-    every scorer, and they decide what is a repeat.
+    The histories themselves hold only targets, of items that were targets in the fit. That lets
+    every scorer read them, and they decide what counts as a repeat.
     """
 
     source: Histories  # a `SignalView`, with the fit's codes for items and kinds
     rows: Array  # each user's row in `source`, or -1
     model_rows: Array  # each user's row in the fit's `SignalView`, or -1
-    # By the rows of `source`: targets since the fit, of items that it knew only from signals.
+    # For each row of `source`, the targets after the fit whose items the fit saw only in signals.
     late_targets: Sequences | None = None
 
     @cached_property
@@ -166,10 +170,10 @@ class Activity:
 
 @dataclass(frozen=True, eq=False)
 class _WithActivity(Histories):
-    """Histories whose users' events of all kinds are elsewhere than with their `origin`."""
+    """Wraps the histories `origin`, and gives them another `Activity`."""
 
     origin: Histories
-    given: Activity
+    attached: Activity
 
     @cached_property
     def sequences(self) -> Sequences:
@@ -177,11 +181,14 @@ class _WithActivity(Histories):
 
     @property
     def activity(self) -> Activity:
-        return self.given
+        return self.attached
 
 
 def late_targets(users: Histories) -> Sequences | None:
-    """Returns the users' targets that their histories lack. They are repeats all the same."""
+    """Returns the users' targets after the fit whose items the fit saw only in signals.
+
+    Histories cannot hold these items, but choosing one again still counts as a repeat.
+    """
     activity = users.activity
     if activity is None or activity.late_targets is None:
         return None
@@ -190,7 +197,7 @@ def late_targets(users: Histories) -> Sequences | None:
 
 @dataclass(frozen=True, eq=False)
 class Interactions(Histories):
-    """Histories with their original IDs. Every user has at least one entry."""
+    """Holds histories with their original IDs. Every user has at least one entry."""
 
     user_ids: Array  # str objects
     item_ids: Array  # str objects, in a seeded random order that settles tied scores
@@ -201,5 +208,5 @@ class Interactions(Histories):
 
     @cached_property
     def item_users(self) -> Array:
-        """How many users each item has."""
+        """Returns how many users each item has."""
         return np.bincount(self.items, minlength=self.n_items)

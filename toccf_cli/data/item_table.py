@@ -13,7 +13,7 @@ from toccf_cli.data.hashes import id_hashes, mix
 from toccf_cli.data.interactions import Array
 
 Use = Literal["words", "categories", "numbers", "vectors"]
-UNDATED = np.iinfo(np.int64).max  # stands in `added` for an empty cell
+UNDATED = np.iinfo(np.int64).max  # the value in `added` of an item without a launch time
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Terms:
 
 @dataclass(frozen=True, eq=False)
 class ItemTable:
-    """Has a row for each item of the table, whether or not the log has that item."""
+    """Holds a row for each item in the table, whether or not the log has that item."""
 
     item_ids: Array  # in the same seeded random order as a log's items
     cells: Mapping[str, Array]  # by column; str objects, with "" for an empty cell
@@ -78,7 +78,7 @@ class ItemTable:
 
     @cached_property
     def key(self) -> str:
-        """A hash of the whole table, which changes with any edit that could affect a result."""
+        """Returns a hash of the whole table, which changes with any edit that affects results."""
         cells = self.cells_key(np.arange(len(self.item_ids)))
         named = [self.item_ids.tolist(), cells, dict(self.conflicts)]
         return _digest(named, self.on_offer(self.read_at))

@@ -1,4 +1,4 @@
-"""A log's user or item IDs, and how those in another file are matched with them."""
+"""Matches the user or item IDs in another file with those of a log."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from toccf_cli.errors import ToccfError
 
 ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")  # as a spreadsheet shows a long number
-MOST_DIGITS = 14  # to which numbers are padded with zeros; a GTIN has that many
+MAX_PADDED_DIGITS = 14  # the longest zero-padded ID that is tried; a GTIN has 14 digits
 
 
 @dataclass(frozen=True)
 class KnownIds:
-    """A log's user IDs or item IDs, against which those of other files are matched."""
+    """Holds a log's user IDs or item IDs, against which those of other files are matched."""
 
     role: str  # "user" or "item"
     ids: Collection[str]
@@ -22,7 +22,10 @@ class KnownIds:
         return self.as_logged(text) in self.ids
 
     def as_logged(self, text: str) -> str:
-        """Returns the log's spelling. pandas writes 17850 as 17850.0 if its column has a gap."""
+        """Returns the ID as the log spells it, with or without a final ".0".
+
+        pandas writes 17850 as 17850.0 if its column has an empty cell.
+        """
         if text in self.ids or not text.removesuffix(".0").isdigit():
             return text
         other = text.removesuffix(".0") if text.endswith(".0") else text + ".0"
@@ -31,7 +34,8 @@ class KnownIds:
     def matched(self, given: Iterable[str], label: str, check_case: bool = True) -> list[str]:
         """Returns the IDs as the log spells them, and refuses those that look damaged.
 
-        An ID that is simply unknown stays, since it may be new.
+        An ID that is simply unknown is kept, since it may be new. `label` names the IDs' source in
+        error messages.
         """
         ids = list(map(self.as_logged, given))
         distinct = dict.fromkeys(ids)
@@ -51,10 +55,10 @@ class KnownIds:
 
 
 def _other_spellings(text: str, check_case: bool) -> Iterator[str]:
-    """Yields the ID with its leading zeros lost or regained, in another case, or unpadded."""
+    """Yields the ID without surrounding spaces, with other leading zeros, or in another case."""
     yield text.strip()
     if text.isdigit():
         number = text.lstrip("0")
-        yield from (number.zfill(width) for width in range(len(number), MOST_DIGITS + 1))
+        yield from (number.zfill(width) for width in range(len(number), MAX_PADDED_DIGITS + 1))
     elif check_case:
         yield from (text.upper(), text.lower())

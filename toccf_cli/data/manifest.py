@@ -1,4 +1,4 @@
-"""The record of a prepared data set: where it came from, what was dropped, and what is left."""
+"""Records where a prepared data set came from, what was dropped, and what is left."""
 
 from typing import Literal, get_args
 
@@ -12,14 +12,14 @@ TABLE_3 = {
     "ml10m": {"train": 1_277_900, "valid": 425_967, "test": 425_967},
     "netflix": {"train": 13_900_939, "valid": 4_633_646, "test": 4_633_647},
 }
-# These follow the paper's protocol by default.
+# These data sets follow the paper's protocol by default.
 BUILT_IN_LOGS = (
     *("ml100k", "ml1m", "ml10m", "ml20m", "ml25m", "ml32m", "ml-small", "netflix", "demo"),
 )
 
 
 class PartSummary(BaseModel):
-    """The size and dates of one part of the split."""
+    """Holds the size and dates of one part of the split."""
 
     pairs: int
     events: int
@@ -27,22 +27,22 @@ class PartSummary(BaseModel):
     items: int
     first: str  # ISO 8601, UTC
     last: str
-    # Held-out parts only, against what a model has learnt from when the part is scored.
+    # Only held-out parts have these, which compare the part with what is known when it is scored.
     warm_users: int | None = None
     cold_users: int | None = None
     unseen_item_share: float | None = None  # of its pairs
     repeat_share: float | None = None  # of its period's pairs, before any are dropped
-    targets: int | None = None  # under --targets every, where each counts as a user above
+    targets: int | None = None  # under --targets every, where warm and cold count targets
     shortened: int = 0  # how many of their histories are too long to be shown whole
 
     @property
     def lists(self) -> int:
-        """How many lists are scored on the part."""
+        """Returns how many lists are scored on the part."""
         return self.targets or self.users
 
 
 class ChosenColumn(BaseModel):
-    """A column of the source, and the role in which it was read."""
+    """Describes a column of the source, and the role in which it was read."""
 
     role: str
     column: str  # as messages name it
@@ -51,7 +51,7 @@ class ChosenColumn(BaseModel):
 
 
 class Step(BaseModel):
-    """One step of the reading or the split, with the rows that it dropped and left."""
+    """Records how many rows one step of the reading or the split dropped, and how many it left."""
 
     reason: str
     dropped: int
@@ -59,7 +59,7 @@ class Step(BaseModel):
 
 
 class KindCount(BaseModel):
-    """How many of the events of one kind are targets, and how many are signals."""
+    """Counts the targets and the signals among the events of one kind."""
 
     name: str
     targets: int
@@ -67,14 +67,14 @@ class KindCount(BaseModel):
 
 
 class EventCounts(BaseModel):
-    """Each part's number of events in equal bins of time."""
+    """Holds each part's number of events in equal bins of time."""
 
     edges: list[str]  # one more than there are bins
     counts: dict[str, list[int]]
 
 
 class CatalogSummary(BaseModel):
-    """What the audit says about the table of items."""
+    """Holds what the audit says about the table of items."""
 
     items: int
     matched: int  # how many of the log's items it has
@@ -88,7 +88,7 @@ class CatalogSummary(BaseModel):
 
 
 class Manifest(BaseModel):
-    """All that `prepare` found and decided. It is stored as `manifest.json`."""
+    """Holds everything that `prepare` found and decided. It is stored as `manifest.json`."""
 
     format_version: int = 0  # set when it is stored
     source: str
@@ -106,7 +106,7 @@ class Manifest(BaseModel):
     steps: list[Step]
     density: float  # of train
     tied_at_cut: int
-    # By part, where a user has one target: how many of those a tie in time decides
+    # By part, in a next-event split: how many targets share their time with another of the user's.
     tied_targets: dict[str, int] = {}
     columns: list[ChosenColumn] = []
     kinds: list[KindCount] = []  # under --target, the commonest first
@@ -121,7 +121,7 @@ class Manifest(BaseModel):
 
     @property
     def is_own_log(self) -> bool:
-        """Whether the user brought the log, and it is neither a known data set nor the demo."""
+        """Tells whether the log is the user's own, and not a known data set or the demo."""
         return self.source not in BUILT_IN_LOGS
 
 
@@ -135,7 +135,7 @@ def iso(microseconds: int) -> str:
 
 
 def share(count: int, total: int, things: str) -> str:
-    """Words a count with its share, as in "5 of 100 events (5%)"."""
+    """Formats a count with its share, as in "5 of 100 events (5%)"."""
     percent = 100 * count / total
     shown = (
         "under 0.1" if percent < 0.1 else f"{percent:.0f}" if percent >= 10 else f"{percent:.2g}"

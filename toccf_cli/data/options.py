@@ -1,4 +1,4 @@
-"""What `prepare` can be told. Each field is a config key, and a flag that describes it."""
+"""Defines and checks the options of `prepare`. Each field is both a config key and a flag."""
 
 import re
 from datetime import UTC, date, datetime, timedelta
@@ -34,7 +34,7 @@ DEMO_FIELDS = ("events", "users", "items")
 
 
 def _as_text(value: object) -> object:
-    """Turns back into text what YAML read as a number or a date."""
+    """Converts a value back to text if YAML read it as an integer or a date."""
     if isinstance(value, date):
         return value.isoformat()
     return str(value) if type(value) is int else value
@@ -55,7 +55,7 @@ Names = Annotated[
 
 
 class DataOptions(BaseModel):
-    """Where the events are, which of them count, and how they are split."""
+    """Says where the events are, which of them count, and how they are split."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -117,7 +117,7 @@ class DataOptions(BaseModel):
     core: int = Field(default=0, ge=0)
     k_core: int = Field(default=0, ge=0)
     window: float | None = Field(default=None, gt=0, le=1e6)
-    repeats: Literal["drop", "keep"] | None = None  # `prepare` settles it, and stores what it took
+    repeats: Literal["drop", "keep"] | None = None  # if None, `prepare` chooses and stores one
     seed: int = Field(default=0, ge=0, lt=2**63)
 
     events: int | None = Field(default=None, ge=100, le=10**8)
@@ -126,21 +126,22 @@ class DataOptions(BaseModel):
 
     @property
     def stored_name(self) -> str | None:
+        """Returns the data set's name in the work directory."""
         return self.name if self.as_ is None else self.as_
 
     @property
     def keeps_repeats(self) -> bool:
-        """Whether choosing an item again counts as a success."""
+        """Tells whether choosing an item again counts as a success."""
         return self.repeats == "keep"
 
     @property
     def filters(self) -> bool:
-        """Whether --window or --k-core may keep some known events from a fit."""
+        """Tells whether --window or --k-core may hide some known events from a fit."""
         return self.window is not None or self.k_core > 1
 
     @property
     def valid_role(self) -> ValidRole:
-        """What `valid` is when `test` is scored."""
+        """Returns how `valid` is used when `test` is scored."""
         return self.valid_as or ("unused" if self.split in (None, "paper") else "refit")
 
     @property
@@ -152,17 +153,17 @@ class DataOptions(BaseModel):
 
     @property
     def every_target(self) -> bool:
-        """Whether each held-out event is predicted from all that came before it."""
+        """Tells whether each held-out event is predicted from all that came before it."""
         return self.split == "next-item" and self.targets == "every"
 
     @property
     def parts_may_overlap(self) -> bool:
-        """Whether a user's event in a later part may come before one in an earlier part."""
+        """Tells whether a user's event in a later part may come before one in an earlier part."""
         return bool(self.given_parts) or self.split == "last-basket"
 
     @property
     def given_parts(self) -> dict[str, str]:
-        """The files of a split that the user supplies, by part."""
+        """Returns the files of a split that the user supplies, by part."""
         files = {"train": self.train, "valid": self.valid, "test": self.test}
         return {part: path for part, path in files.items() if path is not None}
 
@@ -172,11 +173,12 @@ class DataOptions(BaseModel):
         return [flag(name) for name in fields if getattr(self, name) != defaults[name].default]
 
     def moment(self, field: str) -> int | None:
+        """Returns the named date option in microseconds since 1970, or None if it is unset."""
         text = getattr(self, field)
         return None if text is None else parse_moment(text, flag(field))
 
     def fractions(self) -> tuple[Fraction, Fraction, Fraction]:
-        """Returns the shares of train, valid and test, exactly, so that no count is off by one."""
+        """Returns the shares of train, valid and test as fractions, to avoid rounding errors."""
         texts = (self.shares or "60/20/20").split("/")
         if len(texts) == 2:
             texts.insert(1, "0")
@@ -191,10 +193,10 @@ class DataOptions(BaseModel):
 
     def column_names(self) -> list[str]:
         """Returns the columns that the options mention."""
-        given = [getattr(self, field) for field in (*COLUMN_FIELDS, "fill_down")]
-        given += map(str.strip, self.value.split("*")) if self.value and "*" in self.value else []
+        names = [getattr(self, field) for field in (*COLUMN_FIELDS, "fill_down")]
+        names += map(str.strip, self.value.split("*")) if self.value and "*" in self.value else []
         conditions = [*self.conditions(), *self.target_conditions()]
-        return [name for name in given if name] + [condition.column for condition in conditions]
+        return [name for name in names if name] + [condition.column for condition in conditions]
 
     def conditions(self) -> list[Condition]:
         return parse_conditions(self.where, "--where")
@@ -205,7 +207,10 @@ class DataOptions(BaseModel):
 
 
 def parse_moment(text: str, where: str) -> int:
-    """Microseconds since 1970; without a zone, the date is in UTC."""
+    """Parses an ISO date into microseconds since 1970, taking it as UTC if it has no zone.
+
+    `where` names the option in the error message.
+    """
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -220,17 +225,18 @@ def as_datetime(moment: int) -> datetime:
 
 
 def flag(field: str) -> str:
+    """Returns the command-line flag for an option's field name."""
     return "--" + field.rstrip("_").replace("_", "-")
 
 
 def refuse(flags: list[str], context: str) -> None:
-    """Refuses the first of these flags, if any, since it would have no effect."""
+    """Raises an error that the first of `flags` does not apply, unless `flags` is empty."""
     if flags:
         raise UsageError(f"{flags[0]} does not apply {context}; leave it out.")
 
 
 def with_catalog_place(options: DataOptions) -> DataOptions:
-    """Fills in what a table of items in the log's database takes from the log's options."""
+    """Fills in the --catalog options when the table of items is in the log's own database."""
     if len(options.from_) != 1 or not engine_of(options.from_[0]):
         return options
     if options.flags_among("catalog_table", "catalog_query"):
@@ -243,7 +249,7 @@ def with_catalog_place(options: DataOptions) -> DataOptions:
 
 def check_source(options: DataOptions) -> None:
     """Refuses options that contradict each other on where the events are and how to read them."""
-    given = options.given_parts
+    part_files = options.given_parts
     if options.name == "demo":
         reading = ("from_", "train", "valid", "test", "rating_above", "where", "target")
         refuse(
@@ -252,16 +258,16 @@ def check_source(options: DataOptions) -> None:
         )
     else:
         refuse(options.flags_among(*DEMO_FIELDS), "to any data set but demo")
-    if given and not {"train", "test"} <= given.keys():
+    if part_files and not {"train", "test"} <= part_files.keys():
         raise UsageError("A split of your own needs both --train and --test.")
-    if given:
+    if part_files:
         refuse(
             options.flags_among("from_", "split", "targets", "shares", "horizon", *DATE_FIELDS),
             "to a split given by --train and --test",
         )
-    if [*options.from_, *given.values()].count("-") > 1:
+    if [*options.from_, *part_files.values()].count("-") > 1:
         raise UsageError("Standard input (-) can be read only once; give the others as files.")
-    if not any(map(engine_of, [*options.from_, *given.values()])):
+    if not any(map(engine_of, [*options.from_, *part_files.values()])):
         refuse(options.flags_among("table", "query"), "unless --from names a database")
     if options.time_format and options.time_unit:
         raise UsageError("Times are either text or numbers; give --time-format or --time-unit.")

@@ -1,11 +1,11 @@
-"""Says which events were bought together."""
+"""Groups events into orders, the baskets of items that a user bought together."""
 
 import numpy as np
 
 from toccf_cli.data.events import Events, run_starts, sort_order
 from toccf_cli.data.interactions import Array, Sequences
 
-ORDER = "order"  # its name in `Events.columns`
+ORDER = "order"  # the key of the --order column in `Events.columns`
 
 
 def order_codes(events: Events) -> Array:
@@ -19,7 +19,7 @@ def order_codes(events: Events) -> Array:
 
 
 def orders_from_end(events: Events | Sequences) -> tuple[Array, Array]:
-    """Returns, for each event, the number of its user's later orders, and that of all theirs."""
+    """Returns two counts for each event: its user's later orders, and its user's total orders."""
     users = events.users if isinstance(events, Events) else events.entry_rows()
     orders = _order_codes(users, events)
     owners = np.zeros(orders.max(initial=-1) + 1, np.int32)
@@ -29,7 +29,7 @@ def orders_from_end(events: Events | Sequences) -> tuple[Array, Array]:
 
 
 def events_from_end(events: Events) -> tuple[Array, Array]:
-    """Does what `orders_from_end` does, with each event as an order of its own."""
+    """Returns two counts for each event: its user's later events, and its user's total events."""
     places, counts = np.empty(len(events), np.int64), np.bincount(events.users)
     places[events.user_order()] = np.arange(len(events))
     return np.cumsum(counts)[events.users] - 1 - places, counts[events.users]

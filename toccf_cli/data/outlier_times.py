@@ -8,14 +8,15 @@ from toccf_cli.data.interactions import DAY, Array
 
 Rules = tuple[tuple[float, int], ...]
 
-# Events beyond a silence longer than the rest of the log are outliers if they are at most this
-# share and the silence is over this many days. The more they are, the likelier it was a real pause.
+# Each rule is (share, days). Events beyond a gap that is longer than the rest of the log are
+# outliers if they are at most that share of the log, and the gap exceeds that many days. A larger
+# share needs a longer gap, since it is more likely to follow a real pause.
 OUTLIER_RULES = ((0.01, 30), (0.1, 365), (0.5, 3650))
-SHORTEST_SILENCE, LONGEST_PAUSE = OUTLIER_RULES[0][1], OUTLIER_RULES[-1][1]
-BUSY_DAY = 0.25  # of the median day's events
-FEWEST_AFTER_PAUSE = 20  # events
+SHORTEST_SILENCE, LONGEST_PAUSE = OUTLIER_RULES[0][1], OUTLIER_RULES[-1][1]  # in days
+BUSY_DAY = 0.25  # a day is busy if it has this share of the median day's events
+MIN_EVENTS_AFTER_PAUSE = 20  # with fewer, the log does not count as having resumed
 CLOCK_SLACK = 2 * DAY  # for time zones, and for clocks that run fast
-CHUNK = 1 << 20
+CHUNK = 1 << 20  # events counted at a time
 
 
 def present_time() -> int:
@@ -26,7 +27,7 @@ def present_time() -> int:
 def plausible_span(
     times: Array, rules: Rules = OUTLIER_RULES, allow_pauses: bool = True
 ) -> tuple[int, int]:
-    """Returns the first and the last time that no long silence parts from the rest of the log.
+    """Returns the log's first and last time, ignoring outliers that lie beyond a long gap.
 
     With `allow_pauses`, a log that resumes at about its usual rate is taken to go on, as when a
     shop reopens. The result depends on the times alone, and never on the clock.
@@ -49,7 +50,7 @@ def last_real_time(times: Array, clock: int) -> int:
 
 
 def last_before_future(times: Array, clock: int) -> int:
-    """Returns the last time that is not past the clock.
+    """Returns the last time that is not in the future, where `clock` is the present time.
 
     A log whose times count from an arbitrary day may lie wholly in the future, or run on through
     the present at its usual rate. The clock then says nothing, and the log's last time is returned.
@@ -57,13 +58,13 @@ def last_before_future(times: Array, clock: int) -> int:
     if times.max() <= clock + CLOCK_SLACK:
         return int(times.max())
     past, future = times[times <= clock + CLOCK_SLACK], times[times > clock + CLOCK_SLACK]
-    if len(past) <= 0.1 * len(times) or _runs_on(past, future):
+    if len(past) <= 0.1 * len(times) or _continues(past, future):
         return int(times.max())
     return int(past.max())
 
 
-def _runs_on(past: Array, future: Array) -> bool:
-    """Tells whether `future` follows `past` without an unusual silence or a collapse in rate."""
+def _continues(past: Array, future: Array) -> bool:
+    """Tells whether `future` follows `past` without an unusual gap or a collapse in rate."""
     before, after = _daily_counts(past), _daily_counts(future)
     usual_gap = np.median(np.diff(np.flatnonzero(before))) if len(before) > 1 else 1
     holiday = SHORTEST_SILENCE if len(future) > 0.1 * len(past) else 7
@@ -85,7 +86,7 @@ def _outlier_days(counts: Array, rules: Rules, allow_pauses: bool) -> int:
     """Returns how many days at the end of these daily counts are beyond the log's real end."""
     days = np.flatnonzero(counts)
     shares = np.cumsum(counts[days]) / counts.sum()
-    # From the first tenth on, so that outliers at the other end do not stretch the span.
+    # Spans skip the first tenth of the events, so that outliers there do not stretch them.
     spans = days[:-1] - days[np.searchsorted(shares, 0.1)]
     gaps, beyond = np.diff(days), 1 - shares[:-1]
     long = np.any([(beyond < share + 1e-9) & (gaps > least) for share, least in rules], 0)
@@ -102,4 +103,4 @@ def _resumes(counts: Array, day: int) -> bool:
     """
     earlier, month = counts[:day], counts[day : day + SHORTEST_SILENCE]
     busy = month[month >= BUSY_DAY * np.median(earlier[earlier > 0])]
-    return bool(len(busy) > 1 and busy.sum() >= FEWEST_AFTER_PAUSE)
+    return bool(len(busy) > 1 and busy.sum() >= MIN_EVENTS_AFTER_PAUSE)

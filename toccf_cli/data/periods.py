@@ -1,4 +1,4 @@
-"""A horizon, which is how long a list must last, and the periods that it cuts a log into."""
+"""Defines the horizon, which is how long a list must last, and cuts a log into periods."""
 
 import re
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ LENGTHS = {"h": DAY // 24, "d": DAY, "w": 7 * DAY}
 
 
 class Period(NamedTuple):
-    """The events from `cut` up to, and without, `until`."""
+    """Covers the times from `cut` up to, but not including, `until`."""
 
     cut: int
     until: int
@@ -24,7 +24,7 @@ class Period(NamedTuple):
 
 @dataclass(frozen=True)
 class Horizon:
-    """A length of time, or else a share of the events."""
+    """Holds a period's size, either as a length in microseconds or as a share of the events."""
 
     length: int = 0
     share: Fraction = Fraction(0)
@@ -32,11 +32,11 @@ class Horizon:
     @classmethod
     def parse(cls, text: str) -> "Horizon":
         """Reads a horizon such as 12h, 7d, 2w or 2%."""
-        found = re.fullmatch(r"(\d{1,5}) ?([hdw])|(\d{1,2}(?:\.\d{1,6})?) ?%", text.strip().lower())
-        if found and found[2] and int(found[1]):
-            return cls(length=int(found[1]) * LENGTHS[found[2]])
-        if found and found[3] and Fraction(found[3]):
-            return cls(share=Fraction(found[3]) / 100)
+        match = re.fullmatch(r"(\d{1,5}) ?([hdw])|(\d{1,2}(?:\.\d{1,6})?) ?%", text.strip().lower())
+        if match and match[2] and int(match[1]):
+            return cls(length=int(match[1]) * LENGTHS[match[2]])
+        if match and match[3] and Fraction(match[3]):
+            return cls(share=Fraction(match[3]) / 100)
         raise UsageError(
             f"--horizon {text!r} must be whole hours, days or weeks, such as 12h, 7d or 2w, or a "
             "share of the events, such as 2%."

@@ -1,8 +1,8 @@
-"""Under `--targets every`, each event has a history of its own: a prefix of its user's events.
+"""Stores the histories for `--targets every`, each of which is a prefix of its user's events.
 
-The prefixes of n events hold about n * n / 2, so they are kept as ranges of one copy of the events,
-and only a block of them is ever laid out. That alone would still take quadratic time, so a model
-is shown only the latest STEP to 2 * STEP - 1 events of a longer history.
+The prefixes of n events have about n * n / 2 entries in all. So they are stored as ranges within
+one copy of the events, and expanded only one block at a time. That would still take quadratic time,
+so a model sees only the latest STEP to 2 * STEP - 1 events of a longer history.
 """
 
 from collections.abc import Iterator
@@ -16,25 +16,29 @@ from toccf_cli.data.events import Events, pair_keys, positions, run_starts, used
 from toccf_cli.data.interactions import Activity, Array, Histories, Sequences, ranges, select_rows
 from toccf_cli.data.view import SignalView, column_contents
 
-STEP = 500  # the start of what a model is shown moves up by so many events at a time
-BLOCK_EVENTS = 1 << 20
+STEP = 500  # the start of a long history advances by this many events at a time
+BLOCK_EVENTS = 1 << 20  # about this many events are expanded at once
 
 
 @dataclass(frozen=True, eq=False)
 class PrefixSource:
-    """The events of which prefixes are taken, with a row for each user."""
+    """Holds the events from which prefixes are taken, with a row for each user."""
 
     events: Sequences
-    item_ids: Array  # those of the fit, by which the events' items are coded
+    item_ids: Array  # the fit's item IDs, which the events' item codes index
 
     @cached_property
     def _by_item(self) -> Array:
-        """Each event's item and position as one number, in rising order."""
+        """Returns each event's item and position packed into one number, sorted."""
         return np.sort(pair_keys(self.events.items, np.arange(len(self.events.items))))
 
     @cached_property
     def _new_items(self) -> Array:
-        """Running counts of the events whose item is new to their step, and to the last two."""
+        """Returns two running counts of the events that bring a new item.
+
+        A user's events are divided into steps of STEP events. In the first count, the item is new
+        within its step. In the second, it is also absent from the step before.
+        """
         events, keys = self.events, self._by_item
         items, places = keys >> 32, keys & 0xFFFFFFFF
         previous = np.full(len(keys), -1)
@@ -45,7 +49,7 @@ class PrefixSource:
         return np.pad(is_new.cumsum(axis=1), ((0, 0), (1, 0)))
 
     def count_items(self, starts: Array, stops: Array) -> Array:
-        """Counts the distinct items of ranges that start with a step and span at most two."""
+        """Counts each range's distinct items. A range starts at a step, and spans at most two."""
         (in_one, in_two), middles = self._new_items, np.minimum(stops, starts + STEP)
         counts: Array = in_one[middles] - in_one[starts] + in_two[stops] - in_two[middles]
         return counts
@@ -58,7 +62,7 @@ class PrefixSource:
 
 
 class Prefixes(Histories):
-    """Histories that are ranges of their users' events, and are laid out only when read."""
+    """Holds histories as ranges of their users' events, and expands them only when read."""
 
     def __init__(
         self,
@@ -67,19 +71,22 @@ class Prefixes(Histories):
         stops: Array,
         all_kinds: "tuple[Prefixes, Array] | None" = None,
     ) -> None:
-        """A prefix runs from its user's first event, at `firsts`, up to `stops`.
+        """Makes prefixes that run from `firsts`, their users' first events, up to `stops`.
 
-        `all_kinds` has the same prefixes with the signals, and their rows in the fit's SignalView.
+        `all_kinds` holds the same prefixes with signals included, and their users' rows in the
+        fit's `SignalView`.
         """
         self.source, self.firsts, self.stops, self.all_kinds = source, firsts, stops, all_kinds
         self.starts = firsts + np.maximum((stops - firsts) // STEP - 1, 0) * STEP
 
     def take(self, rows: Array) -> "Prefixes":
-        firsts, stops = (np.where(rows < 0, 0, each[rows]) for each in (self.firsts, self.stops))
+        firsts, stops = (
+            np.where(rows < 0, 0, bounds[rows]) for bounds in (self.firsts, self.stops)
+        )
         if self.all_kinds is None:
             return Prefixes(self.source, firsts, stops)
-        wider, model_rows = self.all_kinds
-        all_kinds = wider.take(rows), np.where(rows < 0, -1, model_rows[rows])
+        signal_prefixes, model_rows = self.all_kinds
+        all_kinds = signal_prefixes.take(rows), np.where(rows < 0, -1, model_rows[rows])
         return Prefixes(self.source, firsts, stops, all_kinds)
 
     def run(self, rows: Array) -> "Prefixes":
@@ -99,7 +106,7 @@ class Prefixes(Histories):
 
     @cached_property
     def _by_pair(self) -> Array:
-        """The order of the entries of `sequences` by prefix, item and time."""
+        """Returns the positions that sort `sequences` by prefix, item and time."""
         events = self.sequences
         return np.argsort(pair_keys(events.entry_rows(), events.items), kind="stable")
 
@@ -136,21 +143,21 @@ class Prefixes(Histories):
     def activity(self) -> Activity | None:
         if self.all_kinds is None:
             return None
-        wider, model_rows = self.all_kinds
-        laid_out, rows = wider.sequences, wider.sequences.entry_rows()
+        signal_prefixes, model_rows = self.all_kinds
+        expanded, rows = signal_prefixes.sequences, signal_prefixes.sequences.entry_rows()
         events = Events(
             rows,
-            laid_out.items,
-            laid_out.times,
+            expanded.items,
+            expanded.times,
             np.zeros(len(rows), np.int8),
             np.arange(self.n_users),
-            wider.source.item_ids,
+            signal_prefixes.source.item_ids,
             places=np.arange(len(rows)),
-            columns=laid_out.columns,
-            labels=laid_out.labels,
+            columns=expanded.columns,
+            labels=expanded.labels,
         )
         item_codes = np.arange(len(events.item_ids))
-        view = SignalView.of(events.select(wider._by_pair), item_codes=item_codes)
+        view = SignalView.of(events.select(signal_prefixes._by_pair), item_codes=item_codes)
         view_rows = positions(used_codes(rows, self.n_users), self.n_users)
         return view.as_activity(view_rows, model_rows, len(self.source.item_ids))
 
@@ -162,16 +169,16 @@ class Prefixes(Histories):
         return arrays if self.all_kinds is None else arrays + self.all_kinds[0].contents()
 
     def has(self, rows: Array, items: Array) -> Array:
-        """Tells whether each item is anywhere in its prefix, be it shown to a model or not."""
+        """Tells whether each item is in its row's whole prefix, even the part no model sees."""
         return self.source.has(items, self.firsts[rows], self.stops[rows])
 
     def blocks(self) -> Iterator[tuple[Array, Array]]:
-        """Yields runs of rows that fit in memory, each with the older items that its rows share.
+        """Yields blocks of rows that fit in memory, each with the older items its rows share.
 
-        Those are the items of the events before the part of a history that a model is shown.
+        The older items come from the start of a long history, which a model does not see.
         """
-        wider = self if self.all_kinds is None else self.all_kinds[0]
-        sizes = np.cumsum(wider.stops - wider.starts + self.stops - self.starts) // BLOCK_EVENTS
+        widest = self if self.all_kinds is None else self.all_kinds[0]
+        sizes = np.cumsum(widest.stops - widest.starts + self.stops - self.starts) // BLOCK_EVENTS
         edges = run_starts(sizes, np.where(self.starts > self.firsts, self.starts, -1))
         for first, stop in pairwise([*edges.tolist(), len(sizes)]):
             older = self.source.events.items[self.firsts[first] : self.starts[first]]

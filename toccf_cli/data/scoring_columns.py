@@ -1,4 +1,4 @@
-"""Takes from the events what only scoring needs: the targets' worth, and the users' segments."""
+"""Extracts what only scoring needs: the targets' summed values, and the users' segments."""
 
 import hashlib
 
@@ -17,37 +17,38 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import column_contents
 
 
-def pair_worth(held: Events, item_order: Array) -> Array | None:
+def pair_worth(held_out: Events, item_order: Array) -> Array | None:
     """Sums the values of each pair's events, or returns None if the events have no values.
 
     The sums are sorted by user, and then by the item's place in `item_order`.
     """
-    if VALUE not in held.columns:
+    if VALUE not in held_out.columns:
         return None
-    starts = held.pair_starts
-    sums = np.add.reduceat(np.nan_to_num(held.columns[VALUE]), starts)
-    items = positions(item_order, len(held.item_ids))[held.items[starts]]
-    worth: Array = sums[np.argsort(pair_keys(held.users[starts], items))]
+    starts = held_out.pair_starts
+    sums = np.add.reduceat(np.nan_to_num(held_out.columns[VALUE]), starts)
+    items = positions(item_order, len(held_out.item_ids))[held_out.items[starts]]
+    worth: Array = sums[np.argsort(pair_keys(held_out.users[starts], items))]
     return worth
 
 
 def user_segments(events: Events, users: Array, before_cut: Array, column: str) -> Array:
     """Returns the segment of each of the given users, as `COLUMN=VALUE`.
 
-    It is that of their latest event before the cut that has one, or else that of their first event.
+    A user's segment comes from their latest event before the cut that has one, or else from their
+    first event.
     """
     codes, labels = events.columns[SEGMENT], events.labels[SEGMENT]
-    found = np.zeros(len(events.user_ids), np.int32)
-    found[users] = -1
-    rows = np.flatnonzero((found < 0)[events.users])
+    user_codes = np.zeros(len(events.user_ids), np.int32)
+    user_codes[users] = -1
+    rows = np.flatnonzero((user_codes < 0)[events.users])
     latest = events.last_of_users(rows[before_cut[rows] & (labels != "")[codes[rows]]])
-    found[events.users[latest]] = codes[latest]
-    rows = rows[found[events.users[rows]] < 0]
+    user_codes[events.users[latest]] = codes[latest]
+    rows = rows[user_codes[events.users[rows]] < 0]
     keys = events.tie_ranks(rows), events.times[rows], ~before_cut[rows], events.users[rows]
     rows = rows[np.lexsort(keys)]
     first = rows[run_starts(events.users[rows])]
-    found[events.users[first]] = codes[first]
-    segments: Array = np.array([f"{column}={label}" for label in labels], object)[found[users]]
+    user_codes[events.users[first]] = codes[first]
+    segments: Array = np.array([f"{column}={label}" for label in labels], object)[user_codes[users]]
     return segments
 
 

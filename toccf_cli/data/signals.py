@@ -1,7 +1,7 @@
-"""Signals are the events that models may learn from, and that are never scored.
+"""Handles signals, the events that models may learn from but that are never scored.
 
-A table of events of all kinds has the column KIND. Its code is 0 for a target, and for a signal it
-is the place of its kind's name among the column's labels.
+A table with both targets and signals has the column KIND. Its code is 0 for a target. For a signal,
+it is the position of the kind's name among the column's labels.
 """
 
 from dataclasses import replace
@@ -13,12 +13,12 @@ from toccf_cli.data.interactions import Array
 
 KIND = "kind"
 TARGET = 0
-UNNAMED = "signal"  # the kind of a signal that has no other
-NEVER = np.iinfo(np.int64).max
+UNNAMED = "signal"  # the kind of any signal whose own kind has no name
+NEVER = np.iinfo(np.int64).max  # a time later than any event's
 
 
 def with_kinds(events: Events, kinds: Array, names: Array) -> Events:
-    """Adds the column KIND. `kinds` are places in `names`, or -1 for a target."""
+    """Adds the column KIND. `kinds` are positions in `names`, or -1 for a target."""
     return replace(
         events,
         columns={**events.columns, KIND: (kinds + 1).astype(np.int8)},
@@ -48,7 +48,7 @@ def separate(events: Events) -> tuple[Events, Events | None]:
 
 
 def joined(targets: Events, signals: Events | None) -> Events:
-    """Returns one table, with the signals first and no optional column but KIND."""
+    """Concatenates the signals and then the targets, keeping no optional column but KIND."""
     if signals is None:
         return targets
     kinds = np.append(signals.columns[KIND], np.full(len(targets), TARGET, np.int8))
@@ -64,16 +64,17 @@ def joined(targets: Events, signals: Events | None) -> Events:
 
 
 def followed_by_others(first: Array, codes: Array, size: int) -> Array:
-    """Returns `first`, and then in rising order those of the `codes` that it lacks."""
+    """Returns `first`, followed by the other distinct `codes` in ascending order."""
     present = np.zeros(size, bool)
     present[codes], present[first] = True, False
     return np.append(first, np.flatnonzero(present))
 
 
 def renumbered(events: Events, users: Array, items: Array, kinds: Array) -> Events:
-    """Keeps the events of the given users, items and kinds, and codes each by its place there.
+    """Keeps the events of the given users, items and kinds, and recodes them.
 
-    The result is sorted by user, item and time.
+    Each new code is a position in `users`, `items` or `kinds`. The result is sorted by user, item
+    and time.
     """
     names = events.labels[KIND]
     events = replace(
@@ -88,12 +89,12 @@ def renumbered(events: Events, users: Array, items: Array, kinds: Array) -> Even
     kept = (events.users >= 0) & (events.items >= 0) & (events.columns[KIND] >= 0)
     events = events if kept.all() else events.select(kept)
     pairs = events.users.astype(np.int64) * len(items) + events.items
-    # The signals and the targets were each in order, so a merging sort has little to do.
+    # The signals and the targets were each in order, so a merge sort has little to do.
     order = np.argsort(pairs, kind="stable")
     pairs, times = pairs[order], events.times[order]
     unsorted = pairs[1:][(pairs[1:] == pairs[:-1]) & (times[1:] < times[:-1])]
-    again = np.flatnonzero(np.isin(pairs, unsorted))
-    order[again] = order[again][sort_order(pairs[again], times[again])]
+    to_resort = np.flatnonzero(np.isin(pairs, unsorted))
+    order[to_resort] = order[to_resort][sort_order(pairs[to_resort], times[to_resort])]
     return events.select(order)
 
 
@@ -105,7 +106,7 @@ def used_kinds(signals: Events) -> Array:
 def before_users_first(signals: Events, targets: Events, which: Array) -> Array:
     """Marks the signals that are earlier than all of their user's targets in the mask `which`.
 
-    A signal at the very time of a target is not, since it could give the target away.
+    A signal at exactly a target's time is not marked, since it could give the target away.
     """
     first = np.full(len(targets.user_ids), NEVER)
     np.minimum.at(first, targets.users[which], targets.times[which])

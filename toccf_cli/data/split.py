@@ -1,4 +1,4 @@
-"""A log divided into parts, with a count of what each step drops from them."""
+"""Divides a log into train, valid and test, and counts what each step drops."""
 
 import hashlib
 import json
@@ -30,13 +30,13 @@ from toccf_cli.data.timeline import Timeline, stage_for
 from toccf_cli.data.view import column_contents
 from toccf_cli.errors import ToccfError
 
-MOST_OUTLIERS = 0.1  # of the events
-COMMON_REPEATS = 0.05  # of the events; from this share on, repeats are kept by default
+MAX_OUTLIER_SHARE = 0.1  # a log with a larger share of outlier times is refused
+COMMON_REPEATS = 0.05  # repeats are kept by default if they are this share of the events or more
 
 
 @dataclass(frozen=True)
 class Split:
-    """A log whose events have their parts, with the counts and notes for its audit."""
+    """Holds a log whose events are assigned to parts, with the counts and notes for its audit."""
 
     timeline: Timeline
     kept_parts: Array  # each event's part, or DROPPED
@@ -46,13 +46,14 @@ class Split:
 
     @property
     def refits(self) -> bool:
+        """Tells whether models are refitted on `train` and `valid` before `test` is scored."""
         return stage_for("test", self.timeline.options) == "refit"
 
     def fingerprint(self) -> str:
         """Hashes the parts' pairs and how they are used, the order of the items included."""
         events, options = self.timeline.events, self.timeline.options
         protocol: list[object] = [options.repeats, self.refits]
-        # These are named only where they apply, so that a split keeps its fingerprint for good.
+        # These are added only where they apply, so that other splits' fingerprints never change.
         protocol += ["next-item"] * (options.split == "next-item")
         protocol += ["every"] * options.every_target
         protocol += ["history"] * (options.valid_role == "history")
@@ -79,7 +80,8 @@ def split_log(
 ) -> Split:
     """Gives each event its part, and drops from the parts what the options leave out.
 
-    `steps` are those of the reading. `skip_empty` passes over periods that have no events.
+    `steps` are the audit's steps from reading the log. `skip_empty` passes over periods that have
+    no events.
     """
     steps, notes = list(steps), list[str]()
 
@@ -95,10 +97,10 @@ def split_log(
         kept = _whole_log_core(events, options.core)
         count(f"outside the whole log's {options.core}-core", int(np.count_nonzero(~kept)))
         events = events.select(kept)
-    # The clock is read once, here, and the stored parts keep what it decided.
-    cut_by_user = options.given_parts or options.test_from is not None
+    # Only this function reads the clock. The parts are stored, so they do not change with time.
+    has_explicit_cut = options.given_parts or options.test_from is not None
     times = events.times[is_target(events)] if KIND in events.columns else events.times
-    end = (last_before_future if cut_by_user else last_real_time)(times, present_time())
+    end = (last_before_future if has_explicit_cut else last_real_time)(times, present_time())
     signals_end = end
     if len(times) < len(events):
         count("signals, which are learnt from but not scored", len(events) - len(times))
@@ -159,13 +161,13 @@ def _whole_log_core(events: Events, k: int) -> Array:
     kept = filters.in_core_of(events, targets, k)
     if kept.any():
         return kept
-    empty = bisect_left(
+    first_empty_k = bisect_left(
         range(min(k, len(events) + 1)),
         True,
         lo=1,
         key=lambda lower: not filters.in_core_of(events, targets, lower).any(),
     )
-    remedy = f"give --core {empty - 1} or less" if empty > 2 else "leave out --core"
+    remedy = f"give --core {first_empty_k - 1} or less" if first_empty_k > 2 else "leave out --core"
     raise ToccfError(
         f"--core {k} leaves no event, since the log has no set of users and items in which each "
         f"has {k} of the others; {remedy}."
@@ -173,29 +175,32 @@ def _whole_log_core(events: Events, k: int) -> Array:
 
 
 def _settle_repeats(events: Events, options: DataOptions) -> tuple[DataOptions, str]:
-    """Keeps repeats if users often come back to an item on a later day, and says what it found."""
+    """Chooses --repeats, and returns the updated options and a note for the audit.
+
+    Repeats are kept if users often come back to an item on a later day.
+    """
     days, starts = events.times // DAY, events.pair_starts
     repeats = int((days > np.repeat(days[starts], np.diff(starts, append=len(days)))).sum())
     when = " on a later day"
     if options.every_target:  # a session seldom outlasts a day, and each of its events is a target
         repeats, when = len(events) - len(starts), ""
     keep = repeats >= COMMON_REPEATS * len(events)
-    taken, other = ("keep", "drop") if keep else ("drop", "keep")
+    chosen, other = ("keep", "drop") if keep else ("drop", "keep")
     note = (
         f"{share(repeats, len(events), 'events')} repeat a user's item{when}, so "
         f"repeats are {'kept' if keep else 'dropped'}; --repeats {other} changes that."
     )
-    return options.model_copy(update={"repeats": taken}), note if repeats else ""
+    return options.model_copy(update={"repeats": chosen}), note if repeats else ""
 
 
 def _assign(events: Events, options: DataOptions, end: int, skip_empty: bool) -> Array:
-    """Splits the events up to `end` and before --test-until, and marks the others as in no part."""
+    """Returns each event's part: OUTLIER after `end`, and otherwise LATER from --test-until on."""
     until = options.moment("test_until")
     scored = events.times <= (end if until is None else min(end, until - 1))
     if scored.all():
         return assignment.assign(events, options, skip_empty)
     parts = np.where(events.times > end, np.int8(OUTLIER), np.int8(LATER))
-    if (outliers := int(np.count_nonzero(parts == OUTLIER))) > MOST_OUTLIERS * len(events):
+    if (outliers := int(np.count_nonzero(parts == OUTLIER))) > MAX_OUTLIER_SHARE * len(events):
         remedy = f", or drop them with --test-until {iso(end + DAY)[:10]}"
         raise ToccfError(
             f"{share(outliers, len(events), 'events')} have times in the future or far after the "
@@ -209,7 +214,7 @@ def _assign(events: Events, options: DataOptions, end: int, skip_empty: bool) ->
 def _assign_signals(
     signals: Events, targets: Events, options: DataOptions, end: int, skip_empty: bool
 ) -> Array:
-    """Divides the signals at the cuts that the targets have placed."""
+    """Returns each signal's part, using the same cuts as the targets."""
     scored = targets.select(targets.parts < LATER)
     parts = assignment.assign_signals(signals, scored, options, skip_empty)
     if (until := options.moment("test_until")) is not None:

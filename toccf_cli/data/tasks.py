@@ -1,4 +1,4 @@
-"""What a fit is given, and what it is scored on."""
+"""Defines tasks: the data that a model is fitted on, and the targets that it is scored on."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -17,16 +17,16 @@ from toccf_cli.data.view import View, content_key
 
 @dataclass(frozen=True)
 class TaskKind:
-    """What the lists are for, which a model needs to know if it makes its own training tasks."""
+    """Describes what the lists predict, for models that build their own training tasks."""
 
     next_event: bool = False  # a user's one next event, and not all those of a period
     horizon: Horizon | None = None
     keep_repeats: bool = False
     last_out: bool = False  # the targets follow each user's own last event, and not a common cut
-    every_target: bool = False  # each of a user's events in a period is a next event, in its turn
+    every_target: bool = False  # each of a user's events in a period is predicted in turn
 
     def __repr__(self) -> str:
-        """Writes the kind as the keys of stored trials have it."""
+        """Formats the kind for the keys of stored trials, so the text must not change."""
         return (
             f"TaskKind(next_event={self.next_event}, horizon={self.horizon!r}, "
             f"keep_repeats={self.keep_repeats}, last_out={self.last_out}"
@@ -35,22 +35,22 @@ class TaskKind:
 
     @property
     def last_basket(self) -> bool:
-        """Whether the targets are the items of each user's next order."""
+        """Tells whether the targets are the items of each user's next order."""
         return self.last_out and not self.next_event
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A view, the users to list for with their histories, and their targets."""
+    """Holds a view, the users who need a list, their histories, and their held-out targets."""
 
     train: View
-    # Its item_ids begin with `train.candidate_ids`; a higher index is an item that the fit lacks.
-    # Its times are each pair's first, which is when a list could have met it.
+    # The held-out targets. Its item_ids begin with `train.candidate_ids`, and later ones are items
+    # that the fit lacks. Each pair's time is that of its first held-out event.
     truth: Interactions
     train_rows: Array  # int32; each truth user's row in `train`, or -1
     keep_repeats: bool  # whether a user's own items stay among the candidates
-    fresh: Histories | None = None  # a row per truth user, where more is known than the fit saw
-    trimmed: Sequences | None = None  # likewise: what --window or --k-core kept from the fit
+    fresh: Histories | None = None  # the truth users' histories, if newer than the fit
+    trimmed: Sequences | None = None  # their events that --window or --k-core hid from the fit
     signal_rows: Array | None = None  # each truth user's row in `train.all_events`, or -1
     # No list depends on these two, so `key` leaves them out.
     worth: Array | None = None  # the summed --value of each entry of `truth`
@@ -61,7 +61,7 @@ class Task:
 
     @cached_property
     def list_ids(self) -> Array:
-        """What files call each list: its user's ID, or `USER#N` if it is for their Nth event."""
+        """Returns each list's name in files: its user's ID, or `USER#N` for their Nth event."""
         if self.event_numbers is None:
             return self.truth.user_ids
         pairs = zip(self.truth.user_ids, self.event_numbers, strict=True)
@@ -69,7 +69,7 @@ class Task:
 
     @property
     def histories(self) -> Histories:
-        """What each truth user's list is made from."""
+        """Returns the history from which each user's list is made, in the order of `truth`."""
         if self.fresh is not None:
             return self.fresh
         histories, source, rows = (
@@ -83,7 +83,7 @@ class Task:
 
     @cached_property
     def history_lengths(self) -> Array:
-        """How many items each user has an event of any kind with. It is 0 for a cold user."""
+        """Returns each user's number of distinct items, signals included. A cold user has 0."""
         if self.fresh is not None:
             return self.fresh.with_signals.lengths
         rows = self.train_rows if self.signal_rows is None else self.signal_rows
@@ -108,18 +108,18 @@ class Task:
 
     @cached_property
     def worth_key(self) -> str | None:
-        """Together with `key`, this names all that a score in money depends on."""
+        """Returns a hash of the targets' values. With `key`, it identifies a `value` score."""
         return None if self.worth is None else array_key(self.worth)
 
     @cached_property
     def key(self) -> str:
-        """Equal for two tasks just if every model makes the same lists and hits on both.
+        """Returns a hash that two tasks share only if all models make the same lists and hits.
 
-        The table of items is left aside, since it is in the keys of the fits that read it.
+        It leaves out the table of items, which is in the keys of the fits that read it.
         """
-        more = self._fresh_contents()
+        fresh_arrays = self._fresh_contents()
         truth = self.truth if self.train.catalog is None else self._truth_without_table()
-        text = f"{self.train.full_key} {content_key(truth, *more)} {self.keep_repeats}"
+        text = f"{self.train.full_key} {content_key(truth, *fresh_arrays)} {self.keep_repeats}"
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def _fresh_contents(self) -> list[Array]:
@@ -146,7 +146,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class FitData:
-    """All that a fit may be given, and the tasks on which it is to be scored, if any."""
+    """Holds everything that a fit may be given, and any tasks on which it will be scored."""
 
     view: View
     task_kind: TaskKind

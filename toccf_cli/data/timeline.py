@@ -1,4 +1,4 @@
-"""A data set's ordered events, and the one way in which views and tasks are made from them."""
+"""Holds a data set's ordered events, and makes every view and task from them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -42,13 +42,13 @@ from toccf_cli.data.view import CoreView, SignalView, View
 from toccf_cli.errors import ToccfError
 
 HeldOut = Literal["valid", "test"]
-# The moments of a split: when `train` is known, when `valid` is too, and the log's end.
+# A stage says what a fit knows: `train`, `train` and `valid`, or the whole log.
 Stage = Literal["train", "refit", "everything"]
 LAST_PARTS = {"train": TRAIN, "refit": VALID, "everything": OUTLIER}
 
 
 class SignalCodes(NamedTuple):
-    """Which of a timeline's signals a view holds, and the timeline's codes for what is in it."""
+    """Holds a mask of the signals in a view, and the timeline's codes for the view's contents."""
 
     learnt: Array
     users: Array
@@ -58,26 +58,30 @@ class SignalCodes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Past:
-    """A view, and which of the timeline's events it holds."""
+    """Holds a view, with masks that say which of the timeline's events it was made from."""
 
     view: View
-    learnt: Array
-    known: Array  # those, and the ones that the window or the core left out
+    learnt: Array  # the targets in the view
+    known: Array  # the targets before the cut, even those that --window or --k-core left out
     signals: SignalCodes | None = None  # None if the view has none
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """All events of a data set, from which every view and every task is cut."""
+    """Holds all the events of a data set, from which every view and every task is cut."""
 
     events: Events  # the targets, `in_order`, each with its part
     options: DataOptions
     catalog: ItemTable | None = None
-    signals: Events | None = None  # likewise, and with the same codes
+    signals: Events | None = None  # also `in_order` and with parts, in the targets' codes
 
     @cached_property
     def signal_parts(self) -> Array:
-        """Each signal's part, which is never an earlier one than its user's own targets allow."""
+        """Returns each signal's part, adjusted so that no signal gives a target away.
+
+        A signal at or after its user's first target in `valid` or `test` moves to at least that
+        part, unless the user supplied the split.
+        """
         assert self.signals is not None
         parts, held = self.signals.parts.copy(), self.events.parts
         for part in (VALID, TEST) if not self.options.given_parts else ():
@@ -87,7 +91,7 @@ class Timeline:
 
     @property
     def end(self) -> int:
-        """The time of the last event of any kind, leaving aside those with outlier times."""
+        """Returns the time of the last event of any kind, ignoring outlier times."""
         if self.signals is None:
             return self.last_time()
         return int(self.signals.times[self.signals.parts != OUTLIER].max(initial=self.last_time()))
@@ -103,7 +107,10 @@ class Timeline:
         return times
 
     def learnt(self, known: Array) -> tuple[Array, int]:
-        """Returns which known events the window and the core leave, and the time of the last."""
+        """Returns a mask of the `known` events that pass --window and --k-core, and `now`.
+
+        `now` is the time of the last known event, ignoring outlier times.
+        """
         now = self.last_time(known)
         known = self._in_window(known, now)
         if self.options.k_core > 1:
@@ -111,9 +118,9 @@ class Timeline:
         return known, now
 
     def past(self, known: Array, signals: Array | None = None, cut: int | None = None) -> Past:
-        """Makes the view of masks of known targets and signals. No other event has a say in it.
+        """Makes a view from masks of the known targets and signals. No other event affects it.
 
-        The table's items are those on offer at `cut`, or else at the last of these events.
+        It takes from the table of items those on offer at `cut`, or else at the last known event.
         """
         past = self._filtered_past(known, signals)
         if self.catalog is None:
@@ -129,6 +136,7 @@ class Timeline:
         return replace(past, view=view)
 
     def _filtered_past(self, known: Array, signals: Array | None) -> Past:
+        """Applies --window and --k-core to the known events, and makes their view."""
         learnt, now = self.learnt(known)
         if not learnt.any():
             raise ToccfError(
@@ -148,25 +156,26 @@ class Timeline:
         return replace(past, view=view)
 
     def _past(self, learnt: Array, known: Array, signals: Array | None, now: int) -> Past:
+        """Makes the view of events that are already filtered, with `all_events` for any signals."""
         view = self._view(learnt, now)
         if self.signals is None or signals is None or not signals.any():
             return Past(view, learnt, known)
-        events, theirs = self.events, self.signals.select(signals)
+        events, known_signals = self.events, self.signals.select(signals)
         users, items = (
-            followed_by_others(used_codes(ours[learnt], len(ids)), codes, len(ids))
-            for ours, codes, ids in (
-                (events.users, theirs.users, events.user_ids),
-                (events.items, theirs.items, events.item_ids),
+            followed_by_others(used_codes(target_codes[learnt], len(ids)), codes, len(ids))
+            for target_codes, codes, ids in (
+                (events.users, known_signals.users, events.user_ids),
+                (events.items, known_signals.items, events.item_ids),
             )
         )
-        codes = SignalCodes(signals, users, items, used_kinds(theirs))
-        all_events = self._signal_view(learnt, theirs, now, codes)
+        codes = SignalCodes(signals, users, items, used_kinds(known_signals))
+        all_events = self._signal_view(learnt, known_signals, now, codes)
         return Past(replace(view, all_events=all_events), learnt, known, codes)
 
     def _signal_view(
         self, targets: Array, signals: Events, now: int, codes: SignalCodes
     ) -> SignalView:
-        """Makes the view of some targets, of which the last is at `now`, and some signals."""
+        """Makes a view of the masked `targets`, which end at `now`, and the given `signals`."""
         events = joined(self.events.select(targets), signals)
         last = signals.times[signals.parts != OUTLIER].max(initial=now)
         np.minimum(events.times[: len(signals)], last, out=events.times[: len(signals)])
@@ -188,28 +197,31 @@ class Timeline:
         return recent
 
     def _view(self, which: Array, now: int) -> View:
-        """Makes the view of some events, in which any with a time after `now` counts as of now."""
+        """Makes the view of the masked events, and moves any time after `now` back to `now`."""
         events = self.events.select(which)
         outliers = int(np.count_nonzero(events.times > now))
         np.minimum(events.times, now, out=events.times)
         return View.of(events, outliers)
 
     def before(self, moment: int) -> Past:
+        """Makes the view of everything that happened before `moment`."""
         signals = None if self.signals is None else self.signals.times < moment
         return self.past(self.events.times < moment, signals, moment)
 
     def at(self, stage: Stage) -> Past:
+        """Makes the view of everything that is known at a stage of the split."""
         signals = None if self.signals is None else self.signal_parts <= LAST_PARTS[stage]
         return self.past(self.events.parts <= LAST_PARTS[stage], signals, self._cut_at(stage))
 
     def _cut_at(self, stage: Stage) -> int | None:
-        """Returns the moment at which a stage ends, where the split or the table has one."""
+        """Returns the time at which a stage ends, or None if no date or table of items sets it."""
         if stage == "everything":
             return None if self.catalog is None else self.catalog.read_at
         start = self.options.moment("valid_from") if stage == "train" else None
         return start or self.options.moment("test_from")
 
     def periods(self, horizon: Horizon, count: int) -> list[Period]:
+        """Returns up to `count` of the log's last periods, in time order."""
         return last_periods(self.scored_times(), horizon, count, self.options.moment("test_until"))
 
     def split_task(self, on: HeldOut) -> Task:
@@ -217,10 +229,10 @@ class Timeline:
         past = self.at(stage_for(on, self.options))
         parts, part = self.events.parts, PARTS.index(on)
         as_history = part == TEST and self.options.valid_role == "history"
-        news = None
+        new_signals = None
         if past.signals is not None:
-            news = (self.signal_parts == VALID) & as_history, self.signal_parts == part
-        task = self._task(past, parts, part, parts == VALID if as_history else None, news)
+            new_signals = (self.signal_parts == VALID) & as_history, self.signal_parts == part
+        task = self._task(past, parts, part, parts == VALID if as_history else None, new_signals)
         if task is None:  # `prepare` has refused an empty part, so this is --targets every
             raise ToccfError(
                 f"No event in the {on} part follows another of its user's, so --targets every has "
@@ -237,11 +249,11 @@ class Timeline:
         parts = np.where(times < period.cut, np.int8(TRAIN), np.int8(TEST))
         parts[times >= period.until] += 1
         fresh = None if fresh_from is None else (times >= fresh_from) & (parts == TRAIN)
-        news = None
+        new_signals = None
         if past.signals is not None and self.signals is not None:
             times, since = self.signals.times, period.cut if fresh_from is None else fresh_from
-            news = (times >= since) & (times < period.cut), times >= period.cut
-        return self._task(past, parts, TEST, fresh, news)
+            new_signals = (times >= since) & (times < period.cut), times >= period.cut
+        return self._task(past, parts, TEST, fresh, new_signals)
 
     def _task(
         self,
@@ -249,11 +261,12 @@ class Timeline:
         parts: Array,
         part: int,
         fresh: Array | None,
-        news: tuple[Array, Array] | None = None,
+        new_signals: tuple[Array, Array] | None = None,
     ) -> Task | None:
         """Makes a task whose targets are in `part`. The `fresh` events only join histories.
 
-        `news` marks the signals that are fresh too, and those from the start of `part` on.
+        `new_signals` holds two masks: the signals that join histories as `fresh` events do, and
+        those from the start of `part` on.
         """
         events, options = self.events, self.options
         targets = parts == part
@@ -267,8 +280,8 @@ class Timeline:
             fresh = lead_up if fresh is None else fresh | lead_up
         if not targets.any():
             return None
-        held = events.select(targets)
-        truth = replace(held.pairs(), times=held.times[held.pair_starts])
+        held_out = events.select(targets)
+        truth = replace(held_out.pairs(), times=held_out.times[held_out.pair_starts])
         users = truth.users[run_starts(truth.users)]
         seen = used_codes(events.items[past.learnt], len(events.item_ids))
         candidates = self.candidates(past)
@@ -279,7 +292,7 @@ class Timeline:
             truth=interactions(truth, events.user_ids, item_ids, items),
             train_rows=self._rows(past.learnt)[users],
             keep_repeats=options.keeps_repeats,
-            worth=pair_worth(replace(held, item_ids=item_ids), items),
+            worth=pair_worth(replace(held_out, item_ids=item_ids), items),
         )
         if SEGMENT in events.columns:
             # Under the paper's split, `valid` lies after the cut of `test`.
@@ -293,24 +306,24 @@ class Timeline:
             rows = positions(past.signals.users, len(events.user_ids))[users]
             task = replace(task, signal_rows=rows)
         if options.every_target:
-            theirs = (parts <= part) & np.isin(events.users, users)
-            told = past.learnt | (parts == part) | (False if fresh is None else fresh)
+            of_users = (parts <= part) & np.isin(events.users, users)
+            visible = past.learnt | (parts == part) | (False if fresh is None else fresh)
             signals = None
-            if past.signals is not None and self.signals is not None and news is not None:
-                known_signals = past.signals.learnt | news[0] | news[1]
+            if past.signals is not None and self.signals is not None and new_signals is not None:
+                known_signals = past.signals.learnt | new_signals[0] | new_signals[1]
                 signals = self.signals.select(known_signals & np.isin(self.signals.users, users))
-            masks = targets[theirs], told[theirs]
-            return with_every_target(task, events.select(theirs), *masks, signals, items)
+            masks = targets[of_users], visible[of_users]
+            return with_every_target(task, events.select(of_users), *masks, signals, items)
         if fresh is None:
             return task
-        # A model can make nothing of an item that it never saw.
-        told = past.learnt | fresh
-        now = self.last_time(told)
-        activity = self._activity(past, users, told, now, news, targets)
-        told &= np.isin(events.users, users) & np.isin(events.items, seen)
-        known = events.select(told)
+        visible = past.learnt | fresh
+        now = self.last_time(visible)
+        activity = self._activity(past, users, visible, now, new_signals, targets)
+        # Histories omit the items that the fit never saw, since a model cannot use them.
+        visible &= np.isin(events.users, users) & np.isin(events.items, seen)
+        known = events.select(visible)
         np.minimum(known.times, now, out=known.times)
-        histories = View.of(known, item_codes=seen).take(self._rows(told)[users])
+        histories = View.of(known, item_codes=seen).take(self._rows(visible)[users])
         return replace(task, fresh=histories.with_activity(activity))
 
     def _with_unseen_items(self, view: View, seen: Array) -> tuple[Array, Array]:
@@ -322,6 +335,7 @@ class Timeline:
 
     @cached_property
     def _catalog_codes(self) -> tuple[Array, Array]:
+        """Returns the log's item IDs followed by the table's, and each table row's code there."""
         assert self.catalog is not None
         logged, rows = self.events.item_ids, self.catalog.rows_of(self.events.item_ids)
         codes = len(logged) + np.arange(len(self.catalog.item_ids))
@@ -332,20 +346,20 @@ class Timeline:
         self,
         past: Past,
         users: Array,
-        told: Array,
+        visible: Array,
         now: int,
-        news: tuple[Array, Array] | None,
+        new_signals: tuple[Array, Array] | None,
         targets: Array,
     ) -> Activity | None:
-        """Returns the users' `told` targets, and the signals that are known along with those."""
-        if past.signals is None or self.signals is None or news is None:
+        """Returns the users' `visible` targets, with the signals that are known by then."""
+        if past.signals is None or self.signals is None or new_signals is None:
             return None
-        known = past.signals.learnt | news[0]
+        known = past.signals.learnt | new_signals[0]
         if self.options.split == "next-item":
-            known |= news[1] & before_users_first(self.signals, self.events, targets)
+            known |= new_signals[1] & before_users_first(self.signals, self.events, targets)
         signals = self.signals.select(known & np.isin(self.signals.users, users))
-        told = told & np.isin(self.events.users, users)
-        view = self._signal_view(told, signals, now, past.signals._replace(users=users))
+        visible = visible & np.isin(self.events.users, users)
+        view = self._signal_view(visible, signals, now, past.signals._replace(users=users))
         row_of = {user: row for row, user in enumerate(view.user_ids)}
         rows = np.array([row_of.get(user, -1) for user in self.events.user_ids[users]], np.int32)
         model_rows = positions(past.signals.users, len(self.events.user_ids))[users]
@@ -365,7 +379,7 @@ class Timeline:
         return firsts
 
     def _last_events(self, eligible: Array, period: Array) -> tuple[Array, Array]:
-        """Marks each user's last eligible event, and the period's events before it."""
+        """Returns masks of each user's last eligible event, and their earlier ones in `period`."""
         events = self.events
         last = events.last_of_users(np.flatnonzero(self._firsts_of_pairs(eligible)))
         target_of = np.full(len(events.user_ids), -1)
@@ -383,6 +397,6 @@ class Timeline:
 
 
 def stage_for(on: HeldOut, options: DataOptions) -> Stage:
-    """Returns the stage at which the models are fitted that are scored on a part."""
+    """Returns the stage at which models are fitted in order to be scored on the part `on`."""
     refits = wants_valid(options) and options.valid_role == "refit"
     return "refit" if on == "test" and refits else "train"

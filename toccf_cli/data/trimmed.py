@@ -1,4 +1,7 @@
-"""The events that --window or --k-core kept from a fit. They are still their users' own."""
+"""Collects the events that --window or --k-core hid from a fit.
+
+These events still count as part of their users' pasts.
+"""
 
 import hashlib
 import json
@@ -12,18 +15,21 @@ from toccf_cli.data.interactions import Array, Sequences
 
 @dataclass(frozen=True, eq=False)
 class Trimmed(Sequences):
-    """A row for each user of a view, then one for each of `more_users`; only its candidates."""
+    """Holds each user's trimmed events, but only those whose items are the view's candidates.
 
-    more_users: Array  # the IDs of those who have no event in the view
+    There is a row for each user of the view, and then one for each of `more_users`.
+    """
+
+    more_users: Array  # the IDs of the users who have no event in the view
 
     @property
     def key(self) -> str:
         return sequences_key(self, json.dumps(self.more_users.tolist()))
 
 
-def sequences_key(sequences: Sequences, more: str) -> str:
+def sequences_key(sequences: Sequences, text: str) -> str:
     """Hashes some sequences together with a text."""
-    digest = hashlib.sha256(more.encode())
+    digest = hashlib.sha256(text.encode())
     for array in (sequences.indptr, sequences.items, sequences.times):
         digest.update(array.astype("<i8").data)
     return digest.hexdigest()[:32]
@@ -45,7 +51,10 @@ def trimmed_from(events: Events, known: Array, learnt: Array, items: Array) -> T
 def trimmed_rows(
     events: Events, known: Array, learnt: Array, users: Array, items: Array
 ) -> Sequences:
-    """Returns those events as a row for each of the given users."""
+    """Returns the events that are `known` and not `learnt`, with a row for each of `users`.
+
+    Only events of the given `items` are kept, and each is coded by its position in `items`.
+    """
     n_items, kept = len(events.item_ids), np.flatnonzero(known & ~learnt)
     items = positions(items, n_items)[events.items[kept]]
     rows, times = positions(users, len(events.user_ids))[events.users[kept]], events.times[kept]

@@ -1,4 +1,4 @@
-"""What was known before a moment. Every model is fitted on a view, and on nothing else."""
+"""Defines the view, everything known before a moment. Models are fitted only on views."""
 
 import hashlib
 import json
@@ -25,22 +25,22 @@ from toccf_cli.data.signals import KIND, TARGET
 
 @dataclass(frozen=True, eq=False)
 class View(Interactions):
-    """The (user, item) pairs that a fit may know, and the events behind them.
+    """Holds the (user, item) pairs that a fit may know, and the events behind them.
 
     It holds only targets, and the users and items that have any; the signals are in `all_events`.
     The arrays below have an entry for each event, sorted by pair and then by time.
     """
 
     event_times: Array | None = None  # None if no pair repeats, since `times` then has them
-    places: Array | None = None  # in the file, if its order settles ties
-    seed: int = 0  # which settles ties otherwise
+    places: Array | None = None  # each event's position in the file, under --ties file
+    seed: int = 0  # breaks ties in time if `places` is None
     outliers: int = 0  # how many events lay far in the future, and were moved back to `now`
     columns: Mapping[str, Array] = field(default_factory=dict)  # as in `Events`
     labels: Mapping[str, Array] = field(default_factory=dict)
     # The data set's whole table of items, which `key` does not cover.
     catalog: ItemTable | None = field(default=None, metadata={"stored": False})
-    cut: int | None = None  # with a table: the moment at which its items are on offer or not
-    trimmed_ids: Array | None = None  # with a table: the items that the window or the core left out
+    cut: int | None = None  # with a catalog: the time that decides which items are on offer
+    trimmed_ids: Array | None = None  # with a catalog: items that --window or --k-core removed
     all_events: "SignalView | None" = field(default=None, metadata={"stored": False})
 
     @classmethod
@@ -49,8 +49,8 @@ class View(Interactions):
 
         To share the items of another view, pass their codes in rising order as `item_codes`.
         """
-        each = Pairs(events.users, events.items, events.times, np.ones(len(events), np.int32))
-        pairs = interactions(merge_runs(each), events.user_ids, events.item_ids, item_codes)
+        unmerged = Pairs(events.users, events.items, events.times, np.ones(len(events), np.int32))
+        pairs = interactions(merge_runs(unmerged), events.user_ids, events.item_ids, item_codes)
         return cls(
             pairs.indptr,
             pairs.items,
@@ -68,20 +68,20 @@ class View(Interactions):
 
     @cached_property
     def now(self) -> int:
-        """The time of the last event, from which ages count."""
+        """Returns the time of the last event, from which ages are measured."""
         return int(self.times.max())
 
     @property
     def widest(self) -> "View":
-        """The view of the targets and the signals, or this one if it has no signals."""
+        """Returns the view of the targets and signals together, or this one if it has none."""
         return self if self.all_events is None else self.all_events
 
     @cached_property
     def candidate_ids(self) -> Array:
-        """The IDs of the items that a list may hold. A list's codes are places among them.
+        """Returns the IDs of the items that a list may hold. A list's codes index this array.
 
         First come `item_ids`, then the items with only signals, and then the table's unseen items.
-        A scorer covers the first so many, and never lists the others.
+        A scorer may cover only a leading part of them, and never lists the rest.
         """
         if self.catalog is None:
             return self.widest.item_ids
@@ -90,12 +90,12 @@ class View(Interactions):
 
     @property
     def n_seen(self) -> int:
-        """How many of the candidates have an event of any kind."""
+        """Returns how many of the candidates have an event of any kind."""
         return self.widest.n_items
 
     @property
     def n_known(self) -> int:
-        """How many of the candidates are known to have existed at the cut.
+        """Returns how many of the candidates are known to have existed at the cut.
 
         A table without launch times cannot tell that of any unseen item.
         """
@@ -104,7 +104,7 @@ class View(Interactions):
 
     @cached_property
     def catalog_rows(self) -> Array:
-        """Each candidate's row in the table of items, or -1 if the table lacks it."""
+        """Returns each candidate's row in the table of items, or -1 if the table lacks it."""
         table = self.catalog
         assert table is not None
         seen = table.rows_of(self.widest.item_ids)
@@ -117,7 +117,7 @@ class View(Interactions):
 
     @property
     def kind_names(self) -> Array:
-        """The name for each code of KIND in `all_events`. That of TARGET is empty."""
+        """Returns the name for each code of KIND in `all_events`. TARGET's name is empty."""
         return self.widest.labels.get(KIND, np.array([""], object))
 
     @cached_property
@@ -137,23 +137,26 @@ class View(Interactions):
 
     @cached_property
     def time_order(self) -> Array:
-        """The positions that put the rows of `as_events` in time order."""
+        """Returns the positions that put the rows of `as_events` in time order."""
         return self.as_events().time_order().astype(np.int32)
 
     def take_order_from(self, whole: "View", kept: Array) -> None:
-        """Spares a sort, for a view of the rows of `whole.as_events()` that a mask has kept."""
-        if not self.outliers:  # whose times have changed
+        """Derives `time_order` from a larger view's, which saves a sort.
+
+        This view must hold the rows of `whole.as_events()` that the mask `kept` marks.
+        """
+        if not self.outliers:  # outliers' times were moved, so their order may differ
             order = whole.time_order[kept.take(whole.time_order)]
             vars(self)["time_order"] = (np.cumsum(kept, dtype=np.int32) - 1).take(order)
 
     @cached_property
     def events(self) -> Events:
-        """Every event in time order, repeats included."""
+        """Returns every event in time order, repeats included."""
         return self.as_events().select(self.time_order)
 
     @cached_property
     def sequences(self) -> Sequences:
-        """Each user's events in time order, repeats included."""
+        """Returns each user's events in time order, repeats included."""
         return self.events.by_user()
 
     def forget_order(self) -> None:
@@ -164,27 +167,30 @@ class View(Interactions):
 
     @cached_property
     def key(self) -> str:
-        """A hash that is equal for two views just if they have the same targets."""
+        """Returns a hash that two views share only if they have the same targets."""
         order = None if self.places is None else sort_order(self.places)
         columns = column_contents(self.columns, self.labels)
         return content_key(self, self.event_times, order, np.array([self.seed]), *columns)
 
     @property
     def full_key(self) -> str:
-        """A key that starts with `key`, and covers the signals too."""
+        """Returns a key that starts with `key`, and covers the signals too."""
         return self.key if self.all_events is None else f"{self.key}-{self.all_events.key}"
 
 
 @dataclass(frozen=True, eq=False)
 class SignalView(View):
-    """A view of the targets and the signals together, with the column KIND.
+    """Holds the targets and the signals together, with the column KIND.
 
     Its users and items are those of the targets' view, followed by those that have only signals.
     """
 
     @cached_property
     def latest_targets(self) -> tuple[Array, Array]:
-        """Whether each pair has a target, and the time of its last target or else last signal."""
+        """Returns a mask of the pairs that have a target, and each pair's latest time.
+
+        The time is that of the pair's last target or, if it has none, of its last signal.
+        """
         times = self.times if self.event_times is None else self.event_times
         rows = np.flatnonzero(self.columns[KIND] == TARGET)
         pairs = np.searchsorted(np.cumsum(self.counts), rows, "right")
@@ -194,7 +200,10 @@ class SignalView(View):
         return has_target, latest
 
     def as_activity(self, rows: Array, model_rows: Array, n_target_items: int) -> Activity:
-        """Returns some users' fresh events, for a fit with so many items among its targets."""
+        """Wraps this view of some users' fresh events as an `Activity`.
+
+        `n_target_items` is the number of items that had targets in the fit.
+        """
         late = np.flatnonzero(self.latest_targets[0] & (self.items >= n_target_items))
         indptr = np.searchsorted(late, self.indptr).astype(np.int64)
         targets = Sequences(indptr, self.items[late], self.times[late]) if len(late) else None
@@ -209,7 +218,7 @@ def for_models(columns: Mapping[str, Array]) -> dict[str, Array]:
 def column_contents(columns: Mapping[str, Array], labels: Mapping[str, Array]) -> list[Array]:
     """Returns arrays that stand for optional columns in a hash.
 
-    A column of text counts by its labels, since their codes may depend on later events.
+    A text column is hashed by its labels, since its codes may depend on later events.
     """
     contents = []
     for name, values in sorted(columns.items()):
@@ -220,10 +229,10 @@ def column_contents(columns: Mapping[str, Array], labels: Mapping[str, Array]) -
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CoreView(View):
-    """A view that is the k-core of another.
+    """Holds the k-core of the view `unfiltered`.
 
-    A model that makes earlier cuts needs the other, since each cut must get a core of its own.
-    `key` covers the core alone, and only the core is saved with a model.
+    A model that makes earlier cuts needs `unfiltered`, since each cut must get its own core. `key`
+    covers the core alone, and only the core is saved with a model.
     """
 
     unfiltered: View = field(metadata={"stored": False})

@@ -16,14 +16,15 @@ UNSPACED = (
     "\u0e01-\u0eff\u0f40-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7a3"
     "\U00020000-\U0003ffff"
 )
-IDEOGRAPHS = "\u3400"  # from here on, a single character is often a word
+IDEOGRAPHS = "\u3400"  # from this code point on, a single character is often a word
 ASCII_WORD = re.compile(r"[a-z0-9]{2,}")
 
 
 def words_of(text: str) -> list[str]:
     """Returns the words of two or more characters, in lower case.
 
-    Text without spaces gives each two neighbouring characters instead.
+    A script without spaces gives each pair of adjacent characters instead, and also each ideograph
+    or Korean syllable by itself.
     """
     if text.isascii():
         return ASCII_WORD.findall(text.lower())
@@ -46,8 +47,8 @@ def _pattern() -> re.Pattern[str]:
 
 def numbered_terms(rows: Iterable[Iterable[str]]) -> Terms:
     """Turns each row's words or categories into codes. A term counts once in a row."""
-    met: dict[str, int] = {}
-    coded = [[met.setdefault(term, len(met)) for term in sorted(set(row))] for row in rows]
+    code_of: dict[str, int] = {}
+    coded = [[code_of.setdefault(term, len(code_of)) for term in sorted(set(row))] for row in rows]
     starts = np.cumsum([0, *map(len, coded)], dtype=np.int64)
-    alphabetical = np.argsort([met[term] for term in sorted(met)]).astype(np.int32)
+    alphabetical = np.argsort([code_of[term] for term in sorted(code_of)]).astype(np.int32)
     return Terms(starts, alphabetical[np.fromiter(chain.from_iterable(coded), np.int64)])
