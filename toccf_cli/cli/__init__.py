@@ -1,1 +1,1 @@
-"""Click commands: parse, call, print."""
+"""Declares the Click commands, which parse flags, call a workflow and print its result."""

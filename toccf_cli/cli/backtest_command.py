@@ -40,7 +40,7 @@ from toccf_cli.errors import UsageError
 @flags.rules
 @flags.raw
 @flags.common
-def backtest(**given: Any) -> None:
+def backtest(**args: Any) -> None:
     """Score models as they will be used: refitted at each cut, on the period after it.
 
     With a horizon, parameters are chosen once, before the first period. Without one, the periods
@@ -58,22 +58,25 @@ def backtest(**given: Any) -> None:
     from toccf_cli.workflows.datasets import open_datasets
     from toccf_cli.workflows.list_rules import under_rules
 
-    if given["backtest__folds"] and given["backtest__cuts"]:
+    if args["backtest__folds"] and args["backtest__cuts"]:
         raise UsageError("--folds and --cuts both choose the cuts; keep one.")
-    objectives = [name for name in given["metrics"] if "@" in name.rpartition(":")[2]]
-    given["tune__metric"] = objectives[-1] if objectives else None
-    given["evaluate__metric"] = [name for name in given["metrics"] if name not in objectives]
-    config = flags.config_of(given)
-    form, rows = config.evaluate.format, []
-    as_rows = form in ("csv", "json")
-    for number, opened in enumerate(open_datasets(config, given["datasets"])):
+    objectives = [name for name in args["metrics"] if "@" in name.rpartition(":")[2]]
+    args["tune__metric"] = objectives[-1] if objectives else None
+    args["evaluate__metric"] = [name for name in args["metrics"] if name not in objectives]
+    config = flags.config_of(args)
+    output_format, rows = config.evaluate.format, []
+    as_rows = output_format in ("csv", "json")
+    for number, opened in enumerate(open_datasets(config, args["datasets"])):
         dataset = under_rules(opened, config.rules, ks=config.evaluate.k)
-        finished = backtest(dataset, config, flags.request_of(given))
+        result = backtest(dataset, config, flags.request_of(args))
         if as_rows:
-            rows += backtest_rows(dataset, finished)["periods"]
+            rows += backtest_rows(dataset, result)["periods"]
         else:
-            texts = (render(table, form) for table in backtest_tables(finished, config).all(form))
+            texts = (
+                render(table, output_format)
+                for table in backtest_tables(result, config).all(output_format)
+            )
             click.echo("\n" * bool(number) + "\n\n".join(texts))
         click.echo(f"Plot: {dataset.results / 'figures' / 'backtest.png'}", err=True)
     if as_rows:
-        print_rows(PERIOD_COLUMNS, chosen_rows(rows, config, given), config)
+        print_rows(PERIOD_COLUMNS, chosen_rows(rows, config, args), config)

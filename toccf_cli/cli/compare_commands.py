@@ -45,7 +45,7 @@ scoring_flags = flags.together(
 @flags.raw
 @flags.workers
 @flags.common
-def evaluate(**given: Any) -> None:
+def evaluate(**args: Any) -> None:
     """Score the fitted models, and print the comparison.
 
     \b
@@ -60,13 +60,13 @@ def evaluate(**given: Any) -> None:
     from toccf_cli.workflows.datasets import open_to_score
     from toccf_cli.workflows.evaluate import evaluate
 
-    config = flags.config_of(given)
-    if given["evaluate__gain_of"] and config.evaluate.layout != "wide":
+    config = flags.config_of(args)
+    if args["evaluate__gain_of"] and config.evaluate.layout != "wide":
         raise UsageError("--gain-of applies only to --layout wide; add that, or leave it out.")
-    datasets = open_to_score(config, given["datasets"])
-    scored = [evaluate(dataset, config, given["models"]) for dataset in datasets]
-    rows = chosen_rows([row for _, rows in scored for row in rows], config, given)
-    print_results([evaluation for evaluation, _ in scored], rows, config, given)
+    datasets = open_to_score(config, args["datasets"])
+    scored = [evaluate(dataset, config, args["models"]) for dataset in datasets]
+    rows = chosen_rows([row for _, rows in scored for row in rows], config, args)
+    print_results([evaluation for evaluation, _ in scored], rows, config, args)
 
 
 @command("--model --out")
@@ -78,7 +78,7 @@ def evaluate(**given: Any) -> None:
 @option("--out", "out", flags.FILE, "Where to write it (default: results/report.html).")
 @flags.workers
 @flags.common
-def report(**given: Any) -> None:
+def report(**args: Any) -> None:
     """Write a self-contained HTML report, and print its path.
 
     \b
@@ -90,12 +90,12 @@ def report(**given: Any) -> None:
     from toccf_cli.workflows.datasets import open_to_score
     from toccf_cli.workflows.report import report
 
-    config = flags.config_of(given)
-    datasets = open_to_score(config, given["datasets"])
-    click.echo(report(datasets, config, given["models"], given["out"])[0])
+    config = flags.config_of(args)
+    datasets = open_to_score(config, args["datasets"])
+    click.echo(report(datasets, config, args["models"], args["out"])[0])
 
 
-def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row]:
+def chosen_rows(rows: list[Row], config: Config, args: flags.Flags) -> list[Row]:
     """Keeps the rows that --group and --metric ask for.
 
     Only flags narrow CSV and JSON, so that a config cannot hide rows from a script.
@@ -103,8 +103,8 @@ def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row
     from toccf_cli.evaluation.groups import family
 
     groups, metrics = (
-        given.get("evaluate__group"),
-        given["evaluate__metric"] and config.evaluate.metric,
+        args.get("evaluate__group"),
+        args["evaluate__metric"] and config.evaluate.metric,
     )
     return [
         row
@@ -115,7 +115,7 @@ def chosen_rows(rows: list[Row], config: Config, given: flags.Flags) -> list[Row
 
 
 def print_results(
-    evaluations: list[Evaluation], rows: list[Row], config: Config, given: flags.Flags
+    evaluations: list[Evaluation], rows: list[Row], config: Config, args: flags.Flags
 ) -> None:
     """Prints the results as tables, or as rows of CSV or JSON."""
     from toccf_cli.report.tables import selection
@@ -126,7 +126,7 @@ def print_results(
     options = config.evaluate
     if options.format not in ("csv", "json"):
         click.echo(tables_text(evaluations, options))
-    elif given["evaluate__layout"] == "wide":  # nor may a config reshape them
+    elif args["evaluate__layout"] == "wide":  # only the flag, not a config, reshapes CSV and JSON
         summaries = [evaluation.summary for evaluation in evaluations]
         shown = selection(summaries, options.group, options.metric, shown_ks(options))
         rows = wide_rows(evaluations, shown)

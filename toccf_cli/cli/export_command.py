@@ -25,7 +25,7 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
     default=50,
 )
 @flags.common
-def export(**given: Any) -> None:
+def export(**args: Any) -> None:
     """Write the split for another library, and print its folder.
 
     That library's lists come back through `toccf evaluate --lists`.
@@ -37,5 +37,5 @@ def export(**given: Any) -> None:
     from toccf_cli.workflows.datasets import open_dataset
     from toccf_cli.workflows.export import export_recbole
 
-    dataset = open_dataset(flags.config_of(given), given["datasets"])
-    click.echo(export_recbole(dataset, given["out"], given["history"]))
+    dataset = open_dataset(flags.config_of(args), args["datasets"])
+    click.echo(export_recbole(dataset, args["out"], args["history"]))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @flags.option("--final", "final", None, "Fit the current parameters on every event, to recommend.")
 @flags.fitting
 @flags.common
-def train(**given: Any) -> None:
+def train(**args: Any) -> None:
     """Fit models with fixed parameters.
 
     \b
@@ -33,9 +33,9 @@ def train(**given: Any) -> None:
     from toccf_cli.workflows.datasets import open_datasets
     from toccf_cli.workflows.train import train
 
-    config = flags.config_of(given)
-    request, final = flags.request_of(given), bool(given["final"])
-    for dataset in each_announced(open_datasets(config, given["datasets"])):
+    config = flags.config_of(args)
+    request, final = flags.request_of(args), bool(args["final"])
+    for dataset in each_announced(open_datasets(config, args["datasets"])):
         print_fits(train(dataset, config, request, final))
 
 
@@ -46,7 +46,7 @@ def train(**given: Any) -> None:
 @flags.fitting
 @flags.raw
 @flags.common
-def tune(**given: Any) -> None:
+def tune(**args: Any) -> None:
     """Choose parameters on valid, and keep the winners.
 
     Finished trials are never run twice, so the same command resumes after any interruption.
@@ -60,9 +60,9 @@ def tune(**given: Any) -> None:
     from toccf_cli.workflows.datasets import open_datasets
     from toccf_cli.workflows.tune import tune
 
-    config = flags.config_of(given)
-    for dataset in each_announced(open_datasets(config, given["datasets"])):
-        print_fits(tune(dataset, config, flags.request_of(given)), given["tune__metric"])
+    config = flags.config_of(args)
+    for dataset in each_announced(open_datasets(config, args["datasets"])):
+        print_fits(tune(dataset, config, flags.request_of(args)), args["tune__metric"])
 
 
 def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Dataset]:
@@ -74,7 +74,10 @@ def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Datas
 
 
 def print_fits(choices: list[Choice], typed_metric: str | None = None, err: bool = False) -> None:
-    """Prints each model's parameters, and its score under the name that --metric gave it."""
+    """Prints a table of each model's parameters and, if it was tuned, its score on `valid`.
+
+    `typed_metric` is the value of --metric, which heads the scores. `err` prints to stderr.
+    """
     from toccf_cli.report.table_formats import plain_table
 
     metrics = [typed_metric or choice.search["metric"] for choice in choices if choice.search]

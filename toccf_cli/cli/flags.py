@@ -1,4 +1,7 @@
-"""Declares the flags that commands share. One named `section__key` overrides that config key."""
+"""Declares the flags that commands share.
+
+A flag whose value is named `section__key` overrides that key of the config.
+"""
 
 from __future__ import annotations
 
@@ -55,15 +58,15 @@ def integers(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, .
 
 def pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     """Returns the KEY=VALUE pairs of a repeated flag, and refuses a key that is given twice."""
-    found: dict[str, str] = {}
+    by_key: dict[str, str] = {}
     for text in texts:
         key, _sign, value = (part.strip() for part in text.partition("="))
         if not key or not value:
             raise UsageError(f"{parameter.opts[0]} {text!r} must be written {parameter.metavar}.")
-        if key in found:
+        if key in by_key:
             raise UsageError(f"{parameter.opts[0]} gives {key!r} twice; keep one.")
-        found[key] = value
-    return found
+        by_key[key] = value
+    return by_key
 
 
 def listed(names: str, target: str, metavar: str, text: str, parse: Any = words) -> Decorator:
@@ -83,7 +86,7 @@ common = together(
     ),
 )
 _DATASET_HELP = "The data set (default: the config's, else the one prepared last)"
-# Both collect every -d, so that a second one is never dropped in silence.
+# `dataset` also collects every -d, so that a second one is refused instead of silently dropped.
 dataset = option("-d --dataset", "datasets", "NAME", f"{_DATASET_HELP}.", multiple=True)
 datasets = option("-d --dataset", "datasets", "NAME", f"{_DATASET_HELP}; repeats.", multiple=True)
 models = option(
@@ -196,9 +199,10 @@ rules = together(max_repeats, item_rules)
 
 
 def config_of(flags: Flags) -> Config:
-    """Loads the config with the flags on top of it.
+    """Loads the config, and overrides it with the flags.
 
-    A plugin in -m becomes an entry of the config, and is replaced in `flags` by its label.
+    A user's own model in -m is added to the config's `models`. This also changes `flags["models"]`,
+    where the model's name replaces its FILE.py:NAME.
     """
     from toccf_cli.config.loading import load_config, name_models
 

@@ -17,7 +17,7 @@ from toccf_cli.errors import UsageError
 @flags.final_model_code
 @flags.workers
 @flags.common
-def forget(**given: Any) -> None:
+def forget(**args: Any) -> None:
     """Erase users from every data set of the work directory, for good.
 
     The final models are fitted again without them, and later reads drop their rows. Results,
@@ -31,11 +31,11 @@ def forget(**given: Any) -> None:
     """
     from toccf_cli.workflows.forget import forget
 
-    for name in (name for name in given["models"] if ":" not in name):
+    for name in (name for name in args["models"] if ":" not in name):
         raise UsageError(f"Every final model is fitted again, so leave out `-m {name}`.")
-    erased = forget(flags.config_of(given), given["users"], given["user_file"])
-    for name, done in erased.items():
-        refitted = f", and fitted {', '.join(done.refitted)} again" * bool(done.refitted)
-        click.echo(f"{name}: erased {done.users:,} user{'s' * (done.users != 1)}{refitted}.")
+    erased = forget(flags.config_of(args), args["users"], args["user_file"])
+    for name, erasure in erased.items():
+        refitted = f", and fitted {', '.join(erasure.refitted)} again" * bool(erasure.refitted)
+        click.echo(f"{name}: erased {erasure.users:,} user{'s' * (erasure.users != 1)}{refitted}.")
     if not erased:
         click.echo("Nothing is left to forget.")

@@ -7,8 +7,8 @@ import click
 
 MAIN, OTHER = "Main options", "Other options"
 
-# A flag is known here by the name of its value, which is `section__key` if it sets a config key.
-# A name that ends in `__` stands for the flags of that section which are not listed by themselves.
+# Maps each heading to its flags' parameter names, which are `section__key` for config keys.
+# A name that ends in `__` matches every flag of that config section that is not listed elsewhere.
 SECTIONS = {
     "Sources": "data__from data__table data__query data__train data__valid data__test data__as "
     "log_table log_query",
@@ -42,7 +42,7 @@ class SectionedCommand(click.Command):
         self.main_flags = main_flags
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         by_flag = {flag: option for option in options for flag in option.opts}
         sections = {MAIN: [by_flag[flag] for flag in self.main_flags]}
         sections |= {title: [] for title in (*SECTIONS, OTHER)}
@@ -56,11 +56,11 @@ class SectionedCommand(click.Command):
 
 
 def command(main_flags: str) -> Callable[[Callable[..., Any]], SectionedCommand]:
-    """Declares a command. `main_flags` names, with spaces between, those that most users need."""
+    """Declares a command. `main_flags` lists the flags to show first, separated by spaces."""
     return click.command(cls=SectionedCommand, main_flags=main_flags.split())
 
 
 def _section_of(name: str) -> str:
-    """Returns the title of the section for the flag whose value has this name."""
+    """Returns the heading under which the flag with this parameter name is shown."""
     config_section = "".join(name.partition("__")[:2])
     return SECTION_OF.get(name) or SECTION_OF.get(config_section, OTHER)

@@ -26,7 +26,7 @@ every_dataset = flags.option(
 @flags.listed("--drop-lists", "drop_lists", "NAME", "Forget another tool's stored lists; repeats.")
 @flags.text_or_json
 @flags.common
-def status(**given: Any) -> None:
+def status(**args: Any) -> None:
     """Show the data sets, models, trials and what is stale.
 
     \b
@@ -40,17 +40,17 @@ def status(**given: Any) -> None:
     from toccf_cli.workflows.datasets import open_all
     from toccf_cli.workflows.superseded import drop_outside
 
-    config, as_json = flags.config_of(given), given["format"] == "json"
-    datasets, workdir = open_all(config, given["datasets"]), find_workdir(config.workdir)
+    config, as_json = flags.config_of(args), args["format"] == "json"
+    datasets, workdir = open_all(config, args["datasets"]), find_workdir(config.workdir)
     if not datasets:
         click.echo(
             f"No data set is prepared in {workdir}; start with `toccf prepare`.", err=as_json
         )
-    if given["drop_lists"]:
-        drop_outside(datasets, list(given["drop_lists"]), config.evaluate.raw)
+    if args["drop_lists"]:
+        drop_outside(datasets, list(args["drop_lists"]), config.evaluate.raw)
     states = []
     for dataset in datasets:
-        freed = status.prune(dataset) if given["prune"] else 0
+        freed = status.prune(dataset) if args["prune"] else 0
         last = dataset.name == latest_name(workdir)
         states.append(status.describe(dataset) | {"prepared_last": last, "deleted_size": freed})
         if not as_json:
@@ -68,23 +68,23 @@ def _print_status(state: dict[str, Any]) -> None:
     parts = ", ".join(f"{name} {pairs:,}" for name, pairs in state["pairs"].items())
     click.echo(f"{state['dataset']} ({', '.join(labels)}): {parts} pairs")
     keys = ("name", "fit", "final", "finished", "missing", "results")
-    rows = [[*(str(row[key]) for key in keys), _bytes(row["size"])] for row in state["models"]]
+    rows = [[*(str(row[key]) for key in keys), _size_text(row["size"])] for row in state["models"]]
     header = ["model", "fit", "final", "finished trials", "missing trials", "scored on", "size"]
     click.echo(plain_table([header, *rows]).rstrip() if rows else "No models yet.")
-    total, cache = _bytes(state["size"]), _bytes(state["checkpoints_size"])
+    total, cache = _size_text(state["size"]), _size_text(state["checkpoints_size"])
     click.echo(f"On disk: {total}, of which checkpoints {cache}.")
     if state["can_roll_back"]:
         click.echo("`toccf refresh --rollback` restores the previous final models.")
     if state["stale"]:
-        size = _bytes(state["stale_size"])
+        size = _size_text(state["stale_size"])
         click.echo(
             f"Stale: {state['stale']} models, trials and results, {size}; --prune deletes them."
         )
-    click.echo(f"Deleted {_bytes(state['deleted_size'])}.\n" if state["deleted_size"] else "")
+    click.echo(f"Deleted {_size_text(state['deleted_size'])}.\n" if state["deleted_size"] else "")
 
 
-def _bytes(size: int) -> str:
-    """Writes a size in kB or MB."""
+def _size_text(size: int) -> str:
+    """Formats a number of bytes in kB or MB."""
     return f"{size / 1e6:,.1f} MB" if size >= 100_000 else f"{size / 1e3:.0f} kB"
 
 
@@ -92,7 +92,7 @@ def _bytes(size: int) -> str:
 @every_dataset
 @flags.table_format
 @flags.common
-def datasets(**given: Any) -> None:
+def datasets(**args: Any) -> None:
     """Print the data sets' statistics, as papers give them.
 
     \b
@@ -102,8 +102,8 @@ def datasets(**given: Any) -> None:
     from toccf_cli.report.dataset_table import datasets_table
     from toccf_cli.workflows.datasets import open_all, open_datasets
 
-    config = flags.config_of(given)
-    opened = open_all(config, given["datasets"]) or open_datasets(config)
+    config = flags.config_of(args)
+    opened = open_all(config, args["datasets"]) or open_datasets(config)
     manifests = {dataset.name: dataset.manifest for dataset in opened}
     click.echo(datasets_table(manifests, config.evaluate.format).rstrip())
 
@@ -112,7 +112,7 @@ def datasets(**given: Any) -> None:
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
 @flags.option("--check", "check", None, "Try the models on a synthetic log, and say what is wrong.")
 @flags.common
-def models(check: bool | None, **given: Any) -> None:
+def models(check: bool | None, **args: Any) -> None:
     """List the models with their parameters and defaults.
 
     \b
@@ -126,10 +126,10 @@ def models(check: bool | None, **given: Any) -> None:
     from toccf_cli.models.settings import as_text
     from toccf_cli.report.table_formats import plain_table
 
-    config = flags.config_of(given)
-    if check and not given["models"]:
+    config = flags.config_of(args)
+    if check and not args["models"]:
         raise UsageError("--check needs a model, as in `toccf models --check FILE.py:NAME`.")
-    names = given["models"] or {**MODELS, **installed_models(), **config.models}
+    names = args["models"] or {**MODELS, **installed_models(), **config.models}
     specs = [find_spec(name, config.models) for name in names]
     if check:
         _print_checks(specs)
@@ -153,8 +153,8 @@ def _print_checks(specs: list["ModelSpec"]) -> None:
 
     failed = {}
     for spec in specs:
-        for promise, fault in check_model(spec):
-            click.echo(f"{'FAILED' if fault else 'ok':6}  {spec.name} {promise}")
+        for check, fault in check_model(spec):
+            click.echo(f"{'FAILED' if fault else 'ok':6}  {spec.name} {check}")
             if fault:
                 click.echo(indent(fault, " " * 8))
                 failed[spec.name] = fault
@@ -165,14 +165,14 @@ def _print_checks(specs: list["ModelSpec"]) -> None:
 @click.command()
 @click.argument("path", type=flags.FILE, required=False)
 @flags.common
-def init(path: Path | None, **given: Any) -> None:
+def init(path: Path | None, **args: Any) -> None:
     """Write a commented starter config (default: toccf.yaml).
 
     \b
     Examples:
       toccf init && toccf run toccf.yaml
     """
-    path = path or given["config"] or Path("toccf.yaml")
+    path = path or args["config"] or Path("toccf.yaml")
     if path.exists():
         raise ToccfError(f"{path} exists already; name another file, or delete that one.")
     atomic.write_text(path, Path(__file__).with_name("starter.yaml").read_text(encoding="utf-8"))

@@ -58,7 +58,7 @@ listing_flags = flags.together(
 @option("--mark-repeats", "mark_repeats", None, "Add a column: 1 for a user's own item.")
 @flags.max_repeats
 @listing_flags
-def recommend(**given: Any) -> None:
+def recommend(**args: Any) -> None:
     """List the top items for some users or for everyone.
 
     \b
@@ -73,16 +73,16 @@ def recommend(**given: Any) -> None:
     from toccf_cli.workflows.recommend import make_lists, make_query
 
     def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
-        files = {key: given[key] for key in ("history", "basket", "titles")}
+        files = {key: args[key] for key in ("history", "basket", "titles")}
         switches: flags.Flags = {
-            key: bool(given[key]) for key in ("cold", "explain", "mark_repeats")
+            key: bool(args[key]) for key in ("cold", "explain", "mark_repeats")
         }
         query = make_query(
-            recommender, given["k"], given["users"] or None, rules=rules, **files, **switches
+            recommender, args["k"], args["users"] or None, rules=rules, **files, **switches
         )
         return make_lists(recommender, query)
 
-    _serve(given, lists)
+    _serve(args, lists)
 
 
 @command("--all --together --model -k --titles --out")
@@ -91,7 +91,7 @@ def recommend(**given: Any) -> None:
 @option("--all", "all", None, "List them for every item.")
 @option("--together", "together", None, "Go by being in one order, which needs no model.")
 @listing_flags
-def similar(item: str | None, **given: Any) -> None:
+def similar(item: str | None, **args: Any) -> None:
     """List the items most like ITEM, by the model's own similarity.
 
     \b
@@ -102,16 +102,16 @@ def similar(item: str | None, **given: Any) -> None:
     from toccf_cli.serving.similar import similar_to, similar_to_all
     from toccf_cli.workflows.recommend import make_query
 
-    if (item is None) != bool(given["all"]):
+    if (item is None) != bool(args["all"]):
         raise UsageError("Give either one ITEM or --all.")
 
     def lists(recommender: Recommender, rules: RuleOptions) -> Iterable[Columns]:
-        query = make_query(recommender, given["k"], rules=rules, titles=given["titles"])
+        query = make_query(recommender, args["k"], rules=rules, titles=args["titles"])
         if item is None:
-            return similar_to_all(recommender, query, bool(given["together"]))
-        return [similar_to(recommender, item, query, bool(given["together"]))]
+            return similar_to_all(recommender, query, bool(args["together"]))
+        return [similar_to(recommender, item, query, bool(args["together"]))]
 
-    _serve(given, lists)
+    _serve(args, lists)
 
 
 @command("-k --horizon --out")
@@ -123,7 +123,7 @@ def similar(item: str | None, **given: Any) -> None:
 @output_flags
 @flags.workers
 @flags.common
-def audience(items: tuple[str, ...], **given: Any) -> None:
+def audience(items: tuple[str, ...], **args: Any) -> None:
     """List the users most likely to choose each ITEM in the next period.
 
     A score is a probability, so the scores add up to the number of buyers to expect. It needs no
@@ -138,29 +138,29 @@ def audience(items: tuple[str, ...], **given: Any) -> None:
     from toccf_cli.workflows.audience import audience
     from toccf_cli.workflows.datasets import open_dataset
 
-    config = flags.config_of(given)
-    write = list_writer(given["out"], given["table"], given["format"], config.evaluate.raw)
-    dataset = open_dataset(config, given["datasets"])
-    write(audience(dataset, config, items, bool(given["evaluated"])))
+    config = flags.config_of(args)
+    write = list_writer(args["out"], args["table"], args["format"], config.evaluate.raw)
+    dataset = open_dataset(config, args["datasets"])
+    write(audience(dataset, config, items, bool(args["evaluated"])))
 
 
 def _serve(
-    given: flags.Flags, lists: Callable[[Recommender, RuleOptions], Iterable[Columns]]
+    args: flags.Flags, lists: Callable[[Recommender, RuleOptions], Iterable[Columns]]
 ) -> None:
     """Opens the one model that the flags name, and writes the lists that `lists` makes with it."""
     from toccf_cli.serving.destinations import list_writer
     from toccf_cli.workflows.serving_model import open_log, open_recommender
 
-    typed = given["models"]
-    config = flags.config_of(given)
-    write = list_writer(given["out"], given["table"], given["format"], config.evaluate.raw)
-    # Beside a folder or a blend, FILE.py:NAME only lends its code.
-    plain = [name for name in given["models"] if name in typed]
-    model, *others = plain or given["models"] or [None]
+    as_typed = args["models"]
+    config = flags.config_of(args)
+    write = list_writer(args["out"], args["table"], args["format"], config.evaluate.raw)
+    # Next to a saved model's folder or a blend, -m FILE.py:NAME only loads code that it needs.
+    named_models = [name for name in args["models"] if name in as_typed]
+    model, *others = named_models or args["models"] or [None]
     if others:
         raise UsageError("Lists come from one model; give -m once.")
-    if given.get("together") and model is None:
-        recommender = open_log(config, given["datasets"], bool(given["evaluated"]))
+    if args.get("together") and model is None:
+        recommender = open_log(config, args["datasets"], bool(args["evaluated"]))
     else:
-        recommender = open_recommender(config, given["datasets"], model, bool(given["evaluated"]))
+        recommender = open_recommender(config, args["datasets"], model, bool(args["evaluated"]))
     write(lists(recommender, config.rules))

@@ -34,9 +34,9 @@ from toccf_cli.cli import (
 from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.version import __version__
 
-INTERRUPTED = 130
-CLEAN_UP_SECONDS = 0.7
-# Their output is their work, and ends with its reader.
+INTERRUPTED = 130  # the shell's exit code for Ctrl-C
+CLEAN_UP_SECONDS = 0.7  # how long the process may take to unwind after Ctrl-C
+# These commands exist only for their output, so they stop when the pipe that reads it is closed.
 LISTING_COMMANDS = ("recommend", "similar", "audience")
 
 
@@ -65,7 +65,10 @@ def _forgiving(stream: TextIO | None, forgiven: type[OSError]) -> TextIO:
 
 
 class Notes(logging.Handler):
-    """Shows each note once on stderr, clear of any progress bar. One `topic` is one note."""
+    """Prints each log message once on stderr, over any progress bar.
+
+    Of the messages that share a `topic` attribute, only the first is printed.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -79,13 +82,13 @@ class Notes(logging.Handler):
 
 
 class Commands(click.Group):
-    """Lists the commands in the order of the work, and reports the errors of the one that runs."""
+    """Lists the commands in the order in which they are used, and reports their errors."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # Before any message can repeat the word, whichever flag it was given to.
+        # Checked before parsing, since Click's error for any flag could print the password.
         try:
             refuse_passwords_in(args)
         except UsageError as error:
@@ -108,13 +111,13 @@ class Commands(click.Group):
                 _leave_interrupted()
             if os.environ.get("TOCCF_DEBUG"):
                 raise
-            click.echo(f"Error: {_sentence(error)}", err=True)
+            click.echo(f"Error: {_error_message(error)}", err=True)
             ctx.exit(2 if isinstance(error, UsageError) else 1)
         finally:
             log.removeHandler(notes)
 
 
-def _sentence(error: BaseException) -> str:
+def _error_message(error: BaseException) -> str:
     """Says what went wrong, and what to do about it."""
     if isinstance(error, ToccfError):
         return str(error)

@@ -96,7 +96,7 @@ data_flags = flags.together(
 @_data("seed", "N", "The seed of the split and of the demo log (default: 0).", type=int)
 @flags.text_or_json
 @flags.common
-def prepare(**given: Any) -> None:
+def prepare(**args: Any) -> None:
     """Read a log, split it and audit the split.
 
     NAME is a known data set (ml100k, ml1m, ml10m, ml20m, ml25m, ml32m, ml-small, netflix),
@@ -113,12 +113,12 @@ def prepare(**given: Any) -> None:
     from toccf_cli.store.workdir import find_workdir
     from toccf_cli.workflows.prepare import prepare
 
-    names = [name for name in (given["data__name"], *given["datasets"]) if name is not None]
-    configs = [flags.config_of(given | {"data__name": name}) for name in names or [None]]
+    names = [name for name in (args["data__name"], *args["datasets"]) if name is not None]
+    configs = [flags.config_of(args | {"data__name": name}) for name in names or [None]]
     chosen = [options for config in configs for options in config.data]
     if len({options.stored_name for options in chosen}) < len(chosen):
         raise UsageError("Two of the data sets would be stored under one name; prepare each once.")
-    manifests, as_json = [], given["format"] == "json"
+    manifests, as_json = [], args["format"] == "json"
     for options in chosen:
         dataset = prepare(options, find_workdir(configs[0].workdir))
         print_audit(dataset, err=as_json)

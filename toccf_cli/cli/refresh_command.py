@@ -15,8 +15,8 @@ from toccf_cli.errors import UsageError
 if TYPE_CHECKING:
     from toccf_cli.workflows.refresh import RefreshResult
 
-MOVING = ("sources", "log_table", "log_query")
-SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "tune__periods")
+SOURCE_FLAGS = ("sources", "log_table", "log_query")
+SEARCH_FLAGS = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "tune__periods")
 
 
 @command("--from --force --retune --rollback")
@@ -45,7 +45,7 @@ SEARCHING = ("grid", "values", "tune__metric", "tune__search", "tune__trials", "
 @flags.workers
 @flags.text_or_json
 @flags.common
-def refresh(**given: Any) -> None:
+def refresh(**args: Any) -> None:
     """Read the sources again, and replace the final models safely.
 
     The previous models are first scored on the new events. A delivery that looks broken is
@@ -62,47 +62,47 @@ def refresh(**given: Any) -> None:
     from toccf_cli.workflows.list_rules import under_rules
     from toccf_cli.workflows.refresh import RefreshRequest, refresh, roll_back
 
-    if given["rollback"] and any(given[key] for key in ("retune", *MOVING)):
+    if args["rollback"] and any(args[key] for key in ("retune", *SOURCE_FLAGS)):
         raise UsageError(
             "--rollback reads and fits nothing; leave out --from and --retune, --table and --query."
         )
-    if not given["retune"] and (named := [key for key in SEARCHING if given[key]]):
+    if not args["retune"] and (named := [key for key in SEARCH_FLAGS if args[key]]):
         flag = f"--{named[0].removeprefix('tune__')}"
         raise UsageError(f"{flag} applies only with --retune; add that, or leave it out.")
-    for name in (name for name in given["models"] if ":" not in name):
+    for name in (name for name in args["models"] if ":" not in name):
         raise UsageError(f"Every final model is refreshed, so leave out `-m {name}`.")
-    config = flags.config_of(given)
-    dataset = open_dataset(config, given["datasets"])
-    if given["rollback"]:
-        done = roll_back(dataset, bool(given["force"]))
+    config = flags.config_of(args)
+    dataset = open_dataset(config, args["datasets"])
+    if args["rollback"]:
+        result = roll_back(dataset, bool(args["force"]))
     else:
-        search = flags.request_of(given | {"models": (), "assigned": {}, "force": None})
+        search = flags.request_of(args | {"models": (), "assigned": {}, "force": None})
         request = RefreshRequest(
-            given["sources"],
+            args["sources"],
             None,
-            search if given["retune"] else None,
-            given["force"],
-            catalog=config.rules.catalog_source() if given["rules__catalog"] else None,
-            table=given["log_table"],
-            query=given["log_query"],
+            search if args["retune"] else None,
+            args["force"],
+            catalog=config.rules.catalog_source() if args["rules__catalog"] else None,
+            table=args["log_table"],
+            query=args["log_query"],
         )
-        done = refresh(under_rules(dataset, config.rules, ks=config.evaluate.k), config, request)
-    if given["format"] == "json":
-        click.echo(json.dumps(done.as_dict(), indent=1))
+        result = refresh(under_rules(dataset, config.rules, ks=config.evaluate.k), config, request)
+    if args["format"] == "json":
+        click.echo(json.dumps(result.as_dict(), indent=1))
     else:
-        _print(done)
+        _print(result)
 
 
-def _print(done: RefreshResult) -> None:
+def _print(result: RefreshResult) -> None:
     """Prints the previous models' scores, and a line on what was done."""
     from toccf_cli.report.refresh_record import previous_models_table
     from toccf_cli.report.table_formats import render
 
-    if done.scores:
-        click.echo(render(previous_models_table(done.scores), "table") + "\n")
-    models = ", ".join(done.as_dict()["models"]) or "the audiences"
-    if done.status == "refreshed":
-        gone = f", and {done.changes.gone:,} old ones gone" * bool(done.changes.gone)
-        click.echo(f"Refreshed {models} with {done.changes.added:,} new events{gone}.")
+    if result.scores:
+        click.echo(render(previous_models_table(result.scores), "table") + "\n")
+    models = ", ".join(result.as_dict()["models"]) or "the audiences"
+    if result.status == "refreshed":
+        gone = f", and {result.changes.gone:,} old ones gone" * bool(result.changes.gone)
+        click.echo(f"Refreshed {models} with {result.changes.added:,} new events{gone}.")
     else:
-        click.echo(f"{done.status.capitalize()}: {models}.")
+        click.echo(f"{result.status.capitalize()}: {models}.")

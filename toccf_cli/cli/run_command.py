@@ -26,7 +26,7 @@ from toccf_cli.errors import UsageError
 @flags.paper_table
 @flags.raw
 @flags.common
-def run(target: str | None, **given: Any) -> None:
+def run(target: str | None, **args: Any) -> None:
     """Prepare, tune, evaluate and report in one go.
 
     A data set that is already prepared is used as it is, unless a source or other options
@@ -46,22 +46,22 @@ def run(target: str | None, **given: Any) -> None:
     from toccf_cli.workflows.tune import tune_all
 
     if target and (target.lower().endswith((".yaml", ".yml")) or Path(target).name != target):
-        if given["config"]:
+        if args["config"]:
             raise UsageError("Give the config once: as the argument or with -c.")
-        given["config"] = Path(target)
+        args["config"] = Path(target)
     else:
-        given["data__name"] = target
-    if given["datasets"] and any(v not in (None, ()) for k, v in given.items() if "data__" in k):
+        args["data__name"] = target
+    if args["datasets"] and any(v not in (None, ()) for k, v in args.items() if "data__" in k):
         raise UsageError(
             "-d takes a prepared data set as it is; to prepare one, give its name as the "
             "argument, and any config with -c."
         )
-    config, request = flags.config_of(given), flags.request_of(given)
+    config, request = flags.config_of(args), flags.request_of(args)
     workdir = find_workdir(config.workdir)
-    names = given["datasets"]
+    names = args["datasets"]
     for options in config.data:
         name = options.stored_name
-        if names:  # these are taken as they are, unless only the config knows them
+        if names:  # a data set in -d is prepared only if it does not exist yet
             needed = name in names and name not in dataset_names(workdir)
         else:
             needed = bool(options.model_fields_set) and not is_prepared(options, workdir)
@@ -72,7 +72,7 @@ def run(target: str | None, **given: Any) -> None:
     datasets = open_to_score(config, names)
     for dataset in each_announced(datasets, err=True):
         if dataset.manifest.has_valid:
-            print_fits(tune_all(dataset, config, request), given["tune__metric"], err=True)
+            print_fits(tune_all(dataset, config, request), args["tune__metric"], err=True)
         else:
             click.echo(
                 "There is no `valid` part, so the models are trained without tuning.", err=True
@@ -80,4 +80,4 @@ def run(target: str | None, **given: Any) -> None:
             print_fits(train(dataset, config, request), err=True)
     path, evaluations, rows = report(datasets, config, request.models)
     click.echo(f"Report: {path}\n", err=True)
-    print_results(evaluations, rows, config, given)
+    print_results(evaluations, rows, config, args)

@@ -22,7 +22,7 @@ from toccf_cli.cli.help_sections import command
 @option("--untitled", "report__untitled", None, "Leave out the figure's title, for a paper.")
 @flags.raw
 @flags.common
-def sweep(**given: Any) -> None:
+def sweep(**args: Any) -> None:
     """Score a model at other values of one or two parameters.
 
     Its other parameters keep their chosen values. It writes results/sweeps/MODEL.csv and a figure
@@ -39,12 +39,12 @@ def sweep(**given: Any) -> None:
     from toccf_cli.workflows.list_rules import under_rules
     from toccf_cli.workflows.sweep import shown_in_sweep, sweep, sweep_rows
 
-    config = flags.config_of(given)
+    config = flags.config_of(args)
     options = config.evaluate
-    dataset = under_rules(open_dataset(config, given["datasets"]), config.rules, ks=options.k)
-    finished = sweep(dataset, config, flags.request_of(given))
+    dataset = under_rules(open_dataset(config, args["datasets"]), config.rules, ks=options.k)
+    result = sweep(dataset, config, flags.request_of(args))
     if options.format in ("csv", "json"):
-        rows = sweep_rows(dataset, finished)
-        print_rows(list(rows[0]), chosen_rows(rows, config, given), config)
+        rows = sweep_rows(dataset, result)
+        print_rows(list(rows[0]), chosen_rows(rows, config, args), config)
     else:
-        click.echo(render(sweep_table(finished, shown_in_sweep(config)), options.format))
+        click.echo(render(sweep_table(result, shown_in_sweep(config)), options.format))

@@ -1,1 +1,1 @@
-"""From trials to fits, on threads or on Dask."""
+"""Turns trials into fitted models, on threads or on a Dask cluster."""

@@ -28,13 +28,16 @@ from toccf_cli.store.encoding import canonical
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 5
-DELIVERY_SECONDS = 600
-CACHE_BYTES = 2**29
+DELIVERY_SECONDS = 600  # how long a worker waits for a fit's data
+CACHE_BYTES = 2**29  # on each worker
 PREFIX = "toccf-data"  # the data's Dask plugin is named PREFIX/client/number
 
 
 class _DataPlugin(WorkerPlugin):
-    """Carries a fit's data. Unlike scattered data, it reaches late workers and survives losses."""
+    """Carries a fit's data to the workers.
+
+    Unlike scattered data, a plugin reaches workers that join later, and survives a worker's death.
+    """
 
     def __init__(self, data: FitData) -> None:
         self.data = data
@@ -76,19 +79,19 @@ def _advance_on_worker(
             raise ToccfError(f"Worker {worker.address} never got the data; run the command again.")
         time.sleep(0.1)
     holder: Any = worker.plugins[data_name]
-    threadpool_limits(1)  # for good: lifting it would change the rounding in other threads' fits
+    threadpool_limits(1)  # never restored, as that would change the rounding in other threads' fits
     return advance(replace(from_remote_job(job), cache=_cache), holder.data, Event())
 
 
-def _check_code(who: str, theirs: Mapping[str, str], ours: Mapping[str, str]) -> None:
-    """Refuses a process whose toccf differs from the client's, as its results would too."""
-    if theirs.get("toccf") != ours["toccf"]:
-        has = f"toccf version {theirs['toccf']}" if "toccf" in theirs else "no toccf"
+def _check_code(who: str, versions: Mapping[str, str], client_versions: Mapping[str, str]) -> None:
+    """Refuses a process whose toccf differs from the client's, since its results could differ."""
+    if versions.get("toccf") != client_versions["toccf"]:
+        has = f"toccf version {versions['toccf']}" if "toccf" in versions else "no toccf"
         raise ToccfError(
-            f"{who} has {has}; install version {ours['toccf']} on the scheduler and on every "
-            "worker."
+            f"{who} has {has}; install version {client_versions['toccf']} on the scheduler and "
+            "on every worker."
         )
-    if theirs.get("toccf_source") != ours["toccf_source"]:
+    if versions.get("toccf_source") != client_versions["toccf_source"]:
         raise ToccfError(
             f"{who} has a toccf whose source differs from this one's; install toccf from the same "
             "wheel or commit on the scheduler and on every worker, and restart them."
@@ -151,7 +154,7 @@ class Cluster:
 
     def forget(self, data: FitData) -> None:
         if name := self.sent.pop(data, None):
-            with self.connected(), suppress(OSError):  # as when it was sent
+            with self.connected(), suppress(OSError):  # a worker may die meanwhile
                 self.client.unregister_worker_plugin(name)
 
     def remote_machines(self) -> list[dict[str, Any]]:
@@ -169,20 +172,23 @@ class Cluster:
     def _check_workers(self, addresses: list[str]) -> None:
         """Records the machines of new workers, and refuses one that runs other code."""
         if addresses:
-            found = self.client.run(_probe(), workers=addresses, on_error="ignore")
-            for address, machine in found.items():
+            new_machines = self.client.run(_probe(), workers=addresses, on_error="ignore")
+            for address, machine in new_machines.items():
                 _check_code(f"Worker {address}", machine["versions"], code_versions())
-            self.machines |= found
-            if found and len({machine["cpu"] for machine in self.machines.values()}) > 1:
+            self.machines |= new_machines
+            if new_machines and len({machine["cpu"] for machine in self.machines.values()}) > 1:
                 log.warning("The workers' CPUs differ, so results may not repeat to the last bit.")
 
     def check_scheduler(self) -> None:
         """Refuses a scheduler that runs other code. It needs toccf too, as it unpickles tasks."""
-        theirs = self.client.run_on_scheduler(_probe())["versions"]
-        _check_code("The scheduler", theirs, code_versions())
+        versions = self.client.run_on_scheduler(_probe())["versions"]
+        _check_code("The scheduler", versions, code_versions())
 
     def drop_data(self, including_ours: bool) -> None:
-        """Frees the workers of the data that killed commands left, and if asked of this one's."""
+        """Removes from the workers the data that killed commands left behind.
+
+        With `including_ours`, it removes this command's data too.
+        """
         plugins, clients = self.client.run_on_scheduler(
             lambda dask_scheduler: [
                 *map(list, (dask_scheduler.worker_plugins, dask_scheduler.clients))
@@ -226,7 +232,7 @@ async def _ping(address: str) -> None:
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     """Connects to the scheduler at `address`, and cleans up this command's data afterwards."""
-    # Dask logs a traceback for each lost connection, which the errors here say in a sentence.
+    # Dask logs a traceback for each lost connection, which toccf reports in one sentence instead.
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
@@ -239,7 +245,7 @@ def connect(address: str) -> Iterator[Cluster]:
         with ThreadPoolExecutor(1) as pool:  # the caller, if a notebook, has an event loop running
             pool.submit(asyncio.run, _ping(address)).result()
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except Exception:  # each protocol, and each kind of stranger on the port, fails its own way
+    except Exception:  # the error varies with the protocol, and with what listens on the port
         raise ToccfError(
             f"No Dask scheduler answers at {address}; start `dask scheduler` and give "
             "--scheduler the address that it prints."
@@ -249,7 +255,7 @@ def connect(address: str) -> Iterator[Cluster]:
         with cluster.connected():
             cluster.check_scheduler()
             cluster.drop_data(including_ours=False)
-        cluster.slots(0)
+        cluster.slots(0)  # checks the workers' code, and warns if there are no workers
         yield cluster
     finally:
         with suppress(ToccfError), cluster.connected():

@@ -18,7 +18,7 @@ Scorers = dict[tuple[Use, int], Scorer]  # by use and seed
 
 
 def settle(spec: ModelSpec, params: Mapping[str, Any], seeds: Sequence[int]) -> Choice:
-    """Makes a choice with those seeds, or with the first if the model has no randomness."""
+    """Returns a choice of these parameters. A deterministic model gets only the first seed."""
     choice = Choice(spec.name, spec.kind, dict(params), list(seeds))
     return choice if choice.setting().random else replace(choice, seeds=choice.seeds[:1])
 
@@ -28,6 +28,7 @@ def untuned_choice(spec: ModelSpec, seeds: Sequence[int]) -> Choice:
 
 
 def fit_data_of(dataset: Dataset, choice: Choice, use: Use) -> FitData:
+    """Returns the data to fit on, for scoring on `valid` or `test`, or for a final model."""
     if use == "final":
         return dataset.fit_data("everything")
     return dataset.fit_data_for(use, any(a.learns_from_valid for a in choice.setting().algorithms))
@@ -36,7 +37,11 @@ def fit_data_of(dataset: Dataset, choice: Choice, use: Use) -> FitData:
 def fit_scorers(
     runner: Runner, choices: Sequence[Choice], fit_data: Callable[[Choice], Mapping[Use, FitData]]
 ) -> tuple[list[tuple[Choice, Scorers]], dict[str, str]]:
-    """Fits side by side. Returns the fits that end well, and by name why the others failed."""
+    """Fits the choices in parallel, with each of their seeds.
+
+    Returns each successful choice with its scorers, and an error message for each model that
+    diverged, by its name.
+    """
     for choice in choices:
         if choice.setting().needs_tuning:
             raise ToccfError(
@@ -61,7 +66,7 @@ def fit_scorers(
 
 
 def fit_and_save(runner: Runner, choices: Sequence[Choice], final: bool = False) -> dict[str, str]:
-    """Saves every fit that ends well, and returns a sentence on each that diverged, by name."""
+    """Fits and saves the models. Returns an error message for each that diverged, by name."""
     dataset = runner.dataset
 
     def fit_data(choice: Choice) -> dict[Use, FitData]:

@@ -1,4 +1,4 @@
-"""Makes the lists of successive periods, from fits that are made anew at every cut."""
+"""Makes the lists for a backtest's periods, refitting the models at the start of each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from toccf_cli.models.parallel import run_pieces
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.trial_store import Trial
 
-BATCH_EVENTS = 8_000_000  # the cuts that are worked on together hold about this many
+BATCH_EVENTS = 8_000_000  # roughly the most events in all the views of one batch of cuts
 
 
 class TaskKey(NamedTuple):
@@ -31,7 +31,7 @@ class TaskKey(NamedTuple):
 
 
 class TaskLists(NamedTuple):
-    """Every model's lists for one task of a backtest."""
+    """Holds every model's lists for one task of a backtest."""
 
     key: TaskKey
     task: Task
@@ -42,7 +42,8 @@ class TaskLists(NamedTuple):
 class PeriodLists:
     """Iterates over the lists of every task, fitting a batch of cuts at a time.
 
-    The first `stale` of the periods are not scored, and only lend their cuts to older fits.
+    Each fit serves its own period and the `stale` periods after it. The first `stale` periods are
+    not scored: they only supply the older fits for the periods that are.
     """
 
     runner: Runner
@@ -51,9 +52,9 @@ class PeriodLists:
     periods: Sequence[Period]
     depth: int
     stale: int = 0
-    failures: dict[str, str] = field(default_factory=dict)  # a sentence on each that diverged
-    views: list[str] = field(default_factory=list)  # the keys of those that were used
-    computed: int = 0  # cuts at which anything had to be fitted
+    failures: dict[str, str] = field(default_factory=dict)  # why a model diverged, by its name
+    views: list[str] = field(default_factory=list)  # the keys of the views that were fitted on
+    computed: int = 0  # the number of cuts at which anything had to be fitted
 
     def __iter__(self) -> Iterator[TaskLists]:
         """Yields the lists of each period that has a target, in order of time."""
@@ -68,15 +69,15 @@ class PeriodLists:
         fit_data = {
             n: self._fit_data(n, list(tasks.values())) for n, tasks in cuts.items() if tasks
         }
-        # Next week's backtest will ask the latest fits about one more period.
+        # The latest fits are kept, since the next backtest will score them on one more period.
         lasting = [data for n, data in fit_data.items() if n >= len(self.periods) - self.stale]
-        found = self._lists(list(fit_data.values()), lasting)
+        by_trial = self._lists(list(fit_data.values()), lasting)
         for number, data in fit_data.items():
             self.views.append(data.view.key)
             for key, task in cuts[number].items():
                 lists = {
                     choice.name: np.stack(
-                        [found[trial][self._lists_key(task)] for trial in _trials(choice, data)]
+                        [by_trial[trial][self._lists_key(task)] for trial in _trials(choice, data)]
                     )
                     for choice in self.choices
                     if choice.name not in self.failures
@@ -84,6 +85,7 @@ class PeriodLists:
                 yield TaskLists(key, task, lists)
 
     def _tasks(self, number: int) -> dict[TaskKey, Task]:
+        """Returns the tasks that the fit at one period's cut serves, if they have targets."""
         cut, timeline = self.periods[number].cut, self.timeline
         past, tasks = timeline.before(cut), {}
         for later in range(
@@ -94,7 +96,7 @@ class PeriodLists:
                 tasks[TaskKey(period, age, "as-fitted")] = timeline.period_task(period, past)
             fresh = timeline.period_task(period, past, fresh_from=cut if age else None)
             tasks[TaskKey(period, age, "fresh")] = fresh
-        # Asking for the key hashes it here, on this thread.
+        # Reading `task.key` computes and caches the hash here, while several threads are at work.
         return {key: task for key, task in tasks.items() if task and task.key}
 
     def _fit_data(self, number: int, tasks: list[Task]) -> FitData:
@@ -110,39 +112,39 @@ class PeriodLists:
         """Returns each trial's lists by their key, and makes those that are not stored."""
         runner, store = self.runner, self.runner.store
         choices = [choice for choice in self.choices if choice.name not in self.failures]
-        found: dict[Trial, dict[str, Array]] = {}
-        pending: dict[Trial, Trial] = {}  # from one with only the missing tasks, to the whole
+        by_trial: dict[Trial, dict[str, Array]] = {}
+        pending: dict[Trial, Trial] = {}  # maps a trial on the missing tasks to the full trial
         for data in fit_data:
             stored = {
                 trial: {} if runner.force else store.stored_lists(trial, self.depth)
                 for choice in choices
                 for trial in _trials(choice, data)
             }
-            found |= stored
+            by_trial |= stored
             keys = {task: self._lists_key(task) for task in data.tasks}
-            short = [
+            incomplete = [
                 trial for trial, lists in stored.items() if not {*keys.values()} <= lists.keys()
             ]
             missing = [
-                t for t in data.tasks if any(keys[t] not in stored[trial] for trial in short)
+                t for t in data.tasks if any(keys[t] not in stored[trial] for trial in incomplete)
             ]
-            rest = replace(data, tasks=tuple(missing))
-            pending |= {Trial(trial.setting, rest): trial for trial in short}
-            self.computed += bool(short)
+            missing_data = replace(data, tasks=tuple(missing))
+            pending |= {Trial(trial.setting, missing_data): trial for trial in incomplete}
+            self.computed += bool(incomplete)
 
         def take(trial: Trial, lists: list[Array]) -> None:
-            stored = found[pending[trial]]
+            stored = by_trial[pending[trial]]
             stored.update(zip(map(self._lists_key, trial.data.tasks), lists, strict=True))
             store.store_lists(trial, self.depth, stored)
 
         kept = {trial.data for trial, whole in pending.items() if whole.data in lasting}
         for trial, divergence in runner.rank(list(pending), self.depth, take, kept).items():
-            for choice in (each for each in choices if trial.setting in each.settings):
+            for choice in (c for c in choices if trial.setting in c.settings):
                 sentence = divergence.sentence(choice.name, len(choice.seeds) > 1)
                 self.failures.setdefault(choice.name, sentence)
         for data in {trial.data for trial in pending}:
             runner.workers.forget(data)
-        return found
+        return by_trial
 
 
 def _trials(choice: Choice, data: FitData) -> list[Trial]:
@@ -150,7 +152,10 @@ def _trials(choice: Choice, data: FitData) -> list[Trial]:
 
 
 def lists_key(task: Task, rules: ListRules) -> str:
-    """Names a task's stored lists. Under rules they depend on the trimmed events too."""
+    """Returns the key of a task's stored lists.
+
+    Under list rules, it also covers the rules and the events that --window or --k-core left out.
+    """
     if not rules:
         return task.key
     key = f"{task.key}-{rules.key}"

@@ -32,8 +32,8 @@ class RemoteJob:
     segment: Segment  # without its settings
     settings: tuple[dict[str, Any], ...]
     code: tuple[bytes, ...]  # each plugin, pickled
-    versions: tuple[int | str, ...]  # of the model and its parts, under which results are stored
-    objective: bytes | None = None  # pickled likewise, if it is a user's metric
+    versions: tuple[int | str, ...]  # the client's versions of the model and of its parts
+    objective: bytes | None = None  # the pickled metric, if it is a user's own
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -42,7 +42,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop the file name from tracebacks
             return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, ModuleType) and type(value) is not ModuleType:  # as toccf_cli is
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:  # such as toccf_cli
             return import_module, (value.__name__,)
         return super().reducer_override(value)
 
@@ -79,14 +79,14 @@ def from_remote_job(job: RemoteJob) -> Segment:
     for name, algorithm, version in zip(
         setting.kinds, setting.algorithms, job.versions, strict=True
     ):
-        if algorithm.version != version:  # as when it rests on another release of a library
+        if algorithm.version != version:  # as when the worker has another release of a library
             raise ToccfError(
                 f"{name} has the version '{algorithm.version}' on a worker, and '{version}' here; "
                 "install the same libraries on every worker, and restart them."
             )
     output = job.segment.output
     if job.objective and isinstance(output, Scoring):
-        # It stays out of the table of metrics, since another client may send another version.
+        # It is not added to METRICS, since another client may send another version.
         with _loading, user_code(f"Loading the metric {output.objective} on a worker"):
             output = output._replace(objective=as_metric(_unpickled(job.objective)))
     return replace(job.segment, settings=settings, output=output)
@@ -102,7 +102,7 @@ def _kind_on_workers(model: Plugin[Any]) -> str:
 
 
 def _with_kinds(params: Params, kinds: Mapping[str, str]) -> dict[str, Any]:
-    """Returns the parameters as a dict, with a composite's parts under their worker kinds."""
+    """Returns the parameters as a dict, with each part's kind renamed as `kinds` says."""
     values = params.model_dump()
     for part in values["parts"] if isinstance(params, CompositeParams) else ():
         part["kind"] = kinds.get(part["kind"], part["kind"])

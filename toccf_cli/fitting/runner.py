@@ -25,14 +25,14 @@ log = logging.getLogger(__name__)
 
 SEGMENT_SECONDS = 5.0  # also the most work that a kill can cost each worker
 STANDARD_KS = (5, 10, 15)  # always scored, so that another objective reuses the trials
-OPEN_RUNS_PER_SLOT = 12  # at most; each open run holds its model in memory and in a checkpoint
+OPEN_RUNS_PER_SLOT = 12  # a limit, as each started run has a model in memory and on disk
 
-Finished = Callable[[Trial, Progress], None]
+Finished = Callable[[Trial, Progress], None]  # called when a trial ends or diverges
 
 
 @dataclass(frozen=True)
 class Divergence:
-    """A trial whose parameters grew without bound."""
+    """Describes a trial whose learnt weights grew without bound."""
 
     trial: Trial
     progress: Progress
@@ -49,15 +49,15 @@ class Divergence:
 
 
 class Runner:
-    """Fits, scores and ranks with trials, reusing whatever the trial store already has."""
+    """Runs trials to get their scores, scorers or lists, reusing what the trial store has."""
 
     def __init__(self, dataset: Dataset, workers: Workers, force: bool = False) -> None:
         self.dataset = dataset
         self.workers = workers
         self.store = TrialStore(dataset.folder, dataset.fingerprint)
         self.force = force
-        self.forgotten: set[str] = set()
-        self.reused = self.computed = 0
+        self._dropped: set[str] = set()  # the keys of the runs and trials that --force has cleared
+        self.reused = self.computed = 0  # counts of the trials that `score` was asked for
         self._next_check = 0.0
 
     def score(
@@ -66,9 +66,9 @@ class Runner:
         objective: tuple[str, int],
         leads: Callable[[Trial, Outcome], bool] = lambda trial, outcome: False,
     ) -> dict[Trial, Outcome]:
-        """Returns each trial's outcome on its one task, for a metric and its cut-off.
+        """Returns each trial's outcome on its one task. `objective` is a metric and its cut-off.
 
-        A trial that `leads` when it ends has its fit kept.
+        `leads` tells whether a finished trial is the best so far, in which case its fit is kept.
         """
         metric, k = objective
         self._begin(trials)
@@ -102,7 +102,7 @@ class Runner:
     def attempt(
         self, trials: Sequence[Trial]
     ) -> tuple[dict[Trial, Scorer], dict[Trial, Divergence]]:
-        """Returns the scorers of the trials that ended well, and the divergence of the others."""
+        """Fits the trials, and returns the scorers of those that succeed, and the divergences."""
         self._begin(trials)
         scorers, diverged = {}, {}
         for trial in dict.fromkeys(trials):
@@ -127,7 +127,10 @@ class Runner:
         take: Callable[[Trial, list[Array]], None],
         lasting: Container[FitData] = (),
     ) -> dict[Trial, Divergence]:
-        """Hands `take` each trial's lists for each of its tasks. Fits on `lasting` are kept."""
+        """Fits each trial, and calls `take` with its lists, as an array for each of its tasks.
+
+        Returns the trials that diverged. Costly fits on the data in `lasting` are stored for reuse.
+        """
         self._begin(trials)
         parts = {Trial(part, trial.data) for trial in trials for part in trial.setting.parts}
         diverged = {}
@@ -149,6 +152,7 @@ class Runner:
             self.store.keep_fit(trial, scorer)
 
     def _begin(self, trials: Sequence[Trial]) -> None:
+        """Warns of outlier times and, under --force, drops what is stored for the trials."""
         for view in {trial.data.view for trial in trials}:
             if view.outliers:
                 log.warning(
@@ -156,30 +160,30 @@ class Runner:
                     f"them as of {iso(view.now)[:10]}; mend their times if that is wrong."
                 )
         for trial in trials if self.force else ():
-            # A run's checkpoints go once only: later ones are this command's own work.
+            # A run's checkpoints are dropped only once, since later ones are this command's own.
             run, key = self.store.run_key(trial), self.store.key(trial)
-            if run not in self.forgotten:
+            if run not in self._dropped:
                 self.store.drop_checkpoints(trial)
-            if key not in self.forgotten:
+            if key not in self._dropped:
                 self.store.drop_outcome(trial)
-            self.forgotten |= {run, key, self.store.key(trial)}
+            self._dropped |= {run, key, self.store.key(trial)}
 
     def _run(self, trials: Sequence[Trial], finished: Finished, output: Output = None) -> None:
         runs = gather_runs(trials, self.store)
         # Composites come last, so that parts which are also asked for are fitted once.
         composites = [run for run in runs if run.setting.parts]
         self._advance([run for run in runs if not run.setting.parts], finished, output)
-        # A few bases at a time, since all their parts are held meanwhile.
+        # Only a few views are fitted at a time, since all their parts are held in memory.
         fit_data = list(dict.fromkeys(run.next.data for run in composites))
         step = self.workers.slots(0) if fit_data else 1
         for first in range(0, len(fit_data), step):
-            near = [
+            batch = [
                 run
                 for run in composites
                 if run.waiting and run.next.data in fit_data[first:][:step]
             ]
-            self._supply_parts(near, finished)
-            self._advance([run for run in near if run.waiting], finished, output)
+            self._supply_parts(batch, finished)
+            self._advance([run for run in batch if run.waiting], finished, output)
 
     def _supply_parts(self, runs: Sequence[Run], finished: Finished) -> None:
         """Fits the models that each composite is built from."""
@@ -225,20 +229,20 @@ class Runner:
                         view.forget_order()
 
     def _check_data(self) -> None:
-        """Stops soon if a `prepare` has replaced the data, and not hours later on saving."""
+        """Fails early if `prepare` has replaced the data, instead of hours later on saving."""
         if time.monotonic() > self._next_check:
             with self.dataset.unchanged():
                 self._next_check = time.monotonic() + SEGMENT_SECONDS
 
     def _capacity(self, runs: Sequence[Run]) -> tuple[int, Sequence[Run]]:
         """Returns how many segments may run at once, and the runs that take turns in them."""
-        near = runs[: OPEN_RUNS_PER_SLOT * self.workers.slots(0)]
+        upcoming = runs[: OPEN_RUNS_PER_SLOT * self.workers.slots(0)]
         slots = self.workers.slots(
-            max(run.memory * run.setting.algorithm.max_lanes for run in near)
+            max(run.memory * run.setting.algorithm.max_lanes for run in upcoming)
         )
-        lanes = max(run.setting.algorithm.max_lanes for run in near)
-        affordable = CHECKPOINT_BYTES // max(1, *(run.memory for run in near))
-        return slots, near[: max(slots * lanes, min(OPEN_RUNS_PER_SLOT * slots, affordable))]
+        lanes = max(run.setting.algorithm.max_lanes for run in upcoming)
+        affordable = CHECKPOINT_BYTES // max(1, *(run.memory for run in upcoming))
+        return slots, upcoming[: max(slots * lanes, min(OPEN_RUNS_PER_SLOT * slots, affordable))]
 
     def _catch_up(self, run: Run) -> int:
         """Skips to a checkpoint that an earlier command left, and returns the epochs saved."""
@@ -253,7 +257,8 @@ class Runner:
     def _note_progress(
         self, run: Run, progress: Progress, seconds: float, finished: Finished
     ) -> None:
-        # The checkpoint comes first: an outcome that a kill then loses costs no epochs.
+        """Checkpoints a run after a segment, and calls `finished` for each trial that has ended."""
+        # The checkpoint is stored before the outcome, so that a kill in between costs no epochs.
         if progress.scorer and run.setting.algorithm.epochs and progress.epoch > run.epoch:
             self.store.move_checkpoint(run.next, run.epoch, progress.epoch, progress.scorer)
             run.pace = seconds / (progress.epoch - run.epoch)

@@ -1,4 +1,4 @@
-"""Runs, and which of them advance together next."""
+"""Groups trials into runs, and picks the runs to advance next."""
 
 import math
 from collections import defaultdict
@@ -13,15 +13,15 @@ from toccf_cli.store.trial_store import Trial, TrialStore
 
 @dataclass(eq=False)
 class Run:
-    """Trials that differ only in their epochs, in order, and how far their one fit has come."""
+    """Tracks the one fit that is shared by trials that differ only in their number of epochs."""
 
-    waiting: list[Trial]
+    waiting: list[Trial]  # the unfinished trials, with the fewest epochs first
     memory: int = 0  # bytes, while it is being fitted
     epoch: int = 0
     scorer: Scorer | None = None
-    looked_up: bool = False  # whether a checkpoint on the way to its next trial has been sought
+    looked_up: bool = False  # whether the store was searched for a checkpoint for the next trial
     pace: float = math.inf  # seconds per epoch
-    parts: tuple[Scorer, ...] = ()  # those of a composite
+    parts: tuple[Scorer, ...] = ()  # a composite's fitted parts
 
     @property
     def next(self) -> Trial:
@@ -58,7 +58,7 @@ def next_groups(ready: Sequence[Run], free: int) -> list[list[Run]]:
     for runs in alike.values():
         count = math.ceil(len(runs) / runs[0].setting.algorithm.max_lanes)
         groups += [runs[first::count] for first in range(count)]
-    # Lockstep saves work, but never at the price of an idle core.
+    # Training runs together saves work, but groups are split rather than leave a core idle.
     while len(groups) < min(free, len(ready)):
         widest = max(groups, key=len)
         groups.remove(widest)

@@ -1,4 +1,4 @@
-"""The trial function: a few seconds of one fit, the same here and on a cluster's worker."""
+"""Trains one segment, which is a few seconds of a fit, in this process or on a Dask worker."""
 
 import time
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Scoring(NamedTuple):
     """Asks for the standard metrics and the objective on the fit's one task, without list rules."""
 
     ks: tuple[int, ...]
-    objective: str | Metric  # a name, but for a user's metric on a cluster's worker
+    objective: str | Metric  # a name, except that a Dask worker gets a user's metric itself
 
 
 class Listing(NamedTuple):
@@ -35,24 +35,24 @@ Output = Scoring | Listing | None  # what a fit gives when it ends, besides its 
 
 @dataclass(frozen=True)
 class Segment:
-    """Settings that advance together from `epoch` towards `until`, for about `seconds`."""
+    """Asks to train some settings together, from `epoch` towards `until`, for about `seconds`."""
 
     kind: str
     settings: tuple[Params, ...]
     seed: int
     epoch: int
-    start: tuple[Scorer, ...]
+    start: tuple[Scorer, ...]  # each setting's scorer after `epoch`; empty for a new fit
     until: int
     seconds: float
     output: Output
     threads: int
-    parts: tuple[Scorer, ...] = ()  # those of a composite
+    parts: tuple[Scorer, ...] = ()  # a composite's fitted parts
     cache: Cache = field(default_factory=Cache)
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Where one setting stands after a segment."""
+    """Holds one setting's state after a segment, and its output if the fit has ended."""
 
     epoch: int
     scorer: Scorer | None  # None if it diverged, in `epoch`
@@ -98,6 +98,7 @@ def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
 
 
 def _fit(segment: Segment, job: Job) -> list[Progress]:
+    """Trains until the last epoch, the deadline or a divergence, whichever comes first."""
     if segment.epoch == segment.until:
         return [Progress(segment.epoch, scorer) for scorer in segment.start]
     deadline = time.monotonic() + segment.seconds

@@ -1,4 +1,4 @@
-"""Where segments run: threads of this process, or a Dask cluster."""
+"""Provides the workers that run segments: threads of this process, or a Dask cluster."""
 
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,14 +13,15 @@ from toccf_cli.data.tasks import FitData
 from toccf_cli.errors import needs_extra
 from toccf_cli.fitting.segments import Progress, Segment, advance
 
-BYTES_PER_CORE = 4 * 10**9  # a larger fit gets several cores, and not a neighbour as large
+# The memory budget for each core. Larger fits run fewer at a time, with several cores each.
+BYTES_PER_CORE = 4 * 10**9
 
 
 class Workers(Protocol):
-    """Something that runs segments of fits."""
+    """Runs segments of fits in parallel."""
 
     def slots(self, trial_bytes: int) -> int:
-        """Tells how many segments may run at once now."""
+        """Returns how many segments may run at once, if each needs `trial_bytes` of memory."""
 
     def threads(self) -> int:
         """Tells how many threads one segment may use if it runs alone."""
@@ -41,7 +42,11 @@ def core_count(asked: int | None = None) -> int:
 
 
 class Threads:
-    """The kernels release the GIL, so threads run in parallel on one copy of the data."""
+    """Runs segments on a pool of threads, which share one copy of the data.
+
+    The kernels release the GIL, so the threads run in parallel. Memory limits the number of
+    segments only if the user did not ask for a number of workers.
+    """
 
     def __init__(self, asked: int | None) -> None:
         self.count = core_count(asked)

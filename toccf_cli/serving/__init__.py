@@ -1,1 +1,1 @@
-"""From a loaded model to lists."""
+"""Makes lists from a loaded model, and writes them out."""

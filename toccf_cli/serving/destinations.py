@@ -13,7 +13,10 @@ from toccf_cli.serving.list_tables import write_table
 def list_writer(
     out: str | None, table: str | None, form: str | None, raw: bool
 ) -> Callable[[Iterable[Columns]], int]:
-    """Checks the options, and returns a function that writes lists and counts their rows."""
+    """Checks the output options, and returns a function that writes lists and counts their rows.
+
+    The arguments are the values of --out, --table, --format and --raw.
+    """
     path = None if out is None or out == "-" else Path(out)
     engine = (engine_of(out) or NEW_FILES.get(path.suffix.lower())) if out and path else None
     if out is None or engine is None:

@@ -25,7 +25,8 @@ def explain(
 ) -> Columns:
     """Returns the columns of the explanations, with a row for each listed item.
 
-    `labels` maps the ending of a column's name, such as `_title`, to a text for each item.
+    `rows` has each user's row in the training data, or -1. `labels` maps the ending of a column's
+    name, such as `_title`, to a text for each item.
     """
     count = int((lists >= 0).sum())
     reasons = {ending: np.full((count, REASONS), "", object) for ending in labels}

@@ -1,4 +1,4 @@
-"""Adds fresh events to the histories that a model was fitted on."""
+"""Adds fresh events, from --history or --basket, to the histories that a model was fitted on."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -16,25 +16,26 @@ from toccf_cli.data.view import SignalView, View
 
 log = logging.getLogger(__name__)
 
-UNTIMED = np.iinfo(np.int64).max
+UNTIMED = np.iinfo(np.int64).max  # the time of an event that was given without one
 
 
 @dataclass(frozen=True)
 class FittedEvents:
-    """The events that a model was fitted on, and those that its filters left out."""
+    """Holds the events that a model was fitted on, and those that its filters left out."""
 
     view: View
     trimmed: Trimmed | None = None
-    window: float | None = None
+    window: float | None = None  # in days
 
 
 def with_fresh_events(
     fitted: FittedEvents, ids: Array, rows: Array, users: Array, items: Array, times: Array | None
 ) -> tuple[Histories, Sequences | None]:
-    """Returns each user's history to score from, and their events that the window leaves out.
+    """Returns each user's merged history, and their events that the filters leave out of it.
 
-    `ids` are the users, and `rows` their places in `fitted`, or -1. `users` are places in `ids`,
-    `items` are the view's codes, and the events come in the order in which they were given.
+    `ids` are the users' IDs, and `rows` their rows in `fitted`, or -1. The other arrays hold the
+    fresh events in the order given: `users` are positions in `ids`, and `items` are the view's
+    codes.
     """
     view = fitted.view
     events, trimmed = _merged(fitted, rows, _as_events(view, ids, users, items, times))
@@ -48,15 +49,16 @@ def fresh_activity(
     fitted: FittedEvents,
     ids: Array,
     rows: Array,
-    given: tuple[Array, Array, Array | None],
+    fresh_columns: tuple[Array, Array, Array | None],
     kinds: Array,
 ) -> Activity | None:
-    """Does the same for the events of all kinds, whose users, items and times are `given`.
+    """Returns the users' fitted and fresh events of all kinds, or None if there are none.
 
-    The `rows`, the items and the `kinds` are the codes of the view's `all_events`.
+    `fresh_columns` are the fresh events' users, items and times, as in `with_fresh_events`. The
+    `rows`, the items and the `kinds` are codes of the view's `all_events`.
     """
     view = fitted.view.widest
-    fresh = replace(_as_events(view, ids, *given), columns={KIND: kinds.astype(np.int8)})
+    fresh = replace(_as_events(view, ids, *fresh_columns), columns={KIND: kinds.astype(np.int8)})
     # A window starts from the last target, and not from the last signal.
     window = fitted.window and fitted.window + (view.now - fitted.view.now) / DAY
     events = _merged(FittedEvents(view, None, window), rows, fresh)[0]
@@ -68,8 +70,10 @@ def fresh_activity(
 
 
 def _as_events(view: View, ids: Array, users: Array, items: Array, times: Array | None) -> Events:
-    given = np.full(len(users), UNTIMED) if times is None else times
-    return Events(users, items, given, np.zeros(len(users), np.int8), ids, view.item_ids, view.seed)
+    event_times = np.full(len(users), UNTIMED) if times is None else times
+    return Events(
+        users, items, event_times, np.zeros(len(users), np.int8), ids, view.item_ids, view.seed
+    )
 
 
 def _merged(fitted: FittedEvents, rows: Array, fresh: Events) -> tuple[Events, Sequences | None]:
@@ -78,10 +82,10 @@ def _merged(fitted: FittedEvents, rows: Array, fresh: Events) -> tuple[Events, S
     old = _events_of(view, fresh.user_ids, np.where(rows < view.n_users, rows, -1))
     trimmed = None if fitted.trimmed is None else fitted.trimmed.take(rows)
     if len(fresh) and fresh.times[0] != UNTIMED:
-        fresh = _unseen_events(fresh, old, trimmed, fitted)
+        fresh = _new_events(fresh, old, trimmed, fitted)
     if fitted.window is not None:
         early = filters.before_window(fresh, view.now, fitted.window)
-        trimmed, fresh = _extended(trimmed, fresh.select(early)), fresh.select(~early)
+        trimmed, fresh = _extend_trimmed(trimmed, fresh.select(early)), fresh.select(~early)
     return _joined(old, fresh, view.now), trimmed
 
 
@@ -94,22 +98,23 @@ def _events_of(view: View, ids: Array, rows: Array) -> Events:
     return events.select(events.users >= 0)
 
 
-def _unseen_events(
+def _new_events(
     fresh: Events, old: Events, trimmed: Sequences | None, fitted: FittedEvents
 ) -> Events:
-    """Returns the events that the model lacks: of n copies where it has m, the last n - m.
+    """Returns the fresh events that the model was not fitted on.
 
-    Those with an outlier time lose it, and keep only their order.
+    If an event is given n times and the model has it m times, the last n - m copies are new. Events
+    with an outlier time become untimed, and keep only their order.
     """
     view = fitted.view
     outlier = _outliers(fresh.times, fitted)
-    # A view has moved its outlier times to `now`.
+    # A view stores its outlier times as `now`, so the fresh ones must be compared as `now` too.
     times = np.where(outlier & bool(view.outliers), view.now, fresh.times)
     pairs, old_pairs, old_times = _pairs_by_kind(fresh), _pairs_by_kind(old), old.times
     if trimmed is not None:
         old_pairs = np.append(old_pairs, pair_keys(trimmed.entry_rows(), trimmed.items))
         old_times = np.append(old_times, trimmed.times)
-    new = _beyond_count(np.append(old_pairs, pairs), np.append(old_times, times), len(old_pairs))
+    new = _unmatched(np.append(old_pairs, pairs), np.append(old_times, times), len(old_pairs))
     if not new.all():
         log.info(
             "%s of the %s history events are in the model already, and count once.",
@@ -128,8 +133,11 @@ def _pairs_by_kind(events: Events) -> Array:
     return keys
 
 
-def _beyond_count(pairs: Array, times: Array, n_fitted: int) -> Array:
-    """Marks each entry after the first `n_fitted` for which no equal one of those is left."""
+def _unmatched(pairs: Array, times: Array, n_fitted: int) -> Array:
+    """Marks the fresh entries that no fitted entry with the same pair and time matches.
+
+    The first `n_fitted` entries are the fitted ones, and each can match only one fresh entry.
+    """
     order = np.lexsort((times, pairs))  # stable, so each run begins with its fitted entries
     starts = run_starts(pairs[order], times[order])
     sizes = np.diff(starts, append=len(order))
@@ -140,6 +148,7 @@ def _beyond_count(pairs: Array, times: Array, n_fitted: int) -> Array:
 
 
 def _outliers(times: Array, fitted: FittedEvents) -> Array:
+    """Marks the times that lie implausibly far after the model's log, and warns of them."""
     if times.max() <= fitted.view.now:
         return np.zeros(len(times), bool)
     earlier = [] if fitted.trimmed is None else [fitted.trimmed.times]
@@ -154,7 +163,7 @@ def _outliers(times: Array, fitted: FittedEvents) -> Array:
     return outlier
 
 
-def _extended(trimmed: Sequences | None, more: Events) -> Sequences | None:
+def _extend_trimmed(trimmed: Sequences | None, more: Events) -> Sequences | None:
     if not len(more):
         return trimmed
     users, items, times = more.users, more.items, more.times
@@ -167,7 +176,10 @@ def _extended(trimmed: Sequences | None, more: Events) -> Sequences | None:
 
 
 def _joined(old: Events, fresh: Events, now: int) -> Events:
-    """Sorts all events by user, item and time. Those without a time follow, in the order given."""
+    """Joins old and fresh events, sorted by user, item and time.
+
+    An untimed event becomes its user's latest, and several keep the order in which they were given.
+    """
     names = ("users", "items", "times", "parts")
     users, items, times, parts = (np.append(getattr(old, n), getattr(fresh, n)) for n in names)
     events = replace(old, users=users, items=items, times=times, parts=parts, places=None)
@@ -182,7 +194,7 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
         events = replace(events, places=np.append(old.places, following))
     if (untimed := times == UNTIMED).any():
         order = np.flatnonzero(~untimed)
-        # Ties are settled by hashes of IDs, and those of all items would take longer than a list.
+        # Ties are broken by hashes of IDs. Only the items in use are hashed, to keep this fast.
         used, codes = np.unique(items[order], return_inverse=True)
         timed = replace(events.select(order), items=codes, item_ids=events.item_ids[used])
         order = order[np.argsort(timed.tie_ranks(slice(None)), kind="stable")]
@@ -194,7 +206,7 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
 
 
 def with_entries(rows: Sequences | None, n_users: int, users: Array, items: Array) -> Sequences:
-    """Adds items to the users' rows of the events that a scorer is not shown."""
+    """Adds (user, item) entries to `rows`, the events that are hidden from the scorer."""
     if rows is not None:
         users, items = np.append(rows.entry_rows(), users), np.append(rows.items, items)
     order = np.argsort(users, kind="stable")

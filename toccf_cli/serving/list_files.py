@@ -23,7 +23,10 @@ REMEMBERED_TEXTS = 100_000  # IDs and titles repeat, so each is escaped about on
 
 
 def output_format(out: Path | None, asked: str | None) -> str:
-    """Returns the format that was asked for, or that `out` ends in. None is standard output."""
+    """Returns the format that was asked for, or else the one that the file's ending implies.
+
+    An `out` of None means standard output.
+    """
     if out is None or _is_stream(out):
         if asked == "parquet" or (out and not asked and out.suffix.lower() == ".parquet"):
             raise UsageError("Parquet cannot go to standard output or a pipe; give --out FILE.")
@@ -69,7 +72,7 @@ def _csv_lines(blocks: Iterable[Columns], raw: bool) -> Iterator[str]:
     cell_of = lru_cache(REMEMBERED_TEXTS)(CsvCells(raw))
 
     def cells_of(texts: list[str]) -> Iterable[str]:
-        # A large catalogue has more IDs than are remembered.
+        # A large catalogue would overflow the cache, so texts that need no escaping bypass it.
         return texts if all_plain(texts) else map(cell_of, texts)
 
     for number, block in enumerate(blocks):
@@ -86,7 +89,7 @@ def _json_lines(blocks: Iterable[Columns]) -> Iterator[str]:
 
 
 def _placeholder(column: Array) -> str:
-    # Nine digits pin a float32 down, and take a third of the time of Python's seventeen.
+    # Nine digits identify a float32 exactly, and take a third of the time of Python's seventeen.
     return "{:.9}" if column.dtype == "float32" else "{}"
 
 

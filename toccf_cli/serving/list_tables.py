@@ -16,7 +16,7 @@ from toccf_cli.errors import ToccfError, UsageError
 log = logging.getLogger(__name__)
 
 # The columns that flags add to the lists, and that may therefore come and go between two runs.
-OPTIONAL = r"title|repeat|rest|bias|because_\d+(_title)?|contribution_\d+"
+OPTIONAL_COLUMNS = r"title|repeat|rest|bias|because_\d+(_title)?|contribution_\d+"
 MAX_NAME_BYTES = 63  # PostgreSQL would cut a longer name short
 
 
@@ -42,18 +42,18 @@ def _sql_type(column: Array) -> str:
 
 
 def _empty_table(database: Connection, types: Mapping[str, str]) -> str:
-    """Leaves the table with these columns and no rows, and returns its name as SQL.
+    """Creates or empties the table, gives it these columns, and returns its name as SQL.
 
-    One that exists is emptied and not dropped, so that it keeps its grants, indexes and views.
+    An existing table is emptied instead of dropped, so that it keeps its grants, indexes and views.
     """
     out, columns = database.target, {name: f"{identifier(name)} {types[name]}" for name in types}
-    if (found := database.find(out.table or "")) is None:
+    if (existing := database.find(out.table or "")) is None:
         table = _new_name(database, out.table or "")
         database.execute(f"CREATE TABLE {table} ({', '.join(columns.values())})")
         return table
-    if found.is_view:
+    if existing.is_view:
         raise ToccfError(f"toccf will not replace {out}, which is a view; give another --table.")
-    cursor = database.execute(f"SELECT * FROM {found.sql} LIMIT 0")
+    cursor = database.execute(f"SELECT * FROM {existing.sql} LIMIT 0")
     present = [column[0] for column in cursor.description]
     if _required(present) != _required(types):
         raise ToccfError(
@@ -61,23 +61,24 @@ def _empty_table(database: Connection, types: Mapping[str, str]) -> str:
             f"{listed(present)}, and not {listed(_required(types))}. Give another --table, or drop "
             "that one yourself."
         )
-    database.lock(found.sql)
+    database.lock(existing.sql)
     for name in (name for name in present if name not in types):
-        database.drop_column(found, name)
+        database.drop_column(existing, name)
     for name in (name for name in types if name not in present):
-        database.execute(f"ALTER TABLE {found.sql} ADD COLUMN {columns[name]}")
-    database.execute(f"DELETE FROM {found.sql}")
-    return found.sql
+        database.execute(f"ALTER TABLE {existing.sql} ADD COLUMN {columns[name]}")
+    database.execute(f"DELETE FROM {existing.sql}")
+    return existing.sql
 
 
 def _required(names: Iterable[str]) -> list[str]:
-    return [name for name in names if not re.fullmatch(OPTIONAL, name)]
+    """Returns the column names without the optional ones."""
+    return [name for name in names if not re.fullmatch(OPTIONAL_COLUMNS, name)]
 
 
 def _new_name(database: Connection, name: str) -> str:
     """Returns the name as SQL. What precedes a dot is a schema, if the database has that one."""
-    schema, _, rest = name.partition(".")
-    parts = [schema, rest] if rest and schema in database.schemas() else [name]
+    schema, _, table = name.partition(".")
+    parts = [schema, table] if table and schema in database.schemas() else [name]
     if not name.isprintable() or not 0 < len(parts[-1].encode()) <= MAX_NAME_BYTES:
         raise UsageError(f"--table {name!r} must have 1 to {MAX_NAME_BYTES} printable bytes.")
     return ".".join(map(identifier, parts))

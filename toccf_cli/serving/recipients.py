@@ -1,4 +1,4 @@
-"""The users who are to get lists, the history that each is made from, and look-ups of IDs."""
+"""Describes the users who are to get lists and their histories, and looks up IDs."""
 
 import re
 from bisect import bisect
@@ -11,13 +11,14 @@ from toccf_cli.data.interactions import Activity, Array, Histories, Sequences
 from toccf_cli.errors import nearest
 
 COLD_USER, BASKET_USER = "(cold)", "(basket)"
-COMPARED_IDS = 5000  # on either side of an unknown ID in sorted order; all would take seconds
+# An unknown ID is compared with this many IDs on either side in sorted order, as all would be slow.
+COMPARED_IDS = 5000
 _PADDED_NUMBER = re.compile(r"0*(\d+)(\.0*)?")
 
 
 @dataclass(frozen=True)
 class FreshEvents:
-    """Fresh events in the order given, by their original IDs."""
+    """Holds the events of --history or --basket, in the order given, with their original IDs."""
 
     users: Array
     items: Array
@@ -28,7 +29,7 @@ class FreshEvents:
 
 @dataclass(frozen=True)
 class Recipients:
-    """The users who get lists, in order, and where each one's history is."""
+    """Holds the users who get lists, in order, and where to find each one's history."""
 
     ids: Array
     histories: Histories
@@ -50,25 +51,26 @@ class Recipients:
 
 
 def index_of(ids: Iterable[str]) -> dict[str, int]:
-    return {each: place for place, each in enumerate(ids)}
+    return {id_: place for place, id_ in enumerate(ids)}
 
 
 def look_up(ids: Iterable[str], index: Mapping[str, int]) -> Array:
     """Returns each ID's place in `index`, or -1 if it is unknown."""
-    return np.array([index.get(each, -1) for each in ids], np.int32)
+    return np.array([index.get(id_, -1) for id_ in ids], np.int32)
 
 
 def nearest_id(unknown: str, ids: Iterable[str]) -> str:
     """Returns the same ID spelt another way (17850.0, 0114508, 85123a), or the most similar."""
-    in_order, plain = sorted(ids), _plain(unknown)
+    in_order, normalized = sorted(ids), _normalized(unknown)
     for known in in_order:
-        if _plain(known) == plain:
+        if _normalized(known) == normalized:
             return known
     at = bisect(in_order, unknown)
     return nearest(unknown, in_order[max(0, at - COMPARED_IDS) : at + COMPARED_IDS])
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
+    """Strips an ID of its case and outer spaces, and a number of leading zeros and a final .0."""
     text = text.strip().casefold()
     number = _PADDED_NUMBER.fullmatch(text)
     return number[1] if number else text

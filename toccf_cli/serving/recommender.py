@@ -1,4 +1,4 @@
-"""Recommendations from a fitted model, in blocks so that memory stays flat."""
+"""Makes recommendations from a fitted model, in blocks of users so that memory use is bounded."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -47,8 +47,8 @@ from toccf_cli.store.saved_models import MANIFEST, REMEDY, SavedModel
 
 log = logging.getLogger(__name__)
 
-BLOCK_ROWS = 50_000
-NOBODY = np.array([-1], np.int32)
+BLOCK_ROWS = 50_000  # output rows in a block, each of which is one listed item
+NO_ROW = np.array([-1], np.int32)  # the row of a user whom the model does not know
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Query:
     users: Sequence[str] | None = None  # by default those of `history`, else everyone
     history: FreshEvents | None = None
     is_basket: bool = False  # whether the items of `history` are never listed
-    cold: bool = False
+    cold: bool = False  # whether to make only the list for a user with no history
     titles: Array | None = None  # one for each of the model's items
     explain: bool = False
     rules: ListRules = field(default_factory=ListRules)
@@ -68,7 +68,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Recommender:
-    """A fitted model with the events that it was fitted on, ready to make lists."""
+    """Makes lists from a fitted model and the events that it was fitted on."""
 
     choice: Choice
     final: bool  # whether it was fitted on every event
@@ -76,7 +76,7 @@ class Recommender:
     train: View
     data_options: DataOptions
     threads: int = 1
-    trimmed: Trimmed | None = None
+    trimmed: Trimmed | None = None  # the events that --window or --k-core left out of the fit
     folder: Path | None = None  # where it is saved
 
     @classmethod
@@ -98,7 +98,11 @@ class Recommender:
 
     @cached_property
     def user_ids(self) -> Array:
-        """Those of `train`, those whose every target was trimmed, and those with only signals."""
+        """Returns the IDs of all known users.
+
+        The users of `train` come first, then those whose targets were all filtered out, and last
+        those who have only signals.
+        """
         trimmed = () if self.trimmed is None else self.trimmed.more_users
         more = dict.fromkeys([*trimmed, *self.train.widest.user_ids[self.train.n_users :]])
         return np.append(self.train.user_ids, np.array(list(more), object))
@@ -117,7 +121,7 @@ class Recommender:
 
     @cached_property
     def by_content(self) -> Content:
-        """Knows the unseen items, whichever model this is."""
+        """Returns a `content` scorer, which can score unseen items whichever model this is."""
         return content_scorer(self.train)
 
     @cached_property
@@ -126,6 +130,7 @@ class Recommender:
 
     @property
     def n_scored(self) -> int:
+        """Returns how many items the scorer covers, counted from the start of `candidate_ids`."""
         return self._list_maker.n_scored
 
     @cached_property
@@ -140,13 +145,13 @@ class Recommender:
         return WeakKeyDictionary()
 
     def quotas(self, rules: ListRules) -> Quotas:
-        """Returns the rules as arrays over the model's items, which are made once."""
+        """Returns the rules as arrays over the model's items, and caches them."""
         if rules not in self._quotas:
             self._quotas[rules] = rules.quotas_for(self.train)
         return self._quotas[rules]
 
     def recommend(self, query: Query) -> Iterator[Columns]:
-        """Checks the query at once; the blocks are computed as they are taken."""
+        """Checks the query at once, and returns an iterator that computes the lists by block."""
         recipients, quotas = self._recipients(query), self.quotas(query.rules)
         if query.history and query.is_basket:
             quotas = quotas.denying(self._items_by_user(query.history))
@@ -181,7 +186,7 @@ class Recommender:
             if query.titles is not None:
                 columns["title"] = labels["_title"][items]
             if query.mark_repeats:
-                histories = [each for each in (users, trimmed, late_targets(users)) if each]
+                histories = [part for part in (users, trimmed, late_targets(users)) if part]
                 repeats = mark_items(lists, histories, quotas.n_items)
                 columns["repeat"] = repeats[user, rank].astype(int)
             if query.explain:
@@ -196,7 +201,7 @@ class Recommender:
     def _explained(
         self, users: Histories, rows: Array, lists: Array, scores: Array, labels: dict[str, Array]
     ) -> Columns:
-        """Explains lists, in which an item that the scorer does not cover came by its content."""
+        """Explains the lists. An item that the scorer does not cover is explained by `content`."""
         by_content = lists >= self._list_maker.n_scored
         columns = explain(self.scorer, users, rows, np.where(by_content, -1, lists), labels)
         if not by_content.any():
@@ -208,7 +213,10 @@ class Recommender:
         return {name: np.append(column, others[name])[order] for name, column in columns.items()}
 
     def lists_for(self, ids: Array, k: int, rules: ListRules) -> Array:
-        """Users x k item indices, as `recommend` lists them; an unknown user gets the cold list."""
+        """Returns users x k item codes, as `recommend` ranks them.
+
+        An unknown user gets the list for a user with no history.
+        """
         recipients = self._as_fitted(ids, look_up(ids, self.user_index))
         users, trimmed = (
             recipients.histories_of(slice(None)),
@@ -242,7 +250,7 @@ class Recommender:
 
     def _recipients(self, query: Query) -> Recipients:
         if query.cold:
-            return Recipients(np.array([COLD_USER], object), self.train, NOBODY, NOBODY)
+            return Recipients(np.array([COLD_USER], object), self.train, NO_ROW, NO_ROW)
         if query.users is None and query.history is None:
             texts = self.user_ids.tolist()
             rows = np.array(sorted(range(len(texts)), key=texts.__getitem__), np.int32)
@@ -268,6 +276,7 @@ class Recommender:
         return self._with_fresh_events(ids, rows, query.history)
 
     def _as_fitted(self, ids: Array, rows: Array) -> Recipients:
+        """Returns recipients with their stored histories. `rows` are positions in `user_ids`."""
         in_view = np.where(rows < self.train.n_users, rows, -1)
         activity = None
         if self.train.all_events is not None:
@@ -281,6 +290,7 @@ class Recommender:
         return np.where(rows < (self.trimmed or self.train).n_users, rows, -1)
 
     def _with_fresh_events(self, ids: Array, rows: Array, fresh: FreshEvents) -> Recipients:
+        """Returns recipients whose stored histories are extended by the fresh events."""
         users, items = look_up(fresh.users, index_of(ids)), look_up(fresh.items, self.item_index)
         unseen = (users >= 0) & (items >= self.train.n_seen)
         unknown = fresh.items[unseen | ((users >= 0) & (items < 0))].tolist()
@@ -288,29 +298,28 @@ class Recommender:
         kinds = self._kind_codes(fresh)
         known = (users >= 0) & (items >= 0) & (kinds >= 0) & ~unseen
 
-        def given(kept: Array) -> tuple[Array, Array, Array | None]:
+        def select(kept: Array) -> tuple[Array, Array, Array | None]:
             return users[kept], items[kept], None if fresh.times is None else fresh.times[kept]
 
         fitted = FittedEvents(self.train, self.trimmed, self.data_options.window)
-        targets = given(known & (kinds == TARGET) & (items < self.train.n_items))
+        targets = select(known & (kinds == TARGET) & (items < self.train.n_items))
         histories, trimmed = with_fresh_events(fitted, ids, self._trimmed_rows(rows), *targets)
-        if (
-            chosen := unseen & (kinds == TARGET)
-        ).any():  # no model reads them, but they are repeats
+        # No model reads the events of unseen items, but listing such an item would be a repeat.
+        if (chosen := unseen & (kinds == TARGET)).any():
             trimmed = with_entries(trimmed, len(ids), users[chosen], items[chosen])
         activity = None
         if self.train.all_events is not None:
             signal_rows = look_up(ids, self._signal_index)
-            activity = fresh_activity(fitted, ids, signal_rows, given(known), kinds[known])
-        each, strangers = np.arange(len(ids)), np.full(len(ids), -1, np.int32)
-        return Recipients(ids, histories, each, strangers, trimmed, each, activity)
+            activity = fresh_activity(fitted, ids, signal_rows, select(known), kinds[known])
+        user_rows, model_rows = np.arange(len(ids)), np.full(len(ids), -1, np.int32)
+        return Recipients(ids, histories, user_rows, model_rows, trimmed, user_rows, activity)
 
     def _kind_codes(self, fresh: FreshEvents) -> Array:
         """Returns the fit's code for each event's kind, or -1 for a kind that it never saw."""
         if fresh.kinds is None:
             return np.full(len(fresh.users), TARGET)
         names = self.train.kind_names.tolist()
-        # Where the log's column had too many values to name kinds, all its signals are of one.
+        # If the log's event column had too many values to name, all its signals share one kind.
         unnamed = names == ["", UNNAMED]
         kinds = (
             (fresh.kinds != "").astype(int) if unnamed else look_up(fresh.kinds, index_of(names))

@@ -1,4 +1,4 @@
-"""The rows of `similar`: for one item, or in blocks for every item."""
+"""Makes the rows that `toccf similar` writes, for one item or in blocks for every item."""
 
 import logging
 from collections.abc import Iterator
@@ -24,7 +24,10 @@ NO_PAIRS = "If the lines of an order differ in time, name its column with `prepa
 
 
 def similar_to(model: Recommender, item: str, query: Query, together: bool = False) -> Columns:
-    """Items of similarity 0, about which the model knows nothing, are left out."""
+    """Returns the rows of the items most similar to `item`, leaving out those of similarity 0.
+
+    With `together`, items are similar if they share orders, and the model is not used.
+    """
     name = "The log" if together else model.choice.name
     if item not in model.item_index:
         raise ToccfError(
@@ -48,9 +51,9 @@ def similar_to(model: Recommender, item: str, query: Query, together: bool = Fal
 
 
 def similar_to_all(model: Recommender, query: Query, together: bool = False) -> Iterator[Columns]:
-    """Checks the query at once; the blocks are computed as they are taken.
+    """Checks the query at once, and returns an iterator over blocks of every item's similar items.
 
-    The items come in the order of their IDs, and those that only the table of items has come last.
+    The items come in the order of their IDs, except that those without events come last.
     """
     quotas, ids = _quotas(model, query), model.train.candidate_ids
     if together:
@@ -58,7 +61,7 @@ def similar_to_all(model: Recommender, query: Query, together: bool = False) -> 
         if not _has_pairs(model.together):
             log.warning("No order has two items. %s", NO_PAIRS)
     else:
-        _similarities(model, model.scorer, 0)
+        _similarities(model, model.scorer, 0)  # fails early if the model has no item similarity
         groups = [(model.scorer, model.n_scored, range(min(model.n_scored, model.train.n_seen)))]
         if unseen := range(model.train.n_seen, len(ids)):
             groups.append((model.by_content, len(ids), unseen))
@@ -78,12 +81,13 @@ def similar_to_all(model: Recommender, query: Query, together: bool = False) -> 
 
 
 def _has_pairs(together: Together) -> bool:
+    """Tells whether any order has more than one item."""
     return bool(together.orders.nnz > together.orders.shape[0])
 
 
 def _quotas(model: Recommender, query: Query) -> Quotas:
     query.rules.check_room(query.k)
-    if any(each.by_user for each in query.rules.item_lists.values()):
+    if any(item_list.by_user for item_list in query.rules.item_lists.values()):
         raise ToccfError(
             "Similar items are the same for every user, so --allow and --deny cannot name "
             "users here; remove the user column."
@@ -122,10 +126,10 @@ def _with_unseen(
     if len(scores) == quotas.n_items or model.train.catalog is None:
         return ranking, scores
     by_content = model.by_content.similarities(item)
-    wanted = np.any([each.items for each in quotas.reserved], axis=0) | quotas.only_unseen
-    more = np.flatnonzero(wanted & (by_content > 0))
-    more = more[more >= max(len(scores), model.train.n_seen)]
-    ranking = np.append(ranking, more[np.argsort(-by_content[more], kind="stable")])
+    wanted = np.any([quota.items for quota in quotas.reserved], axis=0) | quotas.only_unseen
+    unseen = np.flatnonzero(wanted & (by_content > 0))
+    unseen = unseen[unseen >= max(len(scores), model.train.n_seen)]
+    ranking = np.append(ranking, unseen[np.argsort(-by_content[unseen], kind="stable")])
     return ranking, np.append(scores, by_content[len(scores) :])
 
 

@@ -1,1 +1,1 @@
-"""The work directory, and every stored format."""
+"""Manages the work directory, and reads and writes every stored format."""

@@ -1,4 +1,4 @@
-"""The fit for audiences, kept with the data that it is of, so that it is replaced along with it."""
+"""Stores the model for audiences in the data's folder, so that new data replaces it too."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +14,15 @@ AUDIENCE = "audience.npz"
 
 @dataclass(frozen=True, eq=False)
 class StoredAudience:
+    """Holds the model for audiences, and what it was fitted for."""
+
     model: AudienceModel
-    key: str  # stands for the events and the method
+    key: str  # identifies the events and the method of the fit
     horizon: str  # as it was asked for; empty for the default
 
 
 def read_audience(data_folder: Path) -> StoredAudience | None:
-    """Returns None if there is none that can be read, since it can always be fitted again."""
+    """Reads the stored model. Returns None if it is missing or damaged, as it can be refitted."""
     try:
         arrays = read_arrays(data_folder / AUDIENCE)
         forest = Forest(*(arrays[name] for name in Forest._fields))

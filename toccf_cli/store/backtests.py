@@ -1,4 +1,4 @@
-"""The latest backtest under each set of list rules: its record for reports, and its CSV files."""
+"""Stores the latest backtest under each set of list rules, as a JSON record and as CSV files."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +25,7 @@ POOLED_COLUMNS = (
 
 
 class Invocation(NamedTuple):
-    """What a backtest was asked, which is enough to write the command that repeats it."""
+    """Holds a backtest's options, from which the command that repeats it can be written."""
 
     config: dict[str, Any]  # the settings that can change its figures, nested as in a config file
     request: dict[str, Any]  # -m, --set, --grid, --values, --tune-until and the `metric_record`
@@ -66,7 +66,7 @@ def write_backtest(
         if backtest.pooled:
             atomic.write_text(path, csv_text(columns, rows, raw))
         else:
-            path.unlink(missing_ok=True)  # it would pass for this backtest's
+            path.unlink(missing_ok=True)  # an older file would be mistaken for this backtest's
 
 
 def backtest_rows(dataset: Dataset, backtest: Backtest) -> dict[str, list[Row]]:
@@ -81,9 +81,9 @@ def backtest_rows(dataset: Dataset, backtest: Backtest) -> dict[str, list[Row]]:
 
 
 def last_cuts(dataset: Dataset) -> dict[str, Any]:
-    """Returns the `cuts` of the latest backtest, for the next one to go on from.
+    """Returns the `cuts` of the latest backtest, for the next one to continue from.
 
-    A --tune-until holds for a log that has grown since, but not for another run on the same data.
+    If that backtest had a --tune-until, its cuts are reused only once the data has changed.
     """
     path = store_path(dataset, "backtest")
     record = read_json(path) if path.exists() else {}
@@ -93,19 +93,22 @@ def last_cuts(dataset: Dataset) -> dict[str, Any]:
 
 
 def record_paths(folder: Path) -> list[Path]:
-    """Returns the records in a data set's folder, oldest first."""
+    """Returns the paths of the backtest records in a data set's folder, oldest first."""
     patterns = "results/stored/backtest.json", "results/rules/*/stored/backtest.json"
     paths = [path for pattern in patterns for path in folder.glob(pattern)]
     return sorted(paths, key=lambda path: path.stat().st_mtime)
 
 
 def read_backtests(dataset: Dataset, names: Mapping[str, str]) -> list[tuple[Backtest, Invocation]]:
-    """Returns those of this version of the data, with the one under the data set's rules first."""
+    """Returns the backtests that are still current, with the one under `dataset.rules` first.
+
+    `names` maps data sets, models and metrics to the names to show for them.
+    """
     label = dataset_label(names.get(dataset.name, dataset.name), dataset.manifest)
     rules, by_rules = str(dataset.rules), {}
     for path in record_paths(dataset.folder):
         record = read_json(path)
-        # Rules that read the same but have another folder had another catalogue.
+        # The same rules in another folder were applied with another catalogue, so skip that record.
         replaced = record["rules"] == rules and path != store_path(dataset, "backtest")
         if _is_current(record, dataset) and not replaced:
             invocation = Invocation(*(record[key] for key in Invocation._fields))
@@ -146,7 +149,7 @@ def _decode_backtest(record: Mapping[str, Any], label: str, names: Mapping[str, 
     pooled = record["pooled"] and _decode(record["pooled"], names)
     older = {(age, history): _decode(summary, names) for age, history, summary in record["older"]}
     against_best = record["against_best"] and _decode(record["against_best"], names)
-    examples = {model: [Example(*each) for each in of] for model, of in record["examples"].items()}
+    examples = {model: [Example(*r) for r in rows] for model, rows in record["examples"].items()}
     setup = record["rules"], periods, record["horizon"], record["tuned_until"]
     return Backtest(label, *setup, pooled, older, against_best, examples)
 

@@ -1,4 +1,4 @@
-"""What the rules read when a final model's lists were made, kept in that model's folder."""
+"""Stores, in a final model's folder, the catalogue and item lists that its list rules last read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ SNAPSHOT, ITEM_LISTS = "catalog.json", "item-lists.json"
 
 @dataclass(frozen=True)
 class CatalogSnapshot:
-    """The catalogue as it was when a final model was last used or refreshed."""
+    """Holds the catalogue as it was when a final model was last used or refreshed."""
 
-    columns: Catalog  # those that the rules read
+    columns: Catalog  # only the columns that the rules read
     served: bool  # whether lists were made with it, or only a refresh read it
 
 
 def read_snapshot(folder: Path) -> CatalogSnapshot | None:
-    """Returns None if the model has none that can be read, since the next lists make a new one."""
+    """Reads a model's snapshot. Returns None if it is missing or damaged, as it is made again."""
     try:
         content = read_json(folder / SNAPSHOT)
         return CatalogSnapshot(dict(content["columns"]), bool(content["served"]))
@@ -42,5 +42,5 @@ def read_item_lists(folder: Path) -> dict[str, ItemList]:
 
 
 def write_item_lists(folder: Path, lists: Mapping[str, ItemList]) -> None:
-    content = {name: vars(each) for name, each in lists.items()}
+    content = {name: vars(item_list) for name, item_list in lists.items()}
     write_json(folder / ITEM_LISTS, {"lists": content}, compact=True)

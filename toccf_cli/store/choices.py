@@ -21,12 +21,13 @@ REMEDY = "delete it, and `toccf train --final` takes the parameters of the saved
 
 # "train" means a fit with the default parameters. "train --set" also covers values from a config.
 Command = Literal["tune", "train", "train --set", "train --final --set", "backtest", "refresh"]
-EVALUATED: tuple[Command, ...] = ("tune", "train", "train --set")  # those whose fits are scored
+# The commands whose fits `evaluate` scores.
+EVALUATED: tuple[Command, ...] = ("tune", "train", "train --set")
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A model's settled parameters and seeds, and how they were found."""
+    """Holds a model's chosen parameters and seeds, and how they were found."""
 
     name: str
     kind: str
@@ -42,12 +43,12 @@ class Choice:
 
     @cached_property
     def settings(self) -> list[Setting]:
-        """One setting for each seed."""
+        """Returns one setting for each seed."""
         return [self.setting(seed) for seed in self.seeds]
 
     @property
     def metric_record(self) -> MetricRecord:
-        """Hashes of the objective's code and of the table of items, if the objective uses them."""
+        """Returns the hashes of the objective's code and of the table of items, if it uses them."""
         return dict(self.search.get("metric_record", {}))
 
     @property
@@ -58,11 +59,14 @@ class Choice:
 
     @property
     def merit(self) -> float:
-        """The score on `valid`, with the sign that makes the best one the largest."""
+        """Returns the score on `valid`, negated if lower is better."""
         return (self.valid_score or 0) * (-1 if self.search.get("lower_is_better") else 1)
 
     def suits(self, dataset: Dataset) -> bool:
-        """Tells whether the objective's inputs are unchanged: --value, the table and its code."""
+        """Tells whether the objective's inputs are unchanged.
+
+        These are the --value column, the table of items and the metric's code.
+        """
         same_values = self.search.get("values") in (None, dataset.values_key)
         return same_values and not changed_metrics(self.metric_record, dataset)
 
@@ -76,7 +80,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class RecordedChoice:
-    """An entry of the record: a choice, and the command and the data that made it."""
+    """Holds a choice, with the command that made it and the data that it was made on."""
 
     choice: Choice
     command: Command
@@ -90,7 +94,7 @@ class RecordedChoice:
 
 
 def read_choices(folder: Path) -> list[RecordedChoice]:
-    """Returns the record in a data set's folder, oldest first."""
+    """Returns the choices recorded in a data set's folder, oldest first."""
     path = folder / CHOICES
     try:
         entries = read_json(path, REMEDY)["choices"] if path.exists() else []
@@ -117,7 +121,7 @@ def write_choices(folder: Path, recorded: Iterable[RecordedChoice]) -> None:
 
 
 def record_choices(dataset: Dataset, choices: Iterable[Choice], command: Command) -> None:
-    """Adds to the record what a command has chosen."""
+    """Adds a command's choices to the data set's record."""
     new = [
         RecordedChoice(choice, command, dataset.fingerprint, code_record(choice.setting().kinds))
         for choice in choices

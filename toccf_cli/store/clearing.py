@@ -1,4 +1,4 @@
-"""Deletes all of a data set's files but those that are named, whichever command stored them."""
+"""Deletes all of a data set's files except a given few, whichever command stored them."""
 
 import logging
 import shutil
@@ -11,9 +11,9 @@ log = logging.getLogger(__name__)
 
 
 def keep_only(folder: Path, kept: Collection[Path]) -> None:
-    """Deletes everything below `folder` but the `kept` files and folders. It needs the lock."""
+    """Deletes everything below `folder` except the `kept` paths. The caller holds the lock."""
     for path in sorted(folder.iterdir()):
-        if path.is_dir() and any(path in each.parents for each in kept):
+        if path.is_dir() and any(path in kept_path.parents for kept_path in kept):
             keep_only(path, kept)
         elif path not in kept:
             erase(path)
@@ -24,7 +24,7 @@ def erase(path: Path) -> None:
     if path.is_symlink():
         log.warning("%s was a link; delete what it led to, %s, yourself.", path, path.resolve())
     if path.is_dir() and not path.is_symlink():
-        # Renamed first, so that a kill leaves no half of a model under its name.
+        # It is renamed first, so that a kill cannot leave a half-deleted model under its name.
         shutil.rmtree(path.rename(atomic.scratch_beside(path)))
     else:
         path.unlink(missing_ok=True)

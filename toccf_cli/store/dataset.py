@@ -1,4 +1,4 @@
-"""One version of a prepared data set, and the views and tasks that are made from it."""
+"""Defines `Dataset`, one version of a prepared data set, which makes its views and tasks."""
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
@@ -29,12 +29,12 @@ PATH_FIELDS = {"name", "as_", "from_", "train", "valid", "test", "catalog", *DAT
 
 @dataclass(frozen=True)
 class Dataset:
-    """A prepared data set. Its views and tasks are made once, when they are first needed."""
+    """Gives access to a prepared data set, and caches the views and tasks that it makes."""
 
     name: str
     folder: Path
     manifest: Manifest
-    rules: ListRules = field(default_factory=ListRules)  # those under which lists are measured
+    rules: ListRules = field(default_factory=ListRules)  # applied to lists before they are scored
     _trimmed: dict[Stage, Trimmed | None] = field(default_factory=dict)
     _tasks: dict[HeldOut, Task] = field(default_factory=dict)
     _fit_data: dict[Stage, FitData] = field(default_factory=dict)
@@ -51,11 +51,12 @@ class Dataset:
 
     @property
     def results(self) -> Path:
-        """The folder for results. Each set of list rules has its own."""
+        """Returns the folder for results. Each set of list rules has its own."""
         plain = self.folder / "results"
         return plain / "rules" / self.rules.key if self.rules else plain
 
     def under(self, rules: ListRules) -> "Dataset":
+        """Returns the same data set with other list rules. The two share their caches."""
         return replace(self, rules=rules)
 
     @property
@@ -64,11 +65,11 @@ class Dataset:
 
     @property
     def values_key(self) -> str | None:
-        """A hash of the events' values, or None if they have none."""
+        """Returns a hash of the events' --value column, or None if there is none."""
         return self.manifest.column_keys.get(VALUE)
 
     def require_columns(self, metrics: Collection[str], groups: Collection[str] = ()) -> None:
-        """Refuses a metric or a group that needs values, segments or features that it lacks."""
+        """Refuses a metric or group that needs values, segments or features that the data lacks."""
         catalog = self.manifest.catalog
         if DIVERSITY in metrics and not (catalog and catalog.has_features):
             raise UsageError(
@@ -84,9 +85,10 @@ class Dataset:
 
     @contextmanager
     def unchanged(self, events: bool = False) -> Iterator[None]:
-        """Locks the data set, whose split must still be the one that this process opened.
+        """Locks the data set, and fails if its split has changed since this process opened it.
 
-        With `events`, so must those that are in no part, which no fingerprint covers.
+        With `events`, it also fails if the source or the options have changed. That covers the
+        events that are in no part of the split, which the fingerprint does not.
         """
         with locked(self.folder):
             stored = read_manifest(self.folder / "data")
@@ -99,17 +101,17 @@ class Dataset:
             yield
 
     def has_origin(self, source_hash: str, options: DataOptions) -> bool:
-        """Tells whether it was prepared from those bytes, with those options."""
-        ours, theirs = (each.model_dump(exclude=PATH_FIELDS) for each in (self.options, options))
-        return source_hash == self.manifest.source_hash and ours == theirs
+        """Tells whether it was prepared from a source with that hash, and with those options."""
+        stored, other = (o.model_dump(exclude=PATH_FIELDS) for o in (self.options, options))
+        return source_hash == self.manifest.source_hash and stored == other
 
     def differing_options(self, options: DataOptions) -> list[str]:
         """Names the options that have other values than at `prepare`. Paths are not compared."""
-        given = options.model_fields_set - PATH_FIELDS
-        return sorted(key for key in given if getattr(options, key) != getattr(self.options, key))
+        keys = options.model_fields_set - PATH_FIELDS
+        return sorted(key for key in keys if getattr(options, key) != getattr(self.options, key))
 
     def timeline(self) -> Timeline:
-        """Reads all events. They are not kept, being larger than any view and seldom needed."""
+        """Reads all events. They are not cached, as they are large and seldom needed."""
         with self.unchanged(events=True):
             timeline = read_timeline(self.folder / "data")
         return replace(timeline, catalog=self.catalog())
@@ -122,6 +124,7 @@ class Dataset:
         return self._catalog[0] if self._catalog else None
 
     def stage_for(self, on: HeldOut) -> Stage:
+        """Returns the stage at which a model is fitted if it is to be scored on that part."""
         return stage_for(on, self.options)
 
     def task(self, on: HeldOut) -> Task:
@@ -148,7 +151,7 @@ class Dataset:
         return self.fit_data(stage).view
 
     def trimmed(self, stage: Stage) -> Trimmed | None:
-        """Returns the events known at that stage that the window or the core left out."""
+        """Returns the events known at that stage that --window or --k-core left out."""
         if stage not in self._trimmed and self.options.filters:
             timeline = self.timeline()
             past = timeline.at(stage)
@@ -166,17 +169,22 @@ class Dataset:
         return self.fit_data(stage)
 
     def validation(self, periods: int) -> list[FitData]:
-        """Returns what tuning scores on: `valid`, and under a horizon the periods before it."""
+        """Returns the data that tuning scores on, in time order.
+
+        That is `valid` and, under a horizon, up to `periods` - 1 periods before it.
+        """
         self.task("valid")
         horizon = self.options.task_kind.horizon
         if horizon and periods > 1 and periods not in self._pooled:
             timeline = self.timeline()
-            # Not simply all but the last two, since a refresh passes over empty periods.
+            # `valid` is not always the last period but one, since a refresh skips empty periods.
             start = timeline.events.times[timeline.events.parts == VALID].min()
             earlier = [p for p in timeline.periods(horizon, periods + 1) if p.until <= start]
             self._pooled[periods] = period_fit_data(timeline, earlier)
-            if (found := len(self._pooled[periods]) + 1) < periods:
-                log.info("Tuning pools %d periods and not %d: no more have events.", found, periods)
+            if (n_periods := len(self._pooled[periods]) + 1) < periods:
+                log.info(
+                    "Tuning pools %d periods and not %d: no more have events.", n_periods, periods
+                )
         return [*self._pooled.get(periods, ()), self.fit_data("train")]
 
     def _with_view(self, stage: Stage, view: View) -> FitData:
@@ -186,7 +194,7 @@ class Dataset:
 
 def period_fit_data(timeline: Timeline, periods: Sequence[Period]) -> list[FitData]:
     """Returns the view before each period that has a target, with that period's task."""
-    tasks = {each: timeline.period_task(each, timeline.before(each.cut)) for each in periods}
+    tasks = {p: timeline.period_task(p, timeline.before(p.cut)) for p in periods}
     return [
         FitData(task.train, timeline.options.task_kind, (task,), note=f"at {iso(period.cut)}")
         for period, task in tasks.items()

@@ -1,4 +1,4 @@
-"""The two stored forms: versioned JSON, and arrays in .npz. Neither can run code when read."""
+"""Reads and writes versioned JSON and .npz files. Neither can run code when it is read."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ REMEDY = "restore it, or delete it and run again"
 
 
 class Damaged(ToccfError):
-    """A stored file is missing, or cannot be read."""
+    """Reports that a stored file is missing, or cannot be read."""
 
     def __init__(self, path: Path, remedy: str = REMEDY) -> None:
         super().__init__(f"{path} is damaged or missing; {remedy}.")

@@ -1,4 +1,4 @@
-"""Which fit and task each exported list came from, since the files themselves cannot say."""
+"""Records which data and fit each exported file of lists came from, as the file cannot say."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +12,7 @@ STAMPS = "stored/exports.json"
 
 
 def stamp_of(dataset: Dataset, block: Row) -> str:
-    """Identifies the data and the fit behind a block of metrics, and so behind its lists."""
+    """Returns a hash of the data and the fit that a model's block of metrics was measured on."""
     return digest(dataset.fingerprint, block["fit"])
 
 
@@ -24,5 +24,6 @@ def read_stamps(results: Path) -> dict[str, str]:
 
 
 def write_stamps(dataset: Dataset, folder: str, blocks: Iterable[Row]) -> None:
+    """Records the stamps of the blocks' models, whose lists were exported to `folder`."""
     new = {f"{folder}/{block['model']}": stamp_of(dataset, block) for block in blocks}
     write_json(dataset.results / STAMPS, {"stamps": read_stamps(dataset.results) | new})

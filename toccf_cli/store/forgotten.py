@@ -1,4 +1,4 @@
-"""The work directory's record of forgotten users, and of the data sets that still hold them."""
+"""Records which users were forgotten, and which data sets still hold them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ class ForgetRecord(NamedTuple):
     """Tells which users are forgotten, and where their erasure is not yet complete."""
 
     users: Forgotten = NOBODY
-    unfinished: Sequence[str] = ()  # the names of the data sets that they have yet to leave
+    unfinished: Sequence[str] = ()  # the names of the data sets that still hold their events
 
 
 def read_forgotten(workdir: Path) -> ForgetRecord:

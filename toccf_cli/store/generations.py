@@ -1,7 +1,8 @@
-"""Replace a data set's data and all its final models in one step, and take that step back.
+"""Replaces a data set's data and all its final models in one step, and can undo that step.
 
-The step is one rename, of a complete folder to INCOMING. Whoever next holds the data set's lock
-moves its contents into place, so a kill at any moment leaves the old generation or the new one.
+A generation is one version of the `data` and `final` folders. The step is one rename, of a complete
+folder to INCOMING. Whoever next holds the data set's lock moves its contents into place, so a kill
+at any moment leaves the old generation or the new one.
 """
 
 from pathlib import Path
@@ -14,13 +15,19 @@ REPLACED = ("data", "final")
 
 
 def advance(folder: Path, staged: Path) -> None:
-    """Puts the generation in `staged` to use, and keeps the present one. It needs the lock."""
+    """Installs the generation in `staged`, and keeps the present one for a rollback.
+
+    The caller holds the lock.
+    """
     (staged / PREVIOUS).mkdir(exist_ok=True)
     replace(folder, staged)
 
 
 def replace(folder: Path, staged: Path) -> None:
-    """Does the same, but drops the present generation unless `staged` has a folder for it."""
+    """Installs the generation in `staged`. The caller holds the lock.
+
+    The present generation is deleted, unless `staged` has a PREVIOUS folder to keep it in.
+    """
     for file in staged.rglob("*"):
         if file.is_file():
             atomic.flush(file)
@@ -31,13 +38,13 @@ def replace(folder: Path, staged: Path) -> None:
 
 
 def go_back(folder: Path) -> None:
-    """Puts the kept generation to use, and drops the present one. It needs the lock."""
+    """Restores the previous generation, and deletes the present one. The caller holds the lock."""
     (folder / PREVIOUS).rename(folder / INCOMING)
     settle(folder)
 
 
 def settle(folder: Path) -> None:
-    """Finishes a step that was begun. Any part of this may have been done before."""
+    """Moves any generation in INCOMING into place. It is safe to repeat after a kill."""
     incoming = folder / INCOMING
     if not incoming.is_dir():
         return

@@ -1,4 +1,4 @@
-"""The table of items as one file, in a prepared data folder and in a saved model's."""
+"""Stores the table of items as one file, for a prepared data set or a saved model."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,7 @@ ITEM_TABLE = "items.npz"
 
 
 def write_item_table(path: Path, table: ItemTable) -> None:
-    """Names the arrays by their columns' numbers, since a column's name may be any text."""
+    """Writes the table. Arrays are named by column number, as a column's name may be any text."""
     header: dict[str, Any] = {
         name: list(getattr(table, name)) for name in ("cells", "terms", "numbers")
     }

@@ -24,7 +24,7 @@ def metric_record(names: Iterable[str], dataset: Dataset) -> MetricRecord:
 
 
 def changed_metrics(record: MetricRecord, dataset: Dataset) -> set[str]:
-    """Names the metrics whose code or table of items has changed since. It runs no code."""
+    """Names the metrics whose code or table of items differs from the record. It runs no code."""
     return {
         name
         for name, entry in record.items()
@@ -34,27 +34,30 @@ def changed_metrics(record: MetricRecord, dataset: Dataset) -> set[str]:
 
 
 def outdated_metrics(record: MetricRecord, dataset: Dataset) -> set[str]:
-    """Names the metrics that have changed, and those whose label now stands for another one."""
+    """Names the metrics that have changed, and those whose name now belongs to another metric."""
     taken = {name for name in record if name in METRICS and not is_loaded(name, record)}
     return changed_metrics(record, dataset) | taken
 
 
 def is_loaded(name: str, record: MetricRecord) -> bool:
-    """Tells whether the name stands for the same metric now, in any version of its code."""
+    """Tells whether the loaded metric of that name is the recorded one, even if edited since."""
     if name not in METRICS:
         return False
-    code, then = METRICS[name].code, record.get(name, {}).get("reference", "")
-    return without_folder(code.reference if code else "") == without_folder(then)
+    code, recorded = METRICS[name].code, record.get(name, {}).get("reference", "")
+    return without_folder(code.reference if code else "") == without_folder(recorded)
 
 
 def as_typed(metric: str, record: MetricRecord) -> str:
-    """Returns what a user gives --metric for NAME or NAME@K. A label would not load the code."""
+    """Returns a metric, NAME or NAME@K, as a user must type it after --metric.
+
+    A user's own metric becomes FILE.py:NAME, since its name alone would not load its code.
+    """
     name, at, k = metric.partition("@")
     return relative_reference(record.get(name, {}).get("reference", name)) + at + k
 
 
 def _is_edited(name: str, entry: Mapping[str, Any]) -> bool:
-    # Loaded code counts before the recorded paths, since the project may have moved.
+    # Loaded code is checked in preference to the recorded paths, since the project may have moved.
     if is_loaded(name, {name: entry}) and (code := METRICS[name].code):
         return code.source != entry["source"] or edited(code.files)
     return edited(entry["files"])

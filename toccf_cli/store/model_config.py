@@ -1,4 +1,4 @@
-"""The config that is saved with each model, and repeats its fit in any work directory."""
+"""Makes the config that is saved with each model, to repeat its fit in any work directory."""
 
 import glob
 from pathlib import Path
@@ -29,8 +29,8 @@ def _full_paths(options: dict[str, Any]) -> dict[str, Any]:
     """Returns the sources' paths in full, since a config's relative ones start from its folder."""
 
     def in_full(path: str) -> str:
-        found = Path(path).exists() or glob.glob(path, recursive=True)  # noqa: PTH207
-        return str(Path(path).absolute()) if found else path
+        exists = Path(path).exists() or glob.glob(path, recursive=True)  # noqa: PTH207
+        return str(Path(path).absolute()) if exists else path
 
     files = ("train", "valid", "test", "catalog")
     parts = {part: in_full(options[part]) for part in files if part in options}

@@ -1,4 +1,4 @@
-"""Other tools' lists, kept so that later tables can include them."""
+"""Stores the lists that other tools made, so that later tables can include them."""
 
 import logging
 from pathlib import Path
@@ -23,7 +23,7 @@ def store_outside(dataset: Dataset, ranked: Ranked, on: HeldOut) -> None:
 
 
 def _task_key(dataset: Dataset, on: HeldOut) -> str:
-    """Names the task, and the table's unseen items too, since lists may hold their codes."""
+    """Returns the task's key, extended by the unseen items since lists may hold their codes."""
     task = dataset.task(on)
     unseen = task.train.candidate_ids[task.train.n_seen :].tolist()
     return f"{task.key}-{digest(unseen)}" if unseen else task.key
@@ -44,5 +44,6 @@ def read_outside(path: Path, dataset: Dataset, on: HeldOut) -> Ranked | None:
 
 
 def stored_outside(dataset: Dataset, on: HeldOut) -> list[Ranked]:
-    found = (read_outside(path, dataset, on) for path in visible(outside_folder(dataset, on)))
-    return [ranked for ranked in found if ranked]
+    """Returns every other tool's stored lists that were made for the present task."""
+    stored = (read_outside(path, dataset, on) for path in visible(outside_folder(dataset, on)))
+    return [ranked for ranked in stored if ranked]

@@ -1,4 +1,4 @@
-"""Each part of a split as a Parquet file, for users and other tools."""
+"""Writes each part of a split as a Parquet file, for users and other tools."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +13,10 @@ from toccf_cli.data.read.database import Database, copy_to_parquet, session
 
 @contextmanager
 def writing_parts(folder: Path, pairs: dict[str, Pairs], events: Events) -> Iterator[None]:
-    """Writes the Parquet files on another core while the block runs."""
+    """Writes the Parquet files on another thread while the `with` block runs."""
     with session(folder) as (db, _), ThreadPoolExecutor(1) as pool:
         db.execute("SET threads = 1")  # so that the joins give the same order every time
-        # IDs are copied in once, since reading Python's strings would hold up the block.
+        # IDs are copied in once, since reading Python's strings would block the caller's thread.
         for table, ids in (("users", events.user_ids), ("items", events.item_ids)):
             db.register("ids", {"code": np.arange(len(ids), dtype=np.int32), "id": ids})
             db.execute(f"CREATE TABLE {table} AS SELECT code, id::VARCHAR AS id FROM ids")

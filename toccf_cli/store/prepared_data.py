@@ -1,4 +1,4 @@
-"""The files of a prepared data folder.
+"""Reads and writes the files of a prepared data folder.
 
 toccf reads `events.npz` and `signals.npz`, whose codes are places in `ids.npz`. The parts' files
 are for other tools.
@@ -52,7 +52,7 @@ def write_events(folder: Path, events: Events, parts: dict[str, Pairs]) -> None:
 def write_signals(folder: Path, signals: Events | None) -> None:
     if signals is not None:
         arrays = as_arrays(signals)
-        del arrays["seed"], arrays["user_ids"], arrays["item_ids"]  # they are the targets'
+        del arrays["seed"], arrays["user_ids"], arrays["item_ids"]  # shared with events.npz
         write_arrays(folder / "signals.npz", arrays)
 
 

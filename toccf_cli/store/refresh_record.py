@@ -1,4 +1,4 @@
-"""The running record of how each final model did on the events that came after its fit."""
+"""Keeps a running record of how each final model did on the events that came after its fit."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def read_refresh_record(dataset: Dataset) -> list[Row]:
 
 
 def extend_refresh_record(dataset: Dataset, rows: list[Row], raw: bool) -> None:
-    """Adds rows. A period that is scored again, after a kill or a rollback, loses its old ones."""
+    """Adds rows, in place of any that the same period got before a kill or a rollback."""
     if rows:
         cuts = {row["cut"] for row in rows}
         rows = [row for row in read_refresh_record(dataset) if row["cut"] not in cuts] + rows

@@ -1,4 +1,7 @@
-"""The result tables. Their rows are stored as JSON, and each CSV file is written from that."""
+"""Stores the result tables as JSON, and writes each CSV file from that.
+
+A table is a list of blocks. A block holds one model's rows on one part of the split.
+"""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,15 +27,17 @@ _JSON_CELLS = (dict, bool)
 
 
 def rules_cell(dataset: Dataset) -> Row:
+    """Returns the `rules` cell to add to a row, or nothing if there are no list rules."""
     return {"rules": str(dataset.rules)} if dataset.rules else {}
 
 
 def columns_of(columns: Sequence[str], rows: Sequence[Row]) -> list[str]:
-    """Rows that were measured under rules name them in a last column."""
+    """Returns the columns, with `rules` added last if the rows were measured under list rules."""
     return list(dict.fromkeys([*columns, *["rules"] * bool(rows and "rules" in rows[0])]))
 
 
 def csv_text(columns: Sequence[str], rows: Sequence[Row], raw: bool) -> str:
+    """Returns the rows as CSV. With `raw`, cells that look like formulas are not escaped."""
     texts: dict[int, str] = {}  # by identity, since thousands of rows share a model's parameters
 
     def cell(value: Any) -> Any:
@@ -48,7 +53,7 @@ def csv_text(columns: Sequence[str], rows: Sequence[Row], raw: bool) -> str:
 def store_tuning(
     dataset: Dataset, rows: Mapping[str, list[Row]], kinds: Mapping[str, str], raw: bool
 ) -> None:
-    """Replaces those models' rows of tuning.csv."""
+    """Replaces some models' rows of tuning.csv. `rows` and `kinds` are keyed by model name."""
     blocks = [
         {"model": name, "kind": kinds[name], "split": "valid", "rows": points}
         for name, points in rows.items()
@@ -57,7 +62,7 @@ def store_tuning(
 
 
 def store_metrics(dataset: Dataset, blocks: list[Row], raw: bool) -> None:
-    """Replaces those models' rows of metrics.csv.
+    """Replaces the rows of metrics.csv that have the blocks' models and splits.
 
     A block has a model, its kind, a split, a `fit` that identifies what was scored, and rows.
     """
@@ -83,11 +88,12 @@ def store_path(dataset: Dataset, table: str) -> Path:
 
 
 def _folder(dataset: Dataset, table: str) -> Path:
-    return dataset.folder / "results" if table == "tuning" else dataset.results  # rules or none
+    # Tuning ignores list rules, so its table is not in their folder.
+    return dataset.folder / "results" if table == "tuning" else dataset.results
 
 
 def read_blocks(dataset: Dataset, table: str) -> list[Row]:
-    """Returns the table's blocks, but for those that come from other data or another metric."""
+    """Returns the table's blocks, without the results of other data or of outdated metrics."""
     path = store_path(dataset, table)
     content = read_json(path) if path.exists() else {}
     if content.get("fingerprint") != dataset.fingerprint:
@@ -97,14 +103,15 @@ def read_blocks(dataset: Dataset, table: str) -> list[Row]:
         outdated = outdated_metrics(block.get("metric_record", {}), dataset)
         rows = [row for row in block["rows"] if row["metric"] not in outdated]
         blocks += [block | {"rows": rows}] if rows or not outdated else []
-    then, now = content.get("column_keys", {}), dataset.manifest.column_keys
+    stored_keys, current_keys = content.get("column_keys", {}), dataset.manifest.column_keys
     if table != "tuning":
-        return blocks if then == now else []
-    same_values = then.get(VALUE) == now.get(VALUE)
+        return blocks if stored_keys == current_keys else []
+    same_values = stored_keys.get(VALUE) == current_keys.get(VALUE)
     return [b for b in blocks if same_values or all(row["metric"] != VALUE for row in b["rows"])]
 
 
 def flat_rows(dataset: Dataset, blocks: Iterable[Row]) -> list[Row]:
+    """Returns the blocks' rows, each with its data set, model, split and any rules."""
     return [
         {"dataset": dataset.name, "model": block["model"], "split": block["split"], **row}
         | rules_cell(dataset)
@@ -114,6 +121,7 @@ def flat_rows(dataset: Dataset, blocks: Iterable[Row]) -> list[Row]:
 
 
 def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row], raw: bool) -> None:
+    """Merges new blocks into a table, and drops older ones whose task has changed."""
     records = [metric_record((row["metric"] for row in block["rows"]), dataset) for block in new]
     new = [b | {"metric_record": r} if r else b for b, r in zip(new, records, strict=True)]
     with dataset.unchanged():

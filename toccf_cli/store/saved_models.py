@@ -1,4 +1,4 @@
-"""Saved models: self-contained folders of arrays, with a record of how they were made."""
+"""Saves and opens models. Each is a self-contained folder of arrays, with a manifest."""
 
 import logging
 from collections.abc import Container, Iterable, Sequence
@@ -48,7 +48,7 @@ REMEDY = "copy the model's folder again, or fit the model again"
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A model's folder, of which only the manifest has been read."""
+    """Gives access to a saved model's folder. Only the manifest is read when it is opened."""
 
     folder: Path
     choice: Choice
@@ -74,7 +74,7 @@ class SavedModel:
 
     @classmethod
     def open_as_named(cls, folder: Path) -> "SavedModel":
-        """Names the model after its folder, so that a copied folder is a model of its own."""
+        """Opens a model under its folder's name, so that a copied folder is a model of its own."""
         model, name = cls.open(folder), check_name(folder.name, "model")
         if name in PAPER_EXPERIMENT and name != model.choice.kind:
             raise ToccfError(f"{folder} holds a {model.choice.kind} model; give it another name.")
@@ -82,7 +82,7 @@ class SavedModel:
 
     @property
     def is_final(self) -> bool:
-        """Whether it was fitted on every event."""
+        """Tells whether it was fitted on every event."""
         return bool(self.record["basis"] == "everything")
 
     def is_current(self, dataset: Dataset) -> bool:
@@ -96,7 +96,7 @@ class SavedModel:
             if dataset.has_origin(
                 record["source_hash"], DataOptions.model_validate(record["data"])
             ):
-                return True  # which spares reading the events
+                return True  # no need to read the events
             if self.is_final and record.get("trimmed") != _key_of(dataset.trimmed("everything")):
                 return False
             if record.get("catalog", []) != _catalog_keys(self.choice, dataset, record["views"]):
@@ -112,10 +112,13 @@ class SavedModel:
         try:
             return is_edited(self.record.get("code", {}))
         except (AttributeError, LookupError, TypeError):
-            return False  # as for any other damage
+            return False  # the damage is reported if the model is used
 
     def scorer(self, seed: int, on: str = "test") -> Scorer:
-        """Reads the fit that goes with `history`, or the one that is to be scored on `valid`."""
+        """Reads one seed's scorer for the part `on`.
+
+        `valid` has a scorer of its own only if the one for `test` was fitted on other data.
+        """
         for kind in self.record.get("code", ()):
             load_if_installed(kind)
         for_valid = on == "valid" and _scorer_name(seed, True) in self.record["files"]
@@ -136,6 +139,7 @@ class SavedModel:
         return load_item_table(self._verified(ITEM_TABLE), REMEDY)
 
     def trimmed(self) -> Trimmed | None:
+        """Reads the events that --window or --k-core left out of the fit, if any."""
         if TRIMMED not in self.record["files"]:
             return None
         return Trimmed(**as_fields(read_arrays(self._verified(TRIMMED))))
@@ -155,16 +159,16 @@ def saved_models(
     dataset: Dataset, final: bool = False, needed: Container[object] = ()
 ) -> dict[str, SavedModel]:
     """Opens every saved model, stale or not. A broken one is an error only if it is `needed`."""
-    found = {}
+    models = {}
     with dataset.unchanged():
         for folder in filter(Path.is_dir, visible(model_folder(dataset, "", final))):
             try:
-                found[folder.name] = SavedModel.open_as_named(folder)
+                models[folder.name] = SavedModel.open_as_named(folder)
             except ToccfError as error:
                 if folder.name in needed:
                     raise
                 note_skipped(folder, error)
-    return found
+    return models
 
 
 def note_skipped(folder: Path, error: ToccfError) -> None:
@@ -172,7 +176,7 @@ def note_skipped(folder: Path, error: ToccfError) -> None:
 
 
 def current_models(dataset: Dataset) -> dict[str, SavedModel]:
-    """Returns the evaluated models that were fitted on the present data and code."""
+    """Returns the models, except final ones, that were fitted on the present data and code."""
     saved = saved_models(dataset)
     return {name: model for name, model in saved.items() if model.is_current(dataset)}
 
@@ -183,7 +187,7 @@ def save_model(
     scorers: dict[tuple[Use, int], Scorer],
     remote_machines: Sequence[dict[str, Any]] = (),
 ) -> None:
-    """Writes a model's folder. Scorers for `valid` are given only if `test` has other ones."""
+    """Writes a model's folder. `scorers` has fits for `valid` only if `test` needs other fits."""
     final = ("final", choice.seeds[0]) in scorers
     stage: Stage = "everything" if final else dataset.stage_for("test")
     stages: list[Stage] = [stage] if final else ["train", stage]
@@ -205,7 +209,7 @@ def save_model(
             "fingerprint": dataset.fingerprint,
             "source_hash": dataset.manifest.source_hash,
             "basis": stage,
-            "views": {each: dataset.view(each).full_key for each in stages},
+            "views": {name: dataset.view(name).full_key for name in stages},
             "trimmed": _key_of(trimmed),
             "catalog": _catalog_keys(choice, dataset, stages),
             "data": options,

@@ -1,4 +1,4 @@
-"""Scorers as .npz files: one array per field, and a blend's parts under numbered prefixes."""
+"""Stores scorers as .npz files, with an array per field, and nested scorers under prefixes."""
 
 from dataclasses import fields
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Where a prepared data set's sources are, whatever the current folder is."""
+"""Records where a data set's sources are, and finds them again from any current folder."""
 
 import glob
 import os
@@ -18,7 +18,10 @@ TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".log", ".js
 
 
 def located(source: str, folders: Sequence[Path]) -> str | None:
-    """Returns a file, folder or glob in full, from the first folder in which it matches."""
+    """Returns the absolute form of a path or glob, from the first folder in which it matches.
+
+    A URL is returned as it is, and a source that matches nowhere gives None.
+    """
     if is_url(source):
         return source
     source = os.path.expanduser(source)  # noqa: PTH111 (the Path method raises for an unknown user)
@@ -32,6 +35,7 @@ def located(source: str, folders: Sequence[Path]) -> str | None:
 
 
 def sources_of(options: DataOptions) -> list[str]:
+    """Returns the log's paths as they were typed: those of --from, or of a ready-made split."""
     return [*options.from_, *options.given_parts.values()]
 
 
@@ -43,7 +47,11 @@ def with_sources(options: DataOptions, sources: Sequence[str]) -> DataOptions:
 
 
 def note_sources(data: Path, options: DataOptions, dataset_folder: Path) -> None:
-    """Stores the paths in full beside the prepared data, since the options hold them as typed."""
+    """Stores the sources' full paths in the `data` folder, since the options hold them as typed.
+
+    It also stores them as `nearby`, relative to the work directory's parent in case the project
+    moves, and lists as `unended` the text files that lack a final line break.
+    """
     full = [located(source, [Path()]) or source for source in sources_of(options)]
     nearby = [path.removeprefix(f"{_project(dataset_folder)}{os.sep}") for path in full]
     note = {"sources": full, "nearby": nearby, "unended": _unended(full)}
@@ -60,7 +68,7 @@ def _project(dataset_folder: Path) -> Path:
 
 
 def cut_off_files(old_data: Path, new_data: Path) -> list[str]:
-    """Returns the text files that stop within a line, if none did before."""
+    """Returns the new data's text files that end in mid-line, unless an old one did too."""
     if not (old_data / SOURCES).exists():
         return []
     before, now = (read_json(data / SOURCES) for data in (old_data, new_data))
@@ -70,7 +78,7 @@ def cut_off_files(old_data: Path, new_data: Path) -> list[str]:
 def is_catalog_cut_off(old_data: Path, new_data: Path) -> bool:
     """Tells whether the table of items stops within a line, where it did not before."""
     before, now = (
-        read_json(each / SOURCES).get("unended_catalog") for each in (old_data, new_data)
+        read_json(data / SOURCES).get("unended_catalog") for data in (old_data, new_data)
     )
     return bool(now and not before)
 
@@ -79,17 +87,18 @@ def source_files(dataset: Dataset) -> list[Path]:
     """Returns the files and folders that the log and the table of items were read from."""
     note = dataset.folder / "data" / SOURCES
     noted = read_json(note) if note.exists() else {}
-    paths = (each for key in ("sources", "nearby", "catalog") for each in noted.get(key, []))
-    found = (located(each, [_project(dataset.folder)]) for each in paths)
-    return [path.resolve() for path in _matches([*filter(None, found)])]
+    paths = (path for key in ("sources", "nearby", "catalog") for path in noted.get(key, []))
+    full_paths = (located(path, [_project(dataset.folder)]) for path in paths)
+    return [path.resolve() for path in _matches([*filter(None, full_paths)])]
 
 
 def _matches(sources: Sequence[str]) -> list[Path]:
-    patterns = (glob.escape(each) if os.path.lexists(each) else each for each in sources)
-    return [Path(found) for each in patterns for found in glob.glob(each, recursive=True)]  # noqa: PTH207
+    patterns = (glob.escape(source) if os.path.lexists(source) else source for source in sources)
+    return [Path(match) for p in patterns for match in glob.glob(p, recursive=True)]  # noqa: PTH207
 
 
 def _unended(sources: Sequence[str]) -> list[str]:
+    """Returns the sources' text files that do not end with a line break."""
     matches, unended = _matches(sources), []
     for path in (
         p for match in matches for p in (match.rglob("[!._]*") if match.is_dir() else [match])
@@ -103,19 +112,22 @@ def _unended(sources: Sequence[str]) -> list[str]:
 
 
 def find_sources(dataset: Dataset) -> list[str]:
-    """Looks for the sources where they were, then beside the work directory, then here."""
+    """Returns the sources' full paths, or fails if one is gone.
+
+    It looks where each was, then beside the work directory, and then in the current folder.
+    """
     typed, note = sources_of(dataset.options), dataset.folder / "data" / SOURCES
     noted = read_json(note) if note.exists() else {"sources": typed}
-    folders, found = [_project(dataset.folder), Path()], []
+    folders, paths = [_project(dataset.folder), Path()], []
     for source, full, nearby in zip(
         typed, noted["sources"], noted.get("nearby", typed), strict=True
     ):
-        places = (located(each, folders) for each in (full, nearby, source))
+        places = (located(place, folders) for place in (full, nearby, source))
         if source == "-" or not (path := next(filter(None, places), None)):
             cause = "read from standard input" if source == "-" else f"read from {full}, now gone"
             raise ToccfError(f"{dataset.name!r} was {cause}; name the whole log with --from.")
-        found.append(path)
-    return found
+        paths.append(path)
+    return paths
 
 
 def catalog_is_log(dataset: Dataset) -> bool:
@@ -126,14 +138,17 @@ def catalog_is_log(dataset: Dataset) -> bool:
 
 
 def find_catalog(dataset: Dataset, sources: Sequence[str]) -> str:
-    """Returns the path of the table of items. One in the log's source follows `sources`."""
+    """Returns the path of the table of items.
+
+    If the table was read from the log's own source, it moves with the log to the new `sources`.
+    """
     noted = read_json(dataset.folder / "data" / SOURCES)
     places = noted.get("catalog", [])
     follows = len(sources) == 1 and places and noted["sources"] == places[:1]
     if follows and (catalog_is_log(dataset) or engine_of(sources[0])):
         return sources[0]
-    found = (located(each, [_project(dataset.folder), Path()]) for each in places)
-    if path := next(filter(None, found), None):
+    full_paths = (located(place, [_project(dataset.folder), Path()]) for place in places)
+    if path := next(filter(None, full_paths), None):
         return path
     cause = f"read from {places[0]}, now gone" if places else "a data frame"
     raise ToccfError(f"The table of items of {dataset.name!r} was {cause}; name it with --catalog.")

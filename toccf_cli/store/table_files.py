@@ -1,4 +1,4 @@
-"""Events, views and other tables as the arrays of an .npz file, one for each of their fields."""
+"""Converts events, views and other tables to and from arrays, one for each of their fields."""
 
 import json
 from collections.abc import Mapping
@@ -40,7 +40,10 @@ def as_fields(arrays: Mapping[str, Array]) -> dict[str, Any]:
 
 
 def encode_texts(texts: Array) -> Array:
-    """Returns JSON bytes, which keep every ID exact. One long ID does not widen all the others."""
+    """Encodes texts as JSON bytes, since NumPy's strings would all be as wide as the longest.
+
+    JSON also keeps every ID exact.
+    """
     return np.frombuffer(canonical(texts.tolist()).encode(), np.uint8)
 
 

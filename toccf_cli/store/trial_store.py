@@ -1,4 +1,4 @@
-"""What a trial is, and the store of finished trials and checkpoints."""
+"""Defines a trial, and stores the outcomes of finished trials and the checkpoints of fits."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -33,14 +33,15 @@ from toccf_cli.store.workdir import size_and_time
 
 PROTOCOL_VERSION = 1  # raise it when ranking or a metric changes, so that scores are not reused
 PREFIX = 8  # characters of its view's key with which a file's name starts
-SHARED = "memo"  # stands in their place, for arrays that belong to no one view
+SHARED = "memo"  # the prefix instead, for cached arrays that belong to no single view
 CHECKPOINT_BYTES = 2 * 2**30  # per data set
-TRIMS_PER_FILL = 32  # a trim looks at every checkpoint, which is too slow to do on every write
+# Trimming the cache lists every file, so it is done only this often per CHECKPOINT_BYTES written.
+TRIMS_PER_FILL = 32
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One setting of a model, fitted on one view."""
+    """Pairs one setting of a model with the data that it is fitted and scored on."""
 
     setting: Setting
     data: FitData
@@ -48,7 +49,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A trial's scores, or the epoch in which it diverged."""
+    """Holds a trial's scores, or the epoch in which it diverged."""
 
     metrics: dict[str, float] = field(default_factory=dict)  # on `valid`, by names like ndcg@5
     diverged_at: int | None = None  # the epoch
@@ -70,7 +71,7 @@ class TrialStore(Cache):
         self._older = OlderNames.of(folder)
 
     def run_key(self, trial: Trial) -> str:
-        """Names the run. Trials that differ only in their epochs are stops along the same one."""
+        """Returns the key of the run that is shared by trials that differ only in their epochs."""
         known = self._run_keys.setdefault(trial.data, {})
         if trial.setting not in known:
             key = f"{trial.data.view.key[:PREFIX]}-{digest(_run_identity(trial))}"
@@ -80,6 +81,7 @@ class TrialStore(Cache):
         return known[trial.setting]
 
     def fit_key(self, trial: Trial) -> str:
+        """Returns the key of the trial's fit, which is its run's key and its number of epochs."""
         return f"{self.run_key(trial)}-{trial.setting.epochs}"
 
     def key(self, trial: Trial) -> str:
@@ -105,9 +107,12 @@ class TrialStore(Cache):
         return f"searches/tpe/{name}"
 
     def outcome(self, trial: Trial) -> Outcome | None:
+        """Returns the trial's stored outcome, or None if it is missing or damaged."""
         try:
             record = read_json(self.trials / f"{self.key(trial)}.json")
-            metrics = {_plain(name, trial): value for name, value in record["metrics"].items()}
+            metrics = {
+                _unversioned(name, trial): value for name, value in record["metrics"].items()
+            }
             if record.get("worth") != _worth_keys(trial):
                 metrics = {key: v for key, v in metrics.items() if not key.startswith(f"{VALUE}@")}
             return Outcome(metrics, record["diverged_at"])
@@ -133,6 +138,7 @@ class TrialStore(Cache):
         self.write_note(f"trials/{self.key(trial)}.json", content)
 
     def write_note(self, name: str, content: Mapping[str, Any]) -> None:
+        """Writes the JSON file `name` in the data set's folder, unless that is read-only."""
         if self.writable:
             write_json(self.folder / name, content)
 
@@ -151,18 +157,21 @@ class TrialStore(Cache):
 
     def recall(self, key: str) -> dict[str, Array] | None:
         with suppress(Damaged):
-            return read_arrays(_used(self.checkpoints / f"{SHARED}-{digest(key)}.npz"))
+            return read_arrays(_touched(self.checkpoints / f"{SHARED}-{digest(key)}.npz"))
         return None
 
     def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
         self._write(f"{SHARED}-{digest(key)}.npz", lambda path: write_arrays(path, arrays))
 
     def latest_checkpoint(self, trial: Trial, after: int = 0) -> tuple[int, Scorer | None]:
-        """Returns the furthest stored epoch past `after` on the way to `trial`, or (0, None)."""
+        """Returns the epoch and the scorer of the run's latest usable checkpoint, or (0, None).
+
+        Its epoch must be greater than `after`, and at most the trial's number of epochs.
+        """
         for epoch, path in sorted(self._stored(trial), reverse=True):
             if after < epoch <= trial.setting.epochs:
                 with suppress(Damaged):
-                    return epoch, read_scorer(_used(path))
+                    return epoch, read_scorer(_touched(path))
         return 0, None
 
     def move_checkpoint(self, trial: Trial, before: int, epoch: int, scorer: Scorer) -> None:
@@ -171,14 +180,15 @@ class TrialStore(Cache):
         self._delete(self.checkpoints / f"{self.run_key(trial)}-{before}.npz")
 
     def keep_fit(self, trial: Trial, scorer: Scorer) -> None:
-        """Stores a finished fit, which stays when its run goes on."""
+        """Stores a finished fit, which is not replaced when its run trains for more epochs."""
         self._write(f"{self.fit_key(trial)}.kept.npz", partial(write_scorer, scorer=scorer))
 
     def hold(self, trial: Trial) -> None:
-        """Puts a kept fit last in the queue for deletion."""
-        _used(self.checkpoints / f"{self.fit_key(trial)}.kept.npz")
+        """Marks a kept fit as just used, so that it is the last to be evicted."""
+        _touched(self.checkpoints / f"{self.fit_key(trial)}.kept.npz")
 
     def release(self, trial: Trial) -> None:
+        """Deletes the fit that `keep_fit` stored."""
         self._delete(self.checkpoints / f"{self.fit_key(trial)}.kept.npz")
 
     def drop_checkpoints(self, trial: Trial) -> None:
@@ -193,6 +203,7 @@ class TrialStore(Cache):
         return [self.checkpoints / n for n in names if n.startswith(prefix) and n[0] != "."]
 
     def _stored(self, trial: Trial) -> list[tuple[int, Path]]:
+        """Returns the epoch and the path of each checkpoint of the trial's run."""
         paths = self._paths(f"{self.run_key(trial)}-")
         return [(int(path.name.split("-")[2].split(".")[0]), path) for path in paths]
 
@@ -211,7 +222,7 @@ class TrialStore(Cache):
             self._trim(CHECKPOINT_BYTES - self._room, spared=path)
 
     def _trim(self, limit: int, spared: Path) -> None:
-        """Deletes the checkpoints that were used longest ago."""
+        """Deletes the least recently used checkpoints, but not `spared`, down to `limit` bytes."""
         files = [(*size_and_time(path), path) for path in self._paths()]
         excess = sum(size for size, _, _ in files) - limit
         for size, _, path in sorted(files, key=lambda file: file[1]):
@@ -221,32 +232,33 @@ class TrialStore(Cache):
 
 
 def _versioned(name: str, trial: Trial) -> str:
-    """Returns what a score such as first@5 is stored as: with its metric's version, if any."""
+    """Returns the name that a score such as ndcg@5 is stored under, with its metric's version."""
     metric = METRICS.get(name.partition("@")[0])
     return (
         name if " " in name or not metric else f"{name} {metric.version(trial.data.view)}".strip()
     )
 
 
-def _plain(stored: str, trial: Trial) -> str:
+def _unversioned(stored: str, trial: Trial) -> str:
     """Takes the version off a score's name, only if it is the present one."""
     name = stored.partition(" ")[0]
     return name if _versioned(name, trial) == stored else stored
 
 
 def _worth_keys(trial: Trial) -> list[str | None]:
-    """Names the values behind an outcome's scores in money. Its other scores hold for any."""
+    """Returns hashes of the tasks' --value columns, on which only the `value` metric depends."""
     return [task.worth_key for task in trial.data.tasks]
 
 
 def _run_identity(trial: Trial) -> dict[str, Any]:
-    """Returns all that shapes a fit, but for its number of epochs."""
+    """Returns everything that affects a fit, except its number of epochs."""
     setting, data = trial.setting, trial.data
     algorithms = setting.algorithms
-    reads_kind = any(each.reads_task_kind for each in algorithms)
-    reads_valid = any(each.learns_from_valid for each in algorithms)
+    reads_kind = any(algorithm.reads_task_kind for algorithm in algorithms)
+    reads_valid = any(algorithm.learns_from_valid for algorithm in algorithms)
     view = data.view
-    # A model that reads the task's kind makes earlier cuts, and takes a new core at each.
+    # A model that reads the task's kind cuts the log at earlier times, and takes a new k-core at
+    # each, so its fit also depends on the events outside this view's core.
     key_of = attrgetter("full_key" if setting.reads_signals else "key")
     unfiltered = (
         [key_of(view.unfiltered), view.k] if reads_kind and isinstance(view, CoreView) else []
@@ -256,14 +268,15 @@ def _run_identity(trial: Trial) -> dict[str, Any]:
         "view": [key_of(view), *unfiltered] if unfiltered else key_of(view),
         "task_kind": repr(data.task_kind) if reads_kind else None,
         "held_out": data.held_out.key if data.held_out and reads_valid else None,
-        "code": [without_folder(setting.kind), *(each.version for each in algorithms)],
+        "code": [without_folder(setting.kind), *(algorithm.version for algorithm in algorithms)],
         "params": setting.params.model_dump(exclude={setting.algorithm.epochs or ""}),
         "seed": setting.seed,
         **({"catalog": keys} if (keys := setting.catalog_keys(view)) else {}),
     }
 
 
-def _used(path: Path) -> Path:
+def _touched(path: Path) -> Path:
+    """Marks a file as just used, for `_trim`, and returns its path."""
     with suppress(OSError):  # it is gone, or another user's
         os.utime(path)
     return path

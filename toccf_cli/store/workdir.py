@@ -1,4 +1,4 @@
-"""The work directory, which several processes may use at once."""
+"""Finds, lists and locks the data sets in the work directory, which processes may share."""
 
 import errno
 import logging
@@ -20,7 +20,10 @@ LOCK = ".lock"
 
 
 def check_name(name: str, what: str) -> str:
-    """Names become folders and files, so one must be a single visible part of a path."""
+    """Returns the name, or refuses it if it cannot be that of a visible file or folder.
+
+    `what` says what it names, such as "model", for the error message.
+    """
     plain = name.isprintable() and name == name.strip() and not set(name) & set("/\\")
     if not plain or name[:1] in ("", ".") or len(name.encode()) > 120:
         raise UsageError(
@@ -58,7 +61,7 @@ def visible(folder: Path) -> list[Path]:
 
 def dataset_names(workdir: Path) -> list[str]:
     """Names the prepared data sets."""
-    # A swap moves `data` aside and puts the new one in, perhaps between two of these looks.
+    # Another process may swap `data` for a new folder between two checks, so it is checked twice.
     places = ("data", ".previous-data", generations.INCOMING, "data")
     return [
         folder.name

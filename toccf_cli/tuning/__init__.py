@@ -1,1 +1,1 @@
-"""Grids, TPE, and choosing a winner on `valid`."""
+"""Searches for parameters by grid or by TPE, and chooses the winner on `valid`."""

@@ -1,4 +1,4 @@
-"""Settling a composite: its components are tuned first, and then it says how to join them."""
+"""Tunes a composite model: its components are tuned first, and then it learns how to join them."""
 
 import logging
 from collections.abc import Sequence
@@ -71,7 +71,7 @@ def components_of(composite: ModelSpec, entries: Entries, keeps_repeats: bool) -
 def settled_spec(
     validation: Validation, composite: ModelSpec, searches: Sequence[Search]
 ) -> ModelSpec:
-    """Fixes the composite's parts, given the finished searches of its components."""
+    """Returns the composite's spec with its parts fixed, from its components' finished searches."""
     tuned = []
     for search in searches:
         name, kind = search.spec.name, search.spec.kind
@@ -86,6 +86,7 @@ def settled_spec(
 
 
 def refuse_structural_axes(composite: ModelSpec, axes: Sequence[str]) -> None:
+    """Refuses a search over a parameter that says what the composite is built from."""
     for axis in set(axes) & set(_params(composite).structure):
         raise UsageError(f"{composite.name} has no axis {axis!r}; define a variant for each value.")
 

@@ -1,4 +1,4 @@
-"""The axes that `tune` searches for a model, and their points."""
+"""Decides which parameters (axes) `tune` searches for a model, and lists the grid's points."""
 
 import logging
 import math
@@ -23,9 +23,11 @@ MAX_POINTS = 10_000
 def axis_names(
     spec: ModelSpec, options: TuneOptions, request: Request, signals: bool = False
 ) -> list[str]:
-    """Names the axes: those of the flags, else of the model's entry, of `tune`, or the defaults.
+    """Returns the names of the parameters to search.
 
-    On a log with `signals`, a model that has default axes also searches their weight.
+    They come from the first of these that names any: the flags, the model's entry in the config,
+    the config's `tune` section, and the model's defaults. On a log with `signals`, a time-weighted
+    model's defaults include `signal_weight`.
     """
     ranged = options.search == "tpe"
     named = [*request.grid, *request.values]
@@ -48,7 +50,7 @@ def axis_names(
 
 
 def grid_of(spec: ModelSpec, options: TuneOptions, request: Request, train: View) -> Grid:
-    """Returns each axis's values. One that TPE searches over a configured range has none."""
+    """Returns each axis's values. The list is empty if TPE searches a configured range."""
     ranged = options.search == "tpe"
     defaults = spec.schema.axis_values(train)
     values = {
@@ -58,7 +60,9 @@ def grid_of(spec: ModelSpec, options: TuneOptions, request: Request, train: View
         **{axis: [] for axis in spec.entry.ranges if ranged},
         **request.values,
     }
-    values = defaults | {axis: given for axis, given in values.items() if given != AUTO}
+    values = defaults | {
+        axis: axis_values for axis, axis_values in values.items() if axis_values != AUTO
+    }
     axes = axis_names(spec, options, request, signals=train.all_events is not None)
     for axis in axes:
         if axis not in values:
@@ -88,16 +92,16 @@ def params_at(spec: ModelSpec, point: Mapping[str, Any]) -> Params:
     """
     with suppress(UsageError):
         return spec.params(point)
-    agreeing: dict[str, Any] = {}
+    compatible: dict[str, Any] = {}
     clashing = {}
     for key, value in {**spec.fixed, **point}.items():
         alone = make_params(spec.kind, {key: value}, spec.name)
         try:
-            make_params(spec.kind, agreeing | {key: value}, spec.name)
-            agreeing[key] = value
+            make_params(spec.kind, compatible | {key: value}, spec.name)
+            compatible[key] = value
         except UsageError:
             clashing[key] = getattr(alone, key)
-    return make_params(spec.kind, agreeing, spec.name).model_copy(update=clashing)
+    return make_params(spec.kind, compatible, spec.name).model_copy(update=clashing)
 
 
 def clash(spec: ModelSpec, params: Params) -> UsageError | None:
@@ -114,7 +118,7 @@ def warn_on_edges(name: str, grid: Grid, winner: Mapping[str, Any]) -> None:
     edges = []
     for axis, values in grid.items():
         numbers = {value for value in values if type(value) in (int, float)}
-        # Where "none" is on the axis too, it stands for a scale without end.
+        # "none" on an axis means no limit, so the highest number is then not an edge.
         unbounded = None in values or "none" in values
         if len(numbers) > 1 and winner[axis] == min(numbers) != 0:  # nothing goes below 0
             edges.append(f"{axis}={winner[axis]:g} is the lowest")

@@ -27,13 +27,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Verdict:
-    """How the search's winner did against the present parameters, on periods that it never saw."""
+    """Holds how a search's winner did against the present parameters, on held-out periods."""
 
     candidate: Choice
     metric: str
-    present: float  # means over the pairs of user and period
-    searched: float
-    p: float | None
+    present: float  # the present parameters' mean score, over all pairs of user and period
+    searched: float  # the candidate's mean score
+    p: float | None  # the paired test's p-value
     won: bool  # whether the candidate is significantly better
 
 
@@ -57,11 +57,11 @@ def search_again(
         log.warning("%s", failure)
     if winners.choices and winners.choices[0].params == choice.params:
         log.info("%s keeps its parameters, which the search chose again.", choice.name)
-    return next((found for found in winners.choices if found.params != choice.params), None)
+    return next((winner for winner in winners.choices if winner.params != choice.params), None)
 
 
 def searched_as_before(choice: Choice, options: TuneOptions) -> TuneOptions:
-    """Takes the method and the objective of the earlier search, unless others are asked for."""
+    """Returns the options, with the earlier search's method and objective as the defaults."""
     before = {"search": choice.search.get("method"), "metric": choice.search.get("metric")}
     unasked = before.keys() - options.model_fields_set
     metric, record = before["metric"], choice.metric_record
@@ -74,7 +74,10 @@ def searched_as_before(choice: Choice, options: TuneOptions) -> TuneOptions:
 
 
 def _search_of(choice: Choice, entries: Entries, options: TuneOptions) -> ModelSpec:
-    """Takes the config's axes, or else those searched before. Other parameters stay as they are."""
+    """Returns the spec for a new search, over the config's axes or else those searched before.
+
+    All other parameters keep their present values.
+    """
     params, entry = choice.setting().params, entries.get(choice.name, ModelEntry.model_validate({}))
     learnt = set(params.structure) - {"components"} if isinstance(params, CompositeParams) else None
     kept = params.model_dump(exclude=learnt, exclude_defaults=True)
@@ -95,12 +98,15 @@ def compare(
     options: TuneOptions,
     rules: ListRules,
 ) -> Verdict | None:
-    """Fits both at the cut of each period, and tests them. Returns None if either diverges."""
+    """Fits both choices before each period, and tests the difference between their scores.
+
+    Returns None if either diverges, or if no user has a value of the metric.
+    """
     (name, k), threads = options.objective, core_count(options.workers)
     metric = METRICS[name if METRICS[name].per_user else "ndcg"]  # a test needs users' values
     results, choices = Results([metric.name], [k]), {"present": present, "searched": searched}
     for period, data in enumerate(fit_data):
-        trials = {key: Trial(each.settings[0], data) for key, each in choices.items()}
+        trials = {key: Trial(choice.settings[0], data) for key, choice in choices.items()}
         scorers, diverged = runner.attempt(list(trials.values()))
         for divergence in diverged.values():
             log.warning("The parameters stay: %s", divergence.sentence(present.name))
@@ -108,14 +114,14 @@ def compare(
         task = data.tasks[0]
         lists = {key: rank_task(scorers[t], task, k, threads, rules) for key, t in trials.items()}
         results.add_period(period, task)
-        results.add_lists(period, task, {key: each[None] for key, each in lists.items()})
+        results.add_lists(period, task, {key: ranked[None] for key, ranked in lists.items()})
     summary = results.summary("jackknife", baseline="present", groups=["all"])
     column = "all", metric.name, k
     if not summary.count(column):
         log.warning(f"The parameters stay: no user has a {metric.name} in the last periods.")
         return None
     test = summary.differences[column]["searched"]
-    # The score on `valid` ranks the final models against each other, so it stays comparable.
+    # The old score on `valid` is kept, since the final models are ranked against each other by it.
     kept = replace(present, params=searched.params, grid=searched.grid)
     kept = replace(kept, search=present.search or searched.search)
     old, new = (summary.value(key, column) for key in choices)

@@ -1,4 +1,4 @@
-"""Searches on `valid`. Nothing here is handed `test`."""
+"""Scores settings on `valid`, and runs grid searches. No code here is given `test`."""
 
 import logging
 import math
@@ -32,7 +32,7 @@ class Validation:
     fit_data: Sequence[FitData]  # in time order
     options: TuneOptions
     seed: int
-    plans: bool = True  # whether these are the searches that `status` reports on
+    plans: bool = True  # whether to record the planned trials, for `status` to report on
 
     def trial(self, setting: Setting) -> Trial:
         """Returns the setting's trial on the latest task, whose fit is the one to keep."""
@@ -41,10 +41,10 @@ class Validation:
     def score(
         self, searches: Sequence["Search"], settings: Sequence[Setting]
     ) -> dict[Setting, Outcome]:
-        """Scores the settings on every task, and keeps the fit of each search's leader."""
+        """Returns each setting's pooled outcome, and keeps the fit of each search's best so far."""
         objective, earlier = self.options.objective, self.fit_data[:-1]
         self.runner.dataset.require_columns(objective[:1])
-        if not any(self._users):
+        if not any(self._user_counts):
             raise ToccfError(
                 f"No user has a {objective[0]} in the data that tuning scores on; choose "
                 "another --metric, such as ndcg@5."
@@ -66,8 +66,8 @@ class Validation:
         return {trial.setting: pooled(trial, latest) for trial, latest in outcomes.items()}
 
     @cached_property
-    def _users(self) -> list[int]:
-        """The number of users in each period who have a value of the objective."""
+    def _user_counts(self) -> list[int]:
+        """Returns how many users in each period have a value of the objective."""
         has_value = METRICS[self.options.objective[0]].has_value
         return [int(has_value(data.tasks[0]).sum()) for data in self.fit_data]
 
@@ -76,12 +76,12 @@ class Validation:
         if len(outcomes) == 1 or any(outcome.diverged_at for outcome in outcomes):
             return max(outcomes, key=lambda outcome: bool(outcome.diverged_at))
         values = [outcome.metrics[self.options.metric] for outcome in outcomes]
-        return Outcome({self.options.metric: fmean(values, self._users)})
+        return Outcome({self.options.metric: fmean(values, self._user_counts)})
 
 
 @dataclass(frozen=True)
 class Point:
-    """A setting that a search tried, and how it did."""
+    """Holds a setting that a search tried, and how it did."""
 
     setting: Setting
     value: float | None
@@ -90,22 +90,22 @@ class Point:
 
 @dataclass
 class Search:
-    """One model's search. It follows the leader, so that only the leader's fit is kept."""
+    """Holds one model's search, and tracks its leader (best setting), whose fit alone is kept."""
 
     spec: ModelSpec
     grid: Grid
     metric: str
     points: list[Point] = field(default_factory=list)
-    _order: dict[Setting, int] = field(default_factory=dict)
-    _keys: list[str] = field(default_factory=list)
-    _leader: tuple[float, int, Setting] | None = None
+    _order: dict[Setting, int] = field(default_factory=dict)  # the earlier setting wins a tie
+    _keys: list[str] = field(default_factory=list)  # of the planned trials
+    _leader: tuple[float, int, Setting] | None = None  # (merit, -order, setting)
 
     def merit(self, value: float | None) -> float:
-        """Turns a value of the objective into one of which more is better. None is the worst."""
+        """Returns a value of the objective, negated if lower is better. None gives -inf."""
         return -math.inf if value is None else METRICS[self.metric.partition("@")[0]].sign * value
 
     def plan(self, settings: Sequence[Setting], validation: Validation) -> None:
-        """Enters settings in the order that settles ties, and notes them for `status`."""
+        """Registers settings in the order that breaks ties, and records them for `status`."""
         store = validation.runner.store
         for setting in settings:
             if setting not in self._order:
@@ -116,7 +116,7 @@ class Search:
             store.write_note(f"searches/{self.spec.name}.json", plan)
 
     def leads(self, setting: Setting, outcome: Outcome, validation: Validation) -> bool:
-        """Tells whether the setting is the best so far, and if so lets go of the last leader."""
+        """Tells whether the setting is the best so far, and if so deletes the last leader's fit."""
         if setting not in self._order or outcome.diverged_at:
             return False
         standing = (self.merit(outcome.metrics[self.metric]), -self._order[setting])
@@ -144,13 +144,13 @@ class Search:
 
     @property
     def winner(self) -> Point | None:
-        """The first of the best points."""
+        """Returns the best point (the first, in a tie), or None if no point has a score."""
         scored = [point for point in self.points if point.status == "ok"]
         return max(scored, key=lambda point: self.merit(point.value), default=None)
 
 
 def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
-    """Scores every point of every grid, all side by side."""
+    """Scores the points of all the searches' grids in parallel, and fills in `Search.points`."""
     plans = [
         [Setting(s.spec.kind, params, validation.seed) for params in points_of(s.spec, s.grid)]
         for s in searches
@@ -160,23 +160,30 @@ def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
         for search, settings in zip(searches, plans, strict=True)
     ]
     outcomes: dict[Setting, Outcome] = {}
-    while any(due := [_due(s, each, outcomes) for s, each in zip(searches, valid, strict=True)]):
+    while any(
+        due := [_next_settings(s, grid, outcomes) for s, grid in zip(searches, valid, strict=True)]
+    ):
         for search, settings in zip(searches, due, strict=True):
             search.plan(settings, validation)
-        outcomes |= validation.score(searches, [setting for each in due for setting in each])
+        outcomes |= validation.score(searches, [setting for batch in due for setting in batch])
     for search, settings, runnable in zip(searches, plans, map(set, valid), strict=True):
         search.points = [
-            search.point(each, outcomes[each]) if each in runnable else Point(each, None, "invalid")
-            for each in settings
-            if each in outcomes or each not in runnable
+            search.point(setting, outcomes[setting])
+            if setting in runnable
+            else Point(setting, None, "invalid")
+            for setting in settings
+            if setting in outcomes or setting not in runnable
         ]
         search.report_invalid()
 
 
-def _due(
+def _next_settings(
     search: Search, settings: Sequence[Setting], outcomes: Mapping[Setting, Outcome]
 ) -> list[Setting]:
-    """Returns what to score next: everything or, with a patience, each gaining run's next stop."""
+    """Returns the settings to score next, which is normally all that have no outcome yet.
+
+    With early stopping, it is the next number of epochs of each run that has not stalled.
+    """
     algorithm = search.spec.algorithm
     if not (algorithm.epochs and algorithm.patience):
         return [setting for setting in settings if setting not in outcomes]
@@ -193,7 +200,10 @@ def _due(
 
 
 def stalled(merits: Sequence[float], patience: int | None) -> bool:
-    """Tells whether a run is to end, given `Search.merit` at each of its stops so far."""
+    """Tells whether a run has diverged, or has gone `patience` scores without improving.
+
+    `merits` has `Search.merit` at each number of epochs that has been scored so far.
+    """
     if -math.inf in merits:  # it diverged
         return True
     return bool(patience and merits and len(merits) - merits.index(max(merits)) > patience)

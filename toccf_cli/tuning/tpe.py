@@ -1,4 +1,4 @@
-"""Search by Optuna's TPE, in batches as wide as the workers, pruning as the epochs go by."""
+"""Searches with Optuna's TPE, in batches of one trial per worker, and prunes poor trials early."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,19 +24,24 @@ from toccf_cli.store.encoding import Damaged, read_json
 from toccf_cli.tuning.grids import clash, params_at
 from toccf_cli.tuning.search import Point, Search, Validation, stalled
 
-RANDOM_TRIALS = 5  # before TPE and the pruner have anything to go on
-PROBES = (4, 2)  # with one number of epochs, the pruner looks after a quarter and a half of it
+RANDOM_TRIALS = 5  # the first trials are random and unpruned, to give TPE something to go on
+# If the number of epochs is fixed, the pruner checks a trial after 1/4 and 1/2 of them.
+PROBES = (4, 2)
 
 
 def search_tpe(validation: Validation, search: Search) -> None:
-    """Resumes by asking again for the points in its journal, whose trials are stored."""
+    """Runs a TPE search, and fills in `search.points`.
+
+    Each batch of points is written to a journal. A search resumes by replaying its journal, which
+    is quick since those trials are stored.
+    """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     runner, options = validation.runner, validation.options
     ranges = {**options.ranges, **search.spec.entry.ranges}
     space = _space(search, ranges)
     stops, probes = _stops(search)
     axes = {axis: values or dict(ranges[axis]) for axis, values in search.grid.items()}
-    version = search.spec.algorithm.version  # an own model's is the hash of its source
+    version = search.spec.algorithm.version  # for a user's model, the hash of its source
     code = version if isinstance(version, str) else search.spec.kind
     identity: tuple[object, ...] = (code, search.spec.fixed, axes, stops, search.metric)
     if validation.options.objective[0] == VALUE:
@@ -102,7 +107,10 @@ def _run_batch(
     runs: Mapping[optuna.Trial, list[Setting]],
     probes: int,
 ) -> dict[optuna.Trial, Point]:
-    """Runs Optuna's trials side by side, and returns each one's best stop."""
+    """Runs Optuna's trials in parallel, and returns each one's best point.
+
+    `runs` has each trial's settings, by rising epochs. The first `probes` serve only for pruning.
+    """
     best = {asked: Point(stops[-1], None, "invalid") for asked, stops in runs.items()}
     alive = [asked for asked, stops in runs.items() if not clash(search.spec, stops[-1].params)]
     step, patience = 0, search.spec.algorithm.patience
@@ -131,7 +139,7 @@ def _run_batch(
 
 
 def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
-    """Gives each axis its configured range, else the span of its numbers, else its values."""
+    """Returns each axis's distribution: its configured range, its numbers' span, or its values."""
     fields = search.spec.schema.model_fields
     space: dict[str, BaseDistribution] = {}
     for axis, values in search.grid.items():
@@ -143,7 +151,7 @@ def _space(search: Search, ranges: Mapping[str, Range]) -> dict[str, BaseDistrib
         low, high = (min(values), max(values)) if values else (ranges[axis].low, ranges[axis].high)
         log = 0 < 10 * low <= high if values else ranges[axis].log
         for end in (low, high):
-            params_at(search.spec, {axis: end})
+            params_at(search.spec, {axis: end})  # refuses a value that the model does not allow
         if int in (fields[axis].annotation, *get_args(fields[axis].annotation)):
             space[axis] = IntDistribution(int(low), int(high), log=log)
         else:

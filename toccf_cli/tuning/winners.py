@@ -1,4 +1,4 @@
-"""Choose each model's parameters, by a search of its own and of any components that it has."""
+"""Chooses each model's parameters by a search, after searching for any components that it has."""
 
 import logging
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Winners:
-    """What the searches of several models found."""
+    """Holds what the searches of several models found."""
 
     choices: list[Choice]
     rows: dict[str, list[dict[str, Any]]]  # of tuning.csv, by model
@@ -51,15 +51,15 @@ def choose_winners(
     searches = {c.name: search_of(c, options, request) for c in specs if not c.composite}
     task_kind = validation.fit_data[-1].task_kind
     components = {c.name: components_of(c, entries, task_kind.keep_repeats) for c in composites}
-    hidden = {
+    component_searches = {
         spec.name: search_of(spec, _for_component(spec, options), Request())
         for parts in components.values()
         for spec in parts
         if spec.name not in searches
     }
-    _run_searches(validation, [*searches.values(), *hidden.values()])
+    _run_searches(validation, [*searches.values(), *component_searches.values()])
     for composite in composites:
-        parts = [(searches | hidden)[spec.name] for spec in components[composite.name]]
+        parts = [(searches | component_searches)[spec.name] for spec in components[composite.name]]
         searches[composite.name] = search_of(
             settled_spec(validation, composite, parts), options, request
         )
@@ -67,9 +67,9 @@ def choose_winners(
     if runner.reused:
         log.info("Reused %d finished trials, and ran %d.", runner.reused, runner.computed)
     return Winners(
-        [_winning_choice(each, validation, seeds) for each in searches.values() if each.winner],
+        [_winning_choice(s, validation, seeds) for s in searches.values() if s.winner],
         {name: _tuning_rows(search, options) for name, search in searches.items()},
-        [failure for search in searches.values() if (failure := _findings(search, options))],
+        [failure for search in searches.values() if (failure := _check_search(search, options))],
     )
 
 
@@ -97,7 +97,9 @@ def _for_component(component: ModelSpec, options: TuneOptions) -> TuneOptions:
 
 def _run_searches(validation: Validation, searches: Sequence[Search]) -> None:
     sampled = [
-        search for search in searches if validation.options.search == "tpe" and _open(search)
+        search
+        for search in searches
+        if validation.options.search == "tpe" and _needs_sampler(search)
     ]
     if sampled:
         with needs_extra("optuna", "--search tpe"):
@@ -107,7 +109,7 @@ def _run_searches(validation: Validation, searches: Sequence[Search]) -> None:
         search_tpe(validation, search)
 
 
-def _open(search: Search) -> bool:
+def _needs_sampler(search: Search) -> bool:
     """Tells whether TPE has anything to sample. Early stopping alone needs no sampler."""
     algorithm = search.spec.algorithm
     stops = algorithm.epochs if algorithm.patience else None
@@ -144,8 +146,8 @@ def _tuning_rows(search: Search, options: TuneOptions) -> list[dict[str, Any]]:
     ]
 
 
-def _findings(search: Search, options: TuneOptions) -> str | None:
-    """Gives the search's warnings, and returns a sentence if it has no winner."""
+def _check_search(search: Search, options: TuneOptions) -> str | None:
+    """Logs a search's warnings, and returns an error message if it has no winner."""
     name, points = search.spec.name, search.points
     if search.winner is None:
         return f"Every trial of {name} diverged; {search.spec.schema.divergence_advice} with --set."

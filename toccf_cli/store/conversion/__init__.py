@@ -1,1 +1,1 @@
-"""Brings what earlier releases stored up to the present format. No other code knows of them."""
+"""Converts what earlier releases stored to the present format, so that no other code has to."""

@@ -34,10 +34,10 @@ def convert_backtests(dataset: Dataset) -> None:
 
 def _converted(record: Row, dataset: Dataset, results: Path) -> Row:
     if record["format_version"] == 1 and dataset.options.filters:
-        record["source_hash"] = ""  # its refits missed the window or the core, so it is not current
+        record["source_hash"] = ""  # marks it stale: its refits ignored --window and --k-core
     within = results.relative_to(dataset.folder)
     rules = ""
-    if within != Path("results"):  # only the CSV file named them
+    if within != Path("results"):  # only the CSV file named the rules
         rows = _read_csv(results / "backtest.csv")
         rules = rows[0]["rules"] if rows else "list rules"
     if "rolling" in record:
@@ -57,6 +57,7 @@ def _converted(record: Row, dataset: Dataset, results: Path) -> Row:
 
 
 def _pooled(stored: Row, rules: str) -> Backtest:
+    """Converts the record of a backtest under a horizon."""
     fits = {model: Fitted(**fit) for model, fit in stored["models"].items()}
     by_age = defaultdict(list)
     for row in stored["summary"]:
@@ -79,11 +80,12 @@ def _pooled(stored: Row, rules: str) -> Backtest:
 
 
 def _fold(stored: Row, results: Path, baseline: str | None) -> ScoredPeriod:
+    """Converts one fold of a backtest without a horizon, from the files in its `results`."""
     fits = {model: Fitted(fit["params"], fit["seeds"], "") for model, fit in stored["fits"].items()}
     path = results / "stored" / "metrics.json"
     blocks = {block["model"]: block for block in read_json(path)["blocks"]}
     if any(blocks.get(model, {}).get("fit") != fit for model, fit in stored["fits"].items()):
-        raise Damaged(path)  # a later backtest was cut short
+        raise Damaged(path)  # an interrupted later backtest overwrote the fold's scores
     rows = [row | {"model": model} for model in fits for row in blocks[model]["rows"]]
     names = {guard(model): model for model in fits} | {model: model for model in fits}
     tests = [

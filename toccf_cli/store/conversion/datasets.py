@@ -37,7 +37,7 @@ def convert(dataset: Dataset) -> Dataset:
 
 
 def _temporary_copy(folder: Path) -> Path:
-    """Links every file of a read-only folder into one that lasts as long as this process."""
+    """Returns a writable folder of links to a read-only folder's files. It is deleted at exit."""
     copy = Path(tempfile.mkdtemp(prefix="toccf-"))
     atexit.register(shutil.rmtree, copy, ignore_errors=True)
     for file in filter(Path.is_file, folder.absolute().rglob("[!.]*")):
@@ -64,7 +64,7 @@ def _state_repeats_in_configs(dataset: Dataset) -> None:
 
 
 def _record_choices(dataset: Dataset) -> None:
-    """Starts the record with the saved models, so that the ones that are current come last."""
+    """Creates the record of choices from the saved models, with the current ones as the latest."""
     if (dataset.folder / CHOICES).exists():
         return
     models = [*saved_models(dataset, final=True).values(), *saved_models(dataset).values()]

@@ -1,4 +1,4 @@
-"""Adds what format 1 left unsaid, and leaves stale the fits and scores that its faults touched."""
+"""Adds the fields that format 1 lacked, and leaves stale any result that its bugs affected."""
 
 import shutil
 from contextlib import suppress
@@ -41,7 +41,11 @@ def add_parts_to_events(dataset: Dataset) -> None:
 
 
 def _given_parts(events: Events, dataset: Dataset) -> Array:
-    """Finds the parts of a given split. Each pair of a part takes its latest events."""
+    """Returns each event's part, for a split that the user gave as files.
+
+    Format 1 stored each part as pairs, with a count and a last time. A pair with a count of n takes
+    its n latest unassigned events up to that time.
+    """
     parts = np.full(len(events), UNSCORED, np.int8)
     keys = pair_keys(events.users, events.items)
     for name in dataset.manifest.parts:
@@ -56,7 +60,7 @@ def _given_parts(events: Events, dataset: Dataset) -> Array:
 
 
 def add_views_to_models(dataset: Dataset) -> None:
-    """Gives each model that saw the right events the keys of its views, and its full history."""
+    """Adds the keys of its views and its full history to each model that is still valid."""
     for model in (*saved_models(dataset).values(), *saved_models(dataset, final=True).values()):
         stage = model.record["basis"]
         stages: list[Stage] = [stage] if model.is_final else ["train", stage]
@@ -65,13 +69,14 @@ def add_views_to_models(dataset: Dataset) -> None:
                 shutil.copytree(model.folder, scratch, dirs_exist_ok=True)
                 write_arrays(scratch / HISTORY, as_arrays(dataset.view(stage)))
                 record = read_json(scratch / MANIFEST) | {"data": model.record["data"]}
-                record["views"] = {each: dataset.view(each).key for each in stages}
+                record["views"] = {name: dataset.view(name).key for name in stages}
                 record["files"][HISTORY] = encoding.file_digest(scratch / HISTORY)
                 write_json(scratch / MANIFEST, record)
                 atomic.swap_in(scratch, model.folder)
 
 
 def _saw_right_events(model: SavedModel, dataset: Dataset, stages: list[Stage]) -> bool:
+    """Tells whether a model was fitted on the events that it would be given now."""
     if model.record["fingerprint"] != dataset.fingerprint:
         return False
     # Under a filter, a final fit may have come from a checkpoint of other events.
@@ -85,7 +90,10 @@ def _saw_right_events(model: SavedModel, dataset: Dataset, stages: list[Stage]) 
 
 
 def add_tasks_to_results(dataset: Dataset) -> None:
-    """Names the task of each score and of other tools' lists, or "" if it was a wrong one."""
+    """Adds its task's key to each block of scores, and to each file of another tool's lists.
+
+    The key is "" if format 1 built that task differently, which marks the result as stale.
+    """
     stored = dataset.folder / "results" / "stored"
     with suppress(Damaged):
         content = read_json(stored / "metrics.json")
@@ -100,7 +108,7 @@ def add_tasks_to_results(dataset: Dataset) -> None:
         for path in visible(stored / f"lists-{on}"):
             with suppress(Damaged):
                 if "task" not in (arrays := read_arrays(path)):
-                    # A filter gave the refit other items, and so the lists other codes.
+                    # With a filter, the refit's items have changed, so the stored codes are wrong.
                     recoded = dataset.options.filters and dataset.stage_for(on) == "refit"
                     right = str(arrays["fingerprint"]) == dataset.fingerprint and not recoded
                     write_arrays(path, arrays | {"task": dataset.task(on).key if right else ""})
@@ -125,7 +133,10 @@ def _ends_with(full: str, typed: str) -> bool:
 
 
 def names_of_views(dataset: Dataset) -> dict[str, list[str]]:
-    """Returns the words by which format 1's trials knew each view that it had right."""
+    """Maps each view's key to the values that identified the view in format 1's trial keys.
+
+    It leaves out the views that format 1 built differently.
+    """
     prefix = dataset.fingerprint[:8]
     if not any(dataset.folder.glob(f"*/{prefix}-*")):
         return {}

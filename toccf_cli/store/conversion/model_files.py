@@ -25,12 +25,12 @@ FORMER_NAMES: dict[type, dict[str, str]] = {
 
 
 def converted_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Completes data options that were stored without their defaults, which have since changed."""
+    """Adds the former default of `repeats` to data options that were stored without it."""
     return {"repeats": "drop", **options}
 
 
 def converted_manifest(record: dict[str, Any]) -> dict[str, Any]:
-    """Returns a saved model's manifest in the present form. Stale fits get no views."""
+    """Returns a saved model's manifest in the present form. `views` is None for a stale fit."""
     if record["format_version"] >= 3:
         return record
     options = converted_options(record["data"])
@@ -39,7 +39,7 @@ def converted_manifest(record: dict[str, Any]) -> dict[str, Any]:
         record = record | {"source_hash": ""}
     if "views" in record:
         return record | {"data": options} | ({"views": None} if _leaked(record) else {})
-    # Format 1 did not say what a fit saw, and its window was not the fit's own last days.
+    # Format 1 stored no views, and its window was not counted back from each fit's own last event.
     options.pop("window", None)
     return record | {"data": options, "views": None}
 
@@ -54,6 +54,7 @@ def _leaked(record: dict[str, Any]) -> bool:
 
 
 def converted_history(arrays: dict[str, Array]) -> dict[str, Array]:
+    """Returns the arrays of a saved model's history in the present form."""
     arrays = {"outliers" if name == "strays" else name: array for name, array in arrays.items()}
     if "event_times" not in arrays and arrays["counts"].max() > 1:
         # Format 1 kept only the latest time of each pair.

@@ -17,11 +17,14 @@ from toccf_cli.store.workdir import visible
 
 NOTE = ".older-trials.json"
 PROTOCOL_VERSION = 1  # the only one that those formats had
-PREFIX = 8
+PREFIX = 8  # characters of the data's key with which a file's name starts
 
 
 def write_note(folder: Path, format_1_names: Mapping[str, Sequence[str]]) -> None:
-    """Marks a data set as having older names. Format 1's name of each view is kept by its key."""
+    """Marks a data set as having files with older names.
+
+    `format_1_names` maps a view's key to the values that identified the view in format 1.
+    """
     earlier = OlderNames.of(folder)
     write_json(folder / NOTE, {"views": {**(earlier.views if earlier else {}), **format_1_names}})
 
@@ -35,7 +38,7 @@ class OlderNames:
 
     @classmethod
     def of(cls, folder: Path) -> "OlderNames | None":
-        """Returns None for a data set that was never converted."""
+        """Reads the note that `write_note` left. Returns None if the data was never converted."""
         with suppress(Damaged, KeyError):
             return cls(folder, read_json(folder / NOTE)["views"])
         return None
@@ -65,8 +68,11 @@ class OlderNames:
         _rename(self.folder / "searches" / "tpe" / older, new)
 
     def _run_keys(self, setting: Setting, data: FitData) -> list[str]:
-        """Returns format 2's key, and then format 1's if that format had this view right."""
-        code = (without_folder(setting.kind), *(each.version for each in setting.algorithms))
+        """Returns the run's key in format 2 and, if format 1 built the same view, in format 1."""
+        code = (
+            without_folder(setting.kind),
+            *(algorithm.version for algorithm in setting.algorithms),
+        )
         epochs = {setting.algorithm.epochs or ""}
         changed = setting.params.model_dump(exclude=epochs, exclude_defaults=True)
         names = [[data.view.key], *filter(None, [self.views.get(data.view.key)])]
