@@ -85,7 +85,7 @@ def as_arrays(booster: Any) -> tuple[Array, Array, Array]:
     limits = np.zeros((len(roots), SPLITS))
     values, weights = np.zeros((2, len(roots), NODES))
     for tree, root in enumerate(roots):
-        nodes = [root]  # LightGBM's node at each of ours
+        nodes = [root]  # LightGBM's node for each place in the complete tree
         for place in range(SPLITS):
             node = nodes[place]
             nodes += [node.get("left_child", node), node.get("right_child", node)]
@@ -96,7 +96,7 @@ def as_arrays(booster: Any) -> tuple[Array, Array, Array]:
     for place in reversed(range(SPLITS)):
         children = slice(2 * place + 1, 2 * place + 3)
         values[:, place] = np.average(values[:, children], 1, weights[:, children] + 1e-9)
-    # LightGBM goes left up to its limit, and a `Forest` only below its threshold.
+    # LightGBM goes left if x <= limit, but a `Forest` if x < threshold, so take the next float32.
     thresholds = limits.astype(np.float32)
     np.nextafter(thresholds, np.float32(np.inf), out=thresholds, where=thresholds <= limits)
     return split_features, thresholds, values.astype(np.float32)

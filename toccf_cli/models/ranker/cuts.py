@@ -25,33 +25,36 @@ from toccf_cli.data.view import CoreView, View
 from toccf_cli.models.ranker.table_features import TABLE_VERSION
 
 MOST_CUTS, FEWEST_CUTS = 40, 3
-EVENTS_READ = 12_000_000  # over all of one forest's cuts, unless that leaves too few cuts
-FEWEST_EVENTS = 50  # before a cut
-LAST_OUT_USERS = 20_000  # over all cuts
+EVENT_BUDGET = 12_000_000  # events that one forest's cuts may read, unless that leaves too few cuts
+FEWEST_EVENTS = 50  # that must lie before a cut
+LAST_OUT_USERS = 20_000  # under last-out, cuts are added until their users add up to this
 
 
 class Cut(NamedTuple):
-    """One training cut. Its task is made only if its training set is not in the cache."""
+    """Describes one training cut. Its task is made only if its training set is not cached."""
 
-    number: int  # rises by one with each period
-    events: int  # how many lie before the end of its period
-    key: str  # changes if any of those events does
+    number: int  # its period's number; under last-out, its targets' place from a history's end
+    events: int  # how many events lie before the end of its period
+    key: str  # a cache key, which changes if any of those events does
     task: Callable[[], Task | None]  # returns None if there is nothing to learn from
 
 
 def affordable_cuts(events: int) -> int:
-    """Returns how many cuts a forest learns from. A larger log gets fewer."""
-    return int(np.clip(EVENTS_READ // events, FEWEST_CUTS, MOST_CUTS))
+    """Returns how many cuts a forest learns from, which is fewer for a log with more events."""
+    return int(np.clip(EVENT_BUDGET // events, FEWEST_CUTS, MOST_CUTS))
 
 
 def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
-    """Returns a cut at the start of each whole period that has events, latest first."""
+    """Returns a cut at the start of each whole period that has events, latest first.
+
+    A period is skipped if fewer events lie before it than in it, or fewer than FEWEST_EVENTS.
+    """
     assert task_kind.horizon is not None
     view, timeline = _timeline(view, task_kind)
-    times, every = view.events.times, view.widest.events
-    hashes = every.hashes(slice(None))
-    if KIND in every.columns:
-        hashes = mix(hashes ^ id_hashes(view.kind_names, 0, b"")[every.columns[KIND]])
+    times, all_events = view.events.times, view.widest.events
+    hashes = all_events.hashes(slice(None))
+    if KIND in all_events.columns:
+        hashes = mix(hashes ^ id_hashes(view.kind_names, 0, b"")[all_events.columns[KIND]])
     digests = np.cumsum(mix(hashes + np.arange(len(hashes), dtype=np.uint64)))
 
     table_key = _table_keys(view, timeline.catalog)
@@ -61,7 +64,7 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
         if _has_empty_core(timeline, known):
             return None
         past = timeline.before(period.cut)
-        if timeline.signals is None:  # otherwise its events are in another order than the view's
+        if timeline.signals is None:  # with signals, `_timeline` has reordered the events
             past.view.take_order_from(view, past.learnt)
         return timeline.period_task(period, past)
 
@@ -69,7 +72,7 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
     for number, cut, until in _periods(times, task_kind.horizon).tolist():
         first, stop = np.searchsorted(times, (cut, until)).tolist()
         if max(FEWEST_EVENTS, stop - first) <= first < stop:
-            stop = int(np.searchsorted(every.times, until))  # with the signals
+            stop = int(np.searchsorted(all_events.times, until))  # with the signals
             key = f"{cut} {until} {stop} {digests[stop - 1]} {timeline.options.k_core}"
             key += table_key(cut)
             cuts.append(Cut(number, stop, key, partial(task, Period(cut, until))))
@@ -96,22 +99,22 @@ def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
     table_key = "" if view.catalog is None else catalog_key(view)
     view, timeline = _timeline(view, task_kind)
     events = timeline.events
-    later, lengths = (orders_from_end if task_kind.last_basket else events_from_end)(events)
-    size = int(view.widest.counts.sum())
+    n_later, lengths = (orders_from_end if task_kind.last_basket else events_from_end)(events)
+    n_events = int(view.widest.counts.sum())
 
     def task(depth: int) -> Task | None:
-        parts = np.where(later == depth - 1, np.int8(VALID), np.int8(TEST))
-        parts[(later >= depth) | (lengths <= depth)] = TRAIN
+        parts = np.where(n_later == depth - 1, np.int8(VALID), np.int8(TEST))
+        parts[(n_later >= depth) | (lengths <= depth)] = TRAIN
         scored = parts if task_kind.keep_repeats else np.minimum.reduceat(parts, events.pair_starts)
         if VALID not in scored or _has_empty_core(timeline, parts == TRAIN):
             return None
         return replace(timeline, events=replace(events, parts=parts)).split_task("valid")
 
-    deepest = min(affordable_cuts(size), -(-LAST_OUT_USERS // view.n_users))
+    deepest = min(affordable_cuts(n_events), -(-LAST_OUT_USERS // view.n_users))
     return [
         Cut(
             depth,
-            size,
+            n_events,
             f"{view.full_key} {depth} {timeline.options.k_core}{table_key}",
             partial(task, depth),
         )
@@ -134,10 +137,10 @@ def _table_keys(view: View, table: ItemTable | None) -> Callable[[int], str]:
     if table is None:
         return lambda cut: ""
     rows, events = table.rows_of(view.widest.item_ids), view.widest.events
-    firsts = np.full(len(table.item_ids) + 1, UNDATED)  # the spare last place takes row -1
-    np.minimum.at(firsts, rows[events.items], events.times)
+    first_times = np.full(len(table.item_ids) + 1, UNDATED)  # the spare last place takes row -1
+    np.minimum.at(first_times, rows[events.items], events.times)
     hashes = table.hashes if table.added is None else mix(table.hashes ^ table.added.view("u8"))
-    return lambda cut: f" {hashes[(firsts[:-1] < cut) | table.on_offer(cut)].sum()}"
+    return lambda cut: f" {hashes[(first_times[:-1] < cut) | table.on_offer(cut)].sum()}"
 
 
 def _timeline(view: View, task_kind: TaskKind) -> tuple[View, Timeline]:
@@ -159,10 +162,11 @@ def _timeline(view: View, task_kind: TaskKind) -> tuple[View, Timeline]:
     source = view.unfiltered if isinstance(view, CoreView) else view
     if source.all_events is None:
         return source, Timeline(source.as_events(), options, catalog=view.catalog)
-    # The view's order of items tells which became targets later, so they are numbered anew.
+    # The view's item codes would leak which items later became targets, so items get new codes.
     targets, signals = separate(in_order(source.all_events.as_events(), source.seed))
     return source, Timeline(targets, options, signals=signals, catalog=view.catalog)
 
 
 def _has_empty_core(timeline: Timeline, known: Array) -> bool:
+    """Tells whether the k-core filter would remove all the events that the mask `known` picks."""
     return timeline.options.k_core > 1 and not timeline.learnt(known)[0].any()

@@ -27,8 +27,9 @@ def _features(group: str, explanation: str, *names: str) -> list[Feature]:
 
 
 # A number in a name is a half-life or a span, in periods. A "share" is the log of an item's share
-# of the events, and a "rise" is that less the share at the next longer half-life. "Idle" is the
-# time since the last event, and "age" the time since the first.
+# of the events, and a "rise" is a share minus the one at the next longer half-life. "Visits" is a
+# share that damps large visits, and "newcomers" one that counts only users' first visits. "Idle"
+# is the time since the last event, and "age" the time since the first.
 ITEM_FEATURES = [
     *_features("trend", "popular right now", "share 1/16", "share 1/4", "share 1"),
     *_features("trend", "popular lately", "share 4", "share 16"),
@@ -65,8 +66,10 @@ SIMILARITY_FEATURES = [
     Feature("ease whole", "taste", "suits the user's taste"),
     Feature("ease recent", "taste", "suits the user's recent taste"),
 ]
-RELATIVE_FEATURES = [each._replace(name=f"relative {each.name}") for each in SIMILARITY_FEATURES]
-# The user's earlier events with the candidate itself.
+RELATIVE_FEATURES = [
+    feature._replace(name=f"relative {feature.name}") for feature in SIMILARITY_FEATURES
+]
+# These describe the user's earlier events with the candidate itself.
 REPEAT_FEATURES = [
     *_features("habit", "the user chose it lately", "repeats 1", "repeats 4"),
     *_features("habit", "the user chooses it often", "repeats 16", "repeats"),
@@ -91,8 +94,8 @@ FEATURES = [
     Feature("popularity gap", "taste", "as well known as the user's items"),
 ]
 
-# On a log with signals, these follow. "Seen" counts the user's signals of the candidate itself.
-SEEN = "the user's signals"  # an explanation says instead what they were
+# A log with signals adds the features below. "Seen" counts the user's signals with the candidate.
+SEEN = "the user's signals"  # a placeholder, which `Ranker` replaces by what the user did
 SEEN_FEATURES = _features(
     "signals",
     SEEN,
@@ -107,11 +110,15 @@ SIGNAL_FEATURES = [
     *_features("signals", "often chosen once seen", "conversion"),
     *_features("", "", "user signals", "user events 1/4", "user events 3/2", "user events 8"),
 ]
+# Each feature's row in the feature matrix, by name.
 ROW = {feature.name: row for row, feature in enumerate([*FEATURES, *SIGNAL_FEATURES])}
 
 
 def signal_features(kinds: Sequence[str] | None) -> list[Feature]:
-    """Returns the features from signals, given the kinds that have their own, or None."""
+    """Returns the features from signals, or none if `kinds` is None.
+
+    `kinds` are the kinds of signal that also get features of their own.
+    """
     if kinds is None:
         return []
     seen = (f"{kind} {half_life}" for kind in kinds for half_life in ("3/2", "8"))
@@ -123,8 +130,12 @@ def signal_features(kinds: Sequence[str] | None) -> list[Feature]:
     ]
 
 
-def with_components(names: Sequence[str], kinds: Sequence[str] | None = None) -> list[Feature]:
-    """Returns all features. Each component adds its score, raw and relative to the best."""
+def feature_layout(names: Sequence[str], kinds: Sequence[str] | None = None) -> list[Feature]:
+    """Returns all features except those from a table of items.
+
+    Each component in `names` adds its score, raw and relative to the best. `kinds` is as in
+    `signal_features`.
+    """
     added = (_features("taste", f"scored highly by {n}", n, f"relative {n}") for n in names)
     return [*FEATURES, *signal_features(kinds), *(feature for pair in added for feature in pair)]
 
@@ -134,8 +145,8 @@ def rows_of(features: Sequence[Feature]) -> slice:
     return slice(ROW[features[0].name], ROW[features[-1].name] + 1)
 
 
-def over_highest(values: Array, starts: Array) -> Array:
-    """Makes a feature relative: it divides by the largest in size among a user's candidates."""
+def relative_to_best(values: Array, starts: Array) -> Array:
+    """Divides each value by the largest absolute value among the same user's candidates."""
     largest = highest_in_lists(np.abs(np.atleast_2d(values), order="C"), starts)
     ratios: Array = values / np.maximum(largest, np.float32(1e-9))
     return ratios

@@ -1,8 +1,8 @@
 """Learns to order candidates: first a linear score, and then boosted trees on its errors.
 
-Both minimise the cross-entropy of a softmax over each user's list. The gains are divided by NDCG's
-norm, so the order that minimises it is also the best for NDCG. The linear score starts from a
-prior, and fixed penalties keep a small log's fit close to that.
+Both minimise the cross-entropy of a softmax over each user's list. The gains (the labels) are
+divided by the ideal DCG, so the order that minimises the loss is also the best for NDCG. The linear
+score starts from prior weights, and fixed penalties keep a small log's fit close to them.
 """
 
 from collections.abc import Sequence
@@ -25,40 +25,44 @@ from toccf_cli.models.parallel import run_pieces, slices_by_cost
 from toccf_cli.models.ranker.boosting import as_arrays, grow_trees
 from toccf_cli.models.ranker.training_sets import TrainingSet
 
-ROUNDS = 100
-TREES = {
+ROUNDS = 100  # of boosting, each of which adds a tree
+TREES = {  # LightGBM's parameters
     "learning_rate": 0.15,
     "lambda_l2": 30.0,
     "min_sum_hessian_in_leaf": 10.0,
     "feature_fraction": 0.6,
 }
 RIDGE, NEWTON_STEPS = 300.0, 4
-PIECE_CANDIDATES = 4096  # whose features stay in the CPU's cache
+PIECE_CANDIDATES = 4096  # candidates per piece of work, so that their features fit the CPU's cache
 
 
 class Forest(NamedTuple):
-    """A linear score plus the sum of some trees, held as arrays. `kernels/trees.py` runs them."""
+    """Holds a linear score and the trees that add to it. `kernels/trees.py` evaluates them."""
 
     weights: Array  # float32, one for each feature
     split_features: Array  # int32, trees x SPLITS; the feature that each node tests
-    thresholds: Array  # float32, likewise
+    thresholds: Array  # float32, trees x SPLITS
     values: Array  # float32, trees x NODES; an inner node has the mean of its leaves
 
     @classmethod
     def linear(cls, weights: Array) -> "Forest":
         """Returns a forest without trees."""
-        none = np.zeros((0, SPLITS), np.float32)
+        no_splits = np.zeros((0, SPLITS), np.float32)
         values = np.zeros((0, NODES), np.float32)
-        return cls(weights.astype(np.float32), none.astype(np.int32), none, values)
+        return cls(weights.astype(np.float32), no_splits.astype(np.int32), no_splits, values)
 
     def scores(self, features: Array) -> Array:
+        """Returns a score for each column of `features`, which is features x candidates."""
         scores = np.zeros(features.shape[1], np.float32)
         add_linear_scores(features, self.weights, scores)
         add_leaves(features, self.split_features, self.thresholds, self.values, scores)
         return scores
 
     def contributions(self, features: Array, sizes: Array) -> Array:
-        """Returns what each feature adds to each score, beyond its mean over the same list."""
+        """Returns what each feature adds to each score, beyond its mean over the same list.
+
+        `sizes` has the lengths of the users' lists, which lie end to end in `features`.
+        """
         contributions = self.weights[:, None] * features
         add_contributions(
             features, self.split_features, self.thresholds, self.values, contributions
@@ -77,26 +81,26 @@ def averaged(forests: Sequence[Forest]) -> Forest:
 
 
 def fit_forest(
-    examples: TrainingSet, prior: Array, seed: int, job: Job, longer: float = 1
+    examples: TrainingSet, prior: Array, seed: int, job: Job, tree_factor: float = 1
 ) -> Forest:
     """Fits linear weights from `prior`, and then trees. BLAS must be held at one thread.
 
-    It grows `longer` times as many trees as usual.
+    It grows `tree_factor` times ROUNDS trees.
     """
     weights = fit_linear_weights(examples, prior, job)
     varied = np.flatnonzero(np.ptp(examples.features, axis=1) > 0)
     if not len(varied):
         return Forest.linear(weights)
-    starts, margins = examples.starts, _linear_scores(examples, weights)
-    residuals, expected = np.empty((2, len(margins)), np.float32)
+    starts, linear_scores = examples.starts, _linear_scores(examples, weights)
+    residuals, expected = np.empty((2, len(linear_scores)), np.float32)
 
-    def objective(added: Array) -> tuple[Array, Array]:
+    def objective(tree_scores: Array) -> tuple[Array, Array]:
         job.check_stop()
-        scores = np.add(margins, added, dtype=np.float32)
+        scores = np.add(linear_scores, tree_scores, dtype=np.float32)
         softmax_loss(starts, scores, examples.gains, residuals, expected)
         return residuals, expected
 
-    rounds, settings = round(ROUNDS * longer), {**TREES, "seed": seed}
+    rounds, settings = round(ROUNDS * tree_factor), {**TREES, "seed": seed}
     booster = grow_trees(examples.features[varied], objective, rounds, settings, job.threads)
     split_features, thresholds, values = as_arrays(booster)
     return Forest(
@@ -119,14 +123,14 @@ def fit_linear_weights(examples: TrainingSet, prior: Array, job: Job) -> Array:
         cross_entropy = softmax_loss(starts, scores, examples.gains, residuals, expected)
         return cross_entropy + float(ridge @ np.square(weights - prior)) / 2
 
-    weights, lowest = prior, loss(prior)
+    weights, best_loss = prior, loss(prior)
     for _ in range(NEWTON_STEPS):
         curvature = _scatter_matrix(examples, expected, job)
         gradient = examples.features @ residuals + ridge * (weights - prior)
         step = np.linalg.solve(curvature + np.diag(ridge), gradient)
-        for length in 0.5 ** np.arange(12):
-            if (reached := loss(weights - length * step)) < lowest:
-                weights, lowest = weights - length * step, reached
+        for step_size in 0.5 ** np.arange(12):
+            if (new_loss := loss(weights - step_size * step)) < best_loss:
+                weights, best_loss = weights - step_size * step, new_loss
                 break
         else:
             break

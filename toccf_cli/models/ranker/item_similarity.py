@@ -1,4 +1,4 @@
-"""Computes item similarity at a cut: co-occurrence for all, and EASE for the most active."""
+"""Computes item similarity at a cut: co-occurrence for all items, EASE for the most active."""
 
 import numpy as np
 
@@ -17,11 +17,8 @@ from toccf_cli.models.pairs import column_sums, gram_matrix, pair_matrix
 from toccf_cli.models.parallel import run_pieces, slices_by_cost
 from toccf_cli.models.ranker.popularity import visit_length
 
-MOST_NEIGHBORS, FEWEST_NEIGHBORS, TOTAL_NEIGHBORS = (
-    100,
-    12,
-    20_000_000,
-)  # per item, per item, in all
+MOST_NEIGHBORS, FEWEST_NEIGHBORS = 100, 12  # per item
+TOTAL_NEIGHBORS = 20_000_000  # over all items, so a large catalogue keeps fewer for each
 COOCCURRENCE_HALF_LIFE, EASE_HALF_LIFE = 4, 24  # periods
 # Each kind of co-occurrence is divided by the two items' counts, raised to these powers.
 SOURCE_POWERS, TARGET_POWERS = (0.5, 0.6, 0.6, 0.6), (0.5, 0.2, 0.3, 0.1)
@@ -30,7 +27,10 @@ EASE_ITEMS, EASE_PENALTY = 1500, 300.0
 
 
 def cooccurrence(view: View, period: float, last_out: bool, job: Job) -> tuple[Array, Array, Array]:
-    """Returns each item's neighbours as compressed sparse rows, with a value for each kind."""
+    """Returns each item's neighbours as compressed sparse rows: starts, items and values.
+
+    The values have a column for each kind of co-occurrence in `kernels/sequence_cooccurrence.py`.
+    """
     sequences = view.sequences
     positions = sort_order(sequences.items)
     counts = np.bincount(sequences.items, minlength=view.n_items)
@@ -72,7 +72,7 @@ def ease_matrix(view: View, period: float, last_out: bool, job: Job) -> tuple[Ar
     if not len(kept):
         return kept, np.zeros((0, 0), np.float32)
     matrix = gram_matrix(pairs[:, kept].sqrt(), job)
-    # The second term keeps a huge log's matrix invertible in single precision.
+    # The extra 1% keeps a huge log's matrix invertible in single precision.
     np.fill_diagonal(matrix, 1.01 * matrix.diagonal() + EASE_PENALTY)
     invert(matrix, job)
     matrix /= -matrix.diagonal()

@@ -21,7 +21,7 @@ from toccf_cli.models.ranker.features import (
     GROUPS,
     ITEM_FEATURES,
     Feature,
-    with_components,
+    feature_layout,
 )
 from toccf_cli.models.ranker.forest import Forest, averaged
 from toccf_cli.models.ranker.scorer import Ranker
@@ -40,6 +40,8 @@ IMPORTANCE_CUTS, IMPORTANCE_LISTS = 4, 500  # the sample on which feature import
 
 
 class RankerParams(CompositeParams):
+    """Holds the ranker's options. Its parts are its components, with their tuned parameters."""
+
     components: Names = Field(
         default=[], description="further models to tune, for their candidates and scores"
     )
@@ -62,25 +64,29 @@ class RankerParams(CompositeParams):
 
 
 def solve(params: RankerParams, job: Job) -> Ranker:
-    """Learns from earlier cuts how to order candidates, and joins that to the latest snapshot."""
+    """Fits the forest on earlier cuts, and returns it with a snapshot of all training events."""
     horizon = job.task_kind.horizon or DEFAULT_HORIZON
     job = replace(job, task_kind=replace(job.task_kind, horizon=horizon))
-    names, kinds = [*session_sources(job.task_kind), *(part.name for part in params.parts)], None
+    source_names, kinds = (
+        [*session_sources(job.task_kind), *(part.name for part in params.parts)],
+        None,
+    )
     if not params.signals and job.train.all_events is not None and job.train.catalog is not None:
-        # The unseen items come after those with only signals, which this fit does not cover.
+        # Item codes put the table's unseen items after those with only signals. This fit skips
+        # the latter, so it drops the launch times, which leaves out the unseen items too.
         job = replace(job, train=replace(job.train, catalog=replace(job.train.catalog, added=None)))
     if params.signals and job.train.all_events is not None:
         kinds = commonest_kinds(job.train)
     elif not any(model.reads_signals(setting) for model, setting in job.part_models):
         job = replace(job, train=without_signals(job.train))
     with serial_blas():
-        # Taken as late as possible, so that it is not in memory beside each cut's snapshot.
+        # This snapshot is taken lazily, so that it is not in memory beside each cut's snapshot.
         latest_snapshot = cache(
             partial(take_snapshot, job.train, job.task_kind, job.parts, job, kinds)
         )
         trainer = Trainer(job, latest_snapshot, params.parts, kinds)
         forest, importance, note = _learn(
-            trainer, with_components(names, kinds) + feature_list(job.train.catalog)
+            trainer, feature_layout(source_names, kinds) + feature_list(job.train.catalog)
         )
         snapshot = latest_snapshot()
         prior = prior_weights(job.task_kind, len(FEATURES))[: len(ITEM_FEATURES)]
@@ -89,7 +95,7 @@ def solve(params: RankerParams, job: Job) -> Ranker:
         **{field.name: getattr(snapshot, field.name) for field in fields(snapshot)},
         **forest._asdict(),
         trend=(trend - trend.max()).astype(np.float32),
-        part_names=np.array(names, str),
+        part_names=np.array(source_names, str),
         group_importance=importance,
         note=note,
     )
@@ -98,16 +104,19 @@ def solve(params: RankerParams, job: Job) -> Ranker:
 def _learn(trainer: Trainer, layout: Sequence[Feature]) -> tuple[Forest, Array, str]:
     """Returns the forest, its feature importance, and a note for the reader of a result table."""
     job, forest_cuts = trainer.job, trainer.training_cuts()
-    latest = max(forest_cuts, key=lambda cuts: max((cut.number for cut in cuts), default=0))
-    if trainer.is_worth_training(latest) and (forests := trainer.fit_forests(forest_cuts)):
+    latest_cuts = max(forest_cuts, key=lambda cuts: max((cut.number for cut in cuts), default=0))
+    if trainer.is_worth_training(latest_cuts) and (forests := trainer.fit_forests(forest_cuts)):
         forest = averaged(forests)
         importance = _group_importance(
-            forest, trainer.training_set(latest[:IMPORTANCE_CUTS]), layout
+            forest, trainer.training_set(latest_cuts[:IMPORTANCE_CUTS]), layout
         )
         note = "its trees, and no other part of it, also learnt from valid" if job.held_out else ""
         return forest, importance, note
     name, forest = best_simple_model(
-        trainer.training_set(latest), job.task_kind, trainer.n_features, trainer.kinds is not None
+        trainer.training_set(latest_cuts),
+        job.task_kind,
+        trainer.n_features,
+        trainer.kinds is not None,
     )
     note = f"too little history for trees, so it ranks by {name}"
     note += ", chosen with valid" if job.held_out else ""
@@ -118,7 +127,10 @@ def _learn(trainer: Trainer, layout: Sequence[Feature]) -> tuple[Forest, Array, 
 def _group_importance(
     forest: Forest, examples: TrainingSet | None, layout: Sequence[Feature]
 ) -> Array:
-    """Measures how far each group of features moves a score from its list's mean, as shares."""
+    """Returns each feature group's share in moving the scores away from their list's mean.
+
+    `layout` describes the rows of the examples' features.
+    """
     if examples is None:
         return np.zeros(len(GROUPS))
     sizes = examples.sizes[:IMPORTANCE_LISTS]
@@ -134,6 +146,7 @@ def _group_importance(
 
 
 def memory(train: View, params: RankerParams) -> int:
+    """Estimates the bytes that a fit needs."""
     train = train.widest if params.signals else train
     return 160 * len(train.items) + 800 * train.n_items + min(4000 * len(train.items), 10**9)
 

@@ -1,6 +1,7 @@
 """Computes each item's popularity features at a cut.
 
-They are shares of the events, and ages in periods, so that they mean the same at every cut.
+Counts become shares of all events, and ages are measured in periods, so that a feature means the
+same at every cut. `features.py` explains the features' names.
 """
 
 from itertools import pairwise
@@ -12,9 +13,10 @@ from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.view import View
 from toccf_cli.models.ranker.features import ITEM_FEATURES, ROW
 
+# The half-life in periods, by the number that ends a feature's name.
 HALF_LIVES = {"1/16": 1 / 16, "1/4": 1 / 4, "1/2": 1 / 2} | {str(n): n for n in (1, 4, 8, 16, 32)}
-PRIOR = 0.25  # added to each count
-FORGOTTEN = 20  # an event this many half-lives old is left out
+PSEUDO_COUNT = 0.25  # added to each count, so that its log is finite
+MOST_HALF_LIVES = 20  # an event this many half-lives old is left out
 
 
 def visit_length(view: View) -> int:
@@ -25,9 +27,10 @@ def visit_length(view: View) -> int:
 def item_features(
     view: View, period: float, keep_repeats: bool, last_out: bool, n_items: int | None = None
 ) -> Array:
-    """Returns the table of items x ITEM_FEATURES. Those up to `n_items` may have no events.
+    """Returns an array of items x ITEM_FEATURES. `n_items` may add items that have no events.
 
-    Under `last_out` the users share no present moment, so the features that need one stay 0.
+    Under `last_out` each user is cut at a different time, so the features that depend on the
+    present moment stay 0.
     """
     n_items = n_items or view.n_items
     table = np.zeros((n_items, len(ITEM_FEATURES)), np.float32)
@@ -42,10 +45,10 @@ def item_features(
 
     def fill_shares(name: str, event_weights: Array) -> None:
         half_life = HALF_LIVES.get(name.partition(" ")[2], np.inf)
-        recent = slice(int(np.count_nonzero(ages > FORGOTTEN * half_life)), None)
+        recent = slice(int(np.count_nonzero(ages > MOST_HALF_LIVES * half_life)), None)
         weights = event_weights[recent] * np.exp2(-ages[recent] / np.float32(half_life))
         sums = np.bincount(items[recent], weights, n_items)
-        table[:, ROW[name]] = np.log((sums + PRIOR) / (sums.sum() + 1))
+        table[:, ROW[name]] = np.log((sums + PSEUDO_COUNT) / (sums.sum() + 1))
 
     names = ["share 1/16", "share 1/4", "share 1", "share 4", "share 16", "share"]
     for name in names[-1:] if last_out else names:
@@ -66,14 +69,15 @@ def item_features(
     np.maximum.at(last, items, np.arange(len(items)))
     table[:, ROW["item age"]] = np.log1p(ages[first])
     table[:, ROW["item idle"]] = np.log(ages[last] + 0.05)
-    since = np.cumsum((event_weights * np.exp2(-ages / 32))[::-1], dtype=np.float64)[::-1]
-    exposure = since[first] / (since[0] + 1e-9)
+    # "Uptake" corrects an item's share for the part of all activity that followed its debut.
+    activity_since = np.cumsum((event_weights * np.exp2(-ages / 32))[::-1], dtype=np.float64)[::-1]
+    exposure = activity_since[first] / (activity_since[0] + 1e-9)
     table[:, ROW["uptake"]] = table[:, ROW["visits 32"]] - np.log(exposure + 0.05)
     return table
 
 
 def _first_choices(view: View) -> tuple[Array, Array, Array]:
-    """Returns the view's events without the repeats."""
+    """Returns the users, items and times of the view's events, without the repeats."""
     is_first = np.zeros(len(view.events), bool)
     is_first[np.cumsum(view.counts) - view.counts] = True
     kept, events = is_first.take(view.time_order), view.events
@@ -83,7 +87,7 @@ def _first_choices(view: View) -> tuple[Array, Array, Array]:
 def _visits(view: View, users: Array, times: Array) -> tuple[Array, Array]:
     """Returns each event's weight, and whether the event is in its user's first visit.
 
-    The weight is one over the root of the visit's size, so that one user's burst is no trend.
+    The weight is 1 / sqrt(the visit's events), so that one user's burst does not look like a trend.
     """
     first_times = view.sequences.times[view.sequences.indptr[:-1]]
     keys = (times - first_times[users]) // visit_length(view) * view.n_users + users

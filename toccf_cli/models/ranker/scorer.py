@@ -8,29 +8,30 @@ from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.models.parallel import even_slices
-from toccf_cli.models.ranker.features import GROUPS, SEEN, Feature, with_components
+from toccf_cli.models.ranker.features import GROUPS, SEEN, Feature, feature_layout
 from toccf_cli.models.ranker.forest import Forest
 from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
 from toccf_cli.models.scorers import Reasons
 from toccf_cli.models.shortcuts import SharedScores, Shortlisted, SparseRows
 from toccf_cli.models.signal_words import describe_events
 
-FLOOR = -100.0  # of a candidate's score; every other item is below it
+LOWEST_CANDIDATE_SCORE = -100.0  # every item that is not a candidate scores below this
+# These explain a listed item that was no candidate, and one that the user has no event with.
 NO_CANDIDATE = "popular, to fill the list"
 UNSEEN = "new to the user"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ranker(Snapshot):
-    """Joins the snapshot at the end of training to the forest that scores its candidates."""
+    """Holds the snapshot of all training events, and the forest that scores its candidates."""
 
-    weights: Array  # this and the next three are those of `Forest`
+    weights: Array  # this and the next three are the fields of `Forest`
     split_features: Array
     thresholds: Array
     values: Array
-    trend: Array  # float32, below 0; the order of the items that are not candidates
-    part_names: Array  # text
-    group_importance: Array  # each of GROUPS' share in the scores
+    trend: Array  # float32, at most 0; the popularity that orders the items that are not candidates
+    part_names: Array  # text; the names of the session sources, and then of the components
+    group_importance: Array  # each feature group's share in the scores, in the order of GROUPS
     note: str  # what `remark` returns
 
     @property
@@ -43,11 +44,16 @@ class Ranker(Snapshot):
 
     @cached_property
     def _fill_scores(self) -> Array:
-        return self.trend + np.float32(FLOOR - 1)
+        return self.trend + np.float32(LOWEST_CANDIDATE_SCORE - 1)
 
     def _scored_candidates(self, users: Histories, rows: Array) -> tuple[Array, Array, Array]:
+        """Returns where each user's candidates start, their items, and their scores."""
         starts, items, features = self.candidates(users, rows)
-        return starts, items, np.maximum(self.forest.scores(features), np.float32(FLOOR))
+        return (
+            starts,
+            items,
+            np.maximum(self.forest.scores(features), np.float32(LOWEST_CANDIDATE_SCORE)),
+        )
 
     def scores(self, users: Histories, rows: Array) -> Array:
         scores = np.tile(self._fill_scores, (users.n_users, 1))
@@ -70,7 +76,7 @@ class Ranker(Snapshot):
         if len(listed):
             contributions = self.forest.contributions(features, np.diff(starts))
             parts[listed] = contributions[:, columns].T @ groups
-            scores = np.maximum(self.forest.scores(features)[columns], FLOOR)
+            scores = np.maximum(self.forest.scores(features)[columns], LOWEST_CANDIDATE_SCORE)
             bias[listed] = scores - parts[listed].sum(axis=1)
         others = np.setdiff1d(np.arange(len(items)), listed)
         parts[others, -1] = np.exp(self.trend[items[others]])
@@ -78,7 +84,7 @@ class Ranker(Snapshot):
         return self._with_events_named(Reasons(words, parts, bias), user, items)
 
     def _with_events_named(self, reasons: Reasons, user: Histories, items: Array) -> Reasons:
-        """Replaces the reason SEEN by one for each item, which says what the user did with it."""
+        """Replaces the generic reason SEEN by one per item, saying what the user did with it."""
         if not self.signals:
             return reasons
         names, now = self.signals["kind_names"].tolist(), int(self.signals["now"])
@@ -90,12 +96,12 @@ class Ranker(Snapshot):
 
     @property
     def _features(self) -> list[Feature]:
-        of_table = [feature for table in self.table for feature in table.features]
-        return with_components(self.part_names.tolist(), self.kinds) + of_table
+        from_table = [feature for table in self.table for feature in table.features]
+        return feature_layout(self.part_names.tolist(), self.kinds) + from_table
 
     @cached_property
     def _explanations(self) -> tuple[Array, Array]:
-        """The distinct explanations, and a 0/1 matrix that maps each feature to its explanation."""
+        """Returns the distinct explanations, and a 0/1 matrix of features x explanations."""
         explanations = np.array([feature.explanation for feature in self._features])
         words = np.array(
             [*np.unique(explanations[explanations != ""]).tolist(), NO_CANDIDATE], object

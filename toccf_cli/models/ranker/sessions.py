@@ -1,7 +1,8 @@
-"""Gives `ranker` further candidates and features where every event of a session is a target.
+"""Gives `ranker` further candidates and features under `--targets every`.
 
-Most such histories have an item or two, whose direct neighbours are too few to fill a list. So it
-also asks `sknn`, and follows a random walk from the history for up to three steps.
+There, every event of a session is a target. Most histories then have an item or two, whose direct
+neighbours are too few to fill a list. So the ranker also asks `sknn`, and follows a random walk
+from the history for up to three steps.
 """
 
 from collections.abc import Mapping
@@ -19,7 +20,7 @@ from toccf_cli.models.ages import position_weights
 from toccf_cli.models.base import Job
 from toccf_cli.models.markov import MarkovParams, transition_matrix
 
-# Each gets two features, as a component does.
+# Each source gets two features, as a component does: its score, raw and relative to the best.
 SESSION_SOURCES = (
     "similar sessions",
     "its place in the session",
@@ -29,20 +30,21 @@ SESSION_SOURCES = (
     "a walk from the session",
 )
 TRANSITIONS = MarkovParams(backward=0.7, beta=0.3, neighbors=30)
-HISTORY_DECAY = 0.7
+HISTORY_DECAY = 0.7  # an event's weight is multiplied by this for each later event
 SESSION_HALF_LIFE = 30  # periods
 FAINT = 1e-3  # a walk goes on only from items that it reaches with more weight than this
-FROM_WALK, FROM_SESSIONS = 50, 20  # candidates
+WALK_CANDIDATES, SKNN_CANDIDATES = 50, 20  # per user
 
 
 def session_sources(task_kind: TaskKind) -> tuple[str, ...]:
+    """Returns the names of the session sources that this kind of task uses, if any."""
     return SESSION_SOURCES if task_kind.every_target else ()
 
 
 def fit_sessions(
     view: View, period: float, job: Job
 ) -> tuple[tuple[sknn.SessionNeighbors], dict[str, Array]]:
-    """Returns `sknn`, and the walk's chances of each step as compressed sparse rows."""
+    """Returns a fitted `sknn`, and the walk's transition probabilities as sparse row arrays."""
     job = replace(job, train=view)
     params = sknn.SknnParams(half_life=SESSION_HALF_LIFE * period / DAY)
     steps = transition_matrix(TRANSITIONS, job)
@@ -71,10 +73,14 @@ class SessionScores:
 
     def candidates(self) -> Array:
         """Returns a row for each user with the best new items, padded with -1."""
-        best = self._best(self._scores[-1], FROM_WALK), self._best(self._scores[0], FROM_SESSIONS)
+        best = (
+            self._best(self._scores[-1], WALK_CANDIDATES),
+            self._best(self._scores[0], SKNN_CANDIDATES),
+        )
         return np.hstack(best)
 
     def _best(self, scores: csr_array, count: int) -> Array:
+        """Returns each user's `count` best items outside their history, padded with -1."""
         best = np.full((self._users.n_users, count), -1, np.int32)
         starts, items = scores.indptr.astype(np.int64), scores.indices.astype(np.int32)
         list_candidates(
@@ -88,15 +94,15 @@ class SessionScores:
         return best
 
     def features(self, starts: Array, items: Array) -> Array:
-        """Returns sources x candidates: the log of each score, which is 0 for none."""
+        """Returns sources x candidates, with log(1 + score / FAINT) for each source's score."""
         shape, features = self._scores[0].shape, np.zeros((len(self._scores), len(items)))
         known = items < shape[1]  # an item with only signals is in no session
         if not known.any():
             return features.astype(np.float32)
         pairs = np.repeat(np.arange(shape[0]), np.diff(starts))[known], items[known]
-        wanted = csr_array((np.ones(known.sum(), np.float32), pairs), shape=shape)
+        is_candidate = csr_array((np.ones(known.sum(), np.float32), pairs), shape=shape)
         for row, scores in zip(features, self._scores, strict=True):
             # A look-up goes through a whole row, so the rows are first cut down to the candidates.
-            row[known] = scores.multiply(wanted)[pairs]
+            row[known] = scores.multiply(is_candidate)[pairs]
         logs: Array = np.log1p(features / FAINT).astype(np.float32)
         return logs

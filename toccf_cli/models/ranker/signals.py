@@ -14,25 +14,28 @@ from toccf_cli.data.events import pair_keys
 from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.signals import KIND, TARGET
 from toccf_cli.data.view import View
-from toccf_cli.models.ranker.popularity import PRIOR, visit_length
+from toccf_cli.models.ranker.popularity import PSEUDO_COUNT, visit_length
 
-MOST_KINDS = 8  # with features of their own; every kind counts in those of all signals
+MOST_KINDS = 8  # that get features of their own; the general signal features count every kind
+# A user has "seen" an item if they have a signal with it. Half-lives are in periods.
 SEEN_CANDIDATES, FOLLOWING_CANDIDATES, POPULAR_CANDIDATES = 50, 16, 14
 SEEN_HALF_LIVES, KIND_HALF_LIVES, ITEM_HALF_LIVES = (0.25, 1.5, 8.0), (1.5, 8.0), (0.25, 1.0, 4.0)
-POSITION_DECAY = 0.7
+POSITION_DECAY = 0.7  # a signal's weight is multiplied by this for each later event
 FAINT = 0.05  # a decayed count below this is next to nothing
-# A target follows the signals among so many events before it. Only the latest targets are read.
+# A target "follows" the signals among its user's FOLLOW_WINDOW events before it. Only the log's
+# latest FOLLOW_TARGETS targets are counted.
 FOLLOW_WINDOW, FOLLOW_TARGETS, FOLLOW_HALF_LIFE = 20, 200_000, 16
-FOLLOWERS, FOLLOW_HISTORY = 30, 20  # kept for each item; and a user's items that count
+FOLLOWERS = 30  # how many of the items that follow it are kept for each item
+FOLLOW_HISTORY = 20  # how many of a user's seen items have their followers looked up
 
 
 class SignalTables(NamedTuple):
-    """Holds what the signals before a cut say of each item. All its fields are arrays."""
+    """Holds per-item statistics of the signals before a cut. All its fields are arrays."""
 
-    kind_names: Array  # text, for each of the view's codes
-    kinds: Array  # text: those with features of their own, which an early cut may lack
-    item_features: Array  # items x (ITEM_SIGNAL_FEATURES, and then one for each of `kinds`)
-    popular_items: Array
+    kind_names: Array  # text; the name of each of the view's kind codes
+    kinds: Array  # text; the kinds with features of their own, even if this cut has no such event
+    item_features: Array  # items x features: "signals 1/4" to "conversion", then one per kind
+    popular_items: Array  # the items that have lately had the most signals
     follower_starts: Array  # with the next two, compressed sparse rows from signals to targets
     followers: Array
     follower_weights: Array
@@ -41,7 +44,10 @@ class SignalTables(NamedTuple):
 
 
 def commonest_kinds(view: View) -> list[str]:
-    """Returns the kinds of signal to tell apart, in the order of their names."""
+    """Returns the kinds of signal that get features of their own, sorted by name.
+
+    A log with a single kind gets none, since they would repeat the general signal features.
+    """
     counts = np.bincount(view.widest.columns[KIND], minlength=len(view.kind_names))[1:]
     names = view.kind_names[1:][np.argsort(-counts, kind="stable")[:MOST_KINDS]]
     return sorted(names) if len(names) > 1 else []
@@ -50,26 +56,29 @@ def commonest_kinds(view: View) -> list[str]:
 def signal_tables(
     view: View, kinds: Sequence[str], period: float, last_out: bool, n_items: int = 0
 ) -> SignalTables:
-    """Computes the tables of a view. Under `last_out` users share no present, so nothing decays."""
-    wide, names = view.widest, view.kind_names
-    events, n_items = wide.sequences, n_items or wide.n_items
+    """Computes the signal statistics of a view.
+
+    Under `last_out` each user is cut at a different time, so nothing decays with age.
+    """
+    all_events, names = view.widest, view.kind_names
+    events, n_items = all_events.sequences, n_items or all_events.n_items
     codes = _kind_codes(events)
-    ages = ((wide.now - events.times) / period * (not last_out)).astype(np.float32)
+    ages = ((all_events.now - events.times) / period * (not last_out)).astype(np.float32)
 
     def shares(rows: Array, half_life: float) -> Array:
         weights = np.exp2(-np.minimum(ages[rows] / np.float32(half_life), 60))
         sums = np.bincount(events.items[rows], weights, n_items)
-        logs: Array = np.log((sums + PRIOR) / (sums.sum() + 1))
+        logs: Array = np.log((sums + PSEUDO_COUNT) / (sums.sum() + 1))
         return logs
 
     signals = np.flatnonzero(codes != TARGET)
     buyers = np.bincount(view.items, minlength=n_items)
     columns = [shares(signals, half_life) for half_life in ITEM_HALF_LIVES]
-    users = np.bincount(wide.items, minlength=n_items)  # 0 for an unseen item of the table
-    columns.append(np.log(np.maximum(users, PRIOR) / len(wide.items)))
+    users = np.bincount(all_events.items, minlength=n_items)  # 0 for an unseen item of the table
+    columns.append(np.log(np.maximum(users, PSEUDO_COUNT) / len(all_events.items)))
     # An item with few users is taken to convert as the average one does.
-    usual = len(view.items) / len(wide.items)
-    columns.append(np.log((buyers + 1) / (users * usual + 1)))
+    mean_conversion = len(view.items) / len(all_events.items)
+    columns.append(np.log((buyers + 1) / (users * mean_conversion + 1)))
     columns += [shares((names == kind)[codes], ITEM_HALF_LIVES[-1]) for kind in kinds]
     matrix = _followers(events, codes, ages, n_items)
     return SignalTables(
@@ -80,7 +89,7 @@ def signal_tables(
         follower_starts=matrix.indptr,
         followers=matrix.indices,
         follower_weights=matrix.data,
-        now=np.array(np.iinfo(np.int64).min if last_out else wide.now),
+        now=np.array(np.iinfo(np.int64).min if last_out else all_events.now),
         visit_length=np.array(visit_length(view)),
     )
 
@@ -90,7 +99,7 @@ def _kind_codes(events: Sequences) -> Array:
 
 
 def _followers(events: Sequences, kinds: Array, ages: Array, n_items: int) -> csr_array:
-    """Returns how strongly a target of each column's item follows a signal of each row's."""
+    """Returns items x items: how strongly a signal with the row leads to a target of the column."""
     targets = np.flatnonzero(kinds == TARGET)
     if len(targets) > FOLLOW_TARGETS:
         targets = targets[np.argsort(events.times[targets], kind="stable")[-FOLLOW_TARGETS:]]
@@ -109,7 +118,10 @@ def _followers(events: Sequences, kinds: Array, ages: Array, n_items: int) -> cs
 
 
 def _best_in_rows(indptr: Array, values: Array, count: int) -> tuple[Array, Array, Array]:
-    """Finds the highest positive values of each sparse row. Returns rows, ranks and entries."""
+    """Finds the `count` highest positive values of each sparse row.
+
+    Returns each one's row, its rank within that row, and its index in `values`.
+    """
     rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
     # Positive floats sort as their bits do.
     order = np.argsort((rows << 32) - values.astype(np.float32).view(np.int32), kind="stable")
@@ -119,7 +131,7 @@ def _best_in_rows(indptr: Array, values: Array, count: int) -> tuple[Array, Arra
 
 
 class UserSignals:
-    """Holds the signals of a block of users, from which their candidates and features follow."""
+    """Computes candidates and features from the signals of a block of users."""
 
     def __init__(
         self, tables: SignalTables, users: Histories, period: float, keep_repeats: bool
@@ -132,53 +144,61 @@ class UserSignals:
         ends = events.indptr[1:][rows] - 1
         ages = (np.maximum(events.times[ends], tables.now) - events.times) / period
         is_signal = kinds != TARGET
-        decays = {each: np.exp2(-np.minimum(ages / each, 60)) for each in SEEN_HALF_LIVES}
+        decays = {
+            half_life: np.exp2(-np.minimum(ages / half_life, 60)) for half_life in SEEN_HALF_LIVES
+        }
 
-        def total(weights: Array) -> Array:
+        def sum_by_pair(weights: Array) -> Array:
             return np.bincount(entries, weights, len(self._keys))
 
-        def highest(values: Array) -> Array:
-            most = np.zeros(len(self._keys), values.dtype)
-            np.maximum.at(most, entries, values)
-            return most
+        def max_by_pair(values: Array) -> Array:
+            maxima = np.zeros(len(self._keys), values.dtype)
+            np.maximum.at(maxima, entries, values)
+            return maxima
 
         places = np.arange(1, len(entries) + 1)
-        last_target = highest(places * ~is_signal)
+        last_target = max_by_pair(places * ~is_signal)
         visits = (events.times[ends] - events.times) // tables.visit_length
         visit_firsts = np.zeros(len(entries), bool)
         visit_firsts[np.unique(pair_keys(entries, visits), return_index=True)[1]] = True
-        seen = [total(decays[each] * is_signal) for each in SEEN_HALF_LIVES]
+        seen = [sum_by_pair(decays[half_life] * is_signal) for half_life in SEEN_HALF_LIVES]
         decayed = [
             *seen,
-            total(decays[1.5]),
-            total(decays[8.0] * visit_firsts),
-            total(decays[1.5] * (places > last_target[entries])),
-            total(POSITION_DECAY ** np.minimum(ends + 1 - places, 100) * is_signal),
+            sum_by_pair(decays[1.5]),
+            sum_by_pair(decays[8.0] * visit_firsts),
+            sum_by_pair(decays[1.5] * (places > last_target[entries])),
+            sum_by_pair(POSITION_DECAY ** np.minimum(ends + 1 - places, 100) * is_signal),
         ]
         by_kind = [
-            total(decays[each] * (tables.kind_names == kind)[kinds])
+            sum_by_pair(decays[half_life] * (tables.kind_names == kind)[kinds])
             for kind in tables.kinds
-            for each in KIND_HALF_LIVES
+            for half_life in KIND_HALF_LIVES
         ]
-        # The rows follow SEEN_FEATURES, and then come those of each kind.
+        # The rows are in the order of SEEN_FEATURES, followed by each kind's features.
         self._pair_features = np.vstack(
             [
-                *(np.log1p(each / FAINT) for each in decayed),
-                np.log1p(total(is_signal)),
-                highest(is_signal / (1 + ages)),
-                *(np.log1p(each / FAINT) for each in by_kind),
+                *(np.log1p(counts / FAINT) for counts in decayed),
+                np.log1p(sum_by_pair(is_signal)),
+                max_by_pair(is_signal / (1 + ages)),
+                *(np.log1p(counts / FAINT) for counts in by_kind),
             ],
             dtype=np.float32,
         )
         self._user_features = np.log1p(
-            [np.bincount(rows, each, pairs.n_users) for each in (is_signal, *decays.values())]
+            [
+                np.bincount(rows, event_weights, pairs.n_users)
+                for event_weights in (is_signal, *decays.values())
+            ]
         )
         self._interest = seen[1] + 0.2 * seen[2]
-        self._is_open = keep_repeats | (last_target == 0)
+        self._is_recommendable = keep_repeats | (last_target == 0)
         self._follow_scores = self._following()
 
     def _following(self) -> list[csr_array]:
-        """Scores the targets that follow each user's latest items, evenly and by their recency."""
+        """Returns two users x items matrices, which score the followers of each user's seen items.
+
+        The first weights the seen items equally, and the second by their decayed counts of signals.
+        """
         tables, pairs, n_items = self._tables, self._pairs, len(self._tables.item_features)
         arrays = tables.follower_weights, tables.followers, tables.follower_starts
         followers = csr_array(arrays, (n_items, n_items))
@@ -194,7 +214,7 @@ class UserSignals:
         pairs, following = self._pairs, self._follow_scores[1]
         blocks = []
         for indptr, items, values, count in (
-            (pairs.indptr, pairs.items, self._interest * self._is_open, SEEN_CANDIDATES),
+            (pairs.indptr, pairs.items, self._interest * self._is_recommendable, SEEN_CANDIDATES),
             (following.indptr, following.indices, following.data, FOLLOWING_CANDIDATES),
         ):
             rows, ranks, best = _best_in_rows(indptr, values, count)
@@ -205,17 +225,27 @@ class UserSignals:
     def features(self, starts: Array, items: Array) -> Array:
         """Returns the rows of `signal_features`, with a column for each candidate."""
         users = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        wanted = pair_keys(users, items)
-        entries = np.searchsorted(self._keys, wanted)
-        found = np.flatnonzero(np.append(self._keys, -1)[entries] == wanted)
-        of_pairs = np.zeros((len(self._pair_features), len(items)), np.float32)
-        of_pairs[:, found] = self._pair_features[:, entries[found]]
-        of_items = self._tables.item_features.take(items, axis=0).T
+        candidate_keys = pair_keys(users, items)
+        entries = np.searchsorted(self._keys, candidate_keys)
+        in_history = np.flatnonzero(np.append(self._keys, -1)[entries] == candidate_keys)
+        pair_rows = np.zeros((len(self._pair_features), len(items)), np.float32)
+        pair_rows[:, in_history] = self._pair_features[:, entries[in_history]]
+        item_rows = self._tables.item_features.take(items, axis=0).T
         following = np.zeros((len(self._follow_scores), len(items)), np.float32)
         for row, scores in zip(following, self._follow_scores if len(items) else (), strict=False):
             scores.sort_indices()
             row[:] = np.sqrt(scores[users, items])
         n_kinds = len(self._tables.kinds)
-        seen, popular = len(of_pairs) - len(KIND_HALF_LIVES) * n_kinds, len(of_items) - n_kinds
-        blocks = (of_pairs[:seen], following, of_items[:popular], self._user_features[:, users])
-        return np.vstack([*blocks, of_pairs[seen:], of_items[popular:]], dtype=np.float32)
+        n_seen_rows, n_item_rows = (
+            len(pair_rows) - len(KIND_HALF_LIVES) * n_kinds,
+            len(item_rows) - n_kinds,
+        )
+        blocks = (
+            pair_rows[:n_seen_rows],
+            following,
+            item_rows[:n_item_rows],
+            self._user_features[:, users],
+        )
+        return np.vstack(
+            [*blocks, pair_rows[n_seen_rows:], item_rows[n_item_rows:]], dtype=np.float32
+        )

@@ -1,6 +1,7 @@
-"""Simple models, written as linear weights on the ranker's features.
+"""Defines simple models as linear weights on the ranker's features.
 
-Learning starts from one of them. With too little to learn from, the best of them is the ranker.
+Learning starts from one of them. If there is too little to learn from, the ranker uses the best of
+them in place of trees.
 """
 
 from collections.abc import Mapping
@@ -15,9 +16,9 @@ from toccf_cli.models.ranker.forest import Forest, fit_linear_weights
 from toccf_cli.models.ranker.training_sets import TrainingSet
 
 FOLDS = 4
-STANDARD_ERRORS = 2  # that make a lead clear
+STANDARD_ERRORS = 2  # a lead of this many is taken to be real
 
-# The log of an item's share of the events, less that of its events per user, counts its users.
+# This breaks ties by an item's number of users, as log(events) - log(events per user) = log(users).
 _BY_USERS = {"share": 0.01, "repeat rate": -0.01}
 SEEN_MODEL = "what the user has seen lately"  # only for a log with signals
 SIMPLE_MODELS = {
@@ -49,7 +50,8 @@ def prior_weights(task_kind: TaskKind, n_features: int) -> Array:
 def prior_for(examples: TrainingSet, task_kind: TaskKind, signals: bool) -> Array:
     """Returns `prior_weights`, mixed with what the user has seen if that ranks the examples better.
 
-    It does not on every log: a view foretells a purchase, but a low rating rules out a high one.
+    Signals do not help on every log: a view predicts a purchase, but a low rating rules out a high
+    one.
     """
     prior = prior_weights(task_kind, len(examples.features))
     if not signals:
@@ -63,7 +65,7 @@ def best_simple_model(
 ) -> tuple[str, Forest]:
     """Returns the name and the scorer of the simple model that ranks the examples best.
 
-    Without examples, that is the first one that suits the kind of task.
+    Without examples, it returns the first model that suits the kind of task.
     """
     suits = {
         SEEN_MODEL: signals,
@@ -85,12 +87,12 @@ def best_simple_model(
     return best, forests[best]
 
 
-def learning_pays(examples: TrainingSet, job: Job, signals: bool = False) -> bool:
+def is_worth_learning(examples: TrainingSet, job: Job, signals: bool = False) -> bool:
     """Tells whether to learn from the examples, or to stay with the best simple model.
 
-    Learning starts from popularity and is held close to it, so it goes ahead unless popularity is
-    clearly better. It may end far from a personal model, so it must clearly beat one of those.
-    What a user has seen is the exception, since a few users suffice to learn its worth.
+    If that model is popularity, learning goes ahead unless it is clearly worse, because it starts
+    from popularity and stays close to it. The same holds for SEEN_MODEL, whose weights a few users
+    suffice to learn. Any other model must be clearly beaten, since learning may end far from it.
 
     Only the linear score is cross-validated, which costs a small part of what the trees do. The
     lists are in the order of their cuts, so each fold is a run of neighbouring periods.

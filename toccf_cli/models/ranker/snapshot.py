@@ -18,7 +18,7 @@ from toccf_cli.kernels.selection import select_best
 from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import even_slices
 from toccf_cli.models.ranker import features as layout
-from toccf_cli.models.ranker.features import ROW, over_highest, rows_of
+from toccf_cli.models.ranker.features import ROW, relative_to_best, rows_of
 from toccf_cli.models.ranker.item_similarity import cooccurrence, ease_matrix
 from toccf_cli.models.ranker.popularity import item_features
 from toccf_cli.models.ranker.sessions import SESSION_SOURCES, SessionScores, fit_sessions
@@ -33,7 +33,7 @@ POPULAR_ITEMS = 400  # in each list; enough to get past the items that most user
 PER_COMPONENT = 20  # candidates from each component
 COMPONENT_SCORES = 1 << 22  # the most scores of a component that are held at once
 LAST_EVENT_SPANS = (0.25, 1, 6)  # periods
-PERIODS_AVERAGED = 5  # to measure how long a period lasts, under a horizon such as 2%
+PERIODS_AVERAGED = 5  # under a horizon such as 2%, a period's length is the mean of this many
 BLOCK_USERS = 128  # users scored at once, so that their features fit in the CPU's cache
 
 
@@ -54,7 +54,7 @@ class Snapshot(Scorer):
     neighbor_starts: Array  # with the next two, each item's neighbours as compressed sparse rows
     neighbors: Array
     cooccurrences: Array
-    ease_items: Array  # those that `ease_matrix` covers
+    ease_items: Array  # the items that `ease_matrix` covers
     ease_matrix: Array
     now: int
     period: float  # the unit of all ages, in microseconds
@@ -62,20 +62,20 @@ class Snapshot(Scorer):
     # Under last-out, each item's event times in order, to count them up to a user's last event.
     event_starts: Array | None = None
     event_times: Array | None = None
-    # Under --targets every, the two that `fit_sessions` returns.
+    # Under --targets every, the `sknn` model and the random walk from `fit_sessions`.
     sessions: tuple[SessionNeighbors, ...] = ()
     walk: dict[str, Array] = field(default_factory=dict)
-    parts: tuple[Scorer, ...] = ()
+    parts: tuple[Scorer, ...] = ()  # the fitted components
     signals: dict[str, Array] = field(default_factory=dict)  # `SignalTables`, if it reads signals
     table: tuple[TableFeatures, ...] = ()  # one, if it reads a table of items
 
     @property
     def kinds(self) -> list[str] | None:
-        """The kinds of signal that have features of their own, or None if it reads no signals."""
+        """Returns the signal kinds with features of their own, or None if signals are ignored."""
         return self.signals["kinds"].tolist() if self.signals else None
 
     def is_cold(self, users: Histories) -> Array:
-        """Marks the users of whom it can use no event, and who all get the same candidates."""
+        """Marks the users with no event that this snapshot can use. They share their candidates."""
         cold: Array = (users.with_signals if self.signals or self.parts else users).lengths == 0
         return cold
 
@@ -96,48 +96,51 @@ class Snapshot(Scorer):
         )
 
     def candidates(self, users: Histories, rows: Array) -> Candidates:
-        """Returns the candidates of one or more users, with their features."""
+        """Returns the candidates of one or more users, with their features.
+
+        `rows` has each user's row in training, or -1.
+        """
         sequences, n_items = users.sequences, len(self.item_features)
         extra, signals = self._component_candidates(users, rows), None
-        sessions = [SessionScores(each, self.walk, users) for each in self.sessions]
-        extra = np.hstack([extra, *(each.candidates() for each in sessions)])
+        sessions = [SessionScores(sknn, self.walk, users) for sknn in self.sessions]
+        extra = np.hstack([extra, *(session_scores.candidates() for session_scores in sessions)])
         if self.signals:
             tables = SignalTables(**self.signals)
             signals = UserSignals(tables, users, self.period, self.keep_repeats)
             extra = np.hstack([extra, signals.candidates()])
-        told = users.with_signals.sequences if self.signals else sequences
-        profiles = [(table, table.profiles(told)) for table in self.table]
-        extra = np.hstack([extra, *(table.candidates(theirs) for table, theirs in profiles)])
-        room = users.n_users * kernels.most_candidates(len(self.popular_items), extra.shape[1])
-        starts, items = np.empty(users.n_users + 1, np.int64), np.empty(room, np.int32)
-        pairs = np.zeros((kernels.PAIR_ROWS, room), np.float32)
+        events = users.with_signals.sequences if self.signals else sequences
+        profiles = [(table, table.profiles(events)) for table in self.table]
+        extra = np.hstack([extra, *(table.candidates(profile) for table, profile in profiles)])
+        capacity = users.n_users * kernels.most_candidates(len(self.popular_items), extra.shape[1])
+        starts, items = np.empty(users.n_users + 1, np.int64), np.empty(capacity, np.int32)
+        pairs = np.zeros((kernels.PAIR_ROWS, capacity), np.float32)
         arrays = sequences.indptr, sequences.items, sequences.times
         kernels.generate_candidates(
             arrays, self._sources, extra, _scratch(n_items), starts, items, pairs
         )
         items, pairs, sizes = items[: starts[-1]], pairs[:, : starts[-1]], np.diff(starts)
 
-        of_signals = slice(len(layout.FEATURES), len(layout.with_components((), self.kinds)))
-        of_sessions = slice(
-            of_signals.stop, of_signals.stop + 2 * len(SESSION_SOURCES) * len(sessions)
+        signal_rows = slice(len(layout.FEATURES), len(layout.feature_layout((), self.kinds)))
+        session_rows = slice(
+            signal_rows.stop, signal_rows.stop + 2 * len(SESSION_SOURCES) * len(sessions)
         )
-        first_of_table = of_sessions.stop + 2 * len(self.parts)
-        n_features = first_of_table + sum(len(table.groups) for table in self.table)
+        first_table_row = session_rows.stop + 2 * len(self.parts)
+        n_features = first_table_row + sum(len(table.groups) for table in self.table)
         features = np.zeros((n_features, len(items)), np.float32)
-        for table, theirs in profiles:
-            features[first_of_table:] = table.of_candidates(theirs, starts, items)
+        for table, profile in profiles:
+            features[first_table_row:] = table.of_candidates(profile, starts, items)
         if signals:
-            features[of_signals] = signals.features(starts, items)
-        for each in sessions:
-            logs = features[of_sessions][::2] = each.features(starts, items)
-            features[of_sessions][1::2] = over_highest(np.expm1(logs), starts)
+            features[signal_rows] = signals.features(starts, items)
+        for session_scores in sessions:
+            logs = features[session_rows][::2] = session_scores.features(starts, items)
+            features[session_rows][1::2] = relative_to_best(np.expm1(logs), starts)
         features[rows_of(layout.ITEM_FEATURES)] = self.item_features.take(items, axis=0).T
         user_features, latest, mean_shares = self._user_features(sequences)
         features[rows_of(layout.USER_FEATURES)] = np.repeat(user_features, sizes, axis=1)
         similarities = pairs[: -kernels.REPEAT_ROWS]
         roots = np.copysign(np.sqrt(np.abs(similarities)), similarities)
         features[rows_of(layout.SIMILARITY_FEATURES)] = roots
-        features[rows_of(layout.RELATIVE_FEATURES)] = over_highest(roots, starts)
+        features[rows_of(layout.RELATIVE_FEATURES)] = relative_to_best(roots, starts)
         if self.keep_repeats:
             features[rows_of(layout.REPEAT_FEATURES)] = _repeat_features(
                 pairs[-kernels.REPEAT_ROWS :], starts
@@ -152,7 +155,7 @@ class Snapshot(Scorer):
             ends = np.repeat(latest, sizes)
             kernels.count_until(self.event_starts, self.event_times, items, ends, spans, counts)
             np.log1p(counts, out=counts)
-        self._add_components(users, rows, Candidates(starts, items, features[:first_of_table]))
+        self._add_components(users, rows, Candidates(starts, items, features[:first_table_row]))
         return Candidates(starts, items, features)
 
     def _user_features(self, sequences: Sequences) -> tuple[Array, Array, Array]:
@@ -175,13 +178,16 @@ class Snapshot(Scorer):
         )
 
     def _blocks(self, users: Histories, rows: Array) -> list[tuple[slice, Histories, Array]]:
-        """Splits the users into blocks for which a component's scores fit in memory."""
+        """Splits the users into blocks for which a component's scores fit in memory.
+
+        Returns each block's slice of the users, its histories and its training rows.
+        """
         size = max(1, COMPONENT_SCORES // len(self.item_features))
         blocks = even_slices(users.n_users, size) if self.parts else []
         return [(b, users.take(np.arange(b.start, b.stop)), rows[b]) for b in blocks]
 
     def _part_scores(self, part: Scorer, users: Histories, rows: Array) -> Array:
-        """Returns a component's scores, with a user's lowest for any item that it lacks."""
+        """Returns a component's scores. An item that it lacks gets the user's lowest score."""
         scores = part.scores(users, rows)[:, : len(self.item_features)]
         if missing := len(self.item_features) - scores.shape[1]:
             return np.hstack([scores, np.repeat(scores.min(axis=1, keepdims=True), missing, 1)])
@@ -212,7 +218,7 @@ class Snapshot(Scorer):
                 row[columns] = np.arcsinh(scores[block_users, items[columns]])
         if self.parts:
             above_lowest = raw + kernels.highest_in_lists(-raw, starts)
-            features[first + 1 :: 2] = over_highest(above_lowest, starts)
+            features[first + 1 :: 2] = relative_to_best(above_lowest, starts)
 
 
 def take_snapshot(
@@ -224,23 +230,24 @@ def take_snapshot(
 ) -> Snapshot:
     """Computes the snapshot of a view. `parts` are the components, fitted on that view.
 
-    `kinds` are the kinds of signal to tell apart. With None, it reads no signals.
+    `kinds` are the kinds of signal that get features of their own. With None, signals are ignored.
     """
     n_items = view.n_items if kinds is None else view.widest.n_items
     period = period_length(view, task_kind)
-    # Customers return, so most of their last orders lie near the log's end, and trends count.
+    # Last-basket is treated as a split by time here. Customers return, so most last orders lie near
+    # the log's end, and trends still matter.
     last_out = task_kind.last_out and not task_kind.last_basket
-    of_table = []
+    tables = []
     if feature_list(view.catalog):
-        told = without_signals(view) if kinds is None else view
-        n_items, of_table = told.n_known, [table_features(told, period, last_out)]
+        table_view = without_signals(view) if kinds is None else view
+        n_items, tables = table_view.n_known, [table_features(table_view, period, last_out)]
     with ThreadPoolExecutor(1) as pool:
         # The items' features take one thread, so the similarities are computed meanwhile.
         features = partial(item_features, view, period, task_kind.keep_repeats, last_out, n_items)
-        computed = pool.submit(features).result if job.threads > 1 else features
+        get_features = pool.submit(features).result if job.threads > 1 else features
         starts, targets, values = cooccurrence(view, period, last_out, job)
         ease_items, matrix = ease_matrix(view, period, last_out, job)
-        table = computed()
+        table = get_features()
     columns = [ROW[name] for name in (("share",) if last_out else POPULAR_BY)]
     popular_items = np.argsort(-table[: view.n_items, columns].T, kind="stable")[:, :POPULAR_ITEMS]
     event_starts = event_times = None
@@ -268,12 +275,15 @@ def take_snapshot(
         signals={}
         if kinds is None
         else signal_tables(view, kinds, period, last_out, n_items)._asdict(),
-        table=tuple(of_table),
+        table=tuple(tables),
     )
 
 
 def period_length(view: View, task_kind: TaskKind) -> float:
-    """Returns the horizon in microseconds. For a share, that is how long it has lately taken."""
+    """Returns the length of a period in microseconds.
+
+    Under a horizon such as 2%, that is how long the log has lately taken to gain so many events.
+    """
     assert task_kind.horizon is not None
     if task_kind.horizon.length:
         return float(task_kind.horizon.length)
@@ -287,7 +297,7 @@ _per_thread = threading.local()
 
 
 def _scratch(n_items: int) -> tuple[Array, Array]:
-    """Returns this thread's working arrays. New ones per block would cost more than scoring."""
+    """Returns this thread's working arrays, which are reused since allocating them is slow."""
     if len(getattr(_per_thread, "slots", ())) != n_items:
         _per_thread.slots, _per_thread.taken = np.zeros(n_items, np.int32), np.zeros(n_items, bool)
     return _per_thread.slots, _per_thread.taken
@@ -298,5 +308,5 @@ def _repeat_features(repeats: Array, starts: Array) -> Array:
     count, idle, age = repeats[-3:]
     gap = (age - idle) / np.maximum(count - 1, 1)
     due = np.where(gap > 0, idle / np.maximum(gap, 0.05), 0)
-    habits: Array = np.vstack([np.log1p([*repeats, gap, due]), over_highest(count, starts)])
+    habits: Array = np.vstack([np.log1p([*repeats, gap, due]), relative_to_best(count, starts)])
     return habits

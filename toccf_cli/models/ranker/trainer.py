@@ -20,10 +20,10 @@ from toccf_cli.models.ranker.cuts import (
     cuts_by_user,
     cuts_in_time,
 )
-from toccf_cli.models.ranker.features import with_components
+from toccf_cli.models.ranker.features import feature_layout
 from toccf_cli.models.ranker.forest import Forest, fit_forest
 from toccf_cli.models.ranker.sessions import session_sources
-from toccf_cli.models.ranker.simple_models import learning_pays, prior_for
+from toccf_cli.models.ranker.simple_models import is_worth_learning, prior_for
 from toccf_cli.models.ranker.snapshot import Snapshot, take_snapshot
 from toccf_cli.models.ranker.table_features import TABLE_VERSION, feature_list
 from toccf_cli.models.ranker.training_sets import TrainingSet, build_training_set, joined
@@ -31,18 +31,18 @@ from toccf_cli.models.scorers import Scorer
 
 VERSION = f"4, LightGBM {lightgbm_version()}"  # another release of LightGBM may grow other trees
 FORESTS = 4
-# A table of items brings many features, and a forest then does better with so many times the trees.
-LONGER_WITH_TABLE = 1.6
-# Under last-out all forests learn from the same cuts, so with a table, fewer and longer ones pay.
-LONG_FORESTS, LONGEST = 2, 2.5
+# A table of items adds many features, so the number of trees is multiplied by this.
+TABLE_TREE_FACTOR = 1.6
+# Under last-out all forests share their cuts, so with a table, fewer and larger forests do better.
+LAST_OUT_TABLE_FORESTS, LAST_OUT_TABLE_TREE_FACTOR = 2, 2.5
 # These two count the users of a forest's cuts who chose one of their candidates.
 FEWEST_USERS = 30  # with fewer, no forest is fitted
 PLENTY_OF_USERS = 1000  # with fewer, learning is first tested against the simple models
 SAMPLED_USERS = 48_000  # over all of one forest's cuts
-HELD_OUT_USERS = 24_000
+HELD_OUT_USERS = 24_000  # sampled from `valid`, and from each cut under last-out
 PARALLEL_CUT_EVENTS = 2_000_000  # with more events, memory allows only one cut at a time
-MOST_AT_ONCE = 4  # cuts or forests, since each takes memory
-MANY_CANDIDATES = 200_000  # with more in its cuts, a forest takes only half of the misses
+MOST_AT_ONCE = 4  # cuts or forests in progress, limited because each takes memory
+MANY_CANDIDATES = 200_000  # with more in its cuts, a forest uses only half of the negatives
 
 Cached = TypeVar("Cached", TrainingSet, Forest)
 
@@ -57,35 +57,36 @@ class Trainer:
     job: Job
     latest_snapshot: Callable[[], Snapshot]  # of all the job's training events
     components: Sequence[Component]
-    kinds: Sequence[str] | None = None  # of signal, to tell apart; None if it reads no signals
+    kinds: Sequence[str] | None = None  # signal kinds with their own features; None ignores signals
     _training_sets: dict[str, TrainingSet | None] = field(default_factory=dict)  # by cut key
 
     @property
     def n_features(self) -> int:
-        of_table = feature_list(self.job.train.catalog)
-        built_in = with_components(session_sources(self.job.task_kind), self.kinds)
-        return len(built_in) + 2 * len(self.job.parts) + len(of_table)
+        from_table = feature_list(self.job.train.catalog)
+        built_in = feature_layout(session_sources(self.job.task_kind), self.kinds)
+        return len(built_in) + 2 * len(self.job.parts) + len(from_table)
 
     @property
     def _has_table(self) -> bool:
         return bool(feature_list(self.job.train.catalog))
 
     @property
-    def _times_as_many_trees(self) -> float:
+    def _tree_factor(self) -> float:
         if not self._has_table:
             return 1
-        return LONGEST if self.job.task_kind.last_out else LONGER_WITH_TABLE
+        return LAST_OUT_TABLE_TREE_FACTOR if self.job.task_kind.last_out else TABLE_TREE_FACTOR
 
     def training_cuts(self) -> list[list[Cut]]:
         """Returns the cuts that each forest learns from, latest first.
 
-        The forests take turns to move up to a new period, so one more period refits only one.
+        The forests take turns to add the newest periods, so when the log grows by one period, only
+        one forest has new cuts and must be refitted.
         """
         view, task_kind, held_out = self.job.train, self.job.task_kind, self.job.held_out
         table_key = "" if view.catalog is None or not held_out else catalog_key(view)
         valid = [Cut(0, 0, held_out.key + table_key, lambda: held_out)] if held_out else []
         if task_kind.last_out:
-            n_forests = LONG_FORESTS if self._has_table else FORESTS
+            n_forests = LAST_OUT_TABLE_FORESTS if self._has_table else FORESTS
             return [valid + cuts_by_user(view, task_kind)] * n_forests
         all_cuts, forest_cuts = cuts_in_time(view, task_kind), []
         newest = all_cuts[0].number if all_cuts else 0
@@ -101,7 +102,7 @@ class Trainer:
         users = sum(int(examples.users.sum()) for examples in training_sets)
         if users >= PLENTY_OF_USERS:
             return True
-        return users >= FEWEST_USERS and learning_pays(
+        return users >= FEWEST_USERS and is_worth_learning(
             joined(training_sets), self.job, self.kinds is not None
         )
 
@@ -111,10 +112,10 @@ class Trainer:
             self._key("forest", turn, *(cut.key for cut in cuts))
             for turn, cuts in enumerate(forest_cuts)
         ]
-        forests = [self._recall(Forest, key) for key in keys]
+        forests = [self._load_cached(Forest, key) for key in keys]
         missing = [turn for turn, forest in enumerate(forests) if forest is None]
         self._prepare([cut for turn in missing for cut in forest_cuts[turn]])
-        threads, job = _shared_threads(self.job, len(missing))
+        threads, job = _divide_threads(self.job, len(missing))
 
         def fit(turn: int) -> None:
             training_sets = self._nonempty_sets(forest_cuts[turn])
@@ -122,10 +123,10 @@ class Trainer:
                 return
             if sum(examples.sizes.sum() for examples in training_sets) > MANY_CANDIDATES:
                 training_sets = [examples.half_of_misses(turn) for examples in training_sets]
-            examples, longer = joined(training_sets), self._times_as_many_trees
+            examples, tree_factor = joined(training_sets), self._tree_factor
             del training_sets
             prior = prior_for(examples, job.task_kind, self.kinds is not None)
-            forests[turn] = forest = fit_forest(examples, prior, turn, job, longer)
+            forests[turn] = forest = fit_forest(examples, prior, turn, job, tree_factor)
             job.cache.keep(keys[turn], forest._asdict())
 
         run_pieces(fit, missing, threads, job.check_stop)
@@ -138,26 +139,29 @@ class Trainer:
 
     def _nonempty_sets(self, cuts: Sequence[Cut]) -> list[TrainingSet]:
         self._prepare(cuts)
-        found = (self._training_sets[cut.key] for cut in cuts)
-        return [examples for examples in found if examples and len(examples.sizes)]
+        training_sets = (self._training_sets[cut.key] for cut in cuts)
+        return [examples for examples in training_sets if examples and len(examples.sizes)]
 
     def _prepare(self, cuts: Sequence[Cut]) -> None:
         """Loads or builds the training sets of the cuts that have none yet."""
-        new = list({cut.key: cut for cut in cuts if cut.key not in self._training_sets}.values())
+        missing = list(
+            {cut.key: cut for cut in cuts if cut.key not in self._training_sets}.values()
+        )
         small = len(self.job.train.widest.items) <= PARALLEL_CUT_EVENTS and not self.job.parts
-        threads, job = _shared_threads(self.job, len(new) if small else 1)
+        threads, job = _divide_threads(self.job, len(missing) if small else 1)
 
         def prepare(cut: Cut) -> None:
             key = self._key("training set", cut.key)
-            examples = self._recall(TrainingSet, key)
+            examples = self._load_cached(TrainingSet, key)
             if examples is None and (task := cut.task()):
                 examples = self._build(cut, task, job)
                 job.cache.keep(key, examples._asdict())
             self._training_sets[cut.key] = examples
 
-        run_pieces(prepare, new, threads, job.check_stop)
+        run_pieces(prepare, missing, threads, job.check_stop)
 
     def _build(self, cut: Cut, task: Task, job: Job) -> TrainingSet:
+        """Takes a snapshot at the cut, and labels the candidates of a sample of its users."""
         if task is job.held_out:
             return build_training_set(self.latest_snapshot(), task, HELD_OUT_USERS, cut.number, job)
         snapshot = take_snapshot(
@@ -168,13 +172,16 @@ class Trainer:
             users = HELD_OUT_USERS
         return build_training_set(snapshot, task, users, cut.number, job)
 
-    def _recall(self, kind: Callable[..., Cached], key: str) -> Cached | None:
+    def _load_cached(self, cached_type: Callable[..., Cached], key: str) -> Cached | None:
         arrays = self.job.cache.recall(key)
-        return None if arrays is None else kind(**arrays)
+        return None if arrays is None else cached_type(**arrays)
 
     @cached_property
     def _table_key(self) -> str:
-        """Covers the table's layout, and what components read of it. Each cut covers its rows."""
+        """Returns the cache key's part for the table's layout, and what components read of it.
+
+        The table's rows are covered by each cut's own key.
+        """
         view, models = self.job.train, self.job.part_models
         if view.catalog is None:
             return ""
@@ -182,7 +189,7 @@ class Trainer:
         return repr((TABLE_VERSION, view.catalog.uses, view.catalog.added is None, keys))
 
     def _key(self, *names: object) -> str:
-        """Returns a cache key for `names`, which also covers all else that shapes the result."""
+        """Returns a cache key that hashes `names` and every setting that affects the result."""
         job = self.job
         parts = [part.model_dump(exclude={"name"}) for part in self.components]
         parts += [{"version": algorithm.version} for algorithm, _ in job.part_models]
@@ -193,8 +200,8 @@ class Trainer:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _shared_threads(job: Job, pieces: int) -> tuple[int, Job]:
-    """Returns how many pieces of work to run at once, and the job with each one's threads."""
+def _divide_threads(job: Job, pieces: int) -> tuple[int, Job]:
+    """Returns how many pieces of work to run at once, and a job with one piece's threads."""
     at_once = max(1, min(job.threads, MOST_AT_ONCE, pieces))
     return at_once, replace(job, threads=job.threads // at_once)
 

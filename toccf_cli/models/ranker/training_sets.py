@@ -12,26 +12,26 @@ from toccf_cli.models.base import Job
 from toccf_cli.models.parallel import even_slices
 from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
 
-MISSES, FEWEST_MISSES = 10_000, 24  # negatives kept for a cut, and at least for each user
-DEPTH = 5  # the K of the NDCG@K that the gains are scaled for
+MISSES_PER_CUT, FEWEST_MISSES_PER_USER = 10_000, 24  # how many negatives are sampled
+NDCG_K = 5  # the K of the NDCG@K that the gains are scaled for
 
 
 class TrainingSet(NamedTuple):
     """Holds lists of candidates, end to end, with their features and gains.
 
-    There is a list for each warm user who chose one of their candidates, which is a hit. Cold users
-    all have the same candidates, and share one list.
+    A candidate that its user went on to choose is a hit, and any other is a miss. There is a list
+    for each warm user with a hit. Cold users all have the same candidates, and share one list.
     """
 
-    sizes: Array  # of the lists
+    sizes: Array  # each list's length
     features: Array  # features x candidates
-    gains: Array  # float32; 0 for a miss
+    gains: Array  # float32; the labels, which are 0 for a miss
     offsets: Array  # float32; the log of how many misses a sampled one stands for
     users: Array  # how many users each list stands for
 
     @property
     def starts(self) -> Array:
-        """Where each list starts, and then where the last one ends."""
+        """Returns where each list starts, and then where the last one ends."""
         return np.concatenate(([0], np.cumsum(self.sizes)))
 
     def select(self, lists: Array) -> "TrainingSet":
@@ -43,9 +43,10 @@ class TrainingSet(NamedTuple):
         )
 
     def half_of_misses(self, turn: int) -> "TrainingSet":
-        """Returns every hit and half of the misses, of which each then stands for twice as many.
+        """Returns every hit and half of the misses, with each kept miss counting double.
 
-        Four turns take four different halves. The list that cold users share stays whole.
+        `turn` is the forest's number, and turns 0 to 3 keep different halves. The list that cold
+        users share stays whole.
         """
         misses = (self.gains == 0) & np.repeat(self.users == 1, self.sizes)
         kept = ~misses | ((np.cumsum(misses) + turn) % 4 < 2)
@@ -74,7 +75,7 @@ def build_training_set(
     sample = task.only(np.sort(random.permutation(task.truth.n_users)[:most_users]))
     cold = snapshot.is_cold(sample.histories)
     warm = np.flatnonzero(~cold)
-    misses = max(FEWEST_MISSES, MISSES // max(1, len(warm)))
+    misses = max(FEWEST_MISSES_PER_USER, MISSES_PER_CUT // max(1, len(warm)))
     training_sets = []
     groups = [warm[block] for block in even_slices(len(warm), BLOCK_USERS)]
     for users in [*groups, np.flatnonzero(cold)] if cold.any() else groups:
@@ -85,12 +86,14 @@ def build_training_set(
         lists = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         target_users = block_task.truth.entry_rows()
         targets = pair_keys(target_users * (not is_cold), block_task.truth.items)
-        found = _find(targets, pair_keys(lists, items))
-        hit = found >= 0
+        target_positions = _find(targets, pair_keys(lists, items))
+        hit = target_positions >= 0
         hit_gains = _hit_gains(
             block_task.truth.lengths, np.bincount(target_users[hit], minlength=len(users))
         )
-        gains = np.bincount(found[hit], hit_gains[target_users[hit]], len(items)).astype(np.float32)
+        gains = np.bincount(target_positions[hit], hit_gains[target_users[hit]], len(items)).astype(
+            np.float32
+        )
         kept, offsets = _sample_misses(lists, gains, len(items) if is_cold else misses, random)
         sizes = np.unique(lists[kept], return_counts=True)[1]
         list_users = np.full(len(sizes), len(np.unique(target_users[hit])) if is_cold else 1)
@@ -101,11 +104,12 @@ def build_training_set(
 
 
 def _hit_gains(targets: Array, hits: Array) -> Array:
-    """Returns the gain of a hit for each user, which is one over their ideal DCG.
+    """Returns the gain of a hit for each user, given their numbers of targets and hits.
 
-    It is damped for a user with many hits, so that one huge basket does not outweigh other users.
+    The gain is one over the user's ideal DCG. It is damped for a user with many hits, so that one
+    huge basket does not outweigh other users.
     """
-    gains = 1 / np.cumsum(1 / np.log2(np.arange(DEPTH) + 2))[np.minimum(targets, DEPTH) - 1]
+    gains = 1 / np.cumsum(1 / np.log2(np.arange(NDCG_K) + 2))[np.minimum(targets, NDCG_K) - 1]
     damped: Array = gains / np.sqrt(np.maximum(gains * hits, 0.5))
     return damped
 
