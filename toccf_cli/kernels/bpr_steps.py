@@ -1,8 +1,8 @@
 """Takes the SGD steps of BPR.
 
-A step moves the user's factors along `gap`, the positive item's factors less the negative's. The
-next step would have to wait for that move. Instead it is applied one step late, and the next margin
-is computed from dot products with the unmoved user and with `last_gap`.
+A step moves the user's factors along `gap`, the positive item's factors minus the negative's. So
+that the CPU need not wait for that update, it is applied one step late. The next margin is still
+exact, since it is computed from dot products with the old user factors and with `last_gap`.
 """
 
 from typing import NamedTuple
@@ -29,11 +29,11 @@ from toccf_cli.kernels.vectors import load, prefetch_row, store, zero_row
 
 Floats = NDArray[np.float32]
 
-_AHEAD = np.uint64(LOOKAHEAD // 2)  # pairs, of two rows each
+_AHEAD = np.uint64(LOOKAHEAD // 2)  # steps to prefetch ahead; halved, as each reads two items
 _TWO, _QUARTER = np.float32(2), np.float32(0.25)
 
 # Each step waits for the last one's sigmoid, and `exp` would double that wait. So sigmoid(-x) is
-# read from its tangents, 64 to a unit, which is exact to 4e-6.
+# read from a table of its tangent lines, 64 per unit of x, with an error of at most 4e-6.
 _LIMIT, _PER_UNIT = np.float32(16), np.float32(64)
 _POINTS = np.linspace(-16.0, 16.0, 2 * 16 * 64 + 1)
 _VALUES = 1 / (1 + np.exp(_POINTS))
@@ -53,9 +53,9 @@ class BprPack(NamedTuple):
     user_factors: PackTable
     item_factors: PackTable
     bias: PackTable
-    weights: Floats  # of each entry's gradient; empty for all ones
-    gamma: PackTable
-    shrink: PackTable  # gamma * alpha; float32 would round most of it away from 1 - gamma * alpha
+    weights: Floats  # multiplies each training pair's gradient; empty means all ones
+    gamma: PackTable  # the learning rate
+    shrink: PackTable  # gamma * alpha, the weight decay; 1 - shrink would lose it in float32
 
 
 @inlined

@@ -28,7 +28,7 @@ Array = NDArray[Any]
 # A history's items are weighted in three ways: equally, by position from its end, and by age.
 WHOLE_HISTORY, LAST_ITEMS, LAST_VISITS = range(3)
 WEIGHTINGS = 3
-POSITION_DECAY = 0.6
+POSITION_DECAY = 0.6  # under LAST_ITEMS, each later item multiplies an item's weight by this
 COOCCURRENCE_HISTORY, EASE_HISTORY = 60, 200  # how many of a user's latest items count
 REPEAT_HALF_LIVES = (1.0, 4.0, 16.0)  # in periods
 
@@ -56,12 +56,12 @@ class Sources(NamedTuple):
     neighbors: Array
     cooccurrences: Array  # entries x KINDS
     ease_items: Array  # the items that `ease_matrix` covers
-    ease_slots: Array  # each item's position among them, or -1
+    ease_slots: Array  # each item's position in `ease_items`, or -1
     ease_matrix: Array
     popular_items: Array  # rows of items, best first, that are offered to everyone
-    most_neighbors: int  # that any one item has
+    most_neighbors: int  # the length of the longest row of neighbours
     now: int
-    period: float
+    period: float  # the unit of ages, in microseconds
     keep_repeats: bool
 
 
@@ -111,14 +111,17 @@ def generate_candidates(
     indptr, items, times = sequences
     slots, taken = scratch
     longest = np.max(np.diff(indptr))
-    room = 2 + min(len(slots), longest + COOCCURRENCE_HISTORY * sources.most_neighbors)
-    slot_items, sums = np.empty(room, np.int32), np.zeros((room, COOCCURRENCE_ROWS), np.float32)
+    n_slots = 2 + min(len(slots), longest + COOCCURRENCE_HISTORY * sources.most_neighbors)
+    slot_items, sums = (
+        np.empty(n_slots, np.int32),
+        np.zeros((n_slots, COOCCURRENCE_ROWS), np.float32),
+    )
     sums_by_weighting = PackTable(sums.reshape(-1, KINDS), (), KIND_LANES)
     repeats = np.zeros((longest + 1, REPEAT_ROWS), np.float32)
     weights = np.empty((EASE_HISTORY + 1, WEIGHTINGS), np.float32)
     ease_scores = np.empty((EASE_ROWS, len(sources.ease_items)), np.float32)
     best, heap = np.empty(REPEAT_CANDIDATES, np.int32), np.empty(REPEAT_CANDIDATES, np.float32)
-    few, end = best[:PER_SOURCE], 0
+    source_best, end = best[:PER_SOURCE], 0
     for user in range(len(indptr) - 1):
         starts[user] = end
         history_end = _read_history(
@@ -149,10 +152,12 @@ def generate_candidates(
         if history_end > 1:
             for row in SOURCE_ROWS:
                 end = _add_best(
-                    sums[:used, row][1:], slot_items[1:used], taken, few, heap, out, end
+                    sums[:used, row][1:], slot_items[1:used], taken, source_best, heap, out, end
                 )
             for row in range(EASE_ROWS):
-                end = _add_best(ease_scores[row], sources.ease_items, taken, few, heap, out, end)
+                end = _add_best(
+                    ease_scores[row], sources.ease_items, taken, source_best, heap, out, end
+                )
         for item in extra[user]:
             if item >= 0 and not taken[item]:
                 out[end], taken[item], end = item, True, end + 1
@@ -228,7 +233,7 @@ def _sum_cooccurrences(
     starts, targets = sources.neighbor_starts, sources.neighbors
     strengths = PackTable(sources.cooccurrences, (), KIND_LANES)
     used, stop = history_end, min(history_end, COOCCURRENCE_HISTORY + 1)
-    # In a large catalogue these rows are in main memory, so all of them are asked for at once.
+    # In a large catalogue these rows are in main memory, so all are prefetched at once.
     for source in range(1, stop):
         prefetch(targets, starts[slot_items[source]])
         prefetch(targets, starts[slot_items[source] + 1] - 1)
@@ -275,7 +280,7 @@ def _sum_ease_rows(slot_items: Array, weights: Array, sources: Sources, sums: Ar
 def count_until(
     starts: Array, times: Array, items: Array, ends: Array, spans: Array, counts: Array
 ) -> None:
-    """Counts each item's events in each of the `spans` that lead up to its time in `ends`.
+    """Fills `counts` (spans x items) with each item's events in the spans up to its `ends` time.
 
     Item i's event times are `times[starts[i]:starts[i + 1]]`, in ascending order.
     """
@@ -290,7 +295,7 @@ def count_until(
 
 @kernel
 def highest_in_lists(values: Array, starts: Array) -> Array:
-    """Replaces each value by the highest in its row among the same user's candidates."""
+    """Returns, for each value, the highest in its row among the same user's candidates."""
     highest = np.empty_like(values)
     for row in range(len(values)):
         for user in range(len(starts) - 1):

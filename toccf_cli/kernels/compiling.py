@@ -21,7 +21,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def kernel(function: F) -> F:
-    """Makes a function that is compiled on first call, releases the GIL and is cached on disk."""
+    """Compiles a function on its first call. It then releases the GIL, and is cached on disk."""
     compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if not numba.config.DISABLE_JIT:
         compiled._cache = _KernelCache(function)
@@ -29,9 +29,9 @@ def kernel(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """Makes a function that is inlined into a hot loop, and that only kernels can call.
+    """Compiles a helper that is inlined into its callers, which must be compiled code too.
 
-    It cannot allocate or return arrays, and in exchange it does no reference counting. Its
+    The helper cannot allocate or return arrays, and in exchange it does no reference counting. Its
     multiplications and additions may be fused.
     """
     compiler = numba.njit(
@@ -66,7 +66,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        # RuntimeError is Numba finding no writable folder.
+        # Numba raises RuntimeError if it finds no writable folder.
         with suppress(OSError, RuntimeError):
             store = caching.CompileResultCacheImpl(self._function)
             content = self._path(store, signature, context.codegen()).read_bytes()
@@ -108,6 +108,7 @@ def _hash_sources(folder: Path) -> str:
 
 @cache
 def _announce_compiling() -> None:
+    """Logs that compiling has begun. `cache` makes that happen only once."""
     logging.getLogger(__name__).info(
         "Compiling for this CPU; a first run takes a few seconds more."
     )

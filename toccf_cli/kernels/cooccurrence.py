@@ -9,7 +9,7 @@ from toccf_cli.kernels.compiling import inlined, kernel
 from toccf_cli.kernels.selection import GROUPS, beats, offer_row, replace_worst
 
 Array = NDArray[Any]
-Rows = tuple[Array, Array, Array]  # compressed sparse rows: int64 starts, uint32 indices, float32
+Rows = tuple[Array, Array, Array]  # CSR arrays: int64 starts, uint32 indices, float32 values
 
 
 @inlined
@@ -66,7 +66,7 @@ def keep_nearest(
             offer_row(sums, maxima, best, best_values)
             sums[:] = 0
             continue
-        # Retracing a few terms is cheaper than a pass over a large catalogue.
+        # With few terms, visiting them again is cheaper than a pass over a large catalogue.
         for entry in range(item_starts[item], item_starts[item + 1]):
             for cell in range(user_starts[users[entry]], user_starts[users[entry] + 1]):
                 other = int(others[cell])

@@ -16,17 +16,17 @@ from toccf_cli.kernels.vectors import Table
 
 Array = NDArray[Any]
 
-TILE = 16 * PANEL  # items; at a usual d their factors stay in the nearest cache
-GROUP_USERS = 24  # users whose scores for a tile stay there too
+TILE = 16 * PANEL  # items per tile; with a usual number of factors, a tile fits the L1 cache
+GROUP_USERS = 24  # users scored at once, so that their scores for a tile fit that cache too
 
 
 class Tiles(NamedTuple):
     """Holds the item factors tile by tile, with each tile's highest bias and norm."""
 
-    panels: Table  # of the items in `order`
-    order: Array  # int32
-    top_bias: Array  # float64, for each tile, with room for rounding
-    top_norm: Array  # likewise
+    panels: Table  # the factors and biases of the items in `order`, from `pack_panels`
+    order: Array  # int32; the item at each position
+    top_bias: Array  # float64, for each tile; raised a little to allow for rounding
+    top_norm: Array  # float64, for each tile; raised in the same way
 
 
 @kernel
@@ -55,13 +55,13 @@ def list_products(
         entries = slice(indptr[user], indptr[user + 1])
         offer_items(seen[entries], seen_scores[entries], allowed, items[user], scores[user])
     floors = scores[:, 0].copy()
-    waiting = np.empty(n_users, np.int64)
+    active_users = np.empty(n_users, np.int64)
     gathered = np.empty((GROUP_USERS, vectors.shape[1]), np.float32)
-    room = np.empty(GROUP_USERS * TILE, np.float32)
+    buffer = np.empty(GROUP_USERS * TILE, np.float32)
     for tile in range(len(tiles.top_bias)):
         count = 0
         for user in range(n_users):
-            waiting[count] = user
+            active_users[count] = user
             count += not tiles.top_bias[tile] + norms[user] * tiles.top_norm[tile] < floors[user]
         members = tiles.order[tile * TILE : (tile + 1) * TILE]
         rows = tiles.panels.values[tile * tile_rows : (tile + 1) * tile_rows]
@@ -69,11 +69,11 @@ def list_products(
             size = min(GROUP_USERS, count - first)
             for place in range(size):
                 for factor in range(vectors.shape[1]):
-                    gathered[place, factor] = vectors[waiting[first + place], factor]
-            block = room[: size * len(members)].reshape(size, len(members))
+                    gathered[place, factor] = vectors[active_users[first + place], factor]
+            block = buffer[: size * len(members)].reshape(size, len(members))
             multiply_panels(gathered, Table(rows, tiles.panels.blocks), block)
             for place in range(size):
-                user = waiting[first + place]
+                user = active_users[first + place]
                 if _reaches(block, place, floors[user]):
                     history = seen[indptr[user] : indptr[user + 1]]
                     _offer(block[place], members, history, allowed, items[user], scores[user])
@@ -85,17 +85,17 @@ def list_products(
 @inlined
 def _reaches(block: Array, row: int, floor: float) -> bool:
     """Tells whether any score in the block's row is at least `floor`."""
-    found = np.int32(0)
+    count = np.int32(0)
     for column in range(block.shape[1]):  # with no early exit, so that it is vectorised
-        found = np.int32(found + (block[row, column] >= floor))
-    return bool(found)
+        count = np.int32(count + (block[row, column] >= floor))
+    return bool(count)
 
 
 @inlined
 def _offer(
     row: Array, members: Array, history: Array, allowed: Array, items: Array, scores: Array
 ) -> None:
-    """Puts a tile's scores into one user's heap, but for items in the history or not allowed."""
+    """Offers a tile's scores to a user's heap, skipping history items and those not allowed."""
     floor = scores[0]
     for place in range(len(row)):
         if row[place] >= floor:

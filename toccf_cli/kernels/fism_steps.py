@@ -10,7 +10,7 @@ user's steps they all get the same update, up to h_j, so it is applied lazily: i
 
 Each step needs the dot product of its V with the pool, which the previous step has just moved along
 that step's V (`last`). Waiting for the move would take most of a step's time. So the move is made
-one step late, and the product is computed from those with the old pool and with `last`.
+one step late, and the product is built from V's dot products with the old pool and with `last`.
 """
 
 import math
@@ -42,10 +42,10 @@ Rates = tuple[Numbers, Numbers]  # gamma and shrink
 
 _ZERO, _ONE, _TWO = np.float32(0), np.float32(1), np.float32(2)
 _STEP = np.uint64(1)
-_SMALLEST_SCALE = 1e-9
-# When the rest of a history has less of its mass than this, subtracting the target's part from
-# the pool would leave mostly rounding error.
-_SMALLEST_REST = np.float32(0.02)
+_SMALLEST_SCALE = 1e-9  # the lazy update is written back before `scale` falls far below this
+# A history's mass is its sum of h squared. If the items other than the target have less than this
+# share of it, subtracting the target from the pool would leave mostly rounding error.
+_SMALLEST_OTHER_SHARE = np.float32(0.02)
 
 
 class FismPack(NamedTuple):
@@ -58,10 +58,10 @@ class FismPack(NamedTuple):
     item_factors: PackTable
     bias: PackTable
     user_bias: PackTable
-    weights: Floats  # of each entry's error; empty for all ones
-    recency: Floats | None  # each entry's h; None, for all ones, compiles to less work
-    gamma: PackTable  # row 0 moves every lane, and each later row moves one lane alone
-    shrink: PackTable  # gamma * alpha; float32 would round most of it away from 1 - gamma * alpha
+    weights: Floats  # multiplies each training pair's error; empty means all ones
+    recency: Floats | None  # each pair's h; None means all ones, and compiles to faster code
+    gamma: PackTable  # learning rates; row 0 has every lane's, and each later row only one lane's
+    shrink: PackTable  # gamma * alpha, the weight decay; 1 - shrink would lose it in float32
 
 
 @inlined
@@ -166,7 +166,7 @@ def _lazy_steps(
         product = fma(to_pool, with_last, with_pool)
         pool = fma(to_pool, last, pool)
         if step >= 0:
-            # Fetched one by one here, the next pool's rows cost less than all at once there.
+            # Prefetching the next user's W, a row per step, beats loading them all in `_pool`.
             if next_entry < next_end:
                 prefetch_row(pack.history_factors, np.uint32(pairs.items[next_entry]))
                 next_entry += _STEP
@@ -182,8 +182,8 @@ def _lazy_steps(
         else:
             entry = entries[item]
             h = _history_weight(pack.recency, entry)
-            rest = mass - h * h
-            if _is_dominant(pack.recency, rest, mass):
+            other_mass = mass - h * h
+            if _is_dominant(pack.recency, other_mass, mass):
                 break
             stored = load(pack.history_factors, item)
             with_target = fma(h * to_drift, with_last, lane_dot(fma(h, drift, stored), v))
@@ -191,14 +191,14 @@ def _lazy_steps(
             drift = fma(to_drift, last, drift)
             target_w = fma(h, drift, stored)
             others = fms(h, target_w, pool)
-            c = _rest_normaliser(pack.recency, rest, c_less_one)
+            c = _rest_normaliser(pack.recency, other_mass, c_less_one)
             pool_scale = c * scale
             rate = _rate(pack, gamma, entry, pool_scale * others, v)
             step_size = fma(rate, _ONE - bias - user_bias, -_ONE * rate * pool_scale * product)
             store(pack.item_factors, item, fma(step_size * pool_scale, others, shrunk(v, shrink)))
             scale = shrunk(scale, shrink)
             drift_scale = c / scale
-            to_pool, to_drift = step_size * (rest * drift_scale), step_size * drift_scale
+            to_pool, to_drift = step_size * (other_mass * drift_scale), step_size * drift_scale
             # The target's W takes no part in this step, so undo its share of it.
             restored, pool = _undo_shrinking(pack.recency, h, growth, target_w, stored, pool)
             store(pack.history_factors, item, fms(h * to_drift, v, restored))
@@ -222,19 +222,24 @@ def _undo_shrinking(
 
 
 @inlined
-def _rest_normaliser(recency: Floats | None, rest: np.float32, plain: np.float32) -> np.float32:
-    return plain if recency is None else _normaliser(rest)
+def _rest_normaliser(
+    recency: Floats | None, other_mass: np.float32, unweighted: np.float32
+) -> np.float32:
+    """Returns the normaliser without the target. `unweighted` is its value if every h is 1."""
+    return unweighted if recency is None else _normaliser(other_mass)
 
 
 @inlined
-def _is_dominant(recency: Floats | None, rest: np.float32, mass: np.float32) -> bool:
-    return recency is not None and bool(rest < _SMALLEST_REST * mass)
+def _is_dominant(recency: Floats | None, other_mass: np.float32, mass: np.float32) -> bool:
+    """Tells whether the target has nearly all of the mass. `other_mass` excludes the target."""
+    return recency is not None and bool(other_mass < _SMALLEST_OTHER_SHARE * mass)
 
 
 @inlined
 def _take_turns(
     pack: FismPack, pairs: PairRows, turns: Turns, longest: NDArray[np.int64], entries: Entries
 ) -> None:
+    """Takes each user's steps. `longest` has the longest lazy run for each row of the rates."""
     for turn, user in enumerate(turns.users):
         coming_entry = prefetch_coming_row(pairs, turns, turn)
         if len(pack.weights):
@@ -242,7 +247,8 @@ def _take_turns(
         prefetch_row(pack.user_bias, coming_user(turns, turn))
         next_user = turns.users[min(turn + 1, len(turns.users) - 1)]
         start, end = turns.bounds[turn], turns.bounds[turn + 1]
-        # Where a turn is cut changes its rounding, so the lanes take such a turn one by one.
+        # A long turn needs several write-backs, and where they fall affects rounding. So each lane
+        # takes such a turn alone, to get the same result as it would outside a pack.
         first_row, end_row = (0, 1) if end - start <= longest[0] else (1, len(longest))
         for row in range(first_row, end_row):
             rates, at = (load(pack.gamma, row), load(pack.shrink, row)), start

@@ -24,7 +24,7 @@ class HeavyUser(NamedTuple):
     weights: Array  # float32; the user's row of the right-hand matrix, with an entry for every item
     order: Array  # the user's items: by descending weight, then ascending size and index
     next_weight: Array  # for each place in `order`, the first after it with another weight
-    next_size: Array  # and the first with another weight or size
+    next_size: Array  # for each place, the first after it with another weight or size
 
 
 @kernel

@@ -10,7 +10,7 @@ from toccf_cli.kernels.vectors import Table, dot, load, store, zero_row
 
 Array = NDArray[Any]
 
-TOLERANCE = 1e-11  # of the squared residual, relative to the first
+TOLERANCE = 1e-11  # stop when the squared residual falls to this share of its first value
 SMALLEST = 1e-30  # below this squared residual, the next step would reach subnormal floats
 
 
@@ -19,15 +19,15 @@ def solve_rows(
     indptr: Array,
     indices: Array,
     weights: Array,
-    data: Table,
+    basis: Table,
     confidence: np.float32,
     steps: int,
     solutions: Table,
 ) -> None:
-    """Improves each row x of `solutions` for (I + c sum w v v') x = (1 + c) sum w v.
+    """Solves (I + c sum w v v') x = (1 + c) sum w v for each row x of `solutions`, in place.
 
-    The sums run over the row's entries, with w an entry's weight, v its row of `basis`, and c the
-    confidence.
+    It starts from the current x, and takes at most `steps` steps. The sums run over the row's
+    entries, with w an entry's weight, v its row of `basis`, and c the confidence.
     """
     target = np.float32(1) + confidence
     for row in range(len(solutions.values)):
@@ -35,21 +35,21 @@ def solve_rows(
         x = load(solutions, row)
         residual = zero_row(solutions) - x
         for entry in entries:
-            v = load(data, indices[entry])
+            v = load(basis, indices[entry])
             residual = residual + weights[entry] * (target - confidence * dot(v, x)) * v
         direction = residual
-        remaining = dot(residual, residual)
-        enough = max(TOLERANCE * remaining, SMALLEST)
+        squared_residual = dot(residual, residual)
+        threshold = max(TOLERANCE * squared_residual, SMALLEST)
         for _ in range(steps):
-            if remaining <= enough:
+            if squared_residual <= threshold:
                 break
-            image = direction
+            product = direction
             for entry in entries:
-                v = load(data, indices[entry])
-                image = image + confidence * weights[entry] * dot(v, direction) * v
-            step = remaining / dot(direction, image)
+                v = load(basis, indices[entry])
+                product = product + confidence * weights[entry] * dot(v, direction) * v
+            step = squared_residual / dot(direction, product)
             x = x + step * direction
-            residual = residual - step * image
-            previous, remaining = remaining, dot(residual, residual)
-            direction = residual + remaining / previous * direction
+            residual = residual - step * product
+            previous, squared_residual = squared_residual, dot(residual, residual)
+            direction = residual + squared_residual / previous * direction
         store(solutions, row, x)

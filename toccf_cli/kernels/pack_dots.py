@@ -24,13 +24,16 @@ from toccf_cli.kernels.vectors import (
 
 
 def _factors(builder: Any, lanes: int, vector: Any, chosen: Sequence[int], more: Any = None) -> Any:
-    """Picks the chosen factors of every lane. Those of `more` are numbered after `vector`'s."""
+    """Picks the chosen factors of every lane from `vector`, followed by `more` if given."""
     places = [factor * lanes + lane for factor in chosen for lane in range(lanes)]
     return shuffle(builder, vector, places, more)
 
 
 def _add_products(builder: Any, blocks: list[Any], d: int, first: int) -> Any:
-    """Sums the products of up to three pairs of blocks. Three are fused, starting at `first`."""
+    """Sums the products of up to three pairs of blocks, for rows of `d` factors.
+
+    With three pairs, the one at index `first` is multiplied, and the others are added by FMA.
+    """
     if d <= 2 * BLOCK:
         products = [builder.fmul(x, y, flags=UNFUSED) for x, y in blocks]
         return builder.fadd(*products) if len(products) > 1 else products[0]
@@ -43,7 +46,7 @@ def _add_products(builder: Any, blocks: list[Any], d: int, first: int) -> Any:
 def _block_sums(builder: Any, row: RowType, left: Any, right: Any, first: int = 1) -> Any:
     """Returns, for each lane, one block of floats that add up to its dot product."""
     d = row.width // row.lanes
-    if most_lanes(d) == 1:  # with no fuller pack to agree with, the compiler may fuse as it likes
+    if most_lanes(d) == 1:  # such a fit always runs alone, so the compiler may fuse freely
         return partial_sums(builder, left, right)
     pieces = list(zip(split(builder, left), split(builder, right), strict=True))
     if row.lanes == 1:
@@ -78,7 +81,7 @@ def lane_dot(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def sum_of_squares(_: Any, row: Any) -> Any:
-    """Returns `lane_dot(row, row)`, but summed from the first block on."""
+    """Returns `lane_dot(row, row)`, but adds the blocks in an order that may round differently."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _total(builder, row, _block_sums(builder, row, args[0], args[0], first=0))

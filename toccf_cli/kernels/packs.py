@@ -4,8 +4,8 @@ Each fit (one setting of the parameters) is a lane, and the lanes that train tog
 pack's row holds factor 0 of every lane, then factor 1, and so on. `Numbers` hold one float for each
 lane.
 
-A lane must round alike in a pack of any size, so the compiler may not fuse a pack's multiplications
-by itself. `fma` and `fms` say which are fused.
+A fit must give the same bits in a pack of any size, so the compiler may not choose which
+multiplications to fuse with additions. Only explicit calls such as `fma` and `fms` are fused.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,17 +24,17 @@ from toccf_cli.kernels.vectors import as_table, pieces_as, prefetch_row, widest
 Numbers = Any  # exists in compiled code only
 
 PACK_LANES = 4
-_FACTORS = 4  # of every lane in one of a full pack's registers
+_FACTORS = 4  # one LLVM vector of a full pack holds this many factors of every lane
 _MOST_FACTORS = 24  # beyond this, a step's rows do not fit even in AVX-512's registers
 _INT = ir.IntType(32)
 
 
 class PackTable(NamedTuple):
-    """A `Table` of a pack's rows. Without blocks, it holds `Numbers` instead."""
+    """Holds a pack's rows, as a `Table` does. If `blocks` is empty, each row is `Numbers`."""
 
     values: NDArray[np.float32]
     blocks: tuple[int, ...]
-    lanes: tuple[int, ...]  # as with blocks, only its length matters
+    lanes: tuple[int, ...]  # a zero per lane, so the Numba type holds the number of lanes
 
 
 def most_lanes(d: int) -> int:
@@ -83,6 +83,7 @@ def lane_of(table: PackTable, lane: int, d: int) -> NDArray[np.float32]:
 
 @inlined
 def prefetch_item(factors: PackTable, bias: PackTable, item: np.uint32) -> None:
+    """Starts to fetch an item's factors and biases into the cache."""
     prefetch_row(factors, item)
     if len(bias.lanes) > 1:  # one lane's biases stay in the cache
         prefetch_row(bias, item)
@@ -102,7 +103,9 @@ def _piecewise(combine: Callable[..., Any], *operands: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         assert row
         pieces = zip(*(pieces_as(builder, row, arg) for arg in args), strict=True)
-        return cgutils.make_anonymous_struct(builder, [combine(builder, *each) for each in pieces])
+        return cgutils.make_anonymous_struct(
+            builder, [combine(builder, *piece_args) for piece_args in pieces]
+        )
 
     return row and (row(*operands), emit)
 
@@ -146,6 +149,7 @@ def _clip(builder: Any, x: Any, low: Any, high: Any) -> Any:
 
 @intrinsic
 def clip(_: Any, row: Any, low: Any, high: Any) -> Any:
+    """Returns `np.clip(row, low, high)`, except that NaN becomes `low`."""
     return _piecewise(_clip, row, low, high)
 
 
@@ -169,7 +173,7 @@ def _clipped_indices(builder: Any, places: Any, last: Any) -> Any:
 
 @intrinsic
 def look_up(_: Any, pairs: Any, places: Any, last: Any) -> Any:
-    """Returns `pairs[int(clip(place, 0, last))]` in every lane. `pairs` has two float32 columns."""
+    """Returns the two columns of `pairs[int(clip(place, 0, last))]`, for each lane's place."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(pairs)(context, builder, args[0]).data
@@ -178,9 +182,9 @@ def look_up(_: Any, pairs: Any, places: Any, last: Any) -> Any:
         columns = [places.pieces[0](None)] * 2
         for lane in map(_INT, range(places.lanes)):
             index = builder.zext(builder.extract_element(indices, lane), ir.IntType(64))
-            for at in (0, 1):
-                found = builder.load(builder.gep(start, [index, _INT(at)]))
-                columns[at] = builder.insert_element(columns[at], found, lane)
+            for column in (0, 1):
+                value = builder.load(builder.gep(start, [index, _INT(column)]))
+                columns[column] = builder.insert_element(columns[column], value, lane)
         return two_numbers(context, builder, signature, columns)
 
     return types.UniTuple(places, 2)(pairs, places, types.float32), emit

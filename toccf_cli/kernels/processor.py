@@ -24,13 +24,15 @@ def has_feature(name: str) -> bool:
     return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
-def _call(builder: Any, name: str, pointer: Any, *rest: Any) -> None:
-    args = [builder.bitcast(pointer, _BYTES), *rest]
+def _call(builder: Any, name: str, pointer: Any, *other_args: Any) -> None:
+    """Emits a call to a void LLVM function whose first argument is a pointer."""
+    args = [builder.bitcast(pointer, _BYTES), *other_args]
     prototype = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
     builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
 
 
 def emit_prefetch(builder: Any, pointer: Any) -> None:
+    """Emits an instruction that starts to fetch the data at `pointer` into the cache."""
     for_reading, nearest_cache, data = _INT(0), _INT(3), _INT(1)
     _call(builder, "llvm.prefetch.p0", pointer, for_reading, nearest_cache, data)
 
@@ -74,6 +76,8 @@ def flush_subnormals(_: Any) -> Any:
 
 @intrinsic
 def restore_float_mode(_: Any, mode: Any) -> Any:
+    """Restores the float mode that `flush_subnormals` returned."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         if _IS_X86:
             _call(builder, "llvm.x86.sse.ldmxcsr", cgutils.alloca_once_value(builder, args[0]))

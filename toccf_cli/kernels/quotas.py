@@ -1,4 +1,4 @@
-"""Walk down rankings, and take each item for which a list's quotas have room."""
+"""Walks down rankings, and takes each item for which a list's quotas have room."""
 
 from typing import Any
 
@@ -12,7 +12,10 @@ Array = NDArray[Any]
 
 @kernel
 def mark_members(lists: Array, indptr: Array, items: Array, n_items: int, marks: Array) -> None:
-    """Sets `marks` wherever a list has an item of its user's row in `indptr` and `items`."""
+    """Sets `marks` where a user's list has an item from that user's sparse row.
+
+    The rows are `items[indptr[user] : indptr[user + 1]]`.
+    """
     member_of = np.full(n_items, -1, np.int64)
     for user in range(len(lists)):
         for entry in range(indptr[user], indptr[user + 1]):
@@ -34,7 +37,9 @@ def fill_lists(
 ) -> Array:
     """Extends `lists`, which may be partly filled, and returns each new entry's place in `ranking`.
 
-    `starts`, `groups` and `limits` are those of `Caps`. `repeats_left` is used up.
+    Item i is in the groups `groups[starts[i] : starts[i + 1]]`, and a list may hold `limits[g]`
+    items of group g. `repeats_left` has how many more items marked in `is_repeat` each user may
+    get, and is counted down in place.
     """
     places = np.full(lists.shape, -1, np.int32)
     listed_by = np.full(len(starts) - 1, -1, np.int64)

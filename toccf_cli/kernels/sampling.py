@@ -18,8 +18,8 @@ Ints = NDArray[np.int32]
 LOOKAHEAD = 8  # kernels prefetch this many steps ahead, so `steps` is that much longer
 
 _TURNS_AHEAD = 3  # enough for even short turns to outlast a read from main memory
-_STRIDE = np.uint64(0x9E3779B97F4A7C15)
-_ONE, _HALF, _LOW_HALF = np.uint64(1), np.uint64(32), np.uint64(2**32 - 1)
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's increment
+_ONE, _HALF_BITS, _LOW_HALF = np.uint64(1), np.uint64(32), np.uint64(2**32 - 1)
 
 
 class PairRows(NamedTuple):
@@ -49,7 +49,7 @@ def _mix(state: np.uint64) -> np.uint64:
 @inlined
 def _below(bits: np.uint64, limit: int | np.uint64) -> np.uint64:
     """Maps the low 32 bits to a number from 0 to limit - 1, uniformly to within 2^-32."""
-    return (bits & _LOW_HALF) * np.uint64(limit) >> _HALF
+    return (bits & _LOW_HALF) * np.uint64(limit) >> _HALF_BITS
 
 
 @inlined
@@ -66,7 +66,7 @@ def item_of(step: np.int32) -> np.uint32:
 
 @inlined
 def coming_user(turns: Turns, turn: int) -> int:
-    """Returns the user whose data to prefetch now. In random order, it is never in cache."""
+    """Returns the user a few turns ahead, whose data is unlikely to be in the cache yet."""
     user: int = turns.users[min(turn + _TURNS_AHEAD, len(turns.users) - 1)]
     return user
 
@@ -84,13 +84,14 @@ def prefetch_coming_row(pairs: PairRows, turns: Turns, turn: int) -> int:
 def _draw_by_rejection(last_user: Ints, user: int, state: np.uint64, out: Ints) -> np.uint64:
     """Fills `out` with items that the user lacks, and returns the new random state.
 
-    Each random number gives two items, so this may write one place past the end of `out`.
+    `last_user[item]` equals `user` for the user's own items. Each random number gives two items, so
+    this may write one place past the end of `out`.
     """
     filled = np.uint64(0)
     while filled < np.uint64(len(out)):
         state += _STRIDE
         bits = _mix(state)
-        low, high = _below(bits, len(last_user)), _below(bits >> _HALF, len(last_user))
+        low, high = _below(bits, len(last_user)), _below(bits >> _HALF_BITS, len(last_user))
         out[filled] = low
         filled += np.uint64(last_user[low] != user)
         out[filled] = high
@@ -102,7 +103,10 @@ def _draw_by_rejection(last_user: Ints, user: int, state: np.uint64, out: Ints) 
 def _draw_from_list(
     last_user: Ints, user: int, state: np.uint64, out: Ints, free: Ints
 ) -> np.uint64:
-    """Fills `out` with items that the user lacks, for a user who has too many for rejection."""
+    """Does what `_draw_by_rejection` does, for a user with so many items that it is slow.
+
+    `free` is working space, in which the items that the user lacks are listed.
+    """
     count = 0
     for item in range(len(last_user)):
         free[count] = item
@@ -158,5 +162,7 @@ def draw_steps(pairs: PairRows, turns: Turns, key: np.uint64, paired: bool) -> N
     An empty turn stays empty. Positives and negatives are shuffled together, unless `paired`, which
     puts the negatives first.
     """
-    last_user = np.full(pairs.n_items, -1, np.int32)  # each item's latest user
+    last_user = np.full(
+        pairs.n_items, -1, np.int32
+    )  # marks the current user's items with their code
     _draw(pairs, turns, key, paired, last_user, np.empty(pairs.n_items, np.int32))

@@ -64,6 +64,7 @@ def multiply_panels(vectors: Array, panels: Table, out: Array) -> None:
 
 @inlined
 def _store_panel(out: Array, user: int, panel: int, scores: Row, spare: Table) -> None:
+    """Writes a panel's scores to `out`. A partial last panel goes through the buffer `spare`."""
     first, n_items = panel * PANEL, out.shape[1]
     if first + PANEL <= n_items:
         store(Table(out[user], spare.blocks), panel, scores)
@@ -83,10 +84,12 @@ def pool_histories(
     pools: Array,
     history_scores: Array,
 ) -> None:
-    """Computes each user's FISM pool, and each history item's score from the user's other items.
+    """Fills `pools` with each user's FISM vector, and `history_scores` for their own items.
 
-    The pool without an item is the sum of the entries on either side of it. Subtracting the item
-    from the whole would leave only rounding errors when its weight dwarfs the rest.
+    A pool is the normalised, weighted sum of the history's factors. A history item is scored
+    against the pool without itself, which is the sum of the entries on either side of it.
+    Subtracting the item from the whole would leave only rounding errors when its weight dwarfs the
+    rest.
     """
     longest = 1
     for user in range(len(pools)):

@@ -13,7 +13,7 @@ from toccf_cli.kernels.compiling import inlined, kernel
 
 Array = NDArray[Any]
 
-GROUPS = 128
+GROUPS = 128  # `offer_row` deals a row's scores into this many groups
 UNROLL = 4  # scores of a group that are compared before its maximum is stored again
 
 
@@ -60,7 +60,7 @@ def contains(ascending: Array, item: int) -> bool:
 
 @inlined
 def offer_items(offered: Array, values: Array, allowed: Array, items: Array, scores: Array) -> None:
-    """Puts each allowed item into the heap if it beats the worst entry there."""
+    """Puts each allowed item of `offered` into the heap, if its value beats the worst entry."""
     for place in range(len(offered)):
         item, score = int(offered[place]), values[place]
         if beats(score, item, scores[0], items[0]) and allowed[item]:
@@ -94,7 +94,7 @@ def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
     for group in range(GROUPS):
         best = maxima[group]
         if best > floor:
-            reaching = np.int32(0)  # twice as many fit a vector as of the default int64
+            reaching = np.int32(0)  # a SIMD vector holds twice as many int32 as int64
             for other in range(GROUPS):
                 reaching = np.int32(reaching + (maxima[other] >= best))
             if reaching >= k:

@@ -22,12 +22,12 @@ TOGETHER, NEXT, SAME_VISIT, RECENT = range(4)
 KINDS = 4
 KIND_LANES = (0,) * KINDS  # lets a `PackTable` hold a pair's four counts as one SIMD value
 WINDOW = 30  # positions either way in a sequence, which keeps the cost linear in the log
-SAMPLED_EVENTS = 4000  # per item; the first ones do, as users are in random order
+SAMPLED_EVENTS = 4000  # per item; its first ones are a fair sample, as users are in random order
 NEXT_DECAY, VISIT_DECAY = 0.75, 0.92  # per position
 
 _AHEAD = 4  # events whose windows are being prefetched
 _CACHED_ITEMS = 8192  # with fewer, their rows stay in the cache, and prefetching only costs time
-_SOURCE_SLOT = 1  # takes the item's pairs with itself, which saves a test; slot 0 means none
+_SOURCE_SLOT = 1  # collects an item's pairs with itself, which saves a branch; slot 0 means none
 
 
 class IndexedSequences(NamedTuple):
@@ -38,8 +38,8 @@ class IndexedSequences(NamedTuple):
     times: Array
     recency: Array  # float32; each event's weight by its age
     item_starts: Array  # int64; into `positions` and `users`
-    positions: Array
-    users: Array
+    positions: Array  # each item's events, as indices into `items`
+    users: Array  # the user of each of those events
     visit_length: float  # two events this far apart are unlikely to be in one visit
 
 
@@ -55,8 +55,8 @@ class _PairWeights(NamedTuple):
     """Holds the parts of what a pair adds to the counts, with a column for each kind."""
 
     units: PackTable  # the identity matrix
-    next: PackTable  # by place in the window
-    visit: PackTable  # likewise
+    next: PackTable  # NEXT's weight at each place in the window
+    visit: PackTable  # SAME_VISIT's weight at each place in the window
 
 
 @inlined
@@ -71,7 +71,7 @@ def _window(sequences: IndexedSequences, entry: int) -> tuple[np.uint64, np.uint
 def _prefetch_ahead(
     sequences: IndexedSequences, entry: int, slots: Array, scales: PackTable
 ) -> None:
-    """Starts to fetch a coming event's window, and the rows of the items in a nearer one's."""
+    """Prefetches the window of a coming event, and the item data for a nearer event's window."""
     last = len(sequences.positions) - 1
     here = sequences.positions[min(entry + _AHEAD, last)]
     prefetch(sequences.indptr, sequences.users[min(entry + _AHEAD, last)])
@@ -115,7 +115,7 @@ def _add_window(
 def _keep_strongest(
     counts: _Counts, used: int, scales: PackTable, best: Array, priorities: Array, spare: PackTable
 ) -> None:
-    """Scales the counts by their targets' factors, and puts the strongest targets in a heap."""
+    """Multiplies the counts by their items' `scales`, and keeps the strongest items in `best`."""
     totals = zero_row(scales) + np.float32(1e-20)
     for slot in range(_SOURCE_SLOT + 1, used):
         scaled = load(counts.sums, slot) * load(scales, counts.slot_items[np.uint32(slot)])
@@ -174,11 +174,11 @@ def count_cooccurrences(
                 _prefetch_ahead(sequences, entry, slots, target_scales)
             used = _add_window(sequences, entry, weights, counts, used)
         _keep_strongest(counts, int(used), target_scales, best, priorities, spare)
-        unsampled = max(1.0, (stop - start) / SAMPLED_EVENTS)
+        sampling_correction = max(1.0, (stop - start) / SAMPLED_EVENTS)
         for entry in range(len(best)):
             if best[entry] >= 0:
                 for kind in range(KINDS):
-                    scale = unsampled * scales[0, source, kind]
+                    scale = sampling_correction * scales[0, source, kind]
                     values[row, entry, kind] = sums[slots[best[entry]], kind] * scale
         for slot in range(np.uint32(_SOURCE_SLOT), used):
             slots[counts.slot_items[slot]] = 0

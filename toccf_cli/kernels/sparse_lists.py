@@ -1,4 +1,4 @@
-"""Finds top-K lists where a user's history changes only a few of the scores that all share.
+"""Finds top-K lists for models where a history changes only a few of the users' shared scores.
 
 The cost does not grow with the catalogue. The best unchanged items, put worst first, already form a
 heap (see `selection.py`), and only the changed items are offered to it.
@@ -58,7 +58,10 @@ def list_candidates(
     items: Array,
     scores: Array,
 ) -> None:
-    """Fills blank lists with each user's candidates, best first, and then in the shared order."""
+    """Fills blank lists with each user's best candidates, and then with the best of `base`.
+
+    `excluded` has the items to leave out, as compressed sparse rows that are each ascending.
+    """
     (starts, candidate_items, values), (indptr, seen), (shared_scores, order) = (
         candidates,
         excluded,
@@ -123,7 +126,7 @@ def list_sparse_sums(
                 continue
             cells = range(np.uint64(starts[seen[entry]]), np.uint64(starts[seen[entry] + 1]))
             if count + np.uint64(len(cells)) >= np.uint64(len(allowed)):
-                count = np.uint64(len(allowed))  # which stands for every item
+                count = np.uint64(len(allowed))  # this count means that every item is touched
                 for cell in cells:
                     sums[targets[cell]] += weight * values[cell]
                 continue
@@ -158,7 +161,7 @@ def _select(
     items: Array,
     scores: Array,
 ) -> None:
-    """Fills one user's list, and leaves `sums` all zeros again."""
+    """Fills one user's list from the touched sums and the shared scores, and zeroes `sums`."""
     shared_scores, order = shared
     for item in excluded:
         sums[item] = np.nan

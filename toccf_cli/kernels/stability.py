@@ -8,7 +8,7 @@ from toccf_cli.kernels.packs import Numbers, clip
 
 # Predictions are of the order of 1, so a parameter beyond this has diverged, finite or not.
 _HUGE = np.float32(1e4)
-# The product of two such factors would soon be subnormal, and slow the scoring down.
+# Smaller values become zero, before their products turn subnormal and slow the scoring down.
 _TINY = np.float32(1e-12)
 
 

@@ -10,11 +10,14 @@ from toccf_cli.kernels.selection import beats, replace_worst
 
 Array = NDArray[Any]
 
-LEAST_WEIGHT = 1e-6  # products of smaller ones become slow subnormal floats
+LEAST_WEIGHT = 1e-6  # smaller weights are dropped, as their products become slow subnormal floats
 
 
 class PairDecay(NamedTuple):
-    """Two events d positions and g in time apart weigh steps[d] * max(exp(-g * rate), floor)."""
+    """Holds how a pair's weight falls with the distance between its two events.
+
+    Events d positions and g microseconds apart weigh steps[d] * max(exp(-g * rate), floor).
+    """
 
     steps: Array  # float64
     rate: float  # per microsecond
@@ -27,7 +30,7 @@ class EventWindows(NamedTuple):
     items: Array  # int32
     times: Array  # int64
     behind: Array  # int32; how many of its user's earlier events each event is paired with
-    ahead: Array  # int32; and how many later ones
+    ahead: Array  # int32; how many of its user's later events each event is paired with
 
 
 @inlined
@@ -53,7 +56,8 @@ def keep_transitions(
     """Finds each item's strongest transitions to other items, in no particular order.
 
     Row r is the item of `events[event_starts[r] : event_starts[r + 1]]`. Its transitions go into
-    `targets` and `values` from `starts[r]` to `starts[r + 1]`, which must arrive as -1 and 0.
+    `targets` and `values` from `starts[r]` to `starts[r + 1]`, which must arrive as -1 and 0. A
+    transition to an earlier event is multiplied by `backward`.
     """
     sums = np.zeros(len(target_scales))
     touched = np.empty(len(target_scales), np.int32)

@@ -25,7 +25,7 @@ Tree = tuple[Array, Array, Array]  # its split features, thresholds and values
 
 @kernel
 def add_linear_scores(features: Array, weights: Array, scores: Array) -> None:
-    """Adds weights x features to `scores`. BLAS would round each column by its position."""
+    """Adds weights x features to `scores`. BLAS's rounding would vary with a column's position."""
     for row in range(len(weights)):
         weight, values = weights[row], features[row]
         for place in range(len(scores) if weight else 0):
@@ -34,6 +34,7 @@ def add_linear_scores(features: Array, weights: Array, scores: Array) -> None:
 
 @inlined
 def _split(chunk: Table, tree: Tree, node: int, left: Row, right: Row) -> Row:
+    """Returns `left` where a candidate's feature is below the node's threshold, else `right`."""
     return where_below(load(chunk, tree[0][node]), tree[1][node], left, right)
 
 
@@ -71,23 +72,27 @@ def add_leaves(
 ) -> None:
     """Adds each tree's leaf value to each candidate's score.
 
-    It tests every node for every candidate, which takes no branch.
+    It tests every node for every candidate, so that the code has no branch to mispredict.
     """
-    last = len(features)  # the row for the scores
-    memory = np.zeros((last + 2) * CHUNK, np.float32)
+    score_row = len(features)  # the row for the scores
+    memory = np.zeros((score_row + 2) * CHUNK, np.float32)
     start = CHUNK - np.int64(memory.ctypes.data) // 4 % CHUNK  # so that rows start on cache lines
-    rows = memory[start:][: (last + 1) * CHUNK].reshape(last + 1, CHUNK)
+    rows = memory[start:][: (score_row + 1) * CHUNK].reshape(score_row + 1, CHUNK)
     chunk = Table(rows, _BLOCKS)
     for first in range(0, len(scores), CHUNK):
         size = min(CHUNK, len(scores) - first)
-        for row in range(last):
+        for row in range(score_row):
             for place in range(size):
                 rows[row, place] = features[row, np.uint64(first + place)]
         for place in range(size):
-            rows[last, place] = scores[first + place]
-        store(chunk, last, _add_trees(chunk, split_features, thresholds, values, load(chunk, last)))
+            rows[score_row, place] = scores[first + place]
+        store(
+            chunk,
+            score_row,
+            _add_trees(chunk, split_features, thresholds, values, load(chunk, score_row)),
+        )
         for place in range(size):
-            scores[first + place] = rows[last, place]
+            scores[first + place] = rows[score_row, place]
 
 
 @kernel
@@ -132,7 +137,7 @@ def softmax_loss(
 
 @kernel
 def weighted_deviations(starts: Array, features: Array, weights: Array) -> Array:
-    """Returns each value less its list's weighted mean, times the root of its weight.
+    """Returns each value minus its list's weighted mean, times the square root of its weight.
 
     It covers the columns from `starts[0]` to `starts[-1]`.
     """
@@ -140,8 +145,8 @@ def weighted_deviations(starts: Array, features: Array, weights: Array) -> Array
     weights, bounds = weights[first:stop], (starts - first).astype(np.uint64)
     roots, shares = np.sqrt(weights), weights.copy()
     for user in range(len(bounds) - 1):
-        theirs = shares[bounds[user] : bounds[user + 1]]
-        theirs /= max(theirs.sum(), np.float32(1e-30))
+        list_shares = shares[bounds[user] : bounds[user + 1]]
+        list_shares /= max(list_shares.sum(), np.float32(1e-30))
     deviations = np.empty((len(features), stop - first), np.float32)
     for row in range(len(features)):
         _subtract_means(bounds, features[row, first:stop], shares, deviations[row])

@@ -1,8 +1,8 @@
 """Lets kernels hold a row of float32 factors as one value in SIMD registers.
 
 Numba's array expressions allocate, and its loops over twenty floats spend their time on set-up. A
-row here has its width in its type, so `k * v + g * z` is a few instructions. A row is made of LLVM
-vectors, its pieces, which LLVM splits to fit the CPU.
+row here has its width in its type, so `k * v + g * z` is a few instructions. A row is made of one
+or more LLVM vectors, called pieces, which LLVM splits further to fit the CPU's registers.
 """
 
 import operator
@@ -26,7 +26,8 @@ _PIECE = 16  # the most floats in one LLVM vector
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
 _FUSABLE = ("contract",)
-# Numba lets LLVM fuse any multiplication that has no flags. This harmless one prevents it.
+# Numba lets LLVM fuse a multiplication into an addition if it has no fast-math flags. Setting this
+# flag, which has no effect on a multiplication, prevents that.
 UNFUSED = ("arcp",)
 
 
@@ -34,10 +35,11 @@ class Table(NamedTuple):
     """Holds a matrix whose rows kernels can `load` and `store`."""
 
     values: NDArray[np.float32]
-    blocks: tuple[int, ...]  # only its length matters: that puts the width into the Numba type
+    blocks: tuple[int, ...]  # a zero per BLOCK floats of a row, so the Numba type holds the width
 
 
 def padded_width(d: int) -> int:
+    """Rounds `d` up to a multiple of BLOCK."""
     return -(-d // BLOCK) * BLOCK
 
 
@@ -53,7 +55,7 @@ def as_table(matrix: NDArray[Any]) -> Table:
 
 
 class RowType(types.Type):  # type: ignore[misc]
-    """Numba's type for a row. `lanes` is 0 unless it holds several fits (`packs.py`)."""
+    """Describes a row to Numba. `lanes` is 0 unless the row belongs to a pack (`packs.py`)."""
 
     def __init__(self, width: int, lanes: int) -> None:
         self.width, self.lanes = width, lanes
@@ -82,7 +84,7 @@ def split(builder: Any, row: Any) -> list[Any]:
 
 
 def _pointers(context: Any, builder: Any, signature: Any, args: Any, offsets: range) -> list[Any]:
-    """Returns the addresses at `offsets` floats into the row that (table, index) in `args` name."""
+    """Returns the addresses at `offsets` floats into a row. `args` has its table and index."""
     table, width = signature.args[0], _row_of(signature.args[0]).width
     data = context.make_array(table[0])(context, builder, builder.extract_value(args[0], 0)).data
     index = context.cast(builder, args[1], signature.args[1], types.intp)
@@ -130,12 +132,13 @@ def prefetch_row(_: Any, table: Any, index: Any) -> Any:
 
 @intrinsic
 def zero_row(_: Any, table: Any) -> Any:
+    """Returns a row of zeros as wide as the table's rows."""
     row = _row_of(table)
     return row(table), lambda context, *_: context.get_constant_null(row)
 
 
 def shuffle(builder: Any, vector: Any, places: list[int], second: Any = None) -> Any:
-    """Picks floats from an LLVM vector. Those of `second` are numbered after its own."""
+    """Picks the floats at `places` from an LLVM vector, followed by `second` if it is given."""
     mask = ir.Constant(ir.VectorType(_INT, len(places)), places)
     return builder.shuffle_vector(vector, second or vector, mask)
 
@@ -176,9 +179,9 @@ def dot(_: Any, left: Any, right: Any) -> Any:
 
 
 def widest(*operands: Any) -> RowType | None:
-    """Returns the type of an operation's result, or None if `pieces_as` cannot widen an operand."""
+    """Returns the widest operand's row type, or None if `pieces_as` cannot widen the others."""
     rows = [operand for operand in operands if isinstance(operand, RowType)]
-    row = max(rows, key=lambda each: each.width, default=None)
+    row = max(rows, key=lambda row_type: row_type.width, default=None)
     if row is None or not set(operands) <= {row, RowType(row.lanes or 1, row.lanes), types.float32}:
         return None
     return row
@@ -196,7 +199,7 @@ def pieces_as(builder: Any, row: RowType, operand: Any) -> list[Any]:
     return [shuffle(builder, unit, places[: piece.count]) for piece in row.pieces]
 
 
-def _define(operation: Callable[..., Any], instruction: str) -> None:
+def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
     """Teaches Numba `left <operation> right`, where one is a row and the other may be a float32."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -212,7 +215,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
         lower_builtin(operation, *operands)(emit)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
