@@ -78,6 +78,30 @@ def test_numbers_and_vectors_are_read_as_people_write_them():
         read_vectors(np.array(["[1, 2]", "", "[3, 4, 5]"]), ids, "x")
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,5", "2.5", "-3"], [1.5, 2.5, -3]),
+        (["1,5", "1.250", "1,250"], [1.5, 1250, 1.25]),
+        (["2.5", "1.250", "1,250"], [2.5, 1.25, 1250]),
+        (["1,250", ".5", "-2.5e-1"], [1250, 0.5, -0.25]),
+        (["0,125", "12 %", "n/a"], [0.125, 12, np.nan]),
+    ],
+)
+def test_each_number_keeps_its_own_decimal_mark(cells, expected):
+    numbers = read_numbers(np.array(cells, object), np.array(["a", "b", "c"]), "x")
+    np.testing.assert_equal(numbers[:, 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [("1,250", "read in two ways"), ("1,2,3", "write a number"), ("1e99", "write a number")],
+)
+def test_a_cell_that_is_not_one_number_is_refused(cell, cause):
+    with pytest.raises(ToccfError, match=cause):
+        read_numbers(np.array(["1,5", "2.5", cell], object), np.array(["a", "b", "c"], object), "x")
+
+
 def test_bad_tables_and_flags_get_clear_errors(toccf, shop):
     others = [(f"x{n}", "Mug") for n in range(9)]
     assert "its IDs read like 'x0'" in shop("", others, ("item", "title"), code=1).stderr

@@ -119,9 +119,15 @@ def _amount(cell: str) -> Amount:
     digits = match["digits"]
     around = cell.replace(match["whole"] or digits, "").replace(digits, "")
     sign = -1 if re.search(f"{MINUS}|[(]", around) else 1
-    readings = {}
-    if "e" in digits.lower() or re.fullmatch(WITH_POINT, digits):
-        readings["."] = sign * float(re.sub(f"[,{SEPARATORS}]", "", digits))
-    if re.fullmatch(WITH_COMMA, digits):
-        readings[","] = sign * float(re.sub(f"[.{SEPARATORS}]", "", digits).replace(",", "."))
+    readings = {mark: sign * value for mark, value in readings_of(digits).items()}
     return Amount(match["before"] or match["after"] or "", readings)
+
+
+def readings_of(digits: str) -> dict[str, float]:
+    """Returns the value of unsigned digits under each decimal mark that their grouping allows."""
+    readings = {}
+    if re.fullmatch(f"{WITH_POINT}|[0-9]*[.]?[0-9]+[eE][-+]?[0-9]+", digits):
+        readings["."] = float(re.sub(f"[,{SEPARATORS}]", "", digits))
+    if re.fullmatch(WITH_COMMA, digits):
+        readings[","] = float(re.sub(f"[.{SEPARATORS}]", "", digits).replace(",", "."))
+    return readings

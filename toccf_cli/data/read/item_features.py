@@ -10,6 +10,7 @@ import numpy as np
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_table import UNDATED, Terms, Use
 from toccf_cli.data.read import times
+from toccf_cli.data.read.amounts import readings_of
 from toccf_cli.data.read.columns import USUAL_NAMES, plain
 from toccf_cli.data.read.database import Database
 from toccf_cli.data.read.matching import cell_values
@@ -78,21 +79,38 @@ def read_terms(cells: Array, use: Use) -> Terms:
 
 def read_numbers(cells: Array, item_ids: Array, where: str) -> Array:
     """Parses the cells as a one-column matrix, with NaN for gaps. `where` is for errors."""
+    readings = {
+        cell: _readings(cell) for cell in set(cells) if cell and cell.lower() not in NO_VALUE
+    }
+    # A cell such as 1,234 takes the decimal mark of the cells that can be read only one way.
+    marks = {mark for values in readings.values() if len(values) == 1 for mark in values} or {"."}
     numbers = np.full((len(cells), 1), np.nan, np.float32)
-    decimal_comma = any(re.search(r",(\d\d?|\d{4,})(?![\d,.])", cell) for cell in cells)
-    marks = str.maketrans(",", ".", ".") if decimal_comma else str.maketrans("", "", ",")
     for row, cell in enumerate(cells):
-        if not cell or cell.lower() in NO_VALUE:
+        if cell not in readings:
             continue
-        match = AMOUNT.fullmatch(cell)
-        text = match[1].translate(marks) if match else ""
-        if not re.fullmatch(NUMBER, text) or not abs(float(text)) < 1e38:
+        values = set(readings[cell].values())
+        if len(values) > 1:
+            values = {readings[cell][mark] for mark in marks}
+        if len(values) > 1:
+            raise ToccfError(
+                f"{where} has both decimal points and decimal commas, so {cell!r} of the item "
+                f"{item_ids[row]!r} can be read in two ways; write all its numbers alike."
+            )
+        if not values or abs(min(values)) >= 1e38:
             raise ToccfError(
                 f"{where} holds numbers, but the item {item_ids[row]!r} has {cell[:40]!r}; write "
                 "a number there, or leave the cell empty."
             )
-        numbers[row] = float(text)
+        numbers[row] = values.pop()
     return numbers
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """Returns a cell's value under each decimal mark that fits it. Other text has no reading."""
+    if not (match := AMOUNT.fullmatch(cell)):
+        return {}
+    sign = -1 if match[1].startswith("-") else 1
+    return {mark: sign * value for mark, value in readings_of(match[1].lstrip("+-")).items()}
 
 
 def read_vectors(cells: Array, item_ids: Array, where: str) -> Array:
