@@ -55,6 +55,14 @@ def test_data_sets_are_groups_of_columns_with_a_best_a_second_and_a_gain(two):
         table(two, gain_of="tls")
 
 
+def test_the_best_model_s_gain_is_positive_among_negative_scores():
+    evaluation = by_skill({"pop": 0, "tsl": 0.5})
+    estimates = evaluation.summary.estimates[CELL]
+    for model, value in (("pop", -4.0), ("tsl", -3.0)):
+        estimates[model] = estimates[model]._replace(value=value)
+    assert cells(table([evaluation]))["gain"][0].text == "+25.0%"
+
+
 def test_each_format_has_its_marks(two):
     best, second = (f"{two[0].summary.value(name, CELL):.4f}" for name in ("tsl", "trending"))
     for form, marks in {

@@ -138,7 +138,7 @@ def _gain(summary: Summary, column: Column, gain_of: str | None) -> Cell:
     rival = summary.value(next(other for other in ranking if other != model), column)
     if model not in ranking or not rival:
         return MISSING
-    return Cell(f"{direction * (summary.value(model, column) - rival) / rival + 0.0:+.1%}")
+    return Cell(f"{direction * (summary.value(model, column) - rival) / abs(rival) + 0.0:+.1%}")
 
 
 def _seeds_caption(evaluations: Sequence[Evaluation]) -> list[str]:
