@@ -66,6 +66,16 @@ def test_a_loaded_model_reads_today_s_stock_and_writes_a_new_file(toccf):
         assert Database("new.duckdb")("SELECT item, title FROM lists") == [(item, "Tea")]
 
 
+def test_the_report_takes_titles_from_a_table(toccf):
+    toccf("prepare shop --from", write(Path("orders.csv"), orders(*range(5))))
+    stock = Database("stock.sqlite")
+    stock("CREATE TABLE other AS SELECT 1 AS one")
+    stock("CREATE TABLE stock (item TEXT, name TEXT)")
+    stock.insert("stock", [(item, f"Tea {item}") for item in {row[1] for row in orders(*range(5))}])
+    toccf("report --catalog stock.sqlite --catalog-table stock --title-column name --out r.html")
+    assert "Tea i" in Path("r.html").read_text()
+
+
 def test_similar_items_get_a_table_of_their_own(toccf):
     toccf("prepare shop --from", write(Path("orders.csv"), orders(0, 1)))
     toccf("train --final -m ease")

@@ -77,7 +77,9 @@ def report(
 
 def _titles(dataset: Dataset, rules: RuleOptions, catalog: Source | None) -> dict[str, str]:
     """Takes the titles from the rules' title column, or else from the data set's table of items."""
-    source = (rules.catalog if catalog is None else catalog) if rules.title_column else None
+    source = None
+    if rules.title_column:
+        source = rules.catalog_source() if catalog is None else catalog
     item_ids = () if source is None else read_item_ids(dataset.folder / "data")
     items = KnownIds("item", dict.fromkeys(item_ids), dataset.options.item)
     return titles_by_item(source, dataset.catalog(), items, rules) or {}
