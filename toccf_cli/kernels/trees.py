@@ -18,6 +18,7 @@ Array = NDArray[Any]
 DEPTH = 4
 SPLITS, NODES = 2**DEPTH - 1, 2 ** (DEPTH + 1) - 1
 CHUNK = 32  # candidates that go down a tree together, as one SIMD value
+_CONTRIBUTION_BLOCK = 512  # candidates whose features stay in the cache for all the trees
 _BLOCKS = (0,) * (CHUNK // BLOCK)
 
 Tree = tuple[Array, Array, Array]  # its split features, thresholds and values
@@ -100,14 +101,24 @@ def add_contributions(
     features: Array, split_features: Array, thresholds: Array, values: Array, contributions: Array
 ) -> None:
     """Adds each split's change of value to the contribution of its feature (Saabas, 2014)."""
-    for tree in range(len(split_features)):
-        for place in range(features.shape[1]):
-            node = 0
-            while node < SPLITS:
-                row = split_features[tree, node]
-                child = 2 * node + 2 - (features[row, place] < thresholds[tree, node])
-                contributions[row, place] += values[tree, child] - values[tree, node]
-                node = child
+    reached = np.ones(
+        (NODES, _CONTRIBUTION_BLOCK), np.float32
+    )  # 1 where a candidate gets to a node
+    for first in range(0, features.shape[1], _CONTRIBUTION_BLOCK):
+        stop = min(first + _CONTRIBUTION_BLOCK, features.shape[1])
+        for tree in range(len(split_features)):
+            for node in range(SPLITS):
+                row, threshold = split_features[tree, node], thresholds[tree, node]
+                tested, sums = features[row, first:stop], contributions[row, first:stop]
+                here, left, right = reached[node], reached[2 * node + 1], reached[2 * node + 2]
+                to_left = values[tree, 2 * node + 1] - values[tree, node]
+                to_right = values[tree, 2 * node + 2] - values[tree, node]
+                for place in range(stop - first):
+                    left[place] = here[place] if tested[place] < threshold else 0
+                for place in range(stop - first):
+                    right[place] = here[place] - left[place]
+                for place in range(stop - first):
+                    sums[place] += left[place] * to_left + right[place] * to_right
 
 
 @kernel

@@ -20,7 +20,6 @@ SHARED_SETTINGS = {
     "max_depth": DEPTH,
     "num_leaves": 2**DEPTH,
     "min_data_in_leaf": 0,
-    "feature_fraction_bynode": 0.3,
     "max_bin": 63,
     "min_data_in_bin": 1,
     "bin_construct_sample_cnt": 20_000,  # rows, from which the bins' edges are found

@@ -30,7 +30,9 @@ TREES = {  # LightGBM's parameters
     "learning_rate": 0.15,
     "lambda_l2": 30.0,
     "min_sum_hessian_in_leaf": 10.0,
-    "feature_fraction": 0.6,
+    # A tree's time grows with its share of the features, so most sampling is done at that level.
+    "feature_fraction": 0.3,
+    "feature_fraction_bynode": 0.6,
 }
 RIDGE, NEWTON_STEPS = 300.0, 4
 PIECE_CANDIDATES = 4096  # candidates per piece of work, so that their features fit the CPU's cache

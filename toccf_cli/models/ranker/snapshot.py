@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toccf_cli.data.events import positions, sort_order
+from toccf_cli.data.events import pair_keys, positions, sort_order
 from toccf_cli.data.interactions import Array, Histories, Sequences
 from toccf_cli.data.tasks import TaskKind
 from toccf_cli.data.view import View, without_signals
@@ -95,10 +95,11 @@ class Snapshot(Scorer):
             self.keep_repeats,
         )
 
-    def candidates(self, users: Histories, rows: Array) -> Candidates:
+    def candidates(self, users: Histories, rows: Array, targets: Array | None = None) -> Candidates:
         """Returns the candidates of one or more users, with their features.
 
-        `rows` has each user's row in training, or -1.
+        `rows` has each user's row in training, or -1. `targets` are the `pair_keys` of the users'
+        next choices. A user who chose no candidate teaches nothing, and so gets an empty list.
         """
         sequences, n_items = users.sequences, len(self.item_features)
         extra, signals = self._component_candidates(users, rows), None
@@ -118,7 +119,10 @@ class Snapshot(Scorer):
         kernels.generate_candidates(
             arrays, self._sources, extra, _scratch(n_items), starts, items, pairs
         )
-        items, pairs, sizes = items[: starts[-1]], pairs[:, : starts[-1]], np.diff(starts)
+        items, pairs = items[: starts[-1]], pairs[:, : starts[-1]]
+        if targets is not None:
+            starts, items, pairs = _lists_with_a_hit(Candidates(starts, items, pairs), targets)
+        sizes = np.diff(starts)
 
         signal_rows = slice(len(layout.FEATURES), len(layout.feature_layout((), self.kinds)))
         session_rows = slice(
@@ -301,6 +305,16 @@ def _scratch(n_items: int) -> tuple[Array, Array]:
     if len(getattr(_per_thread, "slots", ())) != n_items:
         _per_thread.slots, _per_thread.taken = np.zeros(n_items, np.int32), np.zeros(n_items, bool)
     return _per_thread.slots, _per_thread.taken
+
+
+def _lists_with_a_hit(lists: Candidates, targets: Array) -> Candidates:
+    """Empties the list of each user who has no candidate among the `pair_keys` in `targets`."""
+    sizes = np.diff(lists.starts)
+    users = np.repeat(np.arange(len(sizes)), sizes)
+    has_hit = np.bincount(users, np.isin(pair_keys(users, lists.items), targets), len(sizes)) > 0
+    kept = has_hit[users]
+    starts = np.concatenate(([0], np.cumsum(sizes * has_hit)))
+    return Candidates(starts, lists.items[kept], lists.features.compress(kept, axis=1))
 
 
 def _repeat_features(repeats: Array, starts: Array) -> Array:

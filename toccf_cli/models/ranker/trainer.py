@@ -29,7 +29,7 @@ from toccf_cli.models.ranker.table_features import TABLE_VERSION, feature_list
 from toccf_cli.models.ranker.training_sets import TrainingSet, build_training_set, joined
 from toccf_cli.models.scorers import Scorer
 
-VERSION = f"4, LightGBM {lightgbm_version()}"  # another release of LightGBM may grow other trees
+VERSION = f"5, LightGBM {lightgbm_version()}"  # another release of LightGBM may grow other trees
 FORESTS = 4
 # A table of items adds many features, so the number of trees is multiplied by this.
 TABLE_TREE_FACTOR = 1.6
@@ -42,7 +42,7 @@ SAMPLED_USERS = 48_000  # over all of one forest's cuts
 HELD_OUT_USERS = 24_000  # sampled from `valid`, and from each cut under last-out
 PARALLEL_CUT_EVENTS = 2_000_000  # with more events, memory allows only one cut at a time
 MOST_AT_ONCE = 4  # cuts or forests in progress, limited because each takes memory
-MANY_CANDIDATES = 200_000  # with more in its cuts, a forest uses only half of the negatives
+MANY_CANDIDATES = 100_000  # with more in its cuts, a forest uses only half of the negatives
 
 Cached = TypeVar("Cached", TrainingSet, Forest)
 

@@ -9,7 +9,7 @@ from toccf_cli.data.events import pair_keys
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 from toccf_cli.models.base import Job
-from toccf_cli.models.parallel import even_slices
+from toccf_cli.models.parallel import even_slices, run_pieces
 from toccf_cli.models.ranker.snapshot import BLOCK_USERS, Snapshot
 
 MISSES_PER_CUT, FEWEST_MISSES_PER_USER = 10_000, 24  # how many negatives are sampled
@@ -76,31 +76,41 @@ def build_training_set(
     cold = snapshot.is_cold(sample.histories)
     warm = np.flatnonzero(~cold)
     misses = max(FEWEST_MISSES_PER_USER, MISSES_PER_CUT // max(1, len(warm)))
-    training_sets = []
-    groups = [warm[block] for block in even_slices(len(warm), BLOCK_USERS)]
-    for users in [*groups, np.flatnonzero(cold)] if cold.any() else groups:
-        job.check_stop()
-        block_task, is_cold = sample.only(users), cold[users[0]]
-        listed = block_task.only(np.array([0])) if is_cold else block_task
-        starts, items, features = snapshot.candidates(listed.histories, listed.train_rows)
-        lists = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        target_users = block_task.truth.entry_rows()
-        targets = pair_keys(target_users * (not is_cold), block_task.truth.items)
-        target_positions = _find(targets, pair_keys(lists, items))
-        hit = target_positions >= 0
-        hit_gains = _hit_gains(
-            block_task.truth.lengths, np.bincount(target_users[hit], minlength=len(users))
-        )
-        gains = np.bincount(target_positions[hit], hit_gains[target_users[hit]], len(items)).astype(
-            np.float32
-        )
-        kept, offsets = _sample_misses(lists, gains, len(items) if is_cold else misses, random)
-        sizes = np.unique(lists[kept], return_counts=True)[1]
-        list_users = np.full(len(sizes), len(np.unique(target_users[hit])) if is_cold else 1)
-        training_sets.append(
-            TrainingSet(sizes, features[:, kept], gains[kept], offsets[kept], list_users)
-        )
-    return joined(training_sets)
+    blocks = [warm[block] for block in even_slices(len(warm), BLOCK_USERS)]
+    blocks += [np.flatnonzero(cold)] if cold.any() else []
+    generators, labelled = random.spawn(len(blocks)), {}
+
+    def label(number: int) -> None:
+        users = blocks[number]
+        kept_misses = None if cold[users[0]] else misses
+        labelled[number] = _label(snapshot, sample.only(users), kept_misses, generators[number])
+
+    run_pieces(label, range(len(blocks)), job.threads, job.check_stop)
+    return joined([labelled[number] for number in range(len(blocks))])
+
+
+def _label(
+    snapshot: Snapshot, task: Task, misses: int | None, random: np.random.Generator
+) -> TrainingSet:
+    """Labels the candidates of a block of users, and keeps about `misses` misses for each.
+
+    With None, the users are cold. They share one list, which is kept whole.
+    """
+    is_cold = misses is None
+    listed = task.only(np.array([0])) if is_cold else task
+    target_users = task.truth.entry_rows()
+    targets = pair_keys(target_users * (not is_cold), task.truth.items)
+    starts, items, features = snapshot.candidates(listed.histories, listed.train_rows, targets)
+    lists = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    target_positions = _find(targets, pair_keys(lists, items))
+    hit = target_positions >= 0
+    hit_users = target_users[hit]
+    hit_gains = _hit_gains(task.truth.lengths, np.bincount(hit_users, minlength=task.truth.n_users))
+    gains = np.bincount(target_positions[hit], hit_gains[hit_users], len(items)).astype(np.float32)
+    kept, offsets = _sample_misses(lists, gains, misses or len(items), random)
+    sizes = np.unique(lists[kept], return_counts=True)[1]
+    list_users = np.full(len(sizes), len(np.unique(hit_users)) if is_cold else 1)
+    return TrainingSet(sizes, features.take(kept, axis=1), gains[kept], offsets[kept], list_users)
 
 
 def _hit_gains(targets: Array, hits: Array) -> Array:
@@ -126,11 +136,11 @@ def _find(keys: Array, among: Array) -> Array:
 def _sample_misses(
     lists: Array, gains: Array, misses: int, random: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Keeps the hits and about `misses` misses of each list that has a hit.
+    """Keeps the hits and about `misses` misses of each list.
 
     Returns the kept candidates, and an offset for every candidate that corrects for the sampling.
     """
     hit = gains > 0
     rates = np.minimum(1, misses / np.maximum(1, np.bincount(lists, ~hit)))[lists]
-    kept = (hit | (random.random(len(hit)) < rates)) & (np.bincount(lists, hit) > 0)[lists]
+    kept = hit | (random.random(len(hit)) < rates)
     return np.flatnonzero(kept), np.where(hit, 0, -np.log(rates)).astype(np.float32)
