@@ -193,10 +193,10 @@ class TrialStore(Cache):
 
     def drop_checkpoints(self, trial: Trial) -> None:
         for _, path in self._stored(trial):
-            path.unlink(missing_ok=True)
+            self._delete(path)
 
     def drop_outcome(self, trial: Trial) -> None:
-        (self.trials / f"{self.key(trial)}.json").unlink(missing_ok=True)
+        self._delete(self.trials / f"{self.key(trial)}.json")
 
     def _paths(self, prefix: str = "") -> list[Path]:
         names = os.listdir(self.checkpoints) if self.checkpoints.is_dir() else []  # noqa: PTH208
