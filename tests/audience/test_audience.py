@@ -178,7 +178,7 @@ def test_the_forest_is_the_penalised_optimum_plus_lightgbms_logistic_trees(choic
 
     forest = training.fit_forest([examples])
     linear = forest.weights @ features
-    params = boosting.SHARED_SETTINGS | training.TREES | {"objective": "binary"}
+    params = boosting.SHARED_SETTINGS | training.TREE_PARAMS | {"objective": "binary"}
     data = lightgbm.Dataset(features.T, chosen, init_score=linear + offsets, params=params)
     trees = lightgbm.train(params, data, len(forest.values)).predict(features.T, raw_score=True)
     assert trees.std() > 1e-3

@@ -100,7 +100,7 @@ def with_views(frame):
 def test_a_history_has_the_signals_that_are_strictly_earlier(tmp_path):
     frame = with_views(sessions())
     task = task_of(tmp_path, frame, target="kind=buy")
-    known = frame[frame.item.isin(task.train.widest.item_ids)]
+    known = frame[frame.item.isin(task.train.full_view.item_ids)]
     direct, by_activity = task.histories.with_signals, task.histories.activity.histories
     buys = frame[frame.kind == "buy"]
     views_first = 0
@@ -218,10 +218,10 @@ def test_the_rankers_walk_equals_dense_products_and_survives_saving(tmp_path):
     reached = [np.zeros((users.n_users, n_items))]
     reached[0][users.entry_rows(), users.items] = position_weights(users, walks.HISTORY_DECAY)
     for _ in range(3):
-        reached.append(np.where(reached[-1] < walks.FAINT, 0, reached[-1]) @ steps)
+        reached.append(np.where(reached[-1] < walks.MIN_WALK_WEIGHT, 0, reached[-1]) @ steps)
     found = walks.SessionScores(ranker.sessions[0], ranker.walk, users)
     everything = np.arange(users.n_users + 1) * n_items, np.tile(np.arange(n_items), users.n_users)
-    expected = np.log1p(np.reshape(reached, (4, -1)) / walks.FAINT)
+    expected = np.log1p(np.reshape(reached, (4, -1)) / walks.MIN_WALK_WEIGHT)
     assert_allclose(found.features(*everything)[1:5], expected, atol=1e-4)
 
     write_scorer(tmp_path / "ranker.npz", ranker)

@@ -12,7 +12,7 @@ from toccf_cli.data.interactions import Sequences
 from toccf_cli.data.item_lists import ItemList
 from toccf_cli.errors import ToccfError
 from toccf_cli.evaluation import constrained_ranking
-from toccf_cli.evaluation.constrained_ranking import thinned, top_k_within
+from toccf_cli.evaluation.constrained_ranking import filter_rankings, top_k_within
 from toccf_cli.evaluation.rules import ListRules
 from toccf_cli.models.scorers import Scorer
 
@@ -101,7 +101,7 @@ def test_lists_are_those_of_a_walk_down_the_whole_ranking(seed, monkeypatch):
         quotas, Given(table), users, rows, k, keep_seen=keep, trimmed=trimmed
     )
     rankings = np.argsort(-table, axis=1, kind="stable")
-    finished = thinned(quotas, rankings, [users], k)
+    finished = filter_rankings(quotas, rankings, [users], k)
     for user, ranking in enumerate(rankings.tolist()):
         history = items_of(users, user) | (items_of(more, user) if trimmed else set())
         offered = [item for item in ranking if keep or item not in history]

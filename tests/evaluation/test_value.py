@@ -48,7 +48,7 @@ def assert_as_recomputed(rows, expected, k=5):
 
 def test_value_sums_the_worth_of_the_hits_in_a_task_and_in_a_part_of_it():
     plain = task(random_interactions(0), [{1, 4}, {2}, {0, 31}], [0, 1, -1], True)
-    valued = Task(**vars(plain) | {"worth": np.array([1.0, 10, 100, 1000, 10_000])})
+    valued = Task(**vars(plain) | {"target_values": np.array([1.0, 10, 100, 1000, 10_000])})
     lists = np.array([[4, 2, 1], [1, -1, -1], [5, 0, -1]], np.int32)
     value = METRICS["value"].compute
     assert value(TopK(lists, valued, [1, 3])).tolist() == [[10, 0, 0], [11, 0, 1000]]

@@ -38,7 +38,7 @@ def test_candidates_and_features_equal_plain_loops(toccf, shop):
     table, chosen = table_features(view, 7 * 86_400e6, False), np.array([3, -1, 8, 20])
     users, n_items = view.sequences.take(chosen), view.n_known
     profiles, items = table.profiles(users), np.tile(np.arange(n_items), len(chosen))
-    features = table.of_candidates(profiles, np.arange(len(chosen) + 1) * n_items, items)
+    features = table.candidate_features(profiles, np.arange(len(chosen) + 1) * n_items, items)
     names = [feature.name for feature in feature_list(view.catalog)]
     features = dict(zip(names, features.reshape(len(names), len(chosen), -1), strict=True))
     assert not features["terms whole"][1].any()

@@ -9,7 +9,7 @@ from items import boutique
 from items.boutique import theme_of
 
 from toccf_cli.data.conditions import Condition
-from toccf_cli.evaluation.constrained_ranking import thinned
+from toccf_cli.evaluation.constrained_ranking import filter_rankings
 from toccf_cli.evaluation.lists import ListMaker
 from toccf_cli.evaluation.rules import ListRules, Reservation
 from toccf_cli.models.scorers import UserFactors
@@ -46,7 +46,7 @@ def test_lists_equal_a_plain_greedy_choice(seed, within):
     }
     wanted = {"brand": 2, "size": 1}
     at_least = [Reservation(Condition(name, "=", f"{name}0"), n) for name, n in wanted.items()]
-    rules = ListRules(1, caps={"aisle": 2}, catalog=cells, at_least=at_least, shortest=within)
+    rules = ListRules(1, caps={"aisle": 2}, catalog=cells, at_least=at_least, smallest_k=within)
     reserved = [
         ({i for i, item in enumerate(IDS) if cells[name][item] == f"{name}0"}, n)
         for name, n in wanted.items()
@@ -57,7 +57,7 @@ def test_lists_equal_a_plain_greedy_choice(seed, within):
     scores, quotas = scorer.scores(TRAIN, rows), rules.quotas(IDS)
     lists, listed_scores = ListMaker(scorer, True).best(quotas, TRAIN, rows, K, None)
     rankings = np.argsort(-scores)
-    assert thinned(quotas, rankings, [TRAIN], K).tolist() == lists.tolist()
+    assert filter_rankings(quotas, rankings, [TRAIN], K).tolist() == lists.tolist()
     assert (listed_scores == np.take_along_axis(scores, lists, 1)).all()
     remade = 0
     for user, listed in enumerate(lists.tolist()):

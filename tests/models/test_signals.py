@@ -188,7 +188,9 @@ def test_the_rankers_signal_features_equal_plain_counts(shop):
         for user, item, kind, time in past:
             counts[user, item] += (kind in kinds) * 0.5 ** ((now - time) / period / half_life)
         expected = [counts[user, item] for user in task.truth.user_ids[:6] for item in ids]
-        assert_allclose(features[name], np.log1p(np.array(expected) / signals.FAINT), atol=1e-5)
+        assert_allclose(
+            features[name], np.log1p(np.array(expected) / signals.NEGLIGIBLE_COUNT), atol=1e-5
+        )
 
 
 def test_the_targets_that_follow_signals_equal_a_plain_loop(shop, monkeypatch):
@@ -198,7 +200,7 @@ def test_the_targets_that_follow_signals_equal_a_plain_loop(shop, monkeypatch):
     kinds, expected = events.columns["kind"], np.zeros((len(view.candidate_ids),) * 2)
     for first, stop in zip(events.indptr, events.indptr[1:], strict=False):
         for here in (n for n in range(first, stop) if kinds[n] == 0):
-            weight = 0.5 ** ((view.widest.now - events.times[here]) / (7 * DAY) / 16)
+            weight = 0.5 ** ((view.full_view.now - events.times[here]) / (7 * DAY) / 16)
             for there in range(max(first, here - 20), here):
                 if kinds[there] and events.items[there] != events.items[here]:
                     expected[events.items[there], events.items[here]] += weight

@@ -218,7 +218,7 @@ def test_trees_as_arrays_predict_and_explain_as_the_library_does(lists):
     table[:, 0] = 1 + table[:, 0] * np.finfo(np.float32).eps  # no float32 lies between these
     features = np.ascontiguousarray(table.T)
     booster = boosting.grow_trees(
-        features, lambda scores: (scores - gains, np.full(len(gains), 0.3)), 20, forest.TREES
+        features, lambda scores: (scores - gains, np.full(len(gains), 0.3)), 20, forest.TREE_PARAMS
     )
     grown = forest.Forest(np.zeros(5, np.float32), *boosting.as_arrays(booster))
     assert (np.abs(grown.thresholds[:, SPLITS // 2 :]) < 1e-40).any()  # some branches end early
@@ -235,7 +235,7 @@ def test_trees_as_arrays_predict_and_explain_as_the_library_does(lists):
 @pytest.mark.parametrize("size", [4, 1_000_000])  # the bins' sample misses one row in a million
 def test_with_no_split_worth_making_the_trees_add_nothing(size):
     features, ones = np.eye(1, size, dtype=np.float32), np.ones(size)
-    booster = boosting.grow_trees(features, lambda _: (ones, ones), 3, forest.TREES)
+    booster = boosting.grow_trees(features, lambda _: (ones, ones), 3, forest.TREE_PARAMS)
     grown = forest.Forest(np.zeros(1, np.float32), *boosting.as_arrays(booster))
     assert not grown.scores(features).any()
 
@@ -244,9 +244,9 @@ def test_a_fit_takes_the_thread_count_of_one_that_is_running():
     features, inner = np.float32([[0, 1, 0, 1]]), []
 
     def objective(_):
-        inner.append(boosting.grow_trees(features, None, 0, forest.TREES, threads=1))
+        inner.append(boosting.grow_trees(features, None, 0, forest.TREE_PARAMS, threads=1))
         return np.ones(4), np.ones(4)
 
-    outer = boosting.grow_trees(features, objective, 1, forest.TREES, threads=2)
-    later = boosting.grow_trees(features, None, 0, forest.TREES, threads=1)
+    outer = boosting.grow_trees(features, objective, 1, forest.TREE_PARAMS, threads=2)
+    later = boosting.grow_trees(features, None, 0, forest.TREE_PARAMS, threads=1)
     assert [each.params["num_threads"] for each in (outer, *inner, later)] == [2, 2, 1]

@@ -42,7 +42,7 @@ def test_lanes_do_not_affect_each_other(module):
         {"decay": "power", "scale": 2.0, "power": 2.0, "normalize": True},
         *([] if module is bpr else [{"history_half_life": 3.0}]),
     ]
-    assert set().union(*settings) == set(module.MODEL.lockstep)
+    assert set().union(*settings) == set(module.MODEL.lane_params)
     assert_lanes_end_as_alone(module, settings)
 
 

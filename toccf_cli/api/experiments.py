@@ -25,7 +25,7 @@ from toccf_cli.api.arguments import (
     rules_of,
     with_list_rules,
 )
-from toccf_cli.config.loading import name_models
+from toccf_cli.config.loading import load_named_plugins
 from toccf_cli.config.model_specs import Request
 from toccf_cli.config.schema import RuleOptions
 from toccf_cli.data.options import DataOptions
@@ -94,7 +94,7 @@ def train(
     The result is keyed by the models' names. `params` fixes parameters, as `--set` does.
     """
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
-    settings, names = name_models(settings, as_models(models), params or {})
+    settings, names = load_named_plugins(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), force=force)
     choices = training.train(open_dataset(settings, as_names(dataset)), settings, request, final)
     return _describe_choices(choices)
@@ -123,7 +123,7 @@ def tune(
     searching = {"metric": metric, "search": search, "trials": trials, "periods": periods}
     execution = {"workers": workers, "scheduler": scheduler}
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune=searching | execution)
-    settings, names = name_models(settings, as_models(models), params or {})
+    settings, names = load_named_plugins(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
     choices = tuning.tune(open_dataset(settings, as_names(dataset)), settings, request)
     return _describe_choices(choices)
@@ -157,7 +157,9 @@ def evaluate(
         "lists": files,
         "save_lists": save_lists,
     }
-    settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
+    settings, names = load_named_plugins(
+        config_from(config, workdir, evaluate=options), as_models(models)
+    )
     datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rules)
     scored = [evaluating.evaluate(opened, settings, names, frames=frames) for opened in datasets]
     rows = [row for _, dataset_rows in scored for row in dataset_rows]
@@ -195,7 +197,7 @@ def table(
     settings = config_from(config, workdir, evaluate=scoring | shape | wording | {"lists": files})
     if gain_of and settings.evaluate.layout != "wide":
         raise UsageError('gain_of applies only to layout="wide"; add that, or leave it out.')
-    settings, labels = name_models(settings, as_models(models))
+    settings, labels = load_named_plugins(settings, as_models(models))
     datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rules)
     scored = [
         evaluating.evaluate(opened, settings, labels, frames=frames)[0] for opened in datasets
@@ -217,7 +219,7 @@ def paired_tests(
     """Scores the fitted models, and returns their rows of significance.csv."""
     options = {"k": k, "on": on, "metric": as_metrics(metrics), "baseline": baseline}
     settings = config_from(config, workdir, evaluate=options)
-    settings, names = name_models(settings, as_models(models))
+    settings, names = load_named_plugins(settings, as_models(models))
     rows = []
     for opened in with_list_rules(open_to_score(settings, as_names(dataset)), settings, {}):
         evaluation, _ = evaluating.evaluate(opened, settings, names)
@@ -268,7 +270,7 @@ def backtest(
         "evaluate": measured | {"baseline": baseline, "save_lists": save_lists},
     }
     settings = config_from(config, workdir, seed=seed, seeds=seeds, **sections)
-    settings, names = name_models(settings, as_models(models), params or {})
+    settings, names = load_named_plugins(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
     tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
     datasets = with_list_rules(open_datasets(settings, as_names(dataset)), settings, rules)
@@ -306,7 +308,7 @@ def sweep(
         "tune": {"workers": workers, "scheduler": scheduler},
     }
     settings = config_from(config, workdir, seed=seed, seeds=seeds, **sections)
-    settings, names = name_models(settings, as_models(model), params or {})
+    settings, names = load_named_plugins(settings, as_models(model), params or {})
     request = Request(names, plain(params or {}), values=as_axes(values), force=force)
     (opened,) = with_list_rules([open_dataset(settings, as_names(dataset))], settings, {})
     return sweeping.sweep_rows(opened, sweeping.sweep(opened, settings, request))
@@ -337,7 +339,9 @@ def report(
         "baseline": baseline,
         "lists": files,
     }
-    settings, names = name_models(config_from(config, workdir, evaluate=options), as_models(models))
+    settings, names = load_named_plugins(
+        config_from(config, workdir, evaluate=options), as_models(models)
+    )
     rule_arguments = {**rules, "title_column": title_column}
     datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rule_arguments)
     # The report shows the commands that reproduce it, and those must include the rules.
@@ -377,7 +381,7 @@ def refresh(
     settings = config_from(
         config, workdir, evaluate=scoring, tune={"workers": workers, "metric": metric}
     )
-    settings, _ = name_models(settings, as_models(code))
+    settings, _ = load_named_plugins(settings, as_models(code))
     opened = open_dataset(settings, as_names(dataset))
     if rollback:
         return refreshing.roll_back(opened, bool(force)).as_dict()
@@ -426,7 +430,7 @@ def forget(
     if isinstance(users, PathLike):
         raise UsageError("users holds IDs; pass a file of them as file=.")
     settings = config_from(config, workdir, tune={"workers": workers}, rules={"encoding": encoding})
-    settings, _ = name_models(settings, as_models(code))
+    settings, _ = load_named_plugins(settings, as_models(code))
     erased = forgetting.forget(settings, as_texts(users), file)
     return {
         name: vars(outcome) | {"refitted": [*outcome.refitted]} for name, outcome in erased.items()

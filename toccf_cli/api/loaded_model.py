@@ -15,7 +15,7 @@ from toccf_cli.api.arguments import (
     config_from,
     rules_of,
 )
-from toccf_cli.config.loading import name_models
+from toccf_cli.config.loading import load_named_plugins
 from toccf_cli.config.schema import RuleOptions
 from toccf_cli.models.plugins.definition import Definition
 from toccf_cli.serving.destinations import list_writer
@@ -138,8 +138,8 @@ def load_model(
     """
     name = str(Path(model).absolute()) if isinstance(model, PathLike) else model
     settings = config_from(config, workdir, tune={"workers": workers})
-    name_models(settings, as_models(code))
-    settings, labels = name_models(settings, [] if name is None else [name])
+    load_named_plugins(settings, as_models(code))
+    settings, labels = load_named_plugins(settings, [] if name is None else [name])
     label = labels[0] if labels else None
     recommender = open_recommender(settings, as_names(dataset), label, evaluated)
     return Model(recommender, settings.rules)

@@ -204,7 +204,7 @@ def config_of(flags: Flags) -> Config:
     A user's own model in -m is added to the config's `models`. This also changes `flags["models"]`,
     where the model's name replaces its FILE.py:NAME.
     """
-    from toccf_cli.config.loading import load_config, name_models
+    from toccf_cli.config.loading import load_config, load_named_plugins
 
     nested: Flags = {key: flags.get(key) for key in ("workdir", "seed", "seeds")}
     for name, value in flags.items():
@@ -214,7 +214,9 @@ def config_of(flags: Flags) -> Config:
     config = load_config(flags["config"], nested)
     if flags.get("tune__trials") and config.tune.search != "tpe":
         raise UsageError("--trials applies only to --search tpe; add that, or leave it out.")
-    config, flags["models"] = name_models(config, flags.get("models", ()), flags.get("assigned"))
+    config, flags["models"] = load_named_plugins(
+        config, flags.get("models", ()), flags.get("assigned")
+    )
     return config
 
 

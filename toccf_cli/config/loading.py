@@ -8,6 +8,7 @@ from toccf_cli.addresses import is_url, refuse_passwords_in
 from toccf_cli.config.metric_plugins import MetricLoader
 from toccf_cli.config.schema import Config, ConfigFile
 from toccf_cli.config.yaml_text import read_yaml
+from toccf_cli.data.options import PER_USER_SPLITS
 from toccf_cli.errors import UsageError
 from toccf_cli.validation import validated
 
@@ -30,7 +31,7 @@ def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Confi
     return validated(Config, settings, "Bad option").with_file(file)
 
 
-def name_models(
+def load_named_plugins(
     config: Config, names: Iterable[Any], assigned: Mapping[str, Any] | None = None
 ) -> tuple[Config, list[str]]:
     """Loads the plugins among `names`, in --set (`assigned`) and in --baseline.
@@ -83,7 +84,7 @@ def _merge_section(from_file: dict[str, Any], flags: dict[str, Any]) -> dict[str
     for one, other in [*alternatives, *(pair[::-1] for pair in alternatives)]:
         if one & flags.keys():
             from_file = {key: value for key, value in from_file.items() if key not in other}
-    if "horizon" in flags and from_file.get("split") in ("paper", "last-out", "last-basket"):
+    if "horizon" in flags and from_file.get("split") in ("paper", *PER_USER_SPLITS):
         from_file = {key: value for key, value in from_file.items() if key != "split"}
     return from_file | flags
 

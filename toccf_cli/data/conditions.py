@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from toccf_cli.data.interactions import DAY
 from toccf_cli.errors import UsageError
 
 # A column's name may contain < and >, and a value may contain anything. So the operator ends at
@@ -14,7 +15,6 @@ SYNONYMS = {"==": "=", "!==": "!=", "<>": "!="}
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 # These look like numbers, but are IDs: 007, 12E3, and whatever has too many digits for a float.
 NUMBER_LIKE_ID = r"0\d+|\d+[eE]\d+|[+-]?\d{16,}"
-DAY = 86_400_000_000  # microseconds
 BOOLEANS = {"true": 1.0, "false": 0.0}
 
 

@@ -68,7 +68,9 @@ def with_every_target(
         fresh=histories,
         trimmed=None if task.trimmed is None else task.trimmed.take(held_out.users),
         signal_rows=None if task.signal_rows is None else task.signal_rows[held_out.users],
-        worth=None if task.worth is None else np.nan_to_num(held_out.columns[VALUE]),
+        target_values=None
+        if task.target_values is None
+        else np.nan_to_num(held_out.columns[VALUE]),
         segments=None if task.segments is None else task.segments[held_out.users],
         event_numbers=target_rows - np.searchsorted(events.users, held_out.users) + 1,
     )
@@ -87,7 +89,7 @@ def _with_signals(
     task: Task, events: Events, visible: Array, target_rows: Array, signals: Events
 ) -> Prefixes:
     """Returns the prefixes with signals included. A signal at a target's time comes after it."""
-    view = task.train.widest
+    view = task.train.full_view
     code_of = {name: code for code, name in enumerate(view.labels[KIND])}
     kinds = np.array([code_of.get(name, -1) for name in signals.labels[KIND]], np.int8)
     signals = replace(signals, columns={KIND: kinds[signals.columns[KIND]]}, labels=view.labels)

@@ -107,7 +107,7 @@ class Histories(UserRows):
         """Returns the given rows in the given order. Row -1 is a user with no history."""
         return self._chosen(rows, *self.entries_of(rows))
 
-    def run(self, rows: Array) -> "Histories":
+    def take_contiguous(self, rows: Array) -> "Histories":
         """Returns the given rows as `take` does, but without copying their entries.
 
         `rows` must be ascending, and any row that they skip must be empty.

@@ -50,6 +50,9 @@ class ChosenColumn(BaseModel):
     examples: list[str]
 
 
+WHERE_STEP = "not matching "  # how the reason of the step for --where starts
+
+
 class Step(BaseModel):
     """Records how many rows one step of the reading or the split dropped, and how many it left."""
 

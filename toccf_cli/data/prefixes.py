@@ -89,7 +89,7 @@ class Prefixes(Histories):
         all_kinds = signal_prefixes.take(rows), np.where(rows < 0, -1, model_rows[rows])
         return Prefixes(self.source, firsts, stops, all_kinds)
 
-    def run(self, rows: Array) -> "Prefixes":
+    def take_contiguous(self, rows: Array) -> "Prefixes":
         return self.take(rows)
 
     @cached_property

@@ -17,7 +17,7 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.view import column_contents
 
 
-def pair_worth(held_out: Events, item_order: Array) -> Array | None:
+def pair_values(held_out: Events, item_order: Array) -> Array | None:
     """Sums the values of each pair's events, or returns None if the events have no values.
 
     The sums are sorted by user, and then by the item's place in `item_order`.

@@ -53,7 +53,7 @@ class Task:
     trimmed: Sequences | None = None  # their events that --window or --k-core hid from the fit
     signal_rows: Array | None = None  # each truth user's row in `train.all_events`, or -1
     # No list depends on these two, so `key` leaves them out.
-    worth: Array | None = None  # the summed --value of each entry of `truth`
+    target_values: Array | None = None  # the summed --value of each entry of `truth`
     segments: Array | None = None  # each truth user's group, such as `Country=France`
     # Under --targets every, a user has a row for each target, and `fresh` holds `Prefixes`. This is
     # each target's place among all of its user's events, from 1.
@@ -87,7 +87,7 @@ class Task:
         if self.fresh is not None:
             return self.fresh.with_signals.lengths
         rows = self.train_rows if self.signal_rows is None else self.signal_rows
-        lengths: Array = self.train.widest.lengths[rows] * (rows >= 0)
+        lengths: Array = self.train.full_view.lengths[rows] * (rows >= 0)
         return lengths
 
     def only(self, users: Array) -> "Task":
@@ -101,15 +101,17 @@ class Task:
             fresh=None if self.fresh is None else self.fresh.take(users),
             trimmed=None if self.trimmed is None else self.trimmed.take(users),
             signal_rows=None if self.signal_rows is None else self.signal_rows[users],
-            worth=None if self.worth is None else self.worth[truth.entries_of(users)[1]],
+            target_values=None
+            if self.target_values is None
+            else self.target_values[truth.entries_of(users)[1]],
             segments=None if self.segments is None else self.segments[users],
             event_numbers=None if self.event_numbers is None else self.event_numbers[users],
         )
 
     @cached_property
-    def worth_key(self) -> str | None:
+    def values_key(self) -> str | None:
         """Returns a hash of the targets' values. With `key`, it identifies a `value` score."""
-        return None if self.worth is None else array_key(self.worth)
+        return None if self.target_values is None else array_key(self.target_values)
 
     @cached_property
     def key(self) -> str:

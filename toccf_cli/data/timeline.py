@@ -28,7 +28,7 @@ from toccf_cli.data.item_table import ItemTable
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.data.periods import Horizon, Period, last_periods
-from toccf_cli.data.scoring_columns import pair_worth, user_segments
+from toccf_cli.data.scoring_columns import pair_values, user_segments
 from toccf_cli.data.signals import (
     before_users_first,
     followed_by_others,
@@ -131,7 +131,7 @@ class Timeline:
             if self.signals is not None and signals is not None:
                 had_events = np.append(had_events, self.signals.items[signals])
             trimmed_ids = self.events.item_ids[np.setdiff1d(had_events, self.candidates(past))]
-        cut = past.view.widest.now if cut is None else max(cut, past.view.widest.now)
+        cut = past.view.full_view.now if cut is None else max(cut, past.view.full_view.now)
         view = replace(past.view, catalog=self.catalog, cut=cut, trimmed_ids=trimmed_ids)
         return replace(past, view=view)
 
@@ -292,7 +292,7 @@ class Timeline:
             truth=interactions(truth, events.user_ids, item_ids, items),
             train_rows=self._rows(past.learnt)[users],
             keep_repeats=options.keeps_repeats,
-            worth=pair_worth(replace(held_out, item_ids=item_ids), items),
+            target_values=pair_values(replace(held_out, item_ids=item_ids), items),
         )
         if SEGMENT in events.columns:
             # Under the paper's split, `valid` lies after the cut of `test`.

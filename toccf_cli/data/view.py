@@ -72,7 +72,7 @@ class View(Interactions):
         return int(self.times.max())
 
     @property
-    def widest(self) -> "View":
+    def full_view(self) -> "View":
         """Returns the view of the targets and signals together, or this one if it has none."""
         return self if self.all_events is None else self.all_events
 
@@ -84,14 +84,14 @@ class View(Interactions):
         A scorer may cover only a leading part of them, and never lists the rest.
         """
         if self.catalog is None:
-            return self.widest.item_ids
+            return self.full_view.item_ids
         unseen = self.catalog.item_ids[self.catalog_rows[self.n_seen :]]
-        return np.append(self.widest.item_ids, unseen)
+        return np.append(self.full_view.item_ids, unseen)
 
     @property
     def n_seen(self) -> int:
         """Returns how many of the candidates have an event of any kind."""
-        return self.widest.n_items
+        return self.full_view.n_items
 
     @property
     def n_known(self) -> int:
@@ -107,10 +107,10 @@ class View(Interactions):
         """Returns each candidate's row in the table of items, or -1 if the table lacks it."""
         table = self.catalog
         assert table is not None
-        seen = table.rows_of(self.widest.item_ids)
+        seen = table.rows_of(self.full_view.item_ids)
         unseen = np.ones(len(table.item_ids), bool)
         if table.added is not None:
-            unseen = table.on_offer(self.widest.now if self.cut is None else self.cut)
+            unseen = table.on_offer(self.full_view.now if self.cut is None else self.cut)
         for rows in (seen, table.rows_of([] if self.trimmed_ids is None else self.trimmed_ids)):
             unseen[rows[rows >= 0]] = False
         return np.append(seen, np.flatnonzero(unseen).astype(np.int32))
@@ -118,7 +118,7 @@ class View(Interactions):
     @property
     def kind_names(self) -> Array:
         """Returns the name for each code of KIND in `all_events`. TARGET's name is empty."""
-        return self.widest.labels.get(KIND, np.array([""], object))
+        return self.full_view.labels.get(KIND, np.array([""], object))
 
     @cached_property
     def activity(self) -> Activity | None:
@@ -159,11 +159,11 @@ class View(Interactions):
         """Returns each user's events in time order, repeats included."""
         return self.events.by_user()
 
-    def forget_order(self) -> None:
+    def release_order(self) -> None:
         """Frees `events` and `sequences`, which are as large as the view, until they are needed."""
         for name in ("time_order", "events", "sequences"):
             vars(self).pop(name, None)
-            vars(self.widest).pop(name, None)
+            vars(self.full_view).pop(name, None)
 
     @cached_property
     def key(self) -> str:

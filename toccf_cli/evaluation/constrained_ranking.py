@@ -167,7 +167,7 @@ def mark_items(lists: Array, rows: Sequence[UserRows], n_items: int) -> Array:
     return marks
 
 
-def thinned(
+def filter_rankings(
     quotas: Quotas, ranking: Array, histories: Sequence[Histories | Sequences], k: int
 ) -> Array:
     """Returns lists of `k` items that keep to the quotas, taken from fixed rankings.
@@ -194,9 +194,9 @@ def thinned(
     return with_reserved_places(quotas, lists, scores, extend)[0]
 
 
-def thinned_for(rules: ListRules, lists: Array, task: Task) -> Array:
+def apply_rules_to_lists(rules: ListRules, lists: Array, task: Task) -> Array:
     """Applies the rules to another tool's lists for a task's users."""
     quotas = rules.quotas_for(task.train).for_users(task.truth.user_ids)
     histories = [history for history in (task.histories, task.trimmed) if history is not None]
     quotas = quotas if task.keep_repeats else replace(quotas, max_repeats=0)
-    return thinned(quotas, lists, histories, lists.shape[1])
+    return filter_rankings(quotas, lists, histories, lists.shape[1])

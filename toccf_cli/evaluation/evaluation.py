@@ -62,7 +62,9 @@ class Evaluation:
 
     @cached_property
     def results(self) -> Results:
-        return self._results(with_standard(self.metrics, self.task.worth is not None), self.ks)
+        return self._results(
+            with_standard(self.metrics, self.task.target_values is not None), self.ks
+        )
 
     @cached_property
     def summary(self) -> Summary:

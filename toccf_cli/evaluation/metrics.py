@@ -173,7 +173,7 @@ def _in_head(task: Task, users: Array, items: Array) -> Array:
 
 
 def _is_rare(task: Task, users: Array, items: Array) -> Array:
-    fit = task.train.widest
+    fit = task.train.full_view
     is_rare: Array = np.bincount(fit.items, fit.counts, task.truth.n_items)[items] < RARE_BELOW
     return is_rare
 
@@ -206,7 +206,7 @@ def _gini(lists: TopK) -> Array:
 
 def _value(lists: TopK) -> Array:
     """Returns the summed value of the targets in each list, as cut-offs x lists."""
-    truth, worth, items = lists.task.truth, lists.task.worth, lists.items[:, : lists.ks[-1]]
+    truth, worth, items = lists.task.truth, lists.task.target_values, lists.items[:, : lists.ks[-1]]
     if worth is None:
         raise ValueError("the task's events have no values")
     targets, listed = pair_keys(truth.entry_rows(), truth.items), items >= 0
@@ -355,7 +355,7 @@ def mean_metrics(
     A metric that is defined for none of the users is given as 0.
     """
     top, means = TopK(lists, task, sorted(set(ks))), {}
-    named = [*with_standard((), task.worth is not None), *also]
+    named = [*with_standard((), task.target_values is not None), *also]
     metrics = [METRICS[entry] if isinstance(entry, str) else entry for entry in named]
     for metric in {metric.name: metric for metric in metrics}.values():
         values = metric.compute(top)

@@ -44,7 +44,7 @@ def top_k(
 
     def rank_block(part: slice) -> None:
         chosen = warm[part]
-        items[chosen], scores[chosen] = best_of(users.run(chosen), rows[chosen])
+        items[chosen], scores[chosen] = best_of(users.take_contiguous(chosen), rows[chosen])
 
     run_pieces(rank_block, even_slices(len(warm), ranker.block_users), threads, check_stop)
     return items, scores

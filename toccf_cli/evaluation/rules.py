@@ -52,7 +52,7 @@ class ListRules:
     from_dataset: bool = False  # whether the catalogue is the data set's table of items
     todays_lists: bool = False  # whether `allow` and `deny` are applied to a past period
     at_least: Sequence[Reservation] = ()
-    shortest: int | None = None  # the smallest cut-off K, within which reserved items must rank
+    smallest_k: int | None = None  # the smallest cut-off K, within which reserved items must rank
     table_key: str = ""  # the key of the table of items, if its unseen items may be listed
     _warned: set[str] = field(default_factory=set)  # so each warning is given once, not per fit
 
@@ -129,7 +129,7 @@ class ListRules:
         """Returns a hash of the rules, and of the catalogue cells and item lists that they read."""
         cells = {column: dict(self.catalog[column]) for column in self.columns}
         item_lists = map(vars, self.item_lists.values())
-        more = [self.table_key, self.shortest] if self.table_key or self.reserved else []
+        more = [self.table_key, self.smallest_k] if self.table_key or self.reserved else []
         text = json.dumps([str(self), cells, *item_lists, *more], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -156,7 +156,7 @@ class ListRules:
         if not self.reserved:
             return quotas
         reserved = [self._reserve(rule, quotas, item_ids, is_unseen) for rule in self.reserved]
-        return replace(quotas, reserved=reserved, reserved_within=self.shortest)
+        return replace(quotas, reserved=reserved, reserved_within=self.smallest_k)
 
     def check_room(self, k: int) -> None:
         """Refuses to reserve more places than a list of `k` items has."""

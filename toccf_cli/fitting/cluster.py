@@ -152,7 +152,7 @@ class Cluster:
         with self.connected():
             return future.result()
 
-    def forget(self, data: FitData) -> None:
+    def release_data(self, data: FitData) -> None:
         if name := self.sent.pop(data, None):
             with self.connected(), suppress(OSError):  # a worker may die meanwhile
                 self.client.unregister_worker_plugin(name)

@@ -17,14 +17,14 @@ from toccf_cli.store.trial_store import Trial
 Scorers = dict[tuple[Use, int], Scorer]  # by use and seed
 
 
-def settle(spec: ModelSpec, params: Mapping[str, Any], seeds: Sequence[int]) -> Choice:
+def make_choice(spec: ModelSpec, params: Mapping[str, Any], seeds: Sequence[int]) -> Choice:
     """Returns a choice of these parameters. A deterministic model gets only the first seed."""
     choice = Choice(spec.name, spec.kind, dict(params), list(seeds))
     return choice if choice.setting().random else replace(choice, seeds=choice.seeds[:1])
 
 
 def untuned_choice(spec: ModelSpec, seeds: Sequence[int]) -> Choice:
-    return settle(spec, spec.params().model_dump(), seeds)
+    return make_choice(spec, spec.params().model_dump(), seeds)
 
 
 def fit_data_of(dataset: Dataset, choice: Choice, use: Use) -> FitData:
@@ -55,7 +55,7 @@ def fit_scorers(
         }
         for choice in choices
     ]
-    fitted, diverged = runner.attempt([trial for plan in plans for trial in plan.values()])
+    fitted, diverged = runner.try_fit([trial for plan in plans for trial in plan.values()])
     finished, failures = [], {}
     for choice, plan in zip(choices, plans, strict=True):
         if failed := [diverged[trial] for trial in plan.values() if trial in diverged]:

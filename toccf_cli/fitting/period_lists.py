@@ -143,7 +143,7 @@ class PeriodLists:
                 sentence = divergence.sentence(choice.name, len(choice.seeds) > 1)
                 self.failures.setdefault(choice.name, sentence)
         for data in {trial.data for trial in pending}:
-            runner.workers.forget(data)
+            runner.workers.release_data(data)
         return by_trial
 
 

@@ -94,12 +94,12 @@ class Runner:
 
     def fit(self, trials: Sequence[Trial]) -> dict[Trial, Scorer]:
         """Returns each trial's scorer. A divergence is an error."""
-        scorers, diverged = self.attempt(trials)
+        scorers, diverged = self.try_fit(trials)
         for trial, divergence in diverged.items():
             raise ToccfError(divergence.sentence(trial.setting.kind))
         return scorers
 
-    def attempt(
+    def try_fit(
         self, trials: Sequence[Trial]
     ) -> tuple[dict[Trial, Scorer], dict[Trial, Divergence]]:
         """Fits the trials, and returns the scorers of those that succeed, and the divergences."""
@@ -188,7 +188,7 @@ class Runner:
     def _supply_parts(self, runs: Sequence[Run], finished: Finished) -> None:
         """Fits the models that each composite is built from."""
         needs = {run: [Trial(part, run.next.data) for part in run.setting.parts] for run in runs}
-        scorers, diverged = self.attempt([trial for parts in needs.values() for trial in parts])
+        scorers, diverged = self.try_fit([trial for parts in needs.values() for trial in parts])
         for run, parts in needs.items():
             if failed := next((trial for trial in parts if trial in diverged), None):
                 progress = Progress(diverged[failed].progress.epoch, None, culprit=failed.setting)
@@ -226,12 +226,12 @@ class Runner:
                 runs = [run for run in runs if run.waiting]
                 if slots < self.workers.slots(0):  # memory is short
                     for view in views - {run.next.data.view for run in runs}:
-                        view.forget_order()
+                        view.release_order()
 
     def _check_data(self) -> None:
         """Fails early if `prepare` has replaced the data, instead of hours later on saving."""
         if time.monotonic() > self._next_check:
-            with self.dataset.unchanged():
+            with self.dataset.lock_if_unchanged():
                 self._next_check = time.monotonic() + SEGMENT_SECONDS
 
     def _capacity(self, runs: Sequence[Run]) -> tuple[int, Sequence[Run]]:

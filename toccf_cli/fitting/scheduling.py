@@ -52,7 +52,7 @@ def next_groups(ready: Sequence[Run], free: int) -> list[list[Run]]:
     alike = defaultdict(list)
     for run in ready:
         setting = run.setting
-        shared = canonical(setting.params.model_dump(exclude=set(setting.algorithm.lockstep)))
+        shared = canonical(setting.params.model_dump(exclude=set(setting.algorithm.lane_params)))
         alike[setting.kind, setting.seed, run.next.data, run.epoch, shared].append(run)
     groups = []
     for runs in alike.values():

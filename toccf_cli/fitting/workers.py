@@ -30,7 +30,7 @@ class Workers(Protocol):
 
     def result(self, future: Future[list[Progress]]) -> list[Progress]: ...
 
-    def forget(self, data: FitData) -> None:
+    def release_data(self, data: FitData) -> None:
         """Frees data that no more segments will need."""
 
     def remote_machines(self) -> list[dict[str, Any]]:
@@ -68,7 +68,7 @@ class Threads:
     def result(self, future: Future[list[Progress]]) -> list[Progress]:
         return future.result()
 
-    def forget(self, data: FitData) -> None:
+    def release_data(self, data: FitData) -> None:
         pass
 
     def remote_machines(self) -> list[dict[str, Any]]:

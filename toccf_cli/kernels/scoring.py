@@ -139,7 +139,7 @@ def add_sparse_rows(
 
 
 @kernel
-def add_dense_rows(
+def set_dense_rows(
     indptr: Array, slots: Array, weights: Array, matrix: Array, columns: Array, out: Array
 ) -> None:
     """Sets `out[:, columns]` to the weighted histories times a matrix.

@@ -110,7 +110,7 @@ class Algorithm(Generic[P]):
     random: bool = False  # whether the seed changes the fit
     epochs: str | None = None  # the name of the parameter that counts epochs, if there is one
     patience: int | None = None  # `tune` ends a run after this many scored epochs without a gain
-    lockstep: tuple[str, ...] = ()  # the parameters in which the settings of one fit may differ
+    lane_params: tuple[str, ...] = ()  # the parameters in which the settings of one fit may differ
     max_lanes: int = 1  # the most settings that one fit trains side by side
     quick: bool = False  # takes seconds, so `evaluate` fits it on the spot
     checkpointed: bool = True  # whether a finished fit, unless quick, is worth a checkpoint

@@ -67,7 +67,7 @@ MODEL = Algorithm(
     fit,
     random=True,
     epochs="T",
-    lockstep=sgd.LOCKSTEP,
+    lane_params=sgd.LOCKSTEP,
     max_lanes=sgd.MAX_LANES,
     memory=lambda train, params: sgd.sgd_memory(train, params.d, train.n_users + train.n_items),
 )

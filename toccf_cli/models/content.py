@@ -104,7 +104,7 @@ def content_scorer(view: View, params: ContentParams | None = None, first: int =
     params, n_items = params or ContentParams(), len(view.candidate_ids)
     sparse, dense, _ = item_vectors(view, n_items)
     user_counts = np.zeros(n_items)
-    user_counts[: view.n_seen] = view.widest.item_users
+    user_counts[: view.n_seen] = view.full_view.item_users
     boosts = ((1 + user_counts) ** params.popularity * (np.arange(n_items) >= first)).astype(
         np.float32
     )

@@ -21,7 +21,7 @@ EXPOSURE_PRIOR = 0.1  # keeps an item's first few hours from deciding its uptake
 class CrowdParams(Params):
     count: Literal["newcomers", "visits", "uptake"] = Field(
         default="visits",
-        description="first visits only; bursts damped; or that, per time on offer",
+        description="which popularity: among new users, by visits, or by visits per time on offer",
     )
     half_life: float | None = Field(
         default=None, gt=0, description="days in which a pair's weight halves"

@@ -27,7 +27,7 @@ class EventPairParams(Params):
         default=1.0, gt=0, description="days between them in which the weight falls to 1/e"
     )
     gap_floor: float = Field(
-        default=0.4, ge=0, le=1, description="the least that a gap leaves; 1 ignores gaps"
+        default=0.4, ge=0, le=1, description="the lowest factor for a gap in time; 1 ignores gaps"
     )
     history_decay: float = Field(
         default=0.6, gt=0, le=1, description="the factor for each place from a history's end"

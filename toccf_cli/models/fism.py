@@ -103,7 +103,7 @@ MODEL = Algorithm(
     fit,
     random=True,
     epochs="T",
-    lockstep=(*sgd.LOCKSTEP, "history_half_life"),
+    lane_params=(*sgd.LOCKSTEP, "history_half_life"),
     max_lanes=sgd.MAX_LANES,
     memory=lambda train, params: sgd.sgd_memory(train, params.d, 2 * train.n_items),
 )

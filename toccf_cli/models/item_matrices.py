@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from toccf_cli.data.interactions import Array, Histories
-from toccf_cli.kernels.scoring import add_dense_rows, add_sparse_rows, fill_blank_rows
+from toccf_cli.kernels.scoring import add_sparse_rows, fill_blank_rows, set_dense_rows
 from toccf_cli.models.ages import history_weights, position_weights
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.models.shortcuts import SharedScores, SparseRows, SparseSum
@@ -152,7 +152,7 @@ class DenseItemMatrix(ItemMatrix):
         return slots
 
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
-        add_dense_rows(indptr, self._slots[items], weights, self.matrix, self.kept_items, out)
+        set_dense_rows(indptr, self._slots[items], weights, self.matrix, self.kept_items, out)
 
     def similarities(self, item: int) -> Array:
         row = np.zeros(len(self.popularity), np.float32)

@@ -67,10 +67,10 @@ class RecentlySeen(Scorer):
 
 
 def solve(params: RecentlySeenParams, job: Job) -> RecentlySeen:
-    train, bias = job.train, np.zeros(job.train.widest.n_items, np.float32)
+    train, bias = job.train, np.zeros(job.train.full_view.n_items, np.float32)
     counts = trending.solve(trending.TrendingParams(half_life=params.half_life), job).bias
     bias[: train.n_items] = counts / (2 * counts.max())
-    return RecentlySeen(bias, params.half_life, train.widest.now, train.kind_names.astype(str))
+    return RecentlySeen(bias, params.half_life, train.full_view.now, train.kind_names.astype(str))
 
 
 MODEL = Algorithm(

@@ -116,7 +116,7 @@ def _base_types(annotation: Any) -> list[Any]:
     ]
 
 
-def completed(kind: str, stored: dict[str, Any]) -> dict[str, Any]:
+def with_defaults(kind: str, stored: dict[str, Any]) -> dict[str, Any]:
     """Adds any missing defaults to stored parameters, or returns them unchanged if invalid."""
     try:
         return make_params(kind, stored, kind).model_dump()

@@ -123,6 +123,6 @@ def with_signal_weight(algorithm: Algorithm[Any]) -> Algorithm[Any]:
         return (_WeightedEpoch(epoch, weight) for epoch in algorithm.fit(settings, job))
 
     def memory(train: View, params: TimeWeighted) -> int:
-        return algorithm.memory(train.widest if params.signal_weight else train, params)
+        return algorithm.memory(train.full_view if params.signal_weight else train, params)
 
     return replace(algorithm, fit=fit, memory=memory, reads_signals=lambda p: p.signal_weight > 0)

@@ -25,13 +25,19 @@ MAX_HALF_LIVES = 100  # a session's age is capped at this, so that no score unde
 class SknnParams(Params):
     neighbors: int = Field(default=500, ge=1, description="the most similar sessions that count")
     history_decay: float = Field(
-        default=0.6, gt=0, le=1, description="what each later event leaves of a history item's say"
+        default=0.6,
+        gt=0,
+        le=1,
+        description="the factor on a history item's weight for each later event",
     )
     half_life: float | None = Field(
         default=None, gt=0, description="days in which a session's similarity halves"
     )
     step_decay: float = Field(
-        default=0.8, gt=0, le=1, description="what each step from the shared item leaves of a score"
+        default=0.8,
+        gt=0,
+        le=1,
+        description="the factor on a score for each step from the shared item",
     )
     reach: int = Field(
         default=30, ge=1, le=10**6, description="the most steps over which an item counts"

@@ -169,4 +169,4 @@ def memory(train: View, params: TaleParams) -> int:
     return matrix_bytes(n_items) + rows + 16 * min(pairs, n_items**2)
 
 
-MODEL = Algorithm(TaleParams, fit, lockstep=("history_decay",), max_lanes=3, memory=memory)
+MODEL = Algorithm(TaleParams, fit, lane_params=("history_decay",), max_lanes=3, memory=memory)

@@ -25,10 +25,13 @@ class TifuParams(Params):
         default=7, ge=1, le=10**6, description="the most groups that a user's baskets form"
     )
     basket_decay: float = Field(
-        default=0.9, gt=0, le=1, description="what each later basket of its group leaves of one"
+        default=0.9,
+        gt=0,
+        le=1,
+        description="the factor on a basket's weight for each later one in its group",
     )
     group_decay: float = Field(
-        default=0.7, gt=0, le=1, description="what each later group leaves of a group"
+        default=0.7, gt=0, le=1, description="the factor on a group's weight for each later group"
     )
     history_share: float = Field(
         default=0.7, ge=0, le=1, description="the user's share in a score, beside the neighbours'"

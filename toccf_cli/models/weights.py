@@ -74,7 +74,7 @@ class RecencyWeighted(TimeWeighted):
     """Holds the parameters of a model that can also favour a history's latest items in scoring."""
 
     history_half_life: float | None = Field(
-        default=None, gt=0, description="days in which an item's say in a user's scores halves"
+        default=None, gt=0, description="days in which a history item's weight in the scores halves"
     )
 
     @classmethod

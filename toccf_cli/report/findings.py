@@ -74,7 +74,9 @@ def caveats(evaluation: Evaluation, metric: str, k: int) -> list[str]:
     warnings = [caveat for caveat, applies in applying.items() if applies]
     users = summary.users["all"]
     if (cold := summary.users.get("cold", 0) / users) >= 0.25:
-        warnings.append(f"{cold:.0%} of the {users:,} users scored have no {warmth(evaluation)}.")
+        warnings.append(
+            f"{cold:.0%} of the {users:,} users scored have no {warm_user_definition(evaluation)}."
+        )
     if ties := ties_note(manifest):
         warnings.append(ties)
     deepest = summary.ks[-1]
@@ -96,7 +98,7 @@ def caveats(evaluation: Evaluation, metric: str, k: int) -> list[str]:
     return warnings
 
 
-def warmth(evaluation: Evaluation) -> str:
+def warm_user_definition(evaluation: Evaluation) -> str:
     """Returns words for what a warm user has and a cold one lacks, such as "training events"."""
     fresh = evaluation.task.fresh is not None
     return "earlier events with items that the models know" if fresh else "training events"
@@ -163,7 +165,7 @@ def _notes(evaluation: Evaluation, shown: Selection) -> list[str | None]:
     warm, cold = summary.users.get("warm", 0), summary.users.get("cold", 0)
     notes.append(
         f"Users: {warm:,} warm and {cold:,} cold ({cold / (warm + cold):.0%}). A cold user has no "
-        f"{warmth(evaluation)}."
+        f"{warm_user_definition(evaluation)}."
         if cold
         else f"Users: {warm:,} warm and none cold."
     )

@@ -169,7 +169,7 @@ def _contents(
         "summary": summary,
         "manifest": manifest,
         "split": describe_split(manifest),
-        "warmth": findings.warmth(evaluation),
+        "warmth": findings.warm_user_definition(evaluation),
         "metric": summary.label(metric, k),
         "by_k": f"{metric}-by-k",
         "any_k": summary.label(metric, "K"),

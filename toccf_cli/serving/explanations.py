@@ -33,7 +33,7 @@ def explain(
     shares = np.zeros((count, REASONS))
     rest, bias, done = np.zeros(count), np.zeros(count), 0
     for number, row in enumerate(rows.tolist()):
-        user, listed = users.run(np.array([number])), lists[number][lists[number] >= 0]
+        user, listed = users.take_contiguous(np.array([number])), lists[number][lists[number] >= 0]
         explained: tuple[Array, Array] | None
         if features := scorer.reasons(user, row, listed):
             explained = features.parts, features.bias

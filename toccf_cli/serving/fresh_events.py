@@ -57,7 +57,7 @@ def fresh_activity(
     `fresh_columns` are the fresh events' users, items and times, as in `with_fresh_events`. The
     `rows`, the items and the `kinds` are codes of the view's `all_events`.
     """
-    view = fitted.view.widest
+    view = fitted.view.full_view
     fresh = replace(_as_events(view, ids, *fresh_columns), columns={KIND: kinds.astype(np.int8)})
     # A window starts from the last target, and not from the last signal.
     window = fitted.window and fitted.window + (view.now - fitted.view.now) / DAY

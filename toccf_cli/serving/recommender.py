@@ -89,7 +89,7 @@ class Recommender:
             scorer, history = saved.scorer(saved.choice.seeds[0]).for_serving(), saved.history()
             history = replace(history, catalog=catalog or saved.catalog())
             if catalog and saved.is_final:
-                history = replace(history, cut=max(catalog.read_at, history.widest.now))
+                history = replace(history, cut=max(catalog.read_at, history.full_view.now))
             final, trimmed = LAST_PARTS[stage] > TEST, saved.trimmed()
         except (AttributeError, LookupError, TypeError, ValueError):
             # The arrays have checksums, so the fault is in the manifest.
@@ -104,7 +104,7 @@ class Recommender:
         those who have only signals.
         """
         trimmed = () if self.trimmed is None else self.trimmed.more_users
-        more = dict.fromkeys([*trimmed, *self.train.widest.user_ids[self.train.n_users :]])
+        more = dict.fromkeys([*trimmed, *self.train.full_view.user_ids[self.train.n_users :]])
         return np.append(self.train.user_ids, np.array(list(more), object))
 
     @cached_property
@@ -117,7 +117,7 @@ class Recommender:
 
     @cached_property
     def _signal_index(self) -> dict[str, int]:
-        return index_of(self.train.widest.user_ids)
+        return index_of(self.train.full_view.user_ids)
 
     @cached_property
     def by_content(self) -> Content:
@@ -245,7 +245,7 @@ class Recommender:
             log.warning(
                 f"Ignoring {len(unknown):,} of {total:,} {what}, as {self.choice.name} never saw "
                 f"the item: such as {unknown[0]!r}, where the nearest ID is "
-                f"{nearest_id(unknown[0], self.train.widest.item_ids)!r}."
+                f"{nearest_id(unknown[0], self.train.full_view.item_ids)!r}."
             )
 
     def _recipients(self, query: Query) -> Recipients:

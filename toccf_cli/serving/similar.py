@@ -7,7 +7,7 @@ import numpy as np
 
 from toccf_cli.data.interactions import Array
 from toccf_cli.errors import ToccfError
-from toccf_cli.evaluation.constrained_ranking import thinned
+from toccf_cli.evaluation.constrained_ranking import filter_rankings
 from toccf_cli.evaluation.quotas import Quotas
 from toccf_cli.evaluation.similar_items import SimilarItems
 from toccf_cli.models.parallel import even_slices
@@ -115,7 +115,7 @@ def _one_item(
     ranking, k = order[candidates[order]], min(query.k, len(scores))
     if quotas.reserved or quotas.only_unseen:
         ranking, scores = _with_unseen(model, item, ranking, scores, quotas)
-    best = thinned(quotas, ranking[None], [], k)
+    best = filter_rankings(quotas, ranking[None], [], k)
     return _columns(model, np.array([item]), best, scores[best], query)
 
 

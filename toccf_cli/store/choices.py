@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from toccf_cli.models.plugins.registry import code_record, is_edited
-from toccf_cli.models.settings import Setting, as_text, completed, make_params
+from toccf_cli.models.settings import Setting, as_text, make_params, with_defaults
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, read_json, write_json
 from toccf_cli.store.metric_records import MetricRecord, changed_metrics
@@ -58,11 +58,11 @@ class Choice:
         return self.search.get("metric"), *sources
 
     @property
-    def merit(self) -> float:
+    def signed_score(self) -> float:
         """Returns the score on `valid`, negated if lower is better."""
         return (self.valid_score or 0) * (-1 if self.search.get("lower_is_better") else 1)
 
-    def suits(self, dataset: Dataset) -> bool:
+    def objective_is_current(self, dataset: Dataset) -> bool:
         """Tells whether the objective's inputs are unchanged.
 
         These are the --value column, the table of items and the metric's code.
@@ -89,7 +89,9 @@ class RecordedChoice:
 
     def is_current(self, dataset: Dataset) -> bool:
         """Tells whether it was made on this version of the data and of the model's code."""
-        same_data = self.fingerprint == dataset.fingerprint and self.choice.suits(dataset)
+        same_data = self.fingerprint == dataset.fingerprint and self.choice.objective_is_current(
+            dataset
+        )
         return same_data and not is_edited(self.code)
 
 
@@ -105,7 +107,7 @@ def read_choices(folder: Path) -> list[RecordedChoice]:
 
 def _choice(stored: dict[str, Any]) -> Choice:
     choice = Choice(**stored)
-    return replace(choice, params=completed(choice.kind, choice.params))
+    return replace(choice, params=with_defaults(choice.kind, choice.params))
 
 
 def write_choices(folder: Path, recorded: Iterable[RecordedChoice]) -> None:
@@ -127,7 +129,7 @@ def record_choices(dataset: Dataset, choices: Iterable[Choice], command: Command
         for choice in choices
     ]
     if new:
-        with dataset.unchanged():
+        with dataset.lock_if_unchanged():
             write_choices(dataset.folder, [*read_choices(dataset.folder), *new])
 
 

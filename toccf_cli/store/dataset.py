@@ -84,7 +84,7 @@ class Dataset:
                 )
 
     @contextmanager
-    def unchanged(self, events: bool = False) -> Iterator[None]:
+    def lock_if_unchanged(self, events: bool = False) -> Iterator[None]:
         """Locks the data set, and fails if its split has changed since this process opened it.
 
         With `events`, it also fails if the source or the options have changed. That covers the
@@ -112,14 +112,14 @@ class Dataset:
 
     def timeline(self) -> Timeline:
         """Reads all events. They are not cached, as they are large and seldom needed."""
-        with self.unchanged(events=True):
+        with self.lock_if_unchanged(events=True):
             timeline = read_timeline(self.folder / "data")
         return replace(timeline, catalog=self.catalog())
 
     def catalog(self) -> ItemTable | None:
         """Returns the table of items, if the data set has one."""
         if self.manifest.catalog and not self._catalog:
-            with self.unchanged(events=True):
+            with self.lock_if_unchanged(events=True):
                 self._catalog.append(load_item_table(self.folder / "data" / ITEM_TABLE, REMEDY))
         return self._catalog[0] if self._catalog else None
 

@@ -124,7 +124,7 @@ def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row],
     """Merges new blocks into a table, and drops older ones whose task has changed."""
     records = [metric_record((row["metric"] for row in block["rows"]), dataset) for block in new]
     new = [b | {"metric_record": r} if r else b for b, r in zip(new, records, strict=True)]
-    with dataset.unchanged():
+    with dataset.lock_if_unchanged():
         renewed = {block["split"] for block in new if "task" in block}
         earlier = [
             block

@@ -90,7 +90,7 @@ class SavedModel:
         record = self.record
         if record["fingerprint"] != dataset.fingerprint or not record["views"] or self.is_edited():
             return False
-        if not (self.is_final or self.choice.suits(dataset)):
+        if not (self.is_final or self.choice.objective_is_current(dataset)):
             return False
         try:
             if dataset.has_origin(
@@ -160,7 +160,7 @@ def saved_models(
 ) -> dict[str, SavedModel]:
     """Opens every saved model, stale or not. A broken one is an error only if it is `needed`."""
     models = {}
-    with dataset.unchanged():
+    with dataset.lock_if_unchanged():
         for folder in filter(Path.is_dir, visible(model_folder(dataset, "", final))):
             try:
                 models[folder.name] = SavedModel.open_as_named(folder)
@@ -221,7 +221,7 @@ def save_model(
         }
         write_json(scratch / MANIFEST, asdict(choice) | record)
         atomic.write_text(scratch / "config.yaml", config_text(choice, options, final))
-        with dataset.unchanged(events=final):
+        with dataset.lock_if_unchanged(events=final):
             atomic.swap_in(scratch, folder)
 
 

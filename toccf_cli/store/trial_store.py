@@ -113,7 +113,7 @@ class TrialStore(Cache):
             metrics = {
                 _unversioned(name, trial): value for name, value in record["metrics"].items()
             }
-            if record.get("worth") != _worth_keys(trial):
+            if record.get("worth") != _values_keys(trial):
                 metrics = {key: v for key, v in metrics.items() if not key.startswith(f"{VALUE}@")}
             return Outcome(metrics, record["diverged_at"])
         except (Damaged, KeyError):
@@ -130,7 +130,7 @@ class TrialStore(Cache):
             "params": trial.setting.params.model_dump(),
             "metrics": {_versioned(name, trial): value for name, value in metrics.items()},
             "diverged_at": outcome.diverged_at,
-            "worth": _worth_keys(trial),
+            "worth": _values_keys(trial),
             # With these, a later format can work out the trial's key without its data or code.
             "run": _run_identity(trial),
             "tasks": [task.key for task in trial.data.tasks],
@@ -245,9 +245,9 @@ def _unversioned(stored: str, trial: Trial) -> str:
     return name if _versioned(name, trial) == stored else stored
 
 
-def _worth_keys(trial: Trial) -> list[str | None]:
+def _values_keys(trial: Trial) -> list[str | None]:
     """Returns hashes of the tasks' --value columns, on which only the `value` metric depends."""
-    return [task.worth_key for task in trial.data.tasks]
+    return [task.values_key for task in trial.data.tasks]
 
 
 def _run_identity(trial: Trial) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def compare(
     results, choices = Results([metric.name], [k]), {"present": present, "searched": searched}
     for period, data in enumerate(fit_data):
         trials = {key: Trial(choice.settings[0], data) for key, choice in choices.items()}
-        scorers, diverged = runner.attempt(list(trials.values()))
+        scorers, diverged = runner.try_fit(list(trials.values()))
         for divergence in diverged.values():
             log.warning("The parameters stay: %s", divergence.sentence(present.name))
             return None

@@ -100,7 +100,7 @@ class Search:
     _keys: list[str] = field(default_factory=list)  # of the planned trials
     _leader: tuple[float, int, Setting] | None = None  # (merit, -order, setting)
 
-    def merit(self, value: float | None) -> float:
+    def signed_score(self, value: float | None) -> float:
         """Returns a value of the objective, negated if lower is better. None gives -inf."""
         return -math.inf if value is None else METRICS[self.metric.partition("@")[0]].sign * value
 
@@ -119,7 +119,7 @@ class Search:
         """Tells whether the setting is the best so far, and if so deletes the last leader's fit."""
         if setting not in self._order or outcome.diverged_at:
             return False
-        standing = (self.merit(outcome.metrics[self.metric]), -self._order[setting])
+        standing = (self.signed_score(outcome.metrics[self.metric]), -self._order[setting])
         if self._leader and standing < self._leader[:2]:
             validation.runner.store.hold(validation.trial(self._leader[2]))
             return False
@@ -146,7 +146,7 @@ class Search:
     def winner(self) -> Point | None:
         """Returns the best point (the first, in a tie), or None if no point has a score."""
         scored = [point for point in self.points if point.status == "ok"]
-        return max(scored, key=lambda point: self.merit(point.value), default=None)
+        return max(scored, key=lambda point: self.signed_score(point.value), default=None)
 
 
 def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
@@ -193,7 +193,7 @@ def _next_settings(
     due = []
     for stops in runs.values():
         scored = takewhile(outcomes.__contains__, stops)
-        values = [search.merit(search.point(stop, outcomes[stop]).value) for stop in scored]
+        values = [search.signed_score(search.point(stop, outcomes[stop]).value) for stop in scored]
         if not stalled(values, algorithm.patience):
             due += stops[len(values) :][:1]
     return due

@@ -45,7 +45,7 @@ def search_tpe(validation: Validation, search: Search) -> None:
     code = version if isinstance(version, str) else search.spec.kind
     identity: tuple[object, ...] = (code, search.spec.fixed, axes, stops, search.metric)
     if validation.options.objective[0] == VALUE:
-        identity += tuple(data.tasks[0].worth_key for data in validation.fit_data)
+        identity += tuple(data.tasks[0].values_key for data in validation.fit_data)
     if metric := METRICS[options.objective[0]].version(validation.fit_data[-1].view):
         identity += (metric,)
     name = runner.store.journal_name(identity, validation.seed, validation.fit_data)
@@ -55,7 +55,7 @@ def search_tpe(validation: Validation, search: Search) -> None:
             journal = read_json(runner.dataset.folder / name)["batches"]
     pruner = optuna.pruners.MedianPruner(n_startup_trials=RANDOM_TRIALS)
     study = optuna.create_study(direction="maximize", pruner=pruner)
-    worst = min(map(search.merit, METRICS[options.objective[0]].bounds))
+    worst = min(map(search.signed_score, METRICS[options.objective[0]].bounds))
     replay = iter(list(journal))
     while left := options.trials - len(search.points):
         seed = (validation.seed * 10_007 + len(search.points)) % 2**32
@@ -86,7 +86,9 @@ def search_tpe(validation: Validation, search: Search) -> None:
             if point.status == "pruned":
                 study.tell(asked, state=TrialState.PRUNED)
             else:  # a point without a score counts as the worst, so that TPE steers away from it
-                study.tell(asked, worst if point.value is None else search.merit(point.value))
+                study.tell(
+                    asked, worst if point.value is None else search.signed_score(point.value)
+                )
     search.report_invalid()
 
 
@@ -123,11 +125,11 @@ def _run_batch(
         alive = []
         for asked, trial in trials.items():
             point, earlier = search.point(trial, outcomes[trial]), best[asked].value
-            if step <= probes or search.merit(point.value) > search.merit(earlier):
+            if step <= probes or search.signed_score(point.value) > search.signed_score(earlier):
                 best[asked] = point
-            curves[asked] += [search.merit(point.value)] * (step >= probes)
+            curves[asked] += [search.signed_score(point.value)] * (step >= probes)
             if point.value is not None:
-                asked.report(search.merit(point.value), trial.epochs)
+                asked.report(search.signed_score(point.value), trial.epochs)
                 if stalled(curves[asked], patience):
                     continue
                 if trial != runs[asked][-1] and asked.should_prune():

@@ -10,7 +10,7 @@ from toccf_cli.config.schema import TuneOptions
 from toccf_cli.data.events import VALUE
 from toccf_cli.errors import needs_extra
 from toccf_cli.evaluation.metrics import METRICS
-from toccf_cli.fitting.fits import settle, untuned_choice
+from toccf_cli.fitting.fits import make_choice, untuned_choice
 from toccf_cli.fitting.runner import Runner
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.metric_records import metric_record
@@ -118,7 +118,7 @@ def _needs_sampler(search: Search) -> bool:
 
 def _winning_choice(search: Search, validation: Validation, seeds: range) -> Choice:
     assert search.winner is not None
-    choice = settle(search.spec, search.winner.setting.params.model_dump(), seeds)
+    choice = make_choice(search.spec, search.winner.setting.params.model_dump(), seeds)
     options = validation.options
     method: dict[str, Any] = {"method": options.search, "metric": options.metric}
     if options.objective[0] == VALUE:

@@ -179,7 +179,7 @@ def _fit_model(events: _Events, config: Config) -> AudienceModel:
 
 def _store_fit(dataset: Dataset, stored: StoredAudience) -> None:
     try:
-        with dataset.unchanged(events=True):
+        with dataset.lock_if_unchanged(events=True):
             write_audience(dataset.folder / "data", stored)
     except OSError as error:  # a user who may only read the work directory still gets audiences
         log.info("The fit is not kept (%s).", error.strerror)

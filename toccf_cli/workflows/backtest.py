@@ -59,7 +59,7 @@ def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
     finished = run.finish()
     invocation = _invocation(dataset, config, request, plan)
     kinds = sorted(kinds_in(specs, config.models))
-    with dataset.unchanged():
+    with dataset.lock_if_unchanged():
         write_backtest(dataset, finished, invocation, kinds, run.views, options.raw)
         _write_lists_and_figure(dataset, config, finished, run.saved_lists)
     # Record the latest parameters for `train --final`, unless they are only the defaults.
@@ -131,7 +131,7 @@ class _Run:
             self.failures += winners.failures
         for data in fit_data:
             self.views.append(data.view.key)
-            self.runner.workers.forget(data)
+            self.runner.workers.release_data(data)
         return sorted(choices, key=lambda choice: table_order(choice.name, choice.kind))
 
     def score(self, round: Round, choices: list[Choice]) -> None:

@@ -14,7 +14,7 @@ from toccf_cli.data.options import DataOptions, check_source, check_split, refus
 from toccf_cli.data.read import erasure
 from toccf_cli.data.read.database import session
 from toccf_cli.data.read.ingest import IngestedLog, generated_log, read_log
-from toccf_cli.data.read.item_table import ReadTable, read_item_table
+from toccf_cli.data.read.item_table import AuditedItemTable, read_item_table
 from toccf_cli.data.read.known_datasets import ARCHIVES, PAPER_RATING_ABOVE
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.data.scoring_columns import column_keys
@@ -67,7 +67,7 @@ def rebuild(old: Dataset, folder: Path, forgotten: Forgotten) -> Manifest:
     # A warning must not keep anybody from being forgotten.
     ingested.options = ingested.options.model_copy(update={"strict": False})
     table, summary = old.catalog(), old.manifest.catalog
-    items = ReadTable(table, summary, []) if table and summary else None
+    items = AuditedItemTable(table, summary, []) if table and summary else None
     manifest = _split_and_write(ingested, folder, items, forgotten, skip_empty=True)
     manifest.options.strict = old.options.strict
     write_manifest(folder, manifest)
@@ -98,7 +98,7 @@ def _with_defaults(options: DataOptions) -> DataOptions:
 def _split_and_write(
     ingested: IngestedLog,
     folder: Path,
-    catalog: Source | ReadTable | None,
+    catalog: Source | AuditedItemTable | None,
     forgotten: Forgotten,
     skip_empty: bool = False,
 ) -> Manifest:
@@ -107,7 +107,7 @@ def _split_and_write(
     del ingested.events  # the split has a sorted copy, so do not hold a large log twice
     items = None
     if catalog is not None:
-        if not isinstance(catalog, ReadTable):
+        if not isinstance(catalog, AuditedItemTable):
             catalog = read_item_table(catalog, ingested.options, split.timeline.events)
         items = catalog._replace(
             table=erasure.table_without(catalog.table, ingested.options, forgotten)

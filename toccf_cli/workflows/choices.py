@@ -149,7 +149,7 @@ def final_choice(
 
 def _log_origin(dataset: Dataset, last: RecordedChoice, summary: str, changed: bool) -> None:
     origin = f"`toccf {last.command}`"
-    if last.fingerprint != dataset.fingerprint or not last.choice.suits(dataset):
+    if last.fingerprint != dataset.fingerprint or not last.choice.objective_is_current(dataset):
         origin += " on an earlier version of the data" + " or metric" * bool(
             last.choice.metric_record
         )
@@ -159,7 +159,7 @@ def _log_origin(dataset: Dataset, last: RecordedChoice, summary: str, changed: b
     log.info("%s takes its parameters from %s: %s.", last.choice.name, origin, summary or "none")
 
 
-def code_lenders(config: Config, choices: Mapping[str, Choice]) -> set[str]:
+def component_only_plugins(config: Config, choices: Mapping[str, Choice]) -> set[str]:
     """Returns the plugins that were named only to supply the code of a composite's component."""
     composites = [choice for choice in choices.values() if not is_reference(choice.kind)]
     parts = {without_folder(kind) for choice in composites for kind in choice.setting().kinds[1:]}

@@ -13,7 +13,7 @@ from toccf_cli.data.read.database import write_parquet
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.data.read.ranked_lists import read_lists
 from toccf_cli.errors import UsageError
-from toccf_cli.evaluation.constrained_ranking import thinned_for
+from toccf_cli.evaluation.constrained_ranking import apply_rules_to_lists
 from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.metrics import CATALOG_METRICS, METRICS, REPEAT_METRICS
 from toccf_cli.evaluation.outside import cut_to, from_outside
@@ -82,7 +82,7 @@ def evaluate(
         published=options.published,
     )
     blocks = [_metrics_block(evaluation, model) for model in evaluation.models]
-    with dataset.unchanged():
+    with dataset.lock_if_unchanged():
         for lists in new_lists:
             store_outside(dataset, lists, options.on)
         result_store.store_metrics(dataset, blocks, options.raw)
@@ -113,7 +113,9 @@ def _outside_lists(
     stored = [ranked for ranked in stored_outside(dataset, options.on) if ranked.name not in taken]
     known = stored + new_lists
     if rules:
-        known = [replace(r, lists=thinned_for(rules, r.lists[0], task)[None]) for r in known]
+        known = [
+            replace(r, lists=apply_rules_to_lists(rules, r.lists[0], task)[None]) for r in known
+        ]
     return new_lists, {ranked.name: ranked for ranked in known}
 
 

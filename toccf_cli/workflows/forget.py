@@ -195,7 +195,7 @@ def _erase_users(old: Dataset, users: Forgotten, config: Config) -> Erased:
         keep_only(old.folder, [*_always_kept(old), old.folder / "final"])
     with atomic.scratch_folder(old.folder / "generation") as staged:
         new = _rebuild_and_refit(old, finals, users, staged, config)
-        with old.unchanged(events=True):
+        with old.lock_if_unchanged(events=True):
             if saved_models(old, final=True) != finals:
                 raise ToccfError("its final models changed while this command ran.")
             generations.replace(old.folder, new.folder)
@@ -229,7 +229,7 @@ def _keep_only_current_files(dataset: Dataset) -> None:
 
     It keeps the data, the models fitted on that data, and the trials, which hold only means.
     """
-    with dataset.unchanged(events=True):
+    with dataset.lock_if_unchanged(events=True):
         models = [*saved_models(dataset).values(), *saved_models(dataset, final=True).values()]
         kept = [*_always_kept(dataset), dataset.folder / "trials", dataset.folder / "searches"]
         kept += [model.folder for model in models if _is_fitted_on(dataset, model)]

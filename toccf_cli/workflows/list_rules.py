@@ -138,7 +138,7 @@ def under_rules(
         }
         rules = replace(rules, allow=lists.get("allow"), deny=lists.get("deny"))
     if rules.at_least:
-        rules = replace(rules, shortest=min(ks))
+        rules = replace(rules, smallest_k=min(ks))
         rules.check_room(min(ks))
     note_idle_rules(rules, dataset.keeps_repeats)
     if rules.set_aside:

@@ -69,7 +69,7 @@ def score_previous_models(
     """
     end, tasks, rows = new.last_time(), dict[int, Task | None](), list[Row]()
     for name, model, current in _load_finals(old, finals, core_count(config.tune.workers)):
-        cut = 1 + (known_until if current else model.train.widest.now)
+        cut = 1 + (known_until if current else model.train.full_view.now)
         scored = [model]
         if cut not in tasks:
             tasks[cut] = _task(_with_outliers_redated(new, model.train), Period(cut, end + 1))
@@ -93,7 +93,7 @@ def _load_finals(
     """Yields each final model's name, the loaded model, and whether it is current on `old`."""
     for name, saved in finals.items():
         try:
-            with old.unchanged(events=True):
+            with old.lock_if_unchanged(events=True):
                 model = Recommender.load(SavedModel.open_as_named(saved.folder), threads)
         except (Damaged, CodeNeeded) as error:
             log.warning("The previous %s is not scored: %s", name, error)
@@ -160,7 +160,7 @@ def _scores(model: Recommender, task: Task, rules: ListRules, ks: list[int]) -> 
         look_up(model.train.candidate_ids, index_of(task.truth.item_ids)), np.int32(-1)
     )
     metrics = [name for name, metric in METRICS.items() if metric.standard and metric.accuracy]
-    metrics += [VALUE] * (task.worth is not None)
+    metrics += [VALUE] * (task.target_values is not None)
     results = Results.of(task, {choice.name: codes[lists][None]}, metrics, ks)
     groups = {*MAIN_GROUPS, *(() if task.segments is None else task.segments)}
     rows = results.summary("bootstrap", groups=groups).rows(choice.name)

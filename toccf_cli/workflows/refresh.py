@@ -190,7 +190,7 @@ def roll_back(dataset: Dataset, force: bool = False) -> RefreshResult:
     The data goes back too, so that the next refresh compares its data with a trusted log.
     """
     previous = dataset.folder / generations.PREVIOUS
-    with dataset.unchanged(events=True):
+    with dataset.lock_if_unchanged(events=True):
         if dataset.name in read_forgotten(dataset.folder.parent).unfinished:
             raise ToccfError(
                 "A rollback would bring back users who are being forgotten; run `toccf forget` to "
@@ -365,7 +365,7 @@ def _store_sources(old: Dataset, options: DataOptions) -> Dataset:
     moved = with_sources(old.options, sources_of(options))
     moved = moved.model_copy(update=options.model_dump(include={"catalog", *DATABASE_FIELDS}))
     manifest = old.manifest.model_copy(update={"options": moved})
-    with old.unchanged(events=True):
+    with old.lock_if_unchanged(events=True):
         note_sources(old.folder / "data", options, old.folder)
         write_manifest(old.folder / "data", manifest)
     return Dataset(old.name, old.folder, manifest)
@@ -382,7 +382,7 @@ def _swap_in(
     for name in finals if columns else ():
         snapshot = CatalogSnapshot(columns, served=False)
         write_snapshot(model_folder(new, name, final=True), snapshot)
-    with old.unchanged(events=True):
+    with old.lock_if_unchanged(events=True):
         if saved_models(old, final=True) != finals:
             raise ToccfError(
                 f"The final models of {old.name!r} changed while this command ran; run it again."

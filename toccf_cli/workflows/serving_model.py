@@ -19,7 +19,12 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.opening import open_folder
 from toccf_cli.store.saved_models import MANIFEST, SavedModel, saved_models
 from toccf_cli.store.workdir import LOCK, locked
-from toccf_cli.workflows.choices import code_lenders, final_choice, last_choices, model_flags
+from toccf_cli.workflows.choices import (
+    component_only_plugins,
+    final_choice,
+    last_choices,
+    model_flags,
+)
 from toccf_cli.workflows.datasets import open_dataset
 
 log = logging.getLogger(__name__)
@@ -68,7 +73,7 @@ def _from_workdir(
         saved = saved_models(dataset, final=not evaluated, needed=[name])
         last = last_choices(dataset, config)
         choices = {model_name: entry.choice for model_name, entry in last.items()}
-        if name is None or name in code_lenders(config, choices):
+        if name is None or name in component_only_plugins(config, choices):
             name = _default_model(dataset, config, saved, {} if evaluated else last)
         if name in saved and saved[name].is_current(dataset):
             if not evaluated and choices[name].params != saved[name].choice.params:
@@ -110,7 +115,7 @@ def _default_model(
     if saved:
         scored = _scored_on_valid(dataset, unsaved)
         rivals = [rival for rival in scored if rival.objective == best.objective]
-        leader = max([best, *rivals], key=lambda choice: choice.merit)
+        leader = max([best, *rivals], key=lambda choice: choice.signed_score)
         if leader.name != best.name:
             flags = _flags(config, leader.name, {leader.name: leader})
             log.warning(
@@ -144,7 +149,7 @@ def _best(choices: Sequence[Choice]) -> Choice:
     if len({choice.objective for choice in tuned}) != 1:
         names = ", ".join(choice.name for choice in choices)
         raise UsageError(f"There are several fitted models ({names}); choose with -m.")
-    best = max(tuned, key=lambda choice: choice.merit)
+    best = max(tuned, key=lambda choice: choice.signed_score)
     among = ", ".join(choice.name for choice in tuned)
     log.info("%s has the best %s on valid, among %s.", best.name, best.search["metric"], among)
     return best

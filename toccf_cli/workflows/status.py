@@ -9,7 +9,7 @@ from typing import Any
 
 from toccf_cli import atomic
 from toccf_cli.models.registry import table_order
-from toccf_cli.models.settings import completed
+from toccf_cli.models.settings import with_defaults
 from toccf_cli.store import generations, result_store
 from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.encoding import Damaged, read_json
@@ -36,7 +36,7 @@ class ModelStatus:
 def describe(dataset: Dataset) -> dict[str, Any]:
     """Describes a data set's folder as plain data, with sizes in bytes."""
     manifest, folder = dataset.manifest, dataset.folder
-    with dataset.unchanged():
+    with dataset.lock_if_unchanged():
         models, stale = model_statuses(dataset), stale_paths(dataset)
     return {
         "dataset": dataset.name,
@@ -95,7 +95,7 @@ def _scored_part(block: result_store.Row, model: SavedModel | None, dataset: Dat
         model is not None
         and model.is_current(dataset)
         and (
-            completed(model.choice.kind, scored["params"]) != model.choice.params
+            with_defaults(model.choice.kind, scored["params"]) != model.choice.params
             or scored["seeds"] not in ([], model.choice.seeds)
         )
     )
@@ -152,7 +152,7 @@ def stale_paths(dataset: Dataset) -> list[Path]:
 
 def prune(dataset: Dataset) -> int:
     """Deletes what is stale, and returns its size."""
-    with dataset.unchanged():
+    with dataset.lock_if_unchanged():
         paths = stale_paths(dataset)
         size = size_of(paths)
         for path in paths:

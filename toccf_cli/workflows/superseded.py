@@ -111,7 +111,7 @@ def drop_outside(datasets: list[Dataset], names: list[str], raw: bool) -> None:
             + (f"choose from {', '.join(sorted(stored))}." if stored else "leave it out.")
         )
     for dataset in datasets:
-        with dataset.unchanged():
+        with dataset.lock_if_unchanged():
             for name in set(names).intersection(outside_names(dataset)):
                 result_store.forget_outside(dataset, name, raw)
                 for on in ("valid", "test"):

@@ -19,7 +19,7 @@ from toccf_cli.errors import ToccfError, UsageError
 from toccf_cli.evaluation.metrics import with_standard
 from toccf_cli.evaluation.results import Results
 from toccf_cli.evaluation.sweep import Sweep, SweepPoint
-from toccf_cli.fitting.fits import fit_data_of, raise_failures, settle, untuned_choice
+from toccf_cli.fitting.fits import fit_data_of, make_choice, raise_failures, untuned_choice
 from toccf_cli.fitting.period_lists import lists_key
 from toccf_cli.fitting.runner import Runner, open_runner
 from toccf_cli.models.settings import as_text, make_params
@@ -60,7 +60,9 @@ def sweep(dataset: Dataset, config: Config, request: Request) -> Sweep:
     model = saved.get(spec.name)
     current = model.choice if model and model.is_current(dataset) else None
     task = dataset.task(on)
-    results = Results(with_standard(options.metric, task.worth is not None), sorted({*options.k}))
+    results = Results(
+        with_standard(options.metric, task.target_values is not None), sorted({*options.k})
+    )
     results.add_period(0, task)
     with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
         chosen = _chosen(runner, config, replace(spec, assigned={}), current)
@@ -136,7 +138,7 @@ def _points(
         overridden = spec.schema.overridden(centre.params, changes)
         params = make_params(spec.kind, overridden, spec.name).model_dump()
         words = [f"{axis}={as_text(params[axis])}" for axis in values]
-        yield " ".join([spec.name, *words]), settle(spec, params, seeds)
+        yield " ".join([spec.name, *words]), make_choice(spec, params, seeds)
 
 
 def _lists(
@@ -181,7 +183,7 @@ def _write(dataset: Dataset, config: Config, finished: Sweep) -> None:
     chart = sweep_curves(finished, next(filter(finished.summary.count, columns)))
     chart = chart._replace(title="") if config.report.untitled else chart
     stem = dataset.results / "sweeps" / finished.model
-    with dataset.unchanged():
+    with dataset.lock_if_unchanged():
         text = csv_text(list(rows[0]), rows, config.evaluate.raw)
         atomic.write_text(stem.with_name(f"{stem.name}.csv"), text)
         save(chart, stem, footnote=figure_note(chart, finished.seeds))

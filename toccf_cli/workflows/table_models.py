@@ -18,7 +18,7 @@ from toccf_cli.store.encoding import Damaged
 from toccf_cli.store.metric_records import changed_metrics
 from toccf_cli.store.saved_models import SavedModel, Use, note_skipped, saved_models
 from toccf_cli.tuning.winners import baseline_choice
-from toccf_cli.workflows.choices import code_lenders, evaluated_choice, model_flags
+from toccf_cli.workflows.choices import component_only_plugins, evaluated_choice, model_flags
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,9 @@ def table_models(
     needed = {*(names or ()), baseline}
     saved = saved_models(dataset, needed=needed)
     current = {name: model for name, model in saved.items() if model.is_current(dataset)}
-    code_only = code_lenders(config, {name: model.choice for name, model in saved.items()})
+    code_only = component_only_plugins(
+        config, {name: model.choice for name, model in saved.items()}
+    )
     if names is None or (names and code_only >= set(names)):
         listed = {name: entry for name, entry in entries.items() if name not in code_only}
         wanted, names = experiment_models(listed, dataset.manifest), None
@@ -83,7 +85,7 @@ def table_models(
 
 
 def _load(dataset: Dataset, model: SavedModel, on: HeldOut) -> Fitted:
-    with dataset.unchanged():
+    with dataset.lock_if_unchanged():
         model = SavedModel.open_as_named(model.folder)  # another command may have fitted it since
         return model.choice, [model.scorer(seed, on) for seed in model.choice.seeds]
 

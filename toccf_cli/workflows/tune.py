@@ -75,7 +75,7 @@ def _warn_if_worse(dataset: Dataset, winner: Choice) -> None:
     if not earlier or earlier[-1].objective != winner.objective:
         return
     last = earlier[-1]
-    if last.merit <= winner.merit or last.params == winner.params:
+    if last.signed_score <= winner.signed_score or last.params == winner.params:
         return
     lost = [key for key in last.grid if key not in winner.grid]
     flags = [word for key in lost for word in ("--set", f"{key}={as_text(last.params[key])}")]

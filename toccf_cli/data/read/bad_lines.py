@@ -11,7 +11,7 @@ from itertools import islice
 from toccf_cli.data.interactions import DAY
 from toccf_cli.data.read.database import Database, literal
 from toccf_cli.data.read.tables import RawTable
-from toccf_cli.data.read.times import Clock
+from toccf_cli.data.read.times import TimeParser
 from toccf_cli.errors import ToccfError
 
 
@@ -88,7 +88,9 @@ def joined_lines(table: RawTable, rows: int) -> int:
     return max(0, filled - rows)
 
 
-def refuse_swallowed_rows(db: Database, table: RawTable, time: int | None, clock: Clock) -> None:
+def refuse_swallowed_rows(
+    db: Database, table: RawTable, time: int | None, clock: TimeParser
+) -> None:
     """Refuses a table in which a quoted cell holds lines that are really rows.
 
     A real cell can have several lines and separators too. So a line counts as a row only if it has

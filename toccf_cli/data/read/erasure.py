@@ -8,14 +8,12 @@ import numpy as np
 from toccf_cli.data.events import Events, positions, used_codes
 from toccf_cli.data.forgotten import FORGOTTEN, Forgotten
 from toccf_cli.data.item_table import ItemTable
-from toccf_cli.data.manifest import KindCount, Manifest, Step
+from toccf_cli.data.manifest import WHERE_STEP, KindCount, Manifest, Step
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.columns import plain, with_usual_names
 from toccf_cli.data.read.ingest import IngestedLog
 from toccf_cli.data.signals import KIND, joined
 from toccf_cli.data.timeline import Timeline
-
-WHERE_STEP = "not matching "  # how the audit's step for --where starts
 
 
 def stored_log(timeline: Timeline, manifest: Manifest, forgotten: Forgotten) -> IngestedLog:

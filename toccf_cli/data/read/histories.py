@@ -15,7 +15,7 @@ from toccf_cli.data.read.side_tables import without_prepare_flags
 from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import stage
 from toccf_cli.data.read.tables import head, open_table
-from toccf_cli.data.read.targets import marked
+from toccf_cli.data.read.targets import mark_targets
 from toccf_cli.data.signals import KIND
 from toccf_cli.errors import ToccfError
 
@@ -49,7 +49,7 @@ def read_history(
                 (open_table(db, file, like.column_names(), separator, not like.no_quotes), 0)
             )
         reader = Reader(db, like.model_copy(update={"ties": "file"}), lenient=True)
-        events = marked(reader, reader.read(tables)[0])[0]
+        events = mark_targets(reader, reader.read(tables)[0])[0]
         # This call's warnings are ignored, since a short file may lack some values of --where.
         check_conditions(reader)
         check_positives(reader)

@@ -87,7 +87,7 @@ def read_log(
 
     sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted)).without(forgotten)
     chosen = checks.chosen_columns(sample, events)
-    events, kinds = targets.marked(reader, events)
+    events, kinds = targets.mark_targets(reader, events)
     warnings = dropped_rows.check_conditions(reader) + dropped_rows.check_dropped_rows(reader)
     if archive is None:
         checks.check_positives(reader)

@@ -28,7 +28,7 @@ MAX_FEATURES = 50
 MIN_MATCHED_SHARE = 0.5  # the audit warns if the table has a smaller share of the log's items
 
 
-class ReadTable(NamedTuple):
+class AuditedItemTable(NamedTuple):
     """Holds a table of items, and what the audit says about it."""
 
     table: ItemTable
@@ -36,7 +36,7 @@ class ReadTable(NamedTuple):
     warnings: list[str]
 
 
-def read_item_table(source: Source, options: DataOptions, events: Events) -> ReadTable:
+def read_item_table(source: Source, options: DataOptions, events: Events) -> AuditedItemTable:
     """Reads the table of items for a log. `events` must already be split into parts."""
     items = KnownIds("item", dict.fromkeys(events.item_ids), options.item)
     with _opened(source, options, items) as side:
@@ -99,7 +99,9 @@ def read_item_table(source: Source, options: DataOptions, events: Events) -> Rea
         columns=described,
         filled={name: int(np.count_nonzero(column != "")) for name, column in cells.items()},
     )
-    return ReadTable(table, summary, _warnings(table, summary, events, first_times, side.label))
+    return AuditedItemTable(
+        table, summary, _warnings(table, summary, events, first_times, side.label)
+    )
 
 
 @contextmanager

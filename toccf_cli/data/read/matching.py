@@ -156,12 +156,12 @@ def _let(name: str, value: str, sql: str) -> str:
     return f"list_transform([{value}], lambda {name}: {sql})[1]"
 
 
-def _clock(db: Database, condition: Condition, column: str, zone: str | None) -> times.Clock:
+def _clock(db: Database, condition: Condition, column: str, zone: str | None) -> times.TimeParser:
     """Finds how a column writes its dates, as for a log's times."""
     values = f"""SELECT t FROM (SELECT unnest({_values("t")}) AS t FROM ({column}))
         WHERE t NOT IN {EMPTY} AND lower(t) NOT IN {NOT_AVAILABLE}"""
     if not (sample := list(fetch(db, f"{values} LIMIT {SAMPLE_DATES}")[0])):
-        return times.Clock("NULL::BIGINT", "missing")
+        return times.TimeParser("NULL::BIGINT", "missing")
 
     def order() -> str:
         date = f"regexp_extract(t, '^{times.YEAR_LAST}')"

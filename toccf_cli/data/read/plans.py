@@ -37,7 +37,7 @@ class Plan:
     settled: dict[str, str]  # the options that were inferred
     labels: dict[int, Counter[str]]  # the events' value counts in each of the `label_columns`
     factors: dict[str, list[int]] = field(default_factory=dict)  # the columns of a role `A*B`
-    clock: times.Clock = field(default_factory=lambda: times.Clock("0", ""))
+    clock: times.TimeParser = field(default_factory=lambda: times.TimeParser("0", ""))
     tests: dict[int, str] = field(default_factory=dict)  # the SQL for `conditions`
     targets: dict[int, list[Condition]] = field(default_factory=dict)  # --target, by column
     target_test: str = "true"  # the SQL for all of `targets`
@@ -181,7 +181,7 @@ def carried_columns(plans: list[Plan]) -> list[str]:
     ] + ["target"] * any(plan.targets for plan in plans)
 
 
-def judged(plan: Plan, rows: str, rating_above: float | None) -> str:
+def verdicts_sql(plan: Plan, rows: str, rating_above: float | None) -> str:
     """Returns SQL for every row with its verdict, in file order.
 
     The columns u, i, t, r and q hold the text of the user, item, time, rating and quantity, and

@@ -9,6 +9,7 @@ import numpy as np
 from toccf_cli.data.events import SCORING_COLUMNS, Events
 from toccf_cli.data.forgotten import FORGOTTEN, NOBODY, Forgotten
 from toccf_cli.data.interactions import Array
+from toccf_cli.data.manifest import WHERE_STEP
 from toccf_cli.data.options import DataOptions, refuse
 from toccf_cli.data.read import amounts, bad_lines, id_checks, times, zones
 from toccf_cli.data.read.columns import ROLES, listed
@@ -28,11 +29,11 @@ from toccf_cli.data.read.plans import (
     UNPARSED,
     Plan,
     carried_columns,
-    judged,
     make_plan,
+    verdicts_sql,
 )
 from toccf_cli.data.read.samples import Sample
-from toccf_cli.data.read.tables import SAMPLE_ROWS, RawTable, blaming
+from toccf_cli.data.read.tables import SAMPLE_ROWS, RawTable, naming_file_in_errors
 from toccf_cli.errors import ToccfError, UsageError
 
 MAX_ID = 1_000  # characters
@@ -68,7 +69,7 @@ class Reader:
         self.db.execute(f"""CREATE TABLE kept (file INTEGER, part TINYINT, u VARCHAR, i VARCHAR,
             t BIGINT {"".join(f", carried_{role} VARCHAR" for role in carried)})""")
         for file, plan in enumerate(self.plans):
-            with blaming(plan.table.file):
+            with naming_file_in_errors(plan.table.file):
                 if "time" in plan.roles:
                     plan.clock = self._clock(plan)
                 self._scan(plan, file)
@@ -88,7 +89,7 @@ class Reader:
         if options.skip_bad_rows:
             reasons.append(("malformed", sum(count[verdict] for verdict in MALFORMED)))
         if options.where:
-            reasons.append((f"not matching {', '.join(options.where)}", count[OTHER_VALUE]))
+            reasons.append((f"{WHERE_STEP}{', '.join(options.where)}", count[OTHER_VALUE]))
         if count[NO_RATING]:
             reasons.append(("no rating", count[NO_RATING]))
         if options.rating_above is not None:
@@ -113,7 +114,7 @@ class Reader:
     def _plan(self, table: RawTable, part: int) -> Plan:
         """Plans how to read a table, and notes what was inferred for the audit."""
         options, table = self.options, with_folder_columns(table, self.options)
-        with blaming(table.file):
+        with naming_file_in_errors(table.file):
             plan = make_plan(self.db, table, part, options, self.lenient)
         shown = (f"{role} = {plan.title(role)}" for role in plan.roles)
         self.inferred[f"Columns{'' if table.names else ' (no header)'}: {', '.join(shown)}."] = None
@@ -142,7 +143,7 @@ class Reader:
         if options.quantity and not any("quantity" in plan.roles for plan in self.plans):
             raise self.plans[0].table.no_such_column("--quantity", options.quantity)
 
-    def _clock(self, plan: Plan) -> times.Clock:
+    def _clock(self, plan: Plan) -> times.TimeParser:
         """Returns how to parse a table's times: as stored, as the options say, or as inferred."""
         options, table = self.options, plan.table
         if stored := table.moments.get(plan.roles["time"]):
@@ -153,18 +154,18 @@ class Reader:
                 )
             sql, zoned = stored
             local = sql if zoned else zones.local_time(sql, self.zone)
-            return times.Clock(local, "stored as times", "NULL", is_local=not zoned)
+            return times.TimeParser(local, "stored as times", "NULL", is_local=not zoned)
         texts = f"""(SELECT {plan.cell("time")} AS t FROM {table.rows}
             WHERE t NOTNULL LIMIT {SAMPLE_ROWS})"""
         sample = list(fetch(self.db, f"FROM {texts}")[0])
         if not sample:
-            return times.Clock("NULL::BIGINT", "missing")
+            return times.TimeParser("NULL::BIGINT", "missing")
         given = self._given_clock(texts)
         clock = given or times.infer_clock(sample, table.label, self._order, self.zone)
         self.inferred[f"Times are {clock.description}."] = None
         return clock
 
-    def _given_clock(self, sample: str) -> times.Clock | None:
+    def _given_clock(self, sample: str) -> times.TimeParser | None:
         """Returns the clock of --time-unit or --time-format, if any. `sample` is SQL for times."""
         pattern, unit = self.options.time_format, self.options.time_unit
         if unit:
@@ -203,10 +204,10 @@ class Reader:
         db, table = self.db, plan.table
         plan.bind_conditions(db, self.zone)
         carried = "".join(f", carried_{role}" for role in carried_columns(self.plans))
-        # In this form DuckDB streams `judged` to both uses; a UNION would hold every row.
+        # In this form DuckDB streams `verdicts_sql` to both uses; a UNION would hold every row.
         totals = db.execute(f"""
             WITH judged AS MATERIALIZED (
-                {judged(plan, table.checked_rows, self.options.rating_above)}),
+                {verdicts_sql(plan, table.checked_rows, self.options.rating_above)}),
             stored AS (INSERT INTO kept SELECT {file}, {plan.part}, u, i, moment {carried}
                 FROM judged WHERE verdict = {KEPT})
             SELECT verdict, count(*), gaps {plan.tallied_cells()}
@@ -227,7 +228,7 @@ class Reader:
 
     def _first_malformed(self, plan: Plan, remedy: str) -> ToccfError:
         """Returns the error that names a table's first malformed row."""
-        rows = judged(plan, plan.table.rows, self.options.rating_above)
+        rows = verdicts_sql(plan, plan.table.rows, self.options.rating_above)
         row, verdict, time, rating, no_number = self.db.execute(f"""
             FROM (SELECT row_number() OVER (), verdict, t, r, no_number FROM ({rows}))
             WHERE verdict IN {MALFORMED} LIMIT 1""").fetchall()[0]

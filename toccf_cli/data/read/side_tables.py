@@ -21,7 +21,7 @@ from toccf_cli.data.read.frames import Frame, stage_frame
 from toccf_cli.data.read.matching import EMPTY
 from toccf_cli.data.read.sources import Walk
 from toccf_cli.data.read.staging import Staged, stage, stage_table
-from toccf_cli.data.read.tables import RawTable, blaming, head, open_table
+from toccf_cli.data.read.tables import RawTable, head, naming_file_in_errors, open_table
 from toccf_cli.errors import ToccfError
 
 Source = str | PathLike[str] | Frame | DatabaseTable
@@ -71,7 +71,7 @@ def side_file(source: Source, encoding: str | None) -> Iterator[tuple[Database, 
                 files = [stage_frame(db, source, scratch)]
         if len(files) > 1:
             raise ToccfError(f"{source} holds {len(files)} tables; name a file with just one.")
-        with blaming(files[0]):
+        with naming_file_in_errors(files[0]):
             yield db, files[0]
 
 

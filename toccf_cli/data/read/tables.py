@@ -83,7 +83,7 @@ def open_table(
 ) -> RawTable:
     """Finds a file's columns. `named` are the column names that the user gave."""
     if file.kind == "parquet":
-        with blaming(file):
+        with naming_file_in_errors(file):
             parquet = parquet_columns(db, file.path)
         table = RawTable(file, parquet.names, parquet.cells, parquet.rows)
         return replace(table, moments=parquet.moments, float_limits=parquet.float_limits)
@@ -162,7 +162,7 @@ def _json_lines(file: Staged) -> RawTable:
 def _json_array(db: Database, file: Staged) -> RawTable:
     rows = f"""read_json_objects({file_literal(file.path)}, format = 'array',
         compression = 'uncompressed', hive_partitioning = false)"""
-    with blaming(file):
+    with naming_file_in_errors(file):
         key_rows = db.execute(f"SELECT json_keys(json) FROM {rows} LIMIT {SAMPLE_ROWS}").fetchall()
     keys = list(dict.fromkeys(key for (row,) in key_rows for key in row or ()))
     if len(keys) > MAX_COLUMNS:
@@ -177,7 +177,7 @@ def _json_objects(file: Staged, keys: list[str], rows: str) -> RawTable:
 
 
 @contextmanager
-def blaming(file: Staged) -> Iterator[None]:
+def naming_file_in_errors(file: Staged) -> Iterator[None]:
     """Turns a DuckDB error that the file's content caused into a message that names the file."""
     try:
         yield

@@ -20,7 +20,7 @@ from toccf_cli.errors import ToccfError
 SHOWN_VALUES = 20
 
 
-def marked(reader: Reader, events: Events) -> tuple[Events, list[KindCount]]:
+def mark_targets(reader: Reader, events: Events) -> tuple[Events, list[KindCount]]:
     """Marks each event as a target or a kind of signal. Returns the events and each kind's counts.
 
     The marks replace the reader's "target" and "event" columns. If the event column has more than

@@ -45,7 +45,7 @@ NAMED_MONTHS = [
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeParser:
     """Holds one way of parsing times, as SQL that gives microseconds since 1970.
 
     `sql` may use `t`, which is the cell, and `s`, which is the result of the SQL in `tidied`.
@@ -83,20 +83,20 @@ def _nearly_all(cells: list[str | None], pattern: str) -> bool:
     return sum(bool(re.fullmatch(pattern, cell)) for cell in filled) > 0.9 * len(filled)
 
 
-def by_unit(unit: str, zone: str | None = None) -> Clock:
+def by_unit(unit: str, zone: str | None = None) -> TimeParser:
     """Returns the clock for times that are numbers, such as seconds since 1970."""
     number = "coalesce(try_cast(t AS DOUBLE), try_cast(replace(t, ',', '.') AS DOUBLE))"
     if unit == "excel":  # days since 30 December 1899, whose decimals blur below a millisecond
         sql = f"try(round(({number} - 25569) * {DAY // 1000})::BIGINT * 1000)"
-        return Clock(local_time(sql, zone), "spreadsheet serial dates")
+        return TimeParser(local_time(sql, zone), "spreadsheet serial dates")
     if unit == "ns":  # too many digits for a double
         sql = "try_cast(t AS BIGINT) // 1000"
     else:
         sql = f"try_cast({number} * {UNITS[unit]} AS BIGINT)"
-    return Clock(sql, f"{UNIT_NAMES.get(unit, unit)} since 1970", is_local=False)
+    return TimeParser(sql, f"{UNIT_NAMES.get(unit, unit)} since 1970", is_local=False)
 
 
-def by_format(pattern: str, zone: str | None) -> Clock:
+def by_format(pattern: str, zone: str | None) -> TimeParser:
     """Returns the clock for times that are text in a strptime pattern."""
 
     def parsed(text: str) -> str:
@@ -105,13 +105,17 @@ def by_format(pattern: str, zone: str | None) -> Clock:
     description = f"written as {pattern}"
     if "%Z" in pattern:
         as_utc = parsed(rf"regexp_replace(t, '{ZONE_NAME}', ' UTC\2')")
-        return Clock(zoned_time(as_utc, f"regexp_extract(t, '{ZONE_NAME}', 1)", zone), description)
+        return TimeParser(
+            zoned_time(as_utc, f"regexp_extract(t, '{ZONE_NAME}', 1)", zone), description
+        )
     if "%z" in pattern:
-        return Clock(parsed("t"), description, is_local=False)
-    return Clock(local_time(parsed("t"), zone), description)
+        return TimeParser(parsed("t"), description, is_local=False)
+    return TimeParser(local_time(parsed("t"), zone), description)
 
 
-def infer_clock(sample: list[str], label: str, order: Callable[[], str], zone: str | None) -> Clock:
+def infer_clock(
+    sample: list[str], label: str, order: Callable[[], str], zone: str | None
+) -> TimeParser:
     """Finds how the sample writes its times.
 
     `order` looks through every row to tell day from month, so it is called only if needed.
@@ -125,27 +129,29 @@ def infer_clock(sample: list[str], label: str, order: Callable[[], str], zone: s
     if numbers := most(NUMBER):
         return _numeric(numbers, label, zone)
     if most(YEAR_FIRST + ".*"):
-        return Clock(_year_first(zone), f"dates with the year first, {where}")
+        return TimeParser(_year_first(zone), f"dates with the year first, {where}")
     if most(YEAR_LAST + ".*"):
         date_order = order()
-        return Clock(_year_first(zone), f"{date_order} dates, {where}", _reordered(date_order))
+        return TimeParser(_year_first(zone), f"{date_order} dates, {where}", _reordered(date_order))
     if most(r"(.*[A-Za-z]{3}.*\b\d{4}\b.*|\d{8}T\d{6}Z?|\d{8} [\d:]+)"):
         # JavaScript names the zone again after its offset, in brackets.
         tidied = rf"regexp_replace({_with_plain_spaces('t')}, ',| at\b| \(.*\)$', '', 'g')"
         tidied = rf"regexp_replace({tidied}, '(\d)Z$', '\1 Z')"
-        return Clock(_in_words(zone), f"dates in words, {where}", tidied)
+        return TimeParser(_in_words(zone), f"dates in words, {where}", tidied)
     raise ToccfError(
         f"The times in {label}, such as {sample[0][:40]!r}, are in no form that toccf knows; "
         "describe them with --time-format (such as '%d %b %y %H:%M'), or pick another --time."
     )
 
 
-def _numeric(numbers: list[str], label: str, zone: str | None) -> Clock:
+def _numeric(numbers: list[str], label: str, zone: str | None) -> TimeParser:
     """Returns the clock for times that are numbers: dates such as 20240131, or Unix times."""
     for length, pattern in COMPACT.items():
         if sum(len(n) == length and _is_compact(n, pattern) for n in numbers) > 0.9 * len(numbers):
             clock = by_format(pattern, zone)
-            return Clock(f"CASE WHEN length(t) = {length} THEN {clock.sql} END", clock.description)
+            return TimeParser(
+                f"CASE WHEN length(t) = {length} THEN {clock.sql} END", clock.description
+            )
     typical = median(float(number.replace(",", ".")) for number in numbers)
     unit = next(
         (unit for unit, least in MAGNITUDES.items() if least <= typical < 100 * least), None

@@ -24,7 +24,7 @@ ROWS = 15_000  # examples per period, of which at most a third are positives
 RIDGE, NEWTON_STEPS = 20.0, 12  # the logistic regression's L2 penalty, and its most iterations
 ROUNDS = 80  # the most rounds of boosting
 CHOICES_PER_ROUND = 150  # positives needed per round, since many trees would overfit a small log
-TREES = {"learning_rate": 0.1, "lambda_l2": 50.0, "min_sum_hessian_in_leaf": 30.0}
+TREE_PARAMS = {"learning_rate": 0.1, "lambda_l2": 50.0, "min_sum_hessian_in_leaf": 30.0}
 SCORED_CELLS = 100_000  # (item, user) pairs that are scored at once
 
 
@@ -80,7 +80,7 @@ def fit_forest(parts: Sequence[Examples]) -> Forest:
         return recency * (expected - chosen), recency * expected * (1 - expected)
 
     rounds = int(np.clip(chosen.sum() // CHOICES_PER_ROUND, 1, ROUNDS))
-    return Forest(weights, *as_arrays(grow_trees(features, objective, rounds, TREES)))
+    return Forest(weights, *as_arrays(grow_trees(features, objective, rounds, TREE_PARAMS)))
 
 
 def fit_linear_weights(features: Array, chosen: Array, offsets: Array, recency: Array) -> Array:

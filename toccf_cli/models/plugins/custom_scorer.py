@@ -128,7 +128,7 @@ def pack(scorer: CustomScorer, kind: str, source: str, train: View) -> PackedSco
     slots = getattr(scorer, "__slots__", ())
     attributes = {name: getattr(scorer, name) for name in slots} | vars(scorer)
     state = dict(_pack(attributes, "", relative_reference(kind)))
-    n_signal_items, kinds = train.widest.n_items - train.n_items, train.kind_names.astype(str)
+    n_signal_items, kinds = train.full_view.n_items - train.n_items, train.kind_names.astype(str)
     return PackedScorer(kind, source, train.n_items, state, n_signal_items, kinds)
 
 

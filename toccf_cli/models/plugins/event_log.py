@@ -174,11 +174,11 @@ class SignalLog(Log):
 
     @property
     def user_ids(self) -> Array:
-        return read_only(self._view.widest.user_ids)
+        return read_only(self._view.full_view.user_ids)
 
     @property
     def item_ids(self) -> Array:
-        return read_only(self._view.widest.item_ids)
+        return read_only(self._view.full_view.item_ids)
 
     @property
     def _view(self) -> View:
@@ -190,7 +190,7 @@ def training_log(train: View) -> Log:
     rows = np.arange(train.n_users, dtype=np.int32)
 
     def signals() -> SignalLog:
-        all_events = train.widest
+        all_events = train.full_view
         all_users = np.arange(all_events.n_users, dtype=np.int32)
         return SignalLog(all_events.events, all_users, all_events.n_items, train.kind_names, train)
 

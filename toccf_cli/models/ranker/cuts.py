@@ -51,7 +51,7 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
     """
     assert task_kind.horizon is not None
     view, timeline = _timeline(view, task_kind)
-    times, all_events = view.events.times, view.widest.events
+    times, all_events = view.events.times, view.full_view.events
     hashes = all_events.hashes(slice(None))
     if KIND in all_events.columns:
         hashes = mix(hashes ^ id_hashes(view.kind_names, 0, b"")[all_events.columns[KIND]])
@@ -100,7 +100,7 @@ def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
     view, timeline = _timeline(view, task_kind)
     events = timeline.events
     n_later, lengths = (orders_from_end if task_kind.last_basket else events_from_end)(events)
-    n_events = int(view.widest.counts.sum())
+    n_events = int(view.full_view.counts.sum())
 
     def task(depth: int) -> Task | None:
         parts = np.where(n_later == depth - 1, np.int8(VALID), np.int8(TEST))
@@ -127,8 +127,8 @@ def catalog_key(view: View) -> str:
     table = view.catalog
     assert table is not None
     source = view.unfiltered if isinstance(view, CoreView) else view
-    offered = np.flatnonzero(table.on_offer(view.cut or view.widest.now))
-    rows = view.catalog_rows[: view.n_known], table.rows_of(source.widest.item_ids), offered
+    offered = np.flatnonzero(table.on_offer(view.cut or view.full_view.now))
+    rows = view.catalog_rows[: view.n_known], table.rows_of(source.full_view.item_ids), offered
     return f"{TABLE_VERSION} {table.features_key(np.concatenate(rows))}"
 
 
@@ -136,7 +136,7 @@ def _table_keys(view: View, table: ItemTable | None) -> Callable[[int], str]:
     """Returns a function that hashes the features of the items that were known at a cut."""
     if table is None:
         return lambda cut: ""
-    rows, events = table.rows_of(view.widest.item_ids), view.widest.events
+    rows, events = table.rows_of(view.full_view.item_ids), view.full_view.events
     first_times = np.full(len(table.item_ids) + 1, UNDATED)  # the spare last place takes row -1
     np.minimum.at(first_times, rows[events.items], events.times)
     hashes = table.hashes if table.added is None else mix(table.hashes ^ table.added.view("u8"))

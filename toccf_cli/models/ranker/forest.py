@@ -26,7 +26,7 @@ from toccf_cli.models.ranker.boosting import as_arrays, grow_trees
 from toccf_cli.models.ranker.training_sets import TrainingSet
 
 ROUNDS = 100  # of boosting, each of which adds a tree
-TREES = {  # LightGBM's parameters
+TREE_PARAMS = {  # LightGBM's parameters
     "learning_rate": 0.15,
     "lambda_l2": 30.0,
     "min_sum_hessian_in_leaf": 10.0,
@@ -102,7 +102,7 @@ def fit_forest(
         softmax_loss(starts, scores, examples.gains, residuals, expected)
         return residuals, expected
 
-    rounds, settings = round(ROUNDS * tree_factor), {**TREES, "seed": seed}
+    rounds, settings = round(ROUNDS * tree_factor), {**TREE_PARAMS, "seed": seed}
     booster = grow_trees(examples.features[varied], objective, rounds, settings, job.threads)
     split_features, thresholds, values = as_arrays(booster)
     return Forest(

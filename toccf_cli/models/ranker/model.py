@@ -147,7 +147,7 @@ def _group_importance(
 
 def memory(train: View, params: RankerParams) -> int:
     """Estimates the bytes that a fit needs."""
-    train = train.widest if params.signals else train
+    train = train.full_view if params.signals else train
     return 160 * len(train.items) + 800 * train.n_items + min(4000 * len(train.items), 10**9)
 
 

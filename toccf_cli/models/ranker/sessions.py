@@ -32,7 +32,7 @@ SESSION_SOURCES = (
 TRANSITIONS = MarkovParams(backward=0.7, beta=0.3, neighbors=30)
 HISTORY_DECAY = 0.7  # an event's weight is multiplied by this for each later event
 SESSION_HALF_LIFE = 30  # periods
-FAINT = 1e-3  # a walk goes on only from items that it reaches with more weight than this
+MIN_WALK_WEIGHT = 1e-3  # a walk goes on only from items that it reaches with more weight than this
 WALK_CANDIDATES, SKNN_CANDIDATES = 50, 20  # per user
 
 
@@ -65,7 +65,7 @@ class SessionScores:
         reached = [csr_array(history, shape=(users.n_users, n_items))]
         for _ in range(3):
             strong = reached[-1].copy()
-            strong.data[strong.data < FAINT] = 0
+            strong.data[strong.data < MIN_WALK_WEIGHT] = 0
             strong.eliminate_zeros()
             reached.append(strong @ steps)
         walked = reached[1] + 2 * reached[2] + 2 * reached[3]
@@ -94,7 +94,7 @@ class SessionScores:
         return best
 
     def features(self, starts: Array, items: Array) -> Array:
-        """Returns sources x candidates, with log(1 + score / FAINT) for each source's score."""
+        """Returns sources x candidates, with log(1 + score / MIN_WALK_WEIGHT) for each source."""
         shape, features = self._scores[0].shape, np.zeros((len(self._scores), len(items)))
         known = items < shape[1]  # an item with only signals is in no session
         if not known.any():
@@ -104,5 +104,5 @@ class SessionScores:
         for row, scores in zip(features, self._scores, strict=True):
             # A look-up goes through a whole row, so the rows are first cut down to the candidates.
             row[known] = scores.multiply(is_candidate)[pairs]
-        logs: Array = np.log1p(features / FAINT).astype(np.float32)
+        logs: Array = np.log1p(features / MIN_WALK_WEIGHT).astype(np.float32)
         return logs

@@ -21,7 +21,7 @@ MOST_KINDS = 8  # that get features of their own; the general signal features co
 SEEN_CANDIDATES, FOLLOWING_CANDIDATES, POPULAR_CANDIDATES = 50, 16, 14
 SEEN_HALF_LIVES, KIND_HALF_LIVES, ITEM_HALF_LIVES = (0.25, 1.5, 8.0), (1.5, 8.0), (0.25, 1.0, 4.0)
 POSITION_DECAY = 0.7  # a signal's weight is multiplied by this for each later event
-FAINT = 0.05  # a decayed count below this is next to nothing
+NEGLIGIBLE_COUNT = 0.05  # a decayed count below this is next to nothing
 # A target "follows" the signals among its user's FOLLOW_WINDOW events before it. Only the log's
 # latest FOLLOW_TARGETS targets are counted.
 FOLLOW_WINDOW, FOLLOW_TARGETS, FOLLOW_HALF_LIFE = 20, 200_000, 16
@@ -48,7 +48,7 @@ def commonest_kinds(view: View) -> list[str]:
 
     A log with a single kind gets none, since they would repeat the general signal features.
     """
-    counts = np.bincount(view.widest.columns[KIND], minlength=len(view.kind_names))[1:]
+    counts = np.bincount(view.full_view.columns[KIND], minlength=len(view.kind_names))[1:]
     names = view.kind_names[1:][np.argsort(-counts, kind="stable")[:MOST_KINDS]]
     return sorted(names) if len(names) > 1 else []
 
@@ -60,7 +60,7 @@ def signal_tables(
 
     Under `last_out` each user is cut at a different time, so nothing decays with age.
     """
-    all_events, names = view.widest, view.kind_names
+    all_events, names = view.full_view, view.kind_names
     events, n_items = all_events.sequences, n_items or all_events.n_items
     codes = _kind_codes(events)
     ages = ((all_events.now - events.times) / period * (not last_out)).astype(np.float32)
@@ -177,10 +177,10 @@ class UserSignals:
         # The rows are in the order of SEEN_FEATURES, followed by each kind's features.
         self._pair_features = np.vstack(
             [
-                *(np.log1p(counts / FAINT) for counts in decayed),
+                *(np.log1p(counts / NEGLIGIBLE_COUNT) for counts in decayed),
                 np.log1p(sum_by_pair(is_signal)),
                 max_by_pair(is_signal / (1 + ages)),
-                *(np.log1p(counts / FAINT) for counts in by_kind),
+                *(np.log1p(counts / NEGLIGIBLE_COUNT) for counts in by_kind),
             ],
             dtype=np.float32,
         )

@@ -132,7 +132,7 @@ class Snapshot(Scorer):
         n_features = first_table_row + sum(len(table.groups) for table in self.table)
         features = np.zeros((n_features, len(items)), np.float32)
         for table, profile in profiles:
-            features[first_table_row:] = table.of_candidates(profile, starts, items)
+            features[first_table_row:] = table.candidate_features(profile, starts, items)
         if signals:
             features[signal_rows] = signals.features(starts, items)
         for session_scores in sessions:
@@ -236,7 +236,7 @@ def take_snapshot(
 
     `kinds` are the kinds of signal that get features of their own. With None, signals are ignored.
     """
-    n_items = view.n_items if kinds is None else view.widest.n_items
+    n_items = view.n_items if kinds is None else view.full_view.n_items
     period = period_length(view, task_kind)
     # Last-basket is treated as a split by time here. Customers return, so most last orders lie near
     # the log's end, and trends still matter.

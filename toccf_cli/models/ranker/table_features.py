@@ -183,7 +183,7 @@ class TableFeatures(Scorer):
         list_sparse_sums(rows, postings, nothing, nothing, allowed, True, items, scores)
         return items
 
-    def of_candidates(self, profiles: Profiles, starts: Array, items: Array) -> Array:
+    def candidate_features(self, profiles: Profiles, starts: Array, items: Array) -> Array:
         """Returns features x candidates. User u's candidates begin at `starts[u]`."""
         users = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         by_slot = self._term_similarities(profiles, users, items)
@@ -261,14 +261,14 @@ class TableFeatures(Scorer):
 
 def table_features(view: View, period: float, last_out: bool) -> TableFeatures:
     """Builds the `TableFeatures` of the items that were known at the view's cut."""
-    table, events, n_items = view.catalog, view.widest.sequences, view.n_known
+    table, events, n_items = view.catalog, view.full_view.sequences, view.n_known
     assert table is not None
     rows = view.catalog_rows[:n_items]
     sparse, dense, term_columns = item_vectors(view, n_items)
     slotted = _columns(table, "words", "categories")
     slots = [slotted.index(name) if name in slotted else len(slotted) for name in table.uses]
     # Under last-out each user is cut at a different time, so no event decays with age.
-    ages = (view.widest.now - events.times) / (np.inf if last_out else period)
+    ages = (view.full_view.now - events.times) / (np.inf if last_out else period)
     activity, recent = (np.bincount(events.items, np.exp2(-ages / h), n_items) for h in (16, 2))
     same_user = np.diff(events.entry_rows()) == 0
     transitions = events.items[:-1][same_user], events.items[1:][same_user]
@@ -286,7 +286,7 @@ def table_features(view: View, period: float, last_out: bool) -> TableFeatures:
     if table.added is not None:
         since = _on_offer_since(view)
         newest = view.n_seen + np.argsort(-since[view.n_seen :], kind="stable").astype(np.int32)
-        on_offer = np.maximum(view.widest.now - since, 0) / (np.inf if last_out else period)
+        on_offer = np.maximum(view.full_view.now - since, 0) / (np.inf if last_out else period)
         columns += [np.arange(n_items) >= view.n_seen, np.log(on_offer + 0.25)]
     ranks = [_ranks(table.numbers[name][rows, 0], rows) for name in _columns(table, "numbers")]
     features = feature_list(table)
@@ -363,7 +363,7 @@ def _on_offer_since(view: View) -> Array:
     An item with neither counts as old.
     """
     assert view.catalog is not None and view.catalog.added is not None
-    rows, events = view.catalog_rows, view.widest.sequences
+    rows, events = view.catalog_rows, view.full_view.sequences
     since = np.where(rows >= 0, view.catalog.added[rows], UNDATED)
     np.minimum.at(since, events.items, events.times)
     return np.where(since == UNDATED, events.times.min(), since)

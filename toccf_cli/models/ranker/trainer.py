@@ -147,7 +147,7 @@ class Trainer:
         missing = list(
             {cut.key: cut for cut in cuts if cut.key not in self._training_sets}.values()
         )
-        small = len(self.job.train.widest.items) <= PARALLEL_CUT_EVENTS and not self.job.parts
+        small = len(self.job.train.full_view.items) <= PARALLEL_CUT_EVENTS and not self.job.parts
         threads, job = _divide_threads(self.job, len(missing) if small else 1)
 
         def prepare(cut: Cut) -> None:
