@@ -89,7 +89,7 @@ def joined_lines(table: RawTable, rows: int) -> int:
 
 
 def refuse_swallowed_rows(
-    db: Database, table: RawTable, time: int | None, clock: TimeParser
+    db: Database, table: RawTable, time: int | None, time_parser: TimeParser
 ) -> None:
     """Refuses a table in which a quoted cell holds lines that are really rows.
 
@@ -114,8 +114,8 @@ def refuse_swallowed_rows(
     else:
         texts = f"""SELECT row, trim(fields[{time + 1} - before]) AS t FROM ({lines})
             WHERE before <= {time} AND before + len(fields) >= if({time} > n, {width}, n + 1)"""
-        rows = f"""SELECT row FROM (SELECT *, {clock.tidied} AS s FROM ({texts}))
-            WHERE ({clock.sql}) BETWEEN (SELECT min(t) - {366 * DAY} FROM kept)
+        rows = f"""SELECT row FROM (SELECT *, {time_parser.tidied} AS s FROM ({texts}))
+            WHERE ({time_parser.sql}) BETWEEN (SELECT min(t) - {366 * DAY} FROM kept)
                 AND (SELECT max(t) + {366 * DAY} FROM kept)"""
     if row := db.execute(f"SELECT min(row) FROM ({rows})").fetchall()[0][0]:
         raise ToccfError(

@@ -146,12 +146,14 @@ def read_moments(db: Database, cells: Sequence[str], where: str, zone: str | Non
     if not distinct:
         raise ToccfError(f"{where} is empty; {remedy}, or leave out --added.")
     try:
-        clock = times.infer_clock(distinct, where, lambda: times.find_order(distinct, where), zone)
+        time_parser = times.infer_parser(
+            distinct, where, lambda: times.find_order(distinct, where), zone
+        )
     except ToccfError as error:
         raise ToccfError(f"{str(error).split(';')[0].rstrip('.')}; {remedy}.") from None
     db.register("moments", {"text": np.array(distinct, object)})
-    query = f"""SELECT t, {clock.sql}
-        FROM (SELECT t, {clock.tidied} AS s FROM (SELECT text::VARCHAR AS t FROM moments))"""
+    query = f"""SELECT t, {time_parser.sql}
+        FROM (SELECT t, {time_parser.tidied} AS s FROM (SELECT text::VARCHAR AS t FROM moments))"""
     moments = dict(db.execute(query).fetchall())
     for cell in (cell for cell in distinct if moments[cell] is None):
         raise ToccfError(f"{where} has {cell[:40]!r}, which is no time like the others; {remedy}.")

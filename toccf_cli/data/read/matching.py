@@ -131,15 +131,15 @@ def _value_test(
 ) -> Callable[[str], str]:
     """Returns a function that writes the SQL to test one value. The caller must negate `!=`."""
     text, number = _bind(db, condition.value), condition.number
-    clock = _clock(db, condition, column, zone) if condition.start else None
+    time_parser = _time_parser(db, condition, column, zone) if condition.start else None
 
     def test(value: str) -> str:
         if number is not None:
             bound, bare = _bind(db, number), f"regexp_replace({value}, '{NOT_DIGITS}', '', 'g')"
             verdict = f"""coalesce({_compare_numbers(condition, value, bound)},
                 {_let("bare", bare, _compare_numbers(condition, "bare", bound))})"""
-        elif clock is not None:
-            time = _let("t", value, _let("s", clock.tidied, clock.sql))
+        elif time_parser is not None:
+            time = _let("t", value, _let("s", time_parser.tidied, time_parser.sql))
             verdict = _compare_times(db, condition, time, zone)
         else:
             verdict = f"{value} IN {EMPTY}" if condition.value in GAPS else "false"
@@ -156,7 +156,9 @@ def _let(name: str, value: str, sql: str) -> str:
     return f"list_transform([{value}], lambda {name}: {sql})[1]"
 
 
-def _clock(db: Database, condition: Condition, column: str, zone: str | None) -> times.TimeParser:
+def _time_parser(
+    db: Database, condition: Condition, column: str, zone: str | None
+) -> times.TimeParser:
     """Finds how a column writes its dates, as for a log's times."""
     values = f"""SELECT t FROM (SELECT unnest({_values("t")}) AS t FROM ({column}))
         WHERE t NOT IN {EMPTY} AND lower(t) NOT IN {NOT_AVAILABLE}"""
@@ -169,7 +171,7 @@ def _clock(db: Database, condition: Condition, column: str, zone: str | None) ->
         return times.find_order(sorted(dates), condition.column)
 
     try:
-        return times.infer_clock(sample, condition.column, order, zone)
+        return times.infer_parser(sample, condition.column, order, zone)
     except ToccfError:
         as_text = f", or compare text with {str(replace(condition, quoted=True))!r}"
         raise ToccfError(

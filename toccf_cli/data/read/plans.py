@@ -37,7 +37,7 @@ class Plan:
     settled: dict[str, str]  # the options that were inferred
     labels: dict[int, Counter[str]]  # the events' value counts in each of the `label_columns`
     factors: dict[str, list[int]] = field(default_factory=dict)  # the columns of a role `A*B`
-    clock: times.TimeParser = field(default_factory=lambda: times.TimeParser("0", ""))
+    time_parser: times.TimeParser = field(default_factory=lambda: times.TimeParser("0", ""))
     tests: dict[int, str] = field(default_factory=dict)  # the SQL for `conditions`
     targets: dict[int, list[Condition]] = field(default_factory=dict)  # --target, by column
     target_test: str = "true"  # the SQL for all of `targets`
@@ -195,9 +195,9 @@ def verdicts_sql(plan: Plan, rows: str, rating_above: float | None) -> str:
     cells |= {f"label{n}": table.cells[n] for n in plan.labels}
     cells |= _carried_cells(plan)
     texts = f"SELECT *, {', '.join(f'{sql} AS {name}' for name, sql in cells.items())} FROM {rows}"
-    numbers = f"""SELECT *, {plan.clock.tidied} AS s, {number(table, "r")} AS stars,
+    numbers = f"""SELECT *, {plan.time_parser.tidied} AS s, {number(table, "r")} AS stars,
         {number(table, "q")} AS units FROM ({texts})"""
-    is_low, moment = "false", plan.clock.sql
+    is_low, moment = "false", plan.time_parser.sql
     if "rating" in plan.roles:
         is_low = f"stars <= '{rating_above!r}'::DOUBLE AND isfinite(stars)"
         if plan.order is None and plan.roles.get("time") not in plan.conditions:

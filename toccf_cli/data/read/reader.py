@@ -71,7 +71,7 @@ class Reader:
         for file, plan in enumerate(self.plans):
             with naming_file_in_errors(plan.table.file):
                 if "time" in plan.roles:
-                    plan.clock = self._clock(plan)
+                    plan.time_parser = self._time_parser(plan)
                 self._scan(plan, file)
         if not self.lenient:
             self._refuse_unused_options()
@@ -133,7 +133,7 @@ class Reader:
     def _refuse_unused_options(self) -> None:
         """Refuses options that have no effect on this log."""
         options = self.options
-        if not any(plan.clock.is_local for plan in self.plans):
+        if not any(plan.time_parser.is_local for plan in self.plans):
             refuse(options.flags_among("time_zone"), "to times that are not local")
         if options.time_format in times.ORDERS and not self.date_order:
             raise UsageError(
@@ -143,7 +143,7 @@ class Reader:
         if options.quantity and not any("quantity" in plan.roles for plan in self.plans):
             raise self.plans[0].table.no_such_column("--quantity", options.quantity)
 
-    def _clock(self, plan: Plan) -> times.TimeParser:
+    def _time_parser(self, plan: Plan) -> times.TimeParser:
         """Returns how to parse a table's times: as stored, as the options say, or as inferred."""
         options, table = self.options, plan.table
         if stored := table.moments.get(plan.roles["time"]):
@@ -160,31 +160,30 @@ class Reader:
         sample = list(fetch(self.db, f"FROM {texts}")[0])
         if not sample:
             return times.TimeParser("NULL::BIGINT", "missing")
-        given = self._given_clock(texts)
-        clock = given or times.infer_clock(sample, table.label, self._order, self.zone)
-        self.inferred[f"Times are {clock.description}."] = None
-        return clock
+        given = self._given_parser(texts)
+        time_parser = given or times.infer_parser(sample, table.label, self._order, self.zone)
+        self.inferred[f"Times are {time_parser.description}."] = None
+        return time_parser
 
-    def _given_clock(self, sample: str) -> times.TimeParser | None:
-        """Returns the clock of --time-unit or --time-format, if any. `sample` is SQL for times."""
+    def _given_parser(self, sample: str) -> times.TimeParser | None:
+        """Returns the parser of --time-unit or --time-format, if any. `sample` is SQL for times."""
         pattern, unit = self.options.time_format, self.options.time_unit
         if unit:
-            clock = times.by_unit(unit, self.zone)
+            time_parser = times.by_unit(unit, self.zone)
         elif pattern and pattern not in times.ORDERS:
-            clock = times.by_format(pattern, self.zone)
+            time_parser = times.by_format(pattern, self.zone)
         else:
             return None
         try:
-            fitting = (
-                f"FROM {sample} WHERE ({clock.sql}) BETWEEN {times.EARLIEST} AND {times.LATEST}"
-            )
+            plausible = f"({time_parser.sql}) BETWEEN {times.EARLIEST} AND {times.LATEST}"
+            fitting = f"FROM {sample} WHERE {plausible}"
             fits = self.db.execute(fitting).fetchone()
         except duckdb.Error as error:
             raise UsageError(
                 f"--time-format {pattern!r} is not a valid pattern ({first_line(error)}); "
                 "write it like '%d/%m/%Y %H:%M'."
             ) from None
-        return clock if fits or not self.lenient else None
+        return time_parser if fits or not self.lenient else None
 
     def _order(self) -> str:
         """Says whether the day or the month comes first, from the dates of all files together."""
@@ -219,7 +218,7 @@ class Reader:
             self.verdicts[verdict] += count
             plan.tally(verdict, count, *cells)
         if joined := bad_lines.joined_lines(table, ragged + sum(row[1] for row in totals)):
-            bad_lines.refuse_swallowed_rows(db, table, plan.roles.get("time"), plan.clock)
+            bad_lines.refuse_swallowed_rows(db, table, plan.roles.get("time"), plan.time_parser)
             self.inferred[f"{joined:,} of the lines in {table.label} continue a quoted cell."] = (
                 None
             )

@@ -84,7 +84,7 @@ def _nearly_all(cells: list[str | None], pattern: str) -> bool:
 
 
 def by_unit(unit: str, zone: str | None = None) -> TimeParser:
-    """Returns the clock for times that are numbers, such as seconds since 1970."""
+    """Returns the parser for times that are numbers, such as seconds since 1970."""
     number = "coalesce(try_cast(t AS DOUBLE), try_cast(replace(t, ',', '.') AS DOUBLE))"
     if unit == "excel":  # days since 30 December 1899, whose decimals blur below a millisecond
         sql = f"try(round(({number} - 25569) * {DAY // 1000})::BIGINT * 1000)"
@@ -97,7 +97,7 @@ def by_unit(unit: str, zone: str | None = None) -> TimeParser:
 
 
 def by_format(pattern: str, zone: str | None) -> TimeParser:
-    """Returns the clock for times that are text in a strptime pattern."""
+    """Returns the parser for times that are text in a strptime pattern."""
 
     def parsed(text: str) -> str:
         return f"epoch_us(try_strptime({text}, {literal(pattern)}))"
@@ -113,7 +113,7 @@ def by_format(pattern: str, zone: str | None) -> TimeParser:
     return TimeParser(local_time(parsed("t"), zone), description)
 
 
-def infer_clock(
+def infer_parser(
     sample: list[str], label: str, order: Callable[[], str], zone: str | None
 ) -> TimeParser:
     """Finds how the sample writes its times.
@@ -145,12 +145,12 @@ def infer_clock(
 
 
 def _numeric(numbers: list[str], label: str, zone: str | None) -> TimeParser:
-    """Returns the clock for times that are numbers: dates such as 20240131, or Unix times."""
+    """Returns the parser for times that are numbers: dates such as 20240131, or Unix times."""
     for length, pattern in COMPACT.items():
         if sum(len(n) == length and _is_compact(n, pattern) for n in numbers) > 0.9 * len(numbers):
-            clock = by_format(pattern, zone)
+            parser = by_format(pattern, zone)
             return TimeParser(
-                f"CASE WHEN length(t) = {length} THEN {clock.sql} END", clock.description
+                f"CASE WHEN length(t) = {length} THEN {parser.sql} END", parser.description
             )
     typical = median(float(number.replace(",", ".")) for number in numbers)
     unit = next(
