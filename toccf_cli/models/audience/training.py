@@ -24,7 +24,12 @@ ROWS = 15_000  # examples per period, of which at most a third are positives
 RIDGE, NEWTON_STEPS = 20.0, 12  # the logistic regression's L2 penalty, and its most iterations
 ROUNDS = 80  # the most rounds of boosting
 CHOICES_PER_ROUND = 150  # positives needed per round, since many trees would overfit a small log
-TREE_PARAMS = {"learning_rate": 0.1, "lambda_l2": 50.0, "min_sum_hessian_in_leaf": 30.0}
+TREE_PARAMS = {
+    "learning_rate": 0.1,
+    "lambda_l2": 50.0,
+    "min_sum_hessian_in_leaf": 30.0,
+    "feature_fraction_bynode": 0.3,
+}
 SCORED_CELLS = 100_000  # (item, user) pairs that are scored at once
 
 

@@ -33,8 +33,8 @@ VERSION = f"5, LightGBM {lightgbm_version()}"  # another release of LightGBM may
 FORESTS = 4
 # A table of items adds many features, so the number of trees is multiplied by this.
 TABLE_TREE_FACTOR = 1.6
-# Under last-out all forests share their cuts, so with a table, fewer and larger forests do better.
-LAST_OUT_TABLE_FORESTS, LAST_OUT_TABLE_TREE_FACTOR = 2, 2.5
+# Under last-out all forests share their cuts, so fewer and larger forests do better in less time.
+LAST_OUT_FORESTS, LAST_OUT_TREE_FACTOR = 2, 1.6
 # These two count the users of a forest's cuts who chose one of their candidates.
 FEWEST_USERS = 30  # with fewer, no forest is fitted
 PLENTY_OF_USERS = 1000  # with fewer, learning is first tested against the simple models
@@ -67,14 +67,9 @@ class Trainer:
         return len(built_in) + 2 * len(self.job.parts) + len(from_table)
 
     @property
-    def _has_table(self) -> bool:
-        return bool(feature_list(self.job.train.catalog))
-
-    @property
     def _tree_factor(self) -> float:
-        if not self._has_table:
-            return 1
-        return LAST_OUT_TABLE_TREE_FACTOR if self.job.task_kind.last_out else TABLE_TREE_FACTOR
+        for_table = TABLE_TREE_FACTOR if feature_list(self.job.train.catalog) else 1
+        return for_table * (LAST_OUT_TREE_FACTOR if self.job.task_kind.last_out else 1)
 
     def training_cuts(self) -> list[list[Cut]]:
         """Returns the cuts that each forest learns from, latest first.
@@ -86,8 +81,7 @@ class Trainer:
         table_key = "" if view.catalog is None or not held_out else catalog_key(view)
         valid = [Cut(0, 0, held_out.key + table_key, lambda: held_out)] if held_out else []
         if task_kind.last_out:
-            n_forests = LAST_OUT_TABLE_FORESTS if self._has_table else FORESTS
-            return [valid + cuts_by_user(view, task_kind)] * n_forests
+            return [valid + cuts_by_user(view, task_kind)] * LAST_OUT_FORESTS
         all_cuts, forest_cuts = cuts_in_time(view, task_kind), []
         newest = all_cuts[0].number if all_cuts else 0
         for turn in range(FORESTS):

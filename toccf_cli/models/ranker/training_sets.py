@@ -45,11 +45,11 @@ class TrainingSet(NamedTuple):
     def half_of_misses(self, turn: int) -> "TrainingSet":
         """Returns every hit and half of the misses, with each kept miss counting double.
 
-        `turn` is the forest's number, and turns 0 to 3 keep different halves. The list that cold
-        users share stays whole.
+        `turn` is the forest's number, and turns 0 to 3 keep different halves. Turns 0 and 1 share
+        no miss. The list that cold users share stays whole.
         """
         misses = (self.gains == 0) & np.repeat(self.users == 1, self.sizes)
-        kept = ~misses | ((np.cumsum(misses) + turn) % 4 < 2)
+        kept = ~misses | ((np.cumsum(misses) + (0, 2, 1, 3)[turn]) % 4 < 2)
         return TrainingSet(
             np.add.reduceat(kept, self.starts[:-1], dtype=self.sizes.dtype),
             self.features.compress(kept, axis=1),
