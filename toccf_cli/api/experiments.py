@@ -32,6 +32,7 @@ from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.frames import Frame
 from toccf_cli.data.read.side_tables import Source
 from toccf_cli.errors import UsageError
+from toccf_cli.garbage import fewer_collections
 from toccf_cli.store.backtests import PERIOD_COLUMNS, backtest_rows
 from toccf_cli.store.choices import Choice
 from toccf_cli.store.result_store import METRIC_COLUMNS, columns_of
@@ -228,6 +229,7 @@ def paired_tests(
 
 
 @checked(RuleOptions.model_fields)
+@fewer_collections()
 def backtest(
     models: Models = (),
     *,

@@ -32,6 +32,7 @@ from toccf_cli.cli import (
     sweep_command,
 )
 from toccf_cli.errors import ToccfError, UsageError
+from toccf_cli.garbage import fewer_collections
 from toccf_cli.version import __version__
 
 INTERRUPTED = 130  # the shell's exit code for Ctrl-C
@@ -192,4 +193,5 @@ def main() -> None:
     sys.stderr = _forgiving(sys.stderr, OSError)
     if not any(word in LISTING_COMMANDS for word in sys.argv[1:2]):
         sys.stdout = _forgiving(sys.stdout, BrokenPipeError)
-    toccf(prog_name="toccf")
+    with fewer_collections():
+        toccf(prog_name="toccf")

@@ -283,7 +283,6 @@ class Timeline:
         held_out = events.select(targets)
         truth = replace(held_out.pairs(), times=held_out.times[held_out.pair_starts])
         users = truth.users[run_starts(truth.users)]
-        seen = used_codes(events.items[past.learnt], len(events.item_ids))
         candidates = self.candidates(past)
         item_ids, items = self._with_unseen_items(past.view, candidates)
         items = followed_by_others(items, truth.items, len(item_ids))
@@ -320,6 +319,7 @@ class Timeline:
         now = self.last_time(visible)
         activity = self._activity(past, users, visible, now, new_signals, targets)
         # Histories omit the items that the fit never saw, since a model cannot use them.
+        seen = used_codes(events.items[past.learnt], len(events.item_ids))
         visible &= np.isin(events.users, users) & np.isin(events.items, seen)
         known = events.select(visible)
         np.minimum(known.times, now, out=known.times)
