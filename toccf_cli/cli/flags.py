@@ -187,10 +187,10 @@ item_rules = together(
         "--constant",
         "rules__constant",
         "COLUMN",
-        "It never changes, so --only holds in past periods too; repeats.",
+        "A column that never changes, so --only holds in past periods; repeats.",
         multiple=True,
     ),
-    option("--encoding", "rules__encoding", "NAME", "That of these files, if it is not UTF-8."),
+    option("--encoding", "rules__encoding", "NAME", "These files' encoding, if it is not UTF-8."),
 )
 max_repeats = option(
     "--max-repeats", "rules__max_repeats", "N", "At most N of a user's own items.", type=int

@@ -105,9 +105,11 @@ class Commands(click.Group):
             sys.stdout.flush()
         except (click.ClickException, click.exceptions.Exit):
             raise
-        except BrokenPipeError:  # as after `toccf recommend | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (Exception, KeyboardInterrupt) as error:
+            if isinstance(error, BrokenPipeError) and ctx.invoked_subcommand in LISTING_COMMANDS:
+                # Its reader has had enough, as in `toccf recommend | head`.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                return
             if isinstance(error, KeyboardInterrupt) or _interrupt_timer.is_alive():
                 _leave_interrupted()
             if os.environ.get("TOCCF_DEBUG"):

@@ -97,7 +97,7 @@ def split_log(
         kept = _whole_log_core(events, options.core)
         count(f"outside the whole log's {options.core}-core", int(np.count_nonzero(~kept)))
         events = events.select(kept)
-    # Only this function reads the clock. The parts are stored, so they do not change with time.
+    # No other step of a split reads the clock. The parts are stored, so they stay as time passes.
     has_explicit_cut = options.given_parts or options.test_from is not None
     times = events.times[is_target(events)] if KIND in events.columns else events.times
     end = (last_before_future if has_explicit_cut else last_real_time)(times, present_time())

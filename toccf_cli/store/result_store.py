@@ -70,7 +70,7 @@ def store_metrics(dataset: Dataset, blocks: list[Row], raw: bool) -> None:
     _store(dataset, "metrics", METRIC_COLUMNS, keyed, raw)
 
 
-def forget_outside(dataset: Dataset, name: str, raw: bool) -> None:
+def drop_outside_scores(dataset: Dataset, name: str, raw: bool) -> None:
     """Takes another tool's lists out of the table of metrics."""
     blocks = read_blocks(dataset, "metrics")
     kept = [block for block in blocks if (block["model"], block["kind"]) != (name, "lists")]
@@ -78,7 +78,7 @@ def forget_outside(dataset: Dataset, name: str, raw: bool) -> None:
         _write(dataset, "metrics", METRIC_COLUMNS, kept, raw)
 
 
-def is_outdated(block: Row, dataset: Dataset) -> bool:
+def task_has_changed(block: Row, dataset: Dataset) -> bool:
     """Tells whether a block of metrics was measured on another task than the split now gives."""
     return bool(block["task"] != dataset.task(block["split"]).key)
 
@@ -93,7 +93,12 @@ def _folder(dataset: Dataset, table: str) -> Path:
 
 
 def read_blocks(dataset: Dataset, table: str) -> list[Row]:
-    """Returns the table's blocks, without the results of other data or of outdated metrics."""
+    """Returns the table's blocks, without the scores that no longer hold.
+
+    A score is left out if the data has changed, or the values or segments that it may depend on.
+    So is the score of a metric whose code or table of items has changed. Blocks that were measured
+    on an earlier task are still returned.
+    """
     path = store_path(dataset, table)
     content = read_json(path) if path.exists() else {}
     if content.get("fingerprint") != dataset.fingerprint:
@@ -129,7 +134,7 @@ def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row],
         earlier = [
             block
             for block in read_blocks(dataset, table)
-            if not (block["split"] in renewed and is_outdated(block, dataset))
+            if not (block["split"] in renewed and task_has_changed(block, dataset))
         ]
         latest = {(b["model"], b["split"]): b for b in [*earlier, *new]}
         blocks = sorted(

@@ -100,7 +100,7 @@ def _scored_part(block: result_store.Row, model: SavedModel | None, dataset: Dat
         )
     )
     edited = model is not None and model.is_edited()
-    stale = refitted or edited or result_store.is_outdated(block, dataset)
+    stale = refitted or edited or result_store.task_has_changed(block, dataset)
     return f"{block['split']} (stale)" if stale else str(block["split"])
 
 

@@ -113,6 +113,6 @@ def drop_outside(datasets: list[Dataset], names: list[str], raw: bool) -> None:
     for dataset in datasets:
         with dataset.lock_if_unchanged():
             for name in set(names).intersection(outside_names(dataset)):
-                result_store.forget_outside(dataset, name, raw)
+                result_store.drop_outside_scores(dataset, name, raw)
                 for on in ("valid", "test"):
                     atomic.delete(outside_folder(dataset, on) / f"{name}.npz")
