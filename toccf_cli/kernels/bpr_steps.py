@@ -40,7 +40,7 @@ _VALUES = 1 / (1 + np.exp(_POINTS))
 _SLOPES = _VALUES * (_VALUES - 1)
 _TANGENTS = np.stack([_VALUES - _SLOPES * _POINTS, _SLOPES], axis=1).astype(np.float32)
 _TANGENTS[0], _TANGENTS[-1] = (1, 0), (0, 0)
-_MIDDLE = np.float32(_LIMIT * _PER_UNIT + 0.5)
+_MIDDLE = np.float32(_LIMIT * _PER_UNIT + 0.5)  # the row for x = 0, plus a half for rounding
 _LAST = np.float32(len(_TANGENTS) - 1)
 
 
@@ -67,7 +67,7 @@ def _sigmoid_of_minus(x: Numbers) -> Numbers:
 
 @inlined
 def _take_turn(pack: BprPack, user: int, steps: Ints, weights: Floats) -> None:
-    """Takes all of one user's steps. `steps` has the negatives first, and then the positives."""
+    """Takes all of one user's steps. `steps` has the negatives, and then the positives as ~item."""
     gamma, shrink, factors = load(pack.gamma, 0), load(pack.shrink, 0), pack.item_factors
     n_pairs = np.uint64(len(steps) // 2)
     u, last_gap, step_size = load(pack.user_factors, user), zero_row(factors), zero_row(pack.bias)

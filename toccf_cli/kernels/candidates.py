@@ -139,6 +139,7 @@ def generate_candidates(
         _sum_ease_rows(slot_items[:history_end], weights, sources, ease_scores)
 
         if sources.keep_repeats:
+            # The user's own items are ranked by their counts at the longest half-life.
             end = _add_best(
                 repeats[1:history_end, 2], slot_items[1:history_end], taken, best, heap, out, end
             )

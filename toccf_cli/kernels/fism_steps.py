@@ -3,7 +3,8 @@
 V is `item_factors`, and W is `history_factors`. A user's pool is the sum of their items' W, each
 times its history weight h. A plain step would update every W_j of the history. But during one
 user's steps they all get the same update, up to h_j, so it is applied lazily: it is collected in
-`scale` and `drift`, and written back at the end.
+`scale` and `drift`, and written back at the end. A step on a positive leaves that item, the
+target, out of the pool.
 
     current W_j = scale * (stored W_j + h_j * drift)
     sum of h_j * current W_j = scale * pool
@@ -71,6 +72,7 @@ def _history_weight(recency: Floats | None, entry: Any) -> np.float32:
 
 @inlined
 def _normaliser(mass: np.float32) -> np.float32:
+    """Returns c, the factor that turns a pool of this mass into the user's vector z."""
     return _ONE / np.sqrt(mass) if mass > 0 else _ZERO
 
 
@@ -149,7 +151,7 @@ def _lazy_steps(
     It stops early at a positive that needs `_plain_step`.
     """
     gamma, shrink = rates
-    growth = shrink / (_ONE - shrink)
+    growth = shrink / (_ONE - shrink)  # growing by this share undoes one step's weight decay
     pool, mass = _pool(pack, pairs, user, entries)
     c_whole, c_less_one = _normaliser(mass), _normaliser(mass - _ONE)
     drift = last = zero_row(pack.history_factors)
@@ -165,7 +167,7 @@ def _lazy_steps(
         with_pool, with_last = two_dots(v, pool, last)
         product = fma(to_pool, with_last, with_pool)
         pool = fma(to_pool, last, pool)
-        if step >= 0:
+        if step >= 0:  # a negative, since a positive is stored as ~item
             # Prefetching the next user's W, a row per step, beats loading them all in `_pool`.
             if next_entry < next_end:
                 prefetch_row(pack.history_factors, np.uint32(pairs.items[next_entry]))

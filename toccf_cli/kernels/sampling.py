@@ -162,7 +162,5 @@ def draw_steps(pairs: PairRows, turns: Turns, key: np.uint64, paired: bool) -> N
     An empty turn stays empty. Positives and negatives are shuffled together, unless `paired`, which
     puts the negatives first.
     """
-    last_user = np.full(
-        pairs.n_items, -1, np.int32
-    )  # marks the current user's items with their code
+    last_user = np.full(pairs.n_items, -1, np.int32)  # for each item, the last user seen to have it
     _draw(pairs, turns, key, paired, last_user, np.empty(pairs.n_items, np.int32))

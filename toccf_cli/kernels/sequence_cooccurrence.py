@@ -144,10 +144,11 @@ def count_cooccurrences(
 ) -> None:
     """Fills `targets` and `values` with the strongest neighbours of the items from `first` on.
 
-    `targets` must arrive filled with -1, and ends in no particular order. A neighbour's priority is
-    its share of the source item's total, summed over the kinds. `scales` is 2 x items x KINDS, with
-    each item's factors as a source and as a target. `slots` has a uint32 zero for each item, and is
-    left that way.
+    A row's item is the source, and its neighbours are the targets. `targets` must arrive filled
+    with -1, and ends in no particular order. A neighbour's priority is its share of the source's
+    total, summed over the kinds. `scales` is 2 x items x KINDS, with what multiplies an item's
+    counts as a source and as a target. `slots` has a uint32 zero for each item, and is left that
+    way.
     """
     room = min(len(slots), 2 * WINDOW * SAMPLED_EVENTS) + _SOURCE_SLOT + 2
     sums = np.zeros((room, KINDS), np.float32)

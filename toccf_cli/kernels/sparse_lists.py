@@ -1,7 +1,8 @@
-"""Finds top-K lists for models where a history changes only a few of the users' shared scores.
+"""Finds top-K lists for models where all users share scores, of which a history changes a few.
 
 The cost does not grow with the catalogue. The best unchanged items, put worst first, already form a
-heap (see `selection.py`), and only the changed items are offered to it.
+heap (see `selection.py`), and only the changed items are offered to it. A blank list has items of
+-1 and scores of -inf.
 """
 
 from typing import Any

@@ -14,9 +14,10 @@ _TINY = np.float32(1e-12)
 
 @inlined
 def stable_weight(weight: np.float32, gamma: Numbers, curvature: Numbers) -> Numbers:
-    """Caps a weight above 1, so that its step does not pass the minimum of the sample's loss.
+    """Caps a sample's weight above 1, so that its step does not pass the minimum of its loss.
 
-    `curvature` bounds that loss's second derivative along its gradient, to first order in the step.
+    `gamma` is the learning rate. `curvature` bounds the loss's second derivative along its
+    gradient, to first order in the step.
     """
     one = np.float32(1)
     return clip(one / (gamma * curvature), one, weight)

@@ -53,11 +53,12 @@ def keep_transitions(
     targets: Array,
     values: Array,
 ) -> None:
-    """Finds each item's strongest transitions to other items, in no particular order.
+    """Finds each item's strongest transitions, in no particular order.
 
     Row r is the item of `events[event_starts[r] : event_starts[r + 1]]`. Its transitions go into
     `targets` and `values` from `starts[r]` to `starts[r + 1]`, which must arrive as -1 and 0. A
-    transition to an earlier event is multiplied by `backward`.
+    transition to an earlier event is multiplied by `backward`, and any transition to item t by
+    `target_scales[t]`.
     """
     sums = np.zeros(len(target_scales))
     touched = np.empty(len(target_scales), np.int32)

@@ -19,7 +19,7 @@ DEPTH = 4
 SPLITS, NODES = 2**DEPTH - 1, 2 ** (DEPTH + 1) - 1
 CHUNK = 32  # candidates that go down a tree together, as one SIMD value
 _CONTRIBUTION_BLOCK = 512  # candidates whose features stay in the cache for all the trees
-_BLOCKS = (0,) * (CHUNK // BLOCK)
+_BLOCKS = (0,) * (CHUNK // BLOCK)  # `Table.blocks` for rows of CHUNK floats
 
 Tree = tuple[Array, Array, Array]  # its split features, thresholds and values
 
@@ -100,10 +100,9 @@ def add_leaves(
 def add_contributions(
     features: Array, split_features: Array, thresholds: Array, values: Array, contributions: Array
 ) -> None:
-    """Adds each split's change of value to the contribution of its feature (Saabas, 2014)."""
-    reached = np.ones(
-        (NODES, _CONTRIBUTION_BLOCK), np.float32
-    )  # 1 where a candidate gets to a node
+    """Credits each change of value on a candidate's path to the feature tested (Saabas, 2014)."""
+    # This is 1 where a candidate gets to a node, and else 0, so that the loops need no branch.
+    reached = np.ones((NODES, _CONTRIBUTION_BLOCK), np.float32)
     for first in range(0, features.shape[1], _CONTRIBUTION_BLOCK):
         stop = min(first + _CONTRIBUTION_BLOCK, features.shape[1])
         for tree in range(len(split_features)):

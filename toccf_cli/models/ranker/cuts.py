@@ -1,7 +1,8 @@
 """Chooses the training cuts: earlier moments of a view, whose next events are now known.
 
-Cuts are anchored to the calendar or to the log's start, and never to its end. So a later view has
-the same cuts, and can reuse what was computed for them.
+Cuts in time are anchored to the calendar or to the log's start, and never to its end. So a later
+view has the same cuts, and can reuse what was computed for them. Under last-out, each user's
+history is instead cut near its own end.
 """
 
 from collections.abc import Callable

@@ -29,7 +29,8 @@ def _features(group: str, explanation: str, *names: str) -> list[Feature]:
 # A number in a name is a half-life or a span, in periods. A "share" is the log of an item's share
 # of the events, and a "rise" is a share minus the one at the next longer half-life. "Visits" is a
 # share that damps large visits, and "newcomers" one that counts only users' first visits. "Idle"
-# is the time since the last event, and "age" the time since the first.
+# is the time since the last event, and "age" the time since the first. A visit is a user's events
+# within a day or less. "Uptake" is the item's share of the visits since its first event.
 ITEM_FEATURES = [
     *_features("trend", "popular right now", "share 1/16", "share 1/4", "share 1"),
     *_features("trend", "popular lately", "share 4", "share 16"),

@@ -30,7 +30,7 @@ TREE_PARAMS = {  # LightGBM's parameters
     "learning_rate": 0.15,
     "lambda_l2": 30.0,
     "min_sum_hessian_in_leaf": 10.0,
-    # A tree's time grows with its share of the features, so most sampling is done at that level.
+    # Features are sampled mostly per tree, which saves more time than sampling them per node.
     "feature_fraction": 0.3,
     "feature_fraction_bynode": 0.6,
 }
@@ -44,7 +44,7 @@ class Forest(NamedTuple):
     weights: Array  # float32, one for each feature
     split_features: Array  # int32, trees x SPLITS; the feature that each node tests
     thresholds: Array  # float32, trees x SPLITS
-    values: Array  # float32, trees x NODES; an inner node has the mean of its leaves
+    values: Array  # float32, trees x NODES; an inner node has its leaves' weighted mean
 
     @classmethod
     def linear(cls, weights: Array) -> "Forest":

@@ -190,7 +190,7 @@ class UserSignals:
                 for event_weights in (is_signal, *decays.values())
             ]
         )
-        self._interest = seen[1] + 0.2 * seen[2]
+        self._interest = seen[1] + 0.2 * seen[2]  # each pair's signals, decayed with age
         self._is_recommendable = keep_repeats | (last_target == 0)
         self._follow_scores = self._following()
 

@@ -30,7 +30,7 @@ from toccf_cli.models.sknn import SessionNeighbors
 # Each of these features gives a list of popular items.
 POPULAR_BY = ("share 1/4", "visits 4", "newcomers 8", "uptake")
 POPULAR_ITEMS = 400  # in each list; enough to get past the items that most users already have
-PER_COMPONENT = 20  # candidates from each component
+PER_COMPONENT = 20  # candidates from each component, which is another model that the ranker uses
 COMPONENT_SCORES = 1 << 22  # the most scores of a component that are held at once
 LAST_EVENT_SPANS = (0.25, 1, 6)  # periods
 PERIODS_AVERAGED = 5  # under a horizon such as 2%, a period's length is the mean of this many
@@ -98,8 +98,9 @@ class Snapshot(Scorer):
     def candidates(self, users: Histories, rows: Array, targets: Array | None = None) -> Candidates:
         """Returns the candidates of one or more users, with their features.
 
-        `rows` has each user's row in training, or -1. `targets` are the `pair_keys` of the users'
-        next choices. A user who chose no candidate teaches nothing, and so gets an empty list.
+        `rows` has each user's row in training, or -1. For training, `targets` has the `pair_keys`
+        of the users' next choices. A user who chose no candidate then gets an empty list, since
+        there is nothing to learn from it.
         """
         sequences, n_items = users.sequences, len(self.item_features)
         extra, signals = self._component_candidates(users, rows), None
@@ -198,7 +199,7 @@ class Snapshot(Scorer):
         return scores
 
     def _component_candidates(self, users: Histories, rows: Array) -> Array:
-        """Returns a row for each user with every component's best new items."""
+        """Returns a row for each user with every component's best items outside the history."""
         extra = np.full((len(self.parts), users.n_users, PER_COMPONENT), -1, np.int32)
         for block, histories, block_rows in self._blocks(users, rows):
             for part, best in zip(self.parts, extra[:, block], strict=True):

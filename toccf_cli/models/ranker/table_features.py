@@ -30,7 +30,9 @@ HISTORY_EVENTS = 40  # how many of a user's latest events count
 DECAY = 0.6  # under the "recent" weighting, each later event multiplies an event's weight by this
 WEIGHTINGS = {"whole": "the user's items", "recent": "their last items", "last": "their last item"}
 WHOLE, RECENT, LAST = range(3)
-MOST_COLUMNS = 4  # of each use get features of their own; the overall similarity counts all columns
+# A column's use is words, categories, numbers or vectors. Only this many of a use get features of
+# their own, but the overall similarity counts them all.
+MOST_COLUMNS = 4
 ITEMS_PER_TERM = 200  # a term's postings keep this many most active items, and as many newest ones
 # Candidates per user: items with similar terms, similar unseen items, the newest unseen items, and
 # items with similar dense vectors.
@@ -244,7 +246,9 @@ class TableFeatures(Scorer):
     ) -> Iterator[Array]:
         """Yields one column's "share", "lately", "idle" and "next" features for each candidate.
 
-        `categories` has each candidate's category, and `past` that of each event in `profiles`.
+        They measure its category's share of the user's whole and recent history, how lately the
+        user chose that category, and how often it follows the user's last one. `categories` has
+        each candidate's category, and `past` that of each event in `profiles`.
         """
         known = past >= 0
         keys, slots = np.unique(pair_keys(profiles.users[known], past[known]), return_inverse=True)
@@ -324,6 +328,9 @@ def _category_trends(
     values: Array, activity: Array, recent: Array, transitions: tuple[Array, Array]
 ) -> list[Array]:
     """Returns each item's "size", "events", "rise", "within" and "loyalty" for its category.
+
+    They measure the category's share of the items and of the events, the latter's growth, the
+    item's share of the category's events, and how often a user's next event stays in the category.
 
     `values` has each item's category, and the items without one form a category. `activity` and
     `recent` are items' event counts at a long and a short half-life. `transitions` has the earlier

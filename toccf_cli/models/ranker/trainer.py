@@ -1,4 +1,7 @@
-"""Builds the ranker's training sets and fits its forests, with both cached between fits."""
+"""Builds the ranker's training sets and fits its forests, with both cached between fits.
+
+A forest is one boosted model, and the ranker's score is the mean of several.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -74,8 +77,8 @@ class Trainer:
     def training_cuts(self) -> list[list[Cut]]:
         """Returns the cuts that each forest learns from, latest first.
 
-        The forests take turns to add the newest periods, so when the log grows by one period, only
-        one forest has new cuts and must be refitted.
+        Under last-out they all have the same cuts. Otherwise they take turns to add the newest
+        periods, so when the log grows by one period, only one forest must be refitted.
         """
         view, task_kind, held_out = self.job.train, self.job.task_kind, self.job.held_out
         table_key = "" if view.catalog is None or not held_out else catalog_key(view)

@@ -94,7 +94,7 @@ def _label(
 ) -> TrainingSet:
     """Labels the candidates of a block of users, and keeps about `misses` misses for each.
 
-    With None, the users are cold. They share one list, which is kept whole.
+    If `misses` is None, the users are cold. They share one list, which is kept whole.
     """
     is_cold = misses is None
     listed = task.only(np.array([0])) if is_cold else task
@@ -138,7 +138,8 @@ def _sample_misses(
 ) -> tuple[Array, Array]:
     """Keeps the hits and about `misses` misses of each list.
 
-    Returns the kept candidates, and an offset for every candidate that corrects for the sampling.
+    `lists` has each candidate's list. Returns the kept candidates' positions, and an offset for
+    every candidate that corrects for the sampling.
     """
     hit = gains > 0
     rates = np.minimum(1, misses / np.maximum(1, np.bincount(lists, ~hit)))[lists]
