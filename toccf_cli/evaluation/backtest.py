@@ -41,8 +41,8 @@ class Backtest:
     label: str  # the data set's name, as tables show it
     rules: str  # the list rules, in words
     periods: list[ScoredPeriod]  # only the periods that had a target
-    horizon: str | None = None
-    tuned_until: str | None = None
+    horizon: str | None = None  # the periods' length, such as 7d
+    tuned_until: str | None = None  # parameters were chosen on the periods before this ISO time
     pooled: Summary | None = None
     # The scores of older fits (--stale), by their age in periods and the history that they used.
     older: dict[tuple[int, History], Summary] = field(default_factory=dict)

@@ -30,7 +30,7 @@ from toccf_cli.models.shortcuts import (
 SHORTCUT_ITEMS = 8192  # with fewer items, scoring them all is about as quick as a shortcut
 BLOCK_SCORES = 1 << 19  # users x items in a block, when every item is scored
 MIN_BLOCK_USERS = 12  # fewer would read a large catalogue's factors for too little work
-BLOCK_PRODUCTS = 1 << 26  # users x items in a factor block: tens of ms if no tile is skipped
+BLOCK_PRODUCTS = 1 << 26  # users x items in a factor block: tens of ms if all are scored
 BLOCK_FACTOR_USERS = 96, 1024  # the fewest and the most users in a factor model's block
 BLOCK_SPARSE_USERS = 1024  # or one per 256 items if more, as each block resets a sum per item
 
@@ -72,6 +72,7 @@ def _dense(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> BlockRanke
         block = np.ascontiguousarray(scorer.scores(users, rows), sample.dtype)
         if penalty is not None:
             block += penalty
+        # The kernel skips each user's history, and an `indptr` of zeros makes every history empty.
         seen = np.zeros_like(users.indptr) if keep_seen else users.indptr
         select_best(block, seen, users.items, items, scores)
 
@@ -139,6 +140,7 @@ def _factored(
     eligible = _eligible(allowed, n_items)
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
+        # `seen` has the history items' scores, or is None if those are plain products too.
         vectors, seen = shortcut.vectors(scorer, users, rows)
         indptr = np.zeros_like(users.indptr) if keep_seen and seen is None else users.indptr
         if seen is None or not keep_seen:

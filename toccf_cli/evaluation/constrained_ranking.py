@@ -41,9 +41,9 @@ def top_k_within(
     as repeats. `started` has partly filled lists to complete. Their items count towards the quotas
     and get no score.
     """
-    max_repeats = quotas.max_repeats if keep_seen else 0
+    max_repeats = quotas.max_repeats if keep_seen else 0  # None means no limit
     keep_seen = max_repeats != 0
-    # These items count as repeats. If none is allowed, `top_k` already drops those of `users`.
+    # The items that count as repeats. At a limit of 0, `top_k` itself drops those in `users`.
     histories: list[Histories | Sequences] = [users] if max_repeats else []
     histories += [] if max_repeats is None or trimmed is None else [trimmed]
     histories += [] if max_repeats is None or (late := late_targets(users)) is None else [late]

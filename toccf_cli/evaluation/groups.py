@@ -7,7 +7,7 @@ import numpy as np
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.tasks import Task
 
-# Each group's shortest and longest training history. Every user is in exactly one.
+# Each group's shortest and longest history, in distinct items. Every user is in exactly one.
 HISTORY_GROUPS = {
     "history-0": (0, 0),
     "history-1-4": (1, 4),

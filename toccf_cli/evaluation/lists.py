@@ -1,4 +1,8 @@
-"""Makes users' lists from a fitted model, for tuning, evaluation and serving alike."""
+"""Makes users' lists from a fitted model, for tuning, evaluation and serving alike.
+
+An "unseen" item is in the table of items, but has no event in the fit. `keep_seen` is unrelated: it
+is about the items in one user's history.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -155,6 +159,7 @@ def rank_task(
     if not isinstance(users, Prefixes):
         return maker.best(quotas, users, rows, k, trimmed)[0]
     lists = np.empty((len(rows), k), np.int32)
+    # `older` has the start of a long history, which the model does not see but must not repeat.
     for block, older in users.blocks():
         block_quotas = quotas.take(block)
         if len(older) and (not task.keep_repeats or quotas.max_repeats == 0):

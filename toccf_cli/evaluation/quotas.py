@@ -55,16 +55,16 @@ class Reserved:
 class Quotas:
     """Holds the list rules as arrays: those for every list, and those for single users."""
 
-    allowed: Array | None  # a bool per item: whether any user may get it
+    allowed: Array | None  # a bool per item: whether any user may get it; None allows all
     caps: Caps
-    max_repeats: int | None = None
+    max_repeats: int | None = None  # the most items of a user's history in their list
     denied_by_user: Mapping[str, Sequence[int]] | None = None
     allowed_by_user: Mapping[str, Sequence[int]] | None = None
     allowed_to_all: Array | None = None  # marks what is allowed on top of `allowed_by_user`
     user_ids: Array | None = None  # whose lists are being made, in order
     reserved: Sequence[Reserved] = ()
     reserved_within: int | None = None  # reserved items rank at least this high; None for anywhere
-    only_unseen: bool = False  # whether the rules ask for unseen items alone
+    only_unseen: bool = False  # whether the rules allow only items with no event in the fit
 
     @classmethod
     def none(cls, n_items: int) -> "Quotas":

@@ -41,9 +41,9 @@ class Reservation(NamedTuple):
 class ListRules:
     """Holds the rules that every list must keep to, with the tables that they read."""
 
-    max_repeats: int | None = None
-    only: Sequence[Condition] = ()
-    caps: Mapping[str, int] = field(default_factory=dict)
+    max_repeats: int | None = None  # the most items of a user's history in their list
+    only: Sequence[Condition] = ()  # the conditions that listed items must meet
+    caps: Mapping[str, int] = field(default_factory=dict)  # by column: the most items per value
     catalog: Catalog = field(default_factory=dict)  # has the columns of `only` and `caps`
     constant: Sequence[str] = ()  # the catalogue's columns that never change
     allow: ItemList | None = None

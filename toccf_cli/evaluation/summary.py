@@ -48,7 +48,8 @@ class Summary:
     """Holds each model's mean and paired test in each column. A column without users is absent."""
 
     models: list[str]
-    users: dict[str, int]  # the number of distinct users in each group that has any
+    # The size of each group that is not empty: its lists or, if periods are pooled, distinct users.
+    users: dict[str, int]
     baseline: str | None  # a model, BEST, or None if nothing was tested
     estimates: dict[Column, dict[str, Estimate]]
     differences: dict[Column, dict[str, Difference]]

@@ -50,7 +50,7 @@ class PeriodLists:
     timeline: Timeline
     choices: Sequence[Choice]
     periods: Sequence[Period]
-    depth: int
+    depth: int  # the length of each list
     stale: int = 0
     failures: dict[str, str] = field(default_factory=dict)  # why a model diverged, by its name
     views: list[str] = field(default_factory=list)  # the keys of the views that were fitted on

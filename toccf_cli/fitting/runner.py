@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 
 SEGMENT_SECONDS = 5.0  # also the most work that a kill can cost each worker
 STANDARD_KS = (5, 10, 15)  # always scored, so that another objective reuses the trials
-OPEN_RUNS_PER_SLOT = 12  # a limit, as each started run has a model in memory and on disk
+# The most started runs for each slot, which is room to train one segment at a time. Each started
+# run has a model in memory and on disk.
+OPEN_RUNS_PER_SLOT = 12
 
 Finished = Callable[[Trial, Progress], None]  # called when a trial ends or diverges
 
@@ -147,6 +149,7 @@ class Runner:
         return diverged
 
     def _keep_if_costly(self, trial: Trial, scorer: Scorer) -> None:
+        """Stores a slow fit, unless it has epochs, since its last checkpoint then holds it."""
         algorithm = trial.setting.algorithm
         if algorithm.checkpointed and not (algorithm.epochs or algorithm.quick):
             self.store.keep_fit(trial, scorer)
@@ -245,7 +248,7 @@ class Runner:
         return slots, upcoming[: max(slots * lanes, min(OPEN_RUNS_PER_SLOT * slots, affordable))]
 
     def _catch_up(self, run: Run) -> int:
-        """Skips to a checkpoint that an earlier command left, and returns the epochs saved."""
+        """Skips to a checkpoint that an earlier command left, and returns the epochs skipped."""
         before = run.epoch
         if not run.looked_up:
             run.looked_up = True

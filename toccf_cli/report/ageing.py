@@ -11,6 +11,7 @@ from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.wording import time_span
 
 MOST_MODELS = 4  # in the notes and the figure, where each has two lines
+# Lists come from users' histories as they were at the fit, or with their events since then too.
 HISTORIES: tuple[History, ...] = ("as-fitted", "fresh")
 
 

@@ -33,7 +33,7 @@ FEWEST_TRUSTED_PERIODS = 8
 
 @dataclass(frozen=True)
 class BacktestTables:
-    """Builds a backtest's tables for those requested groups, metrics and Ks that it measured."""
+    """Builds a backtest's tables, leaving out any requested group, metric or K that it lacks."""
 
     backtest: Backtest
     groups: Sequence[str] = ()

@@ -59,7 +59,8 @@ def _counts(manifest: Manifest) -> list[int]:
 def _event_stats(manifest: Manifest) -> tuple[int, float, float]:
     """Returns the number of events, the events per user, and the sparsity.
 
-    As in papers, the sparsity counts events and not pairs, so many repeats could take it below 0.
+    As in papers, the sparsity counts events and not pairs. It is clipped at 0, since a log with
+    many repeats could take it lower.
     """
     events = sum(part.events for part in manifest.parts.values())
     return events, events / manifest.users, max(0.0, 1 - events / (manifest.users * manifest.items))

@@ -40,7 +40,7 @@ def write_trec_run(path: Path, name: str, lists: Array, task: Task) -> None:
     """Writes lists as a TREC run. Evaluators sort by score, so it falls as the rank grows."""
     users, items, encoded = _trec_ids(task)
     tag = quote(name, safe="")
-    if tag.endswith("-pct"):  # that ending must mean only that the IDs are encoded
+    if tag.endswith("-pct"):  # that ending is reserved to say that the IDs are percent-encoded
         tag = tag.removesuffix("-pct") + "%2Dpct"
     tag += "-pct" * encoded
     top = lists.shape[1] + 1

@@ -15,7 +15,7 @@ from toccf_cli.report.charts import ErrorBar, Histogram, Intervals, Lines, Serie
 from toccf_cli.report.wording import counted, group_label
 
 MOST_POINTS = 15  # on a line of accuracy against K, besides K = 1
-MOST_PERIODS = 8
+MOST_PERIODS = 8  # the spans of days into which `hits_since_cut` divides the held-out pairs
 FEWEST_PAIRS_PER_PERIOD = 200
 UNITS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}  # in seconds
 

@@ -197,6 +197,7 @@ def _contents(
 def figure_stem(dataset: str, figure: str) -> str:
     """Returns a figure's file name, percent-encoded unless that could make it too long."""
     name, kind = quote(dataset, safe=""), quote(figure, safe="")[:100]
+    # Room is left for a long figure name, so that the usual figures spell the data set alike.
     if len(name) + 1 + max(len(kind), len("days-since-cut")) > LONGEST_STEM:
         name = dataset  # it already names a folder, in at most 120 bytes
     return f"{name}-{kind}"

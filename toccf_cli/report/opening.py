@@ -85,6 +85,7 @@ class Opening:
 
     @cached_property
     def _has_value(self) -> bool:
+        """Tells whether the lists were also scored in money."""
         return VALUE in self._summary.metrics
 
     @cached_property
@@ -200,6 +201,7 @@ class Opening:
 
     @cached_property
     def _against_best(self) -> Summary | None:
+        """Returns the tests of each model against the best other one."""
         if self._used_backtest:
             return self._used_backtest.against_best
         metrics = [name for name in PLAIN_METRICS if name in self._summary.metrics]

@@ -6,7 +6,7 @@ from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.ranked import Ranked
 from toccf_cli.report.wording import listing, parameter_value
 
-LONGEST_OTHER = 16  # characters; longer parameter lists go into a note
+LONGEST_OTHER = 16  # characters in a table's "other" cell; a longer text goes into a note
 
 
 def headline(ranked: Ranked) -> list[str]:

@@ -1,4 +1,8 @@
-"""Shows a sweep as a table and a figure. Neither marks a best point: a sweep chooses nothing."""
+"""Shows a sweep, which is one model's scores over a grid of parameters, as a table and a figure.
+
+A sweep chooses nothing, so neither marks a best point. The "chosen" point has the parameters that
+the model already had.
+"""
 
 from toccf_cli.evaluation.metrics import METRICS
 from toccf_cli.evaluation.summary import Column

@@ -43,7 +43,7 @@ def selection(
     """
     sizes = Counter[str]()
     for summary in summaries:
-        sizes.update(summary.users)  # a sum would drop the groups whose size was not recorded
+        sizes.update(summary.users)  # `+=` would drop a size of 0, which means not recorded
     asked, groups = groups, expand_groups(groups or ["all"], sizes)
     if not sizes.keys() & groups:
         raise UsageError(
@@ -101,7 +101,7 @@ def model_rows(
 
 
 def metric_rows(summary: Summary, columns: Sequence[Column], counted: str = "users") -> list[Row]:
-    """Returns a row for each model, and then one with the size of each column's sample."""
+    """Returns a row for each model, and then one, named `counted`, of each column's sample size."""
     counts = [Cell(f"{summary.count(column):,}") for column in columns]
     rows = model_rows(summary, [metric_cells(summary, column) for column in columns])
     return [*rows, Row([Cell(counted), *counts], minor=True)]

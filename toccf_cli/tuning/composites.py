@@ -49,6 +49,7 @@ class _ValidationTasks:
         return rank_task(scorer, task, depth, core_count(self.validation.options.workers))
 
     def values(self, lists: Array, task: Task) -> Array:
+        """Returns each user's objective, or NDCG if it is not per user, so that more is better."""
         metric = METRICS[self.validation.options.objective[0]]
         metric = metric if metric.per_user else METRICS["ndcg"]
         values: Array = metric.compute(TopK(lists, task, [self.k]))[0]

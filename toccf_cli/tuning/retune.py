@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class Verdict:
     """Holds how a search's winner did against the present parameters, on held-out periods."""
 
-    candidate: Choice
+    candidate: Choice  # the present choice, with the search's parameters
     metric: str
     present: float  # the present parameters' mean score, over all pairs of user and period
     searched: float  # the candidate's mean score

@@ -93,12 +93,12 @@ class Search:
     """Holds one model's search, and tracks its leader (best setting), whose fit alone is kept."""
 
     spec: ModelSpec
-    grid: Grid
-    metric: str
+    grid: Grid  # each axis's values; none if TPE samples it from a configured range
+    metric: str  # the objective, such as ndcg@5
     points: list[Point] = field(default_factory=list)
     _order: dict[Setting, int] = field(default_factory=dict)  # the earlier setting wins a tie
     _keys: list[str] = field(default_factory=list)  # of the planned trials
-    _leader: tuple[float, int, Setting] | None = None  # (merit, -order, setting)
+    _leader: tuple[float, int, Setting] | None = None  # (signed score, -order, setting)
 
     def signed_score(self, value: float | None) -> float:
         """Returns a value of the objective, negated if lower is better. None gives -inf."""
@@ -121,6 +121,7 @@ class Search:
             return False
         standing = (self.signed_score(outcome.metrics[self.metric]), -self._order[setting])
         if self._leader and standing < self._leader[:2]:
+            # The store evicts the least recently used fits, so mark the leader's as used.
             validation.runner.store.hold(validation.trial(self._leader[2]))
             return False
         if self._leader and self._leader[2] != setting:
@@ -202,7 +203,7 @@ def _next_settings(
 def stalled(merits: Sequence[float], patience: int | None) -> bool:
     """Tells whether a run has diverged, or has gone `patience` scores without improving.
 
-    `merits` has `Search.merit` at each number of epochs that has been scored so far.
+    `merits` has `Search.signed_score` at each number of epochs that has been scored so far.
     """
     if -math.inf in merits:  # it diverged
         return True

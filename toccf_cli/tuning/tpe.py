@@ -1,4 +1,8 @@
-"""Searches with Optuna's TPE, in batches of one trial per worker, and prunes poor trials early."""
+"""Searches with Optuna's TPE, in batches of one trial per worker, and prunes poor trials early.
+
+A trial here is Optuna's: one sampled point, which may be scored at several numbers of epochs, its
+"stops". An axis with no values in `search.grid` is sampled from a range in the config.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -93,7 +97,7 @@ def search_tpe(validation: Validation, search: Search) -> None:
 
 
 def _stops(search: Search) -> tuple[list[dict[str, int]], int]:
-    """Returns the epochs at which a fit is scored, and how many of them serve only to prune."""
+    """Returns the stops, as parameters to set, and how many of the first serve only to prune."""
     axis = search.spec.algorithm.epochs
     if axis is None or search.grid.get(axis) == []:
         return [{}], 0
