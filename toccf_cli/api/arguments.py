@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 
 
 class RuleArguments(TypedDict, total=False):
-    """Lists the keyword arguments that set the list rules."""
+    """Lists the keyword arguments that set the list rules, which limit what a list may hold."""
 
     max_repeats: int | None
     catalog: File | Frame | None

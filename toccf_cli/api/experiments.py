@@ -92,7 +92,8 @@ def train(
 ) -> dict[str, dict[str, Any]]:
     """Fits and saves models, and returns each one's parameters, seeds and score on `valid`.
 
-    The result is keyed by the models' names. `params` fixes parameters, as `--set` does.
+    The result is keyed by the models' names. `params` fixes parameters, as `--set` does. `final`
+    fits on every event, which makes the "final models" that `recommend` and `refresh` use.
     """
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune={"workers": workers})
     settings, names = load_named_plugins(settings, as_models(models), params or {})
@@ -261,7 +262,8 @@ def backtest(
 ) -> dict[str, Rows]:
     """Runs a backtest, and returns its rows: `periods`, the pooled `summary`, and paired `tests`.
 
-    `metric` is the objective of tuning, and `metrics` names further ones to measure.
+    `metric` is the objective of tuning, and `metrics` names further ones to measure. `folds`
+    periods are scored, and `periods` are tuned on. `stale=N` also scores fits 1 to N periods old.
     """
     schedule = {"horizon": horizon, "folds": folds, "stale": stale, "tune_until": tune_until}
     measured = {"k": k, "metric": as_metrics(metrics)}
@@ -427,7 +429,8 @@ def forget(
 ) -> dict[str, dict[str, Any]]:
     """Erases users from the work directory, and returns what was done to each data set.
 
-    `users` is an ID or a collection of IDs. `file` holds more IDs, as with `--users`.
+    `users` is an ID or a collection of IDs. `file` holds more IDs, as with `--users`. `code` names
+    your own models, so that their final fits can be made again.
     """
     if isinstance(users, PathLike):
         raise UsageError("users holds IDs; pass a file of them as file=.")

@@ -42,7 +42,7 @@ class ListOptions(ItemOptions, total=False):
 
     history: History | None  # a file, a data frame, or each user's items
     basket: History | Ids | None  # likewise, or the items of one new user
-    cold: bool
+    cold: bool  # whether to make only the list for a user with no history
     explain: bool
     mark_repeats: bool
 
@@ -55,7 +55,7 @@ class Model:
         self._cache = ArgumentCache()
         self.name: str = recommender.choice.name
         self.params: dict[str, Any] = dict(recommender.choice.params)
-        self.final: bool = recommender.final
+        self.final: bool = recommender.final  # whether it was fitted on every event
 
     def __repr__(self) -> str:
         users, items = len(self._recommender.user_ids), len(self._recommender.item_index)
@@ -81,7 +81,10 @@ class Model:
         raw: bool = False,
         **options: Unpack[ListOptions],
     ) -> int:
-        """Streams the rows to a file, or to a database's `table`, and returns their number."""
+        """Streams the rows to a file, or to a database's `table`, and returns their number.
+
+        With `raw`, CSV cells that a spreadsheet would run as formulas are not escaped.
+        """
         write = list_writer(fspath(out), table, None, raw)
         query = self._query(k, users, options)
         return write(make_lists(self._recommender, query, self._cache))

@@ -60,6 +60,7 @@ def backtest(**args: Any) -> None:
 
     if args["backtest__folds"] and args["backtest__cuts"]:
         raise UsageError("--folds and --cuts both choose the cuts; keep one.")
+    # An objective has an @ in its name, as opposed to the path of a FILE.py:NAME.
     objectives = [name for name in args["metrics"] if "@" in name.rpartition(":")[2]]
     args["tune__metric"] = objectives[-1] if objectives else None
     args["evaluate__metric"] = [name for name in args["metrics"] if name not in objectives]

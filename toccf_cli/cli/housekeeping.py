@@ -1,4 +1,7 @@
-"""Declares `toccf status`, `toccf datasets`, `toccf models` and `toccf init`."""
+"""Declares `toccf status`, `toccf datasets`, `toccf models` and `toccf init`.
+
+A stored file is stale if newer data, newer code or a later run has made it obsolete.
+"""
 
 import json
 from pathlib import Path

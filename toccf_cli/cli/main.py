@@ -107,7 +107,7 @@ class Commands(click.Group):
             raise
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, BrokenPipeError) and ctx.invoked_subcommand in LISTING_COMMANDS:
-                # Its reader has had enough, as in `toccf recommend | head`.
+                # The pipe's reader has closed it, as in `toccf recommend | head`.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 return
             if isinstance(error, KeyboardInterrupt) or _interrupt_timer.is_alive():
@@ -191,7 +191,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _on_interrupt)
     atexit.register(gc.freeze)  # spares each command a tenth of a second of needless collecting
-    # Neither the work nor the exit code depends on whether anybody still reads the notes.
+    # Neither the work nor the exit code depends on whether anybody still reads stderr.
     sys.stderr = _forgiving(sys.stderr, OSError)
     if not any(word in LISTING_COMMANDS for word in sys.argv[1:2]):
         sys.stdout = _forgiving(sys.stdout, BrokenPipeError)

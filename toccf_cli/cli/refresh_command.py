@@ -94,7 +94,7 @@ def refresh(**args: Any) -> None:
 
 
 def _print(result: RefreshResult) -> None:
-    """Prints the previous models' scores, and a line on what was done."""
+    """Prints how the replaced models scored on the new events, and a line on what was done."""
     from toccf_cli.report.refresh_record import previous_models_table
     from toccf_cli.report.table_formats import render
 

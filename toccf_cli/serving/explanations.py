@@ -8,7 +8,7 @@ from toccf_cli.data.interactions import Array, Histories
 from toccf_cli.models.scorers import Scorer
 from toccf_cli.serving.list_files import Columns
 
-REASONS = 3  # history items named per recommendation
+REASONS = 3  # history items or features named per recommendation
 
 
 def can_explain(scorer: Scorer) -> bool:
@@ -25,8 +25,10 @@ def explain(
 ) -> Columns:
     """Returns the columns of the explanations, with a row for each listed item.
 
-    `rows` has each user's row in the training data, or -1. `labels` maps the ending of a column's
-    name, such as `_title`, to a text for each item.
+    Each score is split into its largest contributions, the `rest` of them, and a `bias`.
+
+    `rows` has each user's row in the training data, or -1, and `lists` is padded with -1. `labels`
+    maps the ending of a column's name, such as `_title`, to a text for each item.
     """
     count = int((lists >= 0).sum())
     reasons = {ending: np.full((count, REASONS), "", object) for ending in labels}

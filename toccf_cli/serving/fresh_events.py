@@ -24,7 +24,7 @@ class FittedEvents:
     """Holds the events that a model was fitted on, and those that its filters left out."""
 
     view: View
-    trimmed: Trimmed | None = None
+    trimmed: Trimmed | None = None  # the events that --window or --k-core left out
     window: float | None = None  # in days
 
 
@@ -59,7 +59,7 @@ def fresh_activity(
     """
     view = fitted.view.full_view
     fresh = replace(_as_events(view, ids, *fresh_columns), columns={KIND: kinds.astype(np.int8)})
-    # A window starts from the last target, and not from the last signal.
+    # A window is counted back from the last target, and not from the last signal.
     window = fitted.window and fitted.window + (view.now - fitted.view.now) / DAY
     events = _merged(FittedEvents(view, None, window), rows, fresh)[0]
     if not len(events):
@@ -77,7 +77,10 @@ def _as_events(view: View, ids: Array, users: Array, items: Array, times: Array 
 
 
 def _merged(fitted: FittedEvents, rows: Array, fresh: Events) -> tuple[Events, Sequences | None]:
-    """Joins the users' fitted events to their fresh ones, and sets aside those before a window."""
+    """Returns the users' fitted and fresh events together, and then their trimmed events.
+
+    Fresh events from before the window are added to the trimmed ones.
+    """
     view = fitted.view
     old = _events_of(view, fresh.user_ids, np.where(rows < view.n_users, rows, -1))
     trimmed = None if fitted.trimmed is None else fitted.trimmed.take(rows)
@@ -104,7 +107,7 @@ def _new_events(
     """Returns the fresh events that the model was not fitted on.
 
     If an event is given n times and the model has it m times, the last n - m copies are new. Events
-    with an outlier time become untimed, and keep only their order.
+    with an outlier time, implausibly far after the log, become untimed and keep only their order.
     """
     view = fitted.view
     outlier = _outliers(fresh.times, fitted)
@@ -129,6 +132,7 @@ def _pairs_by_kind(events: Events) -> Array:
     """Returns a key for each event's user and item, which also tells the kinds of event apart."""
     if KIND not in events.columns:
         return pair_keys(events.users, events.items)
+    # Every kind's code is below 64, since a log has at most `MAX_KINDS` of them.
     keys: Array = pair_keys(events.users, events.items) * 64 + events.columns[KIND]
     return keys
 
@@ -141,6 +145,7 @@ def _unmatched(pairs: Array, times: Array, n_fitted: int) -> Array:
     order = np.lexsort((times, pairs))  # stable, so each run begins with its fitted entries
     starts = run_starts(pairs[order], times[order])
     sizes = np.diff(starts, append=len(order))
+    # A run of m fitted entries goes on with up to m fresh ones that they match.
     matched = 2 * np.add.reduceat(order < n_fitted, starts, dtype=np.int64)
     beyond = np.empty(len(order), bool)
     beyond[order] = np.arange(len(order)) >= np.repeat(starts + matched, sizes)
@@ -189,7 +194,7 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
         for name, codes in old.columns.items()
     }
     events = replace(events, columns=columns)
-    if old.places is not None:
+    if old.places is not None:  # they give the order of events that share a time
         following = int(old.places.max(initial=0)) + 1 + np.arange(len(fresh))
         events = replace(events, places=np.append(old.places, following))
     if (untimed := times == UNTIMED).any():
@@ -206,7 +211,7 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
 
 
 def with_entries(rows: Sequences | None, n_users: int, users: Array, items: Array) -> Sequences:
-    """Adds (user, item) entries to `rows`, the events that are hidden from the scorer."""
+    """Adds (user, item) entries to `rows`, each user's trimmed events, which no scorer reads."""
     if rows is not None:
         users, items = np.append(rows.entry_rows(), users), np.append(rows.items, items)
     order = np.argsort(users, kind="stable")

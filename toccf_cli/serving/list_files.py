@@ -37,7 +37,10 @@ def output_format(out: Path | None, asked: str | None) -> str:
 
 
 def write_blocks(out: Path | None, blocks: Iterable[Columns], form: str, raw: bool) -> int:
-    """Writes the blocks and returns the number of rows. A file appears only once it is complete."""
+    """Writes the blocks and returns the number of rows. A file appears only once it is complete.
+
+    With `raw`, CSV cells that a spreadsheet would run as formulas are not escaped.
+    """
     count = 0
 
     def counted() -> Iterator[Columns]:

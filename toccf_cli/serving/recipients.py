@@ -10,6 +10,7 @@ import numpy as np
 from toccf_cli.data.interactions import Activity, Array, Histories, Sequences
 from toccf_cli.errors import nearest
 
+# These IDs stand for a user with no history, and for the owner of a basket that names no user.
 COLD_USER, BASKET_USER = "(cold)", "(basket)"
 # An unknown ID is compared with this many IDs on either side in sorted order, as all would be slow.
 COMPARED_IDS = 5000
@@ -36,7 +37,7 @@ class Recipients:
     history_rows: Array  # into `histories`; -1 for none
     model_rows: Array  # each user's training row, or -1 if the history is not the trained one
     trimmed: Sequences | None = None  # their events that the filters left out of the fit
-    trimmed_rows: Array | None = None
+    trimmed_rows: Array | None = None  # into `trimmed`; -1 for none
     activity: Activity | None = None  # their events of all kinds, if the log has signals
 
     def histories_of(self, block: slice) -> Histories:

@@ -1,4 +1,7 @@
-"""Makes recommendations from a fitted model, in blocks of users so that memory use is bounded."""
+"""Makes recommendations from a fitted model, in blocks of users so that memory use is bounded.
+
+An unseen item is one that is in the table of items, but has no event in the fit.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -88,7 +91,7 @@ class Recommender:
             stage, options = saved.record["basis"], DataOptions.model_validate(saved.record["data"])
             scorer, history = saved.scorer(saved.choice.seeds[0]).for_serving(), saved.history()
             history = replace(history, catalog=catalog or saved.catalog())
-            if catalog and saved.is_final:
+            if catalog and saved.is_final:  # so that items launched since the fit are on offer
                 history = replace(history, cut=max(catalog.read_at, history.full_view.now))
             final, trimmed = LAST_PARTS[stage] > TEST, saved.trimmed()
         except (AttributeError, LookupError, TypeError, ValueError):
@@ -126,6 +129,7 @@ class Recommender:
 
     @cached_property
     def together(self) -> Together:
+        """Returns a scorer whose similar items are those that share orders."""
         return Together.of(self.train)
 
     @property

@@ -1,4 +1,7 @@
-"""Makes the rows that `toccf similar` writes, for one item or in blocks for every item."""
+"""Makes the rows that `toccf similar` writes, for one item or in blocks for every item.
+
+An unseen item is in the table of items but has no event, so it is compared by its content.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -56,6 +59,7 @@ def similar_to_all(model: Recommender, query: Query, together: bool = False) -> 
     The items come in the order of their IDs, except that those without events come last.
     """
     quotas, ids = _quotas(model, query), model.train.candidate_ids
+    # A group is a scorer, the number of items that it covers, and the items that it serves.
     if together:
         groups: list[tuple[Scorer, int, range]] = [(model.together, len(ids), range(len(ids)))]
         if not _has_pairs(model.together):
@@ -122,7 +126,10 @@ def _one_item(
 def _with_unseen(
     model: Recommender, item: int, ranking: Array, scores: Array, quotas: Quotas
 ) -> tuple[Array, Array]:
-    """Extends an item's similar items by the unseen ones that the rules ask for."""
+    """Extends an item's similar items by the unseen ones that the rules ask for.
+
+    `quotas.reserved` holds the rules of --at-least. It returns the longer ranking and scores.
+    """
     if len(scores) == quotas.n_items or model.train.catalog is None:
         return ranking, scores
     by_content = model.by_content.similarities(item)

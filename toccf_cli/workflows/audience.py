@@ -1,4 +1,7 @@
-"""Lists the users who are most likely to choose an item next period, and fits that model."""
+"""Lists an item's audience: the users who are most likely to choose it in the next period.
+
+Audiences have a model of their own, which is fitted on first use and stored with the data.
+"""
 
 import hashlib
 import logging
@@ -43,7 +46,7 @@ FEWEST_BUYERS = 30  # with fewer, a comparison of two counts is mostly chance
 class _Events:
     """Holds a data set's events up to some stage, in periods counted back from the last event."""
 
-    choices: ChoiceLog
+    choices: ChoiceLog  # which user chose which item in which period
     user_ids: Array
     item_ids: Array
     end: int  # the time just after the last event
@@ -186,7 +189,7 @@ def _store_fit(dataset: Dataset, stored: StoredAudience) -> None:
 
 
 def _log_past_scores(scores: Sequence[PeriodScore], events: _Events) -> None:
-    """Logs how many buyers the audiences held in past periods, compared with the baseline."""
+    """Logs how many buyers the audiences held in past periods, beside a ranking by counts."""
     if not scores:
         log.warning(
             "The log has too few periods to score audiences in the past, so their probabilities "

@@ -39,7 +39,10 @@ log = logging.getLogger(__name__)
 
 
 def backtest(dataset: Dataset, config: Config, request: Request) -> Backtest:
-    """Runs and stores a backtest. A model that diverges is left out, and then raises an error."""
+    """Runs and stores a backtest.
+
+    A model that diverges is left out, and its error is raised once the other results are stored.
+    """
     dataset, options = under_rules(dataset, config.rules, ks=config.evaluate.k), config.evaluate
     dataset.require_columns(options.metric, options.group)
     request = _with_baseline(request, dataset, config)
@@ -86,13 +89,14 @@ def _with_baseline(request: Request, dataset: Dataset, config: Config) -> Reques
 
 @dataclass
 class _Run:
-    """Gathers the results of a plan, one round after another."""
+    """Gathers a plan's results by round. A round tunes once, and then scores its periods."""
 
     runner: Runner
     plan: Plan
     config: Config
     results: Results  # of the fits that are made at each period's own cut
-    # Results of earlier cuts' fits, by their age in periods and the history that they were given.
+    # For --stale: the results of earlier cuts' fits, by their age in periods and by whether they
+    # were given the users' newer events.
     older: dict[tuple[int, History], Results] = field(default_factory=dict)
     choices: dict[int, list[Choice]] = field(default_factory=dict)  # by the cut of a period
     saved_lists: dict[str, list[PeriodEntry]] = field(default_factory=dict)  # for --save-lists

@@ -1,4 +1,8 @@
-"""Chooses a backtest's periods: those that parameters are tuned on, and those that are scored."""
+"""Chooses a backtest's periods: those that parameters are tuned on, and those that are scored.
+
+A cut is the time at which a period starts, and a horizon is the length of each period. Without a
+horizon, the periods are a few long folds.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -44,7 +48,7 @@ class Plan:
 
     timeline: Timeline
     rounds: list[Round]
-    cuts: dict[str, Any]  # the config's `backtest` section that gives this plan in any directory
+    cuts: dict[str, Any]  # the config's `backtest` section that repeats this plan
     remedy: str  # the advice to give if the periods to tune on have no target
 
     @property

@@ -37,7 +37,8 @@ def build(
     """Writes a prepared data set into `folder`.
 
     A pandas or Polars `frame` replaces the log's files, and `catalog` replaces the table of items
-    that the options name. The events of `forgotten` users are left out.
+    that the options name. The events of `forgotten` users are left out. With `skip_empty`, a
+    last period that has nothing to predict is passed over, instead of being an error.
     """
     if options.name is None:
         raise UsageError("The data set needs a name: a known one, demo, or your own with --from.")
@@ -64,7 +65,7 @@ def build(
 def rebuild(old: Dataset, folder: Path, forgotten: Forgotten) -> Manifest:
     """Copies a stored data set into `folder` without the `forgotten` users. It reads no source."""
     ingested = erasure.stored_log(old.timeline(), old.manifest, forgotten)
-    # A warning must not keep anybody from being forgotten.
+    # --strict makes warnings errors, and those must not keep anybody from being forgotten.
     ingested.options = ingested.options.model_copy(update={"strict": False})
     table, summary = old.catalog(), old.manifest.catalog
     items = AuditedItemTable(table, summary, []) if table and summary else None
@@ -164,7 +165,7 @@ def _describe(ingested: IngestedLog, split: Split) -> Manifest:
 def paper_matched(
     options: DataOptions, pairs: dict[str, int]
 ) -> Literal["ml10m", "netflix"] | None:
-    """Names the paper's data set, if both the row counts and the options are the paper's."""
+    """Names the TOCCF paper's data set, if the options and the parts' sizes are the paper's."""
     matches = (
         TABLE_3.get(options.name or "") == pairs
         and options.split == "paper"

@@ -55,7 +55,7 @@ class SampleFits:
         return self.scores(self.fitted)
 
     def scores(self, scorer: Scorer, rows: list[int] | None = None) -> Array:
-        """Scores the given rows, or by default every user and then one without events."""
+        """Scores the given rows, or by default every user and then row -1, who has no events."""
         chosen = np.array(rows or [*range(self.train.n_users), -1], np.int32)
         return scorer.scores(self.train.take(chosen), chosen)
 

@@ -1,4 +1,8 @@
-"""Decides which of the recorded choices of parameters a command uses."""
+"""Decides which of the recorded choices of parameters a command uses.
+
+A choice or a fit is current if it was made on the present version of the data and of the model's
+code. A final fit is one on every event, and an evaluated fit lacks the held-out events.
+"""
 
 import logging
 import shlex
@@ -58,11 +62,11 @@ def under_config(config: Config, choices: Sequence[Choice]) -> list[Choice]:
 def evaluated_choice(
     dataset: Dataset, config: Config, spec: ModelSpec, saved: Choice | None
 ) -> Choice | None:
-    """Returns the choice of parameters that a table should show for a model, or None.
+    """Returns the choice of parameters that `evaluate` should score for a model, or None.
 
     `saved` is the choice behind the model's current saved fit. Under a config, the result is the
-    last choice made under the same config. Failing that, a slow model may use a fit that was made
-    without a config, if that fit agrees with this config.
+    last current choice made under the same config. Failing that, a model that is too slow to fit
+    on the spot may use a fit that was made without a config, if that fit agrees with this config.
     """
     key = config_key(config, spec)
     if key is None or (saved and saved.config_key == key):
@@ -160,7 +164,7 @@ def _log_origin(dataset: Dataset, last: RecordedChoice, summary: str, changed: b
 
 
 def component_only_plugins(config: Config, choices: Mapping[str, Choice]) -> set[str]:
-    """Returns the plugins that were named only to supply the code of a composite's component."""
+    """Returns the user's models that -m named only to load the code of a composite's component."""
     composites = [choice for choice in choices.values() if not is_reference(choice.kind)]
     parts = {without_folder(kind) for choice in composites for kind in choice.setting().kinds[1:]}
     return {

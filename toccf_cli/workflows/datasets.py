@@ -28,7 +28,7 @@ def open_dataset(config: Config, names: Sequence[str] = ()) -> Dataset:
 
 
 def open_to_score(config: Config, names: Sequence[str] = ()) -> list[Dataset]:
-    """Opens the data sets of a command that also scores other tools' lists."""
+    """Opens the data sets to score, and refuses several if other tools' lists are given."""
     if len(set(names) or config.data) > 1 and config.evaluate.lists:
         raise UsageError(
             "--lists belong to one data set. Score them with a single -d; "

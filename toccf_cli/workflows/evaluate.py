@@ -120,7 +120,7 @@ def _outside_lists(
 
 
 def shown_ks(options: EvaluateOptions) -> list[int]:
-    """Returns the cut-offs of a table: those that the user chose, or else only the smallest."""
+    """Returns the cut-offs of a table: all if the user set -k or --metric, else the smallest."""
     chosen = "k" in options.model_fields_set or options.metric
     return sorted(set(options.k)) if chosen else [min(options.k)]
 

@@ -49,7 +49,7 @@ SCRATCH = ".tmp-????????-*"  # matches the temporary files of `atomic`
 class Erased:
     """Tells what forgetting did to one data set."""
 
-    users: int = 0  # how many of the users were in its current data
+    users: int = 0  # how many of the users had events in it
     refitted: Sequence[str] = ()  # the names of the final models that were fitted again
 
 
@@ -184,7 +184,7 @@ def _names_any_user(dataset: Dataset, users: Forgotten) -> bool:
 
 def _erase_users(old: Dataset, users: Forgotten, config: Config) -> Erased:
     finals = saved_models(old, final=True)
-    # --core drops users after the reading, whose warnings and labels may still name them.
+    # --core drops users only after the log is read, so warnings and labels may still name them.
     may_hold = old.options.core > 1 or _names_any_user(old, users)
     if not may_hold and all(_is_fitted_on(old, model) for model in finals.values()):
         _keep_only_current_files(old)
@@ -204,7 +204,7 @@ def _erase_users(old: Dataset, users: Forgotten, config: Config) -> Erased:
 
 
 def _always_kept(dataset: Dataset) -> list[Path]:
-    """Returns the data, the records that outlive it, and any source that lies in its folder."""
+    """Returns the data, the records of choices and refreshes, and any source in its folder."""
     kept = [dataset.folder / name for name in ("data", CHOICES, LOCK)]
     folder = dataset.folder.resolve()
     inside = [path for path in source_files(dataset) if path.is_relative_to(folder)]
@@ -225,16 +225,17 @@ def _is_fitted_on(dataset: Dataset, model: SavedModel) -> bool:
 
 
 def _keep_only_current_files(dataset: Dataset) -> None:
-    """Deletes the files that may hold the users, from a data set whose current events do not.
+    """Deletes the files that may hold the users, from a data set whose own events do not.
 
-    It keeps the data, the models fitted on that data, and the trials, which hold only means.
+    It keeps the data, the models fitted on that data, and the trials, whose scores are means over
+    users.
     """
     with dataset.lock_if_unchanged(events=True):
         models = [*saved_models(dataset).values(), *saved_models(dataset, final=True).values()]
         kept = [*_always_kept(dataset), dataset.folder / "trials", dataset.folder / "searches"]
         kept += [model.folder for model in models if _is_fitted_on(dataset, model)]
         keep_only(dataset.folder, kept)
-        # The examples come from all rows, and so may show a user who has no event.
+        # A column's example cells come from all rows, and so may show a user who has no event.
         for column in dataset.manifest.columns:
             column.examples = []
         write_manifest(dataset.folder / "data", dataset.manifest)

@@ -1,4 +1,8 @@
-"""Builds the list rules from their options, and from the catalogue that those options name."""
+"""Builds the list rules from their options, and from the catalogue that those options name.
+
+The rules limit what a list may hold: --only, --cap, --at-least, --max-repeats, --allow and --deny.
+Their conditions may also test the built-in column `unseen`, which is yes for an item with no event.
+"""
 
 import logging
 import shlex
@@ -52,6 +56,7 @@ def read_rules(
     only = list(map(spelled, only))
     at_least = [rule._replace(condition=spelled(rule.condition)) for rule in at_least]
     constant = [spellings.get(plain(name) or name, name) for name in options.constant]
+    # `flags` maps each column to the flag that asked for it, for error messages.
     flags = dict.fromkeys(by_column(only), "--only") | dict.fromkeys(caps, "--cap")
     flags = dict.fromkeys((rule.condition.column for rule in at_least), "--at-least") | flags
     lists_unseen = flags.pop(UNSEEN, None) or at_least
@@ -118,7 +123,9 @@ def under_rules(
     *,
     ks: Sequence[int],
 ) -> Dataset:
-    """Returns the data set with the list rules for scoring its past periods, unless it has rules.
+    """Returns the data set with list rules attached, or unchanged if it has some already.
+
+    The rules are for scoring the past, so conditions on columns that may change are set aside.
 
     `ks` are the cut-offs to be scored. `catalog`, `allow` and `deny` replace the options' files.
     """

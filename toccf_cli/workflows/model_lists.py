@@ -19,7 +19,10 @@ from toccf_cli.workflows.table_models import table_models
 def rank_models(
     dataset: Dataset, config: Config, names: Sequence[str] | None, on: HeldOut, k: int
 ) -> list[Ranked]:
-    """Ranks the items for every user of a part, with each of the table's models."""
+    """Returns each model's top `k` items for every user of the held-out part `on`.
+
+    The models are the baseline and those in `names`, or the default ones if that is None.
+    """
     task = dataset.task(on)
     threads, k = core_count(config.tune.workers), min(k, len(task.train.candidate_ids))
     ranked = []

@@ -71,6 +71,7 @@ def install(name: str, folder: Path, fill: Callable[[Path], Manifest]) -> Datase
 
 
 def _note_stale_fits(name: str, folder: Path, manifest: Manifest) -> None:
+    """Warns if the new data differs from the data that the saved models were fitted on."""
     earlier = folder / "data" / "manifest.json"
     changed = earlier.exists() and manifest.fingerprint.encode() not in earlier.read_bytes()
     if changed and visible(folder / "models"):

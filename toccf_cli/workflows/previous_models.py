@@ -1,4 +1,8 @@
-"""Scores the final models on the events that came after their fit, beside the baseline."""
+"""Scores the final models on the events that came after their fit, beside the baseline.
+
+The final models are those fitted on every event, which a refresh is about to replace. One is
+current if it was fitted on the data as stored before this refresh, and with the present code.
+"""
 
 import logging
 from collections import Counter
@@ -90,7 +94,7 @@ def score_previous_models(
 def _load_finals(
     old: Dataset, finals: Mapping[str, SavedModel], threads: int
 ) -> Iterator[tuple[str, Recommender, bool]]:
-    """Yields each final model's name, the loaded model, and whether it is current on `old`."""
+    """Yields each final model's name, the loaded model, and whether it is current."""
     for name, saved in finals.items():
         try:
             with old.lock_if_unchanged(events=True):
@@ -102,7 +106,7 @@ def _load_finals(
 
 
 def _with_outliers_redated(timeline: Timeline, view: View) -> Timeline:
-    """Gives events with outlier times the time that the fit gave them, which is `view.now`.
+    """Gives events dated implausibly late the time that the fit gave them, which is `view.now`.
 
     Otherwise an event that the model has learnt from would count as a later target.
     """

@@ -44,11 +44,15 @@ from toccf_cli.workflows.served_rules import remember_catalog, remember_item_lis
 def make_lists(
     recommender: Recommender, query: Query, cache: ArgumentCache | None = None
 ) -> Iterator[Columns]:
-    """Returns the lists in blocks, and saves the rules' inputs for `refresh` to score them by."""
+    """Returns the lists in blocks.
+
+    It also saves the catalogue and the allowed and denied items with a final model, so that the
+    next `refresh` can score the lists as they were sent.
+    """
     blocks = recommender.recommend(query)
     remember = partial(remember_catalog, recommender.folder, query.rules)
     (cache or ArgumentCache()).get("remembered", remember, query.rules)
-    # In a call for only some users, --allow and --deny may be meant for one page, so are not saved.
+    # In a call for only some users, --allow and --deny may be one-offs, so they are not saved.
     if query.users is None and query.history is None and not query.cold:
         remember_item_lists(recommender.folder, query.rules, recommender.user_index)
     return blocks

@@ -1,4 +1,8 @@
-"""Reads a data set's sources again and replaces its final models: all of them, or none."""
+"""Reads a data set's sources again and replaces its final models: all of them, or none.
+
+The final models are those fitted on every event. A delivery is the log as it has just been read,
+which is checked against the stored log.
+"""
 
 import logging
 import re
@@ -91,7 +95,7 @@ class Changes:
 
     added: int = 0  # the number of new events
     gone: int = 0  # the number of old events that are no longer in the log
-    overridden: Mapping[Check, str] = field(default_factory=dict)  # failed, but forced
+    overridden: Mapping[Check, str] = field(default_factory=dict)  # why each forced check failed
     catalog: bool = False  # whether the table of items has changed
 
 
@@ -103,7 +107,7 @@ class RefreshResult:
     status: Literal["refreshed", "unchanged", "rolled back"]
     changes: Changes = Changes()
     scores: Sequence[Row] = ()  # of the previous models
-    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # --retune's outcome, by model
 
     def as_dict(self) -> dict[str, Any]:
         """Returns what `--format json` prints."""
@@ -129,7 +133,7 @@ class RefreshResult:
 def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshResult:
     """Reads and checks the new data, scores the final models on it, and then refits them.
 
-    The models are scored under `old.rules`.
+    The models are scored under the list rules in `old.rules`.
     """
     forced = _forced_checks([*config.refresh.force, *request.force])
     old = finish_forgetting(old, config).under(old.rules)
@@ -146,6 +150,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
         changes = _check_delivery(old, stored, new, timeline, forced)
         known_until = stored.end
         del stored
+        # Whether every model was fitted on the stored data, and with its present code.
         current = all(model.is_current(old) for model in finals.values())
         needs_refit = (
             changes.added
@@ -352,7 +357,7 @@ def _check_delivery(
 
 
 def _newly_dropped(before: Manifest, now: Manifest) -> int:
-    """Counts the rows dropped as returns or copies by a step that the earlier reading lacked."""
+    """Counts the rows dropped as returns or duplicates, if the earlier reading had no such step."""
     reasons = {RETURNS, COPIES} - {step.reason for step in before.steps}
     steps = [step for step in now.steps if step.reason in reasons and step.dropped]
     for step in steps:
@@ -374,7 +379,11 @@ def _store_sources(old: Dataset, options: DataOptions) -> Dataset:
 def _swap_in(
     old: Dataset, new: Dataset, finals: Mapping[str, SavedModel], scores: list[Row], raw: bool
 ) -> None:
-    """Records the scores, and replaces the data and the final models in one step."""
+    """Records the scores, and replaces the data and the final models in one step.
+
+    Each new model keeps a copy of the catalogue's columns that the rules read, for the next
+    refresh to score it by. With `raw`, CSV cells that look like formulas are not escaped.
+    """
     write_json(new.folder / generations.PREVIOUS / SUCCESSOR, {"fingerprint": new.fingerprint})
     columns = old.rules.catalog
     if old.rules.from_dataset and (table := new.catalog()):

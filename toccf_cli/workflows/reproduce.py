@@ -28,13 +28,16 @@ def commands(
     config: Config,
     backtests: Sequence[tuple[Backtest, Invocation]],
 ) -> list[str]:
-    """Returns the shell lines that make a data set's part of the report from scratch."""
+    """Returns the shell lines that make a data set's part of the report from scratch.
+
+    `saved` has the choices of the models that have a saved fit, by name.
+    """
     dataset = ["-d", evaluation.dataset]
     lines = [_line(_prepare_words(evaluation))]
     report = ["report", *dataset]
     for ranked in evaluation.models:
         name = ranked.name
-        if ranked.kind == "lists":
+        if ranked.kind == "lists":  # another tool's lists
             report += ["--lists", f"{name}={config.evaluate.lists.get(name, 'FILE')}"]
         elif name in saved:
             lines += _fit_commands(saved[name], dataset)
@@ -75,7 +78,7 @@ def commands(
 
 
 def _plugin_entries(saved: Mapping[str, Choice]) -> dict[str, dict[str, str]]:
-    """Returns a config's `models` that names the code of every plugin, so that it may run."""
+    """Returns a config's `models` that names the code of each user's model, so that it may run."""
     named = {name: choice.kind for name, choice in saved.items() if is_reference(choice.kind)}
     kinds = {
         kind for choice in saved.values() for kind in choice.setting().kinds if is_reference(kind)

@@ -1,4 +1,8 @@
-"""Remembers the files that lists were made with, so that `refresh` scores what was sent."""
+"""Saves the files behind the list rules with a final model, so that `refresh` scores what was sent.
+
+Those files are the catalogue, and the items of --allow and --deny. A final model is one that was
+fitted on every event.
+"""
 
 import logging
 from collections.abc import Callable, Collection, Container
@@ -71,7 +75,7 @@ def _in_final_folder(folder: Path | None, store: Callable[[Path], None]) -> None
 def rules_as_served(rules: ListRules, finals: Collection[SavedModel]) -> ListRules:
     """Returns the rules with their files as they were when the final models' lists were made.
 
-    A file that was not stored stays as it is in `rules`, the rules for scoring any past period.
+    Where no file was stored, `rules` applies unchanged, as it does for any past period.
     """
     # If the fits are of different data, the newer fit's files reveal part of the older's period.
     if len({model.record["source_hash"] for model in finals}) > 1:
@@ -84,6 +88,7 @@ def rules_as_served(rules: ListRules, finals: Collection[SavedModel]) -> ListRul
     if not rules.catalog:
         return rules
     snapshots = filter(None, (read_snapshot(model.folder) for model in finals))
+    # A catalogue that lists were made with is preferred to one that only a refresh read.
     for snapshot in sorted(snapshots, key=lambda snapshot: not snapshot.served):
         if all(column in snapshot.columns for column in rules.columns_set_aside):
             served = replace(rules, catalog={**rules.catalog, **snapshot.columns}, past=False)

@@ -1,4 +1,8 @@
-"""Finds the model to make lists with, which by default is fitted on every event."""
+"""Finds the model to make lists with, which by default is fitted on every event.
+
+Such a fit is called final. A fit or a choice is current if it was made on the present version of
+the data and of the model's code.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -140,6 +144,7 @@ def _scored_on_valid(dataset: Dataset, choices: Sequence[Choice]) -> list[Choice
 
 
 def _best(choices: Sequence[Choice]) -> Choice:
+    """Returns the choice with the best score on `valid`, and refuses if none can be compared."""
     if not choices:
         raise ToccfError("No model is fitted; run `toccf tune` or `toccf train` first.")
     if len(choices) == 1:

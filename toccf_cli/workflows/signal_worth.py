@@ -22,8 +22,8 @@ def with_and_without_signals(
 ) -> Evaluation | None:
     """Compares a model with a twin that is fitted without signals and serves as the baseline.
 
-    It takes the first model that can do without signals, and returns None if there is none. The
-    twin's fit is cached, but it is not saved as a model and appears in no other table.
+    It takes the first model whose use of signals can be switched off, or returns None if there is
+    none. The twin's fit is cached, but it is not saved as a model and appears in no other table.
     """
     task = evaluation.task
     for model in evaluation.models if task.train.all_events is not None else ():

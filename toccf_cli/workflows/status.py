@@ -1,4 +1,9 @@
-"""Describes what a work directory holds, and finds and prunes what is stale."""
+"""Describes what a work directory holds, and finds and prunes what is stale.
+
+Something is stale if it was made on another version of the data or of a model's code, or if a
+later run has replaced it. A final fit is one on every event, and an evaluated fit is one that
+`evaluate` scores.
+"""
 
 import os
 from collections.abc import Iterable
@@ -116,6 +121,7 @@ def _plans(dataset: Dataset) -> dict[Path, dict[str, Any]]:
 
 def _unused_cache_paths(dataset: Dataset, plans: Iterable[dict[str, Any]]) -> list[Path]:
     """Finds the trials and checkpoints whose view no part, search or backtest uses any more."""
+    # A cached file's name starts with its view's key, or with SHARED if it has no single view.
     keys = [SHARED, *(key for plan in plans for key in plan["trials"])]
     keys += backtest_views(dataset)
     caches = ("trials", "checkpoints", "searches/tpe")

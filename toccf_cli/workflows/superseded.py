@@ -1,4 +1,7 @@
-"""Finds the results and lists that newer data or later runs have made obsolete."""
+"""Finds the results and lists that newer data or later runs have made obsolete.
+
+A stored table of results is current if it was made on the present version of the data.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +23,7 @@ COMPANIONS = {
     "tuning": ["tuning.csv"],
     "backtest": ["backtest*"],
 }
-SUFFIXES = {"test": "", "valid": "-valid"}
+SUFFIXES = {"test": "", "valid": "-valid"}  # of the folders that hold each part's exported files
 
 
 def result_folders(dataset: Dataset) -> list[Path]:
@@ -69,7 +72,8 @@ def _superseded_in(dataset: Dataset, folder: Path) -> Iterator[Path]:
     for split, suffix in SUFFIXES.items():
         scored = {b["model"]: stamp_of(dataset, b) for b in blocks if b["split"] == split}
         for export in (f"{kind}{suffix}" for kind in ("users", "lists", "trec")):
-            # A file without a stamp lasts as long as its model's scores.
+            # A stamp hashes the data and the fit behind a file. A file without one is kept for as
+            # long as its model has scores.
             kept = {
                 name
                 for name, stamp in scored.items()
@@ -103,7 +107,10 @@ def outside_names(dataset: Dataset) -> list[str]:
 
 
 def drop_outside(datasets: list[Dataset], names: list[str], raw: bool) -> None:
-    """Deletes other tools' stored lists, and their scores in the results without list rules."""
+    """Deletes other tools' stored lists, and their scores in the results without list rules.
+
+    With `raw`, cells that look like formulas are not escaped when metrics.csv is rewritten.
+    """
     stored = {name for dataset in datasets for name in outside_names(dataset)}
     for name in (name for name in names if check_name(name, "list") not in stored):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Finds the models of a table, and loads or makes their fits."""
+"""Finds the models that a table of results compares, and loads or makes their fits."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -51,6 +51,8 @@ def table_models(
     kinds = {name: model.choice.kind for name, model in saved.items()}
     specs = [find_spec(name, entries, kinds) for name in dict.fromkeys(wanted)]
 
+    # A model's fit is loaded, or made again because another replaced it, or made for the first
+    # time because that is quick. Otherwise it is missing.
     loaded, replaced, quick, missing = [], [], [], []
     for spec in specs:
         model = current.get(spec.name)
@@ -97,7 +99,10 @@ def fit_now(
     baselines: Sequence[ModelSpec],
     use: Use,
 ) -> list[Fitted]:
-    """Fits the choices, and the baselines after a quick search. Nothing is saved as a model."""
+    """Fits the choices, and the baselines after a quick search. Nothing is saved as a model.
+
+    `use` is the part that the fits will be scored on, or "final" to fit on every event.
+    """
     with open_runner(dataset, config.tune.workers) as runner:
         searched = [
             baseline_choice(runner, s, config.tune, config.training_seeds) for s in baselines

@@ -17,14 +17,17 @@ log = logging.getLogger(__name__)
 
 
 def train(dataset: Dataset, config: Config, request: Request, final: bool = False) -> list[Choice]:
-    """Fits on the training part or, if `final`, on every event and with the last choices."""
+    """Fits and saves the models, and returns their choices of parameters.
+
+    With `final`, it fits on every event, with the parameters that were last chosen for each model.
+    """
     saved_models(dataset, needed=request.models if final else ())  # refuses a broken folder
     last = last_choices(dataset, config) if final else {}
     kinds = {name: entry.choice.kind for name, entry in last.items()}
     others = () if config.lists_models else last
     names = request.models or [*experiment_models(config.models, dataset.manifest), *others]
     specs = select(config.models, replace(request, models=names), dataset.manifest, kinds)
-    commands: dict[str, Command]
+    commands: dict[str, Command]  # the models whose choice is recorded, and under which command
     if final:
         if config.seeds > 1:
             log.info("A final model is fitted with one seed only.")

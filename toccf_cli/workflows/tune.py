@@ -39,7 +39,11 @@ def tune(dataset: Dataset, config: Config, request: Request) -> list[Choice]:
 
 
 def tune_all(dataset: Dataset, config: Config, request: Request) -> list[Choice]:
-    """Runs `tune`, and then tunes each slow model that lacks the named axes on its default grid."""
+    """Runs `tune`, and then tunes on its default grid each model that the search left out.
+
+    Those are the models with none of the parameters in --grid or --values. Quick models are
+    skipped, since `evaluate` fits them on the spot.
+    """
     choices = tune(dataset, config, request)
     for spec in select(config.models, request, dataset.manifest):
         if not spec.algorithm.quick and spec.name not in {choice.name for choice in choices}:
