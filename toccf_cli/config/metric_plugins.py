@@ -10,7 +10,7 @@ class MetricLoader:
     """Loads one command's user-defined metrics, and refuses two that share a label."""
 
     def __init__(self) -> None:
-        self._sources: dict[str, str] = {}  # by label
+        self._sources: dict[str, str] = {}  # a hash of each metric's code, by its label in tables
 
     def labelled(self, settings: Any, folder: Path) -> Any:
         """Returns unvalidated config keys, with each user-defined metric replaced by its label.

@@ -1,6 +1,10 @@
 """Decides which models a command covers, and with which parameters.
 
 A flag overrides the config, and the config overrides a model's defaults.
+
+A model's `kind` says which algorithm it is: a built-in one's name or, for a plugin (the user's own
+model), a reference such as FILE.py:NAME. A variant is a kind under another name, and a plugin's
+label is the name that it has by default.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,9 +46,9 @@ class Request:
 
     models: Sequence[str] = ()
     assigned: Mapping[str, Any] = field(default_factory=dict)  # --set
-    grid: Sequence[str] = ()
-    values: Mapping[str, list[Any]] = field(default_factory=dict)
-    force: bool = False
+    grid: Sequence[str] = ()  # the parameters to search
+    values: Mapping[str, list[Any]] = field(default_factory=dict)  # those to try, by parameter
+    force: bool = False  # whether to fit again what is already stored
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,10 @@ def is_defined(name: str, entries: Entries) -> bool:
 
 
 def experiment_models(entries: Entries, manifest: Manifest) -> list[str]:
-    """Names the models that a command covers without -m: the config's, or else the default ones."""
+    """Names the models that a command covers without -m: the config's, or else the default ones.
+
+    Either way, it adds the baselines for repeats and for signals if the data set has those.
+    """
     listed = [name for name, entry in entries.items() if not entry.from_flag]
     names = listed or [*PAPER_EXPERIMENT, *(own_log_models() if manifest.is_own_log else ())]
     if not listed and manifest.catalog and manifest.catalog.has_features:

@@ -1,4 +1,8 @@
-"""Loads the plugins that the user's flags, arguments and config name. No other code is run."""
+"""Loads the plugins that the user's flags, arguments and config name. No other code is run.
+
+A plugin is the user's own model. Its kind is a reference to its code, such as FILE.py:NAME, and its
+label is its name in tables and in the config's `models`.
+"""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path

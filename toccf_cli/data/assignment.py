@@ -61,7 +61,7 @@ def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Ar
     in_train = _lowest(events.times, train, events.tie_ranks)
     if options.split != "paper":
         parts[_lowest(events.times, train + valid, events.tie_ranks)] = VALID
-    else:
+    else:  # the paper draws `valid` at random from the events after `train`
         later = np.flatnonzero(~in_train)
         # The hashes are scrambled again, so that this draw is independent of the ties at the cut.
         parts[later[_lowest(mix(events.hashes(later)), valid, np.zeros_like)]] = VALID

@@ -31,7 +31,10 @@ WARNING_RULES = (*OUTLIER_RULES, (0.5, 365))
 
 
 def repeat_shares(events: Events, parts: Array, refits: bool) -> dict[str, float]:
-    """Returns the share of each held-out part's pairs that training already had."""
+    """Returns the share of each held-out part's pairs that training already had.
+
+    With `refits`, training for `test` includes `valid`.
+    """
     if len(events.pair_starts) == len(events):
         return {"valid": 0.0, "test": 0.0}
     train, valid, test = (
@@ -77,6 +80,7 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
                 warm = task.history_lengths > 0
             if options.every_target and isinstance(prefixes := task.fresh, Prefixes):
                 part.targets = len(warm)
+                # Models see a long history only from `starts`, and not from its first event.
                 part.shortened = int(np.count_nonzero(prefixes.starts > prefixes.firsts))
             part.warm_users = int(warm.sum())
             part.cold_users = part.lists - part.warm_users
@@ -175,7 +179,10 @@ def time_warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]
 
 
 def _refuse_early_outliers(times: Array, first_learnt: int, column: str) -> None:
-    """Refuses a log with many times far before the rest, as when two time units are mixed."""
+    """Refuses a log with many times far before the rest, as when two time units are mixed.
+
+    The log passes if `first_learnt`, the first time that a fit would see, is not among them.
+    """
     first = plausible_span(times)[0]
     if first_learnt < first and len(early := times[times < first]) > MAX_OUTLIER_SHARE * len(times):
         raise ToccfError(

@@ -36,7 +36,10 @@ class DatabaseTable:
 
 
 def engine_of(location: str) -> Engine | None:
-    """Returns the kind of database at a URL or in a file, and None for any other source."""
+    """Returns the kind of database at a URL or in a file, or None for any other path.
+
+    It refuses a URL that is not PostgreSQL's, or that holds a password.
+    """
     like_address = re.match(SERVER, location) or re.match(r"\w\w+:.*@", location)
     if is_url(location) or (like_address and not os.path.lexists(location)):
         refuse_password(location)

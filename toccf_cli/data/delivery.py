@@ -67,7 +67,10 @@ class Delivery:
 
     @cached_property
     def rolled_off(self) -> Array:
-        """Returns the part of `gone` before the new log's start, as a rolling export loses."""
+        """Returns the part of `gone` before the new log's start.
+
+        An export of only the latest months, say, loses such events every time.
+        """
         if not self.gone.any():
             return self.gone
         start = plausible_span(self.times[self.after > 0])[0]

@@ -43,7 +43,7 @@ MIN_EVIDENCE = 10  # fewer rows, users or items than this are too few to fail a 
 COLLAPSE = 0.25  # a count below this share of the usual one is suspect
 SURGE = 3  # so is a count above this multiple of the usual one
 MAX_GONE_SHARE = 0.1  # this share of the old events may vanish, as with cancelled orders
-MAX_ROLLED_OFF_SHARE = 0.25  # this share may drop off the start of a rolling export
+MAX_ROLLED_OFF_SHARE = 0.25  # this share may drop off the start of an export of recent events
 MAX_SHARE_RISE = 0.2  # the share of duplicate or incomplete rows may rise by this much
 MIN_KEPT_RATIO = 0.15  # kept rows, or events of one kind, may fall to this share of the usual
 MAX_SHIFTED_SHARE = 0.1  # this share of the new events may be copies with altered times
@@ -60,7 +60,10 @@ class RowCounts:
 
     @classmethod
     def of(cls, steps: Sequence[Step], events: int) -> "RowCounts":
-        """Counts the rows in a manifest's steps, until only the stored `events` are left."""
+        """Counts the rows that a manifest's steps dropped, given how many `events` were stored.
+
+        The steps that leave fewer than that belong to the split, and not to the reading.
+        """
         counts = cls(events, {}, {})
         for step in steps:
             if step.left < events:
@@ -172,8 +175,8 @@ def _dropped_rows(delivery: Delivery, before: RowCounts, now: RowCounts) -> str 
     added, rolled_off = int(delivery.added.sum()), int(delivery.rolled_off.sum())
 
     def newly_dropped(old: dict[str, int], new: dict[str, int]) -> int:
-        # A rolling export also loses some of the rows that were dropped before. An old event that
-        # is now dropped, as when its customer's ID was blanked, does not count as a new row.
+        # An export whose start moves on also loses some rows that were dropped before. An old event
+        # that is now dropped, as when its customer's ID was blanked, does not count as a new row.
         still_there = round(sum(old.values()) * (1 - rolled_off / before.kept))
         return max(0, sum(new.values()) - still_there - (int(delivery.gone.sum()) - rolled_off))
 
@@ -253,6 +256,8 @@ def _time_changes(
     """Lists the ways in which times may have been altered, each as a phrase and a finder."""
 
     def cut_to(unit: int, reach: int) -> TwinFinder:
+        """Makes a finder of times on a whole `unit` whose exact twin follows within `reach`."""
+
         def twins(pairs: Array, times: Array) -> tuple[Array, Array]:
             whole = times % unit == 0
             near = (pairs[1:] == pairs[:-1]) & (np.diff(times) < reach)

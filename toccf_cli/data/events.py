@@ -10,7 +10,7 @@ from toccf_cli.data.hashes import event_hashes, id_hashes
 from toccf_cli.data.interactions import Array, Interactions, Sequences, select_rows
 
 PARTS = ("train", "valid", "test")
-TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1
+TRAIN, VALID, TEST, DROPPED = 0, 1, 2, -1  # the codes of PARTS, and of an event in none of them
 # Events with these codes are never scored, but a final fit learns from them.
 UNSCORED = 3  # after the last whole period
 LATER = 4  # from --test-until on

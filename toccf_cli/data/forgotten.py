@@ -14,7 +14,7 @@ FORGOTTEN = "of forgotten users"  # the reason that the audit gives for dropping
 
 @dataclass(frozen=True)
 class Forgotten:
-    """Holds a set of hashed user IDs, which can be tested for an ID but cannot be listed."""
+    """Holds the salted hashes of some user IDs, so it can recognise an ID without storing it."""
 
     salt: str = ""
     hashes: frozenset[str] = frozenset()

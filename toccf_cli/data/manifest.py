@@ -98,22 +98,22 @@ class Manifest(BaseModel):
     source_hash: str
     options: DataOptions
     synthetic: bool
-    fingerprint: str
+    fingerprint: str  # a hash of the split, which identifies this version of the data
     column_keys: dict[str, str] = {}  # hashes of any values and segments, which no fit depends on
     has_valid: bool
-    refits: bool
-    paper: Literal["ml10m", "netflix"] | None
+    refits: bool  # whether models are refitted on train and valid before test is scored
+    paper: Literal["ml10m", "netflix"] | None  # set if the counts and options are the paper's
     users: int  # in any part
     items: int
     parts: dict[str, PartSummary]
     steps: list[Step]
     density: float  # of train
-    tied_at_cut: int
+    tied_at_cut: int  # events that share their time with one on the other side of a cut
     # By part, in a next-event split: how many targets share their time with another of the user's.
     tied_targets: dict[str, int] = {}
     columns: list[ChosenColumn] = []
     kinds: list[KindCount] = []  # under --target, the commonest first
-    inferred: list[str]
+    inferred: list[str]  # notes on what `prepare` decided by itself
     warnings: list[str]
     timeline: EventCounts
     catalog: CatalogSummary | None = None

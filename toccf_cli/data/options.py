@@ -14,6 +14,7 @@ from toccf_cli.data.tasks import TaskKind
 from toccf_cli.errors import UsageError
 
 SplitKind = Literal["paper", "chronological", "last-out", "last-basket", "next-item"]
+# When `test` is scored, `valid` is part of a new fit, only joins users' histories, or is left out.
 ValidRole = Literal["refit", "history", "unused"]
 TimeUnit = Literal["s", "ms", "us", "ns", "minutes", "hours", "days", "weeks", "excel"]
 
@@ -114,9 +115,9 @@ class DataOptions(BaseModel):
     test_until: Text = None
     valid_as: ValidRole | None = None
     ties: Literal["hash", "file"] = "hash"
-    core: int = Field(default=0, ge=0)
-    k_core: int = Field(default=0, ge=0)
-    window: float | None = Field(default=None, gt=0, le=1e6)
+    core: int = Field(default=0, ge=0)  # a k-core of the whole log, taken before the split
+    k_core: int = Field(default=0, ge=0)  # a k-core of each fit's own events
+    window: float | None = Field(default=None, gt=0, le=1e6)  # in days
     repeats: Literal["drop", "keep"] | None = None  # if None, `prepare` chooses and stores one
     seed: int = Field(default=0, ge=0, lt=2**63)
 

@@ -12,7 +12,8 @@ Rules = tuple[tuple[float, int], ...]
 # outliers if they are at most that share of the log, and the gap exceeds that many days. A larger
 # share needs a longer gap, since it is more likely to follow a real pause.
 OUTLIER_RULES = ((0.01, 30), (0.1, 365), (0.5, 3650))
-SHORTEST_SILENCE, LONGEST_PAUSE = OUTLIER_RULES[0][1], OUTLIER_RULES[-1][1]  # in days
+# In days: a gap must exceed the first to set outliers apart, and no log resumes after the second.
+SHORTEST_SILENCE, LONGEST_PAUSE = OUTLIER_RULES[0][1], OUTLIER_RULES[-1][1]
 BUSY_DAY = 0.25  # a day is busy if it has this share of the median day's events
 MIN_EVENTS_AFTER_PAUSE = 20  # with fewer, the log does not count as having resumed
 CLOCK_SLACK = 2 * DAY  # for time zones, and for clocks that run fast

@@ -77,6 +77,7 @@ class Prefixes(Histories):
         fit's `SignalView`.
         """
         self.source, self.firsts, self.stops, self.all_kinds = source, firsts, stops, all_kinds
+        # Models see each prefix only from here on.
         self.starts = firsts + np.maximum((stops - firsts) // STEP - 1, 0) * STEP
 
     def take(self, rows: Array) -> "Prefixes":

@@ -247,7 +247,7 @@ class Timeline:
         """
         times = self.events.times
         parts = np.where(times < period.cut, np.int8(TRAIN), np.int8(TEST))
-        parts[times >= period.until] += 1
+        parts[times >= period.until] += 1  # past TEST, so neither a history nor a target
         fresh = None if fresh_from is None else (times >= fresh_from) & (parts == TRAIN)
         new_signals = None
         if past.signals is not None and self.signals is not None:

@@ -200,7 +200,7 @@ class SignalView(View):
         return has_target, latest
 
     def as_activity(self, rows: Array, model_rows: Array, n_target_items: int) -> Activity:
-        """Wraps this view of some users' fresh events as an `Activity`.
+        """Wraps this view of some users' events, which may be newer than the fit, as an `Activity`.
 
         `n_target_items` is the number of items that had targets in the fit.
         """

@@ -42,7 +42,8 @@ def write_backtest(
 ) -> None:
     """Stores a backtest's record and its CSV files.
 
-    `kinds` are the models that it ran, and `views` the keys of their training data.
+    `kinds` are the models that it ran, and `views` the keys of their training data. `raw` leaves
+    cells that look like formulas unescaped.
     """
     record = {
         "fingerprint": dataset.fingerprint,
@@ -100,7 +101,7 @@ def record_paths(folder: Path) -> list[Path]:
 
 
 def read_backtests(dataset: Dataset, names: Mapping[str, str]) -> list[tuple[Backtest, Invocation]]:
-    """Returns the backtests that are still current, with the one under `dataset.rules` first.
+    """Returns the backtests whose data and plugins are unchanged, that of `dataset.rules` first.
 
     `names` maps data sets, models and metrics to the names to show for them.
     """

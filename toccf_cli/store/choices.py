@@ -88,7 +88,7 @@ class RecordedChoice:
     code: dict[str, Any]  # the hashes of any plugin's source
 
     def is_current(self, dataset: Dataset) -> bool:
-        """Tells whether it was made on this version of the data and of the model's code."""
+        """Tells whether it was made on this version of the data, the objective and any plugin."""
         same_data = self.fingerprint == dataset.fingerprint and self.choice.objective_is_current(
             dataset
         )

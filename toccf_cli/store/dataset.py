@@ -24,6 +24,7 @@ from toccf_cli.store.workdir import locked
 
 log = logging.getLogger(__name__)
 
+# These options only name and locate the data, so they may change while the data stays the same.
 PATH_FIELDS = {"name", "as_", "from_", "train", "valid", "test", "catalog", *DATABASE_FIELDS}
 
 
@@ -38,11 +39,12 @@ class Dataset:
     _trimmed: dict[Stage, Trimmed | None] = field(default_factory=dict)
     _tasks: dict[HeldOut, Task] = field(default_factory=dict)
     _fit_data: dict[Stage, FitData] = field(default_factory=dict)
-    _pooled: dict[int, list[FitData]] = field(default_factory=dict)
+    _pooled: dict[int, list[FitData]] = field(default_factory=dict)  # the periods before `valid`
     _catalog: list[ItemTable] = field(default_factory=list)  # empty until it is read
 
     @property
     def fingerprint(self) -> str:
+        """Returns the hash of the split, which identifies this version of the data."""
         return self.manifest.fingerprint
 
     @property
@@ -160,7 +162,10 @@ class Dataset:
         return self._trimmed.get(stage)
 
     def fit_data_for(self, on: HeldOut, learns_from_valid: bool = False) -> FitData:
-        """Returns what a fit may know if it is to be scored on that part."""
+        """Returns what a fit may know if it is to be scored on that part.
+
+        Under --valid-as history, a fit for `test` that `learns_from_valid` also gets that task.
+        """
         stage = self.stage_for(on)
         as_history = on == "test" and self.options.valid_role == "history"
         if learns_from_valid and as_history and self.manifest.has_valid:

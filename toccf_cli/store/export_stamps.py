@@ -12,7 +12,7 @@ STAMPS = "stored/exports.json"
 
 
 def stamp_of(dataset: Dataset, block: Row) -> str:
-    """Returns a hash of the data and the fit that a model's block of metrics was measured on."""
+    """Hashes the data, parameters and seeds behind `block`, one model's stored metrics."""
     return digest(dataset.fingerprint, block["fit"])
 
 

@@ -8,7 +8,9 @@ from toccf_cli.models.plugins.references import relative_reference, without_fold
 from toccf_cli.models.plugins.source_files import edited
 from toccf_cli.store.dataset import Dataset
 
-MetricRecord = Mapping[str, Mapping[str, Any]]  # by the metric's name
+# By the metric's name: its code's `reference` (FILE.py:NAME), `source` (a hash) and `files` (a hash
+# for each), and the key of the `catalog` that it reads.
+MetricRecord = Mapping[str, Mapping[str, Any]]
 
 
 def metric_record(names: Iterable[str], dataset: Dataset) -> MetricRecord:

@@ -19,7 +19,10 @@ def read_refresh_record(dataset: Dataset) -> list[Row]:
 
 
 def extend_refresh_record(dataset: Dataset, rows: list[Row], raw: bool) -> None:
-    """Adds rows, in place of any that the same period got before a kill or a rollback."""
+    """Adds rows, in place of any that the same period got before a kill or a rollback.
+
+    With `raw`, the CSV file's cells that look like formulas are not escaped.
+    """
     if rows:
         cuts = {row["cut"] for row in rows}
         rows = [row for row in read_refresh_record(dataset) if row["cut"] not in cuts] + rows

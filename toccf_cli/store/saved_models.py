@@ -1,4 +1,8 @@
-"""Saves and opens models. Each is a self-contained folder of arrays, with a manifest."""
+"""Saves and opens models. Each is a self-contained folder of arrays, with a manifest.
+
+In a manifest, `basis` is the stage that the model was fitted at, and `views` has the key of its
+training data at each stage. A final model is one that was fitted on every event.
+"""
 
 import logging
 from collections.abc import Container, Iterable, Sequence
@@ -86,7 +90,7 @@ class SavedModel:
         return bool(self.record["basis"] == "everything")
 
     def is_current(self, dataset: Dataset) -> bool:
-        """Tells whether fitting it again would use the same events and the same code."""
+        """Tells whether fitting it again would use the same events, and the same plugin code."""
         record = self.record
         if record["fingerprint"] != dataset.fingerprint or not record["views"] or self.is_edited():
             return False
@@ -158,7 +162,7 @@ def model_folder(dataset: Dataset, name: str, final: bool = False) -> Path:
 def saved_models(
     dataset: Dataset, final: bool = False, needed: Container[object] = ()
 ) -> dict[str, SavedModel]:
-    """Opens every saved model, stale or not. A broken one is an error only if it is `needed`."""
+    """Opens every saved model, current or not. A broken one is an error only if it is `needed`."""
     models = {}
     with dataset.lock_if_unchanged():
         for folder in filter(Path.is_dir, visible(model_folder(dataset, "", final))):
@@ -176,7 +180,7 @@ def note_skipped(folder: Path, error: ToccfError) -> None:
 
 
 def current_models(dataset: Dataset) -> dict[str, SavedModel]:
-    """Returns the models, except final ones, that were fitted on the present data and code."""
+    """Returns the models, except final ones, that were fitted on the present data and plugins."""
     saved = saved_models(dataset)
     return {name: model for name, model in saved.items() if model.is_current(dataset)}
 
@@ -187,7 +191,10 @@ def save_model(
     scorers: dict[tuple[Use, int], Scorer],
     remote_machines: Sequence[dict[str, Any]] = (),
 ) -> None:
-    """Writes a model's folder. `scorers` has fits for `valid` only if `test` needs other fits."""
+    """Writes a model's folder.
+
+    `scorers` is keyed by use and seed, and has fits for `valid` only if `test` needs other fits.
+    """
     final = ("final", choice.seeds[0]) in scorers
     stage: Stage = "everything" if final else dataset.stage_for("test")
     stages: list[Stage] = [stage] if final else ["train", stage]

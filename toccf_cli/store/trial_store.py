@@ -68,7 +68,7 @@ class TrialStore(Cache):
         self.writable = os.access(folder, os.W_OK)  # if not, work is done and not remembered
         self._room = 0  # bytes to write before the next trim
         self._run_keys: WeakKeyDictionary[FitData, dict[Setting, str]] = WeakKeyDictionary()
-        self._older = OlderNames.of(folder)
+        self._older = OlderNames.of(folder)  # None unless files may have an older format's names
 
     def run_key(self, trial: Trial) -> str:
         """Returns the key of the run that is shared by trials that differ only in their epochs."""
@@ -143,7 +143,7 @@ class TrialStore(Cache):
             write_json(self.folder / name, content)
 
     def stored_lists(self, trial: Trial, depth: int) -> dict[str, Array]:
-        """Returns the lists that its fit made for a backtest, by the keys of their tasks."""
+        """Returns the trial's lists of `depth` items from a backtest, by their tasks' keys."""
         with suppress(Damaged):
             return read_arrays(self._lists_path(trial, depth))
         return {}
@@ -232,7 +232,10 @@ class TrialStore(Cache):
 
 
 def _versioned(name: str, trial: Trial) -> str:
-    """Returns the name that a score such as ndcg@5 is stored under, with its metric's version."""
+    """Returns the name that a score such as ndcg@5 is stored under, with its metric's version.
+
+    The version follows a space, so a name with a space already has one.
+    """
     metric = METRICS.get(name.partition("@")[0])
     return (
         name if " " in name or not metric else f"{name} {metric.version(trial.data.view)}".strip()
@@ -246,7 +249,10 @@ def _unversioned(stored: str, trial: Trial) -> str:
 
 
 def _values_keys(trial: Trial) -> list[str | None]:
-    """Returns hashes of the tasks' --value columns, on which only the `value` metric depends."""
+    """Returns hashes of the tasks' --value columns, on which only the `value` metric depends.
+
+    An outcome's file has them under the key `worth`.
+    """
     return [task.values_key for task in trial.data.tasks]
 
 

@@ -61,7 +61,8 @@ def visible(folder: Path) -> list[Path]:
 
 def dataset_names(workdir: Path) -> list[str]:
     """Names the prepared data sets."""
-    # Another process may swap `data` for a new folder between two checks, so it is checked twice.
+    # While `data` is being replaced, only one of the middle two may exist. Another process may
+    # finish replacing it between two checks, so `data` is checked twice.
     places = ("data", ".previous-data", generations.INCOMING, "data")
     return [
         folder.name

@@ -40,7 +40,7 @@ def _converted(record: Row, dataset: Dataset, results: Path) -> Row:
     if within != Path("results"):  # only the CSV file named the rules
         rows = _read_csv(results / "backtest.csv")
         rules = rows[0]["rules"] if rows else "list rules"
-    if "rolling" in record:
+    if "rolling" in record:  # it ran under a horizon
         backtest = _pooled(record.pop("rolling"), rules)
     else:
         baseline = record["config"].get("evaluate", {}).get("baseline")

@@ -64,7 +64,10 @@ def _state_repeats_in_configs(dataset: Dataset) -> None:
 
 
 def _record_choices(dataset: Dataset) -> None:
-    """Creates the record of choices from the saved models, with the current ones as the latest."""
+    """Creates the record of choices from the saved models.
+
+    Those that were fitted on the present data come last, so that they count as the latest.
+    """
     if (dataset.folder / CHOICES).exists():
         return
     models = [*saved_models(dataset, final=True).values(), *saved_models(dataset).values()]

@@ -1,4 +1,7 @@
-"""Adds the fields that format 1 lacked, and leaves stale any result that its bugs affected."""
+"""Adds the fields that format 1 of the work directory lacked.
+
+A result that a bug of that format affected gets no valid key. It is then stale, and is not reused.
+"""
 
 import shutil
 from contextlib import suppress
@@ -60,7 +63,7 @@ def _given_parts(events: Events, dataset: Dataset) -> Array:
 
 
 def add_views_to_models(dataset: Dataset) -> None:
-    """Adds the keys of its views and its full history to each model that is still valid."""
+    """Adds its views' keys and its full history to each model that saw the right events."""
     for model in (*saved_models(dataset).values(), *saved_models(dataset, final=True).values()):
         stage = model.record["basis"]
         stages: list[Stage] = [stage] if model.is_final else ["train", stage]

@@ -30,7 +30,11 @@ def converted_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def converted_manifest(record: dict[str, Any]) -> dict[str, Any]:
-    """Returns a saved model's manifest in the present form. `views` is None for a stale fit."""
+    """Returns a saved model's manifest in the present form.
+
+    `views`, the keys of its training data, is None if they are unknown or the fit leaked, so that
+    the model counts as out of date. `basis` is "everything" for a final model.
+    """
     if record["format_version"] >= 3:
         return record
     options = converted_options(record["data"])
