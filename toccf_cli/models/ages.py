@@ -20,7 +20,8 @@ def history_weights(users: Histories, half_life: float | None) -> Array:
     """Weighs each (user, item) entry by how long before that user's latest event it was.
 
     The float32 weight halves with each `half_life` days. Without a half-life, it is 1. Either
-    way it is multiplied by the entry's weight in `users.strengths`, if there is one.
+    way it is multiplied by `users.strengths`, if set, which makes an entry with only signals
+    count less.
     """
     if half_life is None or not len(users.items):
         return np.ones(len(users.items), np.float32) if users.strengths is None else users.strengths

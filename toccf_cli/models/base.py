@@ -22,7 +22,7 @@ class Params(BaseModel):
 
     default_axes: ClassVar[tuple[str, ...]] = ()  # the parameters that `tune` searches by default
     table_columns: ClassVar[tuple[str, ...]] = ()  # parameters shown as columns in result tables
-    divergence_advice: ClassVar[str] = "regularise it more"
+    divergence_advice: ClassVar[str] = "regularise it more"  # shown if a fit diverges
 
     @classmethod
     def axis_values(cls, train: View) -> Grid:
@@ -77,7 +77,8 @@ class Job:
     parts: Sequence[Scorer] = ()  # a composite's `required_parts`, fitted on `train`
     # The algorithm and parameters of each part, for a composite that refits them at earlier cuts.
     part_models: Sequence[tuple["Algorithm[Any]", Params]] = ()
-    task_kind: TaskKind = field(default_factory=TaskKind)  # for a model that `reads_task_kind`
+    # What the lists must predict, such as the next event. For a model that `reads_task_kind`.
+    task_kind: TaskKind = field(default_factory=TaskKind)
     held_out: Task | None = None  # the validation task, for a model that `learns_from_valid`
     cache: Cache = field(default_factory=Cache)
 
@@ -125,7 +126,7 @@ class Algorithm(Generic[P]):
     catalog_key: Callable[[View], str] | None = None
     needs_catalog: bool = False  # needs a table of items, and is a default model if there is one
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
-    memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # bytes
+    memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # a fit's bytes
     version: int | str = 1  # change it when results change, so that stored trials are not reused
 
 

@@ -30,13 +30,17 @@ def start(train: View, params: BprParams, seed: int) -> UserFactors:
 
 def sampler(train: View, params: BprParams, seed: int) -> sgd.Sampler:
     """Returns a sampler that pairs each positive with one negative."""
-    # A user with every item has no negative to compare with, so takes no steps.
+    # A length counts a user's positives and negatives. A user with every item has no negative to
+    # compare with, so takes no steps.
     lengths = np.where(train.lengths < train.n_items, 2 * train.lengths, 0)
     return sgd.Sampler(sgd.pair_rows(train), seed, lambda _: lengths, paired=True, d=params.d)
 
 
 def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
-    """Trains the settings side by side on the same samples, and yields after each epoch."""
+    """Trains the settings side by side on the same samples, and yields after each epoch.
+
+    Each setting is a lane, and a pack holds the arrays of the lanes that train in one pass.
+    """
     train, shared = job.train, settings[0]
     starts = job.start or [start(train, shared, job.seed)] * len(settings)
     weights = sgd.lane_weights(train, settings)

@@ -56,7 +56,7 @@ class CompositeParams(Params):
     parameters.
     """
 
-    components: Names
+    components: Names  # the models to tune; `parts`, in a subclass, holds what tuning chose
 
     # These say what the composite is built from, so `tune` cannot search over them.
     structure: ClassVar[tuple[str, ...]] = ("components", "parts")

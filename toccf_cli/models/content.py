@@ -1,4 +1,7 @@
-"""`content` lists the items whose words and categories are most like those of a user's history."""
+"""`content` lists the items whose words and categories are most like those of a user's history.
+
+A visit is all of a user's events that have the same time. Later visits count more.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,7 +68,7 @@ class Content(Scorer):
         return pack_panels(self.dense * self.boosts[:, None], np.zeros_like(self.bias))
 
     def _weights(self, users: Histories) -> csr_array:
-        """Returns users x items weights that sum to 1 per user. Simultaneous events weigh alike."""
+        """Returns users x items weights that sum to 1 per user. A visit's events weigh alike."""
         events = users.with_signals.sequences
         rows, visits = events.entry_rows(), np.cumsum(np.diff(events.times, prepend=0) != 0)
         weights = self.decay ** (visits[events.indptr[1:][rows] - 1] - visits)
@@ -100,7 +103,10 @@ class Content(Scorer):
 
 
 def content_scorer(view: View, params: ContentParams | None = None, first: int = 0) -> Content:
-    """Builds the scorer for all the view's candidates. Codes below `first` get only their bias."""
+    """Builds the scorer for all the view's candidates.
+
+    Items with codes below `first` get only their bias, so that it can rank just the later ones.
+    """
     params, n_items = params or ContentParams(), len(view.candidate_ids)
     sparse, dense, _ = item_vectors(view, n_items)
     user_counts = np.zeros(n_items)

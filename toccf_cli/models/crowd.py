@@ -2,6 +2,7 @@
 
 `newcomers` counts only the pairs of each user's first visit. `visits` counts every pair, but less
 if its visit had many. `uptake` divides that count by the item's exposure, which favours new items.
+A pair is a user and an item, dated by their latest event.
 """
 
 from typing import ClassVar, Literal

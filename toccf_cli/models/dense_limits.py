@@ -22,7 +22,8 @@ def matrix_bytes(n_items: int) -> int:
 def modelled_items(model: str, activity: Array, max_items: int) -> Array:
     """Returns the `max_items` most active items, in ascending order.
 
-    It warns if that leaves any out, and raises an error if their matrix will not fit in memory.
+    `activity` is each item's popularity, and an item with none is never kept. It warns if the limit
+    leaves any out, and raises an error if their matrix will not fit in memory.
     """
     active = int(np.count_nonzero(activity))
     if active > max_items:

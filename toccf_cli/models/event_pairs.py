@@ -46,6 +46,7 @@ class EventPairParams(Params):
         }
 
     def pair_decay(self) -> PairDecay:
+        """Returns the weighting for the kernels. `steps[d]` is the factor for d positions apart."""
         steps = self.step_decay ** np.arange(-1.0, self.reach).clip(0)
         return PairDecay(steps, 1 / (self.gap_scale * DAY), float(self.gap_floor))
 

@@ -64,7 +64,10 @@ def sampler(train: View, params: FismParams, seed: int) -> sgd.Sampler:
 
 
 def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
-    """Trains the settings side by side on the same samples, and yields after each epoch."""
+    """Trains the settings side by side on the same samples, and yields after each epoch.
+
+    Each setting is a lane, and a pack holds the arrays of the lanes that train in one pass.
+    """
     train, shared = job.train, settings[0]
     starts = job.start or [start(train, shared, job.seed)] * len(settings)
     is_weighted = train.strengths is not None

@@ -87,6 +87,7 @@ class FoldedFactors(Scorer):
         return pack_panels(self.whitened_items, np.zeros_like(self.popularity))
 
     def _vectors(self, users: Histories, rows: Array) -> tuple[Array, None]:
+        """Solves for the users' whitened factors. The None is for `FactorProduct.vectors`."""
         d = self.item_factors.shape[1]
         weights = history_weights(users, self.history_half_life)
         pairs = (users.indptr, users.items.astype(np.uint32), weights)
@@ -193,6 +194,7 @@ def _update_factors(
         solved = _solve(rows, fixed.data, params.confidence, params.cg_steps, start)
         np.matmul(solved, fixed.from_basis, out=updated[part])
 
+    # The 8 stands for the work that a row takes even without pairs.
     parts = slices_by_cost((np.diff(starts) + 8) * params.d, PIECE_VALUES)
     with serial_blas():
         run_pieces(update, parts, job.threads, job.check_stop)

@@ -36,7 +36,7 @@ def solve(params: IcfParams, job: Job, *, jaccard: bool) -> SparseItemMatrix:
     if not jaccard:
         nearest.data /= np.repeat(sizes, np.diff(nearest.indptr))
     scorer = SparseItemMatrix.of(nearest.T.tocsr(), popularity, params.history_half_life)
-    # As in the paper, a cold user's scores are all zero.
+    # As in the TOCCF paper, a cold user's scores are all zero.
     return replace(scorer, falls_back=False, symmetric=True)
 
 

@@ -31,7 +31,7 @@ class ItemMatrix(Scorer):
         return partial(position_weights, decay=self.history_decay)
 
     def _add_rows(self, indptr: Array, items: Array, weights: Array, out: Array) -> None:
-        """Adds each user's weighted sum of rows to `out`."""
+        """Writes each user's weighted sum of rows into `out`, which must be all zeros."""
         raise NotImplementedError
 
     def _entries(self, sources: Array, targets: Array) -> Array:
@@ -99,7 +99,7 @@ class SparseItemMatrix(ItemMatrix):
 
         def rows(items: Array) -> csr_array:
             row, column = matrix[items], columns[items]
-            return row - row * (column != 0) + column
+            return row - row * (column != 0) + column  # their union, as in `similarities`
 
         return SparseRows(rows)
 

@@ -15,8 +15,9 @@ from toccf_cli.models.parallel import run_pieces, slices_by_cost
 
 NEGLIGIBLE = 1e-6  # of the largest weight; products of smaller ones become slow subnormal floats
 TERMS_PER_PIECE = 5_000_000  # multiply-adds in one piece of a thread's work
-HEAVY_USER_ITEMS = 4096  # a user with fewer items is not worth the shortcut in `heavy_users.py`
-HEAVY_USER_COST = 4  # that shortcut makes the other users' terms this many times as costly
+# A heavy user has at least this many items. `kernels/heavy_users.py` avoids pairing them all.
+HEAVY_USER_ITEMS = 4096
+HEAVY_USER_COST = 4  # in that kernel, the other users' multiply-adds cost this many times as much
 
 
 def pair_matrix(train: View, weights: Array) -> csr_array:
@@ -107,7 +108,7 @@ def nearest_items_memory(train: View, count: int) -> int:
 
 
 def _terms_per_row(by_item: Rows, by_user: Rows) -> Array:
-    """Counts the terms that each row of the product sums, as a measure of its cost."""
+    """Counts the multiply-adds in each row of `by_item @ by_user`, as a measure of its cost."""
     item_starts, users, _ = by_item
     terms_before = np.concatenate(([0], np.cumsum(np.diff(by_user[0])[users])))
     return np.diff(terms_before[item_starts])

@@ -58,6 +58,7 @@ MODELS: dict[str, Algorithm[Any]] = {
     "content": content.MODEL,
     "sknn": sknn.MODEL,
     "tifu-knn": tifu_knn.MODEL,
+    # It is written as a plugin, but has a fixed version and is known to ignore signals.
     "sasrec": replace(
         as_algorithm(sasrec.MODEL, "sasrec", source="sasrec"),
         version=1,

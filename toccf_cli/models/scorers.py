@@ -30,7 +30,7 @@ class Reasons(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Holds a fitted model. Its fields are arrays, numbers or None, so it can be saved as it is."""
+    """Holds a fitted model, as plain data such as arrays, numbers and other scorers, for saving."""
 
     # Whether `scores` serves a history that it was not fitted on (row -1, but not empty).
     serves_histories: ClassVar[bool] = True
@@ -44,7 +44,8 @@ class Scorer:
     def scores(self, users: Histories, rows: Array) -> Array:
         """Returns a new users x items array. `rows` has each user's row in training, or -1.
 
-        A user's scores are the same, to the last bit, whoever else is scored with them.
+        Row -1 is a user whom the fit never saw. A user's scores are the same, to the last bit,
+        whoever else is scored with them.
         """
         raise NotImplementedError
 
@@ -149,6 +150,7 @@ class UserFactors(Scorer):
         return pack_panels(self.item_factors, self.bias)
 
     def _vectors(self, users: Histories, rows: Array) -> tuple[Array, None]:
+        """Returns the users' factors. The None is for `FactorProduct.vectors`."""
         vectors = self.user_factors[rows]
         vectors[rows < 0] = 0
         return vectors, None

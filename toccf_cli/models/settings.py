@@ -20,7 +20,7 @@ from toccf_cli.validation import validated
 class Setting:
     """Identifies a fit, apart from its data. Equal settings give equal fits."""
 
-    kind: str
+    kind: str  # a built-in model's name, or a plugin's reference such as FILE.py:NAME
     params: Params = field(compare=False)
     seed: int = 0
     _values: str = field(init=False, repr=False)  # `params` as JSON, since lists have no hash

@@ -94,7 +94,10 @@ def start_bias(shares: Array) -> Array:
 
 
 def _rate_table(values: Sequence[float]) -> PackTable:
-    """Builds a table whose row 0 has every lane's value, and row 1 + n only lane n's."""
+    """Builds a table whose row 0 has every lane's value, and row 1 + n only lane n's.
+
+    The later rows let a kernel train one lane alone, since the others' rates are then zero.
+    """
     return pack_numbers(list(np.vstack([values, np.diag(values)]).T))
 
 
@@ -136,7 +139,7 @@ def lane_weights(train: View, settings: Sequence[SgdParams]) -> list[Array]:
 
 
 def sgd_memory(train: View, d: int, rows: int) -> int:
-    """Estimates bytes for one lane with `rows` rows of factors, two copies, and working space."""
+    """Estimates one lane's bytes: `rows` rows of factors, two more copies, and working space."""
     working = 40 * len(train.items) + 64 * train.n_users + 8 * SLICE_WORK // padded_width(d)
     return 3 * 4 * rows * padded_width(d) + working
 
@@ -220,7 +223,8 @@ class Lanes(Generic[Pack]):
             yield self
 
     def _check_divergence(self, pack: Pack, lanes: Sequence[int]) -> None:
+        """Notes which of the pack's lanes have diverged, and rounds vanishing values to zero."""
         for table in self._learned_tables(pack):
-            if not zero_tiny_values(table.values.reshape(-1)):
+            if not zero_tiny_values(table.values.reshape(-1)):  # some value has diverged
                 parts = {lane: lane_of(table, index, self._d) for index, lane in enumerate(lanes)}
                 self._diverged |= {lane for lane, part in parts.items() if not is_bounded(part)}

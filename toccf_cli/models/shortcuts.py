@@ -37,7 +37,7 @@ class HistoryScores:
     """Describes scores that equal `base` for every user, except at the items in their history."""
 
     base: SharedScores
-    history_scores: Callable[[Histories], Array]  # a score per entry
+    history_scores: Callable[[Histories], Array]  # a score for each history item of each user
 
     def with_zeros_as(self, others: Array) -> "HistoryScores":
         def history_scores(users: Histories) -> Array:
@@ -57,7 +57,7 @@ class SparseSum:
     base: SharedScores
     cold: SharedScores  # of the same dtype
     matrix: Rows  # items x items
-    weights: Callable[[Histories], Array]  # float32, one per entry
+    weights: Callable[[Histories], Array]  # float32, for each history item of each user
 
     def with_zeros_as(self, others: Array) -> "SparseSum":
         base, cold = self.base.with_zeros_as(others), self.cold.with_zeros_as(others)

@@ -17,6 +17,7 @@ VERBS = {
     "play": "played it",
     "skip": "skipped it",
 }
+# Each entry is a limit on an event's age, and the words for an event that is younger.
 SPANS = ((7 * DAY, " this week"), (30 * DAY, " this month"), (np.inf, " earlier"))
 NAMED_KINDS = 2  # the most kinds of event that one description names
 
@@ -24,7 +25,8 @@ NAMED_KINDS = 2  # the most kinds of event that one description names
 def describe_events(user: Histories, items: Array, kind_names: list[str], now: int) -> list[str]:
     """Says what one user has done with each item, the latest kinds of event first.
 
-    `user` has their events of all kinds. An item that they have no event with gets "".
+    `user` has their events of all kinds. An item that they have no event with gets "". Ages count
+    back from `now`, or from the user's last event if that is later.
     """
     events = user.sequences
     kinds = events.columns.get(KIND, np.zeros(len(events.items), np.int8))
@@ -43,7 +45,7 @@ def _phrase(kind: str, ages: Array) -> str:
     span, when = next((span, when) for span, when in SPANS if ages.min() < span)
     count = int(np.count_nonzero(ages < span))
     how_often = {1: "once", 2: "twice"}.get(count, f"{count:,} times")
-    if re.fullmatch(r"\d+(\.\d+)?", kind):
+    if re.fullmatch(r"\d+(\.\d+)?", kind):  # the kind is a rating
         return f"gave it {kind}{when}" if count == 1 else f"gave it {kind} {how_often}{when}"
     bare_name = re.sub(r"[\W_]", "", kind.casefold())
     verbs = (verb for names, verb in VERBS.items() if re.fullmatch(names, bare_name))

@@ -19,7 +19,7 @@ from toccf_cli.models.neighbors import NeighborScorer, popularity_below_zero
 from toccf_cli.models.weights import time_scales
 
 BLOCK_ENTRIES = 1 << 22  # the most array entries that scoring one block of users may need
-MAX_HALF_LIVES = 100  # a session's age is capped at this, so that no score underflows
+MAX_HALF_LIVES = 100  # a session's age is capped at so many, so that no score underflows
 
 
 class SknnParams(Params):
@@ -109,7 +109,7 @@ class SessionNeighbors(NeighborScorer):
         return neighbor_weights @ item_weights
 
     def _similar_sessions(self, users: Histories) -> Neighbors:
-        """Finds every session that shares one of a user's latest items."""
+        """Finds the sessions in the inverted index that share an item with a user's last events."""
         events = users.sequences
         stops = events.indptr[1:]
         indptr, latest = ranges(np.maximum(events.indptr[:-1], stops - self.reach), stops)

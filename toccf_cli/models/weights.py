@@ -33,8 +33,8 @@ class TimeWeighted(Params):
     def _pair_decay_with_scale(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Fills in what `decay`, `scale` and `power` imply for each other.
 
-        A `scale` alone means exponential decay, and a `power` alone means power decay. A value that
-        the decay does not use returns to its default.
+        A `scale` alone means exponential decay, and a `power` alone means power decay. `scale=None`
+        alone means no decay. A value that the decay does not use returns to its default.
         """
         implied = "power" if "power" in given else cls.model_fields["decay"].default
         decay = given.get("decay", "none" if given.get("scale", 1) is None else implied)
@@ -87,13 +87,17 @@ def time_scales(train: View) -> list[float]:
 
     They start from 1, or from lower for a log of under nine days.
     """
-    span = max(train.now - int(train.times.min()), 1_000_000) / DAY
+    span = max(train.now - int(train.times.min()), 1_000_000) / DAY  # at least a second
     top = math.floor(math.log(span, 3) + 1e-9)
     return [float(f"{3.0**power:.6g}") for power in range(0 if top >= 2 else top - 4, top + 1)]
 
 
 def pair_weights(train: View, params: TimeWeighted) -> Array:
-    """Returns a float64 weight for each training pair. The newest has 1, unless normalised."""
+    """Returns a float64 weight for each training pair.
+
+    The newest pair's time weight is 1. `train.strengths`, if set, then scales down the pairs that
+    have only signals. Last, `normalize` rescales the weights to mean 1.
+    """
     weights = _time_weights(train, params)
     weights = weights if train.strengths is None else weights * train.strengths
     return weights / weights.mean() if params.normalize else weights

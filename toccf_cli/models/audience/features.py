@@ -1,6 +1,7 @@
 """Computes the features of (user, item) pairs for audiences, from the events before one cut.
 
-Ages are in periods. A visit is a step in which a user chose anything.
+An item's audience is the users who are likeliest to choose it in the next period. Ages are in
+periods, and a period has `STEPS` steps. A visit is a step in which a user chose anything.
 """
 
 from collections.abc import Iterator
@@ -97,9 +98,9 @@ class Snapshot:
         self.kinds = [Activity(kind, self.rows, len(self.users), log.n_items) for kind in kinds]
         self.targets = targets = self.kinds[0]
         visits, pairs = targets.visits, targets.pairs
-        # The share of recent visits in which each item was chosen.
+        # The share of recent visits in which each item was chosen, with a row per half-life.
         self.shares = (targets.items.decayed + 0.1) / (visits.decayed.sum(axis=1)[:, None] + 1)
-        self.visit_rate = visits.rate(SHORT) + visits.rate(LONG) + 1e-3
+        self.visit_rate = visits.rate(SHORT) + visits.rate(LONG) + 1e-3  # twice the mean rate
         self.basket_size = (targets.users.decayed[LONG] + 0.1) / (visits.decayed[LONG] + 0.1)
         self.mean_basket_size = targets.users.total.sum() / visits.total.sum()
         item_users = np.bincount(targets.pair_items, minlength=log.n_items)
@@ -127,7 +128,10 @@ class Snapshot:
 
 
 class Block:
-    """Holds items x users tables for a few items. A cell is an index into a flattened table."""
+    """Holds items x users tables for a few items. A cell is an index into a flattened table.
+
+    `pairs` has the table from `Activity.pair_numbers` for the targets, and then for any signals.
+    """
 
     def __init__(self, snapshot: Snapshot, items: Array) -> None:
         self.snapshot, self.items = snapshot, items

@@ -1,4 +1,8 @@
-"""Fits the forest for audiences, and scores the same method on the latest past periods."""
+"""Fits the forest for audiences, and scores the same method on the latest past periods.
+
+An item's audience is the users who are likeliest to choose it in the next period. A cut is given as
+a number of periods before the log's end.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +27,7 @@ class PeriodScore(NamedTuple):
     """Tells how the audiences that were made at one cut fared in the period after it."""
 
     periods_back: int
-    items: int
+    items: int  # how many items got an audience
     users: int  # the size of each item's audience
     found: int  # how many users in the audiences then chose the item
     expected: float  # the sum of the probabilities of all users in the audiences

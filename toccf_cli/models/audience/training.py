@@ -1,6 +1,7 @@
 """Learns the probabilities from past periods: a logistic regression, then trees on its errors.
 
-Every known user is a candidate in each period, whether or not they came back in it.
+Each is the probability that a user chooses an item in the next period. Every known user is a
+candidate in each period, whether or not they came back in it.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ PERIODS = 12  # how many past periods a forest learns from
 HALF_LIFE = 2  # the periods of age in which an example's weight halves
 ITEMS, FEWEST_ITEMS = 200, 32  # the most and the fewest items that are sampled per period
 WORK_BUDGET = 400_000_000  # per period, in sampled items times the log's (user, item) pairs
-ROWS = 15_000  # examples per period, of which at most a third are positives
+ROWS = 15_000  # examples per period, of which up to about a third are positives
 RIDGE, NEWTON_STEPS = 20.0, 12  # the logistic regression's L2 penalty, and its most iterations
 ROUNDS = 80  # the most rounds of boosting
 CHOICES_PER_ROUND = 150  # positives needed per round, since many trees would overfit a small log
@@ -51,6 +52,7 @@ def examples_at(log: ChoiceLog, periods: int) -> list[Examples]:
     targets, rng = snapshot.targets, np.random.default_rng(periods)
     known = np.flatnonzero(sum(kind.items.total for kind in snapshot.kinds))
     count = int(np.clip(WORK_BUDGET // len(targets.pair_items), FEWEST_ITEMS, ITEMS))
+    # The lowest draws are a sample without replacement, weighted by recent popularity.
     draws = rng.exponential(size=len(known)) / snapshot.shares[1, known]
     items = known[np.argsort(draws, kind="stable")[:count]]
     parts = []
@@ -91,7 +93,8 @@ def fit_forest(parts: Sequence[Examples]) -> Forest:
 def fit_linear_weights(features: Array, chosen: Array, offsets: Array, recency: Array) -> Array:
     """Fits a logistic regression by Newton's method. The last feature must be 1 everywhere.
 
-    A ridge penalty holds a small log's fit close to the first feature, which is a rough estimate.
+    `recency` weighs each example. A ridge penalty holds a small log's fit close to the first
+    feature, which is a rough estimate of the log-odds.
     """
     features = features.astype(np.float64)
     prior, ridge = np.eye(len(features))[0], RIDGE * (features.var(axis=1) + 0.01)

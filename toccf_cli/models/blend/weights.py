@@ -22,7 +22,7 @@ MAX_DEPTH = 100  # the most items that a slate takes from one list
 RIDGE = 2.0  # the L2 penalty, which pulls towards equal weights on the popularity parts
 ROUNDS = 3  # after each round of fitting, the blend's own top items join the slates
 FOLDS = 5  # for the cross-validation against the best single part
-MIN_USERS = 20  # fewer are too few even to pick the best single part
+MIN_USERS = 20  # with fewer, the popularity parts get equal weights and nothing is learned
 MAX_WARM_USERS = 8000  # ample for some twenty weights
 BLOCK_SCORES = 1 << 20  # users x items scores that are computed at once
 
@@ -51,7 +51,7 @@ def learn_weights(
     """Returns a weight for each part, for the warm users or for the cold ones.
 
     `fits` has the fitted parts for each validation task, and the tasks' users are pooled. If
-    cross-validation finds the weights no better than the best part alone, that part gets them all.
+    cross-validation finds the weights no better than the best part alone, that part is used alone.
     """
     prior = np.array([isinstance(part, Popularity) for part in fits[0]], float)
     prior /= prior.sum()
@@ -158,7 +158,11 @@ def _gains(slates: Slates, task: Task, counted: Array, k: int) -> Array:
 
 
 def _fit(slates: Slates, gains: Array, depths: Sequence[int], prior: Array) -> Array:
-    """Finds the weights under which each slate's held-out items are likeliest to be chosen."""
+    """Finds the weights under which each slate's held-out items are likeliest to be chosen.
+
+    Each slate is used once for each of `depths`, with only the items that some list ranked that
+    high. The penalty pulls the weights towards `prior`.
+    """
     chosen, slate_numbers = [], []
     for number, depth in enumerate(depths):
         inside = slates.best_ranks < depth

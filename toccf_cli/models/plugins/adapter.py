@@ -22,7 +22,7 @@ from toccf_cli.models.scorers import Scorer
 def as_algorithm(
     definition: Definition, kind: str, source: str, reads_catalog: bool = False
 ) -> Algorithm[Any]:
-    """Wraps a definition, whose code has the hash `source`.
+    """Wraps the definition that the reference `kind` names, whose code has the hash `source`.
 
     From now on, scorers that were saved with that hash may run the definition's scorer class.
     """
@@ -65,7 +65,7 @@ def as_algorithm(
 
 
 def _catalog_key(train: View) -> str:
-    """Hashes every cell of the items that a plugin's vectors are made from."""
+    """Hashes the table's rows for the items known at the cut, since a plugin may read any cell."""
     assert train.catalog is not None
     return train.catalog.cells_key(train.catalog_rows[: train.n_known])
 

@@ -53,6 +53,7 @@ def checked_scorer(scorer: object, log: Log, model: str) -> Scorer:
         return np.array(values, dtype, order="C")
 
     if type(scorer) is Popularity:
+        # It may also score the items that have only signals, whose codes follow the others'.
         covers_signal_items = (
             np.size(scorer.bias) > log.n_items and np.size(scorer.bias) == log.signals.n_items
         )

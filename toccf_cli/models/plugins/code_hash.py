@@ -21,8 +21,9 @@ _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)
 def code_hash(start: object, names: set[str] | None = None) -> tuple[str, tuple[str, ...]]:
     """Returns a hash of the user's code and values that `start` can reach, and their modules.
 
-    The global and attribute names that this code uses are added to `names`. A function or class
-    from a library is hashed only by its name, and any other object from one by its type.
+    The global and attribute names that this code uses are added to `names`. Arrays and containers
+    are hashed by their content. A function or class from a library is hashed only by its name, and
+    any other object from one by its type.
     """
     digest, modules = hashlib.sha256(), set()
     seen: dict[int, tuple[int, object]] = {}  # keeps the values alive, so that no `id` is reused

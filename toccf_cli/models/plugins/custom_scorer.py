@@ -16,7 +16,7 @@ from toccf_cli.models.plugins.references import loading_advice, relative_referen
 from toccf_cli.models.plugins.user_errors import user_code
 from toccf_cli.models.scorers import Scorer
 
-_SPARSE = ("data", "indices", "indptr", "shape")
+_SPARSE = ("data", "indices", "indptr", "shape")  # the attributes saved for a CSR matrix
 
 
 class CustomScorer:
@@ -47,12 +47,12 @@ CLASSES: dict[str, type[CustomScorer]] = {}
 class PackedScorer(Scorer):
     """Holds a `CustomScorer`'s attributes as arrays, with the hash of the code that reads them."""
 
-    kind: str
+    kind: str  # the plugin's reference, such as FILE.py:NAME
     source: str  # the key in CLASSES
     n_items: int
-    state: dict[str, Array] = field(default_factory=dict)
+    state: dict[str, Array] = field(default_factory=dict)  # the attributes, from `_pack`
     n_signal_items: int = 0  # items with only signals, whose codes start at `n_items`
-    kind_names: Array = field(default_factory=lambda: np.array([""]))  # text
+    kind_names: Array = field(default_factory=lambda: np.array([""]))  # of the kinds of event
 
     def __post_init__(self) -> None:
         if self.source not in CLASSES:

@@ -9,13 +9,14 @@ from toccf_cli.errors import UsageError, nearest
 from toccf_cli.models.base import Grid, Params
 from toccf_cli.models.plugins.custom_scorer import CustomScorer
 
-ENTRY_KEYS = ("kind", "grid", "ranges")  # a config's entry has these beside the parameters
+ENTRY_KEYS = ("kind", "grid", "ranges")  # a model's keys in a config, beside its parameters
 
 
 @dataclass(frozen=True, eq=False)
 class Definition:
     """Holds the checked arguments of `define_model`."""
 
+    # Error messages use these two.
     noun: ClassVar[str] = "model"
     usage: ClassVar[str] = "define_model(Params, fit)"
 

@@ -92,7 +92,11 @@ class Log:
         return csr_array(arrays, shape=(self.n_users, self.n_items), copy=True)
 
     def item_features(self) -> csr_array:
-        """Returns the items x features matrix that `content` uses. A row has length 1 or 0."""
+        """Returns the items x features matrix that `content` uses.
+
+        A row has length 1, or 0 if its item has no features. In a metric's log, the row of an item
+        that was not known at the cut may be shorter.
+        """
         self._catalog()
         return item_vectors(self._view, self.n_items).as_matrix()
 

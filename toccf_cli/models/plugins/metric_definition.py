@@ -24,6 +24,7 @@ MetricFunction = Callable[[Array, set[int], Log], Any]
 class MetricDefinition:
     """Holds the checked arguments of `define_metric`."""
 
+    # Error messages use these two.
     noun: ClassVar[str] = "metric"
     usage: ClassVar[str] = "define_metric(function)"
 

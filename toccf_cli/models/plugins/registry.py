@@ -1,4 +1,7 @@
-"""Keeps the plugins that this process may run: those that the user has named or installed."""
+"""Keeps the plugins that this process may run: those that the user has named or installed.
+
+A plugin's kind is its reference: FILE.py:NAME with the path in full, or module:NAME.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -31,7 +34,7 @@ class UnknownParams(Params):
 
 
 def register(model: Plugin[Definition], alias: str | None = None) -> Plugin[Definition]:
-    """Lets a plugin run from now on, under its kind or under `alias`."""
+    """Lets a plugin run from now on, under its kind, or under `alias` on a cluster's worker."""
     kind = alias or model.kind
     if kind not in PLUGINS or PLUGINS[kind][0] is not model:
         algorithm = as_algorithm(model.definition, model.kind, model.source, model.reads_catalog)

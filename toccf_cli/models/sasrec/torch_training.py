@@ -33,7 +33,11 @@ def train_epoch(
     dropout: float,
     negatives: int,
 ) -> Transformer:
-    """Takes an AdamW step for each batch, and returns the updated model."""
+    """Takes an AdamW step for each batch, and returns the updated model.
+
+    `gamma` is the learning rate, `decay` the weight decay, and `negatives` the number of items that
+    are sampled for each batch.
+    """
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
 
@@ -44,6 +48,7 @@ def train_epoch(
     n_items, steps = len(model.popularity), model.optimiser["steps"]
     with _one_thread():
         averages = _tensors(model.weights, device)
+        # "now" holds the weights being trained, and "mean" and "square" hold Adam's two moments.
         state = {key: _tensors(model.optimiser[key], device) for key in ("now", "mean", "square")}
         weights = {name: tensor.requires_grad_() for name, tensor in state["now"].items()}
         for batch in batches:
@@ -74,7 +79,8 @@ def forward(
 ) -> Tensor:
     """Returns the output at each position of packed rows, attending only within its own sequence.
 
-    Attention is causal. `drop` applies dropout.
+    Attention is causal. `drop` applies dropout. `transformer.first_weights` explains the keys of
+    `weights`.
     """
 
     def linear(states: Tensor, name: str) -> Tensor:
