@@ -1,4 +1,4 @@
-"""Tells a server's address from a path, and keeps passwords out of both."""
+"""Tells a database server's address from a path, and refuses an address with a password."""
 
 import re
 from urllib.parse import unquote
@@ -6,7 +6,8 @@ from urllib.parse import unquote
 from toccf_cli.errors import UsageError
 
 POSTGRES = r"postgres(ql)?://"
-# Besides PostgreSQL's own URLs: other tools' spellings, and libpq's `host=... dbname=...`.
+# SERVER matches any PostgreSQL address: a URL in any tool's spelling, or libpq's keywords, as in
+# `host=... dbname=...`.
 KEYWORD_ADDRESS = r"(?=\w+\s*=.*[\s;]\w+\s*=).*\b(host|dbname|password)\s*="
 SERVER = rf"(?is)\W*((jdbc:)?postgres[\w+]*:|{KEYWORD_ADDRESS})"
 PASSWORD_KEY = r"(?i)(password|pwd|secret|_key)\s*="

@@ -1,7 +1,7 @@
 """Reads amounts of money as people save them, such as `£1,234.50`, `1.234,50 €` or `(12.50)`.
 
-Whether `1,234` is a thousand or a little over one depends on the rest of its column. So the scan
-only checks each cell's form, and the cells become numbers once all of them are known.
+Whether `1,234` is a thousand or a little over one depends on the rest of its column. So the SQL
+that scans the log only checks each cell's form, and the cells become numbers once all are known.
 """
 
 import math
@@ -18,7 +18,7 @@ from toccf_cli.errors import ToccfError
 # Cells that count as empty, in lower case.
 GAPS = {"", "na", "n/a", "nan", "none", "-", *(marker.lower() for marker in NULL_MARKERS)}
 BETWEEN_FACTORS = "*"  # joins the cells of a product, such as `--value 'Quantity*Price'`
-# These patterns are used by both Python and DuckDB.
+# These patterns are used by both Python and DuckDB. SIGNS are currency symbols, such as £ and €.
 SIGNS = "[\xa2-\xa5\u058f\u09f3\u0e3f\u20a0-\u20c0\ufdfc\uff04\uffe0-\uffe6\u5143\u5186]"
 CODES = (
     "AED ARS AUD BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KRW "
@@ -35,6 +35,7 @@ WITH_POINT = (
 )
 WITH_COMMA = f"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[.{SEPARATORS}][0-9]{{3}})+)(?:,[0-9]+)?"
 DIGITS = f"{WITH_POINT}|{WITH_COMMA}|[0-9]+(?:[.][0-9]+)?[eE][-+]?[0-9]{{1,2}}"
+# `before` and `after` capture the currency, and `whole` the ending of a whole amount, as in `12,-`.
 AMOUNT = (
     f"[(+]?{MINUS}?{SPACE}?(?P<before>{CURRENCY})?{SPACE}*[(]?{MINUS}?(?P<digits>{DIGITS})"
     f"(?P<whole>[.,]-)?{MINUS}?[)]?{SPACE}*(?P<after>{CURRENCY})?[)]?"

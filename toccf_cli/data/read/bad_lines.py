@@ -49,6 +49,7 @@ def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) ->
     first = db.execute("SELECT position, short FROM ragged ORDER BY position LIMIT 1").fetchone()
     if first and not skip:
         place = table.file.place(next(_lines_from(table, first[0]))[0])
+        # The copy of a Netflix file has a movie column that the user's file lacks.
         width = table.layout.width - (table.file.kind == "netflix")
         count = "fewer" if first[1] else "more"
         raise ToccfError(f"{place} has {count} than the {width} fields expected; {remedy}.")
@@ -94,7 +95,8 @@ def refuse_swallowed_rows(
     """Refuses a table in which a quoted cell holds lines that are really rows.
 
     A real cell can have several lines and separators too. So a line counts as a row only if it has
-    a time in the column `time`, within a year of the times in the table `kept`.
+    a time in the column `time`, within a year of the events read so far, which are in the table
+    `kept`. Without such a column, the lines count as rows if they have a row's number of fields.
     """
     assert table.layout is not None
     width, separator = table.layout.width, literal(table.layout.separator)

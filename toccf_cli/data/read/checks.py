@@ -56,7 +56,8 @@ def check_positives(reader: Reader) -> None:
         for column in plan.labels:
             refuse_mixed_rows(plan.table, column, label_counts[plain(plan.table.name(column))])
     zeros, kept = reader.verdicts[NO_QUANTITY], reader.verdicts[KEPT]
-    if zeros > kept and reader.options.quantity is None:  # such rows are views, not cancellations
+    # If most quantities are 0, those rows are more likely clicks than cancelled orders.
+    if zeros > kept and reader.options.quantity is None:
         name = next(plan.settled["quantity"] for plan in reader.plans if "quantity" in plan.roles)
         raise ToccfError(
             f"{name!r} looks like a quantity, but is 0 in {share(zeros, zeros + kept, 'rows')}. "

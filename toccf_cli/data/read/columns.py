@@ -131,6 +131,7 @@ def by_usual_name(role: str, names: list[str], label: str, remedy: str) -> int |
 
 
 def by_name(wanted: str, names: list[str], label: str) -> int | None:
+    """Returns the column called `wanted`, exactly or else once both names are `plain`, or None."""
     matches = [n for n, name in enumerate(names) if name == wanted] or [
         n for n, name in enumerate(names) if plain(name) and plain(name) == plain(wanted)
     ]

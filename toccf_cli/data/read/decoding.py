@@ -112,7 +112,7 @@ def _checked(block: str, label: str) -> str:
 
 
 def _plain_ends(block: bytes, quotes: bool) -> bytes:
-    """Makes every line end a line feed, except inside a quoted cell, where it is part of an ID."""
+    """Makes every line end a line feed. With `quotes`, those inside a quoted cell are kept."""
     if b"\r" not in block:
         return block
     if quotes and b'"' in block:

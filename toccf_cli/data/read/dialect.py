@@ -25,8 +25,8 @@ class Layout:
     """Describes how a text file is divided into rows and cells."""
 
     separator: str
-    quoted: bool
-    width: int
+    quoted: bool  # whether double quotes enclose cells, or are ordinary characters
+    width: int  # the number of columns
     names: list[str]  # empty without a header
     skip: int = 0  # lines above the first row of data
     titles: int = 0  # how many of the skipped lines are neither empty nor the header
@@ -160,6 +160,7 @@ def _check_nothing_above(lines: list[str], layout: Layout, label: str) -> None:
     """Refuses events above the header, which would be lost if they were taken for a title."""
 
     def shape(line: str) -> list[str]:
+        """Returns the cells with each run of digits as 0, and each other word as 9."""
         cells = split_line(line, layout.separator, layout.quoted)
         return [re.sub(r"\w+", lambda word: "90"[word[0].isdigit()], cell) for cell in cells]
 

@@ -61,7 +61,10 @@ def _refuse_unfilled_orders(sample: Sample, column: int, rows: str) -> None:
 
 
 def _remedy(sample: Sample, role: str | None, column: int, cause: str) -> str:
-    """Returns advice for a column whose cells are "empty" or "unreadable", as `cause` says."""
+    """Returns advice for a column whose cells are "empty" or "unreadable", as `cause` says.
+
+    `role` is what the column holds, such as "user". It is None for one that only --where reads.
+    """
     plan = sample.plan
     if cause == "unreadable":
         flags = "--time-format, --time-unit and --time-zone" if role == "time" else f"--{role}"
@@ -78,7 +81,10 @@ def _remedy(sample: Sample, role: str | None, column: int, cause: str) -> str:
 
 
 def _tested_columns(reader: Reader) -> dict[str, tuple[list[Condition], Counter[str]]]:
-    """Returns each column of --where with its conditions, and its values in all files together."""
+    """Returns each column of --where with its conditions, and its value counts over all files.
+
+    A column tested with `<` or `>` is left out, since its values are not counted.
+    """
     tested: dict[str, tuple[list[Condition], Counter[str]]] = {}
     for plan in reader.plans:
         for column, counts in plan.values.items():
@@ -94,7 +100,7 @@ def check_conditions(reader: Reader) -> list[str]:
         named = {
             condition: matching_cells([replace(condition, operator="=")], counts, "--where")
             for condition in conditions
-            if not condition.start  # dates have no spelling
+            if not condition.start  # skip dates, which are not compared as text
         }
         others = counts.keys() - set().union(*named.values())
         for operator, fate, aim in (("=", "drop", "Keep"), ("!=", "keep", "Drop")):

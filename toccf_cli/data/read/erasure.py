@@ -1,4 +1,4 @@
-"""Removes forgotten users from a log already read, and from its options and table of items."""
+"""Removes the users given to `forget` from a log already read, its options and its item table."""
 
 from dataclasses import replace
 from itertools import takewhile
@@ -51,7 +51,7 @@ def _with_forgotten_step(log: IngestedLog) -> IngestedLog:
 
 
 def without_users(events: Events, forgotten: Forgotten) -> Events:
-    """Drops the forgotten users' events, and any label only they used, such as an order number.
+    """Drops the forgotten users' events, and any text only they had, such as an order number.
 
     The IDs keep their codes until the log is sorted, which drops those that have no event.
     """
@@ -75,7 +75,10 @@ def _in_one_table(targets: Events, signals: Events | None) -> Events:
 
 
 def _recounted(kinds: list[KindCount], targets: int, signals: Events | None) -> list[KindCount]:
-    """Recounts each kind's signals. A target's kind is not stored, so its count is only capped."""
+    """Returns the counts for each kind of event, given the number of targets and the signals left.
+
+    A target's kind is not stored, so a kind's count of targets is only capped at `targets`.
+    """
     counts = {}
     if signals is not None:
         counts = dict(zip(signals.labels[KIND], np.bincount(signals.columns[KIND]), strict=False))

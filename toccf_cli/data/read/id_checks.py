@@ -13,13 +13,13 @@ from toccf_cli.errors import ToccfError
 
 # Databases and spreadsheets write these for a missing value, and nobody has them as an ID.
 NULL_MARKERS = ("\\N", "NULL", "(null)", "#N/A", "<NA>")
-# Programs write these for a missing value. One counts as missing if all other IDs look like codes.
+# Programs write these for a missing value. One counts as missing if all other IDs have digits.
 NULL_WORDS = ("null", "none", "nan", "undefined")
 # These can be real IDs, so they are missing values only where they have far too many events.
 PLACEHOLDERS = {"null", "none", "nan", "na", "n/a", "#n/a", "\\n", "nil", "-", "?", "-1"}
 PLACEHOLDERS |= {"unknown", "guest", "anonymous", "undefined", "(not set)"}
 SCIENTIFIC = re.compile(r"-?\d(?:[.,](\d+))?([eE])\+(\d+)")
-MANY_TWINS = 3  # this many pairs of respelt IDs are an error
+MANY_TWINS = 3  # `refuse_respelt_ids` refuses this many pairs or more
 VERBATIM = "If the IDs are right as they are, give `prepare` `--verbatim-ids`."
 
 
@@ -45,7 +45,7 @@ def _are_coded(ids: Array, exceptions: list[str]) -> bool:
 
 
 def _most_frequent(counts: Array, factor: int) -> Array:
-    """Returns the codes of the three most frequent IDs, if over `factor` times the median count."""
+    """Returns the indices of the three largest counts, if over `factor` times the median."""
     if not len(counts):
         return counts
     third = np.sort(counts)[-3:][0]
@@ -54,7 +54,7 @@ def _most_frequent(counts: Array, factor: int) -> Array:
 
 def refuse_rounded_ids(role: str, ids: Array, table: RawTable, column: int) -> None:
     """Refuses long IDs that were rounded as floats, which merges different IDs."""
-    limit = table.float_limits.get(column)
+    limit = table.float_limits.get(column)  # if it is stored as floats, they round from here up
     numbers = [text for text in ids if limit or "+" in text or text.endswith(".0")]
     rounded = [text for text in numbers if _has_lost_digits(text)]
     if not rounded:
@@ -90,7 +90,8 @@ def refuse_lists(role: str, ids: Array, table: RawTable, column: int) -> None:
     """Refuses a column whose cells hold several IDs each, such as `[7, 9]` or `P7 P9`."""
     texts = sorted(text for text in ids if not text.isalnum())
     bracketed = [text for text in texts if text[0] + text[-1] in ("[]", "{}") and "," in text]
-    # A title may stand in brackets too, so a few count only if they hold codes or quoted words.
+    # A title may stand in brackets too. So unless a tenth of the IDs do, each part of a list must
+    # have a digit or a quote.
     lists = [t for t in bracketed if 10 * len(bracketed) >= len(ids) or _are_codes(t.split(","))]
     lists = lists or next(
         filter(None, (_lists_split_by(texts, mark, len(ids)) for mark in " ,;|")), []
@@ -108,7 +109,10 @@ def _are_codes(parts: list[str]) -> bool:
 
 
 def _lists_split_by(texts: list[str], mark: str, distinct: int) -> list[str]:
-    """Returns the texts that `mark` divides, if they are lists and not names or compound keys."""
+    """Returns the texts that `mark` divides, if they are lists and not names or compound keys.
+
+    `distinct` is the number of IDs in the whole column.
+    """
     lists = {text: [part.strip() for part in text.split(mark)] for text in texts if mark in text}
     coded = {t: parts for t, parts in lists.items() if _are_codes(parts)}
     if mark == " ":  # names have spaces too

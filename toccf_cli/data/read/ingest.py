@@ -29,8 +29,8 @@ class IngestedLog:
     events: Events
     options: DataOptions  # with what was inferred filled in
     source_hash: str
-    steps: list[Step]
-    inferred: list[str]
+    steps: list[Step]  # the rows read, and then the rows dropped for each reason
+    inferred: list[str]  # sentences that tell the user what was guessed or left out
     warnings: list[str] = field(default_factory=list)
     columns: list[ChosenColumn] = field(default_factory=list)
     kinds: list[KindCount] = field(default_factory=list)
@@ -112,7 +112,10 @@ def read_log(
 
 
 def _without_blank_files(files: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:
-    """Leaves out empty files, as batch jobs write, unless a part of the split would have none."""
+    """Leaves out the empty files that batch jobs write, unless a part of the split has no other.
+
+    Each file comes with its part, as an index in `PARTS`.
+    """
     filled = [(file, part) for file, part in files if not file.is_blank]
     return filled if {part for _, part in filled} == {part for _, part in files} else files
 

@@ -18,7 +18,7 @@ from toccf_cli.data.words import numbered_terms, words_of
 from toccf_cli.errors import ToccfError
 
 TEXT_NAMES = set.union(*USUAL_NAMES["title"])
-# Such a column is a category even if its values are numbers.
+# If --features asks for a column with such a name, its numbers are taken for categories.
 ID_NAME = re.compile(r".*(?:[a-z]I[Dd]|[\W_](?i:id|code))")
 # Today's stock or sales status leaks the future, since it shows which items went on selling.
 STATE_NAME = re.compile(
@@ -37,7 +37,7 @@ MAX_VECTOR_LENGTH = 4096
 
 
 def column_use(name: str, sample: Sequence[str], named: bool) -> tuple[Use | None, str]:
-    """Returns how models use a column and "", or else None and the reason why they do not use it.
+    """Returns (how models use the column, ""), or (None, why they do not use it).
 
     `sample` has some of the column's filled cells. `named` says whether --features asked for it.
     """
@@ -140,7 +140,7 @@ def read_vectors(cells: Array, item_ids: Array, where: str) -> Array:
 
 
 def read_moments(db: Database, cells: Sequence[str], where: str, zone: str | None) -> Array:
-    """Parses the cells as a log's times are parsed. An empty cell gives `UNDATED`."""
+    """Parses the cells as times, in microseconds since 1970. An empty cell gives `UNDATED`."""
     distinct = sorted(set(cells) - {""})
     remedy = "write its times as 2024-01-31 or 2024-01-31 18:00"
     if not distinct:

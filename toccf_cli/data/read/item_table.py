@@ -50,7 +50,8 @@ def read_item_table(source: Source, options: DataOptions, events: Events) -> Aud
         moments = None if added is None else rows.earliest(added, options.time_zone)
         title = _title(side, rows.column)
     first_times = _first_times(events, rows.item_ids, np.ones(len(events), bool))
-    # The log's earliest items decide, so that no later item changes how a column is used.
+    # A column's use is judged on the first items in the training events, so that items which
+    # appear later do not change it.
     trained = _first_times(events, rows.item_ids, events.parts == TRAIN)
     earliest = np.argsort(trained, kind="stable")[: np.count_nonzero(trained != UNDATED)]
     uses: dict[str, Use] = {}
@@ -173,7 +174,8 @@ def _item_cells(
 
     The cells are each item's most frequent value. A conflict is the error message for a column in
     which an item's rows disagree. A note says why a column was left out: if the table is the log
-    itself, its users and orders are not kept.
+    itself, its users and orders are not kept. `named` are the columns of --features, which are
+    always kept.
     """
     side = rows.side
     cells, conflicts, notes = {}, {}, {}

@@ -1,4 +1,4 @@
-"""Finds columns which say that not every row is a positive: labels, and kinds of event."""
+"""Finds columns which say that not every row is a positive: yes/no labels, and kinds of event."""
 
 import re
 from collections import Counter
@@ -37,8 +37,8 @@ def label_columns(
 ) -> list[int]:
     """Returns the columns that may be labels or kinds, unless the options say which rows count.
 
-    `tested` are the columns of --where. The first rows only suggest a column, since a sorted log
-    may start with one kind alone.
+    `tested` are the columns of --where. `sample` has only the first rows, which in a sorted log may
+    all be of one kind, so `refuse_mixed_rows` decides later, from all rows.
     """
     candidates = []
     for n, cells in enumerate(sample):

@@ -14,7 +14,7 @@ from toccf_cli.data.read.id_checks import NULL_MARKERS
 from toccf_cli.data.read.zones import local_time
 from toccf_cli.errors import ToccfError
 
-# Cells that count as empty. `EMPTY` is the same as an SQL list.
+# A gap is a cell that counts as empty. `EMPTY` holds the same texts as an SQL list.
 GAPS = ("", *NULL_MARKERS, "null", "NaN", "nan", "[]")
 EMPTY = f"({', '.join(map(literal, GAPS))})"
 # These can be real text, such as Namibia's code, but among numbers or dates they are gaps.
@@ -43,7 +43,7 @@ def condition_sql(
     cell = f"coalesce({cell}, '')"
     alternatives, required = [], []
     for condition in conditions:
-        if moment is not None and condition.start:
+        if moment is not None and condition.start:  # only a date or a time has a `start`
             test = f"coalesce({_compare_times(db, condition, moment, zone)}, false)"
         else:
             value_test = _value_test(db, condition, column, zone)

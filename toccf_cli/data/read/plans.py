@@ -35,8 +35,9 @@ class Plan:
     conditions: dict[int, list[Condition]]  # the conditions of --where, by column
     order: int | None  # the column of --fill-down, which identifies an order
     settled: dict[str, str]  # the options that were inferred
-    labels: dict[int, Counter[str]]  # the events' value counts in each of the `label_columns`
-    factors: dict[str, list[int]] = field(default_factory=dict)  # the columns of a role `A*B`
+    labels: dict[int, Counter[str]]  # the kept rows' value counts in each of the `label_columns`
+    # The columns of a role that is given as a product, as in `--value 'Quantity*Price'`.
+    factors: dict[str, list[int]] = field(default_factory=dict)
     time_parser: times.TimeParser = field(default_factory=lambda: times.TimeParser("0", ""))
     tests: dict[int, str] = field(default_factory=dict)  # the SQL for `conditions`
     targets: dict[int, list[Condition]] = field(default_factory=dict)  # --target, by column
@@ -99,7 +100,8 @@ class Plan:
             if not any(condition.is_ordering for condition in conditions):
                 self.values.setdefault(column, Counter())[value] += count
             if not met:
-                # An empty cell rules its row out only if a condition says so.
+                # The row is dropped on purpose if its cell is filled, or a condition has `!=`.
+                # Otherwise the row counts as lost to an empty cell.
                 unmatched[column] = value or any(c.operator == "!=" for c in conditions)
         empty = [role for n, role in enumerate(("user", "item", "time")) if gaps >> n & 1]
         if any(unmatched.values()) or len(empty) == 3 or not count:
@@ -121,7 +123,7 @@ def make_plan(
 ) -> Plan:
     """Decides how to read a table: the role of each column, and which rows to keep.
 
-    With `lenient`, as for a history, an option is ignored if the table lacks its column.
+    With `lenient`, as for `recommend --history`, an option whose column is missing is ignored.
     """
 
     def find(flag: str, name: str) -> int | None:
@@ -184,9 +186,10 @@ def carried_columns(plans: list[Plan]) -> list[str]:
 def verdicts_sql(plan: Plan, rows: str, rating_above: float | None) -> str:
     """Returns SQL for every row with its verdict, in file order.
 
-    The columns u, i, t, r and q hold the text of the user, item, time, rating and quantity, and
-    `moment` is the parsed time. `w3` is column 3's cell for a condition, and `met3` says whether it
-    passes --where.
+    The columns u, i, t, r and q hold the text of the user, item, time, rating and quantity.
+    `moment`, `stars` and `units` are the parsed time, rating and quantity. `w3` is column 3's cell
+    for a condition, and `met3` says whether it passes --where. `carried_order` and the like hold
+    the cells that each event keeps.
     """
     table = plan.table
     named = {"u": "user", "i": "item", "t": "time", "r": "rating", "q": "quantity"}
@@ -212,7 +215,7 @@ def verdicts_sql(plan: Plan, rows: str, rating_above: float | None) -> str:
         WHEN NOT isfinite(stars) THEN if(isnan(stars), {NO_RATING}, {BAD_RATING})"""
     by_quantity = f"""WHEN units <= 0 THEN if(units = 0, {NO_QUANTITY}, {RETURNED})
         WHEN units ISNULL AND regexp_matches(q, '{NEGATIVE}') THEN {RETURNED}"""
-    as_signal = f"WHEN carried_target = 'false' THEN {KEPT}"  # a view has no quantity and no price
+    as_signal = f"WHEN carried_target = 'false' THEN {KEPT}"  # a click has no quantity or price
     verdicts = f"""SELECT *, (CASE
             WHEN unparsed THEN {UNPARSED}
             WHEN u ISNULL OR i ISNULL THEN {NO_ID}

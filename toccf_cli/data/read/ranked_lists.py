@@ -20,7 +20,7 @@ TREC_LINE = re.compile(r"\s*(\S+)\s+Q?0\s+(\S+)\s+(\d+)\s+([-+.\deE]+|-?inf)\s+(
 def read_lists(path: Source, encoding: str | None = None) -> tuple[Array, Array]:
     """Returns the user and the item of each row, grouped by user, with the best item first.
 
-    Items are ordered by rank, or else by score, or else as in the file.
+    A table's items are ordered by rank, or else by score, or else as in the file.
     """
     with side_file(path, encoding) as (db, file):
         if file.kind == "text" and TREC_LINE.fullmatch(next(filter(str.strip, head(file)), "")):
@@ -55,7 +55,10 @@ def read_lists(path: Source, encoding: str | None = None) -> tuple[Array, Array]
 
 
 def _read_trec_run(file: Staged) -> tuple[Array, Array]:
-    """Reads a TREC run as `read_lists` does a table. A tag ending in -pct marks URL-encoded IDs."""
+    """Returns a TREC run's users and items, ordered by user, by falling score, and then by rank.
+
+    A tag that ends in -pct marks IDs that are percent-encoded.
+    """
     users, items, ranks, scores = [], [], [], []
     with file.path.open(encoding="utf-8", newline="\n") as lines:
         for line_number, line in enumerate(lines, 1):

@@ -1,4 +1,8 @@
-"""Turns tables into events: it converts every row, and counts those that it drops."""
+"""Turns tables into events: it converts every row, and counts those that it drops.
+
+Each row gets a verdict, which is `KEPT` or a reason to drop it. Kept rows collect in the DuckDB
+table `kept`. A "carried" column is an optional one, such as the order, that stays with each event.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -45,7 +49,8 @@ ID_COLUMNS = {"user": "u", "item": "i"}  # in the table `kept`
 class Reader:
     """Reads the tables of one log.
 
-    A `lenient` reader needs no time, and ignores an option whose column a file lacks.
+    A `lenient` reader, as for `recommend --history`, needs no time column, and ignores an option
+    whose column a file lacks.
     """
 
     db: Database
@@ -57,11 +62,14 @@ class Reader:
     copies: int = 0  # rows whose event an earlier file has too
     erased: int = 0  # rows of forgotten users
     inferred: dict[str, None] = field(default_factory=dict)  # the audit's notes, as an ordered set
-    date_order: str | None = None
+    date_order: str | None = None  # "day-first" or "month-first", once a date needs it
     zone: str | None = None
 
     def read(self, tables: list[tuple[RawTable, int]]) -> tuple[Events, Array]:
-        """Reads (table, part) pairs. Returns the events, and each event's index in `tables`."""
+        """Returns the events, and for each event the index of its table in `tables`.
+
+        Each table comes with its part of the split, as an index in `events.PARTS`.
+        """
         if self.options.time_zone is not None:
             self.zone = zones.checked_zone(self.db, self.options.time_zone)
         self.plans = [self._plan(table, part) for table, part in tables]
@@ -103,7 +111,7 @@ class Reader:
         return reasons
 
     def settled_options(self) -> DataOptions:
-        """Returns the options with what was inferred, so that a later reading decides alike."""
+        """Returns the options with what was inferred, so that a later read makes no new guess."""
         settled = {"time_format": self.date_order} if self.date_order else {}
         for role in ROLES:
             names = {plan.settled.get(role) for plan in self.plans if role in plan.roles}
@@ -290,7 +298,7 @@ class Reader:
             ):
                 ids = {role: self._ids(role) for role in ID_COLUMNS}
             for role, (texts, _) in ids.items():
-                # The narrowest floats of any file set the limit for all.
+                # Judge rounding by the file that stores this column as the least precise floats.
                 plan = min(self.plans, key=lambda p: p.table.float_limits.get(p.roles[role], 2**64))
                 id_checks.refuse_rounded_ids(role, texts, plan.table, plan.roles[role])
                 id_checks.refuse_lists(role, texts, plan.table, plan.roles[role])
@@ -314,7 +322,7 @@ class Reader:
 
     def _drop_missing(self, role: str, ids: Array, counts: Array) -> bool:
         """Drops the rows whose ID stands for a missing value, and says whether there were any."""
-        # In a history, any user may well have most of the events.
+        # A --history file is short, so an ID with most of its events is no cause for doubt.
         missing = id_checks.missing_ids(role, ids, counts, by_count=not self.lenient)
         if not missing:
             return False

@@ -9,6 +9,7 @@ from toccf_cli.data.read.columns import ROLES, advice, listed, plain
 from toccf_cli.data.read.tables import Cells, RawTable
 from toccf_cli.errors import ToccfError, UsageError
 
+# A column whose name ends like this holds no times, even if its numbers look like Unix times.
 NOT_A_TIME = "((?<!pa)id|no|number|code|key|phone|ean|upc|isbn|price|amount)$"
 TIME_OF_DAY = ("hour", "clock", "timeofday", "uhrzeit", "zeit", "heure", "hora")
 
@@ -17,7 +18,8 @@ TIME_OF_DAY = ("hour", "clock", "timeofday", "uhrzeit", "zeit", "heure", "hora")
 class Roles:
     """Finds the column of each role in one table.
 
-    A `lenient` search, as for a history, needs no time and ignores an option that does not fit.
+    A role is what a column means, such as the user or the time. A `lenient` search, as for
+    `recommend --history`, needs no time column, and ignores an option whose column is missing.
     """
 
     table: RawTable
@@ -26,7 +28,8 @@ class Roles:
     lenient: bool
     columns: dict[str, int] = field(default_factory=dict)
     time_of_day: int | None = None  # the column that completes a time column of bare dates
-    factors: dict[str, list[int]] = field(default_factory=dict)  # the columns of a role `A*B`
+    # The columns of a role that is given as a product, as in `--value 'Quantity*Price'`.
+    factors: dict[str, list[int]] = field(default_factory=dict)
     # Options that would give what was inferred here, and that are stored for later readings.
     settled: dict[str, str] = field(default_factory=dict)
 
@@ -73,7 +76,7 @@ class Roles:
     def _take_given(self) -> None:
         """Assigns the columns that the options name."""
         table, names = self.table, self.table.names
-        # The log's positions say nothing about a history whose own header names its columns.
+        # Positions such as `--user 2` describe the log, not a --history file with its own header.
         ignores_positions = self.lenient and all(
             columns.by_name(getattr(self.options, role) or role, names, table.label) is not None
             or columns.with_usual_names(role, names)

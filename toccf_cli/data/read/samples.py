@@ -30,7 +30,7 @@ class Sample:
         return cls(plan, plan.table.sample(db))
 
     def without(self, users: Container[object]) -> "Sample":
-        """Drops the rows of those users."""
+        """Returns the sample without the rows of `users`."""
         rows = [
             n for n, user in enumerate(self.columns[self.plan.roles["user"]]) if user not in users
         ]
@@ -48,7 +48,7 @@ class Sample:
         return advice(name, self.plan.table.name(column))
 
     def fuller_column(self, role: str) -> int | None:
-        """Returns an unused column that could be the user or the item, and has far fewer gaps."""
+        """Returns an unused column that could have the role, and lacks far fewer values."""
         chosen = self.plan.roles[role]
         gaps = [len(cells) - len(self.real_values(n)) for n, cells in enumerate(self.columns)]
         fuller = [

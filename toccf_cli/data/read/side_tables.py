@@ -26,8 +26,8 @@ from toccf_cli.errors import ToccfError
 
 Source = str | PathLike[str] | Frame | DatabaseTable
 
-# The reader advises the flags of `prepare`. The commands that read these files have only
-# --encoding, so the advice for the others is to mend the file.
+# Errors from the code that reads logs suggest flags of `prepare`. For a side table only --encoding
+# exists, so each other flag is replaced by this advice on mending the file.
 ADVICE_INSTEAD_OF = {
     "--no-quotes": 'put such a cell in quotes and double those inside, as in "12"" plate"',
     "--table": "export its rows as CSV or Parquet, and name that file",
@@ -171,7 +171,7 @@ class SideTable:
         if not any(2 * len(ids) >= len(items.ids) for ids in known_ids.values()):
             for n in set(range(self.width)) - set(named):
                 ids = self._known_ids_in(n, items)
-                # Counts and ranks equal numbered items by chance.
+                # A column of counts or ranks can match a few numeric item IDs by chance.
                 if not named or 2 * len(ids) >= len(items.ids) or not all(map(str.isdigit, ids)):
                     known_ids[n] = ids
         most = max(map(len, known_ids.values()))
@@ -259,7 +259,10 @@ class SideTable:
         return table
 
     def _with_no_item_above(self, items: KnownIds) -> "SideTable":
-        """Turns a supposed header back into a row if it holds one of the log's items."""
+        """Turns a supposed header back into a row if it holds one of the log's items.
+
+        Refuses the table if a line that was skipped as a title starts with such an item.
+        """
         layout = self.raw.layout
         if layout is None:
             return self

@@ -59,6 +59,7 @@ DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
+# The errors that unpacking a damaged or truncated file raises.
 BROKEN = (EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
 
 
@@ -78,9 +79,9 @@ class Stream:
 class Walk:
     """Tracks one walk through the user's files: what was left out, and how much was unpacked."""
 
-    patterns: tuple[str, ...] | None  # a known data set's file names
+    patterns: tuple[str, ...] | None  # for a known data set, globs for the only files to read
     scratch: Path
-    least_columns: int = 1  # a narrower sheet beside a wider one holds only notes
+    least_columns: int = 1  # a workbook's sheet with fewer columns is taken for notes
     left_out: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # left out, though they may hold events
     allowance: int = BASE_ALLOWANCE  # the bytes that may still be unpacked
@@ -178,7 +179,8 @@ def _named(name: str, walk: Walk, seen: set[Path]) -> Iterator[Stream]:
         raise ToccfError(f"There is no file or folder {name!r}; check the path.")
     for match in matches:
         container = str(match) if match.is_dir() else None
-        if container or str(match) != str(Path(expanded)):  # one file can be named on purpose
+        # A file named by its own path is read even inside a Delta Lake table or the like.
+        if container or str(match) != str(Path(expanded)):
             _refuse_table_above(match.absolute())
         for path in _in_folder(match, walk) if container else [match]:
             if path.resolve() in seen:
@@ -210,7 +212,7 @@ def _in_folder(folder: Path, walk: Walk) -> list[Path]:
         _refuse_table_marker(name, str(folder))
     wanted = [path for path, name in names.items() if path.is_file() and walk.wants(name)]
     unpacked = [path for path in wanted if not ARCHIVE_SUFFIXES & set(path.suffixes)]
-    # A known data set has one copy of its ratings, so an archive beside them is their source.
+    # An archive beside a known data set's unpacked ratings would only repeat them.
     return unpacked if unpacked and walk.patterns else wanted
 
 

@@ -29,9 +29,9 @@ class Staged:
 
     path: Path
     kind: Literal["text", "parquet", "netflix", "json array", "workbook", "sheet"]
-    label: str
-    container: str | None = None
-    folders: tuple[str, ...] = ()
+    label: str  # how messages name the original
+    container: str | None = None  # the folder or archive in which the original was found
+    folders: tuple[str, ...] = ()  # the names of the folders that the original is in
     spaced: bool = False  # whether cells may need trimming, which takes a fifth of a scan's time
     has_quotes: bool = False
     # Netflix's thousands of files share one copy; this lists where each starts in it.
@@ -59,7 +59,10 @@ def stage(
     options: DataOptions,
     digest: Callable[[bytes], None] = lambda _: None,
 ) -> list[Staged]:
-    """Stages the files that `names` lead to. `digest` is given every block, on a second core."""
+    """Puts the rows of each named file, folder, glob or database in the scratch folder.
+
+    `digest` is called with every block of bytes, so that the caller can hash the source.
+    """
     staged: list[Staged] = []
     netflix: Staged | None = None
     movies: set[bytes] = set()
@@ -151,7 +154,10 @@ def _link_or_copy(original: Path, size: int, path: Path) -> bool:
 
 
 def _with_movie_column(blocks: Iterator[bytes], seen: set[bytes], label: str) -> Iterator[bytes]:
-    """Turns Netflix's `<movie>:` lines into a last column. An empty line keeps the numbering."""
+    """Moves the ID in each of Netflix's `<movie>:` lines to a last column of the rows below it.
+
+    Each such line is left empty, so that line numbers stay right. `seen` collects the movies.
+    """
     ending = b"\n"
     for block in blocks:
         *sections, rest = block.split(b":\n")

@@ -1,4 +1,4 @@
-"""Opens a staged file of any format as a table of text cells."""
+"""Opens a file of any format as a table of text cells, once it is staged in the scratch folder."""
 
 import csv
 import json
@@ -118,7 +118,7 @@ def _with_single_spaces(file: Staged) -> Staged:
 
 
 def _sheet(file: Staged, lines: list[str], named: list[str]) -> RawTable:
-    """Opens a sheet, whose every row is as wide as the table and any notes beside it."""
+    """Opens a sheet's CSV copy, and leaves out any columns of notes to the right of its table."""
     with file.path.open(encoding="utf-8", newline="") as text:
         width = len(next(csv.reader(text), []))
     if width == 1:

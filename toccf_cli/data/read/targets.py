@@ -24,7 +24,7 @@ def mark_targets(reader: Reader, events: Events) -> tuple[Events, list[KindCount
     """Marks each event as a target or a kind of signal. Returns the events and each kind's counts.
 
     The marks replace the reader's "target" and "event" columns. If the event column has more than
-    MAX_KINDS values, it does not name kinds, so all signals get the same kind.
+    MAX_KINDS values, all signals get the same kind, or it is an error if --event named the column.
     """
     columns, labels = dict(events.columns), dict(events.labels)
     verdicts = labels.pop("target", np.array(["true"]))  # or "false", or "" if not comparable
@@ -61,7 +61,11 @@ def mark_targets(reader: Reader, events: Events) -> tuple[Events, list[KindCount
 
 
 def _check_conditions(reader: Reader, is_empty: bool, is_unclear: bool) -> None:
-    """Refuses conditions that cannot be tested, miss rows by their spelling, or meet no row."""
+    """Refuses conditions that cannot be tested, miss rows by their spelling, or meet no row.
+
+    `is_empty` says that no event is a target, and `is_unclear` that `<` or `>` could not compare
+    some event's cell.
+    """
     shown = []
     for name, (conditions, counts) in _tested_columns(reader, is_empty or is_unclear).items():
         if is_unclear:

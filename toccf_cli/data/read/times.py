@@ -116,9 +116,9 @@ def by_format(pattern: str, zone: str | None) -> TimeParser:
 def infer_parser(
     sample: list[str], label: str, order: Callable[[], str], zone: str | None
 ) -> TimeParser:
-    """Finds how the sample writes its times.
+    """Returns the parser that fits a sample of times. `label` names their file in errors.
 
-    `order` looks through every row to tell day from month, so it is called only if needed.
+    `order` returns one of `ORDERS`. It looks through every row, so it is called only if needed.
     """
 
     def most(pattern: str) -> list[str]:
@@ -179,7 +179,7 @@ def _is_compact(text: str, pattern: str) -> bool:
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Replaces the no-break spaces that browsers and Java put before AM and PM."""
+    """Returns SQL that replaces no-break spaces that browsers and Java put before AM and PM."""
     return f"replace(replace({text}, chr(8239), ' '), chr(160), ' ')"
 
 

@@ -55,7 +55,7 @@ def _named(wanted: str, names: list[str], label: str) -> str:
 def _only(
     sheets: Iterator["CalamineSheet"], names: list[str], label: str, walk: Walk
 ) -> "CalamineSheet":
-    """Returns the one sheet that holds a table. Narrower sheets beside it count as notes."""
+    """Returns the one sheet with a table. Those narrower than `walk.least_columns` hold notes."""
     tables: list[CalamineSheet] = []
     notes: list[CalamineSheet] = []
     for sheet in (sheet for sheet in sheets if sheet.height):
@@ -109,6 +109,6 @@ def _write(sheet: "CalamineSheet", path: Path) -> Path:
 
 def _cell_text(cell: object) -> str | None:
     if isinstance(cell, datetime) and cell.microsecond % 1000:
-        # A serial date's decimals blur below a millisecond.
+        # Excel stores a time as a float of days, which is not exact below a millisecond.
         cell += timedelta(microseconds=round(cell.microsecond, -3) - cell.microsecond)
     return id_text(cell)

@@ -35,7 +35,7 @@ ABBREVIATIONS = {
 }
 OFFSETS = {name: hours for hours, names in ABBREVIATIONS.items() for name in names.split()}
 ABBREVIATION = "[A-Za-z]{2,5}"
-# An offset settles the matter, whatever name follows it.
+# Matches an offset such as +05:30. A zone name after it is ignored, since the offset is exact.
 OFFSET = r"(?i)^(?:UTC|GMT)? ?([+-])([01]?\d)(?::?([0-5]\d))?(?: [a-z]+| ?\(.*\)|\[.*\])?$"
 
 

@@ -1,1 +1,1 @@
-"""PostgreSQL, SQLite and DuckDB, as sources of rows and as places for lists."""
+"""Reads rows from PostgreSQL, SQLite and DuckDB, and writes lists of recommendations to them."""

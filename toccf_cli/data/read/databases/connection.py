@@ -1,4 +1,4 @@
-"""What toccf needs of any database, and how it finds a table there by its name."""
+"""Defines the interface that every kind of database implements, and finds a table by its name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,11 +19,11 @@ BATCH_ROWS = 50_000
 
 
 class Table(NamedTuple):
-    """A table or a view that a database has."""
+    """Identifies a table or an SQL view in a database."""
 
     schema: str
     name: str
-    is_default: bool  # whether its name finds it without its schema
+    is_default: bool  # whether SQL may name it without its schema
     is_view: bool
 
     @property
@@ -32,15 +32,15 @@ class Table(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """What --table may call it, the shortest first."""
+        """Returns the names by which --table may call it, the shortest first."""
         return [self.name] * self.is_default + [f"{self.schema}.{self.name}"]
 
 
 @dataclass
 class Connection(ABC):
-    """An open database, within one transaction."""
+    """Holds an open database, within one transaction."""
 
-    target: DatabaseTable
+    target: DatabaseTable  # the table or query that the user named
 
     @abstractmethod
     def execute(self, sql: str) -> Any:
@@ -58,10 +58,10 @@ class Connection(ABC):
 
     @abstractmethod
     def insert(self, table: str, block: Mapping[str, Array]) -> None:
-        """Adds rows to a table, which is given as SQL."""
+        """Adds rows, given as arrays by column name, to the table whose SQL name is `table`."""
 
     def lock(self, table: str) -> None:  # noqa: B027 (a file is locked as a whole)
-        """Keeps other writers from a table until the transaction ends."""
+        """Locks a table against other writers until the transaction ends."""
 
     def drop_column(self, table: Table, name: str) -> None:
         self.execute(f"ALTER TABLE {table.sql} DROP COLUMN {identifier(name)}")
@@ -77,7 +77,7 @@ class Connection(ABC):
 def text_batches(
     cursor: Any, target: DatabaseTable, as_text: Callable[[Any], str | None] = id_text
 ) -> Iterator[dict[str, Array]]:
-    """Yields a DB-API cursor's rows as columns of text. There is always a first batch."""
+    """Yields a DB-API cursor's rows in batches of text columns. No rows give one empty batch."""
     names = [column[0] for column in cursor.description]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ToccfError(f"{twice[0]!r} names two columns in {target}; rename one with AS.")
@@ -98,7 +98,7 @@ def rows_of(block: Mapping[str, Array]) -> Iterator[tuple[Any, ...]]:
 
 
 def failure(target: DatabaseTable, writing: bool, error: Exception, remedy: str) -> ToccfError:
-    """Words a driver's error. `remedy` is what may be wrong with that kind of database."""
+    """Turns a driver's error into one for the user, which ends with the advice in `remedy`."""
     if target.query is not None:
         remedy = f"give a single SELECT that only reads, and {remedy}"
     verb = "write" if writing else "read"

@@ -21,13 +21,13 @@ from toccf_cli.data.read.databases.connection import (
 )
 
 REMEDY = "check that the file is whole, that you may use it, and that no other program locks it"
-BUSY_SECONDS = 30  # for which SQLite waits for another writer
+BUSY_SECONDS = 30  # how long SQLite waits for another writer
 LONG_NUMBERS = ("HUGEINT", "UHUGEINT", "BIGNUM")  # Parquet would round these
 
 
 @dataclass
 class SQLite(Connection):
-    """A connection to a SQLite file."""
+    """Holds a connection to a SQLite file."""
 
     file: sqlite3.Connection
 
@@ -42,7 +42,8 @@ class SQLite(Connection):
         return ["main"]
 
     def save(self, query: str, path: Path) -> None:
-        # Even a read-only file would run VACUUM INTO, which cannot stand in these brackets.
+        # Only a SELECT is valid as a subquery. That rules out VACUUM INTO, which writes a new file
+        # even on a read-only connection.
         cursor = self.execute(f"SELECT * FROM ({query}\n)")
         write_parquet(path, text_batches(cursor, self.target))
 
@@ -53,7 +54,7 @@ class SQLite(Connection):
 
 @dataclass
 class DuckDB(Connection):
-    """A connection to a DuckDB file."""
+    """Holds a connection to a DuckDB file."""
 
     db: Database
 
@@ -85,7 +86,7 @@ class DuckDB(Connection):
         self.execute(f"INSERT INTO {table} BY NAME FROM toccf_block")
 
     def drop_column(self, table: Table, name: str) -> None:
-        """Makes the table's indexes again, since DuckDB drops no column while there are any."""
+        """Drops a column. The table's indexes would block that, so they are dropped and rebuilt."""
         query = """SELECT index_name, sql FROM duckdb_indexes()
             WHERE database_name = current_database() AND schema_name = ? AND table_name = ?"""
         indexes = self.db.execute(query, [table.schema, table.name]).fetchall()
@@ -98,7 +99,7 @@ class DuckDB(Connection):
 
 @contextmanager
 def connect_sqlite(target: DatabaseTable, path: Path, writing: bool) -> Iterator[Connection]:
-    """Opens a SQLite file, and turns its errors into ours."""
+    """Opens a SQLite file, and turns the driver's errors into `ToccfError`."""
     address = f"{path.as_uri()}?mode={'rwc' if writing else 'ro'}"
     try:
         with closing(sqlite3.connect(address, BUSY_SECONDS, uri=True)) as file:
@@ -111,7 +112,7 @@ def connect_sqlite(target: DatabaseTable, path: Path, writing: bool) -> Iterator
 
 @contextmanager
 def connect_duckdb(target: DatabaseTable, path: Path, writing: bool) -> Iterator[Connection]:
-    """Opens a DuckDB file, and turns its errors into ours."""
+    """Opens a DuckDB file, and turns the driver's errors into `ToccfError`."""
     with session() as (db, _):
         try:
             options = "TYPE duckdb" + ", READ_ONLY" * (not writing)

@@ -1,4 +1,4 @@
-"""Opens a database of any kind, and copies its rows for the reader."""
+"""Opens a database of any kind, and copies its rows to a Parquet file."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +10,7 @@ from toccf_cli.data.read.databases.connection import Connection
 from toccf_cli.data.read.databases.files import connect_duckdb, connect_sqlite
 from toccf_cli.errors import ToccfError, needs_extra, suggestion
 
-MOST_SHOWN = 30  # tables in a message
+MOST_SHOWN = 30  # the most tables that an error message lists
 
 
 @contextmanager

@@ -23,7 +23,8 @@ from toccf_cli.data.read.databases.connection import (
 from toccf_cli.data.read.id_text import id_text, text_sql
 from toccf_cli.errors import ToccfError
 
-# SQL that gives a column of text the form that it would have in a Parquet file, by its type.
+# Rows are fetched as text. For each PostgreSQL type, this DuckDB SQL converts that text, in the
+# place of {}, to what a Parquet export of the column would hold.
 CASTS = {
     "timestamptz": "try_cast({} AS TIMESTAMPTZ)",
     "timestamp": "try_cast({} AS TIMESTAMP)",
@@ -34,7 +35,8 @@ CASTS = {
     "numeric[]": "translate({}, '{{}}', '[]')",
     "bpchar": "rtrim({})",  # char(n) pads its text
 }
-# These stay the server's text. Python's types are slower, and lack values such as `infinity`.
+# psycopg leaves these types as the text that the server sent. Python's types are slower, and lack
+# values such as `infinity`.
 AS_SERVED: tuple[str, ...] = (
     "timestamptz",
     "timestamp",
@@ -54,7 +56,7 @@ TABLES = """
 
 @dataclass
 class Postgres(Connection):
-    """A connection to a PostgreSQL server."""
+    """Holds a connection to a PostgreSQL server."""
 
     server: psycopg.Connection[Any]
 
@@ -86,7 +88,7 @@ class Postgres(Connection):
                 copy.write_row(row)
 
     def lock(self, table: str) -> None:
-        self.execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")  # which lets readers read
+        self.execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")  # this mode still allows reads
 
 
 def _as_text(value: object) -> str | None:
@@ -97,7 +99,7 @@ def _as_text(value: object) -> str | None:
 
 @contextmanager
 def connect(target: DatabaseTable, writing: bool) -> Iterator[Connection]:
-    """Connects to a PostgreSQL server, and turns its errors into ours."""
+    """Connects to a PostgreSQL server, and turns the driver's errors into `ToccfError`."""
     try:
         server = psycopg.connect(
             target.location, client_encoding="utf8", fallback_application_name="toccf"
