@@ -175,7 +175,8 @@ class _WithActivity(Histories):
     origin: Histories
     attached: Activity
 
-    @cached_property
+    # Not cached: under Python 3.11, its lock and that of `_ChosenRows` could deadlock two threads.
+    @property
     def sequences(self) -> Sequences:
         return self.origin.sequences
 

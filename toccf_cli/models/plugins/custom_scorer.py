@@ -173,6 +173,8 @@ def _unpack(state: Mapping[str, Array], prefix: str = "") -> dict[str, Any]:
         elif form == "sparse":
             *arrays, shape = (state[f"{prefix}{name}/{part}:array"].copy() for part in _SPARSE)
             values[name] = csr_array(tuple(arrays), shape=tuple(shape))
+            # SciPy would otherwise sort it in place on first use, while other threads read it.
+            values[name].sum_duplicates()
         elif form == "array":
             values[name] = array if array.ndim else array[()]
         else:
