@@ -195,8 +195,18 @@ def test_refresh_renews_the_fit_and_a_rollback_restores_it(toccf, tmp_path, few_
     assert toccf(ask).stdout != old
     toccf("refresh --rollback")
     assert toccf(ask).stdout == old
-    toccf("forget --user", csv_rows(old)[0]["user"])
-    assert not list(toccf.workdir.rglob("audience.npz"))
+
+
+def test_forget_renews_the_fit_so_that_the_weekly_job_goes_on(toccf, tmp_path, few_trees):
+    toccf("prepare shop --repeats keep --from", write(tmp_path / "log.csv", WEEKS - 1))
+    user = toccf.rows("audience i1 -k 5")[0]["user"]
+    before = (toccf.workdir / "shop/data/audience.npz").read_bytes()
+    toccf("forget --user", user)
+    (stored,) = toccf.workdir.rglob("audience.npz")
+    assert stored.read_bytes() != before
+    write(tmp_path / "log.csv")
+    assert "buyers, beside" in toccf("refresh").stderr
+    assert user not in {row["user"] for row in toccf.rows("audience i1 -k 1000")}
 
 
 def test_without_repeats_no_owner_is_listed_and_signals_count(tmp_path, few_trees):

@@ -118,7 +118,7 @@ def audience(
 
 
 def refit_audience(old: Dataset, new: Dataset, config: Config) -> None:
-    """Fits the audience model on a refresh's `new` data, if the `old` data had such a model."""
+    """Fits the audience model on the `new` data, if the `old` data had such a model."""
     if (stored := read_audience(old.folder / "data")) is None:
         return
     horizon = config.audience.horizon or stored.horizon

@@ -38,6 +38,7 @@ from toccf_cli.store.refresh_record import record_files
 from toccf_cli.store.saved_models import SavedModel, model_folder, saved_models
 from toccf_cli.store.source_paths import SOURCES, source_files, sources_of
 from toccf_cli.store.workdir import LOCK, find_workdir, locked, visible
+from toccf_cli.workflows.audience import refit_audience
 from toccf_cli.workflows.build_data import rebuild
 
 log = logging.getLogger(__name__)
@@ -244,7 +245,7 @@ def _keep_only_current_files(dataset: Dataset) -> None:
 def _rebuild_and_refit(
     old: Dataset, finals: dict[str, SavedModel], users: Forgotten, staged: Path, config: Config
 ) -> Dataset:
-    """Fills the folder `staged` with the data and the final models, without the users."""
+    """Fills the folder `staged` with the data and all final fits, without the users."""
     for name in generations.REPLACED:
         (staged / name).mkdir()
     new = Dataset(old.name, staged, rebuild(old, staged / "data", users))
@@ -253,6 +254,7 @@ def _rebuild_and_refit(
     with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
         if failures := fit_and_save(runner, [fit.choice for fit in finals.values()], final=True):
             raise ToccfError(" ".join(failures.values()))
+    refit_audience(old, new, config)
     # The next refresh scores the lists under the rules with which they were sent.
     remaining = set(read_user_ids(staged / "data"))
     for name, model in finals.items():
