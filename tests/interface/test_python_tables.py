@@ -1,5 +1,7 @@
 """Python gives the command's tables, and takes other tools' lists as data frames."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from commands import SMALL_DEMO
@@ -33,3 +35,17 @@ def test_lists_in_a_frame_score_as_those_in_a_file(toccf):
         toccf_cli.evaluate("pop", lists=frame)
     with pytest.raises(toccf_cli.ToccfError, match="no user and item columns"):
         toccf_cli.evaluate("pop", lists={"bad": frame.drop(columns="item")})
+
+
+def test_arguments_override_the_configs_rules_and_encoding(toccf):
+    toccf(SMALL_DEMO)
+    plain = toccf_cli.evaluate("pop", save_lists=True)
+    lists = pd.read_csv(toccf.workdir / "demo/results/lists/pop.csv").assign(note="café")
+    lists.to_csv("latin.csv", index=False, encoding="latin-1")
+    assert toccf_cli.evaluate("pop", lists={"other": "latin.csv"}, encoding="latin-1")
+
+    items = lists.item.unique()
+    pd.DataFrame({"item": items, "aisle": "tea"}).to_csv("items.csv", index=False)
+    Path("c.yaml").write_text("rules: {catalog: items.csv, cap: [aisle=1]}")
+    assert toccf_cli.evaluate("pop", config="c.yaml") != plain
+    assert toccf_cli.evaluate("pop", config="c.yaml", cap=[])[: len(plain)] == plain

@@ -136,12 +136,11 @@ def rules_of(
 
 def with_list_rules(
     datasets: list[Dataset], settings: Config, arguments: Mapping[str, Any]
-) -> list[Dataset]:
-    """Returns the data sets under the list rules of the config and the arguments."""
+) -> tuple[list[Dataset], Config]:
+    """Returns the data sets and the config, with the arguments laid over the config's rules."""
     rules, in_memory = rules_of(settings.rules, arguments)
-    return [
-        under_rules(dataset, rules, **in_memory, ks=settings.evaluate.k) for dataset in datasets
-    ]
+    ruled = [under_rules(each, rules, **in_memory, ks=settings.evaluate.k) for each in datasets]
+    return ruled, settings.model_copy(update={"rules": rules})
 
 
 def plain(value: Any) -> Any:

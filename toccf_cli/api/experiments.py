@@ -162,7 +162,9 @@ def evaluate(
     settings, names = load_named_plugins(
         config_from(config, workdir, evaluate=options), as_models(models)
     )
-    datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rules)
+    datasets, settings = with_list_rules(
+        open_to_score(settings, as_names(dataset)), settings, rules
+    )
     scored = [evaluating.evaluate(opened, settings, names, frames=frames) for opened in datasets]
     rows = [row for _, dataset_rows in scored for row in dataset_rows]
     return [{column: row[column] for column in columns_of(METRIC_COLUMNS, rows)} for row in rows]
@@ -200,7 +202,9 @@ def table(
     if gain_of and settings.evaluate.layout != "wide":
         raise UsageError('gain_of applies only to layout="wide"; add that, or leave it out.')
     settings, labels = load_named_plugins(settings, as_models(models))
-    datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rules)
+    datasets, settings = with_list_rules(
+        open_to_score(settings, as_names(dataset)), settings, rules
+    )
     scored = [
         evaluating.evaluate(opened, settings, labels, frames=frames)[0] for opened in datasets
     ]
@@ -223,7 +227,8 @@ def paired_tests(
     settings = config_from(config, workdir, evaluate=options)
     settings, names = load_named_plugins(settings, as_models(models))
     rows = []
-    for opened in with_list_rules(open_to_score(settings, as_names(dataset)), settings, {}):
+    datasets, settings = with_list_rules(open_to_score(settings, as_names(dataset)), settings, {})
+    for opened in datasets:
         evaluation, _ = evaluating.evaluate(opened, settings, names)
         rows += evaluating.significance_rows(opened, evaluation)
     return rows
@@ -277,9 +282,9 @@ def backtest(
     settings, names = load_named_plugins(settings, as_models(models), params or {})
     request = Request(names, plain(params or {}), as_texts(grid), as_axes(values), force)
     tables: dict[str, Rows] = {"periods": [], "summary": [], "tests": []}
-    datasets = with_list_rules(open_datasets(settings, as_names(dataset)), settings, rules)
-    # The backtest stores the rules, so that a report can show the command that repeats it.
-    settings = settings.model_copy(update={"rules": rules_of(settings.rules, rules)[0]})
+    datasets, settings = with_list_rules(
+        open_datasets(settings, as_names(dataset)), settings, rules
+    )
     for opened in datasets:
         rows = backtest_rows(opened, backtesting.backtest(opened, settings, request))
         columns = columns_of(PERIOD_COLUMNS, rows["periods"])
@@ -314,7 +319,7 @@ def sweep(
     settings = config_from(config, workdir, seed=seed, seeds=seeds, **sections)
     settings, names = load_named_plugins(settings, as_models(model), params or {})
     request = Request(names, plain(params or {}), values=as_axes(values), force=force)
-    (opened,) = with_list_rules([open_dataset(settings, as_names(dataset))], settings, {})
+    (opened,), settings = with_list_rules([open_dataset(settings, as_names(dataset))], settings, {})
     return sweeping.sweep_rows(opened, sweeping.sweep(opened, settings, request))
 
 
@@ -347,11 +352,10 @@ def report(
         config_from(config, workdir, evaluate=options), as_models(models)
     )
     rule_arguments = {**rules, "title_column": title_column}
-    datasets = with_list_rules(open_to_score(settings, as_names(dataset)), settings, rule_arguments)
-    # The report shows the commands that reproduce it, and those must include the rules.
-    rule_options, in_memory = rules_of(settings.rules, rule_arguments)
-    settings = settings.model_copy(update={"rules": rule_options})
-    path, catalog = Path(out) if out else None, in_memory.get("catalog")
+    datasets, settings = with_list_rules(
+        open_to_score(settings, as_names(dataset)), settings, rule_arguments
+    )
+    path, catalog = Path(out) if out else None, rules_of(settings.rules, rules)[1].get("catalog")
     return reporting.report(datasets, settings, names, path, catalog, frames)[0]
 
 
@@ -393,11 +397,11 @@ def refresh(
     checks = ",".join(["all"] if force is True else as_names(force or None))
     forced = [name.strip() for name in checks.split(",") if name]
     request = refreshing.RefreshRequest(paths or (), frame, Request() if retune else None, forced)
+    (served,), settings = with_list_rules([opened], settings, rules)
     catalog: Source | None = rules.get("catalog")
     if isinstance(catalog, str | PathLike):
-        catalog = rules_of(settings.rules, rules)[0].catalog_source()
+        catalog = settings.rules.catalog_source()
     request = replace(request, catalog=catalog, table=table, query=query)
-    (served,) = with_list_rules([opened], settings, rules)
     return refreshing.refresh(served, settings, request).as_dict()
 
 
