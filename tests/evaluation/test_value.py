@@ -155,3 +155,13 @@ def test_value_by_country_on_online_retail_equals_a_recomputation(toccf, real_da
     expected = recomputed(log, saved(toccf, "lists/buy-again.csv"), *period, 10)
     assert len(expected) > 15
     assert_as_recomputed(rows, expected, k=10)
+
+
+@pytest.mark.parametrize("price", ["free", "2*3", "£"])
+def test_a_signal_is_kept_whatever_its_price_says(toccf, price):
+    bought = orders(13).assign(event="buy")
+    viewed = bought.assign(event="view", Price=price)
+    pd.concat([bought, viewed]).to_csv("orders.csv", index=False)
+    toccf(f"{SHOP} {MONEY} --target event=buy")
+    kinds = open_folder("shop", toccf.workdir / "shop").manifest.kinds
+    assert {kind.name: kind.signals for kind in kinds} == {"buy": 0, "view": len(viewed)}

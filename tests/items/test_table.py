@@ -102,6 +102,14 @@ def test_a_cell_that_is_not_one_number_is_refused(cell, cause):
         read_numbers(np.array(["1,5", "2.5", cell], object), np.array(["a", "b", "c"], object), "x")
 
 
+def test_launch_times_with_the_year_last_may_have_a_time_of_day(toccf, shop):
+    rows = [(row[0], "31/01/2024 18:00") for row in boutique.products()]
+    shop("--added launched", rows, ("item", "launched"))
+    assert stored(toccf).catalog().added[0] == pd.Timestamp("2024-01-31 18:00").value // 1000
+    rows[0] = rows[0][0], "TBD"
+    assert "has 'TBD'" in shop("--added launched", rows, ("item", "launched"), code=1).stderr
+
+
 def test_bad_tables_and_flags_get_clear_errors(toccf, shop):
     others = [(f"x{n}", "Mug") for n in range(9)]
     assert "its IDs read like 'x0'" in shop("", others, ("item", "title"), code=1).stderr

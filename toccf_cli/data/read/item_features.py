@@ -145,9 +145,10 @@ def read_moments(db: Database, cells: Sequence[str], where: str, zone: str | Non
     remedy = "write its times as 2024-01-31 or 2024-01-31 18:00"
     if not distinct:
         raise ToccfError(f"{where} is empty; {remedy}, or leave out --added.")
+    dates = sorted({found[0] for cell in distinct if (found := re.match(times.YEAR_LAST, cell))})
     try:
         time_parser = times.infer_parser(
-            distinct, where, lambda: times.find_order(distinct, where), zone
+            distinct, where, lambda: times.find_order(dates, where), zone
         )
     except ToccfError as error:
         raise ToccfError(f"{str(error).split(';')[0].rstrip('.')}; {remedy}.") from None

@@ -247,8 +247,13 @@ def _carried_cells(plan: Plan) -> dict[str, str]:
             cells[f"carried_{name}"] = f"if({cell} IN ({markers}), NULL, {cell})"
         elif role.carried_as == "number":
             factors = [plan.table.cells[n] for n in plan.columns_of(name)]
-            cells[f"carried_{name}"] = amounts.joined(factors) or cell
-            faulty += map(amounts.malformed, factors)
+            malformed = [amounts.malformed(factor) for factor in factors]
+            # A signal is kept whatever its amount says, so a malformed one counts as empty.
+            checked = [
+                f"if({bad} ISNULL, {f}, NULL)" for bad, f in zip(malformed, factors, strict=True)
+            ]
+            cells[f"carried_{name}"] = amounts.joined(checked) or cell
+            faulty += malformed
     return cells | {"no_number": f"coalesce({', '.join(faulty)})"}
 
 
