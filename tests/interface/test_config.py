@@ -130,3 +130,8 @@ def test_init_writes_a_valid_config_and_never_overwrites(toccf):
 def test_what_only_looks_like_a_number_or_a_switch_is_text(tmp_path, text):
     (tmp_path / "c.yaml").write_text(f"data:\n  name: {text}\n")
     assert load_config(tmp_path / "c.yaml").data[0].name == text
+
+
+def test_a_path_may_start_with_a_tilde_that_names_no_user(toccf):
+    Path("c.yaml").write_text("data: {name: shop, from: ~orders.csv}")
+    assert "~orders.csv" in toccf("prepare -c c.yaml", code=1).stderr

@@ -1,5 +1,6 @@
 """Reads a config file, and puts the flags on top of it."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -130,7 +131,8 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     """Makes the config's paths relative to its folder, and not to the current one."""
 
     def anchored(path: str) -> str:
-        return path if path == "-" or is_url(path) else str(folder / Path(path).expanduser())
+        expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
+        return path if path == "-" or is_url(path) else str(folder / expanded)
 
     data, lists = settings.get("data", []), settings.get("evaluate", {}).get("lists", {})
     parts = [(entry, ["train", "valid", "test", "catalog"]) for entry in data]

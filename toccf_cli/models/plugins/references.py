@@ -21,7 +21,8 @@ def absolute_reference(reference: str, folder: Path) -> str:
     location, colon, name = reference.rpartition(":")
     if not location.endswith(".py"):
         return reference
-    return f"{(folder / Path(location).expanduser()).resolve()}{colon}{name}"
+    expanded = os.path.expanduser(location)  # noqa: PTH111 (Path's raises for an unknown user)
+    return f"{(folder / expanded).resolve()}{colon}{name}"
 
 
 def relative_reference(kind: str) -> str:
