@@ -1,6 +1,7 @@
 """--at-least, beside the other rules."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,6 +100,10 @@ def test_past_periods_are_scored_with_the_unseen_items_of_their_cut(toccf, shop)
         return max(float(row[8]) for row in rows if row[6] == "unseen-recall")
 
     assert recall("") == 0 < recall("--at-least unseen=yes:2")
+    toccf("report -m pop --out report.html")
+    top, _, backtests = Path("report.html").read_text("utf-8").partition('<h2 id="backtest-')
+    assert "nseen and rare" not in top.partition('class="finding"')[2].partition("</div>")[0]
+    assert "nseen and rare" in backtests
     assert (
         "scored without --at-least stock=yes:1"
         in toccf("evaluate -m pop --at-least stock=yes:1").stdout

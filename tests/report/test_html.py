@@ -21,6 +21,7 @@ from toccf_cli.report.charts import Lines, Series
 from toccf_cli.report.heatmaps import tuning_grids
 from toccf_cli.report.html import Options, Section, figure_stem, write_report
 from toccf_cli.report.parameter_curves import parameter_curves
+from toccf_cli.report.refresh_record import refresh_chart
 from toccf_cli.store.prepared_data import read_timeline
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -294,6 +295,19 @@ def test_the_words_on_the_split_follow_its_options(tmp_path, monkeypatch, option
     text, _ = page_text(tmp_path, monkeypatch, [Section(standard(options=options), [], [])])
     assert true in text
     assert false not in text
+
+
+def test_every_leak_stands_beside_the_finding(tmp_path, monkeypatch):
+    evaluation = standard(options={"split": "last-out", "core": 5})
+    text, _ = page_text(tmp_path, monkeypatch, [Section(evaluation, [], [])])
+    assert "lets the future leak. --core 5 looks at the future." in text
+
+
+def test_the_chart_of_refreshes_takes_a_metric_that_the_latest_one_has():
+    row = {"rules": "", "group": "all", "model": "pop", "k": 5, "value": 0.5}
+    scored = [("2024-01-01", "ndcg"), ("2024-01-01", "value"), ("2024-01-08", "ndcg")]
+    record = [row | {"until": until, "metric": metric} for until, metric in scored]
+    assert refresh_chart("shop", record, "value", 5).y_label == "NDCG@5"
 
 
 def test_repeat_and_new_are_shown_just_where_repeats_are_kept(tmp_path, monkeypatch):

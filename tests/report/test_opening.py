@@ -116,3 +116,12 @@ def test_the_same_users_are_shown_however_their_lists_did():
 def test_a_benchmarks_report_opens_with_the_statistics():
     for options in ({"split": "paper"}, {"split": "last-out"}, {"targets": "every"}):
         assert opening_of(by_skill({"pop": 0}, options=options), [], [], {}) is None
+
+
+def test_the_first_page_warns_of_a_core_and_the_commands_keep_the_periods(shop):
+    shop(f"{SHOP} --core 2")
+    shop("tune -m icf-cosine --values neighbors=2,20 --periods 2")
+    shop("report --out report.html")
+    page = re.sub("<[^>]*>", "", Path("report.html").read_text("utf-8"))
+    assert "who is in the data (--core 2)" in page.partition("The statistics")[0]
+    assert "--periods 2" in page

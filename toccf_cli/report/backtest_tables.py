@@ -96,7 +96,8 @@ class BacktestTables:
         """Counts the periods that each model won. A tie for first place has no winner."""
         curves, wins = self._curves(column), Counter[str]()
         for values in zip(*curves.values(), strict=True):
-            best = max(values, key=lambda value: METRICS[column[1]].sign * (value or 0))
+            scored = [value for value in values if value is not None]
+            best = max(scored, key=lambda value: METRICS[column[1]].sign * value, default=None)
             if best is not None and values.count(best) == 1:
                 wins[list(curves)[values.index(best)]] += 1
         return wins

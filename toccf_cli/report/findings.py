@@ -7,7 +7,7 @@ from toccf_cli.evaluation.evaluation import Evaluation
 from toccf_cli.evaluation.groups import FEWEST_TRUSTED_USERS, MAIN_GROUPS, family
 from toccf_cli.evaluation.metrics import METRICS, everyone
 from toccf_cli.evaluation.summary import Column, Summary
-from toccf_cli.report.split_notes import leak, split_notes, ties_note
+from toccf_cli.report.split_notes import leaks, split_notes, ties_note
 from toccf_cli.report.tables import Selection, metric_notes
 from toccf_cli.report.wording import group_label, history_adjective, listing, significance
 
@@ -64,14 +64,13 @@ def finding(evaluation: Evaluation, metric: str, k: int) -> str:
 def caveats(evaluation: Evaluation, metric: str, k: int) -> list[str]:
     """Returns the warnings that belong beside the finding, for a reader who goes no further."""
     summary, manifest = evaluation.summary, evaluation.manifest
-    leaking = leak(manifest, evaluation.split)
     applying = {
         "The data is synthetic.": manifest.synthetic,
         f"Every list keeps to the rules: {evaluation.rules}.": bool(evaluation.rules),
         "These are scores on valid, not test.": evaluation.split == "valid",
-        f"{str(leaking).partition(':')[0]}.": leaking is not None,
     }
     warnings = [caveat for caveat, applies in applying.items() if applies]
+    warnings += [f"{leak.partition(':')[0]}." for leak in leaks(manifest, evaluation.split)]
     users = summary.users["all"]
     if (cold := summary.users.get("cold", 0) / users) >= 0.25:
         warnings.append(

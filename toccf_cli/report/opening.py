@@ -241,6 +241,9 @@ class Opening:
             ),
             "Only the very next item counts as a success.": options.task_kind.next_event,
             "The data came already split, so it may not all be earlier.": bool(options.given_parts),
+            f"Later events helped to decide who is in the data (--core {options.core}).": (
+                options.core > 1
+            ),
             f"Every list keeps to the rules: {evaluation.rules}.": bool(evaluation.rules),
         }
         return [caveat for caveat, applies in applying.items() if applies]

@@ -25,11 +25,12 @@ def refresh_chart(label: str, record: Sequence[Score], metric: str, k: int) -> L
         return None
     rules = record[-1]["rules"]
     scores = [row for row in record if row["rules"] == rules and row["group"] == "all"]
-    if not any(row["metric"] == metric for row in scores):
+    latest = [row for row in scores if row["until"] == record[-1]["until"]]
+    if not any(row["metric"] == metric for row in latest):
         metric = "ndcg"
     scores = [row for row in scores if row["metric"] == metric]
     # Keep `k` if the latest refresh measured it, and otherwise take one that it did.
-    k = min({row["k"] for row in scores if row["until"] == record[-1]["until"]}, key=k.__ne__)
+    k = min({row["k"] for row in latest if row["metric"] == metric}, key=k.__ne__)
     values = {(row["model"], row["until"]): row["value"] for row in scores if row["k"] == k}
     ends = sorted({until for _, until in values})
     step = -(-len(ends) // MOST_TICKS)

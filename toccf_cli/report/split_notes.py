@@ -17,7 +17,7 @@ def describe_split(manifest: Manifest) -> list[str]:
 def split_notes(manifest: Manifest, held_out: str) -> list[str]:
     """Returns what a reader must know to compare a table's figures with others."""
     options, split = manifest.options, split_name(manifest)
-    notes = [leak(manifest, held_out)]
+    notes: list[str | None] = [" ".join(leaks(manifest, held_out))]
     if options.every_target:
         notes.append(_every_target(manifest, held_out))
     elif split == "next-item":
@@ -32,10 +32,10 @@ def split_notes(manifest: Manifest, held_out: str) -> list[str]:
     return [note for note in (*notes, ties_note(manifest)) if note]
 
 
-def leak(manifest: Manifest, held_out: str) -> str | None:
-    """Says how the models see events later than those that they are scored on, if they do."""
+def leaks(manifest: Manifest, held_out: str) -> list[str]:
+    """Returns a sentence on each way in which the models see events later than their targets."""
     notes = _leak_of_split(manifest, held_out), core_note(manifest.options.core)
-    return " ".join(filter(None, notes)) or None
+    return [note for note in notes if note]
 
 
 def core_note(core: int) -> str | None:

@@ -121,6 +121,8 @@ def _winning_choice(search: Search, validation: Validation, seeds: range) -> Cho
     choice = make_choice(search.spec, search.winner.setting.params.model_dump(), seeds)
     options = validation.options
     method: dict[str, Any] = {"method": options.search, "metric": options.metric}
+    if "periods" in options.model_fields_set:
+        method["periods"] = options.periods
     if options.objective[0] == VALUE:
         method["values"] = validation.runner.dataset.values_key
     if record := metric_record(options.objective[:1], validation.runner.dataset):

@@ -115,11 +115,12 @@ def _prepare_words(evaluation: Evaluation) -> list[str]:
 def _fit_commands(choice: Choice, dataset: list[str]) -> list[str]:
     """Returns the commands that fit one model.
 
-    A grid search is repeated; any other search is replaced by what it chose.
+    A grid search by `tune` is repeated; any other search is replaced by what it chose.
     """
     params = choice.setting().params
     composite = isinstance(params, CompositeParams)
     searched = bool(choice.grid) and not composite and choice.search["method"] == "grid"
+    searched &= choice.search.get("command") != "backtest"  # which tunes on periods of its own
     grid = choice.grid if searched else {}
     changed = params.model_dump(exclude_defaults=True)
     fixed = {
@@ -132,6 +133,8 @@ def _fit_commands(choice: Choice, dataset: list[str]) -> list[str]:
     words += _value_flags(grid)
     if searched and choice.search["metric"] != "ndcg@5":
         words += ["--metric", as_typed(choice.search["metric"], choice.metric_record)]
+    if searched and "periods" in choice.search:
+        words += ["--periods", str(choice.search["periods"])]
     words += ["--seed", str(choice.seeds[0])] if choice.seeds[0] else []
     words += ["--seeds", str(len(choice.seeds))] if len(choice.seeds) > 1 else []
     if choice.name != choice.kind or composite:
