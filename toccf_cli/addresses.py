@@ -1,5 +1,6 @@
 """Tells a database server's address from a path, and refuses an address with a password."""
 
+import os
 import re
 from urllib.parse import unquote
 
@@ -15,6 +16,11 @@ PASSWORD_KEY = r"(?i)(password|pwd|secret|_key)\s*="
 
 def is_url(text: str) -> bool:
     return bool(re.match(r"[A-Za-z][\w+:]+://", text))
+
+
+def with_home(path: str | os.PathLike[str]) -> str:
+    """Expands a leading `~` or `~user`. One that names no user stays part of the path."""
+    return os.path.expanduser(path)  # noqa: PTH111 (the method of `Path` would raise)
 
 
 def refuse_password(text: str) -> None:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from databases.servers import PASSWORD, Database, name, orders
 from traces import files_with
@@ -74,6 +75,19 @@ def test_the_report_takes_titles_from_a_table(toccf):
     stock.insert("stock", [(item, f"Tea {item}") for item in {row[1] for row in orders(*range(5))}])
     toccf("report --catalog stock.sqlite --catalog-table stock --title-column name --out r.html")
     assert "Tea i" in Path("r.html").read_text()
+
+
+def test_a_frame_replaces_the_config_s_catalogue_with_its_table(toccf):
+    toccf("prepare shop --from", write(Path("orders.csv"), orders(*range(5))))
+    Path("c.yaml").write_text("rules: {catalog: gone.db, catalog_table: stock, title_column: name}")
+    frame = pd.DataFrame({"item": ["i1"], "name": ["Tea"]})
+    assert toccf_cli.evaluate("pop", config="c.yaml", catalog=frame) == toccf_cli.evaluate("pop")
+
+
+def test_a_database_s_name_may_start_with_a_tilde(toccf):
+    toccf("prepare shop --from", write(Path("orders.csv"), orders(0, 1)))
+    toccf("recommend -m pop --out ~lists.sqlite --table lists")
+    assert Path("~lists.sqlite").exists()
 
 
 def test_similar_items_get_a_table_of_their_own(toccf):

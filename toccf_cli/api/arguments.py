@@ -131,6 +131,8 @@ def rules_of(
         if not isinstance(changes.get(key, ""), str | PathLike)
     }
     merged = configured.model_dump() | plain(changes) | dict.fromkeys(in_memory)
+    if "catalog" in in_memory:
+        merged |= {"catalog_table": None, "catalog_query": None}  # those of the config's database
     return validated(RuleOptions, merged, "Bad argument"), in_memory
 
 

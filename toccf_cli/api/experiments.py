@@ -191,7 +191,10 @@ def table(
     config: File | None = None,
     **rules: Unpack[RuleArguments],
 ) -> str:
-    """Scores the fitted models, and returns the text that `toccf evaluate --format` prints."""
+    """Scores the fitted models, and returns the text that `toccf evaluate --format` prints.
+
+    `gain_of` names the model whose gain over the best other one the wide layout shows.
+    """
     if format not in ("table", "markdown", "latex"):
         raise UsageError(f"format is {format!r}; choose from 'markdown', 'latex' and 'table'.")
     files, frames = files_and_frames(lists)

@@ -1,11 +1,10 @@
 """Reads a config file, and puts the flags on top of it."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from toccf_cli.addresses import is_url, refuse_passwords_in
+from toccf_cli.addresses import is_url, refuse_passwords_in, with_home
 from toccf_cli.config.metric_plugins import MetricLoader
 from toccf_cli.config.schema import Config, ConfigFile
 from toccf_cli.config.yaml_text import read_yaml
@@ -131,8 +130,7 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     """Makes the config's paths relative to its folder, and not to the current one."""
 
     def anchored(path: str) -> str:
-        expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
-        return path if path == "-" or is_url(path) else str(folder / expanded)
+        return path if path == "-" or is_url(path) else str(folder / with_home(path))
 
     data, lists = settings.get("data", []), settings.get("evaluate", {}).get("lists", {})
     parts = [(entry, ["train", "valid", "test", "catalog"]) for entry in data]

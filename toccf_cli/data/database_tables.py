@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from toccf_cli.addresses import POSTGRES, SERVER, is_url, refuse_password
+from toccf_cli.addresses import POSTGRES, SERVER, is_url, refuse_password, with_home
 from toccf_cli.errors import UsageError
 
 Engine = Literal["PostgreSQL", "SQLite", "DuckDB"]
@@ -50,8 +50,8 @@ def engine_of(location: str) -> Engine | None:
             "postgresql://USER@HOST:PORT/DATABASE, and name any file, SQLite's and DuckDB's too, "
             "by its path."
         )
-    with suppress(OSError, RuntimeError):  # the file's reader reports these later
-        path = Path(location).expanduser()
+    with suppress(OSError):  # the file's reader reports these later
+        path = Path(with_home(location))
         if path.is_file():
             with path.open("rb") as file:
                 head = file.read(16)

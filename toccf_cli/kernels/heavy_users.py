@@ -1,8 +1,8 @@
 """Finds nearest items quickly when one user has so many items that pairing them takes minutes.
 
 Most of that heavy user's items share no other user with a given item. Their similarity to it then
-depends only on the heavy user's weight for them, and on their size (the denominator of the
-similarity). So they are sorted by those two once, and only the first few need a look.
+depends only on the heavy user's weight for them, and on their size (their term in the similarity's
+denominator). So they are sorted by those two once, and only the first few need a look.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ class HeavyUser(NamedTuple):
     """Holds one user's items, sorted so that the most similar come first."""
 
     user: int
-    weights: Array  # float32; the user's row of the right-hand matrix, with an entry for every item
+    weights: Array  # float32; the user's weight for every item, or 0 for one that they lack
     order: Array  # the user's items: by descending weight, then ascending size and index
     next_weight: Array  # for each place in `order`, the first after it with another weight
     next_size: Array  # for each place, the first after it with another weight or size

@@ -28,8 +28,8 @@ def accuracy_by_k(evaluation: Evaluation, metric: str = "ndcg") -> Lines:
     task, series = evaluation.task, []
     scored = METRICS[metric].has_value(task)
     for model in evaluation.models:
-        layers = (METRICS[metric].compute(TopK(lists, task, ks)) for lists in model.lists)
-        means = np.mean([layer[:, scored].mean(axis=1) for layer in layers], axis=0).tolist()
+        by_seed = (METRICS[metric].compute(TopK(lists, task, ks)) for lists in model.lists)
+        means = np.mean([values[:, scored].mean(axis=1) for values in by_seed], axis=0).tolist()
         # Another tool's lists may be shorter, and scores beyond their end would mislead.
         depth = model.lists.shape[2]
         values = [mean if k <= depth else None for k, mean in zip(ks, means, strict=True)]

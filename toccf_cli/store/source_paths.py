@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from toccf_cli.addresses import is_url
+from toccf_cli.addresses import is_url, with_home
 from toccf_cli.data.database_tables import engine_of
 from toccf_cli.data.options import DataOptions
 from toccf_cli.errors import ToccfError
@@ -24,7 +24,7 @@ def located(source: str, folders: Sequence[Path]) -> str | None:
     """
     if is_url(source):
         return source
-    source = os.path.expanduser(source)  # noqa: PTH111 (the Path method raises for an unknown user)
+    source = with_home(source)
     for folder in folders:
         if os.path.lexists(folder / source):
             return str(folder.absolute() / source)

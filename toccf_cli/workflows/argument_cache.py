@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+from toccf_cli.addresses import with_home
 from toccf_cli.data.database_tables import DatabaseTable
 
 MAX_ENTRIES = 8  # per kind; a site has a few sets of rules, for its different pages
@@ -58,8 +59,8 @@ def _content_key(source: Any) -> object:
     """Returns a value that stays equal for as long as the source does not change."""
     if isinstance(source, str | PathLike):
         try:
-            file = Path(source).expanduser().stat()
-        except (OSError, RuntimeError, ValueError):
+            file = Path(with_home(source)).stat()
+        except (OSError, ValueError):
             return object()  # not a file, so a change cannot be detected; never matches
         return file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
     if isinstance(source, DatabaseTable):

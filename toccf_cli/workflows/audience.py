@@ -125,7 +125,7 @@ def refit_audience(old: Dataset, new: Dataset, config: Config) -> None:
     events = _Events.of(new, horizon)
     try:
         model = _fit_model(events, config)
-    except ToccfError as error:  # this failure must not stop the refresh of the lists
+    except ToccfError as error:  # this failure must not stop a refresh or an erasure
         log.warning("The fit for audiences is not renewed: %s", error)
         return
     write_audience(new.folder / "data", StoredAudience(model, events.key, horizon))

@@ -23,6 +23,7 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from toccf_cli.addresses import with_home
 from toccf_cli.data.database_tables import FILE_STARTS
 from toccf_cli.errors import ToccfError, UsageError
 
@@ -172,7 +173,7 @@ def _stdin(walk: Walk) -> Iterator[Stream]:
 
 def _named(name: str, walk: Walk, seen: set[Path]) -> Iterator[Stream]:
     """Yields the streams of a file, folder or glob. `seen` collects the paths already read."""
-    expanded = os.path.expanduser(name)  # noqa: PTH111 (the Path method raises for an unknown user)
+    expanded = with_home(name)
     pattern = glob.escape(expanded) if os.path.lexists(expanded) else expanded
     matches = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
     if not matches:

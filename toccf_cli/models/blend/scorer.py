@@ -28,6 +28,7 @@ class Blend(Scorer):
 
     @property
     def serves_histories(self) -> bool:  # type: ignore[override]
+        """Tells whether it can score a history that it was not fitted on."""
         return all(part.serves_histories for _, part in self._personalised_parts)
 
     @cached_property

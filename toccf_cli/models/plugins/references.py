@@ -21,8 +21,7 @@ def absolute_reference(reference: str, folder: Path) -> str:
     location, colon, name = reference.rpartition(":")
     if not location.endswith(".py"):
         return reference
-    expanded = os.path.expanduser(location)  # noqa: PTH111 (Path's raises for an unknown user)
-    return f"{(folder / expanded).resolve()}{colon}{name}"
+    return f"{(folder / with_home(location)).resolve()}{colon}{name}"
 
 
 def relative_reference(kind: str) -> str:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from toccf_cli import atomic
+from toccf_cli.addresses import with_home
 from toccf_cli.data.database_tables import DatabaseTable
 from toccf_cli.data.read.databases.connection import Connection
 from toccf_cli.data.read.databases.files import connect_duckdb, connect_sqlite
@@ -25,7 +26,7 @@ def connect(target: DatabaseTable, writing: bool = False) -> Iterator[Connection
                 from toccf_cli.data.read.databases import postgres
             yield stack.enter_context(postgres.connect(target, writing))
             return
-        path = Path(target.location).expanduser().resolve()
+        path = Path(with_home(target.location)).resolve()
         if writing and not (path.exists() and path.stat().st_size):
             path = stack.enter_context(atomic.replacing(path))
             path.unlink(missing_ok=True)  # DuckDB takes an empty file for a damaged one
