@@ -3,6 +3,9 @@
 A step moves the user's factors along `gap`, the positive item's factors minus the negative's. So
 that the CPU need not wait for that update, it is applied one step late. The next margin is still
 exact, since it is computed from dot products with the old user factors and with `last_gap`.
+
+A pack is several settings that train side by side, one per SIMD lane. A turn is all of one user's
+steps in an epoch.
 """
 
 from typing import NamedTuple
@@ -55,7 +58,7 @@ class BprPack(NamedTuple):
     bias: PackTable
     weights: Floats  # multiplies each training pair's gradient; empty means all ones
     gamma: PackTable  # the learning rate
-    shrink: PackTable  # gamma * alpha, the weight decay; 1 - shrink would lose it in float32
+    shrink: PackTable  # gamma times the L2 penalty; 1 - shrink would lose it in float32
 
 
 @inlined
@@ -74,10 +77,10 @@ def _take_turn(pack: BprPack, user: int, steps: Ints, weights: Floats) -> None:
     for at in range(n_pairs):
         i, j = np.uint32(~steps[at + n_pairs]), np.uint32(steps[at])
         v_i, v_j = load(factors, i), load(factors, j)
-        p_i, p_j = load(pack.bias, i), load(pack.bias, j)
+        bias_i, bias_j = load(pack.bias, i), load(pack.bias, j)
         gap = v_i - v_j
-        with_user, with_last = two_dots(gap, u, last_gap)
-        margin = fma(step_size, with_last, with_user + (p_i - p_j))
+        dot_with_user, dot_with_last_gap = two_dots(gap, u, last_gap)
+        margin = fma(step_size, dot_with_last_gap, dot_with_user + (bias_i - bias_j))
         u = fma(step_size, last_gap, u)
         rate = gamma * weights[i]
         if weights[i] > 1:
@@ -87,8 +90,8 @@ def _take_turn(pack: BprPack, user: int, steps: Ints, weights: Floats) -> None:
         move = step_size * u
         store(factors, i, shrunk(v_i, shrink) + move)
         store(factors, j, shrunk(v_j, shrink) - move)
-        store(pack.bias, i, shrunk(p_i, shrink) + step_size)
-        store(pack.bias, j, shrunk(p_j, shrink) - step_size)
+        store(pack.bias, i, shrunk(bias_i, shrink) + step_size)
+        store(pack.bias, j, shrunk(bias_j, shrink) - step_size)
         u, last_gap = shrunk(u, shrink), gap
         prefetch_item(factors, pack.bias, item_of(steps[at + _AHEAD]))
         prefetch_item(factors, pack.bias, item_of(steps[at + n_pairs + _AHEAD]))

@@ -2,6 +2,8 @@
 
 The cost does not grow with the catalogue. Each item that a user's history touches gets a small
 number, its slot, and all sums are kept by slot. Slot 0 means that the item has none.
+
+The kinds of co-occurrence are those of `sequence_cooccurrence.py`. A period is the unit of ages.
 """
 
 from typing import Any, NamedTuple
@@ -32,8 +34,8 @@ POSITION_DECAY = 0.6  # under LAST_ITEMS, each later item multiplies an item's w
 COOCCURRENCE_HISTORY, EASE_HISTORY = 60, 200  # how many of a user's latest items count
 REPEAT_HALF_LIVES = (1.0, 4.0, 16.0)  # in periods
 
-# The rows of `pairs`: co-occurrence for each weighting and kind, EASE for the whole and the recent
-# history, and the user's earlier events with the candidate itself.
+# The features of a (user, candidate) pair, a row each: co-occurrence for each weighting and kind,
+# EASE for the whole and the recent history, and the user's earlier events with the candidate.
 COOCCURRENCE_ROWS, EASE_ROWS = WEIGHTINGS * KINDS, 2
 REPEAT_ROWS = len(REPEAT_HALF_LIVES) + 3  # decayed counts, count, latest age and first age
 PAIR_ROWS = COOCCURRENCE_ROWS + EASE_ROWS + REPEAT_ROWS
@@ -62,11 +64,14 @@ class Sources(NamedTuple):
     most_neighbors: int  # the length of the longest row of neighbours
     now: int
     period: float  # the unit of ages, in microseconds
-    keep_repeats: bool
+    keep_repeats: bool  # whether a user's own items may be candidates
 
 
 def most_candidates(n_popular_lists: int, n_extra: int) -> int:
-    """Returns the most candidates that one user can get."""
+    """Returns the most candidates that one user can get.
+
+    `n_extra` is how many the caller supplies itself, in `generate_candidates`'s `extra`.
+    """
     sources = len(SOURCE_ROWS) + EASE_ROWS
     return sources * PER_SOURCE + n_popular_lists * PER_POPULAR_LIST + REPEAT_CANDIDATES + n_extra
 
@@ -104,9 +109,10 @@ def generate_candidates(
 ) -> None:
     """Fills `out` with all users' candidates, and `pairs` with a column of features for each.
 
-    User u's candidates begin at `starts[u]`. `pairs` must arrive as zeros. `extra` has a row of
-    further candidates for each user, padded with -1. `scratch` has an int32 zero and a False for
-    each item, and is left that way.
+    `sequences` has the users' events in time order, as CSR starts, items and times. User u's
+    candidates begin at `starts[u]`. `pairs` must arrive as zeros. `extra` has a row of further
+    candidates for each user, padded with -1. `scratch` has an int32 zero and a False for each item,
+    and is left that way.
     """
     indptr, items, times = sequences
     slots, taken = scratch
@@ -195,7 +201,7 @@ def _read_history(
 
     It also fills in each item's weights, and its repeat features.
     """
-    used, decays = 1, len(REPEAT_HALF_LIVES)
+    used, n_decayed = 1, len(REPEAT_HALF_LIVES)
     for event in range(len(items) - 1, -1, -1):
         item, latest = items[event], times[len(items) - 1]
         age = (max(sources.now, latest) - times[event]) / sources.period
@@ -203,7 +209,7 @@ def _read_history(
             slots[item], slot_items[used] = used, item
             for row in range(REPEAT_ROWS):
                 repeats[used, row] = 0
-            repeats[used, decays + 1] = age
+            repeats[used, n_decayed + 1] = age
             if used <= EASE_HISTORY:
                 weights[used, WHOLE_HISTORY] = 1
                 weights[used, LAST_ITEMS] = POSITION_DECAY ** (used - 1) if used < 30 else 0
@@ -211,10 +217,10 @@ def _read_history(
             used += 1
         if sources.keep_repeats:
             slot = slots[item]
-            for row in range(decays):
+            for row in range(n_decayed):
                 repeats[slot, row] += 2 ** -min(age / REPEAT_HALF_LIVES[row], 60.0)
-            repeats[slot, decays] += 1
-            repeats[slot, decays + 2] = age
+            repeats[slot, n_decayed] += 1
+            repeats[slot, n_decayed + 2] = age
     return used
 
 
@@ -281,9 +287,10 @@ def _sum_ease_rows(slot_items: Array, weights: Array, sources: Sources, sums: Ar
 def count_until(
     starts: Array, times: Array, items: Array, ends: Array, spans: Array, counts: Array
 ) -> None:
-    """Fills `counts` (spans x items) with each item's events in the spans up to its `ends` time.
+    """Counts each item's events in windows of the lengths `spans`, which end at its `ends` time.
 
-    Item i's event times are `times[starts[i]:starts[i + 1]]`, in ascending order.
+    `counts` is spans x items. Item i's event times are `times[starts[i]:starts[i + 1]]`, in
+    ascending order.
     """
     for place in range(len(items)):
         item_times = times[starts[items[place]] : starts[items[place] + 1]]
@@ -296,7 +303,10 @@ def count_until(
 
 @kernel
 def highest_in_lists(values: Array, starts: Array) -> Array:
-    """Returns, for each value, the highest in its row among the same user's candidates."""
+    """Returns, for each value, the highest in its row among the same user's candidates.
+
+    `values` has a column per candidate, and user u's columns begin at `starts[u]`.
+    """
     highest = np.empty_like(values)
     for row in range(len(values)):
         for user in range(len(starts) - 1):

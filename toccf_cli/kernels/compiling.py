@@ -65,6 +65,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         self._sources = _hash_sources(Path(function.__code__.co_filename).parent)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Returns the cached code for these argument types, or None to make Numba compile it."""
         context.refresh()
         # Numba raises RuntimeError if it finds no writable folder.
         with suppress(OSError, RuntimeError):
@@ -77,6 +78,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        """Stores newly compiled code, and deletes the kernel's files from other sources."""
         with suppress(OSError, RuntimeError):
             store = caching.CompileResultCacheImpl(self._function)
             if not store.check_cachable(result):

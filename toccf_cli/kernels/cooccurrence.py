@@ -1,4 +1,7 @@
-"""Computes the co-occurrence matrix (items x users, times users x items) one row at a time."""
+"""Computes the co-occurrence matrix (items x users, times users x items) one row at a time.
+
+`by_item` is the left matrix of that product, and `by_user` is the right one.
+"""
 
 from typing import Any
 
@@ -46,9 +49,9 @@ def keep_nearest(
 ) -> None:
     """Finds the most similar other items for each item in `rows`, in no particular order.
 
-    With c an entry of the product, the similarity of j to i is c / (size_i + size_j - c) under
-    `jaccard`, and otherwise c / size_j. `neighbors` must arrive filled with -1, and `values` with
-    0.
+    With c an entry of the product, the similarity of j to i is c / (sizes[i] + sizes[j] - c) under
+    `jaccard`, and otherwise c / sizes[j]. The items go into `neighbors` and their similarities into
+    `values`. Both are items x K, and must arrive filled with -1 and with 0.
     """
     item_starts, users, _ = by_item
     user_starts, others, _ = by_user

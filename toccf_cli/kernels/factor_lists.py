@@ -42,8 +42,9 @@ def list_products(
 ) -> None:
     """Fills `items` and `scores`, which arrive as -1 and -inf, with each user's best items.
 
-    Each user's `seen` items must be in ascending order. They get their entry of `seen_scores` in
-    place of the dot product.
+    `vectors` has the users' factors, and `allowed` marks the items that may be listed. `indptr` and
+    `seen` hold each user's history as CSR rows, in ascending order. Those items get their entry of
+    `seen_scores` in place of the dot product.
     """
     n_users, n_items = len(vectors), len(tiles.order)
     tile_rows = len(tiles.panels.values) // -(-n_items // PANEL) * (TILE // PANEL)
@@ -54,7 +55,7 @@ def list_products(
         norms[user] = np.sqrt(norms[user])
         entries = slice(indptr[user], indptr[user + 1])
         offer_items(seen[entries], seen_scores[entries], allowed, items[user], scores[user])
-    floors = scores[:, 0].copy()
+    floors = scores[:, 0].copy()  # each list is a heap, with its worst score first
     active_users = np.empty(n_users, np.int64)
     gathered = np.empty((GROUP_USERS, vectors.shape[1]), np.float32)
     buffer = np.empty(GROUP_USERS * TILE, np.float32)
@@ -63,20 +64,20 @@ def list_products(
         for user in range(n_users):
             active_users[count] = user
             count += not tiles.top_bias[tile] + norms[user] * tiles.top_norm[tile] < floors[user]
-        members = tiles.order[tile * TILE : (tile + 1) * TILE]
+        tile_items = tiles.order[tile * TILE : (tile + 1) * TILE]
         rows = tiles.panels.values[tile * tile_rows : (tile + 1) * tile_rows]
         for first in range(0, count, GROUP_USERS):
             size = min(GROUP_USERS, count - first)
             for place in range(size):
                 for factor in range(vectors.shape[1]):
                     gathered[place, factor] = vectors[active_users[first + place], factor]
-            block = buffer[: size * len(members)].reshape(size, len(members))
+            block = buffer[: size * len(tile_items)].reshape(size, len(tile_items))
             multiply_panels(gathered, Table(rows, tiles.panels.blocks), block)
             for place in range(size):
                 user = active_users[first + place]
                 if _reaches(block, place, floors[user]):
                     history = seen[indptr[user] : indptr[user + 1]]
-                    _offer(block[place], members, history, allowed, items[user], scores[user])
+                    _offer(block[place], tile_items, history, allowed, items[user], scores[user])
                     floors[user] = scores[user, 0]
     for user in range(n_users):
         sort_heap(items[user], scores[user])

@@ -12,6 +12,9 @@ target, out of the pool.
 Each step needs the dot product of its V with the pool, which the previous step has just moved along
 that step's V (`last`). Waiting for the move would take most of a step's time. So the move is made
 one step late, and the product is built from V's dot products with the old pool and with `last`.
+
+A pack is several settings that train side by side, one per SIMD lane. A turn is all of one user's
+steps in an epoch.
 """
 
 import math
@@ -62,7 +65,7 @@ class FismPack(NamedTuple):
     weights: Floats  # multiplies each training pair's error; empty means all ones
     recency: Floats | None  # each pair's h; None means all ones, and compiles to faster code
     gamma: PackTable  # learning rates; row 0 has every lane's, and each later row only one lane's
-    shrink: PackTable  # gamma * alpha, the weight decay; 1 - shrink would lose it in float32
+    shrink: PackTable  # gamma times the L2 penalty; 1 - shrink would lose it in float32
 
 
 @inlined
@@ -164,8 +167,8 @@ def _lazy_steps(
         prefetch_item(pack.item_factors, pack.bias, item_of(steps[at + np.uint64(LOOKAHEAD)]))
         item = item_of(step)
         v, bias = load(pack.item_factors, item), load(pack.bias, item)
-        with_pool, with_last = two_dots(v, pool, last)
-        product = fma(to_pool, with_last, with_pool)
+        dot_with_pool, dot_with_last = two_dots(v, pool, last)
+        product = fma(to_pool, dot_with_last, dot_with_pool)
         pool = fma(to_pool, last, pool)
         if step >= 0:  # a negative, since a positive is stored as ~item
             # Prefetching the next user's W, a row per step, beats loading them all in `_pool`.
@@ -188,16 +191,18 @@ def _lazy_steps(
             if _is_dominant(pack.recency, other_mass, mass):
                 break
             stored = load(pack.history_factors, item)
-            with_target = fma(h * to_drift, with_last, lane_dot(fma(h, drift, stored), v))
-            product = fms(h, with_target, product)
+            dot_with_target = fma(h * to_drift, dot_with_last, lane_dot(fma(h, drift, stored), v))
+            product = fms(h, dot_with_target, product)
             drift = fma(to_drift, last, drift)
             target_w = fma(h, drift, stored)
-            others = fms(h, target_w, pool)
+            other_pool = fms(h, target_w, pool)
             c = _rest_normaliser(pack.recency, other_mass, c_less_one)
             pool_scale = c * scale
-            rate = _rate(pack, gamma, entry, pool_scale * others, v)
+            rate = _rate(pack, gamma, entry, pool_scale * other_pool, v)
             step_size = fma(rate, _ONE - bias - user_bias, -_ONE * rate * pool_scale * product)
-            store(pack.item_factors, item, fma(step_size * pool_scale, others, shrunk(v, shrink)))
+            store(
+                pack.item_factors, item, fma(step_size * pool_scale, other_pool, shrunk(v, shrink))
+            )
             scale = shrunk(scale, shrink)
             drift_scale = c / scale
             to_pool, to_drift = step_size * (other_mass * drift_scale), step_size * drift_scale

@@ -38,7 +38,10 @@ def keep_nearest_with_heavy_user(
     neighbors: Array,
     values: Array,
 ) -> None:
-    """Gives the same result as `keep_nearest`, for `rows` that are all items of the heavy user."""
+    """Gives the same result as `keep_nearest`, for `rows` that are all items of the heavy user.
+
+    `cooccurrence.keep_nearest` explains the other arguments.
+    """
     sums = np.zeros(len(sizes), np.float32)
     touched = np.empty(len(sizes), np.uint32)
     touched_by = np.full(len(sizes), -1, np.int32)
@@ -89,20 +92,21 @@ def _list_cooccurring(
 def _add_terms(
     item: int, heavy: HeavyUser, by_item: Rows, by_user: Rows, touched: Array, sums: Array
 ) -> float:
-    """Does `add_cooccurrences` for the touched items alone, adding in the same order.
+    """Adds the co-occurrences of `item` with the `touched` items alone to `sums`.
 
-    Returns the heavy user's weight for `item`.
+    It adds in the order of `add_cooccurrences`, so that both round alike. Returns the heavy user's
+    weight for `item`.
     """
-    item_starts, users, left = by_item
-    user_starts, others, right = by_user
-    heavy_weight: float = left[0]
+    item_starts, users, user_weights = by_item
+    user_starts, others, item_weights = by_user
+    heavy_weight: float = user_weights[0]
     for entry in range(item_starts[item], item_starts[item + 1]):
-        user, weight = users[entry], left[entry]
+        user, weight = users[entry], user_weights[entry]
         if user == heavy.user:
             heavy_weight = weight
             for other in touched:
                 sums[other] += weight * heavy.weights[other]
         else:
             for cell in range(np.uint64(user_starts[user]), np.uint64(user_starts[user + 1])):
-                sums[others[cell]] += weight * right[cell]
+                sums[others[cell]] += weight * item_weights[cell]
     return heavy_weight

@@ -17,15 +17,15 @@ SCORES = ("precision", "recall", "f1", "ndcg", "1-call", "map", "mrr", "novelty"
 def score_lists(lists: Array, indptr: Array, items: Array, ks: Array, novelty: Array) -> Array:
     """Returns an array of SCORES x ks x users, for cut-offs `ks` in ascending order.
 
-    `indptr` and `items` hold each user's targets as compressed sparse rows. `novelty` has one value
-    for every item.
+    `lists` has a row of items for each user, best first, and padded with -1. `indptr` and `items`
+    hold each user's targets as compressed sparse rows. `novelty` has one value for every item.
     """
     n_users, width = lists.shape
     out = np.empty((len(SCORES), len(ks), n_users))
     # No list and no ideal list is longer than this, however large K is.
     discount = 1 / np.log2(np.arange(max(width, len(novelty))) + 2.0)
     ideal = np.cumsum(discount)
-    target_of = np.full(len(novelty), -1, np.int32)
+    target_of = np.full(len(novelty), -1, np.int32)  # the last user who has the item as a target
     for user in range(n_users):
         n_targets = indptr[user + 1] - indptr[user]
         for entry in range(indptr[user], indptr[user + 1]):

@@ -27,7 +27,9 @@ def solve_rows(
     """Solves (I + c sum w v v') x = (1 + c) sum w v for each row x of `solutions`, in place.
 
     It starts from the current x, and takes at most `steps` steps. The sums run over the row's
-    entries, with w an entry's weight, v its row of `basis`, and c the confidence.
+    entries in the CSR arrays `indptr`, `indices` and `weights`, with w an entry's weight, v its row
+    of `basis`, and c the confidence. `basis` has the factors that are held fixed, whitened so that
+    the term that all rows share is I.
     """
     target = np.float32(1) + confidence
     for row in range(len(solutions.values)):

@@ -1,5 +1,8 @@
 """Computes a dot product for each lane of a pack, as `packs.py` lays them out.
 
+A pack is several SGD fits whose factors are interleaved, and a lane is one of them. A block is
+BLOCK factors, and a piece is one of the LLVM vectors that make up a row.
+
 The order of every sum here decides the last bits of a fit. If you change one, raise the `version`
 of the SGD models.
 """

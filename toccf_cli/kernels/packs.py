@@ -30,10 +30,10 @@ _INT = ir.IntType(32)
 
 
 class PackTable(NamedTuple):
-    """Holds a pack's rows, as a `Table` does. If `blocks` is empty, each row is `Numbers`."""
+    """Holds a pack's rows, for kernels to `load`. If `blocks` is empty, each row is `Numbers`."""
 
     values: NDArray[np.float32]
-    blocks: tuple[int, ...]
+    blocks: tuple[int, ...]  # a zero per 8 floats of a row, so the Numba type holds the width
     lanes: tuple[int, ...]  # a zero per lane, so the Numba type holds the number of lanes
 
 
@@ -75,7 +75,7 @@ def pack_numbers(vectors: Sequence[NDArray[Any]]) -> PackTable:
 
 
 def lane_of(table: PackTable, lane: int, d: int) -> NDArray[np.float32]:
-    """Returns a view of one of the matrices or vectors that were packed."""
+    """Returns a view of one lane's vector, or of its matrix, which has `d` columns."""
     if not table.blocks:
         return table.values[:, lane]
     return table.values[:, lane :: len(table.lanes)][:, :d]

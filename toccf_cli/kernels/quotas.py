@@ -1,4 +1,8 @@
-"""Walks down rankings, and takes each item for which a list's quotas have room."""
+"""Walks down rankings, and takes each item for which a list's quotas have room.
+
+A quota limits a list's items from one group, or its repeats (items that the user already has).
+Rankings and lists have a row of items for each user, padded with -1.
+"""
 
 from typing import Any
 

@@ -1,8 +1,8 @@
 """Draws the samples of an SGD epoch, for a slice of the users at a time.
 
 An epoch visits each user once, and all the steps of that visit are the user's turn. Each turn has a
-random stream that depends only on the epoch's key and the user, so the samples do not depend on how
-the epoch is sliced.
+random stream that depends only on the epoch's seed and the user, so the samples do not depend on
+how the epoch is sliced.
 """
 
 from typing import NamedTuple
@@ -159,8 +159,8 @@ def _draw(
 def draw_steps(pairs: PairRows, turns: Turns, key: np.uint64, paired: bool) -> None:
     """Fills each turn with all its user's positives, and the rest with negatives.
 
-    An empty turn stays empty. Positives and negatives are shuffled together, unless `paired`, which
-    puts the negatives first.
+    `key` is the epoch's random seed. An empty turn stays empty. Positives and negatives are
+    shuffled together, unless `paired`, which puts the negatives first for BPR to pair them up.
     """
     last_user = np.full(pairs.n_items, -1, np.int32)  # for each item, the last user seen to have it
     _draw(pairs, turns, key, paired, last_user, np.empty(pairs.n_items, np.int32))

@@ -1,6 +1,8 @@
 """Computes the scores of a block of users, each exactly as if they were scored alone.
 
 A BLAS product cannot promise that, since it rounds differently for different numbers of rows.
+
+Histories come as compressed sparse rows: `indptr`, and then an item and a weight for each entry.
 """
 
 from typing import Any
@@ -30,7 +32,7 @@ def pack_panels(item_factors: Array, bias: Array) -> Table:
 
 @kernel
 def multiply_panels(vectors: Array, panels: Table, out: Array) -> None:
-    """Sets `out` to vectors x item factors + bias.
+    """Sets `out` to the users' `vectors` x item factors + bias, with `panels` from `pack_panels`.
 
     It takes six users at a time, which is as many as fit the AVX2 registers. The vectors may be
     padded beyond the number of factors.
@@ -94,6 +96,7 @@ def pool_histories(
     longest = 1
     for user in range(len(pools)):
         longest = max(longest, indptr[user + 1] - indptr[user])
+    # For each place in a history, these hold the sums over the entries after it.
     later = Table(np.empty((longest, pools.shape[1]), np.float32), item_factors.blocks)
     later_squares = np.empty(longest, np.float32)
     for user in range(len(pools)):
@@ -128,7 +131,10 @@ def add_sparse_rows(
     values: Array,
     out: Array,
 ) -> None:
-    """Adds to `out` the weighted histories times a matrix in compressed sparse rows."""
+    """Adds to `out` the weighted histories times a sparse items x items matrix.
+
+    `starts`, `targets` and `values` are that matrix's compressed sparse rows.
+    """
     for user in range(len(out)):
         for entry in range(indptr[user], indptr[user + 1]):
             item, weight = items[entry], weights[entry]

@@ -114,7 +114,11 @@ def offer_row(row: Array, maxima: Array, items: Array, scores: Array) -> None:
 
 @kernel
 def select_best(block: Array, indptr: Array, seen: Array, items: Array, scores: Array) -> None:
-    """Fills blank lists with each row's best items that are not `seen`. It overwrites `block`."""
+    """Fills blank lists with each row's best items that are not `seen`. It overwrites `block`.
+
+    `block` has the scores as users x items. `indptr` and `seen` hold each user's items to leave
+    out, as compressed sparse rows. The lists are `items` and `scores`, with a row for each user.
+    """
     maxima = np.empty(GROUPS, block.dtype)
     for user in range(len(block)):
         row, best_items, best_scores = block[user], items[user], scores[user]

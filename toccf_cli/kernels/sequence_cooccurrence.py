@@ -33,7 +33,7 @@ _SOURCE_SLOT = 1  # collects an item's pairs with itself, which saves a branch; 
 class IndexedSequences(NamedTuple):
     """Holds all users' sequences, with an index of where each item occurs in them."""
 
-    indptr: Array
+    indptr: Array  # with the next two, each user's events in time order, as compressed sparse rows
     items: Array
     times: Array
     recency: Array  # float32; each event's weight by its age
@@ -93,6 +93,7 @@ def _add_window(
     """Counts one event's pairs, and returns how many slots are then in use."""
     items, times, recency = sequences.items, sequences.times, sequences.recency
     here, (low, high) = sequences.positions[entry], _window(sequences, entry)
+    # Pairs count for less in a larger window, so that long sequences do not dominate.
     share, now = np.float32(1 / np.sqrt(high - low)), times[here]
     visit = np.float32(sequences.visit_length)
     together, recent = share * load(weights.units, TOGETHER), share * load(weights.units, RECENT)
@@ -145,10 +146,10 @@ def count_cooccurrences(
     """Fills `targets` and `values` with the strongest neighbours of the items from `first` on.
 
     A row's item is the source, and its neighbours are the targets. `targets` must arrive filled
-    with -1, and ends in no particular order. A neighbour's priority is its share of the source's
-    total, summed over the kinds. `scales` is 2 x items x KINDS, with what multiplies an item's
-    counts as a source and as a target. `slots` has a uint32 zero for each item, and is left that
-    way.
+    with -1, and ends in no particular order. `values` gets each target's scaled count of each kind.
+    A neighbour's priority is its share of the source's total, summed over the kinds. `scales` is
+    2 x items x KINDS, with what multiplies an item's counts as a source and as a target. `slots`
+    has a uint32 zero for each item, and is left that way.
     """
     room = min(len(slots), 2 * WINDOW * SAMPLED_EVENTS) + _SOURCE_SLOT + 2
     sums = np.zeros((room, KINDS), np.float32)

@@ -1,8 +1,9 @@
 """Finds top-K lists for models where all users share scores, of which a history changes a few.
 
 The cost does not grow with the catalogue. The best unchanged items, put worst first, already form a
-heap (see `selection.py`), and only the changed items are offered to it. A blank list has items of
--1 and scores of -inf.
+heap (see `selection.py`), and only the changed items are offered to it. The lists are `items` and
+`scores`, with a row for each user, and are blank when those are -1 and -inf. `base` has the shared
+scores, and `allowed` marks the items that may be listed.
 """
 
 from typing import Any
@@ -33,8 +34,8 @@ def list_history_scores(
 ) -> None:
     """Fills blank lists with each user's best items, best first.
 
-    Each user's `seen` items must be in ascending order. They get their entry of `seen_scores` in
-    place of the shared score.
+    `indptr` and `seen` hold each user's history as CSR rows, in ascending order. Those items get
+    their entry of `seen_scores` in place of the shared score.
     """
     shared_scores, order = base
     for user in range(len(items)):
@@ -61,7 +62,8 @@ def list_candidates(
 ) -> None:
     """Fills blank lists with each user's best candidates, and then with the best of `base`.
 
-    `excluded` has the items to leave out, as compressed sparse rows that are each ascending.
+    `candidates` has each user's items and their scores, and `excluded` the items to leave out. Both
+    are compressed sparse rows, and those of `excluded` must each be ascending.
     """
     (starts, candidate_items, values), (indptr, seen), (shared_scores, order) = (
         candidates,
@@ -108,7 +110,8 @@ def list_sparse_sums(
     """Fills blank lists with the best items of each weighted history times a sparse matrix.
 
     An item whose sum is zero gets its score from `base`, or from `cold` if all sums are zero. The
-    sums round just as those of `add_sparse_rows` do.
+    history's own items are listed only under `keep_seen`. The sums round just as those of
+    `scoring.add_sparse_rows` do, so that scoring every item gives the same lists.
     """
     indptr, seen, weights = histories
     starts, targets, values = matrix

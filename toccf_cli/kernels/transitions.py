@@ -55,10 +55,10 @@ def keep_transitions(
 ) -> None:
     """Finds each item's strongest transitions, in no particular order.
 
-    Row r is the item of `events[event_starts[r] : event_starts[r + 1]]`. Its transitions go into
-    `targets` and `values` from `starts[r]` to `starts[r + 1]`, which must arrive as -1 and 0. A
-    transition to an earlier event is multiplied by `backward`, and any transition to item t by
-    `target_scales[t]`.
+    The r-th item's events are `events[event_starts[r] : event_starts[r + 1]]`, as positions in
+    `windows`. Its transitions go into `targets` and `values` from `starts[r]` to `starts[r + 1]`,
+    which must arrive as -1 and 0. A transition to an earlier event is multiplied by `backward`, and
+    any transition to item t by `target_scales[t]`.
     """
     sums = np.zeros(len(target_scales))
     touched = np.empty(len(target_scales), np.int32)
@@ -97,7 +97,11 @@ def keep_transitions(
 def weigh_by_position(
     indptr: Array, items: Array, event_starts: Array, event_items: Array, decay: float, out: Array
 ) -> None:
-    """Adds decay ^ (the number of later events) to each event's (user, item) entry in `out`."""
+    """Adds decay ^ (the number of later events) to each event's (user, item) entry in `out`.
+
+    `indptr` and `items` hold each user's distinct items, ascending, and `out` has a value for each.
+    `event_starts` and `event_items` hold each user's events, in time order.
+    """
     for user in range(len(indptr) - 1):
         first = indptr[user]
         history, weight = items[first : indptr[user + 1]], 1.0

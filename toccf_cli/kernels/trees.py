@@ -2,6 +2,8 @@
 
 Every tree is complete, with four levels of splits. Node n has the children 2n + 1, for a feature
 below its threshold, and 2n + 2. `features` has a row per feature and a column per candidate.
+`split_features`, `thresholds` and `values` have a row per tree and a column per node. A list is one
+user's candidates, and user u's list begins at `starts[u]`.
 """
 
 from typing import Any
@@ -55,6 +57,7 @@ def _last_two_levels(chunk: Table, tree: Tree, node: int) -> Row:
 def _add_trees(
     chunk: Table, split_features: Array, thresholds: Array, values: Array, scores: Row
 ) -> Row:
+    """Returns `scores` plus every tree's leaf value. `chunk` has CHUNK candidates' features."""
     for number in range(len(values)):
         tree = split_features[number], thresholds[number], values[number]
         left = _split(
@@ -126,8 +129,8 @@ def softmax_loss(
 ) -> float:
     """Returns the loss -sum(gain * log softmax(score)), with a softmax over each user's list.
 
-    It fills `gradient`, and `expected` with the gains that the scores predict, which bound the
-    loss's second derivative.
+    `gains` are the candidates' relevance labels. It fills `gradient`, and `expected` with the gains
+    that the scores predict, which bound the loss's second derivative.
     """
     loss = 0.0
     for user in range(len(starts) - 1):

@@ -55,7 +55,7 @@ def as_table(matrix: NDArray[Any]) -> Table:
 
 
 class RowType(types.Type):  # type: ignore[misc]
-    """Describes a row to Numba. `lanes` is 0 unless the row belongs to a pack (`packs.py`)."""
+    """Describes a row to Numba. `lanes` counts the fits that share it in `packs.py`, or is 0."""
 
     def __init__(self, width: int, lanes: int) -> None:
         self.width, self.lanes = width, lanes
@@ -74,7 +74,7 @@ class _RowModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _row_of(table: Any) -> RowType:
-    lanes = len(table[2]) if len(table) > 2 else 0  # only a `PackTable` has any
+    lanes = len(table[2]) if len(table) > 2 else 0  # only `packs.PackTable` has that field
     return RowType(len(table[1]) * BLOCK or lanes, lanes)
 
 
@@ -122,6 +122,8 @@ def store(_: Any, table: Any, index: Any, row: Any) -> Any:
 
 @intrinsic
 def prefetch_row(_: Any, table: Any, index: Any) -> Any:
+    """Starts to fetch a row of a table into the cache."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         lines = range(0, _row_of(table).width, CACHE_LINE // 4)
         for pointer in _pointers(context, builder, signature, args, lines):

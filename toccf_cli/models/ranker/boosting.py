@@ -1,4 +1,4 @@
-"""Grows boosted trees with LightGBM, and converts them to the arrays of a `Forest`."""
+"""Grows boosted trees with LightGBM, and converts them to the arrays of `forest.Forest`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -44,7 +44,10 @@ def grow_trees(
     settings: Mapping[str, float],
     threads: int = 1,
 ) -> Any:
-    """Returns a LightGBM booster with up to `rounds` trees. `features` has a row per feature."""
+    """Returns a LightGBM booster with up to `rounds` trees. `features` has a row per feature.
+
+    `settings` are LightGBM's parameters, beyond SHARED_SETTINGS.
+    """
     lightgbm = _import_lightgbm()
     with _shared_thread_count(threads) as count:
         params = {**SHARED_SETTINGS, **settings, "num_threads": count}
@@ -77,6 +80,7 @@ def _shared_thread_count(wanted: int) -> Iterator[int]:
 def as_arrays(booster: Any) -> tuple[Array, Array, Array]:
     """Returns a booster's split features, thresholds and values, as a `Forest` holds them.
 
+    Each has a row per tree and a column per node, where node n has the children 2n + 1 and 2n + 2.
     Every tree is made complete: below an early leaf, each node gets that leaf's value.
     """
     roots = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]

@@ -3,6 +3,8 @@
 Cuts in time are anchored to the calendar or to the log's start, and never to its end. So a later
 view has the same cuts, and can reuse what was computed for them. Under last-out, each user's
 history is instead cut near its own end.
+
+A period is one horizon long. A forest is one of the boosted models that the ranker averages.
 """
 
 from collections.abc import Callable
@@ -56,7 +58,7 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
     hashes = all_events.hashes(slice(None))
     if KIND in all_events.columns:
         hashes = mix(hashes ^ id_hashes(view.kind_names, 0, b"")[all_events.columns[KIND]])
-    digests = np.cumsum(mix(hashes + np.arange(len(hashes), dtype=np.uint64)))
+    prefix_hashes = np.cumsum(mix(hashes + np.arange(len(hashes), dtype=np.uint64)))
 
     table_key = _table_keys(view, timeline.catalog)
 
@@ -74,7 +76,7 @@ def cuts_in_time(view: View, task_kind: TaskKind) -> list[Cut]:
         first, stop = np.searchsorted(times, (cut, until)).tolist()
         if max(FEWEST_EVENTS, stop - first) <= first < stop:
             stop = int(np.searchsorted(all_events.times, until))  # with the signals
-            key = f"{cut} {until} {stop} {digests[stop - 1]} {timeline.options.k_core}"
+            key = f"{cut} {until} {stop} {prefix_hashes[stop - 1]} {timeline.options.k_core}"
             key += table_key(cut)
             cuts.append(Cut(number, stop, key, partial(task, Period(cut, until))))
     return cuts[::-1]
@@ -106,6 +108,7 @@ def cuts_by_user(view: View, task_kind: TaskKind) -> list[Cut]:
     def task(depth: int) -> Task | None:
         parts = np.where(n_later == depth - 1, np.int8(VALID), np.int8(TEST))
         parts[(n_later >= depth) | (lengths <= depth)] = TRAIN
+        # Without repeats, a pair belongs to the part of its first event.
         scored = parts if task_kind.keep_repeats else np.minimum.reduceat(parts, events.pair_starts)
         if VALID not in scored or _has_empty_core(timeline, parts == TRAIN):
             return None

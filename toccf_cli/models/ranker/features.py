@@ -26,11 +26,12 @@ def _features(group: str, explanation: str, *names: str) -> list[Feature]:
     return [Feature(name, group, explanation) for name in names]
 
 
-# A number in a name is a half-life or a span, in periods. A "share" is the log of an item's share
-# of the events, and a "rise" is a share minus the one at the next longer half-life. "Visits" is a
-# share that damps large visits, and "newcomers" one that counts only users' first visits. "Idle"
-# is the time since the last event, and "age" the time since the first. A visit is a user's events
-# within a day or less. "Uptake" is the item's share of the visits since its first event.
+# A number in a name is a half-life or a span, in periods, each of which is one horizon long.
+# A "share" is the log of an item's share of the events, and a "rise" is a share minus the one at
+# the next longer half-life. A visit is a user's events within a day or less. "Visits" is a share
+# that damps large visits, and "newcomers" one that counts only users' first visits. "Idle" is the
+# time since the last event, and "age" the time since the first. "Uptake" is the item's share of the
+# visits since its first event.
 ITEM_FEATURES = [
     *_features("trend", "popular right now", "share 1/16", "share 1/4", "share 1"),
     *_features("trend", "popular lately", "share 4", "share 16"),
@@ -96,7 +97,7 @@ FEATURES = [
 ]
 
 # A log with signals adds the features below. "Seen" counts the user's signals with the candidate.
-SEEN = "the user's signals"  # a placeholder, which `Ranker` replaces by what the user did
+SEEN = "the user's signals"  # a placeholder, which explanations replace by what the user did
 SEEN_FEATURES = _features(
     "signals",
     SEEN,
@@ -134,8 +135,8 @@ def signal_features(kinds: Sequence[str] | None) -> list[Feature]:
 def feature_layout(names: Sequence[str], kinds: Sequence[str] | None = None) -> list[Feature]:
     """Returns all features except those from a table of items.
 
-    Each component in `names` adds its score, raw and relative to the best. `kinds` is as in
-    `signal_features`.
+    `names` are the further models that the ranker consults. Each adds its score, raw and relative
+    to the best. `kinds` is as in `signal_features`.
     """
     added = (_features("taste", f"scored highly by {n}", n, f"relative {n}") for n in names)
     return [*FEATURES, *signal_features(kinds), *(feature for pair in added for feature in pair)]
@@ -147,7 +148,10 @@ def rows_of(features: Sequence[Feature]) -> slice:
 
 
 def relative_to_best(values: Array, starts: Array) -> Array:
-    """Divides each value by the largest absolute value among the same user's candidates."""
+    """Divides each value by the largest absolute value among the same user's candidates.
+
+    `values` has a column per candidate, and user u's columns begin at `starts[u]`.
+    """
     largest = highest_in_lists(np.abs(np.atleast_2d(values), order="C"), starts)
     ratios: Array = values / np.maximum(largest, np.float32(1e-9))
     return ratios

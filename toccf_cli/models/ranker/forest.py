@@ -34,7 +34,7 @@ TREE_PARAMS = {  # LightGBM's parameters
     "feature_fraction": 0.3,
     "feature_fraction_bynode": 0.6,
 }
-RIDGE, NEWTON_STEPS = 300.0, 4
+RIDGE, NEWTON_STEPS = 300.0, 4  # the linear fit's L2 penalty, and its most steps
 PIECE_CANDIDATES = 4096  # candidates per piece of work, so that their features fit the CPU's cache
 
 
@@ -85,15 +85,16 @@ def averaged(forests: Sequence[Forest]) -> Forest:
 def fit_forest(
     examples: TrainingSet, prior: Array, seed: int, job: Job, tree_factor: float = 1
 ) -> Forest:
-    """Fits linear weights from `prior`, and then trees. BLAS must be held at one thread.
+    """Fits linear weights, starting from the weights `prior`, and then trees.
 
-    It grows `tree_factor` times ROUNDS trees.
+    It grows `tree_factor` times ROUNDS trees. BLAS must be held at one thread.
     """
     weights = fit_linear_weights(examples, prior, job)
-    varied = np.flatnonzero(np.ptp(examples.features, axis=1) > 0)
+    varied = np.flatnonzero(np.ptp(examples.features, axis=1) > 0)  # the non-constant features
     if not len(varied):
         return Forest.linear(weights)
     starts, linear_scores = examples.starts, _linear_scores(examples, weights)
+    # `softmax_loss` fills these with its gradient, and with a bound on its second derivative.
     residuals, expected = np.empty((2, len(linear_scores)), np.float32)
 
     def objective(tree_scores: Array) -> tuple[Array, Array]:
@@ -140,6 +141,7 @@ def fit_linear_weights(examples: TrainingSet, prior: Array, job: Job) -> Array:
 
 
 def _linear_scores(examples: TrainingSet, weights: Array) -> Array:
+    """Returns the linear scores, with the offsets that correct for negative sampling."""
     scores: Array = weights.astype(np.float32) @ examples.features + examples.offsets
     return scores
 

@@ -1,4 +1,8 @@
-"""Computes item similarity at a cut: co-occurrence for all items, EASE for the most active."""
+"""Computes item similarity at a cut: co-occurrence for all items, EASE for the most active.
+
+`period` is the unit of the half-lives, in microseconds. Under `last_out` each user is cut at a
+different time, so nothing decays with age.
+"""
 
 import numpy as np
 

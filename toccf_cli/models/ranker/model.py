@@ -1,4 +1,9 @@
-"""Declares `ranker`: its parameters, and the steps of its fit."""
+"""Declares `ranker`: its parameters, and the steps of its fit.
+
+A cut is an earlier moment of the training events, whose next events serve as labels. A snapshot
+holds the item features and similarities at one moment. A forest orders the candidates, with a
+linear score and boosted trees.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -49,15 +54,19 @@ class RankerParams(CompositeParams):
     signals: bool = Field(default=True, description="whether it learns from the log's signals")
 
     def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
+        """Returns these parameters with the tuned components as their parts."""
         return self.model_copy(update={"parts": list(tuned)})
 
     def required_parts(self) -> Sequence[Component] | None:
+        """Returns the models to fit before the ranker, or None if they have yet to be tuned."""
         return None if self.components and not self.parts else self.parts
 
     def without_signals(self) -> Self | None:
+        """Returns these parameters with signals turned off, or None if they already are."""
         return self.model_copy(update={"signals": False}) if self.signals else None
 
     def summary(self) -> str:
+        """Says in words how the parameters differ from the defaults."""
         names = ", ".join(part.name for part in self.parts)
         notes = [f"also uses {names}"] * bool(names) + ["without signals"] * (not self.signals)
         return "; ".join(notes)
@@ -67,7 +76,7 @@ def solve(params: RankerParams, job: Job) -> Ranker:
     """Fits the forest on earlier cuts, and returns it with a snapshot of all training events."""
     horizon = job.task_kind.horizon or DEFAULT_HORIZON
     job = replace(job, task_kind=replace(job.task_kind, horizon=horizon))
-    source_names, kinds = (
+    source_names, signal_kinds = (
         [*session_sources(job.task_kind), *(part.name for part in params.parts)],
         None,
     )
@@ -76,17 +85,17 @@ def solve(params: RankerParams, job: Job) -> Ranker:
         # the latter, so it drops the launch times, which leaves out the unseen items too.
         job = replace(job, train=replace(job.train, catalog=replace(job.train.catalog, added=None)))
     if params.signals and job.train.all_events is not None:
-        kinds = commonest_kinds(job.train)
+        signal_kinds = commonest_kinds(job.train)
     elif not any(model.reads_signals(setting) for model, setting in job.part_models):
         job = replace(job, train=without_signals(job.train))
     with serial_blas():
         # This snapshot is taken lazily, so that it is not in memory beside each cut's snapshot.
         latest_snapshot = cache(
-            partial(take_snapshot, job.train, job.task_kind, job.parts, job, kinds)
+            partial(take_snapshot, job.train, job.task_kind, job.parts, job, signal_kinds)
         )
-        trainer = Trainer(job, latest_snapshot, params.parts, kinds)
+        trainer = Trainer(job, latest_snapshot, params.parts, signal_kinds)
         forest, importance, note = _learn(
-            trainer, feature_layout(source_names, kinds) + feature_list(job.train.catalog)
+            trainer, feature_layout(source_names, signal_kinds) + feature_list(job.train.catalog)
         )
         snapshot = latest_snapshot()
         prior = prior_weights(job.task_kind, len(FEATURES))[: len(ITEM_FEATURES)]
@@ -137,6 +146,7 @@ def _group_importance(
     features = np.ascontiguousarray(examples.features[:, : sizes.sum()])
     contributions = forest.contributions(features, sizes)
     groups = np.array([feature.group for feature in layout])
+    # A list weighs as much as the number of users that it stands for.
     weights = np.repeat(examples.users[: len(sizes)] / sizes, sizes)
     spreads = np.array(
         [np.abs(contributions[groups == group].sum(axis=0)) @ weights for group in GROUPS]

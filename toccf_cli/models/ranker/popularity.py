@@ -29,8 +29,9 @@ def item_features(
 ) -> Array:
     """Returns an array of items x ITEM_FEATURES. `n_items` may add items that have no events.
 
-    Under `last_out` each user is cut at a different time, so the features that depend on the
-    present moment stay 0.
+    `period` is in microseconds. Without `keep_repeats`, only a user's first event with an item
+    counts towards its popularity. Under `last_out` each user is cut at a different time, so the
+    features that depend on the present moment stay 0.
     """
     n_items = n_items or view.n_items
     table = np.zeros((n_items, len(ITEM_FEATURES)), np.float32)
@@ -44,6 +45,7 @@ def item_features(
     ages = ((view.now - times) / period).astype(np.float32)
 
     def fill_shares(name: str, event_weights: Array) -> None:
+        """Sets a feature to the log of each item's share of the decayed event weights."""
         half_life = HALF_LIVES.get(name.partition(" ")[2], np.inf)
         recent = slice(int(np.count_nonzero(ages > MOST_HALF_LIVES * half_life)), None)
         weights = event_weights[recent] * np.exp2(-ages[recent] / np.float32(half_life))
@@ -64,14 +66,14 @@ def item_features(
     for name in ("newcomers 1", "newcomers 8", "newcomers"):
         fill_shares(name, in_first_visit)
 
-    first, last = np.full(n_items, len(items) - 1), np.zeros(n_items, np.int64)
-    np.minimum.at(first, items, np.arange(len(items)))
-    np.maximum.at(last, items, np.arange(len(items)))
-    table[:, ROW["item age"]] = np.log1p(ages[first])
-    table[:, ROW["item idle"]] = np.log(ages[last] + 0.05)
+    first_event, last_event = np.full(n_items, len(items) - 1), np.zeros(n_items, np.int64)
+    np.minimum.at(first_event, items, np.arange(len(items)))
+    np.maximum.at(last_event, items, np.arange(len(items)))
+    table[:, ROW["item age"]] = np.log1p(ages[first_event])
+    table[:, ROW["item idle"]] = np.log(ages[last_event] + 0.05)
     # "Uptake" corrects an item's share for the part of all activity that followed its debut.
     activity_since = np.cumsum((event_weights * np.exp2(-ages / 32))[::-1], dtype=np.float64)[::-1]
-    exposure = activity_since[first] / (activity_since[0] + 1e-9)
+    exposure = activity_since[first_event] / (activity_since[0] + 1e-9)
     table[:, ROW["uptake"]] = table[:, ROW["visits 32"]] - np.log(exposure + 0.05)
     return table
 

@@ -1,8 +1,8 @@
 """Gives `ranker` further candidates and features under `--targets every`.
 
 There, every event of a session is a target. Most histories then have an item or two, whose direct
-neighbours are too few to fill a list. So the ranker also asks `sknn`, and follows a random walk
-from the history for up to three steps.
+neighbours are too few to fill a list. So the ranker also asks `sknn` (session-based nearest
+neighbours), and follows a random walk from the history for up to three steps.
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from toccf_cli.models.ages import position_weights
 from toccf_cli.models.base import Job
 from toccf_cli.models.markov import MarkovParams, transition_matrix
 
-# Each source gets two features, as a component does: its score, raw and relative to the best.
+# Each source gets two features: its score, raw and relative to the best.
 SESSION_SOURCES = (
     "similar sessions",
     "its place in the session",
@@ -31,7 +31,7 @@ SESSION_SOURCES = (
 )
 TRANSITIONS = MarkovParams(backward=0.7, beta=0.3, neighbors=30)
 HISTORY_DECAY = 0.7  # an event's weight is multiplied by this for each later event
-SESSION_HALF_LIFE = 30  # periods
+SESSION_HALF_LIFE = 30  # in periods, each of which is one horizon long
 MIN_WALK_WEIGHT = 1e-3  # a walk goes on only from items that it reaches with more weight than this
 WALK_CANDIDATES, SKNN_CANDIDATES = 50, 20  # per user
 
@@ -44,7 +44,10 @@ def session_sources(task_kind: TaskKind) -> tuple[str, ...]:
 def fit_sessions(
     view: View, period: float, job: Job
 ) -> tuple[tuple[sknn.SessionNeighbors], dict[str, Array]]:
-    """Returns a fitted `sknn`, and the walk's transition probabilities as sparse row arrays."""
+    """Returns a fitted `sknn`, and the walk's transition probabilities as sparse row arrays.
+
+    `period` is in microseconds. The `sknn` comes in a tuple of one, which is how it is stored.
+    """
     job = replace(job, train=view)
     params = sknn.SknnParams(half_life=SESSION_HALF_LIFE * period / DAY)
     steps = transition_matrix(TRANSITIONS, job)
@@ -62,6 +65,7 @@ class SessionScores:
         n_items = len(neighbors.fill_scores)
         steps = csr_array((walk["chances"], walk["items"], walk["starts"]), (n_items, n_items))
         history = position_weights(users, HISTORY_DECAY), users.items, users.indptr
+        # `reached[n]` is users x items, with each item's weight after n steps of the walk.
         reached = [csr_array(history, shape=(users.n_users, n_items))]
         for _ in range(3):
             strong = reached[-1].copy()
@@ -94,7 +98,10 @@ class SessionScores:
         return best
 
     def features(self, starts: Array, items: Array) -> Array:
-        """Returns sources x candidates, with log(1 + score / MIN_WALK_WEIGHT) for each source."""
+        """Returns sources x candidates, with log(1 + score / MIN_WALK_WEIGHT) for each source.
+
+        `items` has the candidates, and user u's begin at `starts[u]`.
+        """
         shape, features = self._scores[0].shape, np.zeros((len(self._scores), len(items)))
         known = items < shape[1]  # an item with only signals is in no session
         if not known.any():

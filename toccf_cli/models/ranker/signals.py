@@ -17,7 +17,7 @@ from toccf_cli.data.view import View
 from toccf_cli.models.ranker.popularity import PSEUDO_COUNT, visit_length
 
 MOST_KINDS = 8  # that get features of their own; the general signal features count every kind
-# A user has "seen" an item if they have a signal with it. Half-lives are in periods.
+# A user has "seen" an item if they have a signal with it. Half-lives are in periods (horizons).
 SEEN_CANDIDATES, FOLLOWING_CANDIDATES, POPULAR_CANDIDATES = 50, 16, 14
 SEEN_HALF_LIVES, KIND_HALF_LIVES, ITEM_HALF_LIVES = (0.25, 1.5, 8.0), (1.5, 8.0), (0.25, 1.0, 4.0)
 POSITION_DECAY = 0.7  # a signal's weight is multiplied by this for each later event
@@ -34,13 +34,13 @@ class SignalTables(NamedTuple):
 
     kind_names: Array  # text; the name of each of the view's kind codes
     kinds: Array  # text; the kinds with features of their own, even if this cut has no such event
-    item_features: Array  # items x features: "signals 1/4" to "conversion", then one per kind
+    item_features: Array  # items x (3 decayed shares, users, conversion, and a share per kind)
     popular_items: Array  # the items that have lately had the most signals
     follower_starts: Array  # with the next two, compressed sparse rows from signals to targets
     followers: Array
     follower_weights: Array
     now: Array  # the time from which ages count, unless the user has a later event
-    visit_length: Array
+    visit_length: Array  # microseconds; events within this time count as one visit
 
 
 def commonest_kinds(view: View) -> list[str]:
@@ -58,7 +58,8 @@ def signal_tables(
 ) -> SignalTables:
     """Computes the signal statistics of a view.
 
-    Under `last_out` each user is cut at a different time, so nothing decays with age.
+    `kinds` get features of their own, `period` is in microseconds, and `n_items` may add items that
+    have no events. Under `last_out` each user is cut at a different time, so no event decays.
     """
     all_events, names = view.full_view, view.kind_names
     events, n_items = all_events.sequences, n_items or all_events.n_items
@@ -72,13 +73,13 @@ def signal_tables(
         return logs
 
     signals = np.flatnonzero(codes != TARGET)
-    buyers = np.bincount(view.items, minlength=n_items)
+    target_users = np.bincount(view.items, minlength=n_items)
     columns = [shares(signals, half_life) for half_life in ITEM_HALF_LIVES]
-    users = np.bincount(all_events.items, minlength=n_items)  # 0 for an unseen item of the table
-    columns.append(np.log(np.maximum(users, PSEUDO_COUNT) / len(all_events.items)))
+    all_users = np.bincount(all_events.items, minlength=n_items)  # 0 for an item without events
+    columns.append(np.log(np.maximum(all_users, PSEUDO_COUNT) / len(all_events.items)))
     # An item with few users is taken to convert as the average one does.
     mean_conversion = len(view.items) / len(all_events.items)
-    columns.append(np.log((buyers + 1) / (users * mean_conversion + 1)))
+    columns.append(np.log((target_users + 1) / (all_users * mean_conversion + 1)))
     columns += [shares((names == kind)[codes], ITEM_HALF_LIVES[-1]) for kind in kinds]
     matrix = _followers(events, codes, ages, n_items)
     return SignalTables(
@@ -140,6 +141,7 @@ class UserSignals:
         pairs, events = self._pairs, self._pairs.sequences
         rows, kinds = events.entry_rows(), _kind_codes(events)
         self._keys = pair_keys(pairs.entry_rows(), pairs.items)
+        # For each event, these are its (user, item) pair, and its user's last event.
         entries = np.searchsorted(self._keys, pair_keys(rows, events.items))
         ends = events.indptr[1:][rows] - 1
         ages = (np.maximum(events.times[ends], tables.now) - events.times) / period
@@ -174,7 +176,7 @@ class UserSignals:
             for kind in tables.kinds
             for half_life in KIND_HALF_LIVES
         ]
-        # The rows are in the order of SEEN_FEATURES, followed by each kind's features.
+        # The rows are in the order of `features.SEEN_FEATURES`, followed by each kind's features.
         self._pair_features = np.vstack(
             [
                 *(np.log1p(counts / NEGLIGIBLE_COUNT) for counts in decayed),
@@ -223,7 +225,10 @@ class UserSignals:
         return np.hstack([*blocks, np.tile(self._tables.popular_items, (pairs.n_users, 1))])
 
     def features(self, starts: Array, items: Array) -> Array:
-        """Returns the rows of `signal_features`, with a column for each candidate."""
+        """Returns the signal features x candidates, in the order of `features.signal_features`.
+
+        `items` has the candidates, and user u's begin at `starts[u]`.
+        """
         users = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         candidate_keys = pair_keys(users, items)
         entries = np.searchsorted(self._keys, candidate_keys)

@@ -1,7 +1,8 @@
 """Defines simple models as linear weights on the ranker's features.
 
 Learning starts from one of them. If there is too little to learn from, the ranker uses the best of
-them in place of trees.
+them in place of trees. `features.py` explains the features' names. A `signals` argument tells
+whether the features include those from signals.
 """
 
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from toccf_cli.models.ranker.forest import Forest, fit_linear_weights
 from toccf_cli.models.ranker.training_sets import TrainingSet
 
 FOLDS = 4
-STANDARD_ERRORS = 2  # a lead of this many is taken to be real
+STANDARD_ERRORS = 2  # a lead in DCG of this many is taken to be real
 
 # This breaks ties by an item's number of users, as log(events) - log(events per user) = log(users).
 _BY_USERS = {"share": 0.01, "repeat rate": -0.01}
@@ -102,7 +103,7 @@ def is_worth_learning(examples: TrainingSet, job: Job, signals: bool = False) ->
         return False
     prior = prior_weights(job.task_kind, n_features)
     name, simple_model = best_simple_model(examples, job.task_kind, n_features, signals)
-    leads = -_dcg(simple_model, examples)
+    leads = -_dcg(simple_model, examples)  # becomes each list's learnt DCG minus the simple model's
     for fold in range(FOLDS):
         held_out = np.arange(n_lists) * FOLDS // n_lists == fold
         weights = fit_linear_weights(examples.select(~held_out), prior, job)

@@ -1,4 +1,7 @@
-"""A snapshot holds what is known at a cut, and gives any history its candidates and features."""
+"""A snapshot holds what is known at a cut, and gives any history its candidates and features.
+
+`features.py` explains the features' names. A period is one horizon long.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -58,7 +61,7 @@ class Snapshot(Scorer):
     ease_matrix: Array
     now: int
     period: float  # the unit of all ages, in microseconds
-    keep_repeats: bool
+    keep_repeats: bool  # whether a user's own items may be candidates
     # Under last-out, each item's event times in order, to count them up to a user's last event.
     event_starts: Array | None = None
     event_times: Array | None = None
@@ -115,14 +118,17 @@ class Snapshot(Scorer):
         extra = np.hstack([extra, *(table.candidates(profile) for table, profile in profiles)])
         capacity = users.n_users * kernels.most_candidates(len(self.popular_items), extra.shape[1])
         starts, items = np.empty(users.n_users + 1, np.int64), np.empty(capacity, np.int32)
-        pairs = np.zeros((kernels.PAIR_ROWS, capacity), np.float32)
+        # This has a column per candidate: its similarities to the history, then its repeat counts.
+        pair_features = np.zeros((kernels.PAIR_ROWS, capacity), np.float32)
         arrays = sequences.indptr, sequences.items, sequences.times
         kernels.generate_candidates(
-            arrays, self._sources, extra, _scratch(n_items), starts, items, pairs
+            arrays, self._sources, extra, _scratch(n_items), starts, items, pair_features
         )
-        items, pairs = items[: starts[-1]], pairs[:, : starts[-1]]
+        items, pair_features = items[: starts[-1]], pair_features[:, : starts[-1]]
         if targets is not None:
-            starts, items, pairs = _lists_with_a_hit(Candidates(starts, items, pairs), targets)
+            starts, items, pair_features = _lists_with_a_hit(
+                Candidates(starts, items, pair_features), targets
+            )
         sizes = np.diff(starts)
 
         signal_rows = slice(len(layout.FEATURES), len(layout.feature_layout((), self.kinds)))
@@ -142,13 +148,13 @@ class Snapshot(Scorer):
         features[rows_of(layout.ITEM_FEATURES)] = self.item_features.take(items, axis=0).T
         user_features, latest, mean_shares = self._user_features(sequences)
         features[rows_of(layout.USER_FEATURES)] = np.repeat(user_features, sizes, axis=1)
-        similarities = pairs[: -kernels.REPEAT_ROWS]
+        similarities = pair_features[: -kernels.REPEAT_ROWS]
         roots = np.copysign(np.sqrt(np.abs(similarities)), similarities)
         features[rows_of(layout.SIMILARITY_FEATURES)] = roots
         features[rows_of(layout.RELATIVE_FEATURES)] = relative_to_best(roots, starts)
         if self.keep_repeats:
             features[rows_of(layout.REPEAT_FEATURES)] = _repeat_features(
-                pairs[-kernels.REPEAT_ROWS :], starts
+                pair_features[-kernels.REPEAT_ROWS :], starts
             )
         warm = np.repeat(sequences.lengths > 0, sizes)
         features[ROW["popularity gap"]] = warm * np.abs(
@@ -167,11 +173,11 @@ class Snapshot(Scorer):
         """Returns USER_FEATURES x users, each user's latest time, and their items' mean "share"."""
         lengths, warm = sequences.lengths, sequences.lengths > 0
         firsts, lasts = sequences.indptr[:-1][warm], sequences.indptr[1:][warm] - 1
-        first, before, latest = np.full((3, len(lengths)), self.now)
+        first, previous, latest = np.full((3, len(lengths)), self.now)
         first[warm], latest[warm] = sequences.times[firsts], sequences.times[lasts]
-        before[warm] = sequences.times[np.maximum(lasts - 1, firsts)]
+        previous[warm] = sequences.times[np.maximum(lasts - 1, firsts)]
         now = np.maximum(latest, self.now) if self.event_times is None else latest
-        ages = np.array([now - latest, now - first, latest - before]) / self.period
+        ages = np.array([now - latest, now - first, latest - previous]) / self.period
         shares = self.item_features[sequences.items, ROW["share"]]
         mean_shares = np.bincount(sequences.entry_rows(), shares, len(lengths)) / np.maximum(
             lengths, 1
@@ -214,7 +220,7 @@ class Snapshot(Scorer):
         """Fills in the features that come from the components' scores."""
         starts, items, features = lists
         first = len(features) - 2 * len(self.parts)
-        raw = features[first::2]
+        raw = features[first::2]  # each component has two rows: its raw and its relative score
         for block, histories, block_rows in self._blocks(users, rows):
             columns = slice(starts[block.start], starts[block.stop])
             block_users = np.repeat(np.arange(histories.n_users), np.diff(starts)[block])
@@ -252,9 +258,11 @@ def take_snapshot(
         get_features = pool.submit(features).result if job.threads > 1 else features
         starts, targets, values = cooccurrence(view, period, last_out, job)
         ease_items, matrix = ease_matrix(view, period, last_out, job)
-        table = get_features()
+        features_by_item = get_features()
     columns = [ROW[name] for name in (("share",) if last_out else POPULAR_BY)]
-    popular_items = np.argsort(-table[: view.n_items, columns].T, kind="stable")[:, :POPULAR_ITEMS]
+    popular_items = np.argsort(-features_by_item[: view.n_items, columns].T, kind="stable")[
+        :, :POPULAR_ITEMS
+    ]
     event_starts = event_times = None
     if task_kind.last_out:
         items, times = view.events.items, view.events.times
@@ -262,7 +270,7 @@ def take_snapshot(
         event_times = times[sort_order(items)]
     sessions, walk = fit_sessions(view, period, job) if task_kind.every_target else ((), {})
     return Snapshot(
-        item_features=table,
+        item_features=features_by_item,
         popular_items=np.ascontiguousarray(popular_items, np.int32),
         neighbor_starts=np.pad(starts, (0, n_items - view.n_items), "edge"),
         neighbors=targets,

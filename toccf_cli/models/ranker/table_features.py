@@ -84,7 +84,7 @@ class Profiles(NamedTuple):
     users: Array  # with the next three, an entry for each event
     items: Array
     weights: Array  # WEIGHTINGS x events
-    ages: Array  # in periods before the user's last event
+    ages: Array  # in periods (horizons) before the user's last event
     terms: list[csr_array]  # for each weighting, users x terms
     vectors: list[Array]  # for each weighting, users x dimensions of the dense vectors
 
@@ -113,10 +113,11 @@ class TableFeatures(Scorer):
     item_features: Array  # items x the last features of `feature_list`
     groups: Array  # text; this and `explanations` hold those fields of each `Feature`
     explanations: Array
-    period: float
+    period: float  # the unit of ages, in microseconds
 
     @property
     def features(self) -> list[Feature]:
+        """Returns each feature's group and explanation. The features' names are not stored."""
         return [Feature("", *texts) for texts in zip(self.groups, self.explanations, strict=True)]
 
     @cached_property
@@ -128,7 +129,7 @@ class TableFeatures(Scorer):
         """Returns each user's latest events, and the weighted sums of those items' vectors."""
         users = sequences.entry_rows()
         lasts = sequences.indptr[1:][users] - 1
-        steps = lasts - np.arange(len(users))
+        steps = lasts - np.arange(len(users))  # how many of its user's events follow each one
         ages = (sequences.times[lasts] - sequences.times) / self.period
         users, items, steps, ages = (
             a[steps < HISTORY_EVENTS] for a in (users, sequences.items, steps, ages)
@@ -181,8 +182,8 @@ class TableFeatures(Scorer):
         """Returns the `count` items in `postings` that best match each user's terms."""
         items, scores = _blank_lists(users.shape[0], count)
         rows = users.indptr.astype(np.int64), users.indices.astype(np.int32), users.data
-        nothing, allowed = (self.boosts, items[0, :0]), np.ones(len(self.boosts), bool)
-        list_sparse_sums(rows, postings, nothing, nothing, allowed, True, items, scores)
+        no_fallback, allowed = (self.boosts, items[0, :0]), np.ones(len(self.boosts), bool)
+        list_sparse_sums(rows, postings, no_fallback, no_fallback, allowed, True, items, scores)
         return items
 
     def candidate_features(self, profiles: Profiles, starts: Array, items: Array) -> Array:
@@ -200,9 +201,9 @@ class TableFeatures(Scorer):
                 profiles, users, categories[items], categories[profiles.items]
             )
         for ranks in self.ranks:
-            past = ranks[profiles.items]
-            filled, n_users = ~np.isnan(past), len(starts) - 1
-            totals = np.bincount(profiles.users[filled], past[filled] - 0.5, n_users)
+            history_ranks = ranks[profiles.items]
+            filled, n_users = ~np.isnan(history_ranks), len(starts) - 1
+            totals = np.bincount(profiles.users[filled], history_ranks[filled] - 0.5, n_users)
             mean_ranks = 0.5 + totals / (
                 np.bincount(profiles.users[filled], minlength=n_users) + 0.5
             )
@@ -264,7 +265,10 @@ class TableFeatures(Scorer):
 
 
 def table_features(view: View, period: float, last_out: bool) -> TableFeatures:
-    """Builds the `TableFeatures` of the items that were known at the view's cut."""
+    """Builds the `TableFeatures` of the items that were known at the view's cut.
+
+    `period` is the unit of ages, in microseconds.
+    """
     table, events, n_items = view.catalog, view.full_view.sequences, view.n_known
     assert table is not None
     rows = view.catalog_rows[:n_items]

@@ -1,6 +1,8 @@
 """Builds the ranker's training sets and fits its forests, with both cached between fits.
 
-A forest is one boosted model, and the ranker's score is the mean of several.
+A forest is one boosted model, and the ranker's score is the mean of several. A cut is an earlier
+moment of the training events, whose next events serve as labels. A snapshot holds the item features
+and similarities at one moment.
 """
 
 import hashlib
@@ -59,7 +61,7 @@ class Trainer:
 
     job: Job
     latest_snapshot: Callable[[], Snapshot]  # of all the job's training events
-    components: Sequence[Component]
+    components: Sequence[Component]  # further models, which add candidates and features
     kinds: Sequence[str] | None = None  # signal kinds with their own features; None ignores signals
     _training_sets: dict[str, TrainingSet | None] = field(default_factory=dict)  # by cut key
 
@@ -105,6 +107,7 @@ class Trainer:
 
     def fit_forests(self, forest_cuts: Sequence[Sequence[Cut]]) -> list[Forest]:
         """Fits one forest per list of cuts, skipping any with too few users."""
+        # A forest's `turn` is its number, which is also its seed.
         keys = [
             self._key("forest", turn, *(cut.key for cut in cuts))
             for turn, cuts in enumerate(forest_cuts)
@@ -164,10 +167,10 @@ class Trainer:
         snapshot = take_snapshot(
             task.train, job.task_kind, _fit_parts(task.train, job), job, self.kinds
         )
-        users = SAMPLED_USERS // affordable_cuts(cut.events)
+        most_users = SAMPLED_USERS // affordable_cuts(cut.events)
         if job.task_kind.last_out:
-            users = HELD_OUT_USERS
-        return build_training_set(snapshot, task, users, cut.number, job)
+            most_users = HELD_OUT_USERS
+        return build_training_set(snapshot, task, most_users, cut.number, job)
 
     def _load_cached(self, cached_type: Callable[..., Cached], key: str) -> Cached | None:
         arrays = self.job.cache.recall(key)

@@ -20,7 +20,8 @@ class TrainingSet(NamedTuple):
     """Holds lists of candidates, end to end, with their features and gains.
 
     A candidate that its user went on to choose is a hit, and any other is a miss. There is a list
-    for each warm user with a hit. Cold users all have the same candidates, and share one list.
+    for each warm user with a hit. Cold users, who have no history, all have the same candidates,
+    and share one list.
     """
 
     sizes: Array  # each list's length
@@ -45,8 +46,8 @@ class TrainingSet(NamedTuple):
     def half_of_misses(self, turn: int) -> "TrainingSet":
         """Returns every hit and half of the misses, with each kept miss counting double.
 
-        `turn` is the forest's number, and turns 0 to 3 keep different halves. Turns 0 and 1 share
-        no miss. The list that cold users share stays whole.
+        `turn`, from 0 to 3, picks the half, so that each boosted model of an ensemble gets its own.
+        Turns 0 and 1 share no miss. The list that cold users share stays whole.
         """
         misses = (self.gains == 0) & np.repeat(self.users == 1, self.sizes)
         kept = ~misses | ((np.cumsum(misses) + (0, 2, 1, 3)[turn]) % 4 < 2)
@@ -70,7 +71,10 @@ def joined(training_sets: Sequence[TrainingSet]) -> TrainingSet:
 def build_training_set(
     snapshot: Snapshot, task: Task, most_users: int, seed: int, job: Job
 ) -> TrainingSet:
-    """Labels the candidates of a random sample of the task's users with the task's targets."""
+    """Labels the candidates of a random sample of the task's users with the task's targets.
+
+    `snapshot` gives the candidates and their features, from what was known at the task's cut.
+    """
     random = np.random.default_rng(seed % 2**63)
     sample = task.only(np.sort(random.permutation(task.truth.n_users)[:most_users]))
     cold = snapshot.is_cold(sample.histories)
