@@ -34,7 +34,7 @@ def load_config(path: Path | None, flags: dict[str, Any] | None = None) -> Confi
 def load_named_plugins(
     config: Config, names: Iterable[Any], assigned: Mapping[str, Any] | None = None
 ) -> tuple[Config, list[str]]:
-    """Loads the plugins among `names`, in --set (`assigned`) and in --baseline.
+    """Loads the plugins (user models) among `names`, in --set (`assigned`) and in --baseline.
 
     Returns the config with an entry for each plugin in `names` or --baseline, and the label of each
     of `names`.
@@ -100,7 +100,9 @@ def _read(path: Path, metrics: MetricLoader) -> tuple[dict[str, Any], ConfigFile
             k: v for k, v in content.items() if v is not None or k not in Config.model_fields
         }
     config = validated(Config, metrics.labelled(content, path.absolute().parent), str(path))
-    written = [entry.model_dump(exclude_defaults=True) for entry in config.models.values()]
+    entries_as_written = [
+        entry.model_dump(exclude_defaults=True) for entry in config.models.values()
+    ]
     if config.models or config.tune.grid or config.tune.ranges:
         # Imported here because the models load Numba, which a plain `prepare` does not need.
         from toccf_cli.config.model_specs import check_models
@@ -120,9 +122,9 @@ def _read(path: Path, metrics: MetricLoader) -> tuple[dict[str, Any], ConfigFile
         exclude={"tune": {"workers", "scheduler"}},
         exclude_defaults=True,
     )
-    models = dict(zip(config.models, written, strict=True))
+    entries_by_name = dict(zip(config.models, entries_as_written, strict=True))
     return settings, ConfigFile(
-        path, models, {key: setting for key, setting in shared.items() if setting}
+        path, entries_by_name, {key: setting for key, setting in shared.items() if setting}
     )
 
 

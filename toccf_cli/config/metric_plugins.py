@@ -15,7 +15,7 @@ class MetricLoader:
     def labelled(self, settings: Any, folder: Path) -> Any:
         """Returns unvalidated config keys, with each user-defined metric replaced by its label.
 
-        Relative paths start from `folder`.
+        A metric's label is its name in tables. Relative paths start from `folder`.
         """
         if not isinstance(settings, dict):
             return settings

@@ -57,8 +57,8 @@ class ModelSpec:
 
     name: str
     kind: str
-    entry: ModelEntry
-    assigned: Mapping[str, Any] = field(default_factory=dict)
+    entry: ModelEntry  # its entry in the config's `models`, or an empty one
+    assigned: Mapping[str, Any] = field(default_factory=dict)  # --set
 
     @property
     def algorithm(self) -> Algorithm[Any]:
@@ -66,11 +66,13 @@ class ModelSpec:
 
     @property
     def schema(self) -> type[Params]:
+        """Returns the class that defines the model's parameters."""
         schema: type[Params] = self.algorithm.params
         return schema
 
     @property
     def keys(self) -> list[str]:
+        """Returns the names of the model's parameters."""
         return list(self.schema.model_fields)
 
     @property
@@ -80,6 +82,7 @@ class ModelSpec:
 
     @property
     def composite(self) -> bool:
+        """Tells whether the model combines other models' fits, as `blend` does."""
         return issubclass(self.schema, CompositeParams)
 
     def params(self, point: Mapping[str, Any] | None = None) -> Params:
@@ -94,7 +97,8 @@ def find_spec(
 ) -> ModelSpec:
     """Looks a model up by its name.
 
-    `saved_kinds` lets a fitted variant be named without the config that defined it.
+    `saved_kinds` maps saved models' names to their kinds, so that a fitted variant can be named
+    without the config that defined it.
     """
     saved_kinds = saved_kinds or {}
     if is_reference(name) and name not in {*entries, *saved_kinds}:  # a composite's component
@@ -181,7 +185,10 @@ def select(
     manifest: Manifest,
     saved_kinds: Mapping[str, str] | None = None,
 ) -> list[ModelSpec]:
-    """Returns the requested models, each with the values of --set that apply to it."""
+    """Returns the requested models, each with the values of --set that apply to it.
+
+    `saved_kinds` is as in `find_spec`.
+    """
     names = dict.fromkeys(request.models or experiment_models(entries, manifest))
     specs = [find_spec(name, entries, saved_kinds) for name in names]
     require_keys(specs, request.assigned, "--set")

@@ -44,7 +44,8 @@ def load_component_plugins(
 ) -> dict[str, Any]:
     """Loads the plugins among a composite's components, whose paths start from `folder`.
 
-    Returns the parameters with those paths in full.
+    The composite's `params` name them in `components` or, once they are tuned, in `parts`. Returns
+    the parameters with those paths in full.
     """
 
     def loaded(name: Any) -> Any:

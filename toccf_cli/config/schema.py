@@ -30,8 +30,8 @@ AUTO = ["auto"]  # stands for the model's default values of a grid axis, which m
 
 def _named_axes(grid: Any) -> Any:
     """Reads a list of parameter names as a grid whose axes all have their default values."""
-    names = isinstance(grid, list) and all(isinstance(name, str) for name in grid)
-    return dict.fromkeys(grid, AUTO) if names else grid
+    is_name_list = isinstance(grid, list) and all(isinstance(name, str) for name in grid)
+    return dict.fromkeys(grid, AUTO) if is_name_list else grid
 
 
 Axes = Annotated[dict[str, Values], BeforeValidator(_named_axes)]
@@ -83,6 +83,7 @@ class ModelEntry(ConfigSection):
 
     @property
     def from_flag(self) -> bool:
+        """Tells whether a flag or an argument added the entry, and not the config file."""
         return self._from_flag
 
 
@@ -94,9 +95,9 @@ class TuneOptions(ConfigSection):
     search: Literal["grid", "tpe"] = "grid"
     trials: int = Field(30, ge=1, le=10_000)
     ranges: dict[str, Range] = {}
-    periods: int = Field(4, ge=1, le=100)
+    periods: int = Field(4, ge=1, le=100)  # how many to pool, under a horizon
     workers: int | None = Field(None, ge=1, le=1024)
-    scheduler: str | None = None
+    scheduler: str | None = None  # a Dask scheduler's address
 
     @field_validator("metric")
     @classmethod
@@ -129,17 +130,18 @@ class EvaluateOptions(ConfigSection):
     format: Literal["table", "csv", "json", "markdown", "latex"] = "table"
     group: Annotated[list[Literal["all", "warm", "cold", "history", "segment"]], _as_list] = ["all"]
     metric: Words = []
-    baseline: str | None = None
+    baseline: str | None = None  # the model that the others are tested against
     layout: Literal["long", "wide"] = "long"
-    gain_of: str | None = None
+    gain_of: str | None = None  # the wide table shows this model's gain over the best other
+    # This maps models, data sets and metrics to the text to show for them.
     names: dict[str, Annotated[str, Field(min_length=1)]] = {}
     caption: str = ""
-    label: str = ""
-    lists: dict[str, str] = {}
+    label: str = ""  # the table's label in LaTeX
+    lists: dict[str, str] = {}  # the files of other tools' lists, by name
     published: list[Published] = []
     save_lists: bool = False
     trec: bool = False
-    raw: bool = False
+    raw: bool = False  # leaves CSV cells that look like formulas unescaped
 
     @field_validator("metric")
     @classmethod
@@ -177,8 +179,8 @@ class EvaluateOptions(ConfigSection):
 class ReportOptions(ConfigSection):
     """Holds the config's `report` section."""
 
-    curve: Words = []
-    untitled: bool = False
+    curve: Words = []  # the tuned parameters to plot accuracy against
+    untitled: bool = False  # leaves out the figures' titles
 
 
 class BacktestOptions(ConfigSection):
@@ -186,9 +188,9 @@ class BacktestOptions(ConfigSection):
 
     folds: int = Field(4, ge=1, le=1000)
     horizon: str | None = None
-    stale: int = Field(0, ge=0, le=100)
+    stale: int = Field(0, ge=0, le=100)  # also score fits that are up to this many periods old
     tune_until: str | None = None
-    cuts: Words = []
+    cuts: Words = []  # the dates on which folds start, in place of a horizon
 
 
 class SweepOptions(ConfigSection):
@@ -208,7 +210,7 @@ class RefreshOptions(ConfigSection):
 class AudienceOptions(ConfigSection):
     """Holds the config's `audience` section."""
 
-    k: int = Field(100, ge=1)
+    k: int = Field(100, ge=1)  # how many users to list for each item
     horizon: str | None = None
 
 
@@ -237,16 +239,19 @@ class RuleOptions(ConfigSection):
     catalog: str | None = None
     catalog_table: Text = None
     catalog_query: str | None = None
+    # `only` limits the items (stock>0), `cap` those that share a value (brand=2), and `at_least`
+    # reserves places (unseen=yes:2).
     only: Annotated[list[str], BeforeValidator(_as_conditions)] = []
     cap: Annotated[list[str], BeforeValidator(_as_conditions)] = []
     at_least: Annotated[list[str], BeforeValidator(_as_reservations)] = []
-    constant: Words = []
+    constant: Words = []  # columns that never change, so that `only` holds in past periods
     allow: str | None = None
     deny: str | None = None
     title_column: Text = None
     encoding: str | None = None
 
     def catalog_source(self) -> str | DatabaseTable | None:
+        """Returns the catalogue's path or database table, or None if none is named."""
         return catalog_source(self.catalog, self.catalog_table, self.catalog_query)
 
 
@@ -264,7 +269,7 @@ class Config(ConfigSection):
     workdir: str | None = None
     data: Annotated[list[DataOptions], _as_list, Field(min_length=1)] = [DataOptions()]
     seed: int = Field(0, ge=0, lt=2**32)
-    seeds: int = Field(1, ge=1, le=100)
+    seeds: int = Field(1, ge=1, le=100)  # how many seeds to fit with, counting up from `seed`
     models: dict[str, ModelEntry] = {}
     tune: TuneOptions = TuneOptions.model_validate({})
     evaluate: EvaluateOptions = EvaluateOptions.model_validate({})
@@ -285,6 +290,7 @@ class Config(ConfigSection):
         return data
 
     def with_file(self, file: ConfigFile | None) -> Self:
+        """Records which file the config came from, in place, and returns the config."""
         self._file = file
         return self
 

@@ -1,4 +1,7 @@
-"""Assigns each event to train, valid or test. The events must be sorted by `in_order`."""
+"""Assigns each event to train, valid or test.
+
+The events must be sorted by user, item and time, as `events.in_order` leaves them.
+"""
 
 from collections.abc import Callable
 from itertools import islice
@@ -61,7 +64,7 @@ def assign(events: Events, options: DataOptions, skip_empty: bool = False) -> Ar
     in_train = _lowest(events.times, train, events.tie_ranks)
     if options.split != "paper":
         parts[_lowest(events.times, train + valid, events.tie_ranks)] = VALID
-    else:  # the paper draws `valid` at random from the events after `train`
+    else:  # the TOCCF paper draws `valid` at random from the events after `train`
         later = np.flatnonzero(~in_train)
         # The hashes are scrambled again, so that this draw is independent of the ties at the cut.
         parts[later[_lowest(mix(events.hashes(later)), valid, np.zeros_like)]] = VALID
@@ -103,7 +106,7 @@ def _last_baskets(events: Events) -> Array:
 
 
 def _by_edges(edges: list[int], times: Array) -> Array:
-    """Returns each time's part, given the cuts. Times from a third cut on are UNSCORED."""
+    """Returns each time's part, given the cuts. Times from a third cut on are never scored."""
     return np.searchsorted(edges, times, "right").astype(np.int8)
 
 
@@ -114,10 +117,10 @@ def _horizon_edges(
     count = MAX_PERIODS_SEARCHED if skip_empty else 2
     periods = last_periods(events.times, horizon, count, options.moment("test_until"))
     if skip_empty:
-        filled = (
+        nonempty = (
             p for p in periods[::-1] if ((events.times >= p.cut) & (events.times < p.until)).any()
         )
-        periods = list(islice(filled, 2))[::-1]
+        periods = list(islice(nonempty, 2))[::-1]
     if len(periods) < 2:
         raise ToccfError(
             f"The log, from {iso(events.times.min())} to {iso(events.times.max())}, is too short "
@@ -139,7 +142,7 @@ def assign_signals(
     """Returns each signal's part, using the same cuts as the already assigned `targets`.
 
     Under a per-user split, every signal gets TRAIN here, and `Timeline.signal_parts` holds back
-    each user's later ones.
+    each user's later ones. `skip_empty` is as in `assign`.
     """
     if options.given_parts or options.test_from is not None:
         return assign(signals, options)

@@ -26,7 +26,8 @@ from toccf_cli.errors import ToccfError
 
 BINS = 60  # in the report's histogram of events over time
 FEW_USERS = 100  # fewer warm test users than this cannot tell models apart
-# Warnings flag more times than fits treat as outliers, since a false alarm does little harm.
+# Warnings flag more times than fits treat as outliers, since a false alarm does little harm. The
+# extra rule flags up to half of the events, if they lie beyond a gap of over 365 days.
 WARNING_RULES = (*OUTLIER_RULES, (0.5, 365))
 
 
@@ -80,7 +81,7 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
                 warm = task.history_lengths > 0
             if options.every_target and isinstance(prefixes := task.fresh, Prefixes):
                 part.targets = len(warm)
-                # Models see a long history only from `starts`, and not from its first event.
+                # A history is shortened if the part that models see starts after its first event.
                 part.shortened = int(np.count_nonzero(prefixes.starts > prefixes.firsts))
             part.warm_users = int(warm.sum())
             part.cold_users = part.lists - part.warm_users
@@ -96,7 +97,7 @@ def describe_parts(split: Split) -> dict[str, PartSummary]:
 
 
 def timeline(events: Events, parts: Array, names: list[str]) -> EventCounts:
-    """Counts each part's events over time, for the report's figure."""
+    """Counts the events of the parts in `names` over time, for the report's figure."""
     times = {name: events.times[parts == PARTS.index(name)] for name in names}
     first = min(int(part_times.min()) for part_times in times.values())
     step = (max(int(part_times.max()) for part_times in times.values()) - first) // BINS + 1
@@ -125,8 +126,8 @@ def _tied(split: Split, part: int) -> int:
     if options.every_target:
         order = np.flatnonzero(eligible)
         order = order[sort_order(events.users[order], events.times[order])]
-        moments = events.users[order], events.times[order]
-        return len(run_starts(*moments, events.items[order])) - len(run_starts(*moments))
+        user_times = events.users[order], events.times[order]
+        return len(run_starts(*user_times, events.items[order])) - len(run_starts(*user_times))
     last = events.last_of_users(np.flatnonzero(eligible))
     target_of = np.full(len(events.user_ids), -1)
     target_of[events.users[last]] = last
@@ -143,8 +144,8 @@ def _tied(split: Split, part: int) -> int:
 def time_warnings(events: Events, parts: Array, manifest: Manifest) -> list[str]:
     """Warns of times that were probably written or read wrongly.
 
-    `parts` has each event's part, or DROPPED. If many times lie far before the rest, this raises an
-    error instead.
+    `parts` has each event's part, or -1 if the split dropped it. If many times lie far before the
+    rest, this raises an error instead.
     """
     column = next(
         (f" in {chosen.column}" for chosen in manifest.columns if chosen.role == "time"), ""
@@ -194,7 +195,10 @@ def _refuse_early_outliers(times: Array, first_learnt: int, column: str) -> None
 
 
 def _distant_times(times: Array, first_learnt: int, column: str, options: DataOptions) -> list[str]:
-    """Warns of times that lie apart from the rest, but are not treated as outliers."""
+    """Warns of times that lie apart from the rest, but are not treated as outliers.
+
+    `column` is a phrase for the messages, such as " in date", or is empty.
+    """
     first, last = plausible_span(times, WARNING_RULES, allow_pauses=False)
     sample = times[:: len(times) // 100_000 + 1]  # ample for percentiles, and quick
     low, high = (
@@ -261,14 +265,16 @@ def split_warnings(manifest: Manifest, n_events: int) -> list[str]:
             "not the time decides their part; use finer times, or cut by days with --horizon."
         )
     filter_advice = _filter_advice(manifest)
-    cold = {name: (part.cold_users or 0) / part.lists for name, part in manifest.parts.items()}
+    cold_share = {
+        name: (part.cold_users or 0) / part.lists for name, part in manifest.parts.items()
+    }
     # The fit for `valid` has fewer events, so a filter may spoil tuning and not affect `test`.
-    name = "valid" if filter_advice and cold["test"] <= 0.5 and manifest.has_valid else "test"
-    if cold[name] > 0.5:
+    name = "valid" if filter_advice and cold_share["test"] <= 0.5 and manifest.has_valid else "test"
+    if cold_share[name] > 0.5:
         remedy = "; read the warm group too" * bool(manifest.parts[name].warm_users)
         warnings.append(
-            f"{cold[name]:.0%} of {name} users have no history, so the overall figures mostly "
-            f"measure popularity{remedy}.{filter_advice}"
+            f"{cold_share[name]:.0%} of {name} users have no history, so the overall figures "
+            f"mostly measure popularity{remedy}.{filter_advice}"
         )
     if 0 < (test.warm_users or 0) < FEW_USERS:
         warnings.append(

@@ -28,20 +28,23 @@ def broken_catalog(
     if len(gone) >= (1 if cut_off else max(MIN_LOST_ITEMS, MAX_LOST_SHARE * len(rows))):
         lost = share(len(gone), len(rows), "items")
         return f"the table of items has lost {lost}, such as {min(gone)!r}, {ending}"
-    recent = _recent_counts(new_events, old_events)
+    recent_counts = _recent_counts(new_events, old_events)
     dropped = (before.rows_of(new_events.item_ids) >= 0) & (now.rows_of(new_events.item_ids) < 0)
-    dropped &= recent > 0
-    if dropped.sum() >= MIN_LOST_ITEMS and recent[dropped].sum() > MAX_EVENT_SHARE * recent.sum():
-        lost = share(int(recent[dropped].sum()), int(recent.sum()), "recent events")
-        example = new_events.item_ids[np.argmax(recent * dropped)]
+    dropped &= recent_counts > 0
+    if (
+        dropped.sum() >= MIN_LOST_ITEMS
+        and recent_counts[dropped].sum() > MAX_EVENT_SHARE * recent_counts.sum()
+    ):
+        lost = share(int(recent_counts[dropped].sum()), int(recent_counts.sum()), "recent events")
+        example = new_events.item_ids[np.argmax(recent_counts * dropped)]
         return f"the table of items has lost the items of {lost}, such as {example!r}, {ending}"
     for name in before.uses:
         if name not in now.cells and name not in now.numbers:
             return f"the table of items has lost its column {name!r}"
-        had = _filled(before, name)[rows >= 0]
-        emptied = int(np.count_nonzero(had & ~_filled(now, name)[rows[rows >= 0]]))
-        if emptied >= max(MIN_LOST_ITEMS, MAX_LOST_SHARE * had.sum()):
-            return f"{share(emptied, int(had.sum()), 'items')} have lost their {name!r}"
+        was_filled = _filled(before, name)[rows >= 0]
+        emptied = int(np.count_nonzero(was_filled & ~_filled(now, name)[rows[rows >= 0]]))
+        if emptied >= max(MIN_LOST_ITEMS, MAX_LOST_SHARE * was_filled.sum()):
+            return f"{share(emptied, int(was_filled.sum()), 'items')} have lost their {name!r}"
     return None
 
 

@@ -52,6 +52,7 @@ class Condition:
 
     @property
     def written_value(self) -> str:
+        """Returns the value as a user would type it, with its quotes if it had any."""
         return f'"{self.value}"' if self.quoted else self.value
 
     @property

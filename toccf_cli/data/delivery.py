@@ -79,6 +79,7 @@ class Delivery:
 
     @cached_property
     def _days(self) -> tuple[Array, Array]:
+        """Returns the distinct days, and each entry's position among them."""
         days, day_of = np.unique(self.times // DAY, return_inverse=True)
         return days, day_of
 
@@ -95,8 +96,8 @@ class Delivery:
         """Returns a note on the users whose events have all vanished, or None if none have."""
         if not self.gone.any() or not (self.erased > self.rolled_off).any():
             return None
-        left = np.bincount(self.users, self.after) > 0
-        users = np.unique(self.users[(self.gone > self.rolled_off) & ~left[self.users]])
+        has_events = np.bincount(self.users, self.after) > 0
+        users = np.unique(self.users[(self.gone > self.rolled_off) & ~has_events[self.users]])
         events = self.gone[np.isin(self.users, users)].sum()
         whose = "one user" if len(users) == 1 else f"{len(users):,} users"
         return f"All {events:,} events of {whose} are gone, as if they had been erased."
@@ -105,13 +106,15 @@ class Delivery:
         """Returns a warning if the new events have a gap that is unusually long for this log."""
         days = self.days[self.by_day(self.after) > 0]
         gaps, is_new = np.diff(days) - 1, days[1:] > self.old_span[1] // DAY
-        earlier = gaps[~is_new]
-        usual = np.quantile(earlier, 0.95, method="lower") if len(earlier) else 0
+        old_gaps = gaps[~is_new]
+        usual = np.quantile(old_gaps, 0.95, method="lower") if len(old_gaps) else 0
         # A sparse log often has empty days, so a gap must exceed twice the usual length.
-        long = np.flatnonzero(is_new & (gaps > max(2, 2 * usual)))
-        if not len(long):
+        long_gaps = np.flatnonzero(is_new & (gaps > max(2, 2 * usual)))
+        if not len(long_gaps):
             return None
-        dates = " and ".join(f"from {date(days[n] + 1)} to {date(days[n + 1] - 1)}" for n in long)
+        dates = " and ".join(
+            f"from {date(days[n] + 1)} to {date(days[n + 1] - 1)}" for n in long_gaps
+        )
         return (
             f"The log has no events {dates}; if that was no closure, add the missing file and "
             "refresh again."

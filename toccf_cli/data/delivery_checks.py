@@ -107,28 +107,34 @@ def failed_checks(
 
 
 def failed_target_checks(old: Events, new: Events, clock: int) -> dict[Check, str]:
-    """Runs the checks on the targets alone, since the many signals could hide a fault in them."""
+    """Runs the checks on the targets alone, since the many signals could hide a fault in them.
+
+    `clock` is the present time.
+    """
     rows = RowCounts(len(old), {}, {}), RowCounts(len(new), {}, {})
     failed = failed_checks(Delivery.between(old, new), rows, (), clock)
     return {check: f"among the targets, {clause}" for check, clause in failed.items()}
 
 
 def missing_kind(old: Events, new: Events, old_end: int) -> str | None:
-    """Finds a kind of event that has nearly stopped, as when it is renamed or its file is late."""
+    """Finds a kind of event that has nearly stopped, as when it is renamed or its file is late.
+
+    `old_end` is the old log's last time, and the events after it count as new.
+    """
 
     def shares(events: Events, rows: Array) -> dict[str, float]:
         kinds = events.columns[KIND][rows] if KIND in events.columns else np.full(len(rows), TARGET)
         names = events.labels.get(KIND, [""])
         return dict(zip(names, np.bincount(kinds, None, len(names)) / len(rows), strict=True))
 
-    added, dated = np.flatnonzero(new.times > old_end), np.flatnonzero(old.times <= old_end)
+    added, old_rows = np.flatnonzero(new.times > old_end), np.flatnonzero(old.times <= old_end)
     if not len(added):
         return None
-    times = np.sort(old.times[dated])
-    last_stretch = dated[old.times[dated] >= times[-min(len(added), len(times))]]
+    times = np.sort(old.times[old_rows])
+    last_stretch = old_rows[old.times[old_rows] >= times[-min(len(added), len(times))]]
     new_shares, old_shares, recent_shares = (
         shares(new, added),
-        shares(old, dated),
+        shares(old, old_rows),
         shares(old, last_stretch),
     )
     for kind in old_shares:
@@ -291,12 +297,12 @@ def _time_changes(
 def _outlier_times(delivery: Delivery, clock: int) -> str | None:
     """Finds new events in the future or beyond a long gap, unless the log always has some."""
     times, (old_first, old_last) = delivery.times, delivery.old_span
-    everything = np.repeat(times, np.maximum(delivery.before, delivery.after))
-    first, last = plausible_span(everything, allow_pauses=False)
+    all_times = np.repeat(times, np.maximum(delivery.before, delivery.after))
+    first, last = plausible_span(all_times, allow_pauses=False)
     # Events after a pause that an earlier refresh accepted are not outliers.
     days = delivery.days[delivery.days >= old_last // DAY]
-    unbroken = days[np.argmax(np.append(np.diff(days) > SHORTEST_SILENCE, True))]
-    first, last = min(first, old_first), max(last, (unbroken + 1) * DAY - 1)
+    last_day_before_gap = days[np.argmax(np.append(np.diff(days) > SHORTEST_SILENCE, True))]
+    first, last = min(first, old_first), max(last, (last_day_before_gap + 1) * DAY - 1)
     if old_last <= clock + CLOCK_SLACK:  # else the times count from an arbitrary day
         last = min(last, clock + CLOCK_SLACK)
     far = (times < first) | (times > last)
@@ -349,7 +355,7 @@ def _changed_ids(delivery: Delivery, role: str, codes: Array, ids: Array) -> str
 
     Both their number and their share must collapse, since a sale lowers only the share, and a
     holiday only the number. Some logs are mostly newcomers, so what is usual is measured on a
-    stretch of similar size at the end of the old log.
+    stretch of similar size at the end of the old log. `role` is "user" or "item".
     """
     old, new, (_, old_end) = delivery.before > 0, delivery.added > 0, delivery.old_span
     times = np.sort(delivery.times[old & (delivery.times <= old_end)])
@@ -358,16 +364,16 @@ def _changed_ids(delivery: Delivery, role: str, codes: Array, ids: Array) -> str
         return None
     length = max(int(delivery.times[new].max()) - old_end, WEEK)
     recent = old & (delivery.times >= max(times[-size], old_end - length))
-    returned = np.isin(used_codes(codes[recent], len(ids)), codes[old & ~recent])
+    was_returning = np.isin(used_codes(codes[recent], len(ids)), codes[old & ~recent])
     arrived = used_codes(codes[new], len(ids))
-    known = np.isin(arrived, codes[old])
-    expected = min(returned.sum(), returned.mean() * len(arrived))
-    if expected < MIN_EVIDENCE or known.sum() >= COLLAPSE * expected:
+    is_known = np.isin(arrived, codes[old])
+    expected = min(was_returning.sum(), was_returning.mean() * len(arrived))
+    if expected < MIN_EVIDENCE or is_known.sum() >= COLLAPSE * expected:
         return None
     return (
-        f"only {known.sum():,} of the new events' {len(arrived):,} {role}s are known, where about "
-        f"{expected:,.0f} would be usual, as if IDs were written in another way (new: "
-        f"{ids[arrived[~known][0]]!r}; old: {ids[codes[old][0]]!r})"
+        f"only {is_known.sum():,} of the new events' {len(arrived):,} {role}s are known, where "
+        f"about {expected:,.0f} would be usual, as if IDs were written in another way (new: "
+        f"{ids[arrived[~is_known][0]]!r}; old: {ids[codes[old][0]]!r})"
     )
 
 

@@ -23,12 +23,13 @@ def sized(options: DataOptions) -> DataOptions:
 
 
 def generate(events: int, n_users: int, n_items: int, seed: int) -> Events:
-    """Draws a log of that size. The same seed gives the same log on every machine."""
+    """Draws a log with `events` events. The same seed gives the same log on every machine."""
     # NumPy freezes the stream of RandomState, so that a seed means one log in every version.
     rng = np.random.RandomState(np.random.MT19937(seed))
+    # Join times, moments, releases and lifetimes are all fractions of the log's length.
     joins = np.maximum(0, rng.uniform(-0.5, 0.95, n_users))
     activity = rng.lognormal(0, 0.8, n_users) * (1 - joins) ** 0.5
-    tastes = rng.randint(CLUSTERS, size=n_users, dtype=np.int8)
+    user_clusters = rng.randint(CLUSTERS, size=n_users, dtype=np.int8)
     users = np.repeat(
         np.arange(n_users, dtype=np.int32), rng.multinomial(events, activity / activity.sum())
     )
@@ -43,12 +44,14 @@ def generate(events: int, n_users: int, n_items: int, seed: int) -> Events:
     for period in range(PERIODS):
         age = np.maximum(0, period / PERIODS - releases) / lifetimes
         appeal = quality * (age * np.exp(-age) + 0.01 * (age > 0) + 1e-6)
-        total = np.append(0, np.cumsum(appeal))
+        cumulative_appeal = np.append(0, np.cumsum(appeal))
         rows = np.flatnonzero(periods == period)
-        taste, loyal = tastes[users[rows]], rng.random_sample(len(rows)) < LOYALTY
-        low = np.where(loyal, total[cluster_starts[taste]], 0)
-        high = np.where(loyal, total[cluster_starts[taste + 1]], total[-1])
-        items[rows] = np.searchsorted(total[1:-1], rng.uniform(low, high), "right")
+        cluster, loyal = user_clusters[users[rows]], rng.random_sample(len(rows)) < LOYALTY
+        low = np.where(loyal, cumulative_appeal[cluster_starts[cluster]], 0)
+        high = np.where(
+            loyal, cumulative_appeal[cluster_starts[cluster + 1]], cumulative_appeal[-1]
+        )
+        items[rows] = np.searchsorted(cumulative_appeal[1:-1], rng.uniform(low, high), "right")
 
     times = START + (moments * DAYS * 86_400).astype(np.int64) * 1_000_000
     parts = np.zeros(events, np.int8)

@@ -33,6 +33,7 @@ class Pairs:
         return len(self.users)
 
     def select(self, which: Array) -> "Pairs":
+        """Returns the pairs that a mask or an array of positions picks."""
         return Pairs(self.users[which], self.items[which], self.times[which], self.counts[which])
 
 
@@ -47,11 +48,11 @@ class Events:
 
     users: Array  # int32 codes into user_ids
     items: Array  # int32 codes into item_ids
-    times: Array  # int64
+    times: Array  # int64; microseconds since 1970
     parts: Array  # int8; before the split, meaningful only if the user supplied one
     user_ids: Array
     item_ids: Array
-    seed: int = 0  # the seed with which `in_order` numbered the IDs
+    seed: int = 0  # the seed with which the function `in_order` numbered the IDs
     places: Array | None = None  # int32; each event's position in the file, under --ties file
     columns: Mapping[str, Array] = field(default_factory=dict)  # numbers, or codes into `labels`
     labels: Mapping[str, Array] = field(default_factory=dict)  # for each column that holds text
@@ -81,6 +82,7 @@ class Events:
 
     @cached_property
     def _hashes(self) -> tuple[Array, Array]:
+        """Returns the seeded hashes of `user_ids` and of `item_ids`."""
         return (
             id_hashes(self.user_ids, self.seed, b"user"),
             id_hashes(self.item_ids, self.seed, b"item"),

@@ -35,13 +35,13 @@ def with_every_target(
     the users' signals that a history may hold. `items` are the codes of the task's items, in order.
     """
     order = events.user_order()
-    codes = positions(items, max(len(events.item_ids), int(items.max()) + 1))
+    item_codes = positions(items, max(len(events.item_ids), int(items.max()) + 1))
     users = used_codes(events.users, len(events.user_ids))
-    rows = positions(users, len(events.user_ids))
+    user_rows = positions(users, len(events.user_ids))
 
     def recoded(log: Events) -> Events:
         log = replace(log, user_ids=task.truth.user_ids, item_ids=task.truth.item_ids)
-        return replace(log, users=rows[log.users], items=codes[log.items])
+        return replace(log, users=user_rows[log.users], items=item_codes[log.items])
 
     events, visible = recoded(events.select(order)), visible[order]
     target_rows = np.flatnonzero(targets[order])
@@ -93,10 +93,10 @@ def _with_signals(
     code_of = {name: code for code, name in enumerate(view.labels[KIND])}
     kinds = np.array([code_of.get(name, -1) for name in signals.labels[KIND]], np.int8)
     signals = replace(signals, columns={KIND: kinds[signals.columns[KIND]]}, labels=view.labels)
-    both = joined(events, signals)
-    kinds = both.columns[KIND]
-    order = sort_order(both.users, both.times, kinds != TARGET)
+    all_events = joined(events, signals)
+    kinds = all_events.columns[KIND]
+    order = sort_order(all_events.users, all_events.times, kinds != TARGET)
     shown = np.append(np.ones(len(signals), bool), visible)
-    shown &= (both.items >= 0) & (both.items < view.n_items) & (kinds >= 0)
+    shown &= (all_events.items >= 0) & (all_events.items < view.n_items) & (kinds >= 0)
     target_rows = positions(order, len(order))[len(signals) + target_rows]
-    return _prefixes(both.select(order), shown[order], target_rows, view.item_ids)
+    return _prefixes(all_events.select(order), shown[order], target_rows, view.item_ids)

@@ -15,8 +15,8 @@ def repeats_elsewhere(events: Events, parts: Array, overlap: bool) -> Array:
     starts = events.pair_starts
     if len(starts) == len(events):
         return np.zeros(len(events), bool)
-    owners = np.minimum.reduceat(parts, starts) if overlap else parts[starts]
-    elsewhere: Array = parts != np.repeat(owners, np.diff(starts, append=len(events)))
+    pair_parts = np.minimum.reduceat(parts, starts) if overlap else parts[starts]
+    elsewhere: Array = parts != np.repeat(pair_parts, np.diff(starts, append=len(events)))
     return elsewhere
 
 
@@ -27,7 +27,7 @@ def before_window(events: Events, now: int, days: float) -> Array:
 
 
 def outside_core(events: Events, known: Array, k: int) -> Array:
-    """Marks the known events that are not in the k-core of the known pairs."""
+    """Marks the events in the mask `known` that are not in the k-core of its pairs."""
     rows = np.flatnonzero(known)
     users, items = events.users[rows], events.items[rows]
     starts = run_starts(users, items)

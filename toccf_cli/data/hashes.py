@@ -12,7 +12,10 @@ from toccf_cli.data.interactions import Array
 
 
 def id_hashes(ids: Array, seed: int, role: bytes) -> Array:
-    """Returns 64 bits for each ID, which are the same on every machine and in every version."""
+    """Returns 64 bits for each ID, which are the same on every machine and in every version.
+
+    `role`, such as b"user", keeps a user and an item with the same ID from sharing a hash.
+    """
     prefix = blake2b(seed.to_bytes(8, "little") + role, digest_size=8)
     digests = []
     for text in ids:

@@ -39,6 +39,7 @@ class UserRows:
 
     @cached_property
     def lengths(self) -> Array:
+        """Returns each row's number of entries."""
         return np.diff(self.indptr)
 
     def entry_rows(self) -> Array:
@@ -54,7 +55,8 @@ class UserRows:
 class Sequences(UserRows):
     """Holds each user's events in time order, repeats included."""
 
-    columns: Mapping[str, Array] = field(default_factory=dict, kw_only=True)  # as in `Events`
+    # The log's optional columns, by entry. A text column holds codes into its array in `labels`.
+    columns: Mapping[str, Array] = field(default_factory=dict, kw_only=True)
     labels: Mapping[str, Array] = field(default_factory=dict, kw_only=True)
 
     def take(self, rows: Array) -> "Sequences":
@@ -124,7 +126,7 @@ class Histories(UserRows):
 
 @dataclass(frozen=True, eq=False)
 class _ChosenRows(Histories):
-    """Holds some rows of `origin`, and makes their `sequences` only if a model asks for them."""
+    """Holds some rows of `origin`, and takes its `sequences` and the like only when asked."""
 
     origin: Histories
     rows: Array
@@ -152,7 +154,7 @@ class Activity:
     every scorer read them, and they decide what counts as a repeat.
     """
 
-    source: Histories  # a `SignalView`, with the fit's codes for items and kinds
+    source: Histories  # a `SignalView` (targets and signals), in the fit's item and kind codes
     rows: Array  # each user's row in `source`, or -1
     model_rows: Array  # each user's row in the fit's `SignalView`, or -1
     # For each row of `source`, the targets after the fit whose items the fit saw only in signals.

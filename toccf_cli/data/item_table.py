@@ -79,9 +79,9 @@ class ItemTable:
     @cached_property
     def key(self) -> str:
         """Returns a hash of the whole table, which changes with any edit that affects results."""
-        cells = self.cells_key(np.arange(len(self.item_ids)))
-        named = [self.item_ids.tolist(), cells, dict(self.conflicts)]
-        return _digest(named, self.on_offer(self.read_at))
+        cells_key = self.cells_key(np.arange(len(self.item_ids)))
+        identity = [self.item_ids.tolist(), cells_key, dict(self.conflicts)]
+        return _digest(identity, self.on_offer(self.read_at))
 
 
 def row_hashes(columns: Sequence[Array], n_rows: int) -> Array:

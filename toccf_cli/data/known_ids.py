@@ -35,7 +35,7 @@ class KnownIds:
         """Returns the IDs as the log spells them, and refuses those that look damaged.
 
         An ID that is simply unknown is kept, since it may be new. `label` names the IDs' source in
-        error messages.
+        error messages. With `check_case`, an ID that the log has in upper or lower case is refused.
         """
         ids = list(map(self.as_logged, given))
         distinct = dict.fromkeys(ids)

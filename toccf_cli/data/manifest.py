@@ -32,8 +32,8 @@ class PartSummary(BaseModel):
     cold_users: int | None = None
     unseen_item_share: float | None = None  # of its pairs
     repeat_share: float | None = None  # of its period's pairs, before any are dropped
-    targets: int | None = None  # under --targets every, where warm and cold count targets
-    shortened: int = 0  # how many of their histories are too long to be shown whole
+    targets: int | None = None  # set under --targets every, where warm and cold count targets
+    shortened: int = 0  # how many targets' histories are too long for models to see whole
 
     @property
     def lists(self) -> int:
@@ -50,7 +50,7 @@ class ChosenColumn(BaseModel):
     examples: list[str]
 
 
-WHERE_STEP = "not matching "  # how the reason of the step for --where starts
+WHERE_STEP = "not matching "  # the start of `Step.reason` for the rows that --where dropped
 
 
 class Step(BaseModel):
@@ -81,12 +81,13 @@ class CatalogSummary(BaseModel):
 
     items: int
     matched: int  # how many of the log's items it has
-    log_items: int
+    log_items: int  # how many items the log has
     columns: dict[str, str]  # how each is used
     filled: dict[str, int]  # by column, how many items have a value
 
     @property
     def has_features(self) -> bool:
+        """Tells whether models may use any of the columns."""
         return any(use in get_args(Use) for use in self.columns.values())
 
 
@@ -129,6 +130,7 @@ class Manifest(BaseModel):
 
 
 def dataset_label(name: str, manifest: Manifest) -> str:
+    """Returns the data set's name for tables, marked if its log is synthetic."""
     return f"{name} (synthetic)" if manifest.synthetic else name
 
 

@@ -67,7 +67,7 @@ class DataOptions(BaseModel):
     )
 
     name: Text = None
-    as_: Annotated[Text, Field(alias="as")] = None
+    as_: Annotated[Text, Field(alias="as")] = None  # another name to store it under
     from_: Annotated[Texts, Field(alias="from")] = []
     train: str | None = None
     valid: str | None = None
@@ -75,6 +75,7 @@ class DataOptions(BaseModel):
     table: Text = None
     query: str | None = None
 
+    # Those of these that are in COLUMN_FIELDS name the log's column for that role.
     user: Text = None
     item: Text = None
     time: Text = None
@@ -104,7 +105,7 @@ class DataOptions(BaseModel):
     catalog_table: Text = None
     catalog_query: str | None = None
     features: Names = []
-    added: Text = None
+    added: Text = None  # the catalogue's column of launch times
 
     split: SplitKind | None = None
     targets: Literal["last", "every"] = "last"
@@ -121,6 +122,7 @@ class DataOptions(BaseModel):
     repeats: Literal["drop", "keep"] | None = None  # if None, `prepare` chooses and stores one
     seed: int = Field(default=0, ge=0, lt=2**63)
 
+    # These set the size of the synthetic log `demo`.
     events: int | None = Field(default=None, ge=100, le=10**8)
     users: int | None = Field(default=None, ge=5, le=10**7)
     items: int | None = Field(default=None, ge=10, le=10**6)
@@ -147,6 +149,7 @@ class DataOptions(BaseModel):
 
     @property
     def task_kind(self) -> TaskKind:
+        """Returns what the lists must predict under this split."""
         horizon = None if self.horizon is None else Horizon.parse(self.horizon)
         next_event = self.split in ("last-out", "next-item")
         per_user = self.split in PER_USER_SPLITS
@@ -200,6 +203,7 @@ class DataOptions(BaseModel):
         return [name for name in names if name] + [condition.column for condition in conditions]
 
     def conditions(self) -> list[Condition]:
+        """Returns the conditions of --where, which choose the rows to read."""
         return parse_conditions(self.where, "--where")
 
     def target_conditions(self) -> list[Condition]:
@@ -222,6 +226,7 @@ def parse_moment(text: str, where: str) -> int:
 
 
 def as_datetime(moment: int) -> datetime:
+    """Converts microseconds since 1970 to a time in UTC."""
     return EPOCH + timedelta(microseconds=int(moment))
 
 
@@ -231,7 +236,10 @@ def flag(field: str) -> str:
 
 
 def refuse(flags: list[str], context: str) -> None:
-    """Raises an error that the first of `flags` does not apply, unless `flags` is empty."""
+    """Raises an error that the first of `flags` does not apply, unless `flags` is empty.
+
+    `context` completes the message, as in "to a split by dates".
+    """
     if flags:
         raise UsageError(f"{flags[0]} does not apply {context}; leave it out.")
 

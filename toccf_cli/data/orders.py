@@ -22,9 +22,9 @@ def orders_from_end(events: Events | Sequences) -> tuple[Array, Array]:
     """Returns two counts for each event: its user's later orders, and its user's total orders."""
     users = events.users if isinstance(events, Events) else events.entry_rows()
     orders = _order_codes(users, events)
-    owners = np.zeros(orders.max(initial=-1) + 1, np.int32)
-    owners[orders] = users
-    counts = np.bincount(owners)
+    order_users = np.zeros(orders.max(initial=-1) + 1, np.int32)
+    order_users[orders] = users
+    counts = np.bincount(order_users)
     return np.cumsum(counts)[users] - 1 - orders, counts[users]
 
 
@@ -40,14 +40,15 @@ def _order_codes(users: Array, events: Events | Sequences) -> Array:
         return _group_numbers(users, events.times)
     names, codes = events.labels[ORDER], events.columns[ORDER]
     used, places = np.unique(codes, return_inverse=True)
-    lengths = np.fromiter(map(len, names[used]), np.int64, len(used))
-    # Labels are sorted as text. An event that was added without an order has the code -1.
-    lengths = np.where(codes < 0, 0, lengths[places])
-    codes = np.where(lengths > 0, codes, -1)
+    name_lengths = np.fromiter(map(len, names[used]), np.int64, len(used))
+    # The names are sorted as text, so their lengths are compared first, to put 9 before 10. An
+    # event that was added without an order has the code -1.
+    name_lengths = np.where(codes < 0, 0, name_lengths[places])
+    codes = np.where(name_lengths > 0, codes, -1)
     orders = _group_numbers(users, codes, np.where(codes < 0, events.times, 0))
-    starts = np.full(len(users), np.iinfo(np.int64).max)
-    np.minimum.at(starts, orders, events.times)
-    return _group_numbers(users, starts[orders], lengths, codes)
+    first_times = np.full(len(users), np.iinfo(np.int64).max)
+    np.minimum.at(first_times, orders, events.times)
+    return _group_numbers(users, first_times[orders], name_lengths, codes)
 
 
 def _group_numbers(*columns: Array) -> Array:

@@ -45,7 +45,10 @@ def plausible_span(
 
 
 def last_real_time(times: Array, clock: int) -> int:
-    """Returns the last time that is neither in the future nor far after the rest of the log."""
+    """Returns the last time that is neither in the future nor far after the rest of the log.
+
+    `clock` is the present time.
+    """
     last = last_before_future(times, clock)
     return plausible_span(times if last == times.max() else times[times <= last])[1]
 
@@ -68,8 +71,8 @@ def _continues(past: Array, future: Array) -> bool:
     """Tells whether `future` follows `past` without an unusual gap or a collapse in rate."""
     before, after = _daily_counts(past), _daily_counts(future)
     usual_gap = np.median(np.diff(np.flatnonzero(before))) if len(before) > 1 else 1
-    holiday = SHORTEST_SILENCE if len(future) > 0.1 * len(past) else 7
-    if future.min() - past.max() > max(holiday, 3 * usual_gap) * DAY:
+    allowed_gap = SHORTEST_SILENCE if len(future) > 0.1 * len(past) else 7
+    if future.min() - past.max() > max(allowed_gap, 3 * usual_gap) * DAY:
         return False
     return bool(after[after > 0][:7].mean() >= BUSY_DAY * np.median(before[before > 0][-28:]))
 
@@ -89,9 +92,9 @@ def _outlier_days(counts: Array, rules: Rules, allow_pauses: bool) -> int:
     shares = np.cumsum(counts[days]) / counts.sum()
     # Spans skip the first tenth of the events, so that outliers there do not stretch them.
     spans = days[:-1] - days[np.searchsorted(shares, 0.1)]
-    gaps, beyond = np.diff(days), 1 - shares[:-1]
-    long = np.any([(beyond < share + 1e-9) & (gaps > least) for share, least in rules], 0)
-    for end in np.flatnonzero(long & (gaps > spans) & (shares[:-1] > 0.5)):
+    gaps, shares_beyond = np.diff(days), 1 - shares[:-1]
+    is_long = np.any([(shares_beyond < share + 1e-9) & (gaps > least) for share, least in rules], 0)
+    for end in np.flatnonzero(is_long & (gaps > spans) & (shares[:-1] > 0.5)):
         if not (allow_pauses and gaps[end] <= LONGEST_PAUSE and _resumes(counts, days[end + 1])):
             return len(counts) - 1 - int(days[end])
     return 0

@@ -12,7 +12,7 @@ from toccf_cli.data.interactions import DAY, Array
 from toccf_cli.data.outlier_times import plausible_span
 from toccf_cli.errors import UsageError
 
-LENGTHS = {"h": DAY // 24, "d": DAY, "w": 7 * DAY}
+LENGTHS = {"h": DAY // 24, "d": DAY, "w": 7 * DAY}  # of each unit, in microseconds
 
 
 class Period(NamedTuple):
@@ -56,8 +56,8 @@ def last_periods(times: Array, horizon: Horizon, count: int, end: int | None) ->
         cuts = [end - back * horizon.length for back in range(count, 0, -1)]
     else:
         end = last + 1 if end is None else min(end, last + 1)
-        known = np.sort(times[times < end])
-        size = horizon.share * len(known)
-        starts = [int(len(known) - back * size) for back in range(count, 0, -1)]
-        cuts = [int(known[start]) for start in starts if start > 0]
+        sorted_times = np.sort(times[times < end])
+        size = horizon.share * len(sorted_times)
+        starts = [int(len(sorted_times) - back * size) for back in range(count, 0, -1)]
+        cuts = [int(sorted_times[start]) for start in starts if start > 0]
     return [Period(cut, until) for cut, until in pairwise([*cuts, end]) if cut > first]

@@ -44,8 +44,8 @@ class PrefixSource:
         previous = np.full(len(keys), -1)
         previous[places[1:]] = np.where(items[1:] == items[:-1], places[:-1], -1)
         firsts = events.indptr[events.entry_rows()]
-        steps = firsts + (np.arange(len(keys)) - firsts) // STEP * STEP
-        is_new = np.array([previous < steps, previous < steps - STEP])
+        step_starts = firsts + (np.arange(len(keys)) - firsts) // STEP * STEP
+        is_new = np.array([previous < step_starts, previous < step_starts - STEP])
         return np.pad(is_new.cumsum(axis=1), ((0, 0), (1, 0)))
 
     def count_items(self, starts: Array, stops: Array) -> Array:
@@ -81,6 +81,7 @@ class Prefixes(Histories):
         self.starts = firsts + np.maximum((stops - firsts) // STEP - 1, 0) * STEP
 
     def take(self, rows: Array) -> "Prefixes":
+        """Returns the given prefixes without expanding them. Row -1 is an empty prefix."""
         firsts, stops = (
             np.where(rows < 0, 0, bounds[rows]) for bounds in (self.firsts, self.stops)
         )
@@ -91,14 +92,17 @@ class Prefixes(Histories):
         return Prefixes(self.source, firsts, stops, all_kinds)
 
     def take_contiguous(self, rows: Array) -> "Prefixes":
+        """Does the same as `take`, which already copies no events."""
         return self.take(rows)
 
     @cached_property
     def lengths(self) -> Array:
+        """Returns each prefix's number of distinct items, without expanding it."""
         return self.source.count_items(self.starts, self.stops)
 
     @cached_property
     def sequences(self) -> Sequences:
+        """Expands the prefixes into their events in time order, repeats included."""
         events, (indptr, entries) = self.source.events, ranges(self.starts, self.stops)
         arrays = indptr, events.items[entries], events.times[entries]
         return Sequences(
@@ -113,6 +117,7 @@ class Prefixes(Histories):
 
     @cached_property
     def _pairs(self) -> Histories:
+        """Expands the prefixes into distinct items, with their latest times and counts."""
         events, order = self.sequences, self._by_pair
         firsts = run_starts(events.entry_rows(), events.items[order])
         counts = np.diff(firsts, append=len(order))
@@ -138,10 +143,12 @@ class Prefixes(Histories):
 
     @property
     def with_signals(self) -> Histories:
+        """Returns the same prefixes with any signals included."""
         return self if self.all_kinds is None else self.all_kinds[0]
 
     @cached_property
     def activity(self) -> Activity | None:
+        """Expands the prefixes' events of all kinds, or returns None if there are no signals."""
         if self.all_kinds is None:
             return None
         signal_prefixes, model_rows = self.all_kinds
@@ -179,8 +186,10 @@ class Prefixes(Histories):
         The older items come from the start of a long history, which a model does not see.
         """
         widest = self if self.all_kinds is None else self.all_kinds[0]
-        sizes = np.cumsum(widest.stops - widest.starts + self.stops - self.starts) // BLOCK_EVENTS
-        edges = run_starts(sizes, np.where(self.starts > self.firsts, self.starts, -1))
-        for first, stop in pairwise([*edges.tolist(), len(sizes)]):
+        block_numbers = (
+            np.cumsum(widest.stops - widest.starts + self.stops - self.starts) // BLOCK_EVENTS
+        )
+        edges = run_starts(block_numbers, np.where(self.starts > self.firsts, self.starts, -1))
+        for first, stop in pairwise([*edges.tolist(), len(block_numbers)]):
             older = self.source.events.items[self.firsts[first] : self.starts[first]]
             yield np.arange(first, stop), older

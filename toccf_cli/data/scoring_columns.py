@@ -27,15 +27,15 @@ def pair_values(held_out: Events, item_order: Array) -> Array | None:
     starts = held_out.pair_starts
     sums = np.add.reduceat(np.nan_to_num(held_out.columns[VALUE]), starts)
     items = positions(item_order, len(held_out.item_ids))[held_out.items[starts]]
-    worth: Array = sums[np.argsort(pair_keys(held_out.users[starts], items))]
-    return worth
+    sorted_sums: Array = sums[np.argsort(pair_keys(held_out.users[starts], items))]
+    return sorted_sums
 
 
 def user_segments(events: Events, users: Array, before_cut: Array, column: str) -> Array:
     """Returns the segment of each of the given users, as `COLUMN=VALUE`.
 
     A user's segment comes from their latest event before the cut that has one, or else from their
-    first event.
+    first event. `before_cut` is a mask of the events, and `column` is the name to show.
     """
     codes, labels = events.columns[SEGMENT], events.labels[SEGMENT]
     user_codes = np.zeros(len(events.user_ids), np.int32)
@@ -62,4 +62,5 @@ def column_keys(events: Events) -> dict[str, str]:
 
 
 def array_key(array: Array) -> str:
+    """Hashes an array's content, in the same way on every machine."""
     return hashlib.sha256(array.astype(array.dtype.newbyteorder("<")).data).hexdigest()[:32]

@@ -42,9 +42,11 @@ def separate(events: Events) -> tuple[Events, Events | None]:
     if KIND not in events.columns:
         return events, None
     columns, labels, mask = dict(events.columns), dict(events.labels), is_target(events)
-    kinds = replace(events, columns={KIND: columns.pop(KIND)}, labels={KIND: labels.pop(KIND)})
+    with_kind_only = replace(
+        events, columns={KIND: columns.pop(KIND)}, labels={KIND: labels.pop(KIND)}
+    )
     targets = replace(events, columns=columns, labels=labels).select(mask)
-    return targets, None if mask.all() else kinds.select(~mask)
+    return targets, None if mask.all() else with_kind_only.select(~mask)
 
 
 def joined(targets: Events, signals: Events | None) -> Events:
@@ -64,7 +66,10 @@ def joined(targets: Events, signals: Events | None) -> Events:
 
 
 def followed_by_others(first: Array, codes: Array, size: int) -> Array:
-    """Returns `first`, followed by the other distinct `codes` in ascending order."""
+    """Returns `first`, followed by the other distinct `codes` in ascending order.
+
+    All the codes are below `size`.
+    """
     present = np.zeros(size, bool)
     present[codes], present[first] = True, False
     return np.append(first, np.flatnonzero(present))

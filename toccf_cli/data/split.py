@@ -91,7 +91,7 @@ def split_log(
     def drop(which: Array, reason: str, remedy: str) -> None:
         count(reason, int(np.count_nonzero(which & (parts != DROPPED))))
         parts[which] = DROPPED
-        _require_events(parts, names, f"after dropping what is {reason}; {remedy}")
+        _require_events(parts, part_names, f"after dropping what is {reason}; {remedy}")
 
     if options.core > 1:
         kept = _whole_log_core(events, options.core)
@@ -119,10 +119,10 @@ def split_log(
     if options.repeats is None:
         options, note = _settle_repeats(events, options)
         notes += filter(None, [note])
-    names = [name for name in PARTS if name != "valid" or assignment.wants_valid(options)]
+    part_names = [name for name in PARTS if name != "valid" or assignment.wants_valid(options)]
     events = replace(events, parts=_assign(events, options, end, skip_empty))
     timeline, parts = Timeline(events, options), events.parts.copy()
-    _require_events(parts, names, _why_empty(timeline.scored_times(), options))
+    _require_events(parts, part_names, _why_empty(timeline.scored_times(), options))
     if signals is not None:
         signal_parts = _assign_signals(signals, events, options, signals_end, skip_empty)
         timeline = replace(timeline, signals=replace(signals, parts=signal_parts))
@@ -150,7 +150,7 @@ def split_log(
     if options.k_core > 1:
         which = filters.outside_core(events, parts == TRAIN, options.k_core)
         drop(which, f"outside train's {options.k_core}-core", "lower --k-core")
-    pairs = {name: events.pairs(parts == PARTS.index(name)) for name in names}
+    pairs = {name: events.pairs(parts == PARTS.index(name)) for name in part_names}
     count("merged with the same pair in its part", steps[-1].left - sum(map(len, pairs.values())))
     return Split(timeline, parts, pairs, steps, notes)
 

@@ -125,6 +125,7 @@ class Task:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def _fresh_contents(self) -> list[Array]:
+        """Returns arrays that stand for the `fresh` histories in a hash."""
         if self.fresh is None:
             return []
         if isinstance(self.fresh, Prefixes):
@@ -132,17 +133,17 @@ class Task:
         fresh = self.fresh.sequences
         arrays = [fresh.indptr, fresh.items, fresh.times]
         if self.fresh.activity is not None:
-            seen = self.fresh.with_signals.sequences
-            arrays += [seen.indptr, seen.items, seen.times, *seen.columns.values()]
+            events = self.fresh.with_signals.sequences
+            arrays += [events.indptr, events.items, events.times, *events.columns.values()]
         return arrays
 
     def _truth_without_table(self) -> Interactions:
         """Returns the truth with the codes that it would have without a table of items."""
         truth, n_seen = self.truth, self.train.n_seen
-        later = np.unique(truth.items[truth.items >= n_seen])
-        later = later[np.argsort(id_hashes(truth.item_ids[later], self.train.seed, b"item"))]
+        unseen = np.unique(truth.items[truth.items >= n_seen])
+        unseen = unseen[np.argsort(id_hashes(truth.item_ids[unseen], self.train.seed, b"item"))]
         pairs = Pairs(truth.entry_rows(), truth.items, truth.times, truth.counts)
-        items = np.append(np.arange(n_seen), later)
+        items = np.append(np.arange(n_seen), unseen)
         return interactions(pairs, truth.user_ids, truth.item_ids, items)
 
 

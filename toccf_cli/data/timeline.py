@@ -44,6 +44,7 @@ from toccf_cli.errors import ToccfError
 HeldOut = Literal["valid", "test"]
 # A stage says what a fit knows: `train`, `train` and `valid`, or the whole log.
 Stage = Literal["train", "refit", "everything"]
+# This maps each stage to the code of the last part that is known at it.
 LAST_PARTS = {"train": TRAIN, "refit": VALID, "everything": OUTLIER}
 
 
@@ -70,10 +71,10 @@ class Past:
 class Timeline:
     """Holds all the events of a data set, from which every view and every task is cut."""
 
-    events: Events  # the targets, `in_order`, each with its part
+    events: Events  # the targets, sorted by user, item and time, each with its part
     options: DataOptions
     catalog: ItemTable | None = None
-    signals: Events | None = None  # also `in_order` and with parts, in the targets' codes
+    signals: Events | None = None  # also sorted and with parts, in the targets' codes
 
     @cached_property
     def signal_parts(self) -> Array:
@@ -83,9 +84,9 @@ class Timeline:
         part, unless the user supplied the split.
         """
         assert self.signals is not None
-        parts, held = self.signals.parts.copy(), self.events.parts
+        parts, target_parts = self.signals.parts.copy(), self.events.parts
         for part in (VALID, TEST) if not self.options.given_parts else ():
-            later = ~before_users_first(self.signals, self.events, held == part)
+            later = ~before_users_first(self.signals, self.events, target_parts == part)
             parts[later] = np.maximum(parts[later], part)
         return parts
 
@@ -97,7 +98,7 @@ class Timeline:
         return int(self.signals.times[self.signals.parts != OUTLIER].max(initial=self.last_time()))
 
     def last_time(self, known: Array | bool = True) -> int:
-        """Returns the time of the last known event, leaving aside those with outlier times."""
+        """Returns the time of the last target in the mask `known`, ignoring outlier times."""
         dated = known & (self.events.parts != OUTLIER)
         return plausible_span(self.events.times[dated if dated.any() else known])[1]
 
@@ -243,7 +244,8 @@ class Timeline:
     def period_task(self, period: Period, past: Past, fresh_from: int | None = None) -> Task | None:
         """Makes the task of predicting a period, or returns None if it has no target.
 
-        The events from `fresh_from` up to the cut join the users' histories, but not the fit.
+        `past` is what the model is fitted on, which may end before the period's cut. The events
+        from the time `fresh_from` up to the cut join the users' histories, but not the fit.
         """
         times = self.events.times
         parts = np.where(times < period.cut, np.int8(TRAIN), np.int8(TEST))

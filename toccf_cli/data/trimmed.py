@@ -24,6 +24,7 @@ class Trimmed(Sequences):
 
     @property
     def key(self) -> str:
+        """Returns a hash of the events and of `more_users`."""
         return sequences_key(self, json.dumps(self.more_users.tolist()))
 
 
@@ -38,6 +39,7 @@ def sequences_key(sequences: Sequences, text: str) -> str:
 def trimmed_from(events: Events, known: Array, learnt: Array, items: Array) -> Trimmed | None:
     """Collects the events that are `known` and not `learnt`, or returns None if none is.
 
+    The mask `known` marks the events before the cut, and `learnt` those that are in the view.
     `items` are the codes of the view's candidates.
     """
     if np.array_equal(known, learnt):

@@ -35,7 +35,8 @@ class View(Interactions):
     places: Array | None = None  # each event's position in the file, under --ties file
     seed: int = 0  # breaks ties in time if `places` is None
     outliers: int = 0  # how many events lay far in the future, and were moved back to `now`
-    columns: Mapping[str, Array] = field(default_factory=dict)  # as in `Events`
+    # The log's optional columns. A text column holds codes into its array in `labels`.
+    columns: Mapping[str, Array] = field(default_factory=dict)
     labels: Mapping[str, Array] = field(default_factory=dict)
     # The data set's whole table of items, which `key` does not cover.
     catalog: ItemTable | None = field(default=None, metadata={"stored": False})
@@ -45,9 +46,10 @@ class View(Interactions):
 
     @classmethod
     def of(cls, events: Events, outliers: int = 0, item_codes: Array | None = None) -> Self:
-        """Makes the view of events that are `in_order`.
+        """Makes the view of events that are sorted by user, item and time.
 
-        To share the items of another view, pass their codes in rising order as `item_codes`.
+        `outliers` is how many of their times were moved back to `now`. To share the items of
+        another view, pass their codes in rising order as `item_codes`.
         """
         unmerged = Pairs(events.users, events.items, events.times, np.ones(len(events), np.int32))
         pairs = interactions(merge_runs(unmerged), events.user_ids, events.item_ids, item_codes)
@@ -122,6 +124,7 @@ class View(Interactions):
 
     @cached_property
     def activity(self) -> Activity | None:
+        """Returns the same users' events of all kinds, or None if there are no signals."""
         rows = np.arange(self.n_users, dtype=np.int32)
         return None if self.all_events is None else Activity(self.all_events, rows, rows)
 
@@ -202,6 +205,7 @@ class SignalView(View):
     def as_activity(self, rows: Array, model_rows: Array, n_target_items: int) -> Activity:
         """Wraps this view of some users' events, which may be newer than the fit, as an `Activity`.
 
+        `rows` has each user's row in this view, and `model_rows` their row in the fit's, or -1.
         `n_target_items` is the number of items that had targets in the fit.
         """
         late = np.flatnonzero(self.latest_targets[0] & (self.items >= n_target_items))

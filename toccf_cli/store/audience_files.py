@@ -1,4 +1,7 @@
-"""Stores the model for audiences in the data's folder, so that new data replaces it too."""
+"""Stores the model for audiences in the data's folder, so that new data replaces it too.
+
+An audience is the users who are most likely to choose an item.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -28,7 +28,7 @@ class Invocation(NamedTuple):
     """Holds a backtest's options, from which the command that repeats it can be written."""
 
     config: dict[str, Any]  # the settings that can change its figures, nested as in a config file
-    request: dict[str, Any]  # -m, --set, --grid, --values, --tune-until and the `metric_record`
+    request: dict[str, Any]  # -m, --set, --grid, --values, --tune-until and the metrics' hashes
     cuts: dict[str, Any]  # the config's `backtest` section that gives the same periods
 
 
@@ -82,7 +82,7 @@ def backtest_rows(dataset: Dataset, backtest: Backtest) -> dict[str, list[Row]]:
 
 
 def last_cuts(dataset: Dataset) -> dict[str, Any]:
-    """Returns the `cuts` of the latest backtest, for the next one to continue from.
+    """Returns the latest backtest's `Invocation.cuts`, for the next one to continue from.
 
     If that backtest had a --tune-until, its cuts are reused only once the data has changed.
     """
@@ -144,8 +144,10 @@ def encode_backtest(backtest: Backtest) -> dict[str, Any]:
 
 def _decode_backtest(record: Mapping[str, Any], label: str, names: Mapping[str, str]) -> Backtest:
     periods = [
-        ScoredPeriod(cut, until, {m: Fitted(*fit) for m, fit in fits.items()}, _decode(s, names))
-        for cut, until, fits, s in record["periods"]
+        ScoredPeriod(
+            cut, until, {m: Fitted(*fit) for m, fit in fits.items()}, _decode(encoded, names)
+        )
+        for cut, until, fits, encoded in record["periods"]
     ]
     pooled = record["pooled"] and _decode(record["pooled"], names)
     older = {(age, history): _decode(summary, names) for age, history, summary in record["older"]}

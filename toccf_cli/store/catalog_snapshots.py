@@ -33,7 +33,7 @@ def write_snapshot(folder: Path, snapshot: CatalogSnapshot) -> None:
 
 
 def read_item_lists(folder: Path) -> dict[str, ItemList]:
-    """Returns the items that were allowed and denied, by name, or none if they cannot be read."""
+    """Returns the lists of --allow and --deny by name, or none if they cannot be read."""
     try:
         lists = read_json(folder / ITEM_LISTS)["lists"]
         return {name: ItemList(**fields) for name, fields in lists.items()}

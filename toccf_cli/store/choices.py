@@ -39,6 +39,7 @@ class Choice:
     config_key: str | None = None  # a hash of what the config file said of the model, if any
 
     def setting(self, seed: int = 0) -> Setting:
+        """Returns the model's kind and chosen parameters, with one seed."""
         return Setting(self.kind, make_params(self.kind, self.params, self.name), seed)
 
     @cached_property
@@ -72,8 +73,8 @@ class Choice:
 
     def summary(self) -> str:
         """Lists the parameters that were searched or, without a search, all that have a value."""
-        if words := self.setting().params.summary():
-            return words
+        if model_summary := self.setting().params.summary():
+            return model_summary
         keys = self.grid if self.search else [k for k, v in self.params.items() if v is not None]
         return " ".join(f"{key}={as_text(self.params[key])}" for key in keys)
 

@@ -145,6 +145,7 @@ class Dataset:
         return self._tasks[on]
 
     def fit_data(self, stage: Stage) -> FitData:
+        """Returns what a fit may know at a stage: `train`, `train` and `valid`, or everything."""
         if stage not in self._fit_data:
             self._fit_data[stage] = self._with_view(stage, self.timeline().at(stage).view)
         return self._fit_data[stage]
@@ -164,7 +165,8 @@ class Dataset:
     def fit_data_for(self, on: HeldOut, learns_from_valid: bool = False) -> FitData:
         """Returns what a fit may know if it is to be scored on that part.
 
-        Under --valid-as history, a fit for `test` that `learns_from_valid` also gets that task.
+        Under --valid-as history, a fit for `test` also gets the task of predicting `valid`, if its
+        model `learns_from_valid`.
         """
         stage = self.stage_for(on)
         as_history = on == "test" and self.options.valid_role == "history"

@@ -46,6 +46,7 @@ def write_json(path: Path, content: Mapping[str, Any], compact: bool = False) ->
 
 
 def read_json(path: Path, remedy: str = REMEDY) -> dict[str, Any]:
+    """Reads a file of `write_json`. `remedy` is the advice if it is damaged or missing."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         _check_version(path, int(content["format_version"]))
@@ -55,6 +56,7 @@ def read_json(path: Path, remedy: str = REMEDY) -> dict[str, Any]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Writes named arrays atomically as one .npz file, with the format's version."""
     # Checked here, since NumPy 2.1 would store `allow_pickle=False` as one more array.
     if pickled := [name for name, value in arrays.items() if np.asarray(value).dtype.hasobject]:
         raise ToccfError(f"{pickled[0]!r} cannot be stored: use arrays of numbers, not objects.")
@@ -63,7 +65,10 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def read_arrays(path: Path, remedy: str = REMEDY) -> dict[str, Array]:
-    """Reads every array of a file, and refuses one of a newer format."""
+    """Reads every array of a file, and refuses one of a newer format.
+
+    `remedy` is the advice if the file is damaged or missing.
+    """
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = dict(archive)

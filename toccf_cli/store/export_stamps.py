@@ -1,4 +1,7 @@
-"""Records which data and fit each exported file of lists came from, as the file cannot say."""
+"""Records which data and fit each exported file of lists came from, as the file cannot say.
+
+A stamp is a hash of the two. A block is one model's entry in the stored table of metrics.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +15,7 @@ STAMPS = "stored/exports.json"
 
 
 def stamp_of(dataset: Dataset, block: Row) -> str:
-    """Hashes the data, parameters and seeds behind `block`, one model's stored metrics."""
+    """Hashes the data, parameters and seeds behind a block."""
     return digest(dataset.fingerprint, block["fit"])
 
 

@@ -37,6 +37,9 @@ def write_forgotten(workdir: Path, record: ForgetRecord) -> None:
 
 
 def require_same_forgotten(workdir: Path, users: Forgotten) -> None:
-    """Stops a command whose data may hold users who were forgotten after it began."""
+    """Stops a command whose data may hold users who were forgotten after it began.
+
+    `users` are those who were already forgotten when it began.
+    """
     if read_forgotten(workdir).users != users:
         raise ToccfError("Users were forgotten while this command ran; run it again.")

@@ -2,7 +2,7 @@
 
 A generation is one version of the `data` and `final` folders. The step is one rename, of a complete
 folder to INCOMING. Whoever next holds the data set's lock moves its contents into place, so a kill
-at any moment leaves the old generation or the new one.
+at any moment leaves the old generation or the new one. Here, `folder` is always the data set's.
 """
 
 from pathlib import Path

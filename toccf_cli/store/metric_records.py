@@ -37,8 +37,8 @@ def changed_metrics(record: MetricRecord, dataset: Dataset) -> set[str]:
 
 def outdated_metrics(record: MetricRecord, dataset: Dataset) -> set[str]:
     """Names the metrics that have changed, and those whose name now belongs to another metric."""
-    taken = {name for name in record if name in METRICS and not is_loaded(name, record)}
-    return changed_metrics(record, dataset) | taken
+    reassigned = {name for name in record if name in METRICS and not is_loaded(name, record)}
+    return changed_metrics(record, dataset) | reassigned
 
 
 def is_loaded(name: str, record: MetricRecord) -> bool:

@@ -10,7 +10,10 @@ from toccf_cli.store.choices import Choice
 
 
 def config_text(choice: Choice, options: dict[str, Any], final: bool) -> str:
-    """Returns YAML with the data options, the seeds and every parameter."""
+    """Returns YAML with the data options, the seeds and every parameter.
+
+    `options` are those of `prepare`, and `final` says that the model was fitted on every event.
+    """
     config = {
         "data": options | _full_paths(options),
         "seed": choice.seeds[0],

@@ -13,10 +13,12 @@ log = logging.getLogger(__name__)
 
 
 def outside_folder(dataset: Dataset, on: HeldOut) -> Path:
+    """Returns the folder of other tools' lists for the held-out part `on`."""
     return dataset.folder / "results" / "stored" / f"lists-{on}"
 
 
 def store_outside(dataset: Dataset, ranked: Ranked, on: HeldOut) -> None:
+    """Stores another tool's lists for the part `on`, with the key of the task they are for."""
     arrays = {"lists": ranked.lists, "remark": ranked.remark, "fingerprint": dataset.fingerprint}
     path = outside_folder(dataset, on) / f"{ranked.name}.npz"
     write_arrays(path, arrays | {"task": _task_key(dataset, on)})

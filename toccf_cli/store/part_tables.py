@@ -13,7 +13,10 @@ from toccf_cli.data.read.database import Database, copy_to_parquet, session
 
 @contextmanager
 def writing_parts(folder: Path, pairs: dict[str, Pairs], events: Events) -> Iterator[None]:
-    """Writes the Parquet files on another thread while the `with` block runs."""
+    """Writes the Parquet files on another thread while the `with` block runs.
+
+    `pairs` has each part's pairs by its name, and `events` supplies the IDs behind their codes.
+    """
     with session(folder) as (db, _), ThreadPoolExecutor(1) as pool:
         db.execute("SET threads = 1")  # so that the joins give the same order every time
         # IDs are copied in once, since reading Python's strings would block the caller's thread.

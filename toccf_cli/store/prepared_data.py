@@ -1,7 +1,7 @@
 """Reads and writes the files of a prepared data folder.
 
-toccf reads `events.npz` and `signals.npz`, whose codes are places in `ids.npz`. The parts' files
-are for other tools.
+toccf reads `events.npz` and `signals.npz`, whose codes are places in `ids.npz`. The files of the
+split's parts, such as `train.npz`, are for other tools.
 """
 
 from collections.abc import Mapping
@@ -85,7 +85,10 @@ def read_timeline(folder: Path) -> Timeline:
 
 
 def events_from(arrays: Mapping[str, Array], folder: Path, seed: int) -> Events:
-    """Joins the arrays of `events.npz` to the IDs that are stored beside it."""
+    """Joins the arrays of `events.npz` to the IDs that are stored beside it.
+
+    `seed` is the data set's --seed, which is stored in the manifest and not with the events.
+    """
     ids = read_arrays(folder / "ids.npz", REMEDY)
     try:
         id_arrays = {"user_ids": ids["users"], "item_ids": ids["items"]}

@@ -1,6 +1,7 @@
 """Stores the result tables as JSON, and writes each CSV file from that.
 
-A table is a list of blocks. A block holds one model's rows on one part of the split.
+A table is a list of blocks. A block holds one model's rows on one part of the split. Wherever it
+appears, `raw` leaves the CSV cells that look like formulas unescaped.
 """
 
 import io
@@ -37,7 +38,7 @@ def columns_of(columns: Sequence[str], rows: Sequence[Row]) -> list[str]:
 
 
 def csv_text(columns: Sequence[str], rows: Sequence[Row], raw: bool) -> str:
-    """Returns the rows as CSV. With `raw`, cells that look like formulas are not escaped."""
+    """Returns the rows as CSV."""
     texts: dict[int, str] = {}  # by identity, since thousands of rows share a model's parameters
 
     def cell(value: Any) -> Any:
@@ -84,6 +85,7 @@ def task_has_changed(block: Row, dataset: Dataset) -> bool:
 
 
 def store_path(dataset: Dataset, table: str) -> Path:
+    """Returns the path of the JSON file behind a table, such as "metrics" or "tuning"."""
     return _folder(dataset, table) / "stored" / f"{table}.json"
 
 
@@ -130,11 +132,11 @@ def _store(dataset: Dataset, table: str, columns: Sequence[str], new: list[Row],
     records = [metric_record((row["metric"] for row in block["rows"]), dataset) for block in new]
     new = [b | {"metric_record": r} if r else b for b, r in zip(new, records, strict=True)]
     with dataset.lock_if_unchanged():
-        renewed = {block["split"] for block in new if "task" in block}
+        rescored_splits = {block["split"] for block in new if "task" in block}
         earlier = [
             block
             for block in read_blocks(dataset, table)
-            if not (block["split"] in renewed and task_has_changed(block, dataset))
+            if not (block["split"] in rescored_splits and task_has_changed(block, dataset))
         ]
         latest = {(b["model"], b["split"]): b for b in [*earlier, *new]}
         blocks = sorted(

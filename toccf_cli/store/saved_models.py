@@ -1,7 +1,8 @@
 """Saves and opens models. Each is a self-contained folder of arrays, with a manifest.
 
-In a manifest, `basis` is the stage that the model was fitted at, and `views` has the key of its
-training data at each stage. A final model is one that was fitted on every event.
+A stage says what a fit knows: `train`, `train` and `valid`, or everything. In a manifest, `basis`
+is the stage that the model was fitted at, and `views` has the key of its training data at each
+stage. A final model is one that was fitted on every event.
 """
 
 import logging
@@ -162,7 +163,10 @@ def model_folder(dataset: Dataset, name: str, final: bool = False) -> Path:
 def saved_models(
     dataset: Dataset, final: bool = False, needed: Container[object] = ()
 ) -> dict[str, SavedModel]:
-    """Opens every saved model, current or not. A broken one is an error only if it is `needed`."""
+    """Opens every saved model, current or not: with `final` the final ones, or else the others.
+
+    A broken one is skipped with a warning, unless its name is in `needed`.
+    """
     models = {}
     with dataset.lock_if_unchanged():
         for folder in filter(Path.is_dir, visible(model_folder(dataset, "", final))):
@@ -194,6 +198,7 @@ def save_model(
     """Writes a model's folder.
 
     `scorers` is keyed by use and seed, and has fits for `valid` only if `test` needs other fits.
+    `remote_machines` describes any Dask workers that made the fits.
     """
     final = ("final", choice.seeds[0]) in scorers
     stage: Stage = "everything" if final else dataset.stage_for("test")

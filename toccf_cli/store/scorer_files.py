@@ -21,6 +21,7 @@ def read_scorer(path: Path) -> Scorer:
 
 
 def _flatten(scorer: Scorer, prefix: str) -> dict[str, Any]:
+    """Returns a scorer's arrays by name. A field that is a tuple holds nested scorers."""
     name = next(name for name, known in SCORERS.items() if known is type(scorer))
     arrays: dict[str, Any] = {f"{prefix}scorer": name}
     for field in fields(scorer):
@@ -36,6 +37,7 @@ def _flatten(scorer: Scorer, prefix: str) -> dict[str, Any]:
 
 
 def _rebuild(arrays: dict[str, Array], prefix: str, path: Path) -> Scorer:
+    """Undoes `_flatten`. `path` is only for the error message."""
     name = str(arrays[f"{prefix}scorer"])
     if name not in SCORERS:
         raise ToccfError(f"{path} holds a {name!r} scorer, which is newer; upgrade toccf.")
@@ -49,8 +51,10 @@ def _rebuild(arrays: dict[str, Array], prefix: str, path: Path) -> Scorer:
             parts.append(_rebuild(arrays, f"{key}.{len(parts)}.", path))
         if key in arrays:
             values[field.name] = arrays[key] if arrays[key].ndim else arrays[key].item()
-        elif named := {k[len(key) + 1 :]: a for k, a in arrays.items() if k.startswith(f"{key}/")}:
-            values[field.name] = named
+        elif entries := {
+            k[len(key) + 1 :]: a for k, a in arrays.items() if k.startswith(f"{key}/")
+        }:
+            values[field.name] = entries
         elif parts:  # any other absent field keeps its default, so that new ones can be added
             values[field.name] = tuple(parts)
     return SCORERS[name](**values)

@@ -68,7 +68,10 @@ def _project(dataset_folder: Path) -> Path:
 
 
 def cut_off_files(old_data: Path, new_data: Path) -> list[str]:
-    """Returns the new data's text files that end in mid-line, or none if any old one did."""
+    """Returns the new data's text files that end in mid-line, or none if any old one did.
+
+    The arguments are the `data` folders from before and after a refresh.
+    """
     if not (old_data / SOURCES).exists():
         return []
     before, now = (read_json(data / SOURCES) for data in (old_data, new_data))

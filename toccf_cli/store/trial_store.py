@@ -59,6 +59,7 @@ class TrialStore(Cache):
     """Keeps outcomes for good. Checkpoints are a bounded cache: a lost one is computed again.
 
     Both are named by the content of their data, so that any task with the same past finds them.
+    `folder` is the data set's, and `fingerprint` is the hash of its split.
     """
 
     def __init__(self, folder: Path, fingerprint: str) -> None:
@@ -72,13 +73,13 @@ class TrialStore(Cache):
 
     def run_key(self, trial: Trial) -> str:
         """Returns the key of the run that is shared by trials that differ only in their epochs."""
-        known = self._run_keys.setdefault(trial.data, {})
-        if trial.setting not in known:
+        keys = self._run_keys.setdefault(trial.data, {})
+        if trial.setting not in keys:
             key = f"{trial.data.view.key[:PREFIX]}-{digest(_run_identity(trial))}"
             if self._older:
                 self._older.rename_run(trial.setting, trial.data, key)
-            known[trial.setting] = key
-        return known[trial.setting]
+            keys[trial.setting] = key
+        return keys[trial.setting]
 
     def fit_key(self, trial: Trial) -> str:
         """Returns the key of the trial's fit, which is its run's key and its number of epochs."""
@@ -97,7 +98,10 @@ class TrialStore(Cache):
         return [view_key[:PREFIX], *([self.fingerprint[:PREFIX]] if self._older else ())]
 
     def journal_name(self, search: object, seed: int, fit_data: Sequence[FitData]) -> str:
-        """Names the file in which TPE notes the points that it asked for."""
+        """Names the file in which TPE notes the points that it asked for.
+
+        `search` is any JSON value that identifies the search, and `fit_data` what it is scored on.
+        """
         tasks = [data.tasks[0].key for data in fit_data]
         name = f"{fit_data[-1].view.key[:PREFIX]}-{digest(search, seed, *tasks)}.json"
         if self._older:
@@ -149,6 +153,7 @@ class TrialStore(Cache):
         return {}
 
     def store_lists(self, trial: Trial, depth: int, lists: Mapping[str, Array]) -> None:
+        """Stores the lists that `stored_lists` returns, unless the folder is read-only."""
         if self.writable:
             write_arrays(self._lists_path(trial, depth), lists)
 
@@ -156,11 +161,13 @@ class TrialStore(Cache):
         return self.folder / "backtest" / "lists" / f"{self.fit_key(trial)}-{depth}.npz"
 
     def recall(self, key: str) -> dict[str, Array] | None:
+        """Returns the arrays that a fit cached under `key`, or None if they are gone."""
         with suppress(Damaged):
             return read_arrays(_touched(self.checkpoints / f"{SHARED}-{digest(key)}.npz"))
         return None
 
     def keep(self, key: str, arrays: Mapping[str, Array]) -> None:
+        """Caches arrays for other fits to reuse. They are evicted as checkpoints are."""
         self._write(f"{SHARED}-{digest(key)}.npz", lambda path: write_arrays(path, arrays))
 
     def latest_checkpoint(self, trial: Trial, after: int = 0) -> tuple[int, Scorer | None]:
@@ -175,7 +182,7 @@ class TrialStore(Cache):
         return 0, None
 
     def move_checkpoint(self, trial: Trial, before: int, epoch: int, scorer: Scorer) -> None:
-        """Stores the run's state at `epoch`, in place of its state at `before`."""
+        """Stores the run's state at `epoch`, in place of its state at the epoch `before`."""
         self._write(f"{self.run_key(trial)}-{epoch}.npz", partial(write_scorer, scorer=scorer))
         self._delete(self.checkpoints / f"{self.run_key(trial)}-{before}.npz")
 
@@ -263,8 +270,8 @@ def _run_identity(trial: Trial) -> dict[str, Any]:
     reads_kind = any(algorithm.reads_task_kind for algorithm in algorithms)
     reads_valid = any(algorithm.learns_from_valid for algorithm in algorithms)
     view = data.view
-    # A model that reads the task's kind cuts the log at earlier times, and takes a new k-core at
-    # each, so its fit also depends on the events outside this view's core.
+    # A model that builds its own training tasks (`reads_task_kind`) takes a new k-core at each of
+    # its cuts, so its fit also depends on the events outside this view's core.
     key_of = attrgetter("full_key" if setting.reads_signals else "key")
     unfiltered = (
         [key_of(view.unfiltered), view.k] if reads_kind and isinstance(view, CoreView) else []

@@ -34,6 +34,7 @@ def check_name(name: str, what: str) -> str:
 
 
 def find_workdir(given: str | None) -> Path:
+    """Returns the work directory: the one that --workdir or the config gives, or the default."""
     return Path(given or os.environ.get("TOCCF_WORKDIR") or "toccf-work")
 
 
@@ -61,8 +62,8 @@ def visible(folder: Path) -> list[Path]:
 
 def dataset_names(workdir: Path) -> list[str]:
     """Names the prepared data sets."""
-    # While `data` is being replaced, only one of the middle two may exist. Another process may
-    # finish replacing it between two checks, so `data` is checked twice.
+    # While `data` is being replaced, it may exist only as its old or its incoming copy. Another
+    # process may finish replacing it between two checks, so `data` is checked twice.
     places = ("data", ".previous-data", generations.INCOMING, "data")
     return [
         folder.name
@@ -84,6 +85,7 @@ def latest_name(workdir: Path) -> str | None:
 
 
 def note_latest(workdir: Path, name: str) -> None:
+    """Records `name` as the data set that was prepared last."""
     atomic.write_text(workdir / LATEST, name)
 
 

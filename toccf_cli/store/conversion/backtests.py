@@ -35,9 +35,9 @@ def convert_backtests(dataset: Dataset) -> None:
 def _converted(record: Row, dataset: Dataset, results: Path) -> Row:
     if record["format_version"] == 1 and dataset.options.filters:
         record["source_hash"] = ""  # marks it stale: its refits ignored --window and --k-core
-    within = results.relative_to(dataset.folder)
+    subfolder = results.relative_to(dataset.folder)
     rules = ""
-    if within != Path("results"):  # only the CSV file named the rules
+    if subfolder != Path("results"):  # only the CSV file named the rules
         rows = _read_csv(results / "backtest.csv")
         rules = rows[0]["rules"] if rows else "list rules"
     if "rolling" in record:  # it ran under a horizon
@@ -45,7 +45,7 @@ def _converted(record: Row, dataset: Dataset, results: Path) -> Row:
     else:
         baseline = record["config"].get("evaluate", {}).get("baseline")
         folds = [
-            _fold(fold, dataset.folder / "backtest" / fold["folder"] / within, baseline)
+            _fold(fold, dataset.folder / "backtest" / fold["folder"] / subfolder, baseline)
             for fold in record.pop("folds")
         ]
         backtest = Backtest("", rules, folds)
@@ -62,17 +62,21 @@ def _pooled(stored: Row, rules: str) -> Backtest:
     by_age = defaultdict(list)
     for row in stored["summary"]:
         by_age[row["age"], row["history"]].append(row)
-    fresh, users, baseline = by_age.pop((0, "fresh")), stored["users"], stored["baseline"] or BEST
-    pooled = _summary(fits, users, baseline, fresh, stored["differences"])
+    # A row's `age` is that of its fit, in periods. Age 0 is the fit made just before the period.
+    fresh_rows = by_age.pop((0, "fresh"))
+    users, baseline = stored["users"], stored["baseline"] or BEST
+    pooled = _summary(fits, users, baseline, fresh_rows, stored["differences"])
     older = {key: _summary(fits, users, None, rows) for key, rows in by_age.items()}
     periods = []
     for place, dates in enumerate(stored["periods"]):
         # The sizes of a period's groups were not recorded, and no table of a horizon shows them.
         rows = [
             row | {"value": value, "users": 0, "low": None, "high": None}
-            for row in fresh
-            for curve in [stored["by_period"][row["model"]]["{group} {metric}@{k}".format(**row)]]
-            if (value := curve[place]) is not None
+            for row in fresh_rows
+            for period_means in [
+                stored["by_period"][row["model"]]["{group} {metric}@{k}".format(**row)]
+            ]
+            if (value := period_means[place]) is not None
         ]
         summary = _summary(fits, {row["group"]: 0 for row in rows}, None, rows)
         periods.append(ScoredPeriod(dates["cut"], dates["until"], fits, summary))
@@ -87,6 +91,7 @@ def _fold(stored: Row, results: Path, baseline: str | None) -> ScoredPeriod:
     if any(blocks.get(model, {}).get("fit") != fit for model, fit in stored["fits"].items()):
         raise Damaged(path)  # an interrupted later backtest overwrote the fold's scores
     rows = [row | {"model": model} for model in fits for row in blocks[model]["rows"]]
+    # In the CSV file, a name that looks like a formula may have an apostrophe before it.
     names = {guard(model): model for model in fits} | {model: model for model in fits}
     tests = [
         {key: float(row[key]) if row[key] else None for key in Difference._fields[1:]}

@@ -49,6 +49,7 @@ def _temporary_copy(folder: Path) -> Path:
 
 
 def _note_trial_names(dataset: Dataset) -> None:
+    """Notes what is needed to rename the older trials' files when they are asked for."""
     trial_names.write_note(dataset.folder, format_1.names_of_views(dataset))
 
 
@@ -76,6 +77,7 @@ def _record_choices(dataset: Dataset) -> None:
 
 
 def _recorded(model: SavedModel) -> RecordedChoice:
+    """Returns a saved model's choice, with the command that most likely made it."""
     command: Command = "train --final --set" if model.is_final else "train --set"
     if model.choice.search and not model.is_final:
         command = "tune"

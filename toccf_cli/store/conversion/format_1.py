@@ -65,7 +65,7 @@ def _given_parts(events: Events, dataset: Dataset) -> Array:
 def add_views_to_models(dataset: Dataset) -> None:
     """Adds its views' keys and its full history to each model that saw the right events."""
     for model in (*saved_models(dataset).values(), *saved_models(dataset, final=True).values()):
-        stage = model.record["basis"]
+        stage = model.record["basis"]  # the stage of the split that it was fitted at
         stages: list[Stage] = [stage] if model.is_final else ["train", stage]
         if model.record["views"] is None and _saw_right_events(model, dataset, stages):
             with atomic.scratch_folder(model.folder) as scratch:
@@ -93,9 +93,10 @@ def _saw_right_events(model: SavedModel, dataset: Dataset, stages: list[Stage]) 
 
 
 def add_tasks_to_results(dataset: Dataset) -> None:
-    """Adds its task's key to each block of scores, and to each file of another tool's lists.
+    """Adds its task's key to each model's stored scores, and to each file of outside lists.
 
-    The key is "" if format 1 built that task differently, which marks the result as stale.
+    Outside lists are those that another tool made. The key is "" if format 1 built that task
+    differently, which marks the result as stale.
     """
     stored = dataset.folder / "results" / "stored"
     with suppress(Damaged):
@@ -103,9 +104,9 @@ def add_tasks_to_results(dataset: Dataset) -> None:
         if blocks := [block for block in content["blocks"] if "task" not in block]:
             for block in blocks:
                 on = block["split"]
-                current = content["fingerprint"] == dataset.fingerprint
-                right = current and _had_right_view(dataset, dataset.stage_for(on))
-                block["task"] = dataset.task(on).key if right else ""
+                same_data = content["fingerprint"] == dataset.fingerprint
+                same_task = same_data and _had_right_view(dataset, dataset.stage_for(on))
+                block["task"] = dataset.task(on).key if same_task else ""
             write_json(stored / "metrics.json", content)
     for on in get_args(HeldOut):
         for path in visible(stored / f"lists-{on}"):
@@ -113,8 +114,8 @@ def add_tasks_to_results(dataset: Dataset) -> None:
                 if "task" not in (arrays := read_arrays(path)):
                     # With a filter, the refit's items have changed, so the stored codes are wrong.
                     recoded = dataset.options.filters and dataset.stage_for(on) == "refit"
-                    right = str(arrays["fingerprint"]) == dataset.fingerprint and not recoded
-                    write_arrays(path, arrays | {"task": dataset.task(on).key if right else ""})
+                    same_task = str(arrays["fingerprint"]) == dataset.fingerprint and not recoded
+                    write_arrays(path, arrays | {"task": dataset.task(on).key if same_task else ""})
 
 
 def add_source_paths(dataset: Dataset) -> None:
@@ -125,7 +126,8 @@ def add_source_paths(dataset: Dataset) -> None:
             options = yaml.safe_load(config.read_text(encoding="utf-8"))["data"]
             full = sources_of(DataOptions.model_validate(options))
             if len(full) == len(typed) and all(map(_ends_with, full, typed)):
-                # It is not known whether the files ended with a line end, so none is checked.
+                # It is not known whether the files ended with a line break. Listing them as
+                # `unended` keeps the next refresh from checking that.
                 write_json(note, {"sources": full, "nearby": typed, "unended": full})
                 return
 

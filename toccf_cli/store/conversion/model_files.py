@@ -33,7 +33,8 @@ def converted_manifest(record: dict[str, Any]) -> dict[str, Any]:
     """Returns a saved model's manifest in the present form.
 
     `views`, the keys of its training data, is None if they are unknown or the fit leaked, so that
-    the model counts as out of date. `basis` is "everything" for a final model.
+    the model counts as out of date. `basis` is the stage of the split that it was fitted at, which
+    is "everything" for a final model.
     """
     if record["format_version"] >= 3:
         return record

@@ -34,7 +34,7 @@ class OlderNames:
     """Works out the names that a converted data set's cached files used to have."""
 
     folder: Path
-    views: Mapping[str, Sequence[str]]
+    views: Mapping[str, Sequence[str]]  # the `format_1_names` of `write_note`
 
     @classmethod
     def of(cls, folder: Path) -> "OlderNames | None":
@@ -44,13 +44,14 @@ class OlderNames:
         return None
 
     def rename_run(self, setting: Setting, data: FitData, new: str) -> None:
-        """Gives a run's checkpoints and backtest lists their new key."""
+        """Gives a run's checkpoints and backtest lists the key `new`."""
         older = tuple(f"{key}-" for key in self._run_keys(setting, data))
         for cache in ("checkpoints", "backtest/lists"):
             for path in (p for p in visible(self.folder / cache) if p.name.startswith(older)):
                 _rename(path, f"{new}-{path.name.split('-', 2)[2]}")
 
     def rename_outcome(self, setting: Setting, data: FitData, new: str) -> None:
+        """Gives the file of a trial's scores the key `new`."""
         run, *format_1_run = self._run_keys(setting, data)
         format_2_run = f"{run[:PREFIX]}-{digest(run, [task.key for task in data.tasks])}"
         for key in (format_2_run, *format_1_run):
@@ -61,7 +62,8 @@ class OlderNames:
     ) -> None:
         """Gives the journal of a TPE search its new name.
 
-        TPE's journal knew the task on `valid` only by the split's fingerprint.
+        A journal holds the points that TPE asked for, and `search` is the values that were hashed
+        into its older name. That name knew the task on `valid` only by the split's `fingerprint`.
         """
         data_key = fingerprint if len(fit_data) == 1 else fit_data[-1].view.key
         older = f"{data_key[:PREFIX]}-{digest(*search)}.json"
@@ -75,10 +77,10 @@ class OlderNames:
         )
         epochs = {setting.algorithm.epochs or ""}
         changed = setting.params.model_dump(exclude=epochs, exclude_defaults=True)
-        names = [[data.view.key], *filter(None, [self.views.get(data.view.key)])]
+        view_names = [[data.view.key], *filter(None, [self.views.get(data.view.key)])]
         return [
             f"{name[0][:PREFIX]}-{digest([*name, PROTOCOL_VERSION], code, changed, setting.seed)}"
-            for name in names
+            for name in view_names
         ]
 
 
