@@ -15,6 +15,7 @@ PASSWORD_KEY = r"(?i)(password|pwd|secret|_key)\s*="
 
 
 def is_url(text: str) -> bool:
+    """Tells whether the text starts with a scheme and `://`. A drive letter is no scheme."""
     return bool(re.match(r"[A-Za-z][\w+:]+://", text))
 
 

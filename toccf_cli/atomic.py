@@ -81,7 +81,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
-    """Yields an empty folder to fill and hand to `swap_in`, and removes it if it is left over."""
+    """Yields an empty folder next to `beside`, for `swap_in`, and removes it if it is left over."""
     scratch = scratch_beside(beside)
     scratch.mkdir(parents=True)
     try:
@@ -138,7 +138,7 @@ def _abandoned(scratch: Path) -> bool:
     """Tells whether a scratch file's writer has ended, or the file is over a day old."""
     import psutil  # here, since `toccf --help` imports this module
 
-    writer = scratch.name.split("-")[1:3]
+    writer = scratch.name.split("-")[1:3]  # the process space and ID, from `scratch_beside`
     if writer[0] == _process_space() and not psutil.pid_exists(int(writer[1])):
         return True
     return scratch.stat().st_mtime < time.time() - ABANDONED_SECONDS

@@ -28,7 +28,10 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
 
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
-    """Turns a failed import of an optional library into advice on how to install it."""
+    """Turns a failed import of an optional library into advice on how to install it.
+
+    `extra` is the pip extra that brings the library, and `feature` names what needs it.
+    """
     try:
         yield
     except ModuleNotFoundError:

@@ -13,7 +13,8 @@ import psutil
 
 from toccf_cli.version import __version__
 
-# The list of this process's Linux control groups, and the folder that holds their settings.
+# The list of this process's Linux control groups, and the folder that holds their settings. The
+# functions below take these as `membership` and `mount`.
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 

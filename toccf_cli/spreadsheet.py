@@ -43,6 +43,7 @@ class CsvCells:
         self._noted = False
 
     def __call__(self, text: str) -> str:
+        """Returns the text as a cell, in quotes if CSV needs them."""
         safe = text if self._raw else guard(text)
         if safe != text and not self._noted:
             self._noted = True
@@ -56,7 +57,10 @@ class CsvCells:
 def write_csv(
     out: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]], raw: bool = False
 ) -> None:
-    """Writes rows as CSV, with floats at full precision and None as an empty cell."""
+    """Writes rows as CSV, with floats at full precision and None as an empty cell.
+
+    With `raw`, text that looks like a formula gets no apostrophe from `guard`.
+    """
     cell_of = CsvCells(raw)
     lines: Iterable[Sequence[object]] = chain([header], rows)
     while batch := list(islice(lines, BATCH_ROWS)):

@@ -71,8 +71,8 @@ def products(texts: Array, names: list[str], semicolons: bool) -> Array:
     `names` are those of the factors' columns. Files with `semicolons` tend to have decimal commas.
     """
     result = np.ones(len(texts))
-    factors = zip(*(text.split(BETWEEN_FACTORS) for text in texts), strict=True)
-    for name, cells in zip(names, factors, strict=False):
+    cells_by_factor = zip(*(text.split(BETWEEN_FACTORS) for text in texts), strict=True)
+    for name, cells in zip(names, cells_by_factor, strict=False):
         numbers = _numbers(sorted(set(cells)), name, semicolons)
         result *= [numbers.get(cell, math.nan) for cell in cells]
     return result
@@ -88,6 +88,7 @@ def _numbers(cells: list[str], name: str, semicolons: bool) -> dict[str, float]:
             f"{' and '.join(map(repr, list(currencies.values())[:3]))}, which cannot be added up; "
             "convert them to one currency, or keep the rows of one with --where."
         )
+    # These decimal marks are certain, since some cell can be read in no other way.
     marks = {mark for a in amounts.values() if len(a.readings) == 1 for mark in a.readings}
     numbers = {}
     for cell, (_, readings) in amounts.items():

@@ -16,9 +16,10 @@ from toccf_cli.errors import ToccfError
 
 
 def count_ragged_rows(db: Database, table: RawTable, skip: bool, remedy: str) -> int:
-    """Counts the rows that a scan of `table.checked_rows` rejected for their width or quotes.
+    """Counts the rows that DuckDB rejected for their width or quotes when it last read the table.
 
-    Unless `skip` is set, the first such row raises an error that ends with `remedy`.
+    That reading must have used `table.checked_rows`, which records them. Unless `skip` is set, the
+    first such row raises an error that ends with `remedy`.
     """
     if table.layout is None:
         return 0

@@ -1,4 +1,7 @@
-"""Reads a table of items: the columns that list rules test, and the items' titles."""
+"""Reads a table of items: the columns that list rules test, and the items' titles.
+
+Throughout, `items` holds the log's item IDs, and `item` is the index of the table's column of IDs.
+"""
 
 import re
 from collections.abc import Mapping
@@ -36,7 +39,7 @@ def read_catalog(
 
 
 def several_rows(label: str, item_id: str, column: str, one: str, other: str) -> str:
-    """Returns the message for an item whose rows disagree."""
+    """Returns the message for an item that has both `one` and `other` in the table `label`."""
     return (
         f"{label} has rows for the item {item_id!r} with the {column} {one[:40]!r} and with "
         f"{other[:40]!r}. Keep one row for each item: its latest, or one with its values joined, "
@@ -47,7 +50,10 @@ def several_rows(label: str, item_id: str, column: str, one: str, other: str) ->
 def read_titles(
     source: Source, items: KnownIds, column: str | None = None, encoding: str | None = None
 ) -> dict[str, str]:
-    """Returns each item's title. If an item's rows differ, its most frequent title is used."""
+    """Returns each item's title. If an item's rows differ, its most frequent title is used.
+
+    `column` is the titles' column, by name or position. Without it, that column is inferred.
+    """
     with side_file(source, encoding) as (db, file):
         table = SideTable.load(db, file, [column] if column else [], items, may_run_on=True)
         item = table.item_column(items)

@@ -1,4 +1,8 @@
-"""Checks the columns chosen for each role: refuses wrong choices, and warns of doubtful ones."""
+"""Checks the columns chosen for each role: refuses wrong choices, and warns of doubtful ones.
+
+A role is what a column means, such as "user". Throughout, `reader` has already read the log, and
+`sample` holds the first rows of its main table, with the `plan` by which that table was read.
+"""
 
 from collections import Counter
 
@@ -97,6 +101,7 @@ def check_scoring_columns(sample: Sample, events: Events) -> list[str]:
 def _repeats_order_totals(events: Events) -> bool:
     """Says whether the value is the same within nearly every order, and differs between most."""
     orders, values = order_codes(events), events.columns[VALUE]
+    # These have an item and a value for each order.
     items, totals = np.empty(orders.max(initial=-1) + 1), np.empty(orders.max(initial=-1) + 1)
     items[orders], totals[orders] = events.items, values  # any one line stands for its order
     has_several_items = np.bincount(orders, events.items != items[orders]) > 0
@@ -109,7 +114,10 @@ def _repeats_order_totals(events: Events) -> bool:
 
 
 def guess_warnings(reader: Reader, sample: Sample, chosen: list[ChosenColumn]) -> list[str]:
-    """Warns that a file without a header may have the item before the user."""
+    """Warns that a file without a header may have the item before the user.
+
+    `chosen` is the result of `chosen_columns`, which starts with the user and the item.
+    """
     # `::` is MovieLens's own separator, and its order of columns comes with it.
     guessed = any(
         not table.names and table.layout is not None and table.layout.separator != "::"

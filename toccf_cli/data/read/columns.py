@@ -1,4 +1,8 @@
-"""Defines the roles that a log's columns can have, and finds a column by its name or position."""
+"""Defines the roles that a log's columns can have, and finds a column by its name or position.
+
+Columns are returned as indices. `names` is a table's header, or empty if it has none, `width` is
+its number of columns, and `label` is what messages call it.
+"""
 
 import re
 import shlex
@@ -116,7 +120,7 @@ def with_usual_names(role: str, names: list[str]) -> list[int]:
 def only(matches: list[int], names: list[str], label: str, what: str, remedy: str) -> int | None:
     """Returns the one matching column, or None. If several match, it raises an error.
 
-    The message names the table as `label` and the column sought as `what`, and ends with `remedy`.
+    The message calls the column sought `what`, and ends with `remedy`.
     """
     if len(matches) > 1:
         choices = (
@@ -127,6 +131,7 @@ def only(matches: list[int], names: list[str], label: str, what: str, remedy: st
 
 
 def by_usual_name(role: str, names: list[str], label: str, remedy: str) -> int | None:
+    """Returns the one column whose name suggests the role, or None. Errors are as in `only`."""
     return only(with_usual_names(role, names), names, label, f"the {role}", remedy)
 
 

@@ -25,6 +25,7 @@ def literal(text: str) -> str:
 
 
 def identifier(name: str) -> str:
+    """Returns a table's or a column's name, quoted for SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -34,6 +35,7 @@ def file_literal(path: Path) -> str:
 
 
 def first_line(error: Exception) -> str:
+    """Returns an error's first line without its full stop, to quote within a message."""
     return str(error).partition("\n")[0].rstrip(".")
 
 

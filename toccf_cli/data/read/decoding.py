@@ -49,7 +49,10 @@ def plain_blocks(file: "io.BufferedReader[Any]") -> Iterator[bytes]:
 
 
 def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[bytes]:
-    """Yields blocks that end at a line end, except in a JSON array, which may be one long line."""
+    """Yields blocks that end at a line end, except in a JSON array, which may be one long line.
+
+    With `quotes`, a line end inside a quoted cell is left as it is.
+    """
     try:
         text = io.TextIOWrapper(stream.file, encoding or "utf-8", newline="")
     except LookupError:
@@ -58,14 +61,14 @@ def text_blocks(stream: Stream, encoding: str | None, quotes: bool) -> Iterator[
         ) from None
     try:
         block = text.read(MAX_LINE).removeprefix("\ufeff")
-        blocks = _array if re.match(JSON_ARRAY, block) else _lines
-        for piece in blocks(block, text, stream.label):
+        read_blocks = _array if re.match(JSON_ARRAY, block) else _lines
+        for piece in read_blocks(block, text, stream.label):
             if "\0" in piece:
                 raise ToccfError(
                     f"{stream.label} has NUL characters, so it is not plain text; remove them, "
                     "or if it is UTF-16, give `--encoding utf-16-le`."
                 )
-            yield _plain_ends(piece.encode(), quotes and blocks is _lines)
+            yield _plain_ends(piece.encode(), quotes and read_blocks is _lines)
     except UnicodeError:
         raise WrongEncoding(stream.label, encoding) from None
 
@@ -116,7 +119,8 @@ def _plain_ends(block: bytes, quotes: bool) -> bytes:
     if b"\r" not in block:
         return block
     if quotes and b'"' in block:
-        marks = block.translate(None, NEITHER_QUOTE_NOR_RETURN)
-        if b'"' in marks.replace(b'""', b""):  # the regex is slow, so run it only in this rare case
+        quotes_and_returns = block.translate(None, NEITHER_QUOTE_NOR_RETURN)
+        # The regex is slow, so run it only if a carriage return may lie between quotes.
+        if b'"' in quotes_and_returns.replace(b'""', b""):
             return QUOTED_CELL_OR_RETURN.sub(lambda match: match[1] or b"\n", block)
     return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

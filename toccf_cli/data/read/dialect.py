@@ -34,6 +34,7 @@ class Layout:
 
 
 def split_line(line: str, separator: str, quoted: bool) -> Row:
+    """Returns a line's trimmed cells. If `quoted`, double quotes may enclose a cell."""
     if not (quoted and '"' in line):
         return [cell.strip() for cell in line.split(separator)]
     text = line[: csv.field_size_limit()].replace(separator, "\x1f")
@@ -58,14 +59,18 @@ def find_layout(
     named: list[str],
     quotes: bool = True,
 ) -> Layout:
-    """Finds the layout of a file that starts with `lines`. `named` are the user's column names."""
+    """Finds the layout of a file that starts with `lines`. `named` are the user's column names.
+
+    `label` names the file in errors. A `separator` of None is inferred. Without `quotes`, double
+    quotes are ordinary characters.
+    """
     if not any(line.strip() for line in lines):
         raise ToccfError(f"{label} is empty; name a file with one event on each line.")
-    known = ALL_USUAL_NAMES | {plain(name) for name in named if not name.isdigit()} - {""}
+    known_names = ALL_USUAL_NAMES | {plain(name) for name in named if not name.isdigit()} - {""}
     # RecBole and the `::` formats have no quoting, so a quote in them is an ordinary character.
     recbole = any(":token" in line for line in lines[:1])
     starts_quoted = any(line.startswith('"') for line in lines)
-    layouts: list[tuple[tuple[int, int], Layout]] = []
+    layouts: list[tuple[tuple[int, int], Layout]] = []  # each with its score from `_fit`
     for candidate in [_given(separator)] if separator is not None else SEPARATORS:
         # Times and titles hold spaces too, so try a space only if nothing else divides most lines.
         if candidate == " " and any(score[1] > sum(map(bool, lines)) for score, _ in layouts):
@@ -75,10 +80,10 @@ def find_layout(
         quoted = quotes and (starts_quoted or not (recbole or candidate == "::"))
         if candidate == " " and any("  " in line or line.startswith(" ") for line in lines):
             rows = [split_line(squeezed(line), candidate, quoted) for line in lines]
-            if scored := _fit(rows, known, candidate, quoted):
+            if scored := _fit(rows, known_names, candidate, quoted):
                 layouts.append((scored[0], replace(scored[1], aligned=True)))
         rows = [split_line(line, candidate, quoted) for line in lines]
-        if scored := _fit(rows, known, candidate, quoted):
+        if scored := _fit(rows, known_names, candidate, quoted):
             layouts.append(scored)
     if not layouts:
         raise ToccfError(

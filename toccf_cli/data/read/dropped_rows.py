@@ -22,6 +22,7 @@ def check_dropped_rows(reader: Reader) -> list[str]:
     It refuses the log if those rows look like the later lines of orders, which need --fill-down.
     """
     total = sum(plan.wanted for plan in reader.plans)
+    # Maps a cause and a column's title to (rows lost, plan, column index) for each file.
     dropped: dict[tuple[str, str], list[tuple[int, Plan, int | None]]] = {}
     for plan in reader.plans:
         for cause, lost in (("empty", plan.empty), ("unreadable", plan.unreadable)):
@@ -97,17 +98,17 @@ def check_conditions(reader: Reader) -> list[str]:
     """Refuses a --where that misses rows by their spelling, and warns if a value is in no row."""
     warnings = []
     for name, (conditions, counts) in _tested_columns(reader).items():
-        named = {
+        cells_named = {
             condition: matching_cells([replace(condition, operator="=")], counts, "--where")
             for condition in conditions
             if not condition.start  # skip dates, which are not compared as text
         }
-        others = counts.keys() - set().union(*named.values())
+        other_cells = counts.keys() - set().union(*cells_named.values())
         for operator, fate, aim in (("=", "drop", "Keep"), ("!=", "keep", "Drop")):
             # A value in quotes is meant exactly as it is spelt.
             loose = [c for c in conditions if c.operator == operator and not c.quoted]
             spellings = {spelling(condition.value) for condition in loose}
-            if alike := sorted(value for value in others if spelling(value) in spellings):
+            if alike := sorted(value for value in other_cells if spelling(value) in spellings):
                 added = advice("where", *(f"{name}{operator}{value}" for value in alike))
                 raise ToccfError(
                     f"--where would {fate} {sum(counts[value] for value in alike):,} of the rows "
@@ -115,13 +116,16 @@ def check_conditions(reader: Reader) -> list[str]:
                     "If you mean one spelling alone, put the value in double quotes, as in "
                     f"{shlex.quote(str(replace(loose[0], quoted=True)))}."
                 )
-        if absent := [c.value for c, cells in named.items() if c.value and not cells]:
+        if absent := [c.value for c, cells in cells_named.items() if c.value and not cells]:
             warnings.append(f"No row has the {name} {listed(absent)}; check --where.")
     return warnings
 
 
 def nothing_left(reader: Reader, steps: list[Step]) -> ToccfError:
-    """Returns the error for a log in which every row was dropped."""
+    """Returns the error for a log in which every row was dropped.
+
+    `steps` has the rows read, and then the rows dropped for each reason.
+    """
     if steps[0].left == 0:
         label = reader.plans[0].table.label
         return ToccfError(f"{label} has no rows; name a file with events in it.")

@@ -23,11 +23,11 @@ def stored_log(timeline: Timeline, manifest: Manifest, forgotten: Forgotten) -> 
     """
     targets = without_users(timeline.events, forgotten)
     signals = None if timeline.signals is None else without_users(timeline.signals, forgotten)
-    stored = len(timeline.events) + len(timeline.signals or ())
+    n_stored = len(timeline.events) + len(timeline.signals or ())
     events = _in_one_table(targets, signals or None)
-    # Keep the audit's steps up to the first that leaves just the stored events. The later steps
-    # belong to the split.
-    steps = list(takewhile(lambda step: step.left >= stored, manifest.steps))
+    # Each of the audit's steps drops rows for one reason. Keep those up to the first that leaves
+    # just the stored events, since the later ones belong to the split.
+    steps = list(takewhile(lambda step: step.left >= n_stored, manifest.steps))
     steps = steps[: [step.left for step in steps].index(steps[-1].left) + 1]
     log = IngestedLog(events, manifest.options, manifest.source_hash, steps, [])
     log.columns = [column.model_copy(update={"examples": []}) for column in manifest.columns]
@@ -36,7 +36,7 @@ def stored_log(timeline: Timeline, manifest: Manifest, forgotten: Forgotten) -> 
 
 
 def generated_without(log: IngestedLog, forgotten: Forgotten) -> IngestedLog:
-    """Drops the forgotten users from a synthetic log, which does not pass through `Reader`."""
+    """Drops the forgotten users from a synthetic log. A real log loses them as it is read."""
     if not forgotten:
         return log
     return _with_forgotten_step(replace(log, events=without_users(log.events, forgotten)))
@@ -117,11 +117,12 @@ def table_without(table: ItemTable, options: DataOptions, forgotten: Forgotten) 
     Returns `table` itself if nothing changes.
     """
     for name in (name for name in table.cells if forgotten and _is_user_column(name, options)):
-        marks, conflicts = forgotten.marks(table.cells[name]), dict(table.conflicts)
-        if name in conflicts:  # the message quotes two cells, which may be forgotten IDs
+        is_forgotten, conflicts = forgotten.marks(table.cells[name]), dict(table.conflicts)
+        # A conflict is a stored error message. It quotes two cells, which may be forgotten IDs.
+        if name in conflicts:
             conflicts[name] = f"{name!r} differs between an item's rows; use another column."
-        if marks.any() or conflicts != table.conflicts:
-            cells = {**table.cells, name: np.where(marks, "", table.cells[name])}
+        if is_forgotten.any() or conflicts != table.conflicts:
+            cells = {**table.cells, name: np.where(is_forgotten, "", table.cells[name])}
             table = replace(table, cells=cells, conflicts=conflicts)
     return table
 

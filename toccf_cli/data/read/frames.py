@@ -22,15 +22,15 @@ class Frame(Protocol):
 def stage_frame(db: Database, frame: Any, scratch: Path) -> Staged:
     """Writes a data frame to a Parquet file, so that it is read as any other source."""
     path = scratch / "frame.parquet"
-    library = {
+    libraries = {
         cls.__module__.partition(".")[0]
         for cls in type(frame).__mro__
         if cls.__name__ == "DataFrame"
     }
     try:
-        if "polars" in library:  # DuckDB would need PyArrow to read it directly
+        if "polars" in libraries:  # DuckDB would need PyArrow to read it directly
             frame.write_parquet(path)
-        elif "pandas" in library:
+        elif "pandas" in libraries:
             db.from_df(_with_mixed_columns_as_text(frame)).write_parquet(str(path))
         else:
             raise UsageError(

@@ -65,6 +65,7 @@ def read_history(
     if len(events) == 0:
         raise ToccfError(f"No event is left in {label}; add rows with a user and an item.")
     users, items = events.user_ids[events.users], events.item_ids[events.items]
+    # The two inner sorts give each user's rank by ID.
     order = np.argsort(np.argsort(np.argsort(events.user_ids))[events.users], kind="stable")
     kinds = events.labels[KIND][events.columns[KIND][order]] if KIND in events.columns else None
     return (

@@ -1,4 +1,8 @@
-"""Finds suspect IDs: missing values, rounded numbers, lists, and two spellings of one ID."""
+"""Finds suspect IDs: missing values, rounded numbers, lists, and two spellings of one ID.
+
+Throughout, `role` is "user" or "item", `ids` are the distinct IDs in that column, and `counts` has
+each ID's number of events. `table` and `column` say where the IDs were read.
+"""
 
 import re
 import unicodedata
@@ -26,8 +30,7 @@ VERBATIM = "If the IDs are right as they are, give `prepare` `--verbatim-ids`."
 def missing_ids(role: str, ids: Array, counts: Array, by_count: bool) -> list[str]:
     """Returns the IDs that stand for a missing value.
 
-    `counts` has each ID's number of events. With `by_count`, one of the `PLACEHOLDERS` is missing
-    too if it has far more events than is usual.
+    With `by_count`, one of the `PLACEHOLDERS` is missing too if it has unusually many events.
     """
     missing = [text for text in ids if text in NULL_MARKERS]
     words = [text for text in ids if text.isalpha() and text not in missing]

@@ -32,8 +32,8 @@ class IngestedLog:
     steps: list[Step]  # the rows read, and then the rows dropped for each reason
     inferred: list[str]  # sentences that tell the user what was guessed or left out
     warnings: list[str] = field(default_factory=list)
-    columns: list[ChosenColumn] = field(default_factory=list)
-    kinds: list[KindCount] = field(default_factory=list)
+    columns: list[ChosenColumn] = field(default_factory=list)  # which is the user, item and so on
+    kinds: list[KindCount] = field(default_factory=list)  # the count of each kind of event
 
 
 def generated_log(options: DataOptions) -> IngestedLog:
@@ -54,7 +54,10 @@ def read_log(
     frame: object | None,
     forgotten: Forgotten = NOBODY,
 ) -> IngestedLog:
-    """Reads and checks a log's sources or a data frame, and returns its events."""
+    """Reads and checks a log's sources or a data frame, and returns its events.
+
+    `scratch` is a folder for unpacked copies. The rows of `forgotten` users are dropped.
+    """
     archive = ARCHIVES.get(options.name or "")
     walk = Walk(archive.members if archive else None, scratch, least_columns=3)
     digest = hashlib.sha256()  # for one plain file with Unix line ends, what `sha256sum` prints
@@ -68,22 +71,22 @@ def read_log(
             for part, names in _sources(options).items()
             for file in stage(names, walk, options, digest.update)
         ]
-    files, named = _without_blank_files(files), options.column_names()
+    files, column_names = _without_blank_files(files), options.column_names()
     tables = [
-        (open_table(db, file, named, options.separator, not options.no_quotes), part)
+        (open_table(db, file, column_names, options.separator, not options.no_quotes), part)
         for file, part in files
     ]
     several_files.check_columns([table for table, _ in tables], options, archive is not None)
     _refuse_unused_options(options, {file.kind for file, _ in files})
 
     reader = Reader(db, options, forgotten=forgotten)
-    events, origins = reader.read(tables)
+    events, table_of_event = reader.read(tables)
     steps = [Step(reason="read", dropped=0, left=reader.verdicts.total())]
     for reason, count in reader.dropped():
         steps.append(Step(reason=reason, dropped=count, left=steps[-1].left - count))
     if len(events) == 0:
         raise dropped_rows.nothing_left(reader, steps)
-    several_files.check_periods([table for table, _ in tables], events.times, origins)
+    several_files.check_periods([table for table, _ in tables], events.times, table_of_event)
 
     sample = Sample.of(db, max(reader.plans, key=lambda plan: plan.wanted)).without(forgotten)
     chosen = checks.chosen_columns(sample, events)

@@ -1,4 +1,7 @@
-"""Decides how models use each column of a table of items, and parses the column for that use."""
+"""Decides how models use each column of a table of items, and parses the column for that use.
+
+Throughout, `where` names the column and its file in errors, and `item_ids` has each cell's item.
+"""
 
 import re
 import unicodedata
@@ -67,7 +70,7 @@ def column_use(name: str, sample: Sequence[str], named: bool) -> tuple[Use | Non
 
 
 def read_terms(cells: Array, use: Use) -> Terms:
-    """Splits each cell into its words, or into the categories that it holds."""
+    """Splits each cell into its words if `use` is "words", and otherwise into its categories."""
     if use == "words":
         return numbered_terms(map(words_of, cells))
     folded = {
@@ -78,7 +81,8 @@ def read_terms(cells: Array, use: Use) -> Terms:
 
 
 def read_numbers(cells: Array, item_ids: Array, where: str) -> Array:
-    """Parses the cells as a one-column matrix, with NaN for gaps. `where` is for errors."""
+    """Parses the cells as a one-column matrix, with NaN for empty cells."""
+    # Maps each cell to its value under each decimal mark that fits it.
     readings = {
         cell: _readings(cell) for cell in set(cells) if cell and cell.lower() not in NO_VALUE
     }
@@ -140,7 +144,10 @@ def read_vectors(cells: Array, item_ids: Array, where: str) -> Array:
 
 
 def read_moments(db: Database, cells: Sequence[str], where: str, zone: str | None) -> Array:
-    """Parses the cells as times, in microseconds since 1970. An empty cell gives `UNDATED`."""
+    """Parses the cells as times, in microseconds since 1970. An empty cell gives `UNDATED`.
+
+    `zone` is the time zone of the times that name none.
+    """
     distinct = sorted(set(cells) - {""})
     remedy = "write its times as 2024-01-31 or 2024-01-31 18:00"
     if not distinct:

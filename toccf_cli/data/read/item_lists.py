@@ -1,4 +1,7 @@
-"""Reads the items to allow or deny: a bare list of IDs, or a table, which may name users too."""
+"""Reads the items to allow or deny: a bare list of IDs, or a table, which may name users too.
+
+Throughout, `items` and `users` hold the log's IDs, which those of the list are matched with.
+"""
 
 import logging
 import re
@@ -39,6 +42,7 @@ def read_item_list(
         log.warning("%s names no item.", file.label)
     if file.kind == "text":
         pairs = [(unguard(item), unguard(user)) for item, user in pairs]
+    # A cell such as `a|b` or `[a, b]` holds several items.
     lists = cell_values(item for item, _ in pairs if item not in items and re.search(r"[|[]", item))
     pairs = [(item, user) for cell, user in pairs for item in lists.get(cell, [cell])]
     return item_list_of(pairs, items, users, file.label)
@@ -47,7 +51,10 @@ def read_item_list(
 def item_list_of(
     pairs: list[tuple[str, str]], items: KnownIds, users: KnownIds, label: str
 ) -> ItemList:
-    """Matches (item, user) pairs with the log's IDs. The user "" stands for everyone."""
+    """Matches (item, user) pairs with the log's IDs. The user "" stands for everyone.
+
+    `label` names the pairs' source in errors.
+    """
     item_ids = items.matched((item for item, _ in pairs), label)
     separators = _id_separators(items)
     for text in dict.fromkeys(item_ids):

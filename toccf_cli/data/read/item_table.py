@@ -37,23 +37,24 @@ class AuditedItemTable(NamedTuple):
 
 
 def read_item_table(source: Source, options: DataOptions, events: Events) -> AuditedItemTable:
-    """Reads the table of items for a log. `events` must already be split into parts."""
+    """Reads the table of items for a log, whose `events` are split into train, valid and test."""
     items = KnownIds("item", dict.fromkeys(events.item_ids), options.item)
     with _opened(source, options, items) as side:
         rows = _ItemRows.of(side, items, options.seed)
+        # `named`, `added` and `title` hold column indices.
         named = [side.column(name, "--features") for name in options.features]
         added = None if options.added is None else side.column(options.added, "--added")
         if rows.column in named:
             raise UsageError("--features names the column of the items' IDs; leave that one out.")
         names = [side.raw.name(n) for n in range(side.width)]
         cells, conflicts, notes = _item_cells(rows, names, named, options)
-        moments = None if added is None else rows.earliest(added, options.time_zone)
+        launch_times = None if added is None else rows.earliest(added, options.time_zone)
         title = _title(side, rows.column)
     first_times = _first_times(events, rows.item_ids, np.ones(len(events), bool))
     # A column's use is judged on the first items in the training events, so that items which
     # appear later do not change it.
-    trained = _first_times(events, rows.item_ids, events.parts == TRAIN)
-    earliest = np.argsort(trained, kind="stable")[: np.count_nonzero(trained != UNDATED)]
+    train_times = _first_times(events, rows.item_ids, events.parts == TRAIN)
+    earliest = np.argsort(train_times, kind="stable")[: np.count_nonzero(train_times != UNDATED)]
     uses: dict[str, Use] = {}
     for n, name in enumerate(names):
         if name in cells and (n in named or not (named or n == added)):
@@ -84,7 +85,7 @@ def read_item_table(source: Source, options: DataOptions, events: Events) -> Aud
             if use in readers
         },
         hashes=row_hashes([rows.item_ids, *(cells[name] for name in uses)], len(rows.item_ids)),
-        added=moments,
+        added=launch_times,
         read_at=present_time(),
         title=names[title] if title is not None and names[title] in cells else None,
         conflicts=conflicts,
@@ -135,6 +136,7 @@ class _ItemRows:
 
     @classmethod
     def of(cls, side: SideTable, items: KnownIds, seed: int) -> "_ItemRows":
+        """Finds a table's items, and shuffles them by `seed` as a log's items are shuffled."""
         column = side.item_column(items)
         spelled = sorted(side.distinct(column))
         logged = matched_ids(side, column, spelled, items)
@@ -159,7 +161,7 @@ class _ItemRows:
         return bool(self.side.db.execute(query).fetchall()[0][0])
 
     def earliest(self, column: int, zone: str | None) -> Array:
-        """Returns each item's earliest time in the column."""
+        """Returns each item's earliest time in the column. `zone` is that of local times."""
         values, where = self.values(column), f"{self.side.raw.title(column)} in {self.side.label}"
         moments = item_features.read_moments(self.side.db, [v[1] for v in values], where, zone)
         earliest = np.full(len(self.item_ids), UNDATED)

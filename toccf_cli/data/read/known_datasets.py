@@ -40,7 +40,7 @@ ARCHIVES = {
 
 
 def download(name: str) -> Path:
-    """Returns the archive in the user's cache folder, and fetches it first if it is not there."""
+    """Returns the path of a data set's archive in the user's cache, fetching it if need be."""
     import pooch
 
     archive = ARCHIVES[name]

@@ -37,8 +37,9 @@ def label_columns(
 ) -> list[int]:
     """Returns the columns that may be labels or kinds, unless the options say which rows count.
 
-    `tested` are the columns of --where. `sample` has only the first rows, which in a sorted log may
-    all be of one kind, so `refuse_mixed_rows` decides later, from all rows.
+    `roles` has the columns of the user, the item and so on, and `tested` those of --where. `sample`
+    has only the first rows, which in a sorted log may all be of one kind, so `refuse_mixed_rows`
+    decides later, from all rows.
     """
     candidates = []
     for n, cells in enumerate(sample):
@@ -55,6 +56,7 @@ def label_columns(
 
 
 def _name(table: RawTable, column: int, roles: dict[str, int]) -> str:
+    """Returns a column's normalised name. Without a header, only the rating has one."""
     if table.names:
         return plain(table.names[column])
     return "rating" if column == roles.get("rating") else ""

@@ -1,4 +1,4 @@
-"""Tests cells against conditions. A log and a table of items go through the same SQL."""
+"""Tests cells against conditions such as `price<20`, with one SQL for logs and tables of items."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -41,7 +41,7 @@ def condition_sql(
     log's time column, `moment` is the time as it was read. `zone` is that of local times.
     """
     cell = f"coalesce({cell}, '')"
-    alternatives, required = [], []
+    alternatives, required = [], []  # any one `=` condition is enough, and all others must hold
     for condition in conditions:
         if moment is not None and condition.start:  # only a date or a time has a `start`
             test = f"coalesce({_compare_times(db, condition, moment, zone)}, false)"
@@ -58,7 +58,10 @@ def condition_sql(
 
 
 def matching_cells(conditions: Sequence[Condition], cells: Iterable[str], flag: str) -> set[str]:
-    """Returns those cells of one column that meet the conditions on it."""
+    """Returns those cells of one column that meet the conditions on it.
+
+    `flag` is the option that gave the conditions, such as --where, and is named in errors.
+    """
     with session() as (db, _):
         distinct = _load(db, cells)
         test = condition_sql(db, conditions, "cell", "SELECT cell AS t FROM cells")

@@ -32,13 +32,13 @@ def folder_values(folders: Sequence[str]) -> dict[str, str]:
 
 
 def with_folder_columns(table: RawTable, options: DataOptions) -> RawTable:
-    """Adds the folders' columns that an option names, or that fill a role which the file lacks."""
+    """Adds the folders' columns that an option names, or that give a missing user, item or time."""
     values, present = folder_values(table.file.folders), set(map(plain, table.names))
     wanted = set(map(plain, options.column_names()))
     for role in ("user", "item", "time") if table.names else ():
-        tiers = USUAL_NAMES[role]
-        if getattr(options, role) is None and not any(present & tier for tier in tiers):
-            wanted = wanted.union(*tiers)
+        name_sets = USUAL_NAMES[role]
+        if getattr(options, role) is None and not any(present & usual for usual in name_sets):
+            wanted = wanted.union(*name_sets)
     added = {name: value for name, value in values.items() if plain(name) in wanted - present}
     if not added:
         return table

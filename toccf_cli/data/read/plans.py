@@ -31,11 +31,12 @@ class Plan:
 
     table: RawTable
     part: int  # the index in `events.PARTS`
-    roles: dict[str, int]  # each role's column
+    roles: dict[str, int]  # the column of each role, such as "user" or "time"
     conditions: dict[int, list[Condition]]  # the conditions of --where, by column
     order: int | None  # the column of --fill-down, which identifies an order
     settled: dict[str, str]  # the options that were inferred
-    labels: dict[int, Counter[str]]  # the kept rows' value counts in each of the `label_columns`
+    # The kept rows' value counts in each column that may hold yes/no labels or kinds of event.
+    labels: dict[int, Counter[str]]
     # The columns of a role that is given as a product, as in `--value 'Quantity*Price'`.
     factors: dict[str, list[int]] = field(default_factory=dict)
     time_parser: times.TimeParser = field(default_factory=lambda: times.TimeParser("0", ""))
@@ -61,7 +62,10 @@ class Plan:
         return " * ".join(map(self.table.title, self.columns_of(role)))
 
     def bind_conditions(self, db: Database, zone: str | None) -> None:
-        """Writes the SQL for --where and --target into `tests` and `target_test`."""
+        """Writes the SQL for --where and --target into `tests` and `target_test`.
+
+        `zone` is the time zone of local times.
+        """
 
         def test(n: int, conditions: list[Condition]) -> str:
             moment = "moment" if n == self.roles.get("time") else None
@@ -123,7 +127,8 @@ def make_plan(
 ) -> Plan:
     """Decides how to read a table: the role of each column, and which rows to keep.
 
-    With `lenient`, as for `recommend --history`, an option whose column is missing is ignored.
+    `part` is the table's part of the split, as an index in `events.PARTS`. With `lenient`, as for
+    `recommend --history`, an option whose column is missing is ignored.
     """
 
     def find(flag: str, name: str) -> int | None:
@@ -189,7 +194,7 @@ def verdicts_sql(plan: Plan, rows: str, rating_above: float | None) -> str:
     The columns u, i, t, r and q hold the text of the user, item, time, rating and quantity.
     `moment`, `stars` and `units` are the parsed time, rating and quantity. `w3` is column 3's cell
     for a condition, and `met3` says whether it passes --where. `carried_order` and the like hold
-    the cells that each event keeps.
+    the cells that each event keeps. The argument `rows` is SQL for the table's rows.
     """
     table = plan.table
     named = {"u": "user", "i": "item", "t": "time", "r": "rating", "q": "quantity"}

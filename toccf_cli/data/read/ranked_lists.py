@@ -26,6 +26,7 @@ def read_lists(path: Source, encoding: str | None = None) -> tuple[Array, Array]
         if file.kind == "text" and TREC_LINE.fullmatch(next(filter(str.strip, head(file)), "")):
             return _read_trec_run(file)
         table = SideTable.load(db, file)
+        # These are column indices. In SQL, the table is `cells`, and its column n is `c<n>`.
         user, item = table.usual_column("user"), table.usual_column("item")
         if table.width == 2 and not table.names:
             user, item = 0, 1
@@ -57,7 +58,7 @@ def read_lists(path: Source, encoding: str | None = None) -> tuple[Array, Array]
 def _read_trec_run(file: Staged) -> tuple[Array, Array]:
     """Returns a TREC run's users and items, ordered by user, by falling score, and then by rank.
 
-    A tag that ends in -pct marks IDs that are percent-encoded.
+    If a line's last field, the run's tag, ends in -pct, its IDs are percent-encoded.
     """
     users, items, ranks, scores = [], [], [], []
     with file.path.open(encoding="utf-8", newline="\n") as lines:

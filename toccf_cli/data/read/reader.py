@@ -1,7 +1,8 @@
 """Turns tables into events: it converts every row, and counts those that it drops.
 
 Each row gets a verdict, which is `KEPT` or a reason to drop it. Kept rows collect in the DuckDB
-table `kept`. A "carried" column is an optional one, such as the order, that stays with each event.
+table `kept`, whose columns u, i and t are the user, item and time. A role is what a column means,
+such as the user. A "carried" role is an optional one, such as the order, that each event keeps.
 """
 
 from collections import Counter
@@ -56,14 +57,14 @@ class Reader:
     db: Database
     options: DataOptions
     lenient: bool = False
-    forgotten: Forgotten = NOBODY
-    plans: list[Plan] = field(default_factory=list)
+    forgotten: Forgotten = NOBODY  # the users given to `forget`, whose rows are dropped
+    plans: list[Plan] = field(default_factory=list)  # how each table is read
     verdicts: Counter[int] = field(default_factory=Counter)  # the number of rows with each verdict
     copies: int = 0  # rows whose event an earlier file has too
     erased: int = 0  # rows of forgotten users
     inferred: dict[str, None] = field(default_factory=dict)  # the audit's notes, as an ordered set
     date_order: str | None = None  # "day-first" or "month-first", once a date needs it
-    zone: str | None = None
+    zone: str | None = None  # the time zone of local times, from --time-zone
 
     def read(self, tables: list[tuple[RawTable, int]]) -> tuple[Events, Array]:
         """Returns the events, and for each event the index of its table in `tables`.
@@ -207,11 +208,11 @@ class Reader:
         return self.date_order
 
     def _scan(self, plan: Plan, file: int) -> None:
-        """Stores a table's events in `kept`, and counts its other rows in the same pass."""
+        """Stores the events of table number `file` in `kept`, and counts its other rows too."""
         db, table = self.db, plan.table
         plan.bind_conditions(db, self.zone)
         carried = "".join(f", carried_{role}" for role in carried_columns(self.plans))
-        # In this form DuckDB streams `verdicts_sql` to both uses; a UNION would hold every row.
+        # This form streams rows to both the INSERT and the counts; a UNION would hold every row.
         totals = db.execute(f"""
             WITH judged AS MATERIALIZED (
                 {verdicts_sql(plan, table.checked_rows, self.options.rating_above)}),
@@ -258,7 +259,10 @@ class Reader:
         return ToccfError(f"{bad_lines.place_of_row(plan.table, row)} {cause}; {remedy}.")
 
     def _events(self, user_ids: Array, item_ids: Array) -> tuple[Events, Array]:
-        """Moves the table `kept` into arrays, with a code in place of each text."""
+        """Moves the table `kept` into arrays, with a code in place of each text.
+
+        Returns the events, and the index of each event's table.
+        """
         carried, labels, cells, joins = carried_columns(self.plans), {}, "", ""
         for role in carried:
             cell = f"carried_{role}"
@@ -309,12 +313,12 @@ class Reader:
         column = ID_COLUMNS[role]
         self.db.execute(f"""CREATE OR REPLACE TABLE {column}_ids AS
             SELECT {column}, count(*) AS events FROM kept GROUP BY {column}""")
-        long = self.db.execute(
+        too_long = self.db.execute(
             f"SELECT left({column}, 30) FROM {column}_ids WHERE length({column}) > {MAX_ID}"
         ).fetchone()
-        if long:
+        if too_long:
             raise ToccfError(
-                f"The {role} ID that starts {long[0]!r} has over {MAX_ID:,} characters; "
+                f"The {role} ID that starts {too_long[0]!r} has over {MAX_ID:,} characters; "
                 f"check that --{role} is the right column."
             )
         texts, counts = fetch(self.db, f"FROM {column}_ids ORDER BY rowid")

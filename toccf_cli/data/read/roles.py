@@ -23,10 +23,10 @@ class Roles:
     """
 
     table: RawTable
-    sample: Cells
+    sample: Cells  # the first rows' cells, by column
     options: DataOptions
     lenient: bool
-    columns: dict[str, int] = field(default_factory=dict)
+    columns: dict[str, int] = field(default_factory=dict)  # each role's column, as found so far
     time_of_day: int | None = None  # the column that completes a time column of bare dates
     # The columns of a role that is given as a product, as in `--value 'Quantity*Price'`.
     factors: dict[str, list[int]] = field(default_factory=dict)
@@ -61,6 +61,7 @@ class Roles:
         return self.lenient and role not in (*self.columns, "rating")
 
     def _unused(self) -> list[int]:
+        """Returns the columns that have no role yet."""
         used = {self.time_of_day, *self.columns.values()}.union(*self.factors.values())
         return [n for n in range(len(self.table.cells)) if n not in used]
 
@@ -118,6 +119,7 @@ class Roles:
             )
 
     def _by_usual_name(self, role: str) -> list[int]:
+        """Returns the available columns whose names suggest the role."""
         options, unused = self.options, self._unused()
         if role in ("rating", "quantity") and "value" in self.columns:
             unused += self.factors.get("value", [self.columns["value"]])

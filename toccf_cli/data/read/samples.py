@@ -20,13 +20,17 @@ RELATED_NAMES = {
 
 @dataclass(frozen=True)
 class Sample:
-    """Holds some of a table's rows, for the checks that need not read them all."""
+    """Holds some of a table's rows, for the checks that need not read them all.
+
+    A role is what a column means, such as "user". `plan.roles` has each role's column.
+    """
 
     plan: Plan
-    columns: Cells
+    columns: Cells  # by column, and then by row
 
     @classmethod
     def of(cls, db: Database, plan: Plan) -> "Sample":
+        """Reads the first rows of the plan's table."""
         return cls(plan, plan.table.sample(db))
 
     def without(self, users: Container[object]) -> "Sample":
@@ -41,10 +45,11 @@ class Sample:
         return [text for text in self.columns[column] if text and text.lower() not in PLACEHOLDERS]
 
     def examples(self, column: int) -> list[str]:
+        """Returns the column's first three distinct values that are not empty."""
         return list(dict.fromkeys(filter(None, self.columns[column])))[:3]
 
     def flag(self, name: str, column: int) -> str:
-        """Returns the flag that names the column, as advice for a message."""
+        """Returns `--name COLUMN`, as advice for a message."""
         return advice(name, self.plan.table.name(column))
 
     def fuller_column(self, role: str) -> int | None:
@@ -78,7 +83,7 @@ class Sample:
         ]
 
     def order_column(self, sparse: int) -> int | None:
-        """Returns the column of order IDs, if `sparse` is filled only on orders' first lines."""
+        """Returns the column of orders whose first lines alone fill column `sparse`, or None."""
         items = self.columns[self.plan.roles["item"]]
         lines = [row for row, item in enumerate(items) if item]
         firsts = {row for row in lines if self.columns[sparse][row]}
@@ -88,7 +93,7 @@ class Sample:
         # A line with an empty order cell continues the order above only if it has no time either.
         # With a time, it may be a guest's own order.
         times = self.columns[self.plan.roles["time"]] if "time" in self.plan.roles else items
-        fitting = {}
+        order_counts = {}  # for each column that could hold the orders
         for n, cells in enumerate(self.columns):
             starts, order = set(), None
             for row in lines:
@@ -96,8 +101,8 @@ class Sample:
                     starts.add(row)
                 order = cells[row] or order
             if len(starts & later) <= 0.1 * len(later) and len(starts) >= 0.8 * len(firsts):
-                fitting[n] = len(set(filter(None, cells)))
-        return max(fitting, key=fitting.__getitem__, default=None)
+                order_counts[n] = len(set(filter(None, cells)))
+        return max(order_counts, key=order_counts.__getitem__, default=None)
 
     def fill_down_advice(self, sparse: int) -> str | None:
         """Suggests --fill-down, if the column `sparse` is filled only on orders' first lines."""

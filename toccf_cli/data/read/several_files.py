@@ -19,14 +19,14 @@ def check_columns(tables: list[RawTable], options: DataOptions, is_known: bool) 
     usual = (ROLES[role].usual_names[0] for role in ("user", "item", "time", "rating"))
     # The quantity is optional, so a later export may add it.
     named = options.model_copy(update={"quantity": None}).column_names()
-    read = set(map(plain, named)).union(*usual)
+    names_read = set(map(plain, named)).union(*usual)
     for first, other in _pairs_in_container(tables):
         one, two = tables[first], tables[other]
         if is_known:
             raise _mixed(one, two, "could both be the ratings")
         differing = set(map(plain, one.names)) ^ set(map(plain, two.names))
         has_header = one.names and two.names
-        if differing & read if has_header else len(one.cells) != len(two.cells) or differing:
+        if differing & names_read if has_header else len(one.cells) != len(two.cells) or differing:
             raise _mixed(one, two, "have different columns")
 
 
@@ -35,7 +35,7 @@ def check_periods(tables: list[RawTable], times: Array, origins: Array) -> None:
 
     One log's exports may change their columns over time. Different columns in the same period
     suggest different tables, such as orders and reviews.
-    `origins` has each event's place in `tables`.
+    `times` has each event's time, and `origins` the index of its table in `tables`.
     """
     for pair in _pairs_in_container(tables):
         one, two = (set(map(plain, tables[n].names)) for n in pair)

@@ -60,7 +60,7 @@ def without_prepare_flags() -> Iterator[None]:
 
 @contextmanager
 def side_file(source: Source, encoding: str | None) -> Iterator[tuple[Database, Staged]]:
-    """Stages one file, database table or data frame, and yields a connection and the copy."""
+    """Copies a file, database table or frame for DuckDB, and yields a connection and the copy."""
     with session() as (db, scratch):
         with without_prepare_flags():
             if isinstance(source, str | PathLike):
@@ -114,10 +114,12 @@ class SideTable:
 
     @property
     def label(self) -> str:
+        """Returns what messages call the table."""
         return self.raw.label
 
     @property
     def names(self) -> list[str]:
+        """Returns the columns' names, or an empty list if there is no header."""
         return self.raw.names
 
     @property
@@ -130,13 +132,16 @@ class SideTable:
         return [text for (text,) in self.db.execute(query).fetchall()]
 
     def count_rows(self, first: int, second: int) -> list[tuple[str, str, int]]:
-        """Returns the distinct pairs of cells in file order, and how many rows have each."""
+        """Returns two columns' distinct pairs of cells in file order, each with its row count."""
         return self.db.execute(f"""
             SELECT c{first} AS a, coalesce(c{second}, '') AS b, count(*) FROM cells
             WHERE a NOTNULL GROUP BY a, b ORDER BY min(rowid)""").fetchall()
 
     def refuse_rows(self, condition: str, cause: str) -> None:
-        """Refuses the table if any row meets the SQL condition, and names the first."""
+        """Refuses the table if any row meets the SQL condition, and names the first.
+
+        `cause` ends the sentence about that row, as in "lacks a user".
+        """
         query = f"SELECT min(rowid) + 1 FROM cells WHERE {condition}"
         if row := self.db.execute(query).fetchall()[0][0]:
             raise ToccfError(f"{place_of_row(self.raw, row)} {cause}; mend it.")
@@ -157,6 +162,10 @@ class SideTable:
         return index
 
     def usual_column(self, role: str, remedy: str = "keep only one of them") -> int | None:
+        """Returns the column whose name is usual for a role such as "user", or None.
+
+        If there are several, it raises an error that ends with `remedy`.
+        """
         return columns.by_usual_name(role, self.names, self.label, remedy)
 
     def item_column(self, items: KnownIds) -> int:
@@ -164,6 +173,7 @@ class SideTable:
         plain = list(map(columns.plain, self.names))
         if "item" in plain or self.width == 1:
             return plain.index("item") if "item" in plain else 0
+        # The tiers are sets of names, the likeliest first. `by_tier` has each tier's columns.
         tiers = [{columns.plain(items.column or "item")}, *columns.USUAL_NAMES["item"], {"id"}]
         by_tier = [[n for n, name in enumerate(plain) if name in tier] for tier in tiers]
         named = [n for tier in by_tier for n in tier]
@@ -174,9 +184,9 @@ class SideTable:
                 # A column of counts or ranks can match a few numeric item IDs by chance.
                 if not named or 2 * len(ids) >= len(items.ids) or not all(map(str.isdigit, ids)):
                     known_ids[n] = ids
-        most = max(map(len, known_ids.values()))
-        likely = [n for n in sorted(known_ids) if 2 * len(known_ids[n]) > most]
-        if not most:
+        most_known = max(map(len, known_ids.values()))
+        likely = [n for n in sorted(known_ids) if 2 * len(known_ids[n]) > most_known]
+        if not most_known:
             likely = next(filter(None, by_tier), [] if self.names else [0])[:1]
         # A column named like `product` that has some of the log's items beats one named `id`,
         # which may hold row numbers.

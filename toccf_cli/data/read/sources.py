@@ -83,7 +83,7 @@ class Walk:
     patterns: tuple[str, ...] | None  # for a known data set, globs for the only files to read
     scratch: Path
     least_columns: int = 1  # a workbook's sheet with fewer columns is taken for notes
-    left_out: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # documents and notes that were skipped
     unknown: list[str] = field(default_factory=list)  # left out, though they may hold events
     allowance: int = BASE_ALLOWANCE  # the bytes that may still be unpacked
     members: int = 0  # the archive entries seen so far
@@ -104,7 +104,7 @@ class Walk:
             )
 
     def wants(self, name: str) -> bool:
-        """Says whether to read a file that was found in a folder or an archive."""
+        """Says whether to read a file from a folder or an archive, and notes those left out."""
         path = PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", name.lower()))
         if any(part.startswith((".", "__macosx", "~$", *JOB_FOLDERS)) for part in path.parts):
             return False
@@ -147,11 +147,15 @@ class Metered(io.RawIOBase):
 
 
 def broken(label: str, error: Exception) -> ToccfError:
+    """Returns the error for a damaged file, which messages call `label`."""
     return ToccfError(f"{label} is truncated or damaged ({error}); get a fresh copy.")
 
 
 def streams(names: list[str], walk: Walk) -> Iterator[Stream]:
-    """Yields a stream for each file. Each must be read before the next is asked for."""
+    """Yields a stream for each file in `names`, which are paths, globs, or `-` for stdin.
+
+    Each stream must be read before the next is asked for.
+    """
     seen: set[Path] = set()
     for name in names:
         has_stream = False
@@ -226,6 +230,7 @@ def _refuse_table_above(path: Path) -> None:
 
 
 def _refuse_table_marker(name: str, label: str) -> None:
+    """Refuses the folder or archive `label` if `name`, a path in it, marks a table format."""
     for kind, marker in TABLE_FORMATS.items():
         if fnmatch(f"/{name}/", f"*/{marker}/*"):
             raise ToccfError(

@@ -34,7 +34,7 @@ class Staged:
     folders: tuple[str, ...] = ()  # the names of the folders that the original is in
     spaced: bool = False  # whether cells may need trimming, which takes a fifth of a scan's time
     has_quotes: bool = False
-    # Netflix's thousands of files share one copy; this lists where each starts in it.
+    # The Netflix Prize's thousands of files share one copy. This has each one's offset and label.
     pieces: list[tuple[int, str]] = field(default_factory=list)
 
     def place(self, offset: int) -> str:
@@ -50,6 +50,7 @@ class Staged:
 
     @property
     def is_blank(self) -> bool:
+        """Says whether the file is empty, or holds just a little white space."""
         return self.path.stat().st_size < 100 and not self.path.read_bytes().strip()
 
 
@@ -117,7 +118,10 @@ def stage(
 def stage_table(
     table: DatabaseTable, path: Path, digest: Callable[[bytes], None] = lambda _: None
 ) -> Staged:
-    """Stages a database's rows as a Parquet file, so that they are read as a file would be."""
+    """Stages a database's rows as a Parquet file, so that they are read as a file would be.
+
+    `digest` is as in `stage`.
+    """
     save_rows(table, path)
     with path.open("rb") as copy:
         for block in iter(partial(copy.read, 1 << 20), b""):

@@ -25,13 +25,13 @@ Cells = list[list[str | None]]  # by column, and then by row
 
 @dataclass(frozen=True)
 class RawTable:
-    """Holds the SQL for a file's rows and columns, before any column has a role."""
+    """Holds the SQL for a file's rows and columns, before it is known what each column means."""
 
     file: Staged
     names: list[str]  # empty without a header
     cells: list[str]  # SQL for each column as text, NULL where empty
     rows: str  # SQL for the well-formed rows
-    layout: Layout | None = None
+    layout: Layout | None = None  # the separator and header, or None for Parquet and JSON
     # SQL for the columns that are stored as times, and whether each has a zone
     moments: dict[int, tuple[str, bool]] = field(default_factory=dict)
     unparsed: str = "false"  # SQL for whether a row could not be parsed
@@ -40,6 +40,7 @@ class RawTable:
 
     @property
     def label(self) -> str:
+        """Returns what messages call the file."""
         return self.file.label
 
     def title(self, column: int) -> str:
@@ -53,6 +54,7 @@ class RawTable:
         return name if is_clear else str(column + 1)
 
     def no_such_column(self, flag: str, wanted: str) -> ToccfError:
+        """Returns the error for a flag that asks for the column `wanted`, which is not here."""
         return no_such_column(flag, wanted, self.names, len(self.cells), self.label)
 
     def sample(self, db: Database) -> Cells:
@@ -63,10 +65,11 @@ class RawTable:
 
     @property
     def checked_rows(self) -> str:
-        """Returns SQL like `rows`, which also records malformed rows for `count_ragged_rows`."""
+        """Returns SQL like `rows`, which also has DuckDB record the malformed rows it skips."""
         return self.rows.removesuffix(_IGNORE) + _STORE if self.layout else self.rows
 
 
+# The two endings of DuckDB's `read_csv(...)`: one skips malformed rows, one records them too.
 _IGNORE = "ignore_errors = true)"
 _STORE = "store_rejects = true)"
 
@@ -81,7 +84,10 @@ def head(file: Staged, lines: int = SAMPLE_LINES) -> list[str]:
 def open_table(
     db: Database, file: Staged, named: list[str], separator: str | None = None, quotes: bool = True
 ) -> RawTable:
-    """Finds a file's columns. `named` are the column names that the user gave."""
+    """Finds a file's columns. `named` are the column names that the user gave.
+
+    A `separator` of None is inferred. Without `quotes`, double quotes are ordinary characters.
+    """
     if file.kind == "parquet":
         with naming_file_in_errors(file):
             parquet = parquet_columns(db, file.path)

@@ -27,7 +27,8 @@ def mark_targets(reader: Reader, events: Events) -> tuple[Events, list[KindCount
     MAX_KINDS values, all signals get the same kind, or it is an error if --event named the column.
     """
     columns, labels = dict(events.columns), dict(events.labels)
-    verdicts = labels.pop("target", np.array(["true"]))  # or "false", or "" if not comparable
+    # The result of --target's test is "true", "false", or "" for a cell that is not comparable.
+    verdicts = labels.pop("target", np.array(["true"]))
     is_target = (verdicts == "true")[columns.pop("target", np.zeros(len(events), np.int8))]
     codes = columns.pop("event", np.zeros(len(events), np.int32))
     names = labels.pop("event", np.array([""], object))
@@ -45,18 +46,18 @@ def mark_targets(reader: Reader, events: Events) -> tuple[Events, list[KindCount
         codes, names = np.zeros_like(codes), np.array([""], object)
     names, merged = np.unique(np.where(names == "", UNNAMED, names), return_inverse=True)
     codes = merged[codes]
-    targets, signals = (
+    target_counts, signal_counts = (
         np.bincount(codes[rows], None, len(names)) for rows in (is_target, ~is_target)
     )
     counts = [
-        KindCount(name=names[n], targets=int(targets[n]), signals=int(signals[n]))
-        for n in np.argsort(-targets - signals, kind="stable")
+        KindCount(name=names[n], targets=int(target_counts[n]), signals=int(signal_counts[n]))
+        for n in np.argsort(-target_counts - signal_counts, kind="stable")
     ]
     if is_target.all():
         return events, counts
-    kinds = np.flatnonzero(signals)
+    signal_kinds = np.flatnonzero(signal_counts)
     return with_kinds(
-        events, np.where(is_target, -1, kinds.searchsorted(codes)), names[kinds]
+        events, np.where(is_target, -1, signal_kinds.searchsorted(codes)), names[signal_kinds]
     ), counts
 
 

@@ -1,6 +1,7 @@
 """Finds how a column writes its times, and gives the SQL for them as microseconds since 1970.
 
-A sample decides the format. A row in any other format gives NULL.
+A sample decides the format. A row in any other format gives NULL. Throughout, `zone` is the
+time zone of the times that name none, or None for UTC.
 """
 
 import re
@@ -122,22 +123,25 @@ def infer_parser(
     """
 
     def most(pattern: str) -> list[str]:
+        """Returns the times that match, or none unless they are at least half of the sample."""
         matches = [text for text in sample if re.fullmatch(pattern, text, re.ASCII)]
         return matches if 2 * len(matches) >= len(sample) else []
 
-    where = f"in {zone or 'UTC'} unless they name a zone"
+    zone_note = f"in {zone or 'UTC'} unless they name a zone"
     if numbers := most(NUMBER):
         return _numeric(numbers, label, zone)
     if most(YEAR_FIRST + ".*"):
-        return TimeParser(_year_first(zone), f"dates with the year first, {where}")
+        return TimeParser(_year_first(zone), f"dates with the year first, {zone_note}")
     if most(YEAR_LAST + ".*"):
         date_order = order()
-        return TimeParser(_year_first(zone), f"{date_order} dates, {where}", _reordered(date_order))
+        return TimeParser(
+            _year_first(zone), f"{date_order} dates, {zone_note}", _reordered(date_order)
+        )
     if most(r"(.*[A-Za-z]{3}.*\b\d{4}\b.*|\d{8}T\d{6}Z?|\d{8} [\d:]+)"):
         # JavaScript names the zone again after its offset, in brackets.
         tidied = rf"regexp_replace({_with_plain_spaces('t')}, ',| at\b| \(.*\)$', '', 'g')"
         tidied = rf"regexp_replace({tidied}, '(\d)Z$', '\1 Z')"
-        return TimeParser(_in_words(zone), f"dates in words, {where}", tidied)
+        return TimeParser(_in_words(zone), f"dates in words, {zone_note}", tidied)
     raise ToccfError(
         f"The times in {label}, such as {sample[0][:40]!r}, are in no form that toccf knows; "
         "describe them with --time-format (such as '%d %b %y %H:%M'), or pick another --time."
@@ -172,6 +176,7 @@ def _numeric(numbers: list[str], label: str, zone: str | None) -> TimeParser:
 
 
 def _is_compact(text: str, pattern: str) -> bool:
+    """Says whether digits such as 20240131 are a date in this pattern, from 1900 to 2099."""
     try:
         return 1900 <= datetime.strptime(text, pattern).year < 2100
     except ValueError:
@@ -195,7 +200,7 @@ def _year_first(zone: str | None) -> str:
     ]
     clock = rf"""epoch_us(CASE WHEN regexp_matches(s, '(?i)\d\pZ?[AP]M\b')
         THEN try_strptime({tidy}, {twelve_hours}) ELSE try_cast({tidy} AS TIMESTAMP) END)"""
-    written = f"trim(regexp_replace({spaced}, '{DATE_AND_CLOCK}', ''))"
+    written_zone = f"trim(regexp_replace({spaced}, '{DATE_AND_CLOCK}', ''))"
     plain = local_time("epoch_us(try_cast(s AS TIMESTAMP))", zone)
     whole_hour = local_time("epoch_us(try_cast(s || ':00' AS TIMESTAMP))", zone)
     return rf"""coalesce(CASE
@@ -207,7 +212,7 @@ def _year_first(zone: str | None) -> str:
         WHEN regexp_full_match(s, '{YEAR_FIRST}([T ][\d:.]+)?') THEN {plain}
         WHEN regexp_full_match(s, '{YEAR_FIRST} [\d:.]+ [+-]\d{{4}}')
             THEN epoch_us(try_cast(s[:-7] || s[-5:] AS TIMESTAMPTZ))
-        END, {zoned_time(clock, written, zone)})"""
+        END, {zoned_time(clock, written_zone, zone)})"""
 
 
 def _in_words(zone: str | None) -> str:
@@ -233,7 +238,10 @@ def _reordered(order: str) -> str:
 
 
 def find_order(dates: list[str], label: str) -> str:
-    """Returns the one order of day and month under which all of these dates exist, or refuses."""
+    """Returns the one order of day and month under which all of these dates exist, or refuses.
+
+    `label` names the dates' file or column in the error.
+    """
     readings: dict[str, set[str]] = {"day-first": set(), "month-first": set(), "year-first": set()}
     for text in dates:
         a, b, c = re.split("[-/.]", text)

@@ -31,7 +31,10 @@ def read_user_list(source: Source, users: KnownIds, encoding: str | None = None)
 
 
 def _user_columns(header: list[str], names: list[str]) -> list[int]:
-    """Returns the columns that may hold users, the likeliest first. A bare `id` is the last."""
+    """Returns the columns that may hold users, the likeliest first.
+
+    `names` are the names to look for. The last, a bare `id`, ranks below the usual names for users.
+    """
     plain = list(map(columns.plain, header))
     named = [[plain.index(name)] if name in plain else [] for name in map(columns.plain, names)]
     usual = columns.with_usual_names("user", header)

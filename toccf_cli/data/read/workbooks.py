@@ -25,7 +25,10 @@ FILLED_CELL = re.compile(rb'[<:]c [^>]*?(?<= )r="([A-Z]{1,7})(\d{1,10})"[^>]*(?<
 def sheets_as_csv(
     path: Path, label: str, wanted: Sequence[str], walk: Walk
 ) -> Iterator[tuple[str, Path]]:
-    """Yields the names and copies of the `wanted` sheets, or of the only one that holds a table."""
+    """Yields the names and copies of the `wanted` sheets, or of the only one that holds a table.
+
+    `label` names the workbook in errors. `walk` gives the copies' paths, and limits unpacked bytes.
+    """
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -75,7 +78,7 @@ def _only(
 
 
 def _check_size(path: Path, label: str, walk: Walk) -> None:
-    """Refuses a huge sheet: the library takes memory for every cell, and cannot be stopped."""
+    """Refuses a huge sheet: calamine takes memory for every cell, and cannot be stopped."""
     with zipfile.ZipFile(path) as archive:
         walk.charge(sum(entry.file_size for entry in archive.infolist()), label)
         for entry in archive.infolist():

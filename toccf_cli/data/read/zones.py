@@ -11,7 +11,8 @@ from toccf_cli.data.read.database import Database, fetch, literal
 from toccf_cli.errors import UsageError, nearest
 
 HOUR = 3_600_000_000  # microseconds
-# Hours east of UTC. Those with two common meanings, such as BST, CST and IST, are left out.
+# Abbreviations by hours east of UTC. Those with two common meanings, such as BST, CST and IST,
+# are left out.
 ABBREVIATIONS = {
     -10: "HST",
     -9: "AKST",
@@ -65,7 +66,8 @@ def local_time(clock: str, zone: str | None) -> str:
 def zoned_time(clock: str, written: str, zone: str | None) -> str:
     """Returns SQL that converts `clock`, a local time, to UTC by the zone `written` after it.
 
-    If `written` is empty or an unknown abbreviation, the user's `zone` applies.
+    `clock` and `written` are SQL. If the written zone is empty or an unknown abbreviation, the
+    user's `zone` applies.
     """
     shifts = [int(hours * HOUR) for hours in OFFSETS.values()]
     known = f"{shifts}[list_position({list(OFFSETS)}, upper(v.zone))]"

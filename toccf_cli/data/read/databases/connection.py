@@ -28,6 +28,7 @@ class Table(NamedTuple):
 
     @property
     def sql(self) -> str:
+        """Returns the name with its schema, quoted for SQL."""
         return f"{identifier(self.schema)}.{identifier(self.name)}"
 
     @property
@@ -47,10 +48,12 @@ class Connection(ABC):
         """Runs one statement, and returns a DB-API cursor."""
 
     @abstractmethod
-    def tables(self) -> list[Table]: ...
+    def tables(self) -> list[Table]:
+        """Returns the tables and SQL views of every schema."""
 
     @abstractmethod
-    def schemas(self) -> list[str]: ...
+    def schemas(self) -> list[str]:
+        """Returns the names of the database's schemas."""
 
     @abstractmethod
     def save(self, query: str, path: Path) -> None:
@@ -77,7 +80,10 @@ class Connection(ABC):
 def text_batches(
     cursor: Any, target: DatabaseTable, as_text: Callable[[Any], str | None] = id_text
 ) -> Iterator[dict[str, Array]]:
-    """Yields a DB-API cursor's rows in batches of text columns. No rows give one empty batch."""
+    """Yields a DB-API cursor's rows in batches of text columns. No rows give one empty batch.
+
+    `target` is named in errors. `as_text` converts the cells that are neither `str` nor `int`.
+    """
     names = [column[0] for column in cursor.description]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ToccfError(f"{twice[0]!r} names two columns in {target}; rename one with AS.")
@@ -94,6 +100,7 @@ def text_batches(
 
 
 def rows_of(block: Mapping[str, Array]) -> Iterator[tuple[Any, ...]]:
+    """Turns arrays by column name into rows of Python values."""
     return zip(*(column.tolist() for column in block.values()), strict=True)
 
 

@@ -42,12 +42,14 @@ class SQLite(Connection):
         return ["main"]
 
     def save(self, query: str, path: Path) -> None:
+        """Writes the rows of one SELECT to a Parquet file, and refuses any other statement."""
         # Only a SELECT is valid as a subquery. That rules out VACUUM INTO, which writes a new file
         # even on a read-only connection.
         cursor = self.execute(f"SELECT * FROM ({query}\n)")
         write_parquet(path, text_batches(cursor, self.target))
 
     def insert(self, table: str, block: Mapping[str, Array]) -> None:
+        """Adds rows, given as arrays by column name. `table` is already quoted for SQL."""
         names, marks = ", ".join(map(identifier, block)), ", ".join("?" * len(block))
         self.file.executemany(f"INSERT INTO {table} ({names}) VALUES ({marks})", rows_of(block))
 
@@ -71,6 +73,7 @@ class DuckDB(Connection):
         return [name for (name,) in self.execute(query).fetchall()]
 
     def save(self, query: str, path: Path) -> None:
+        """Writes the rows of one SELECT to a Parquet file, and refuses any other statement."""
         kinds = [statement.type for statement in self.db.extract_statements(query)]
         if kinds != [duckdb.StatementType.SELECT]:
             raise duckdb.InvalidInputException("it is not one SELECT")
@@ -82,6 +85,7 @@ class DuckDB(Connection):
         rows.project(", ".join(columns)).write_parquet(str(path))
 
     def insert(self, table: str, block: Mapping[str, Array]) -> None:
+        """Adds rows, given as arrays by column name. `table` is already quoted for SQL."""
         self.db.register("toccf_block", dict(block))
         self.execute(f"INSERT INTO {table} BY NAME FROM toccf_block")
 
@@ -99,7 +103,7 @@ class DuckDB(Connection):
 
 @contextmanager
 def connect_sqlite(target: DatabaseTable, path: Path, writing: bool) -> Iterator[Connection]:
-    """Opens a SQLite file, and turns the driver's errors into `ToccfError`."""
+    """Opens a SQLite file, and turns the driver's errors into a `ToccfError` naming `target`."""
     address = f"{path.as_uri()}?mode={'rwc' if writing else 'ro'}"
     try:
         with closing(sqlite3.connect(address, BUSY_SECONDS, uri=True)) as file:
@@ -112,7 +116,7 @@ def connect_sqlite(target: DatabaseTable, path: Path, writing: bool) -> Iterator
 
 @contextmanager
 def connect_duckdb(target: DatabaseTable, path: Path, writing: bool) -> Iterator[Connection]:
-    """Opens a DuckDB file, and turns the driver's errors into `ToccfError`."""
+    """Opens a DuckDB file, and turns the driver's errors into a `ToccfError` naming `target`."""
     with session() as (db, _):
         try:
             options = "TYPE duckdb" + ", READ_ONLY" * (not writing)

@@ -16,7 +16,7 @@ MOST_SHOWN = 30  # the most tables that an error message lists
 
 @contextmanager
 def connect(target: DatabaseTable, writing: bool = False) -> Iterator[Connection]:
-    """Yields a connection in a transaction, which is read-only unless `writing`.
+    """Yields a connection to `target`'s database, in a transaction, read-only unless `writing`.
 
     What is written takes effect only if the block succeeds.
     """

@@ -70,6 +70,7 @@ class Postgres(Connection):
         return [name for (name,) in self.execute("SELECT nspname::text FROM pg_namespace")]
 
     def save(self, query: str, path: Path) -> None:
+        """Writes the rows of one SELECT to a Parquet file, and refuses any other statement."""
         oid = self.server.adapters.types.get_oid
         for name in AS_SERVED:
             self.server.adapters.register_loader(oid(name), TextLoader)
@@ -82,12 +83,14 @@ class Postgres(Connection):
             write_parquet(path, text_batches(cursor, self.target, _as_text), typed)
 
     def insert(self, table: str, block: Mapping[str, Array]) -> None:
+        """Adds rows, given as arrays by column name. `table` is already quoted for SQL."""
         names = ", ".join(map(identifier, block))
         with self.server.cursor().copy(f"COPY {table} ({names}) FROM STDIN") as copy:
             for row in rows_of(block):
                 copy.write_row(row)
 
     def lock(self, table: str) -> None:
+        """Locks a table against other writers until the transaction ends."""
         self.execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")  # this mode still allows reads
 
 
