@@ -74,7 +74,7 @@ class Job:
     epoch: int = 0  # epochs already done
     start: Sequence[Scorer] = ()  # each setting's scorer after `epoch`, to continue from
     stop: Event = field(default_factory=Event)
-    parts: Sequence[Scorer] = ()  # a composite's `required_parts`, fitted on `train`
+    parts: Sequence[Scorer] = ()  # the models that a composite combines, fitted on `train`
     # The algorithm and parameters of each part, for a composite that refits them at earlier cuts.
     part_models: Sequence[tuple["Algorithm[Any]", Params]] = ()
     # What the lists must predict, such as the next event. For a model that `reads_task_kind`.
@@ -115,7 +115,7 @@ class Algorithm(Generic[P]):
     max_lanes: int = 1  # the most settings that one fit trains side by side
     quick: bool = False  # takes seconds, so `evaluate` fits it on the spot
     checkpointed: bool = True  # whether a finished fit, unless quick, is worth a checkpoint
-    for_repeats: bool = False  # joins every experiment whose data keeps repeats
+    for_repeats: bool = False  # joins every experiment where a user's past items can be listed
     for_signals: bool = False  # joins every experiment whose data has signals
     default_baseline: bool = False  # the baseline of significance tests, if --baseline is unset
     for_own_logs: bool = False  # joins the default models on a log that the user brought
@@ -126,7 +126,8 @@ class Algorithm(Generic[P]):
     catalog_key: Callable[[View], str] | None = None
     needs_catalog: bool = False  # needs a table of items, and is a default model if there is one
     learns_from_valid: bool = False  # whether it reads `Job.held_out`
-    memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)  # a fit's bytes
+    # Estimates the bytes that a fit needs.
+    memory: Callable[[View, P], int] = lambda train, _: 64 * len(train.items)
     version: int | str = 1  # change it when results change, so that stored trials are not reused
 
 

@@ -30,10 +30,10 @@ def start(train: View, params: BprParams, seed: int) -> UserFactors:
 
 def sampler(train: View, params: BprParams, seed: int) -> sgd.Sampler:
     """Returns a sampler that pairs each positive with one negative."""
-    # A length counts a user's positives and negatives. A user with every item has no negative to
+    # Each count covers a user's positives and negatives. A user with every item has no negative to
     # compare with, so takes no steps.
-    lengths = np.where(train.lengths < train.n_items, 2 * train.lengths, 0)
-    return sgd.Sampler(sgd.pair_rows(train), seed, lambda _: lengths, paired=True, d=params.d)
+    sample_counts = np.where(train.lengths < train.n_items, 2 * train.lengths, 0)
+    return sgd.Sampler(sgd.pair_rows(train), seed, lambda _: sample_counts, paired=True, d=params.d)
 
 
 def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
@@ -41,17 +41,17 @@ def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
 
     Each setting is a lane, and a pack holds the arrays of the lanes that train in one pass.
     """
-    train, shared = job.train, settings[0]
-    starts = job.start or [start(train, shared, job.seed)] * len(settings)
-    weights = sgd.lane_weights(train, settings)
+    train, shared_params = job.train, settings[0]
+    start_scorers = job.start or [start(train, shared_params, job.seed)] * len(settings)
+    weights_by_lane = sgd.lane_weights(train, settings)
 
     def pack(lanes: Sequence[int]) -> BprPack:
-        states = [cast(UserFactors, starts[lane]) for lane in lanes]
+        states = [cast(UserFactors, start_scorers[lane]) for lane in lanes]
         return BprPack(
             pack_rows([state.user_factors for state in states]),
             pack_rows([state.item_factors for state in states]),
             pack_numbers([state.bias for state in states]),
-            weights[lanes[0]],
+            weights_by_lane[lanes[0]],
             *sgd.rates([settings[lane] for lane in lanes]),
         )
 
@@ -63,7 +63,7 @@ def fit(settings: Sequence[BprParams], job: Job) -> Iterator[Epoch]:
         return UserFactors(user_factors, item_factors, bias)
 
     lanes = sgd.Lanes(settings, pack, learned_tables, scorer)
-    return lanes.epochs(train_bpr, sampler(train, shared, job.seed), job)
+    return lanes.epochs(train_bpr, sampler(train, shared_params, job.seed), job)
 
 
 MODEL = Algorithm(

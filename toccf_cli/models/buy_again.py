@@ -45,6 +45,7 @@ class DecayedCounts(Scorer):
         return scores
 
     def _history_scores(self, users: Histories) -> Array:
+        """Returns the score of each (user, item) entry of the histories."""
         scores: Array = 1 + decayed_counts(users, self.half_life) + self.bias[users.items]
         return scores
 
@@ -52,6 +53,7 @@ class DecayedCounts(Scorer):
         return HistoryScores(SharedScores(self.bias), self._history_scores)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        """Splits the scores of `items` into a part for each history item, and a bias."""
         counts = decayed_counts(user, self.half_life)
         return (items[:, None] == user.items) * (1 + counts), self.bias[items]
 

@@ -29,7 +29,7 @@ class Component(Params):
 
 
 class ValidationTasks(Protocol):
-    """Lets a composite fit its parts and score them on `valid`, to learn how to combine them."""
+    """Lets a composite fit its parts and score them on validation data, to combine them well."""
 
     @property
     def tasks(self) -> Sequence[Task]:
@@ -40,7 +40,7 @@ class ValidationTasks(Protocol):
         """The cut-off of the metric that is being tuned for."""
 
     def fit(self, components: Sequence[Component]) -> list[list[Scorer]]:
-        """Fits the components on each task's training events."""
+        """Fits the components on each task's training events. The result has a list per task."""
 
     def lists(self, scorer: Scorer, task: Task, depth: int) -> Array:
         """Returns the scorer's top `depth` items for each user of the task."""

@@ -48,7 +48,7 @@ class Content(Scorer):
     values: Array
     dense: Array  # the vectors' dense part
     boosts: Array  # float32; the popularity factor that multiplies each item's score
-    bias: Array  # float32; it orders a cold user's list
+    bias: Array  # float32; a tiny score by popularity, which orders a cold user's list
     decay: float
 
     @cached_property
@@ -65,6 +65,7 @@ class Content(Scorer):
 
     @cached_property
     def _panels(self) -> Table:
+        """The boosted vectors' dense part, laid out for `factor_scores`."""
         return pack_panels(self.dense * self.boosts[:, None], np.zeros_like(self.bias))
 
     def _weights(self, users: Histories) -> csr_array:
@@ -91,11 +92,13 @@ class Content(Scorer):
         return cosines
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        """Splits the scores of `items` into a part for each history item, and a bias."""
         history = self.history_items(user)
         weights = self._weights(user)[:, history].toarray()
         return self._cosines(items, history) * weights * self.boosts[items, None], self.bias[items]
 
     def history_items(self, user: Histories) -> Array:
+        """Returns the items that `contributions` splits by, including those with only signals."""
         return user.with_signals.items
 
     def similarities(self, item: int) -> Array:
@@ -103,14 +106,14 @@ class Content(Scorer):
 
 
 def content_scorer(view: View, params: ContentParams | None = None, first: int = 0) -> Content:
-    """Builds the scorer for all the view's candidates.
+    """Builds the scorer for all the items that the view can list, with or without events.
 
     Items with codes below `first` get only their bias, so that it can rank just the later ones.
     """
     params, n_items = params or ContentParams(), len(view.candidate_ids)
     sparse, dense, _ = item_vectors(view, n_items)
     user_counts = np.zeros(n_items)
-    user_counts[: view.n_seen] = view.full_view.item_users
+    user_counts[: view.n_seen] = view.full_view.item_users  # items without events come last
     boosts = ((1 + user_counts) ** params.popularity * (np.arange(n_items) >= first)).astype(
         np.float32
     )

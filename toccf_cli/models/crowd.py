@@ -2,7 +2,7 @@
 
 `newcomers` counts only the pairs of each user's first visit. `visits` counts every pair, but less
 if its visit had many. `uptake` divides that count by the item's exposure, which favours new items.
-A pair is a user and an item, dated by their latest event.
+A pair is a user and an item, dated by their latest event. A visit lasts a day at most.
 """
 
 from typing import ClassVar, Literal
@@ -42,13 +42,13 @@ def solve(params: CrowdParams, job: Job) -> Popularity:
     """Counts each item's recent users, in the way that `count` names."""
     train = job.train
     weights = pair_weights(train, TimeWeighted(scale=params.half_life))
-    users, visits = train.entry_rows(), _visit_numbers(train)
+    users, visit_numbers = train.entry_rows(), _visit_numbers(train)
     if params.count == "newcomers":
-        return Popularity(recent_popularity(train, weights * (visits == 0)))
-    _, visit, sizes = np.unique(
-        visits * train.n_users + users, return_inverse=True, return_counts=True
+        return Popularity(recent_popularity(train, weights * (visit_numbers == 0)))
+    _, pair_visits, visit_sizes = np.unique(
+        visit_numbers * train.n_users + users, return_inverse=True, return_counts=True
     )
-    votes = recent_popularity(train, weights / np.sqrt(sizes[visit]))
+    votes = recent_popularity(train, weights / np.sqrt(visit_sizes[pair_visits]))
     if params.count == "uptake":
         votes /= _exposure(train, weights) + EXPOSURE_PRIOR
     return Popularity(votes)

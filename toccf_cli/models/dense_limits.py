@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def matrix_bytes(n_items: int) -> int:
     """Estimates the memory needed to fit a dense `n_items` x `n_items` matrix."""
-    # The float32 matrix, a mask to check that it is finite, and one band of columns to invert it.
+    # The float32 matrix, a mask to check that it is finite, and working space to invert it.
     return 5 * n_items**2 + 2048 * n_items
 
 
@@ -23,7 +23,7 @@ def modelled_items(model: str, activity: Array, max_items: int) -> Array:
     """Returns the `max_items` most active items, in ascending order.
 
     `activity` is each item's popularity, and an item with none is never kept. It warns if the limit
-    leaves any out, and raises an error if their matrix will not fit in memory.
+    leaves any out, and raises an error if their matrix will not fit in memory. Both name `model`.
     """
     active = int(np.count_nonzero(activity))
     if active > max_items:
@@ -31,7 +31,7 @@ def modelled_items(model: str, activity: Array, max_items: int) -> Array:
         log.warning(
             f"{model} models the {max_items:,} most active of {active:,} items and scores the "
             f"others 0; max_items={active} would cover all, in {gb_for_all:.1f} GB.",
-            # The topic leaves out the item count, which differs at each cut of a backtest.
+            # A topic is warned about once, so it omits the item count, which varies in a backtest.
             extra={"topic": f"{model} {max_items}"},
         )
     count = min(active, max_items)

@@ -1,7 +1,7 @@
 """`ease` (Steck, 2019) fits a ridge regression of each item on all the others.
 
-With X the square roots of the pair weights and P the inverse of X'X + regularization * I, the
-matrix entry (i, j) is -P_ij / P_jj, and 0 on the diagonal.
+X is the users x items matrix of the time weights' square roots, and P is the inverse of
+X'X + regularization * I. The item-item matrix has -P_ij / P_jj at (i, j), and 0 on the diagonal.
 """
 
 from typing import ClassVar
@@ -54,6 +54,7 @@ def solve(params: EaseParams, job: Job) -> DenseItemMatrix:
 
 
 def memory(train: View, params: EaseParams) -> int:
+    """Estimates the bytes that a fit needs."""
     return 80 * len(train.items) + matrix_bytes(min(train.n_items, params.max_items))
 
 

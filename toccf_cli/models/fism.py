@@ -53,6 +53,7 @@ def sampler(train: View, params: FismParams, seed: int) -> sgd.Sampler:
     shares = unobserved[with_negatives] / unobserved.sum()
 
     def turn_lengths(random: np.random.Generator) -> Array:
+        """Returns each user's number of positives plus negatives in one epoch."""
         lengths = train.lengths.copy()
         if params.negatives == "per-user":
             lengths[with_negatives] *= 1 + params.rho
@@ -68,23 +69,23 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
 
     Each setting is a lane, and a pack holds the arrays of the lanes that train in one pass.
     """
-    train, shared = job.train, settings[0]
-    starts = job.start or [start(train, shared, job.seed)] * len(settings)
-    is_weighted = train.strengths is not None
+    train, shared_params = job.train, settings[0]
+    start_scorers = job.start or [start(train, shared_params, job.seed)] * len(settings)
+    is_weighted = train.strengths is not None  # whether pairs with only signals count less
     weights_by_half_life = {
         half_life: history_weights(train, half_life) if half_life or is_weighted else None
         for half_life in {params.history_half_life for params in settings}
     }
-    weights = sgd.lane_weights(train, settings)
+    weights_by_lane = sgd.lane_weights(train, settings)
 
     def pack(lanes: Sequence[int]) -> FismPack:
-        states = [cast(PooledFactors, starts[lane]) for lane in lanes]
+        states = [cast(PooledFactors, start_scorers[lane]) for lane in lanes]
         return FismPack(
             pack_rows([state.history_factors for state in states]),
             pack_rows([state.item_factors for state in states]),
             pack_numbers([state.bias for state in states]),
             pack_numbers([state.user_bias for state in states]),
-            weights[lanes[0]],
+            weights_by_lane[lanes[0]],
             weights_by_half_life[settings[lanes[0]].history_half_life],
             *sgd.rates([settings[lane] for lane in lanes]),
         )
@@ -98,7 +99,7 @@ def fit(settings: Sequence[FismParams], job: Job) -> Iterator[Epoch]:
         return PooledFactors(history_factors, item_factors, bias, user_bias, half_life)
 
     lanes = sgd.Lanes(settings, pack, learned_tables, scorer)
-    return lanes.epochs(train_fism, sampler(train, shared, job.seed), job)
+    return lanes.epochs(train_fism, sampler(train, shared_params, job.seed), job)
 
 
 MODEL = Algorithm(

@@ -1,12 +1,12 @@
 """`ials` (Hu, Koren and Volinsky, 2008) is matrix factorisation by alternating least squares.
 
-With c the confidence, w the pair weights and V the item factors, a user's factors x solve
+With c the confidence, w the time weights and V the item factors, a user's factors x solve
 
     (V'V + regularization * I + c sum w v v') x = (1 + c) sum w v
 
-with sums over that user's items, and likewise for an item's factors. A pair of weight 0 is the same
-as no pair. The equations are solved in a whitened basis, where the first two terms add up to I.
-That spares each step a d x d product, and makes the solver converge sooner.
+with sums over that user's items, and likewise for an item's factors. A (user, item) pair of weight
+0 is the same as no pair. The equations are solved in a whitened basis, where the first two terms
+add up to I. That spares each step a d x d product, and makes the solver converge sooner.
 """
 
 from collections.abc import Iterator, Sequence
@@ -67,8 +67,8 @@ class IalsParams(RecencyWeighted):
 class FoldedFactors(Scorer):
     """Scores by fold-in: it solves for a user's factors from their history each time.
 
-    So a new history is served just as a known one is. The history weights take the place of the
-    pair weights. A user whose scores are all zero gets `popularity` instead.
+    So a new history is served just as a known one is. Its weights w come from `history_half_life`,
+    and not from training's decay. A user whose scores are all zero gets `popularity` instead.
     """
 
     user_factors: Array  # float32, users x d; kept only to resume training
@@ -80,14 +80,16 @@ class FoldedFactors(Scorer):
 
     @cached_property
     def _basis(self) -> Table:
+        """The whitened item factors, laid out for the solver."""
         return as_table(self.whitened_items)
 
     @cached_property
     def _panels(self) -> Table:
+        """The whitened item factors, laid out for `factor_scores`."""
         return pack_panels(self.whitened_items, np.zeros_like(self.popularity))
 
     def _vectors(self, users: Histories, rows: Array) -> tuple[Array, None]:
-        """Solves for the users' whitened factors. The None is for `FactorProduct.vectors`."""
+        """Solves for the users' whitened factors. None says that past items score as usual."""
         d = self.item_factors.shape[1]
         weights = history_weights(users, self.history_half_life)
         pairs = (users.indptr, users.items.astype(np.uint32), weights)
@@ -105,11 +107,12 @@ class FoldedFactors(Scorer):
         return FactorProduct(self.whitened_items, no_bias, FoldedFactors._vectors, falls_back=True)
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        """Splits the scores of `items` into a part for each history item, and a bias."""
         history = self.whitened_items[user.items].astype(np.float64)
         weighted = history.T * history_weights(user, self.history_half_life)
         system = np.eye(len(weighted)) + self.confidence * weighted @ history
-        item_vectors = np.linalg.solve(system, (1 + self.confidence) * weighted)
-        parts = self.whitened_items[items] @ item_vectors
+        user_factor_parts = np.linalg.solve(system, (1 + self.confidence) * weighted)
+        parts = self.whitened_items[items] @ user_factor_parts
         # Scoring the whole catalogue is needed only where these scores may be zero in float32.
         near_zero = np.all(np.abs(parts.sum(axis=1)) < 1e-20)
         fell_back = near_zero and np.array_equal(
@@ -118,6 +121,7 @@ class FoldedFactors(Scorer):
         return parts, self.popularity[items] * fell_back
 
     def similarity_table(self) -> FactorPair:
+        """Returns the cosines of the item factors, as item-item similarities."""
         return cosines(self.item_factors)
 
 
@@ -136,7 +140,7 @@ def fit(settings: Sequence[IalsParams], job: Job) -> Iterator[Solved]:
     weights = pair_matrix(job.train, pair_weights(job.train, params))
     by_user, by_item = kernel_rows(weights), kernel_rows(weights.T.tocsr())
     popularity = column_sums(weights).astype(np.float32)
-    users, items = _start(params, job)
+    users, items = _start(params, job)  # the factors: users x d, and items x d
     item_side = _whiten(items, params, job)
     while True:
         users = _update_factors(users, by_user, item_side, params, job)
@@ -202,13 +206,17 @@ def _update_factors(
 
 
 def _solve(pairs: Rows, data: Table, confidence: float, steps: int, start: Array) -> Array:
-    """Takes up to `steps` conjugate gradient steps for each row, from `start`."""
+    """Takes up to `steps` conjugate gradient steps for each row, from `start`.
+
+    `data` holds the whitened factors that stay fixed.
+    """
     solutions = as_table(start)
     solve_rows(*pairs, data, np.float32(confidence), steps, solutions)
     return solutions.values[:, : start.shape[1]]
 
 
 def memory(train: View, params: IalsParams) -> int:
+    """Estimates the bytes that a fit needs."""
     rows = train.n_users + train.n_items
     return 80 * len(train.items) + 20 * rows * padded_width(params.d) + 48 * params.d**2
 

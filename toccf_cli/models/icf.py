@@ -1,8 +1,8 @@
 """`icf-jaccard` and `icf-cosine` are item-based collaborative filtering.
 
 An item's score is the sum of its similarities to those of the user's items that are among its
-nearest neighbours. With pair weights w, an item's size is the sum of its w, and the overlap of
-two items is the sum of sqrt(w w') over their common users.
+nearest neighbours. With w the time weight of a (user, item) pair, an item's size is the sum of its
+w, and the overlap of two items is the sum of sqrt(w w') over their common users.
 """
 
 from dataclasses import replace
@@ -41,6 +41,7 @@ def solve(params: IcfParams, job: Job, *, jaccard: bool) -> SparseItemMatrix:
 
 
 def memory(train: View, params: IcfParams) -> int:
+    """Estimates the bytes that a fit needs."""
     return nearest_items_memory(train, params.neighbors)
 
 

@@ -18,7 +18,7 @@ TILE_WIDTH = 1024  # columns that one matrix product updates
 
 
 def invert_ridge(model: str, gram: Array, regularization: float, job: Job) -> None:
-    """Turns `gram` into the inverse of gram + regularization * I."""
+    """Turns `gram` into the inverse of gram + regularization * I. An error names `model`."""
     np.fill_diagonal(gram, gram.diagonal() + regularization)
     try:
         invert(gram, job)

@@ -26,6 +26,7 @@ class ItemMatrix(Scorer):
 
     @property
     def _weights(self) -> Callable[[Histories], Array]:
+        """The function that weighs each history item, by its age or by its position."""
         if self.history_decay is None:
             return partial(history_weights, half_life=self.history_half_life)
         return partial(position_weights, decay=self.history_decay)
@@ -54,6 +55,7 @@ class ItemMatrix(Scorer):
         return scores
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
+        """Splits the scores of `items` into a part for each history item, and a bias."""
         parts = self._entries(user.items, items).T * self._weights(user)
         fell_back = self.falls_back and not parts.any() and self._is_blank(user)
         return parts, self.popularity[items] * fell_back
@@ -62,6 +64,7 @@ class ItemMatrix(Scorer):
         return self._entries(np.array([item]), np.arange(len(self.popularity))).ravel()
 
     def for_serving(self) -> Self:
+        """Returns a copy that gives popular items to a user whose scores are all zero."""
         return replace(self, falls_back=True)
 
 
@@ -92,6 +95,7 @@ class SparseItemMatrix(ItemMatrix):
         return row
 
     def similarity_table(self) -> SparseRows:
+        """Returns the same similarities as `similarities`, for many items at once."""
         matrix = csr_array((self.values, self.targets, self.starts), (len(self.popularity),) * 2)
         if not self.symmetric:
             return SparseRows(matrix.__getitem__)

@@ -9,8 +9,9 @@ from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_table import ItemTable, Terms
 from toccf_cli.data.view import View
 
-# A cell with more terms than this is scaled down to the weight of this many. Otherwise a long
-# description would outweigh a title, and a path of categories would outweigh a brand.
+# A term is a word, a category or a bin of numbers. A cell with more terms than this is scaled down
+# to the weight of this many. Otherwise a long description would outweigh a title, and a path of
+# categories would outweigh a brand.
 MOST_TERMS = {"words": 16, "categories": 1, "numbers": 1}
 BINS = 10  # a column of numbers is cut into this many quantile bins
 
@@ -18,13 +19,13 @@ BINS = 10  # a column of numbers is cut into this many quantile bins
 class ItemVectors(NamedTuple):
     """Holds a vector of length 1 for each item, in a sparse and a dense part.
 
-    A vector is shorter if its item has words that no known item has. It is all zeros if its item
-    has no features.
+    A vector is shorter if its item has words that no item known at the cut has. It is all zeros if
+    its item has no features.
     """
 
     sparse: csr_array  # float32, items x terms: TF-IDF of the words, categories and bins of numbers
     dense: Array  # float32, items x the length of the table's own vectors
-    term_columns: Array  # for each term, the place of its column in the table's `uses`
+    term_columns: Array  # for each term, the index of its column among the table's features
 
     def as_matrix(self) -> csr_array:
         """Returns both parts side by side."""
@@ -41,7 +42,7 @@ def item_vectors(view: View, n_items: int) -> ItemVectors:
     assert table is not None
     rows, known = view.catalog_rows[:n_items], view.catalog_rows[: view.n_known]
     known = known[known >= 0]
-    blocks, columns = [csr_array((n_items, 0), dtype=np.float32)], [np.zeros(0, np.int32)]
+    blocks, term_columns = [csr_array((n_items, 0), dtype=np.float32)], [np.zeros(0, np.int32)]
     dense, unknown_squares = [np.zeros((n_items, 0), np.float32)], np.zeros(n_items)
     for number, (name, use) in enumerate(table.uses.items()):
         if use == "vectors":
@@ -51,16 +52,16 @@ def item_vectors(view: View, n_items: int) -> ItemVectors:
             block, block_unknown_squares = _tf_idf(terms, rows, known, MOST_TERMS[use])
             blocks.append(block)
             unknown_squares += block_unknown_squares
-            columns.append(np.full(blocks[-1].shape[1], number, np.int32))
+            term_columns.append(np.full(blocks[-1].shape[1], number, np.int32))
     sparse = csr_array(hstack(blocks, format="csr"))
     lengths = np.diff(sparse.indptr)
     entry_rows = np.repeat(np.arange(n_items), lengths)
     norms = np.sqrt(np.bincount(entry_rows, np.square(sparse.data), n_items) + unknown_squares)
     # The terms together weigh as much as each column of vectors.
-    parts = np.sqrt(np.maximum(1, (lengths > 0) + sum(part.any(axis=1) for part in dense)))
-    sparse.data /= (norms * parts).astype(np.float32)[entry_rows]
-    stacked = np.hstack(dense) / parts.astype(np.float32)[:, None]
-    return ItemVectors(sparse, stacked, np.concatenate(columns))
+    part_norms = np.sqrt(np.maximum(1, (lengths > 0) + sum(part.any(axis=1) for part in dense)))
+    sparse.data /= (norms * part_norms).astype(np.float32)[entry_rows]
+    stacked = np.hstack(dense) / part_norms.astype(np.float32)[:, None]
+    return ItemVectors(sparse, stacked, np.concatenate(term_columns))
 
 
 def rows_of_terms(terms: Terms, rows: Array) -> csr_array:
@@ -80,12 +81,12 @@ def _tf_idf(terms: Terms, rows: Array, known: Array, most_terms: int) -> tuple[c
     counts = np.bincount(rows_of_terms(terms, known).indices)
     vocabulary = np.flatnonzero(counts)
     matrix = rows_of_terms(terms, rows)
-    sizes, matrix = np.diff(matrix.indptr), matrix[:, vocabulary]
+    n_terms, matrix = np.diff(matrix.indptr), matrix[:, vocabulary]
     weights = 1 + np.log((1 + len(known)) / (1 + counts[vocabulary]))
-    lengths = np.diff(matrix.indptr)
-    damping = np.sqrt(np.maximum(1, sizes / most_terms))
-    matrix.data = (weights[matrix.indices] / np.repeat(damping, lengths)).astype(np.float32)
-    return matrix, (sizes - lengths) * np.square((1 + np.log(1 + len(known))) / damping)
+    n_known_terms = np.diff(matrix.indptr)
+    damping = np.sqrt(np.maximum(1, n_terms / most_terms))
+    matrix.data = (weights[matrix.indices] / np.repeat(damping, n_known_terms)).astype(np.float32)
+    return matrix, (n_terms - n_known_terms) * np.square((1 + np.log(1 + len(known))) / damping)
 
 
 def _bins(table: ItemTable, name: str, known: Array) -> Terms:

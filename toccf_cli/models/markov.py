@@ -1,7 +1,7 @@
 """`markov` recommends what other users chose soon after the last items of a history.
 
 M[s, t] sums the weights of all pairs of one user's events in which item s comes before item t.
-With n an item's events plus 1, the matrix entry (s, t) is
+`event_pairs` gives those weights. With n an item's events plus 1, the item-item entry (s, t) is
 (M[s, t] + backward * M[t, s]) / (n_s ^ source_beta * n_t ^ beta).
 """
 
@@ -51,11 +51,12 @@ def transition_matrix(params: MarkovParams, job: Job) -> csr_array:
     """Returns the items x items matrix, with the `neighbors` highest entries of each row."""
     n_items, windows = job.train.n_items, event_windows(job.train.sequences, params.reach)
     n_events = np.bincount(windows.items, minlength=n_items)
-    event_starts, events = np.concatenate(([0], np.cumsum(n_events))), sort_order(windows.items)
-    partners = windows.ahead + windows.behind if params.backward else windows.ahead
-    terms = np.bincount(windows.items, partners, n_items).astype(np.int64)
+    event_starts = np.concatenate(([0], np.cumsum(n_events)))
+    events_by_item = sort_order(windows.items)
+    pairs_per_event = windows.ahead + windows.behind if params.backward else windows.ahead
+    pairs_per_item = np.bincount(windows.items, pairs_per_event, n_items).astype(np.int64)
     # Most items of a large catalogue have far fewer successors than `neighbors`.
-    row_sizes = np.minimum(terms, min(params.neighbors, n_items))
+    row_sizes = np.minimum(pairs_per_item, min(params.neighbors, n_items))
     starts = np.concatenate(([0], np.cumsum(row_sizes)))
     targets, values = np.full(starts[-1], -1, np.int32), np.zeros(starts[-1], np.float32)
     weighting = params.pair_decay(), float(params.backward), (n_events + 1.0) ** -params.beta
@@ -63,14 +64,13 @@ def transition_matrix(params: MarkovParams, job: Job) -> csr_array:
     def fill(part: slice) -> None:
         rows = slice(part.start, part.stop + 1)
         keep_transitions(
-            event_starts[rows], events, windows, *weighting, starts[rows], targets, values
+            event_starts[rows], events_by_item, windows, *weighting, starts[rows], targets, values
         )
 
-    run_pieces(fill, slices_by_cost(terms, TERMS_PER_PIECE), job.threads, job.check_stop)
+    run_pieces(fill, slices_by_cost(pairs_per_item, TERMS_PER_PIECE), job.threads, job.check_stop)
     values *= np.repeat(((n_events + 1.0) ** -params.source_beta).astype(np.float32), row_sizes)
-    index_type = (
-        np.int32 if starts[-1] < 2**31 else np.int64
-    )  # int64 would make SciPy widen `targets`
+    # A needless int64 would make SciPy widen `targets`.
+    index_type = np.int32 if starts[-1] < 2**31 else np.int64
     matrix = csr_array((values, targets, starts.astype(index_type)), (n_items, n_items))
     matrix.eliminate_zeros()
     return matrix
@@ -82,6 +82,7 @@ def solve(params: MarkovParams, job: Job) -> SparseItemMatrix:
 
 
 def memory(train: View, params: MarkovParams) -> int:
+    """Estimates the bytes that a fit needs."""
     events = int(train.counts.sum())
     cells = min(2 * params.reach * events, train.n_items * min(params.neighbors, train.n_items))
     return 100 * events + 20 * cells

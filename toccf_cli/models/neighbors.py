@@ -36,6 +36,7 @@ class NeighborScorer(Scorer):
         return scores
 
     def _candidates(self, users: Histories, rows: Array) -> tuple[Array, Array, Array]:
+        """Returns `sparse_scores` as CSR arrays: row starts, items and scores."""
         scores = self.sparse_scores(users)
         starts, items = scores.indptr.astype(np.int64), scores.indices.astype(np.int32)
         return starts, items, scores.data.astype(np.float32)

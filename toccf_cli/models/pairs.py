@@ -62,8 +62,8 @@ def nearest_items(
 ) -> csr_array:
     """Returns the `count` highest off-diagonal similarities in each row of `by_item @ by_user`.
 
-    With c an entry of the product, the similarity at (i, j) is c / (size_i + size_j - c) under
-    `jaccard`, else c / size_j.
+    `by_item` is items x users, and `by_user` is users x items. With c an entry of the product, the
+    similarity at (i, j) is c / (sizes[i] + sizes[j] - c) under `jaccard`, else c / sizes[j].
     """
     n_items = len(sizes)
     left, right = kernel_rows(by_item), kernel_rows(by_user)
@@ -72,6 +72,7 @@ def nearest_items(
     values = np.zeros(neighbors.shape, np.float32)
 
     def fill(keep: Callable[..., None], rows: Array, costs: Array) -> None:
+        """Runs the kernel `keep` on the items `rows`, which each have a cost in `costs`."""
         run_pieces(
             lambda part: keep(rows[part], left, right, sizes, jaccard, neighbors, values),
             slices_by_cost(costs, TERMS_PER_PIECE),
@@ -79,31 +80,32 @@ def nearest_items(
             job.check_stop,
         )
 
-    terms, ordinary, lengths = (
+    row_costs, needs_plain_kernel, user_lengths = (
         _terms_per_row(left, right),
         np.ones(n_items, bool),
         np.diff(right[0]),
     )
-    for user in np.flatnonzero(lengths >= HEAVY_USER_ITEMS).tolist():
+    for user in np.flatnonzero(user_lengths >= HEAVY_USER_ITEMS).tolist():
         entries = slice(*right[0][user : user + 2])
         items = right[1][entries].astype(np.int64)
-        costs = HEAVY_USER_COST * (terms[items] - len(items) + neighbors.shape[1])
-        if (use_shortcut := costs < len(items)).any():
+        costs = HEAVY_USER_COST * (row_costs[items] - len(items) + neighbors.shape[1])
+        if (is_cheaper := costs < len(items)).any():
             heavy = _heavy_user(user, items, right[2][entries], sizes)
             costs += len(np.unique(heavy.next_weight))
             fill(
                 partial(keep_nearest_with_heavy_user, heavy),
-                items[use_shortcut],
-                costs[use_shortcut],
+                items[is_cheaper],
+                costs[is_cheaper],
             )
-            ordinary[items[use_shortcut]] = False
-    fill(keep_nearest, np.flatnonzero(ordinary), terms[ordinary])
+            needs_plain_kernel[items[is_cheaper]] = False
+    fill(keep_nearest, np.flatnonzero(needs_plain_kernel), row_costs[needs_plain_kernel])
     filled = neighbors >= 0
     starts = np.concatenate(([0], np.cumsum(filled.sum(axis=1))))
     return csr_array((values[filled], neighbors[filled], starts), (n_items, n_items))
 
 
 def nearest_items_memory(train: View, count: int) -> int:
+    """Estimates the bytes that a fit needs to find `count` neighbours for each item."""
     return 80 * len(train.items) + 40 * train.n_items * min(count, train.n_items)
 
 

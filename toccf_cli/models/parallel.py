@@ -27,7 +27,10 @@ def run_pieces(
     threads: int,
     check_stop: Callable[[], None],
 ) -> None:
-    """Calls `work` on every piece. After an exception or Ctrl-C, no thread begins another."""
+    """Calls `work` on every piece. After an exception or Ctrl-C, no thread begins another.
+
+    `check_stop` is called before each piece, and raises an exception to cancel the work.
+    """
     waiting: SimpleQueue[Piece] = SimpleQueue()
     for piece in pieces:
         waiting.put(piece)
@@ -60,8 +63,8 @@ def even_slices(length: int, size: int) -> list[slice]:
 
 def slices_by_cost(costs: Array, budget: float) -> list[slice]:
     """Cuts rows into slices that cost about `budget` each."""
-    spent = (np.cumsum(costs) - costs) // budget
-    cuts = [0, *(np.flatnonzero(np.diff(spent)) + 1).tolist(), len(costs)]
+    slice_numbers = (np.cumsum(costs) - costs) // budget
+    cuts = [0, *(np.flatnonzero(np.diff(slice_numbers)) + 1).tolist(), len(costs)]
     return [slice(first, stop) for first, stop in pairwise(cuts)]
 
 

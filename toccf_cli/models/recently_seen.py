@@ -57,9 +57,10 @@ class RecentlySeen(Scorer):
         return Shortlisted(SharedScores(self.bias), RecentlySeen._seen_scores, BLOCK_USERS)
 
     def reasons(self, user: Histories, row: int, items: Array) -> Reasons:
-        words = describe_events(user.with_signals, items, self.kind_names.tolist(), self.now)
+        """Gives each item one reason for its whole score, such as "viewed it twice this week"."""
+        descriptions = describe_events(user.with_signals, items, self.kind_names.tolist(), self.now)
         scores = self.scores(user, np.array([row], np.int32))[0, items].astype(np.float64)
-        texts = np.array([text or "popular lately" for text in words], object)
+        texts = np.array([text or "popular lately" for text in descriptions], object)
         return Reasons(texts, np.diag(scores), np.zeros(len(items)))
 
     def is_finite(self) -> bool:
@@ -68,8 +69,8 @@ class RecentlySeen(Scorer):
 
 def solve(params: RecentlySeenParams, job: Job) -> RecentlySeen:
     train, bias = job.train, np.zeros(job.train.full_view.n_items, np.float32)
-    counts = trending.solve(trending.TrendingParams(half_life=params.half_life), job).bias
-    bias[: train.n_items] = counts / (2 * counts.max())
+    trending_scores = trending.solve(trending.TrendingParams(half_life=params.half_life), job).bias
+    bias[: train.n_items] = trending_scores / (2 * trending_scores.max())
     return RecentlySeen(bias, params.half_life, train.full_view.now, train.kind_names.astype(str))
 
 

@@ -102,7 +102,7 @@ def algorithm_of(kind: str) -> Algorithm[Any]:
 
 
 def repeat_baselines() -> list[str]:
-    """Returns the baselines that join every experiment whose data keeps repeats."""
+    """Returns the baselines that join every experiment where a user's past items can be listed."""
     return [kind for kind, algorithm in MODELS.items() if algorithm.for_repeats]
 
 
@@ -122,5 +122,5 @@ def own_log_models() -> list[str]:
 
 
 def table_order(name: str, kind: str) -> tuple[int, str]:
-    """Returns the key by which every table and file sorts its models."""
+    """Returns the key by which every table and file sorts a model, given its label `name`."""
     return (list(MODELS).index(kind) if kind in MODELS else len(MODELS)), name

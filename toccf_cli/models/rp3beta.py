@@ -1,7 +1,8 @@
 """`rp3beta` (Paudel et al., 2016) scores by an item-user-item walk, with a popularity penalty.
 
-Each step follows a pair with probability proportional to its weight. The matrix entry (i, j) is
-the sum over users u of (P(i to u) P(u to j)) ^ walk_exponent, divided by (users of j) ^ beta.
+Each step follows a (user, item) pair with probability proportional to its time weight. Entry (i, j)
+of the item-item matrix is the sum over users u of (P(i to u) P(u to j)) ^ walk_exponent, divided by
+(users of j) ^ beta.
 """
 
 from typing import ClassVar
@@ -56,6 +57,7 @@ def _step_probabilities(weights: csr_array, exponent: float) -> csr_array:
 
 
 def memory(train: View, params: Rp3betaParams) -> int:
+    """Estimates the bytes that a fit needs."""
     return nearest_items_memory(train, params.neighbors)
 
 

@@ -32,7 +32,7 @@ class Reasons(NamedTuple):
 class Scorer:
     """Holds a fitted model, as plain data such as arrays, numbers and other scorers, for saving."""
 
-    # Whether `scores` serves a history that it was not fitted on (row -1, but not empty).
+    # Whether `scores` serves a history that it was not fitted on, such as a new user's.
     serves_histories: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
@@ -61,7 +61,7 @@ class Scorer:
         """Splits one user's scores for `items` into a part for each history item, and a bias.
 
         Returns the parts as `items` x history items, and each item's bias. It returns None if the
-        model's scores do not split that way.
+        model's scores do not split that way. `row` is the user's row in training, or -1.
         """
         return None
 
@@ -98,6 +98,7 @@ class Scorer:
         return self
 
     def is_finite(self) -> bool:
+        """Tells whether the fit holds no NaN or infinity, which would mean that it diverged."""
         values = (getattr(self, field.name) for field in fields(self))
         return all(np.isfinite(value).all() for value in values if value is not None)
 
@@ -147,10 +148,11 @@ class UserFactors(Scorer):
 
     @cached_property
     def _panels(self) -> Table:
+        """The item factors and biases, laid out for `factor_scores`."""
         return pack_panels(self.item_factors, self.bias)
 
     def _vectors(self, users: Histories, rows: Array) -> tuple[Array, None]:
-        """Returns the users' factors. The None is for `FactorProduct.vectors`."""
+        """Returns the users' factors. None says that past items score as any others do."""
         vectors = self.user_factors[rows]
         vectors[rows < 0] = 0
         return vectors, None
@@ -169,7 +171,7 @@ class UserFactors(Scorer):
 class PooledFactors(Scorer):
     """Scores as FISM does: the pooled history x item factors + bias. A cold user gets the bias.
 
-    With h the history weights and H the history without the target item, the pool is
+    With h the history items' weights by age, and H the history without the scored item, the pool is
     the sum of h_j W_j over H, divided by the square root of the sum of h_j squared over H.
     """
 
@@ -181,10 +183,12 @@ class PooledFactors(Scorer):
 
     @cached_property
     def _panels(self) -> Table:
+        """The item factors and biases, laid out for `factor_scores`."""
         return pack_panels(self.item_factors, self.bias)
 
     @cached_property
     def _tables(self) -> tuple[Table, Table]:
+        """W and V, laid out for the kernels."""
         return as_table(self.history_factors), as_table(self.item_factors)
 
     def _vectors(self, users: Histories, rows: Array) -> tuple[Array, Array]:
@@ -216,7 +220,7 @@ class PooledFactors(Scorer):
 
 
 def factor_scores(vectors: Array, panels: Table, n_items: int) -> Array:
-    """Multiplies user vectors by the item factors that `pack_panels` laid out."""
+    """Returns users x items scores from user vectors and `pack_panels(item_factors, bias)`."""
     scores = np.empty((len(vectors), n_items), np.float32)
     multiply_panels(vectors, panels, scores)
     return scores

@@ -40,6 +40,7 @@ class Setting:
 
     @property
     def epochs(self) -> int:
+        """The number of epochs to train for, or 1 if the model has no epochs."""
         return int(getattr(self.params, self.algorithm.epochs)) if self.algorithm.epochs else 1
 
     @property

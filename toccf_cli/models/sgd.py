@@ -81,6 +81,7 @@ def epoch_random(seed: int, epoch: int) -> np.random.Generator:
 
 
 def start_factors(random: np.random.Generator, rows: int, d: int) -> Array:
+    """Returns `rows` x `d` initial factors, drawn uniformly between -0.005 and 0.005."""
     return (random.random((rows, d), np.float32) - np.float32(0.5)) * np.float32(0.01)
 
 
@@ -129,7 +130,7 @@ def _kernel_weights(train: View, params: SgdParams) -> Array:
 
 
 def lane_weights(train: View, settings: Sequence[SgdParams]) -> list[Array]:
-    """Returns each setting's float32 pair weights. Settings with equal weights share an array."""
+    """Returns each setting's float32 time weight for each pair. Equal weights share an array."""
     keys = [
         tuple(getattr(params, name) for name in TimeWeighted.model_fields) for params in settings
     ]
@@ -174,6 +175,7 @@ class Sampler:
 
 
 def pair_rows(train: View) -> PairRows:
+    """Returns each user's items as CSR arrays, in the types that the kernels are compiled for."""
     indptr = np.ascontiguousarray(train.indptr, np.int64)
     return PairRows(indptr, np.ascontiguousarray(train.items, np.int32), train.n_items)
 
@@ -208,7 +210,10 @@ class Lanes(Generic[Pack]):
     def epochs(
         self, train: Callable[[Pack, PairRows, Turns], None], sampler: Sampler, job: Job
     ) -> Iterator[Self]:
-        """Trains epoch after epoch without end. A pack stops once all its lanes have diverged."""
+        """Trains epoch after epoch without end. A pack stops once all its lanes have diverged.
+
+        `train` is the kernel that takes one slice of an epoch's steps on a pack.
+        """
         for epoch in count(job.epoch + 1):
             job.check_stop()
             running = [

@@ -25,6 +25,7 @@ class SharedScores:
 
     @cached_property
     def order(self) -> Array:
+        """The items, from the highest score to the lowest."""
         return np.argsort(-self.values, kind="stable").astype(np.int32)
 
     def with_zeros_as(self, others: Array) -> "SharedScores":
@@ -40,6 +41,8 @@ class HistoryScores:
     history_scores: Callable[[Histories], Array]  # a score for each history item of each user
 
     def with_zeros_as(self, others: Array) -> "HistoryScores":
+        """Returns a copy in which each zero is replaced by the item's score in `others`."""
+
         def history_scores(users: Histories) -> Array:
             scores = self.history_scores(users)
             return np.where(scores == 0, others[users.items], scores)
@@ -60,18 +63,19 @@ class SparseSum:
     weights: Callable[[Histories], Array]  # float32, for each history item of each user
 
     def with_zeros_as(self, others: Array) -> "SparseSum":
+        """Returns a copy in which each zero is replaced by the item's score in `others`."""
         base, cold = self.base.with_zeros_as(others), self.cold.with_zeros_as(others)
         return replace(self, base=base, cold=cold)
 
 
 @dataclass(frozen=True, eq=False)
 class FactorProduct:
-    """Describes scores of the form user vector x item factors + bias, as in `factor_scores`."""
+    """Describes scores of the form user vector x item factors + bias."""
 
     item_factors: Array
     bias: Array
-    # Takes the scorer, histories and training rows. Returns the users' vectors, and the scores of
-    # their history items if those are not the product. It is not a bound method, because that
+    # Takes the scorer and the arguments of its `scores`. Returns the users' vectors, and the scores
+    # of their history items if those are not the product. It is not a bound method, because that
     # would make a reference cycle that delays freeing the model.
     vectors: Callable[[Any, Histories, Array], tuple[Array, Array | None]]
     falls_back: bool = False  # whether a user whose scores are all zero gets popularity instead
@@ -96,7 +100,7 @@ class Shortlisted:
     """Describes scores in which each user's few candidates beat the `base` scores of all others."""
 
     base: SharedScores
-    # Takes the scorer, histories and training rows, and returns compressed sparse rows.
+    # Takes the scorer and the arguments of its `scores`. Returns the candidates' scores, as CSR.
     candidates: Callable[[Any, Histories, Array], tuple[Array, Array, Array]]
     block_users: int  # how many users are scored at once
 

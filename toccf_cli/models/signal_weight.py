@@ -27,6 +27,7 @@ class _WeightedHistories(Histories):
 
     @property
     def strengths(self) -> Array:
+        """Each pair's weight, by which a model multiplies its time weight."""
         return self.weights
 
 
@@ -38,6 +39,7 @@ class _WeightedView(View):
 
     @property
     def strengths(self) -> Array:
+        """Each pair's weight, by which a model multiplies its time weight."""
         return self.weights
 
 
@@ -61,16 +63,17 @@ class SignalWeighted(Scorer):
 
     @property
     def serves_histories(self) -> bool:  # type: ignore[override]
+        """Tells whether it can score a history that it was not fitted on."""
         return self.parts[0].serves_histories
 
     def _weighted(self, users: Histories, rows: Array) -> tuple[Histories, Array]:
         """Returns the users' weighted histories, and their rows in the wrapped scorer's fit."""
-        if (activity := users.activity) is None:
+        if (activity := users.activity) is None:  # the fit has no signals
             return users, rows
-        source = cast(SignalView, activity.source)
-        indptr, entries = source.entries_of(activity.rows)
-        has_target, times = (array[entries] for array in source.latest_targets)
-        arrays = indptr, source.items[entries], times, source.counts[entries]
+        all_events = cast(SignalView, activity.source)
+        indptr, entries = all_events.entries_of(activity.rows)
+        has_target, times = (array[entries] for array in all_events.latest_targets)
+        arrays = indptr, all_events.items[entries], times, all_events.counts[entries]
         weights = _strengths(has_target, self.signal_weight)
         return _WeightedHistories(*arrays, weights), activity.model_rows
 
@@ -78,10 +81,12 @@ class SignalWeighted(Scorer):
         return self.parts[0].scores(*self._weighted(users, rows))
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array] | None:
+        """Splits the scores of `items` into a part for each history item, and a bias."""
         history, rows = self._weighted(user, np.array([row]))
         return self.parts[0].contributions(history, int(rows[0]), items)
 
     def history_items(self, user: Histories) -> Array:
+        """Returns the items that `contributions` splits by, including those with only signals."""
         return user.with_signals.items
 
     def similarities(self, item: int) -> Array | None:
@@ -91,6 +96,7 @@ class SignalWeighted(Scorer):
         return self.parts[0].similarity_table()
 
     def for_serving(self) -> Self:
+        """Returns the scorer to recommend with, which has a useful list even for a cold user."""
         return replace(self, parts=(self.parts[0].for_serving(),))
 
     def is_finite(self) -> bool:

@@ -26,7 +26,8 @@ def describe_events(user: Histories, items: Array, kind_names: list[str], now: i
     """Says what one user has done with each item, the latest kinds of event first.
 
     `user` has their events of all kinds. An item that they have no event with gets "". Ages count
-    back from `now`, or from the user's last event if that is later.
+    back from `now`, or from the user's last event if that is later. `kind_names` has the name for
+    each kind's code.
     """
     events = user.sequences
     kinds = events.columns.get(KIND, np.zeros(len(events.items), np.int8))

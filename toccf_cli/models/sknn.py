@@ -84,12 +84,14 @@ class SessionNeighbors(NeighborScorer):
 
     @cached_property
     def block_users(self) -> int:
+        """How many users are scored at once."""
         widest = max(
             int(np.diff(self.item_starts).max()), 2 * min(self.neighbors, len(self.session_weights))
         )
         return max(1, BLOCK_ENTRIES // (widest * self.reach))
 
     def sparse_scores(self, users: Histories) -> csr_array:
+        """Scores the items of each user's nearest sessions, as a sparse users x items matrix."""
         user_rows, anchors, similarities = self._nearest(self._similar_sessions(users))
         sessions = self.sessions[anchors]
         indptr, entries = ranges(
@@ -114,7 +116,7 @@ class SessionNeighbors(NeighborScorer):
         stops = events.indptr[1:]
         indptr, latest = ranges(np.maximum(events.indptr[:-1], stops - self.reach), stops)
         recent = Sequences(indptr, events.items[latest], events.times[latest])
-        last = _last_events(recent)[::-1]
+        last = _last_events(recent)[::-1]  # each user's last event with each item, latest first
         user_rows, items = recent.entry_rows()[last], recent.items[last]
         weights = self.history_decay ** np.arange(self.reach)
         weights = weights[indptr[user_rows + 1] - 1 - last] / np.sqrt(users.lengths[user_rows])
@@ -151,9 +153,9 @@ def _last_events(sequences: Sequences) -> Array:
 def solve(params: SknnParams, job: Job) -> SessionNeighbors:
     """Indexes the past sessions, among which a history's neighbours are found."""
     train, events = job.train, job.train.sequences
-    last = _last_events(events)
+    last_events = _last_events(events)
     job.check_stop()
-    sessions, items = events.entry_rows()[last], events.items[last]
+    sessions, items = events.entry_rows()[last_events], events.items[last_events]
     ages = train.now - events.times[events.indptr[1:] - 1]
     weights = 1 / np.sqrt(train.lengths)
     if params.half_life is not None:
@@ -168,7 +170,7 @@ def solve(params: SknnParams, job: Job) -> SessionNeighbors:
         session_weights=weights,
         sessions=sessions,
         items=items,
-        positions=(last - events.indptr[sessions]).astype(np.int32),
+        positions=(last_events - events.indptr[sessions]).astype(np.int32),
         item_starts=np.searchsorted(items[by_item], np.arange(train.n_items + 1)),
         item_entries=by_item,
         **params.model_dump(exclude={"half_life", "sample"}),

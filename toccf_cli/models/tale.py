@@ -66,7 +66,7 @@ class TaleParams(EventPairParams):
 
 @dataclass(frozen=True)
 class _SharedMatrix:
-    """Serves as an `Epoch` whose lanes share one matrix, and differ only in `history_decay`."""
+    """Serves as an `Epoch` whose settings share a matrix, and differ only in `history_decay`."""
 
     shared: DenseItemMatrix
     settings: Sequence[TaleParams]
@@ -110,15 +110,15 @@ def _examples(
 ) -> Iterator[tuple[csr_array, csr_array]]:
     """Yields the matrices S and Y over the kept items, some rows at a time."""
     windows = event_windows(train.sequences, params.reach)
-    slots = positions(kept, train.n_items)[windows.items]
+    event_columns = positions(kept, train.n_items)[windows.items]  # -1 if the item is not kept
     popularity = 1.0 + _event_popularity(windows, params.trend_days)
-    source_scales = (slots >= 0) * popularity**-params.source_beta
-    target_scales = (slots >= 0) * popularity**-params.beta
+    source_scales = (event_columns >= 0) * popularity**-params.source_beta
+    target_scales = (event_columns >= 0) * popularity**-params.beta
 
     def rows_of(lengths: Array, events: Array, weights: Array) -> csr_array:
         values = np.where(weights < LEAST_WEIGHT, 0, weights).astype(np.float32)
         starts = np.concatenate(([0], np.cumsum(lengths))).astype(np.int32)
-        rows = csr_array((values, slots[events].clip(0), starts), (len(lengths), len(kept)))
+        rows = csr_array((values, event_columns[events].clip(0), starts), (len(lengths), len(kept)))
         rows.eliminate_zeros()
         return rows
 
@@ -134,7 +134,7 @@ def _examples(
 def _earlier_events(
     windows: EventWindows, later: Array, pair_decay: PairDecay
 ) -> tuple[Array, Array]:
-    """Returns the events that each of `later` pairs with, end to end, and the pairs' weights."""
+    """Returns the earlier events of all the events `later` in one array, and their weights."""
     lengths = windows.behind[later]
     distances = 1 + np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     later = np.repeat(later, lengths)
@@ -163,6 +163,7 @@ def _event_popularity(windows: EventWindows, days: float | None) -> Array:
 
 
 def memory(train: View, params: TaleParams) -> int:
+    """Estimates the bytes that a fit needs."""
     events, n_items = int(train.counts.sum()), min(train.n_items, params.max_items)
     pairs = params.reach * events
     rows = 120 * events + 80 * min(pairs, PAIRS_AT_ONCE)

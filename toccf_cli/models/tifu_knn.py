@@ -55,8 +55,9 @@ def user_vectors(
 ) -> csr_array:
     """Returns a users x items matrix of time-decayed item frequencies.
 
-    A user's baskets are cut into groups of equal size, except that the earliest holds what is left.
-    A group's vector is the decayed mean of its baskets, and a user's is that of their groups.
+    A user's baskets are cut into at most `groups` groups of equal size, except that the earliest
+    holds what is left. A group's vector is the decayed mean of its baskets, and a user's is that of
+    their groups.
     """
     later_baskets, n_baskets = orders_from_end(events)
     size = -(-n_baskets // groups)
@@ -101,9 +102,11 @@ class BasketNeighbors(NeighborScorer):
 
     @property
     def block_users(self) -> int:
+        """How many users are scored at once."""
         return max(1, BLOCK_DISTANCES // max(self._vectors.shape))
 
     def sparse_scores(self, users: Histories) -> csr_array:
+        """Mixes each user's vector with their neighbours' mean, as a users x items matrix."""
         decays = self.basket_decay, self.group_decay
         vectors = user_vectors(users.sequences, len(self.fill_scores), self.groups, *decays)
         # The Euclidean distance from u to v falls as u . v - v . v / 2 rises.
@@ -114,8 +117,8 @@ class BasketNeighbors(NeighborScorer):
         select_best(closeness, *no_exclusions, nearest, np.full(nearest.shape, -np.inf))
         shares = np.repeat((users.lengths > 0) * (1 - self.history_share) / count, count)
         starts = np.arange(users.n_users + 1) * count
-        means = csr_array((shares, nearest.ravel(), starts), shape=closeness.shape)
-        return self.history_share * vectors + means @ self._vectors
+        neighbor_weights = csr_array((shares, nearest.ravel(), starts), shape=closeness.shape)
+        return self.history_share * vectors + neighbor_weights @ self._vectors
 
 
 def solve(params: TifuParams, job: Job) -> BasketNeighbors:

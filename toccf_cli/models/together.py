@@ -36,6 +36,7 @@ class Together(Scorer):
         return self.orders.T.tocsr()
 
     def _shares(self, items: Array) -> csr_array:
+        """Returns a sparse row of similarities for each of `items`."""
         item_orders = self._by_item[items]
         counts = item_orders @ self.orders
         counts.data /= np.repeat(np.diff(item_orders.indptr), np.diff(counts.indptr))
@@ -46,4 +47,5 @@ class Together(Scorer):
         return row
 
     def similarity_table(self) -> SparseRows:
+        """Returns the same similarities as `similarities`, for many items at once."""
         return SparseRows(self._shares)

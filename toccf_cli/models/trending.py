@@ -1,4 +1,4 @@
-"""`trending` is popularity in which a training pair's weight halves with each half-life of age."""
+"""`trending` counts an item's users, and a (user, item) pair's weight halves every half-life."""
 
 from typing import ClassVar
 

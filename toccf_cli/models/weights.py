@@ -1,4 +1,4 @@
-"""Defines the time weights that the models share, by which older training pairs count less."""
+"""Defines the time weights that the models share, by which older (user, item) pairs count less."""
 
 import math
 from collections.abc import Mapping
@@ -49,7 +49,7 @@ class TimeWeighted(Params):
 
     @classmethod
     def overridden(cls, given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-        """Merges in `changes`, dropping a given decay that conflicts with a new scale or power."""
+        """Merges `changes` into `given`, dropping a decay that a new scale or power overrules."""
         kept = dict(given)
         if "decay" not in changes:
             toggles_decay = changes.get("scale", 1) in (None, "none") or kept.get("decay") == "none"

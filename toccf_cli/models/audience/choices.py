@@ -1,4 +1,7 @@
-"""Reduces a log to what each user chose in each step of time, counted back from the log's end."""
+"""Reduces a log to what each user chose in each step of time, counted back from the log's end.
+
+A period is the span of time that is predicted, such as a week, and it has `STEPS` steps.
+"""
 
 from dataclasses import dataclass
 
@@ -23,7 +26,7 @@ class Choices:
     def of(cls, events: Events, end: int, period: int) -> "Choices":
         """Groups events into steps, counted back from the time `end`. `period` is a duration.
 
-        The events must be `in_order`. Any at or after `end` count as part of the last step.
+        The events must be sorted by user, item and time. Any at or after `end` join the last step.
         """
         steps = (np.maximum(end - 1 - events.times, 0) / (period / STEPS)).astype(np.int64)
         starts = run_starts(events.users, events.items, steps)
@@ -66,6 +69,7 @@ class ChoiceLog:
         return int(self.targets.steps.max()) // STEPS
 
     def before(self, periods: int) -> "ChoiceLog":
+        """Returns the log without its last `periods` periods."""
         signals = None if self.signals is None else self.signals.before(periods)
         targets = self.targets.before(periods)
         return ChoiceLog(targets, signals, self.n_users, self.n_items, self.keep_repeats)

@@ -56,7 +56,7 @@ class Counts:
 
 
 class Activity:
-    """Counts one kind of events by user, by item and by pair."""
+    """Counts the targets, or the signals, by user, by item and by (user, item) pair."""
 
     def __init__(self, choices: Choices, rows: Array, n_users: int, n_items: int) -> None:
         """Counts the choices. `rows` maps each user's code in the data set to their row here."""
@@ -68,8 +68,8 @@ class Activity:
         self.visits = Counts.of(visits // width, visits % width, n_users)
         self.users = Counts.of(users, steps, n_users)
         self.items = Counts.of(choices.items, steps, n_items)
-        firsts = Counts.of(choices.items[starts], steps[starts], n_items)
-        self.first_choices = firsts.decayed  # counts only each user's first choice of an item
+        first_counts = Counts.of(choices.items[starts], steps[starts], n_items)
+        self.first_choices = first_counts.decayed  # counts only each user's first choice of an item
         # The last column stands for any pair that has no event.
         self.pairs = Counts.of(pairs, steps, len(starts) + 1)
         self.pair_events = np.bincount(pairs, choices.events, len(starts) + 1)
@@ -163,7 +163,7 @@ class Block:
     def features(self, cells: Array) -> Array:
         """Returns features x cells. The first feature is the logarithm of `expected`."""
         snapshot, targets = self.snapshot, self.snapshot.targets
-        places, users = np.divmod(cells, len(snapshot.users))
+        item_rows, users = np.divmod(cells, len(snapshot.users))
         pairs = [numbers.ravel()[cells] for numbers in self.pairs]
         recent_share = targets.pairs.decayed[SHORT][pairs[0]] / (
             targets.visits.decayed[SHORT][users] + 1
@@ -171,7 +171,7 @@ class Block:
         return _table(
             [np.log(table.ravel()[cells]) for table in (self.expected, self.shares)],
             [np.log(table.ravel()[cells] + 0.1) for table in self.affinity],
-            self.demand[:, places, (pairs[0] >= 0).astype(int)],
+            self.demand[:, item_rows, (pairs[0] >= 0).astype(int)],
             [recent_share, pairs[0] >= 0, np.log1p(targets.pair_events[pairs[0]])],
             [targets.pairs.last[pairs[0]] == targets.visits.last[users]],
             *(
@@ -179,20 +179,21 @@ class Block:
                 for table, columns in zip(snapshot.pair_features, pairs, strict=True)
             ),
             snapshot.user_features[:, users],
-            snapshot.item_features[:, self.items[places]],
+            snapshot.item_features[:, self.items[item_rows]],
         )
 
     def marks(self, choices: Choices) -> Array:
         """Returns an items x users mask, which is True for the pairs that occur in `choices`."""
-        places = positions(self.items, self.snapshot.targets.shape[1])[choices.items]
+        item_rows = positions(self.items, self.snapshot.targets.shape[1])[choices.items]
         users = self.snapshot.rows[choices.users]
-        known = (places >= 0) & (users >= 0)
+        known = (item_rows >= 0) & (users >= 0)
         marks = np.zeros(self.expected.shape, bool)
-        marks[places[known], users[known]] = True
+        marks[item_rows[known], users[known]] = True
         return marks
 
 
 def _table(*groups: Array | list[Array]) -> Array:
+    """Stacks the rows of all the groups into one float32 array."""
     return np.array([row for group in groups for row in group], np.float32)
 
 

@@ -1,4 +1,4 @@
-"""Fits the forest for audiences, and scores the same method on the latest past periods.
+"""Fits the boosted trees for audiences, and tests the same method on the latest past periods.
 
 An item's audience is the users who are likeliest to choose it in the next period. A cut is given as
 a number of periods before the log's end.
@@ -31,7 +31,7 @@ class PeriodScore(NamedTuple):
     users: int  # the size of each item's audience
     found: int  # how many users in the audiences then chose the item
     expected: float  # the sum of the probabilities of all users in the audiences
-    baseline: int  # `found` for the baseline's audiences
+    baseline: int  # `found` for audiences of the users with the most events with the item
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +47,8 @@ def fit_audience(log: ChoiceLog, threads: int) -> AudienceModel | None:
 
     Returns None if no known user chose an item in any period.
     """
-    with_events = np.unique(log.targets.steps // STEPS) + 1
-    cuts = with_events[with_events <= log.periods][: PERIODS + SCORED_PERIODS].tolist()
+    nonempty_cuts = np.unique(log.targets.steps // STEPS) + 1  # the next period has targets
+    cuts = nonempty_cuts[nonempty_cuts <= log.periods][: PERIODS + SCORED_PERIODS].tolist()
     examples = {cut: examples_at(log, cut) for cut in cuts}
     forests: dict[int, Forest] = {}
 

@@ -37,7 +37,7 @@ SCORED_CELLS = 100_000  # (item, user) pairs that are scored at once
 class Examples(NamedTuple):
     """Holds a sample of (user, item) pairs at one cut, and whether each was then chosen."""
 
-    features: Array
+    features: Array  # features x pairs
     chosen: Array
     offsets: Array  # by how much the sampling raised each pair's log-odds
     ages: Array  # how many periods before the end the cut is
@@ -50,20 +50,20 @@ def examples_at(log: ChoiceLog, periods: int) -> list[Examples]:
     """
     snapshot, chosen = Snapshot(log.before(periods)), log.chosen_after(periods)
     targets, rng = snapshot.targets, np.random.default_rng(periods)
-    known = np.flatnonzero(sum(kind.items.total for kind in snapshot.kinds))
+    known_items = np.flatnonzero(sum(kind.items.total for kind in snapshot.kinds))
     count = int(np.clip(WORK_BUDGET // len(targets.pair_items), FEWEST_ITEMS, ITEMS))
     # The lowest draws are a sample without replacement, weighted by recent popularity.
-    draws = rng.exponential(size=len(known)) / snapshot.shares[1, known]
-    items = known[np.argsort(draws, kind="stable")[:count]]
+    draws = rng.exponential(size=len(known_items)) / snapshot.shares[1, known_items]
+    items = known_items[np.argsort(draws, kind="stable")[:count]]
     parts = []
     for block in snapshot.blocks(items):
-        rows = ROWS * len(block.items) / len(items)
+        n_examples = ROWS * len(block.items) / len(items)
         is_positive = (block.marks(chosen) & block.candidates).ravel()
         weights = (np.sqrt(block.expected) * block.candidates).ravel()
         if not weights.any():
             continue
-        negative_rates = np.minimum(1, weights * (rows * 2 / 3 / weights.sum()))
-        positive_rate = min(1.0, rows / 3 / max(1, is_positive.sum()))
+        negative_rates = np.minimum(1, weights * (n_examples * 2 / 3 / weights.sum()))
+        positive_rate = min(1.0, n_examples / 3 / max(1, is_positive.sum()))
         cells = np.flatnonzero(
             rng.random(len(is_positive)) < np.where(is_positive, positive_rate, negative_rates)
         )
@@ -93,8 +93,8 @@ def fit_forest(parts: Sequence[Examples]) -> Forest:
 def fit_linear_weights(features: Array, chosen: Array, offsets: Array, recency: Array) -> Array:
     """Fits a logistic regression by Newton's method. The last feature must be 1 everywhere.
 
-    `recency` weighs each example. A ridge penalty holds a small log's fit close to the first
-    feature, which is a rough estimate of the log-odds.
+    The first three arguments are as in `Examples`, and `recency` weighs each example. A ridge
+    penalty holds a small log's fit close to the first feature, a rough estimate of the log-odds.
     """
     features = features.astype(np.float64)
     prior, ridge = np.eye(len(features))[0], RIDGE * (features.var(axis=1) + 0.01)
@@ -122,7 +122,7 @@ def fit_linear_weights(features: Array, chosen: Array, offsets: Array, recency: 
 
 
 def probabilities(forest: Forest, block: Block) -> Array:
-    """Returns the probabilities as items x users, with -1 for a user who is not a candidate."""
+    """Returns the probabilities as items x users, with -1 for a repeat that is ruled out."""
     scores = np.empty(block.expected.size)
     for part in even_slices(len(scores), SCORED_CELLS):
         scores[part] = forest.scores(_with_ones(block.features(np.arange(part.start, part.stop))))

@@ -33,27 +33,31 @@ class BlendParams(CompositeParams):
     )
 
     def component_names(self, for_repeats: Sequence[str]) -> list[str]:
+        """Returns the models to tune, including `for_repeats`, the baselines for repeats."""
         return [*self.components, *for_repeats]
 
     def with_parts(self, tuned: Sequence[Component], validation: ValidationTasks) -> Self:
+        """Learns weights for the `tuned` models and the popularity counts, on `validation`."""
         from toccf_cli.models.blend.weights import learn_weights  # SciPy's optimiser loads slowly
 
-        named = {
+        parts_by_name = {
             part.name: part for part in [*_popularity_parts(validation.tasks[-1].train), *tuned]
         }
-        fits = validation.fit(list(named.values()))
+        fits = validation.fit(list(parts_by_name.values()))
         cold, warm = (learn_weights(fits, validation, warm).tolist() for warm in (False, True))
         parts = [
             WeightedPart(**part.model_dump(), cold=c, warm=w)
-            for part, c, w in zip(named.values(), cold, warm, strict=True)
+            for part, c, w in zip(parts_by_name.values(), cold, warm, strict=True)
             if c or w
         ]
         return self.model_copy(update={"parts": parts})
 
     def required_parts(self) -> Sequence[Component] | None:
+        """Returns the parts to fit first, or None if `tune` has yet to choose them."""
         return self.parts or None
 
     def summary(self) -> str:
+        """Names the parts with the largest weights, for warm and for cold users."""
         return "; ".join(
             f"{group}: {self._describe_top_parts(group)}" for group in ("warm", "cold")
         )

@@ -59,7 +59,10 @@ class Blend(Scorer):
         return scores
 
     def contributions(self, user: Histories, row: int, items: Array) -> tuple[Array, Array]:
-        """Sums the parts' contributions, each scaled as its score was. The bias is the rest."""
+        """Splits the scores of `items` into a share for each history item, and a bias.
+
+        The shares sum the parts' contributions, each scaled as its score was. The bias is the rest.
+        """
         rows, shares = np.array([row]), np.zeros((len(items), len(user.items)))
         for weight, part in self._personalised_parts:
             if explained := part.contributions(user, row, items):
@@ -76,6 +79,7 @@ class Blend(Scorer):
         return None if row is None else row[: self._shared_scores.shape[1]]
 
     def similarity_table(self) -> SimilarityTable | None:
+        """Returns the same similarities as `similarities`, for many items at once."""
         if not self._personalised_parts:
             return None
         return max(self._personalised_parts, key=lambda entry: entry[0])[1].similarity_table()
@@ -85,7 +89,10 @@ class Blend(Scorer):
 
 
 def term(part: Scorer, users: Histories, rows: Array) -> Array:
-    """Returns a part's users x items scores, rescaled for the blend but in the same order."""
+    """Returns a part's users x items scores, rescaled for the blend but in the same order.
+
+    `rows` has each user's row in training, or -1.
+    """
     if isinstance(part, Popularity):
         counts = part.bias - min(part.bias.min(), 0)  # a plugin's scores may go below 0
         logs = np.log1p(counts / COUNT_PRIOR).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Learns a blend's weights on `valid`, separately for warm and for cold users.
+"""Learns a blend's weights on validation data, separately for warm and for cold users.
 
 The weights are those of a multinomial logit with a ridge penalty. Only the head of a list is ever
 scored, so the logit is fitted on each user's slate: the items that some part ranks highly.
@@ -33,7 +33,7 @@ class Slates:
 
     users: Array
     items: Array
-    terms: Array  # rows x parts
+    terms: Array  # rows x parts; each part's score, rescaled as the blend adds it
     best_ranks: Array  # from 0: the highest place that any list gave the item
 
 
@@ -82,6 +82,7 @@ def learn_weights(
         return list(zip(groups, np.split(mask, np.cumsum(sizes)[:-1]), strict=True))
 
     def fit_weights(slates: Sequence[Slates], counted: Array) -> Array:
+        """Fits the weights to the users in the mask `counted`."""
         gains = [
             _gains(slate, group.task, mask, validation.k)
             for slate, (group, mask) in zip(slates, by_group(counted), strict=True)
@@ -89,8 +90,8 @@ def learn_weights(
         return _fit(_joined(slates), np.concatenate(gains), depths, prior)
 
     single_part_weights = np.eye(len(prior))
-    lists = [lists_of(weights) for weights in single_part_weights]
-    values = np.array([values_of(listed) for listed in lists])
+    lists = [lists_of(weights) for weights in single_part_weights]  # by part, and then by task
+    values = np.array([values_of(listed) for listed in lists])  # the metric, as parts x users
     for _ in range(ROUNDS):
         # Negative weights can lift items that no part ranks highly; those join the slates.
         slates = [
@@ -107,12 +108,12 @@ def learn_weights(
     advantage = 0.0
     for fold in range(FOLDS):
         held_out = np.arange(sum(sizes)) % FOLDS == fold
-        users = [
+        fold_groups = [
             Group(g.parts, g.task.only(np.flatnonzero(m))) for g, m in by_group(held_out) if m.any()
         ]
         best_part = values[:, ~held_out].sum(axis=1).argmax()
         advantage += (
-            values_of(lists_of(fit_weights(slates, ~held_out), users), users).sum()
+            values_of(lists_of(fit_weights(slates, ~held_out), fold_groups), fold_groups).sum()
             - values[best_part, held_out].sum()
         )
     return weights if advantage > 0 else np.array(single_part_weights[values.sum(axis=1).argmax()])
@@ -176,14 +177,14 @@ def _fit(slates: Slates, gains: Array, depths: Sequence[int], prior: Array) -> A
         np.concatenate(slate_numbers), return_index=True, return_inverse=True
     )
     terms, gains = slates.terms[rows].astype(np.float64), gains[rows] / len(depths)
-    totals = np.add.reduceat(gains, starts)[slate]
+    slate_gains = np.add.reduceat(gains, starts)[slate]
 
     def loss(weights: Array) -> tuple[float, Array]:
         scores = terms @ weights
         scores -= np.maximum.reduceat(scores, starts)[slate]
         scores -= np.log(np.add.reduceat(np.exp(scores), starts))[slate]
         penalty_gradient = RIDGE * (weights - prior)
-        gradient = (totals * np.exp(scores) - gains) @ terms + penalty_gradient
+        gradient = (slate_gains * np.exp(scores) - gains) @ terms + penalty_gradient
         return penalty_gradient @ (weights - prior) / 2 - gains @ scores, gradient
 
     weights: Array = minimize(loss, prior, jac=True, method="L-BFGS-B").x

@@ -25,17 +25,18 @@ def as_algorithm(
     """Wraps the definition that the reference `kind` names, whose code has the hash `source`.
 
     From now on, scorers that were saved with that hash may run the definition's scorer class.
+    `reads_catalog` tells whether the code reads the table of items.
     """
-    model = relative_reference(kind)
+    model_name = relative_reference(kind)
     if definition.scorer:
         CLASSES[source] = definition.scorer
 
     def as_scorer(result: object, log: Log, train: View) -> Scorer:
         if not isinstance(result, CustomScorer):
-            return checked_scorer(result, log, model)
+            return checked_scorer(result, log, model_name)
         if type(result) is not definition.scorer:
             name = type(result).__name__
-            raise ToccfError(f"{model} returned a {name}; give define_model `scorer={name}`.")
+            raise ToccfError(f"{model_name} returned a {name}; give define_model `scorer={name}`.")
         return pack(result, kind, source, train)
 
     def fit(settings: Sequence[Params], job: Job) -> Iterator[Epoch]:
@@ -46,7 +47,7 @@ def as_algorithm(
             job.check_stop()
             # Each epoch starts from a copy in stored form, so a resumed fit gives the same result.
             epoch_arguments = (epoch, _writable_copy(scorer)) if definition.epochs else ()
-            with user_code(f"Fitting {model}"):
+            with user_code(f"Fitting {model_name}"):
                 result = definition.fit(params, log, job.seed, *epoch_arguments)
                 scorer = as_scorer(result, log, job.train)
             yield Solved(scorer)

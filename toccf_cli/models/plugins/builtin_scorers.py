@@ -40,7 +40,10 @@ def dot_scores(users: Array, items: Array) -> Array:
 
 
 def checked_scorer(scorer: object, log: Log, model: str) -> Scorer:
-    """Returns the scorer with the types and shapes that the kernels assume, or raises an error."""
+    """Returns the scorer with the types and shapes that the kernels assume, or raises an error.
+
+    `log` is what the plugin was fitted on, and `model` is its name for the error.
+    """
 
     def array(name: str, dtype: type, *shape: int) -> Array:
         values = np.asarray(getattr(scorer, name))

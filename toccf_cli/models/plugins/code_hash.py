@@ -90,8 +90,8 @@ def _parts(value: Any, is_user_code: bool) -> list[Any]:
         return _class_parts(value) if is_user_code else [value.__qualname__]
     if isinstance(value, FunctionType) and is_user_code:
         used = [(n, value.__globals__[n]) for n in _names(value.__code__) if n in value.__globals__]
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+        closure_values = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, closure_values, used]
     if callable(value) and hasattr(value, "__wrapped__"):  # a cache, a compiler or the like
         return [value.__wrapped__]
     if isinstance(value, classmethod):

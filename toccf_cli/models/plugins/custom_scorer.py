@@ -26,7 +26,7 @@ class CustomScorer:
     and dicts of these under text keys. It is rebuilt from them without a call to `__init__`.
     """
 
-    # False if `scores` knows users only by `log.rows`, and so cannot serve a new history.
+    # False if `scores` knows users only by their codes in `fit`, so cannot serve a new history.
     serves_histories: ClassVar[bool] = True
 
     def scores(self, log: Log) -> Array:
@@ -63,10 +63,12 @@ class PackedScorer(Scorer):
 
     @property
     def model(self) -> str:
+        """The plugin's name in messages."""
         return relative_reference(self.kind)
 
     @property
     def serves_histories(self) -> bool:  # type: ignore[override]
+        """Tells whether it can score a history that it was not fitted on."""
         return CLASSES[self.source].serves_histories
 
     def unpacked(self, writable: bool = False) -> CustomScorer:
@@ -90,8 +92,8 @@ class PackedScorer(Scorer):
         widest = self.n_items + self.n_signal_items
         if not self.n_signal_items:
             return widest
-        cold = self._plugin_scores(Histories.empty(), np.array([-1], np.int32))
-        return widest if cold.shape == (1, widest) else self.n_items
+        cold_scores = self._plugin_scores(Histories.empty(), np.array([-1], np.int32))
+        return widest if cold_scores.shape == (1, widest) else self.n_items
 
     def _plugin_scores(self, users: Histories, rows: Array) -> Array:
         n_seen, scorer = self.n_items + self.n_signal_items, self._scorer
@@ -124,7 +126,10 @@ class PackedScorer(Scorer):
 
 
 def pack(scorer: CustomScorer, kind: str, source: str, train: View) -> PackedScorer:
-    """Turns a plugin's scorer into arrays that can be saved without pickle."""
+    """Turns a plugin's scorer into arrays that can be saved without pickle.
+
+    `kind` is the plugin's reference, and `source` is the hash of its code.
+    """
     slots = getattr(scorer, "__slots__", ())
     attributes = {name: getattr(scorer, name) for name in slots} | vars(scorer)
     state = dict(_pack(attributes, "", relative_reference(kind)))

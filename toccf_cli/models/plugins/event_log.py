@@ -16,7 +16,7 @@ from toccf_cli.data.view import View
 from toccf_cli.errors import ToccfError
 from toccf_cli.models.item_vectors import item_vectors
 
-CATALOG_METHODS = ("item_features", "item_column")
+CATALOG_METHODS = ("item_features", "item_column")  # those of `Log` that read the table of items
 
 
 class Log:
@@ -36,6 +36,7 @@ class Log:
         events: Callable[[], Events],
         signals: Callable[[], "SignalLog"] | None = None,
     ) -> None:
+        """Wraps the histories `pairs`. `events` and `signals` are called only on first use."""
         self._pairs, self._make_events, self._signals = pairs, events, signals
         self.n_users: int = pairs.n_users
         self.n_items: int = n_items
@@ -56,14 +57,17 @@ class Log:
 
     @property
     def users(self) -> Array:
+        """Each event's user code."""
         return read_only(self._events.users)
 
     @property
     def items(self) -> Array:
+        """Each event's item code."""
         return read_only(self._events.items)
 
     @property
     def times(self) -> Array:
+        """Each event's time, as `datetime64`."""
         return read_only(self._events.times.view("datetime64[us]"))
 
     @property
@@ -92,7 +96,7 @@ class Log:
         return csr_array(arrays, shape=(self.n_users, self.n_items), copy=True)
 
     def item_features(self) -> csr_array:
-        """Returns the items x features matrix that `content` uses.
+        """Returns the items x features matrix that the model `content` uses.
 
         A row has length 1, or 0 if its item has no features. In a metric's log, the row of an item
         that was not known at the cut may be shorter.
@@ -154,7 +158,8 @@ class SignalLog(Log):
     ) -> None:
         """Keeps the signals among `events`, which are of all kinds and in time order.
 
-        `rows` has each user's code in `fit`, or -1.
+        `rows` has each user's code in `fit`, or -1. `view` is the training view, or None when the
+        log is for scoring.
         """
         kinds = events.columns.get(KIND, np.full(len(events), TARGET))
         signals, self._kinds = events.select(kinds != TARGET), kinds[kinds != TARGET] - 1
@@ -204,14 +209,15 @@ def training_log(train: View) -> Log:
 def history_log(users: Histories, rows: Array, n_items: int, n_seen: int, kind_names: Array) -> Log:
     """Returns the log that a `CustomScorer` gets, with the histories of the users to score.
 
-    `n_seen` counts the items of the fit's events of any kind, and `kind_names` are the fit's.
+    `rows` has each user's code in `fit`, or -1. `n_items` counts the fit's items with targets, and
+    `n_seen` those with events of any kind. `kind_names` names the fit's kinds of event.
     """
 
     def events(histories: Histories) -> Events:
         by_user, no_ids = histories.sequences, np.zeros(0, object)
         arrays = by_user.entry_rows(), by_user.items, by_user.times
-        parts = np.zeros(len(by_user.items), np.int8)
-        table = Events(*arrays, parts, no_ids, no_ids, columns=by_user.columns)
+        split_parts = np.zeros(len(by_user.items), np.int8)
+        table = Events(*arrays, split_parts, no_ids, no_ids, columns=by_user.columns)
         return table.select(np.argsort(table.times, kind="stable"))
 
     def signals() -> SignalLog:

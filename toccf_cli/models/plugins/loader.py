@@ -34,7 +34,7 @@ class Plugin(Generic[Defined]):
     source: str  # a hash of the code, which changes if it is edited but not if it is moved
     files: Mapping[str, str] = field(default_factory=dict)  # each source file's hash, by path
     modules: tuple[str, ...] = ()  # the user's own modules, which a cluster's worker may lack
-    reads_catalog: bool = False  # whether its code names any of CATALOG_METHODS
+    reads_catalog: bool = False  # whether its code names a method that reads the table of items
 
 
 _loaded: dict[tuple[str, str, type], Plugin[Any]] = {}  # by kind, source and class of definition
@@ -60,7 +60,10 @@ def load(text: str) -> Plugin[Definition]:
 
 
 def load_as(wanted: type[Defined], text: str) -> Plugin[Defined]:
-    """Loads the plugin that a reference names. Its code runs again only if it has been edited."""
+    """Loads the plugin that a reference names. Its code runs again only if it has been edited.
+
+    `wanted` is the class of its definition, which tells a model from a metric.
+    """
     kind = absolute_reference(text, Path.cwd())
     location, _, name = kind.rpartition(":")
     if not (location and name.isidentifier()):
@@ -76,10 +79,10 @@ def load_as(wanted: type[Defined], text: str) -> Plugin[Defined]:
     source = hashlib.sha256(repr(contents).encode()).hexdigest()[:20]
     key = kind, source, wanted
     if key not in _loaded:
-        local = [imported for imported, file in paths.items() if not is_installed(file)]
+        user_modules = [imported for imported, file in paths.items() if not is_installed(file)]
         loaded_before = any(known == kind for known, *_ in _loaded)
         with (
-            _fresh_imports(root, list(paths) if loaded_before else local),
+            _fresh_imports(root, list(paths) if loaded_before else user_modules),
             user_code(f"Loading {relative_reference(kind)}"),
         ):
             loaded = _run_file(module, path) if is_file else importlib.import_module(module)
@@ -88,8 +91,10 @@ def load_as(wanted: type[Defined], text: str) -> Plugin[Defined]:
         label = definition.name or stem
         files = {str(paths[imported]): value for imported, value in hashes.items()}
         code = b"".join(path.read_bytes() for path in paths.values())
-        reads = any(f".{method}".encode() in code for method in CATALOG_METHODS)
-        _loaded[key] = Plugin(definition, kind, label, source, files, tuple(local), reads)
+        reads_catalog = any(f".{method}".encode() in code for method in CATALOG_METHODS)
+        _loaded[key] = Plugin(
+            definition, kind, label, source, files, tuple(user_modules), reads_catalog
+        )
     return _loaded[key]
 
 
@@ -108,8 +113,8 @@ def from_definition(definition: Defined) -> Plugin[Defined]:
     source, modules = code_hash(vars(definition), names)
     paths = [Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules]
     files = {str(path.resolve()): file_hash(path) for path in paths if path.is_file()}
-    reads = not names.isdisjoint(CATALOG_METHODS)
-    return Plugin(definition, f"{IN_PYTHON}:{label}", label, source, files, modules, reads)
+    reads_catalog = not names.isdisjoint(CATALOG_METHODS)
+    return Plugin(definition, f"{IN_PYTHON}:{label}", label, source, files, modules, reads_catalog)
 
 
 def _find_file(path: Path) -> tuple[str, Path, Path]:

@@ -55,8 +55,8 @@ class MetricLog(Log):
     """Holds the fit's events for a metric. Its item codes cover every item that a list may hold."""
 
     def __init__(self, task: Task, reads_catalog: bool) -> None:
-        fit, n_items = training_log(task.train), len(task.train.candidate_ids)
-        super().__init__(task.train, fit.rows, n_items, fit._make_events, fit._signals)
+        fit_log, n_items = training_log(task.train), len(task.train.candidate_ids)
+        super().__init__(task.train, fit_log.rows, n_items, fit_log._make_events, fit_log._signals)
         self.may_read_catalog = reads_catalog
         self._item_ids = task.truth.item_ids
         # A metric may ask for these once for every list.
@@ -81,7 +81,10 @@ def score_each_list(
     task: Task,
     ks: Sequence[int],
 ) -> Array:
-    """Calls a user-defined metric on every list, and returns an array of cut-offs x lists."""
+    """Calls a user-defined metric on every list, and returns an array of cut-offs x lists.
+
+    `label` names the metric in errors, and `reads_catalog` lets it read the table of items.
+    """
     logs = _logs.setdefault(task, {})
     if reads_catalog not in logs:
         logs[reads_catalog] = MetricLog(task, reads_catalog)

@@ -73,6 +73,7 @@ def is_unloaded(kind: str) -> bool:
 
 
 def refuse_unloaded(kind: str) -> NoReturn:
+    """Raises the error for fitting a plugin whose code has not been loaded."""
     raise ToccfError(
         f"Fitting needs the code of {relative_reference(kind)}; {loading_advice(kind)}."
     )

@@ -15,7 +15,7 @@ from pathlib import Path
 def source_modules(name: str, path: Path, root: Path) -> dict[str, Path]:
     """Finds the module `name` and all that it imports, directly or not, apart from libraries.
 
-    `root` is the folder that holds the module, or its outermost package.
+    `path` is the module's file, and `root` is the folder that holds it or its outermost package.
     """
     paths, waiting = {name: path}, [name]
     while waiting:
@@ -34,7 +34,7 @@ def file_hash(path: Path) -> str:
 
 
 def edited(hashes: Mapping[str, str]) -> bool:
-    """Tells whether any of the files has another hash now.
+    """Tells whether any file has changed. `hashes` maps each path to its earlier hash.
 
     A missing file does not count, since a saved model may have been copied without its source.
     """

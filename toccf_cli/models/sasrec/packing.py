@@ -23,22 +23,22 @@ def batches(
 
     User u's sequence is `items[starts[u]:starts[u + 1]]`, and `length` is the width of a row.
     """
-    firsts, sizes = _windows(starts, length)
-    order = rng.permutation(len(firsts))
+    window_starts, sizes = _windows(starts, length)
+    order = rng.permutation(len(window_starts))
     cuts = np.flatnonzero(np.diff((np.cumsum(sizes[order]) - 1) // events)) + 1
     for windows in np.split(order, cuts) if len(order) else ():
         counts = sizes[windows]
-        slots, rows = _first_fit(counts, length)
+        offsets, n_rows = _first_fit(counts, length)
         positions = _positions(counts)
-        entries = np.repeat(firsts[windows], counts) + positions
-        packed = np.zeros((3, rows * length), np.int64)
+        entries = np.repeat(window_starts[windows], counts) + positions
+        packed = np.zeros((3, n_rows * length), np.int64)
         packed[2] = -1
-        packed[:, np.repeat(slots, counts) + positions] = (
+        packed[:, np.repeat(offsets, counts) + positions] = (
             items[entries],
             positions,
             items[entries + 1],
         )
-        yield Batch(*packed.reshape(3, rows, length))
+        yield Batch(*packed.reshape(3, n_rows, length))
 
 
 def _windows(starts: Array, length: int) -> tuple[Array, Array]:

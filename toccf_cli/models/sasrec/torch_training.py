@@ -79,8 +79,8 @@ def forward(
 ) -> Tensor:
     """Returns the output at each position of packed rows, attending only within its own sequence.
 
-    Attention is causal. `drop` applies dropout. `transformer.first_weights` explains the keys of
-    `weights`.
+    A row holds several sequences, and `positions` restarts at 0 for each. Attention is causal.
+    `drop` applies dropout. `transformer.first_weights` explains the keys of `weights`.
     """
 
     def linear(states: Tensor, name: str) -> Tensor:

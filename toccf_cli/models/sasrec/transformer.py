@@ -18,7 +18,7 @@ NORM_EPSILON = 1e-5
 class Transformer(toccf.CustomScorer):
     """Holds a fitted SASRec, and the state from which its training can continue."""
 
-    weights: Weights
+    weights: Weights  # by name, as `first_weights` explains
     layers: int
     heads: int
     popularity: Array  # the scores of a user without events
@@ -26,23 +26,26 @@ class Transformer(toccf.CustomScorer):
 
     def scores(self, log: toccf.Log) -> Array:
         starts, items, _ = log.sequences()
-        table, longest = self.weights["items"], len(self.weights["places"])
+        item_embeddings, longest = self.weights["items"], len(self.weights["places"])
         lengths = np.minimum(np.diff(starts), longest)
         # A user's padding depends on that user's length alone, and each user has separate matrix
         # products, so that no score depends on who else is in the block.
         widths = np.minimum(2 ** np.frexp(np.maximum(lengths, 4) - 1)[1], longest) * (lengths > 0)
-        vectors = np.zeros((log.n_users, table.shape[1]), np.float32)
+        vectors = np.zeros((log.n_users, item_embeddings.shape[1]), np.float32)
         for width in np.unique(widths[widths > 0]):
             users = np.flatnonzero(widths == width)
             ends = starts[users + 1, None]
             entries = np.minimum(ends - lengths[users, None] + np.arange(width), ends - 1)
             vectors[users] = self.encode(items[entries], lengths[users] - 1)
-        scores = toccf.dot_scores(vectors, table)
+        scores = toccf.dot_scores(vectors, item_embeddings)
         scores[lengths == 0] = self.popularity
         return scores
 
     def encode(self, items: Array, last: Array) -> Array:
-        """Returns each row's output at its position `last`. Later positions are padding."""
+        """Returns each row's output at its position `last`. Later positions are padding.
+
+        `items` has a row of item codes for each user, in time order.
+        """
         users, positions = np.arange(len(items)), np.arange(items.shape[1])
         states = self.weights["items"][items] + self.weights["places"][positions]
         states = self._norm(states, "input")
@@ -88,7 +91,7 @@ class Transformer(toccf.CustomScorer):
 def first_weights(
     n_items: int, length: int, d: int, layers: int, rng: np.random.Generator
 ) -> Weights:
-    """Returns the random weights that training starts from."""
+    """Returns the random weights that training starts from, for sequences of up to `length`."""
     # "places" is the position embedding, "mix" is attention's output projection, and "widen" and
     # "narrow" are the feed-forward layers. Saved models use these keys.
     shapes = {"items": (n_items, d), "places": (length, d)}
