@@ -49,7 +49,7 @@ class Backtest:
     # For a report's first page: tests against the best other model, and some of the last lists.
     against_best: Summary | None = None
     examples: dict[str, list[Example]] = field(default_factory=dict)
-    core: int = 0  # the --core that the log was cut down to
+    core: int = 0  # --core: the k of the k-core that the whole log was cut down to
 
     @property
     def stale(self) -> int:

@@ -1,6 +1,7 @@
 """Ranks items for one block of users, by the fastest method that a scorer supports.
 
-Every method gives exactly the same lists and scores.
+Every method gives exactly the same lists and scores. A user's "training row" is their index in the
+fit's data, or -1. A shortcut's `base` has the scores that are the same for every user.
 """
 
 from collections.abc import Callable
@@ -32,7 +33,7 @@ BLOCK_SCORES = 1 << 19  # users x items in a block, when every item is scored
 MIN_BLOCK_USERS = 12  # fewer would read a large catalogue's factors for too little work
 BLOCK_PRODUCTS = 1 << 26  # users x items in a factor block: tens of ms if all are scored
 BLOCK_FACTOR_USERS = 96, 1024  # the fewest and the most users in a factor model's block
-BLOCK_SPARSE_USERS = 1024  # or one per 256 items if more, as each block resets a sum per item
+BLOCK_SPARSE_USERS = 1024  # a sparse block's users; `_sparse` takes more for a huge catalogue
 
 
 class BlockRanker(NamedTuple):
@@ -73,8 +74,8 @@ def _dense(scorer: Scorer, keep_seen: bool, allowed: Array | None) -> BlockRanke
         if penalty is not None:
             block += penalty
         # The kernel skips each user's history, and an `indptr` of zeros makes every history empty.
-        seen = np.zeros_like(users.indptr) if keep_seen else users.indptr
-        select_best(block, seen, users.items, items, scores)
+        indptr = np.zeros_like(users.indptr) if keep_seen else users.indptr
+        select_best(block, indptr, users.items, items, scores)
 
     return BlockRanker(fill, sample.dtype, max(BLOCK_SCORES // sample.shape[1], MIN_BLOCK_USERS))
 
@@ -95,9 +96,11 @@ def _from_history(shortcut: HistoryScores, keep_seen: bool, allowed: Array | Non
     eligible = _eligible(allowed, len(shortcut.base.values))
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
-        seen = shortcut.history_scores(users) if keep_seen else np.full(len(users.items), -np.inf)
+        seen_scores = (
+            shortcut.history_scores(users) if keep_seen else np.full(len(users.items), -np.inf)
+        )
         list_history_scores(
-            users.indptr, users.items, seen.astype(dtype), base, eligible, items, scores
+            users.indptr, users.items, seen_scores.astype(dtype), base, eligible, items, scores
         )
 
     return BlockRanker(fill, dtype, BLOCK_SPARSE_USERS)
@@ -129,6 +132,7 @@ def _sparse(shortcut: SparseSum, keep_seen: bool, allowed: Array | None) -> Bloc
         histories = users.indptr, users.items, shortcut.weights(users)
         list_sparse_sums(histories, shortcut.matrix, base, cold, eligible, keep_seen, items, scores)
 
+    # Each block resets a sum per item, so a huge catalogue needs larger blocks to be worth it.
     return BlockRanker(fill, shortcut.base.values.dtype, max(BLOCK_SPARSE_USERS, n_items // 256))
 
 
@@ -140,12 +144,12 @@ def _factored(
     eligible = _eligible(allowed, n_items)
 
     def fill(users: Histories, rows: Array, items: Array, scores: Array) -> None:
-        # `seen` has the history items' scores, or is None if those are plain products too.
-        vectors, seen = shortcut.vectors(scorer, users, rows)
-        indptr = np.zeros_like(users.indptr) if keep_seen and seen is None else users.indptr
-        if seen is None or not keep_seen:
-            seen = np.full(len(users.items), -np.inf, np.float32)
-        list_products(vectors, tiles, indptr, users.items, seen, eligible, items, scores)
+        # `seen_scores` has the history items' scores, or is None if those are plain products too.
+        vectors, seen_scores = shortcut.vectors(scorer, users, rows)
+        indptr = np.zeros_like(users.indptr) if keep_seen and seen_scores is None else users.indptr
+        if seen_scores is None or not keep_seen:
+            seen_scores = np.full(len(users.items), -np.inf, np.float32)
+        list_products(vectors, tiles, indptr, users.items, seen_scores, eligible, items, scores)
         # A best score of zero may mean that all are zero, and then the scorer uses popularity.
         if shortcut.falls_back and len(unsure := np.flatnonzero(scores[:, 0] == 0)):
             dense = _dense(scorer, keep_seen, allowed)

@@ -37,9 +37,10 @@ def top_k_within(
 ) -> tuple[Array, Array]:
     """Returns each user's best items that keep to the quotas, and their scores, as `top_k` does.
 
-    `trimmed` has the history items that --window or --k-core hid from the scorer, which still count
-    as repeats. `started` has partly filled lists to complete. Their items count towards the quotas
-    and get no score.
+    `rows` has each user's row in the training data, or -1. `keep_seen` lets history items (repeats)
+    be listed. `trimmed` has the history items that --window or --k-core hid from the scorer, which
+    still count as repeats. `started` has partly filled lists to complete. Their items count towards
+    the quotas and get no score.
     """
     max_repeats = quotas.max_repeats if keep_seen else 0  # None means no limit
     keep_seen = max_repeats != 0
@@ -84,14 +85,14 @@ def top_k_within(
         for chosen, depth, candidates in blocks(quotas, short, depths[short]):
             block_lists, block_repeats = filled[chosen], repeats_left[chosen]
             allowed = _still_open(quotas.within(candidates), block_lists)
-            deep, deep_scores = ranking(chosen, depth, allowed)
-            more_below = (deep[:, -1] >= 0) & (depth < quotas.n_items)
-            deep[_barred(quotas, deep, chosen)] = -1
+            ranked, deep_scores = ranking(chosen, depth, allowed)
+            more_below = (ranked[:, -1] >= 0) & (depth < quotas.n_items)
+            ranked[_barred(quotas, ranked, chosen)] = -1
             is_repeat = mark_items(
-                deep, [history.take(chosen) for history in histories], quotas.n_items
+                ranked, [history.take(chosen) for history in histories], quotas.n_items
             )
             places = fill_lists(
-                deep, is_repeat, block_repeats, caps.starts, caps.groups, caps.limits, block_lists
+                ranked, is_repeat, block_repeats, caps.starts, caps.groups, caps.limits, block_lists
             )
             filled[chosen], repeats_left[chosen] = block_lists, block_repeats
             if scores is None:

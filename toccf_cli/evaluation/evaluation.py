@@ -51,6 +51,7 @@ class Evaluation:
 
     @property
     def label(self) -> str:
+        """Returns the data set's name as tables show it, marked if the data is synthetic."""
         return dataset_label(self.display(self.dataset), self.manifest)
 
     def display(self, name: str) -> str:
@@ -62,12 +63,14 @@ class Evaluation:
 
     @cached_property
     def results(self) -> Results:
+        """Returns each user's scores in the standard metrics and those that were asked for."""
         return self._results(
             with_standard(self.metrics, self.task.target_values is not None), self.ks
         )
 
     @cached_property
     def summary(self) -> Summary:
+        """Returns the means, bootstrap intervals and paired tests of `results`."""
         kinds = {model.name: model.kind for model in self.models if model.algorithm}
         baseline = self.baseline or default_baseline(kinds)
         return self.results.summary("bootstrap", baseline=baseline, names=self.names)

@@ -15,6 +15,7 @@ HISTORY_GROUPS = {
     "history-20-99": (20, 99),
     "history-100+": (100, np.inf),
 }
+# These have the same form, but overlap. A cold user has no history, and a warm one has some.
 MAIN_GROUPS = {"all": (0, np.inf), "warm": (1, np.inf), "cold": (0, 0)}
 
 # Per-user metrics are skewed, so with fewer users a 95% interval covers the mean less than 95% of

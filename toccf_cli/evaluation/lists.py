@@ -33,7 +33,7 @@ class ListMaker:
     scorer: Scorer
     keep_seen: bool  # whether the items of a user's history may be listed
     # A neighbourhood model scores most items zero. Evaluation leaves those in their seeded random
-    # order, as the paper's protocol does. Serving orders them as it would for a cold user.
+    # order, as the TOCCF paper's protocol does. Serving orders them as for a cold user.
     zeros_in_cold_order: bool = False
     threads: int = 1
     check_stop: Callable[[], None] = lambda: None
@@ -42,7 +42,11 @@ class ListMaker:
     def best(
         self, quotas: Quotas, users: Histories, rows: Array, k: int, trimmed: Sequences | None
     ) -> tuple[Array, Array]:
-        """Returns each user's best items within the quotas, and their scores. See `top_k`."""
+        """Returns each user's best items within the quotas, and their scores, as users x k.
+
+        `rows` has each user's row in the training data, or -1. `trimmed` has the history items that
+        --window or --k-core hid from the scorer.
+        """
         if quotas.only_unseen and self._for_unseen:
             return self._for_unseen.best(quotas, users, rows, k, trimmed)
         lists, scores = self._ranked(quotas, users, rows, k, trimmed)
@@ -132,9 +136,10 @@ class _ZerosReplaced(Scorer):
         return np.where(scores == 0, self.in_place_of_zero, scores)
 
     def _shortcut(self) -> HistoryScores | SparseSum | None:
-        form = self.scorer.shortcut
-        if isinstance(form, HistoryScores | SparseSum):
-            return form.with_zeros_as(self.in_place_of_zero)
+        """Returns these scores in a form that is quicker to rank, if the scorer has one."""
+        shortcut = self.scorer.shortcut
+        if isinstance(shortcut, HistoryScores | SparseSum):
+            return shortcut.with_zeros_as(self.in_place_of_zero)
         return None
 
 
@@ -159,6 +164,7 @@ def rank_task(
     if not isinstance(users, Prefixes):
         return maker.best(quotas, users, rows, k, trimmed)[0]
     lists = np.empty((len(rows), k), np.int32)
+    # `Prefixes` has a history for each target (--targets every), and is expanded a block at a time.
     # `older` has the start of a long history, which the model does not see but must not repeat.
     for block, older in users.blocks():
         block_quotas = quotas.take(block)

@@ -39,7 +39,7 @@ class TopK:
         return self.against(truth.indptr, truth.items)
 
     def against(self, indptr: Array, targets: Array) -> dict[str, Array]:
-        """Scores each list against its row of `targets`, which must not be empty."""
+        """Scores list i against `targets[indptr[i] : indptr[i + 1]]`, which must not be empty."""
         from toccf_cli.kernels.hits import SCORES, score_lists
 
         # The kernel checks no bounds.
@@ -105,6 +105,7 @@ class ItemKind(NamedTuple):
     contains: Callable[[Task, Array, Array], Array]
 
     def has_target(self, task: Task) -> Array:
+        """Marks the users who have a target of this kind."""
         return self._targets(task)[0] > 0
 
     def share(self, lists: TopK) -> Array:
@@ -120,7 +121,7 @@ class ItemKind(NamedTuple):
         )
 
     def accuracy(self, name: str, label: str, score: str, note: str) -> Metric:
-        """Returns a standard metric, such as recall, on only the targets of this kind."""
+        """Returns the standard metric `score`, such as "recall", on only targets of this kind."""
 
         def compute(lists: TopK) -> Array:
             counts, targets = self._targets(lists.task)
@@ -141,6 +142,7 @@ class ItemKind(NamedTuple):
 
 
 def _in_history(task: Task, users: Array, items: Array) -> Array:
+    """Marks the user-item pairs whose item is in the user's history."""
     from scipy import sparse
 
     if isinstance(task.fresh, Prefixes):
@@ -173,16 +175,16 @@ def _in_head(task: Task, users: Array, items: Array) -> Array:
 
 
 def _is_rare(task: Task, users: Array, items: Array) -> Array:
-    fit = task.train.full_view
-    is_rare: Array = np.bincount(fit.items, fit.counts, task.truth.n_items)[items] < RARE_BELOW
+    view = task.train.full_view
+    is_rare: Array = np.bincount(view.items, view.counts, task.truth.n_items)[items] < RARE_BELOW
     return is_rare
 
 
 def _item_novelty(task: Task) -> Array:
     """Returns each item's self-information in bits, which is 0 if every training user has it."""
-    users = np.ones(task.truth.n_items)
-    users[: task.train.n_items] = np.maximum(task.train.item_users, 1)
-    return np.log2(task.train.n_users / users)
+    item_users = np.ones(task.truth.n_items)
+    item_users[: task.train.n_items] = np.maximum(task.train.item_users, 1)
+    return np.log2(task.train.n_users / item_users)
 
 
 def _coverage(lists: TopK) -> Array:
@@ -195,13 +197,13 @@ def _coverage(lists: TopK) -> Array:
 
 
 def _gini(lists: TopK) -> Array:
-    n_items, indices = lists.task.train.n_seen, []
+    n_items, ginis = lists.task.train.n_seen, []
     weights = 2 * np.arange(n_items) + 1 - n_items
     for k in lists.ks:
         listed = lists.items[:, :k]
         counts = np.sort(np.bincount(listed[listed >= 0], minlength=n_items)[:n_items])
-        indices.append(weights @ counts / (n_items * max(counts.sum(), 1)))
-    return np.array(indices)
+        ginis.append(weights @ counts / (n_items * max(counts.sum(), 1)))
+    return np.array(ginis)
 
 
 def _value(lists: TopK) -> Array:
@@ -209,11 +211,11 @@ def _value(lists: TopK) -> Array:
     truth, worth, items = lists.task.truth, lists.task.target_values, lists.items[:, : lists.ks[-1]]
     if worth is None:
         raise ValueError("the task's events have no values")
-    targets, listed = pair_keys(truth.entry_rows(), truth.items), items >= 0
-    wanted = pair_keys(np.nonzero(listed)[0], items[listed])
-    nearest = np.searchsorted(targets, wanted).clip(max=len(targets) - 1)
+    target_keys, listed = pair_keys(truth.entry_rows(), truth.items), items >= 0
+    listed_keys = pair_keys(np.nonzero(listed)[0], items[listed])
+    nearest = np.searchsorted(target_keys, listed_keys).clip(max=len(target_keys) - 1)
     by_place = np.zeros(items.shape)
-    by_place[listed] = np.where(targets[nearest] == wanted, worth[nearest], 0)
+    by_place[listed] = np.where(target_keys[nearest] == listed_keys, worth[nearest], 0)
     return np.array([by_place[:, :k].sum(axis=1) for k in lists.ks])
 
 

@@ -27,31 +27,31 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
     if not len(users):
         raise ToccfError(f"The lists {name!r} have no rows. Give one row per user, rank and item.")
     rows = _indices(users, task.list_ids)
-    columns = _indices(items, task.train.candidate_ids)
+    codes = _indices(items, task.train.candidate_ids)
     scored = rows >= 0
     if not scored.any():
         raise _no_match(name, "user", "held-out", users[0], task.list_ids[0])
-    if not (columns >= 0).any():
+    if not (codes >= 0).any():
         raise _no_match(name, "item", "training", items[0], task.train.item_ids[0])
     ignored_users = len(set(users[~scored]))
     order = np.flatnonzero(scored)[np.argsort(rows[scored], kind="stable")]
-    rows, columns = rows[order], columns[order]
+    rows, codes = rows[order], codes[order]
 
-    unknown = columns < 0
-    pairs = np.where(unknown, -1, rows * task.truth.n_items + columns)
-    seen = np.zeros(len(pairs), bool) if task.keep_repeats else _in_history(task, rows, columns)
+    unknown = codes < 0
+    pairs = np.where(unknown, -1, rows * task.truth.n_items + codes)
+    seen = np.zeros(len(pairs), bool) if task.keep_repeats else _in_history(task, rows, codes)
     kept = np.zeros(len(pairs), bool)
     kept[np.unique(pairs, return_index=True)[1]] = True
     repeated = ~(kept | unknown | seen)
     kept &= ~(unknown | seen)
 
-    rows, columns = rows[kept], columns[kept]
+    rows, codes = rows[kept], codes[kept]
     ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
     lengths = np.bincount(rows, minlength=task.truth.n_users)
     width = int(min(k, max(lengths.max(), 1)))
     lists = np.full((1, task.truth.n_users, width), -1, np.int32)
     fits = ranks < width
-    lists[0, rows[fits], ranks[fits]] = columns[fits]
+    lists[0, rows[fits], ranks[fits]] = codes[fits]
 
     remark = _remark(
         int((lengths == 0).sum()),
@@ -72,7 +72,7 @@ def from_outside(name: str, users: Array, items: Array, task: Task, k: int) -> R
 
 
 def cut_to(ranked: Ranked, depth: int, scored_k: int) -> Ranked:
-    """Cuts lists to `depth`, and remarks on those that cannot fill `scored_k` places."""
+    """Cuts lists to `depth` items, and remarks on any shorter than the cut-off `scored_k`."""
     lengths = (ranked.lists[0] >= 0).sum(axis=1)
     short = int(((lengths > 0) & (lengths < scored_k)).sum())
     remarks = [ranked.remark, f"lists shorter than {scored_k}: {short:,}" if short else ""]
@@ -113,6 +113,7 @@ def _no_match(name: str, noun: str, part: str, list_id: str, dataset_id: str) ->
 
 
 def _remark(missing: int, removed: dict[str, int]) -> str:
+    """Words the counts of users without a list (`missing`), and of items removed, by reason."""
     parts = []
     if missing:
         parts.append(f"{missing:,} {'user' if missing == 1 else 'users'} without a list")

@@ -23,6 +23,7 @@ class Caps:
 
     @classmethod
     def none(cls, n_items: int) -> "Caps":
+        """Returns caps that limit nothing."""
         nothing = np.zeros(0, np.int64)
         return cls(np.zeros(n_items + 1, np.int64), nothing.astype(np.int32), nothing, nothing)
 
@@ -58,7 +59,7 @@ class Quotas:
     allowed: Array | None  # a bool per item: whether any user may get it; None allows all
     caps: Caps
     max_repeats: int | None = None  # the most items of a user's history in their list
-    denied_by_user: Mapping[str, Sequence[int]] | None = None
+    denied_by_user: Mapping[str, Sequence[int]] | None = None  # item codes, by user ID
     allowed_by_user: Mapping[str, Sequence[int]] | None = None
     allowed_to_all: Array | None = None  # marks what is allowed on top of `allowed_by_user`
     user_ids: Array | None = None  # whose lists are being made, in order
@@ -68,6 +69,7 @@ class Quotas:
 
     @classmethod
     def none(cls, n_items: int) -> "Quotas":
+        """Returns quotas that allow every list."""
         return cls(None, Caps.none(n_items))
 
     @property
@@ -93,7 +95,7 @@ class Quotas:
         return self._with_same_items(user_ids=user_ids)
 
     def denying(self, by_user: Mapping[str, Sequence[int]]) -> "Quotas":
-        """Returns the quotas with further items denied to single users."""
+        """Returns the quotas with further items denied, given as item codes by user ID."""
         earlier = self.denied_by_user or {}
         both = {user: [*earlier.get(user, ()), *items] for user, items in by_user.items()}
         return self._with_same_items(denied_by_user=ChainMap(both, cast(Any, earlier)))

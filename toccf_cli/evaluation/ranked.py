@@ -20,7 +20,7 @@ class Ranked:
     params: dict[str, Any] = field(default_factory=dict)
     tuned: tuple[str, ...] = ()  # the parameters that were chosen on `valid`
     tunable: bool = False  # whether `tune` searches any of its parameters by default
-    seeds: tuple[int, ...] = ()  # one per layer of `lists`; empty if training has no randomness
+    seeds: tuple[int, ...] = ()  # along the first axis of `lists`; empty if training is not random
     remark: str = ""  # for its table row, such as the weights that a blend chose
     feature_importance: dict[str, float] = field(default_factory=dict)  # a share by feature
 

@@ -23,9 +23,10 @@ def top_k(
 ) -> tuple[Array, Array]:
     """Returns items and their scores, users x k, best first and with ties to the lower index.
 
-    `rows` has each user's training row, or -1; `allowed` has a bool per candidate. A short list is
-    filled up with item -1 and score -inf. Ctrl-C reaches only the main thread, so a caller on
-    another one passes a `check_stop` that raises.
+    `rows` has each user's row in the training data, or -1. `keep_seen` lets a user's history items
+    be listed, and `allowed` has a bool per candidate. A short list is filled up with item -1 and
+    score -inf. Ctrl-C reaches only the main thread, so a caller on another one passes a
+    `check_stop` that raises.
     """
     ranker = block_ranker(scorer, keep_seen, allowed)
     items, scores = blank_lists(len(rows), k, ranker)
@@ -35,7 +36,7 @@ def top_k(
         ranker.fill(block_users, block_rows, *lists)
         return lists
 
-    # Cold users all get the same list, so it is made once.
+    # Cold users, who have no history and no signals, all get the same list, so it is made once.
     cold = (users.lengths == 0) & (rows < 0)
     cold &= True if users.activity is None else users.activity.rows < 0
     if cold.any():

@@ -17,9 +17,9 @@ def with_reserved_places(
 ) -> tuple[Array, Array]:
     """Returns the lists and scores, after remaking the lists with too few reserved items.
 
-    Such a list gets its reserved items first, and then the others. `extend` goes down the model's
-    ranking. Places that it cannot fill go to the `fallbacks`, whose items come last in a list and
-    take the score of the item before them.
+    Both arrays are users x K, and are changed in place. A remade list gets its reserved items
+    first, and then the others. `extend` goes down the model's ranking. Places that it cannot fill
+    go to the `fallbacks`, whose items come last in a list and take the score of the item before.
     """
     k = lists.shape[1]
     within = min(k, quotas.reserved_within or k)
@@ -30,7 +30,7 @@ def with_reserved_places(
     if not len(users):
         return lists, scores
     remade = np.full((len(users), k), -1, np.int32)
-    values = np.full(remade.shape, -np.inf, scores.dtype)
+    values = np.full(remade.shape, -np.inf, scores.dtype)  # the scores of `remade`
     # The rule with the fewest items goes first, since it has the least choice under a cap.
     for rule in sorted(quotas.reserved, key=lambda rule: np.count_nonzero(rule.items)):
         for source in (extend, *fallbacks):
@@ -63,10 +63,10 @@ def _final_order(lists: Array, scores: Array, is_reserved: Array, within: int) -
     """Returns each list's order by score, with reserved items moved up into the first `within`."""
     order = np.lexsort((-scores, lists < 0))
     is_reserved = np.take_along_axis(is_reserved, order, 1)
-    from_here = np.cumsum(is_reserved[:, ::-1], axis=1)[:, ::-1]
+    reserved_left = np.cumsum(is_reserved[:, ::-1], axis=1)[:, ::-1]
     users, places = np.nonzero(is_reserved)
     moved = np.zeros_like(is_reserved)
-    moved[users, np.minimum(places, within - from_here[users, places])] = True
+    moved[users, np.minimum(places, within - reserved_left[users, places])] = True
     final = np.empty_like(order)
     final[moved], final[~moved] = order[is_reserved], order[~is_reserved]
     return final

@@ -67,7 +67,7 @@ class Results:
     def of(
         cls, task: Task, lists: Mapping[str, Array], metrics: Sequence[str], ks: Iterable[int]
     ) -> Self:
-        """Returns the results of a single period."""
+        """Returns the results of a single period, from each model's seeds x users x depth lists."""
         results = cls(metrics, sorted(set(ks)))
         results.add_period(0, task)
         results.add_lists(0, task, lists)
@@ -125,7 +125,11 @@ class Results:
         groups: Container[str] | None = None,
         names: Mapping[str, str] | None = None,
     ) -> Summary:
-        """Returns the means, and the tests against `baseline`, which is a model, BEST or None."""
+        """Returns the means, and the tests against `baseline`, which is a model, BEST or None.
+
+        BEST tests each model against the best other one. `models` and `groups` default to all, and
+        `names` has the display names.
+        """
         summary = Summary([*(models or self.scores)], {}, baseline, {}, {}, names or {})
         # Groups often have the same members, as `cold` and `history-0` always do.
         first_group_with: dict[bytes, str] = {}
@@ -147,7 +151,7 @@ class Results:
     def _add_group(self, summary: Summary, group: str, method: Method) -> None:
         """Adds one group's means and paired tests to `summary`."""
         metrics = [METRICS[name] for name in self.metrics]
-        rows = {each: self._rows((group, each)) for each in {m.has_value for m in metrics}}
+        rows = {marks: self._rows((group, marks)) for marks in {m.has_value for m in metrics}}
         metrics = [metric for metric in metrics if len(rows[metric.has_value])]
         summary.estimates.update(((group, m.name, k), {}) for m in metrics for k in self.ks)
         for model, batch in product(summary.models, _batches(metrics, method)):
@@ -200,6 +204,7 @@ class Results:
     ) -> Iterator[Estimate]:
         """Yields the estimate of each metric at each cut-off."""
         values = [at_k for metric in metrics for at_k in self.values(model, metric.name)]
+        # `cells` has a seeds x lists array for each metric and cut-off.
         cells = np.empty((len(values), len(values[0]), len(rows)), self.dtype)
         for cell, at_k in zip(cells, values, strict=True):
             at_k.take(rows, axis=1, out=cell, mode="clip")  # "raise" would make a copy

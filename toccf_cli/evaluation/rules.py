@@ -46,8 +46,8 @@ class ListRules:
     caps: Mapping[str, int] = field(default_factory=dict)  # by column: the most items per value
     catalog: Catalog = field(default_factory=dict)  # has the columns of `only` and `caps`
     constant: Sequence[str] = ()  # the catalogue's columns that never change
-    allow: ItemList | None = None
-    deny: ItemList | None = None
+    allow: ItemList | None = None  # the only items that may be listed, to all or to single users
+    deny: ItemList | None = None  # the items that may not
     past: bool = False  # whether the lists are for a time before the catalogue was written
     from_dataset: bool = False  # whether the catalogue is the data set's table of items
     todays_lists: bool = False  # whether `allow` and `deny` are applied to a past period
@@ -146,7 +146,7 @@ class ListRules:
         for column, matching in self._matching_cells.items():
             cells = self.catalog[column]
             quotas = quotas.within(np.array([cells.get(item) in matching for item in item_ids]))
-        for wanted in {_wants_unseen(each) for each in self.only if each.column == UNSEEN}:
+        for wanted in {_wants_unseen(rule) for rule in self.only if rule.column == UNSEEN}:
             quotas = replace(quotas.within(is_unseen == wanted), only_unseen=wanted)
         if self.allow or self.deny:
             quotas = self._with_item_lists(quotas, item_ids)
@@ -280,6 +280,7 @@ class ListRules:
         return Caps(starts, np.fromiter(chain.from_iterable(groups), np.int32), limits, columns)
 
     def _with_item_lists(self, quotas: Quotas, item_ids: Array) -> Quotas:
+        """Returns the quotas with the allow list and the deny list applied."""
         index = {item: place for place, item in enumerate(item_ids)}
 
         def places(items: Iterable[str]) -> list[int]:
@@ -304,6 +305,7 @@ class ListRules:
 
 
 def _wants_unseen(condition: Condition) -> bool:
+    """Tells whether a condition on the column UNSEEN asks for unseen items, or for the others."""
     return (condition.value.lower() == "yes") == (condition.operator == "=")
 
 

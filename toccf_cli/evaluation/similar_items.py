@@ -27,7 +27,9 @@ class SimilarItems:
     def best(self, items: Array, k: int, quotas: Quotas) -> tuple[Array, Array]:
         """Returns items x k similar items and their scores, with item -1 where the score is 0."""
         items, ones = items.astype(np.int32), np.ones(len(items), np.int32)
-        alone = Histories(np.arange(len(items) + 1), items, np.zeros(len(items), np.int64), ones)
+        histories = Histories(
+            np.arange(len(items) + 1), items, np.zeros(len(items), np.int64), ones
+        )
         quotas = quotas.within(np.arange(quotas.n_items) < self.n_items)
         table = self._table
         if isinstance(table, SparseRows):
@@ -35,11 +37,12 @@ class SimilarItems:
             scorer: Scorer = _SparseBlock(_as_square(rows, items), _unrelated(rows.shape[1]))
         else:
             scorer = table
-        lists, scores = top_k_within(quotas, scorer, alone, items, k, threads=self.threads)
+        lists, scores = top_k_within(quotas, scorer, histories, items, k, threads=self.threads)
         return np.where(scores == 0, -1, lists), scores
 
     @cached_property
     def _table(self) -> Scorer | SparseRows:
+        """Returns the item-to-item similarities, as sparse rows or as a scorer that yields them."""
         table = self.scorer.similarity_table()
         if isinstance(table, FactorPair):
             return UserFactors(*table, np.zeros(len(table.targets), np.float32))
@@ -72,6 +75,7 @@ class _SparseBlock(Scorer):
         return np.where(scores == 0, self.unrelated.values, scores)
 
     def _shortcut(self) -> SparseSum:
+        """Returns these scores as a sum of sparse rows, which is quicker to rank."""
         starts, targets = self.matrix.indptr.astype(np.int64), self.matrix.indices.astype(np.uint32)
         return SparseSum(
             self.unrelated,

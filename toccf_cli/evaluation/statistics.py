@@ -118,8 +118,8 @@ class Panel:
     pairs, which is counted only once (two-way clustering).
     """
 
-    users: Array
-    periods: Array
+    users: Array  # each pair's user
+    periods: Array  # each pair's period
 
     @cached_property
     def _clusters(self) -> list[tuple[Array, Array]]:
@@ -142,6 +142,7 @@ class Panel:
         return float(by_pair.mean() - margin), float(by_pair.mean() + margin)
 
     def paired_test(self, model: Array, baseline: Array) -> PairedTest:
+        """Tests the mean of `model` less `baseline`, which are both seeds x pairs."""
         by_pair = model.mean(axis=0) - baseline.mean(axis=0)
         difference = float(by_pair.mean())
         if self.n_users < 2:
@@ -161,8 +162,8 @@ class Panel:
         noises = [jackknife(*users)]
         if len(periods[1]) > 1:
             between = jackknife(*periods)
-            counted = float(np.square(residuals).sum()) / (pairs * (pairs - 1))
-            noises.append(Noise(max(0.0, between.variance - counted), between.degrees))
+            pair_noise = float(np.square(residuals).sum()) / (pairs * (pairs - 1))
+            noises.append(Noise(max(0.0, between.variance - pair_noise), between.degrees))
         return noises
 
 
@@ -205,7 +206,7 @@ def _bootstrap(values: Array, owners: Array) -> tuple[Array, Array]:
     totals = np.column_stack([sizes, *(np.bincount(bundle, row) for row in values)])
 
     def means(drawn: Array, axis: int) -> Array:
-        # One sparse product serves all cells, and unlike BLAS it adds in a fixed order.
+        # One sparse product serves all rows of `values`, and unlike BLAS it adds in a fixed order.
         starts = np.arange(0, drawn.size + 1, drawn.shape[axis])
         picks = sparse.csr_array(
             (np.ones(drawn.size), drawn.ravel(), starts), shape=(len(starts) - 1, count)
@@ -227,8 +228,8 @@ def _seed_noise(values: Array) -> list[Noise]:
     by_seed = values.mean(axis=1)
     # The user-by-seed interaction is already in the users' variance, so it is subtracted.
     residuals = values - values.mean(axis=0) - (by_seed - by_seed.mean())[:, None]
-    counted = np.square(residuals).sum() / ((seeds - 1) * (users - 1) * users)
-    return [Noise(max(0.0, float(by_seed.var(ddof=1) - counted)) / seeds, seeds - 1)]
+    interaction = np.square(residuals).sum() / ((seeds - 1) * (users - 1) * users)
+    return [Noise(max(0.0, float(by_seed.var(ddof=1) - interaction)) / seeds, seeds - 1)]
 
 
 def _margin(noises: Sequence[Noise], level: float) -> float:

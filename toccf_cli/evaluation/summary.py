@@ -51,8 +51,8 @@ class Summary:
     # The size of each group that is not empty: its lists or, if periods are pooled, distinct users.
     users: dict[str, int]
     baseline: str | None  # a model, BEST, or None if nothing was tested
-    estimates: dict[Column, dict[str, Estimate]]
-    differences: dict[Column, dict[str, Difference]]
+    estimates: dict[Column, dict[str, Estimate]]  # by column and model
+    differences: dict[Column, dict[str, Difference]]  # the same, for the columns that were tested
     # What a reader sees in place of the name of a model, a data set, a metric or a parameter.
     names: Mapping[str, str] = field(default_factory=dict)
 

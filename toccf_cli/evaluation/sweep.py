@@ -20,10 +20,10 @@ class Sweep:
 
     label: str  # the data set's name, as tables show it
     model: str
-    split: str
+    split: str  # the held-out part that was scored: valid or test
     rules: str  # the list rules, in words
     axes: list[str]  # the parameters that vary
-    seeds: int
+    seeds: int  # how many seeds each point was fitted with
     points: list[SweepPoint]
     summary: Summary
 

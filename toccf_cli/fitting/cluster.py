@@ -78,9 +78,9 @@ def _advance_on_worker(
         if time.monotonic() > deadline:
             raise ToccfError(f"Worker {worker.address} never got the data; run the command again.")
         time.sleep(0.1)
-    holder: Any = worker.plugins[data_name]
+    plugin: Any = worker.plugins[data_name]
     threadpool_limits(1)  # never restored, as that would change the rounding in other threads' fits
-    return advance(replace(from_remote_job(job), cache=_cache), holder.data, Event())
+    return advance(replace(from_remote_job(job), cache=_cache), plugin.data, Event())
 
 
 def _check_code(who: str, versions: Mapping[str, str], client_versions: Mapping[str, str]) -> None:
@@ -115,17 +115,18 @@ def _probe() -> Any:
 
 
 class Cluster:
-    """Offers a Dask cluster through the `Workers` protocol."""
+    """Runs segments of fits on a Dask cluster, as the `Workers` protocol describes."""
 
     def __init__(self, client: Client) -> None:
         self.client = client
         self.executor = client.get_executor(pure=False)
-        self.sent: dict[FitData, str] = {}
+        self.sent: dict[FitData, str] = {}  # the name that the workers hold the data under
         self.machines: dict[str, dict[str, Any]] = {}  # by address
         self.has_workers = True
-        self.numbers = count()
+        self.numbers = count()  # makes those names unique
 
     def slots(self, trial_bytes: int) -> int:
+        """Returns how many segments may run at once: one per worker thread, whatever the memory."""
         with self.connected():
             threads: dict[str, int] = self.client.nthreads()
             self._check_workers([address for address in threads if address not in self.machines])
@@ -135,6 +136,7 @@ class Cluster:
         return max(1, sum(threads.values()))
 
     def threads(self) -> int:
+        """Returns how many threads one segment may use."""
         return 1
 
     def submit(self, segment: Segment, data: FitData) -> Future[list[Progress]]:
@@ -153,11 +155,13 @@ class Cluster:
             return future.result()
 
     def release_data(self, data: FitData) -> None:
+        """Removes from the workers the data that no more segments will need."""
         if name := self.sent.pop(data, None):
             with self.connected(), suppress(OSError):  # a worker may die meanwhile
                 self.client.unregister_worker_plugin(name)
 
     def remote_machines(self) -> list[dict[str, Any]]:
+        """Describes the CPU and libraries of each kind of worker."""
         distinct = {canonical(machine): machine for machine in self.machines.values()}
         return [distinct[key] for key in sorted(distinct)]
 

@@ -14,7 +14,7 @@ from toccf_cli.store.dataset import Dataset
 from toccf_cli.store.saved_models import Use, save_model
 from toccf_cli.store.trial_store import Trial
 
-Scorers = dict[tuple[Use, int], Scorer]  # by use and seed
+Scorers = dict[tuple[Use, int], Scorer]  # by use ("valid", "test" or "final") and seed
 
 
 def make_choice(spec: ModelSpec, params: Mapping[str, Any], seeds: Sequence[int]) -> Choice:
@@ -24,6 +24,7 @@ def make_choice(spec: ModelSpec, params: Mapping[str, Any], seeds: Sequence[int]
 
 
 def untuned_choice(spec: ModelSpec, seeds: Sequence[int]) -> Choice:
+    """Returns a choice of the spec's own parameters, with no search."""
     return make_choice(spec, spec.params().model_dump(), seeds)
 
 
@@ -39,8 +40,8 @@ def fit_scorers(
 ) -> tuple[list[tuple[Choice, Scorers]], dict[str, str]]:
     """Fits the choices in parallel, with each of their seeds.
 
-    Returns each successful choice with its scorers, and an error message for each model that
-    diverged, by its name.
+    `fit_data` gives a choice's training data for each use. The result is each successful choice
+    with its scorers, and an error message for each model that diverged, by its name.
     """
     for choice in choices:
         if choice.setting().needs_tuning:
@@ -66,7 +67,10 @@ def fit_scorers(
 
 
 def fit_and_save(runner: Runner, choices: Sequence[Choice], final: bool = False) -> dict[str, str]:
-    """Fits and saves the models. Returns an error message for each that diverged, by name."""
+    """Fits and saves the models. Returns an error message for each that diverged, by name.
+
+    With `final`, they learn from the whole log, and otherwise they are fitted for valid and test.
+    """
     dataset = runner.dataset
 
     def fit_data(choice: Choice) -> dict[Use, FitData]:
@@ -82,5 +86,6 @@ def fit_and_save(runner: Runner, choices: Sequence[Choice], final: bool = False)
 
 
 def raise_failures(failures: Iterable[str]) -> None:
+    """Raises one error that joins the messages, if there are any."""
     if message := " ".join(failures):
         raise ToccfError(message)

@@ -27,7 +27,7 @@ class TaskKey(NamedTuple):
 
     period: Period
     age: int
-    history: History
+    history: History  # "fresh" adds the users' events since the fit, and "as-fitted" does not
 
 
 class TaskLists(NamedTuple):
@@ -63,18 +63,19 @@ class PeriodLists:
             yield from self._batch(range(first, min(first + step, len(self.periods))))
 
     def _batch(self, numbers: range) -> Iterator[TaskLists]:
-        cuts: dict[int, dict[TaskKey, Task]] = {number: {} for number in numbers}
+        """Fits at the cuts of the periods with these `numbers`, and yields the fits' lists."""
+        tasks_by_cut: dict[int, dict[TaskKey, Task]] = {number: {} for number in numbers}
         threads = self.runner.workers.threads()
-        run_pieces(lambda n: cuts[n].update(self._tasks(n)), numbers, threads, lambda: None)
+        run_pieces(lambda n: tasks_by_cut[n].update(self._tasks(n)), numbers, threads, lambda: None)
         fit_data = {
-            n: self._fit_data(n, list(tasks.values())) for n, tasks in cuts.items() if tasks
+            n: self._fit_data(n, list(tasks.values())) for n, tasks in tasks_by_cut.items() if tasks
         }
         # The latest fits are kept, since the next backtest will score them on one more period.
         lasting = [data for n, data in fit_data.items() if n >= len(self.periods) - self.stale]
         by_trial = self._lists(list(fit_data.values()), lasting)
         for number, data in fit_data.items():
             self.views.append(data.view.key)
-            for key, task in cuts[number].items():
+            for key, task in tasks_by_cut[number].items():
                 lists = {
                     choice.name: np.stack(
                         [by_trial[trial][self._lists_key(task)] for trial in _trials(choice, data)]
@@ -109,7 +110,10 @@ class PeriodLists:
     def _lists(
         self, fit_data: list[FitData], lasting: list[FitData]
     ) -> dict[Trial, dict[str, Array]]:
-        """Returns each trial's lists by their key, and makes those that are not stored."""
+        """Returns each trial's lists by their key, and makes those that are not stored.
+
+        Costly fits on the data in `lasting` are stored for reuse.
+        """
         runner, store = self.runner, self.runner.store
         choices = [choice for choice in self.choices if choice.name not in self.failures]
         by_trial: dict[Trial, dict[str, Array]] = {}

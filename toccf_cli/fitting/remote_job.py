@@ -1,4 +1,7 @@
-"""Packs a segment of a fit, with its plugins' code, for workers that lack the user's files."""
+"""Packs a segment of a fit, with its plugins' code, for workers that lack the user's files.
+
+A plugin is a user's own model or metric. A model's "kind" is its name in the registry.
+"""
 
 import marshal
 import sys

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 
 SEGMENT_SECONDS = 5.0  # also the most work that a kill can cost each worker
 STANDARD_KS = (5, 10, 15)  # always scored, so that another objective reuses the trials
-# The most started runs for each slot, which is room to train one segment at a time. Each started
-# run has a model in memory and on disk.
+# A slot is room to train one segment at a time. This limits the started runs for each slot,
+# because each of them has a model in memory and on disk.
 OPEN_RUNS_PER_SLOT = 12
 
 Finished = Callable[[Trial, Progress], None]  # called when a trial ends or diverges
@@ -40,7 +40,10 @@ class Divergence:
     progress: Progress
 
     def sentence(self, name: str, several_seeds: bool = False) -> str:
-        """Says which fit diverged and what to change."""
+        """Says which fit of the model `name` diverged, and what to change.
+
+        With `several_seeds`, it names the seed too.
+        """
         culprit = self.progress.culprit
         details = [f"its {culprit.kind} part"] if culprit else []
         details += [f"seed {self.trial.setting.seed}"] * several_seeds
@@ -57,7 +60,7 @@ class Runner:
         self.dataset = dataset
         self.workers = workers
         self.store = TrialStore(dataset.folder, dataset.fingerprint)
-        self.force = force
+        self.force = force  # --force: whether to compute again what is already stored
         self._dropped: set[str] = set()  # the keys of the runs and trials that --force has cleared
         self.reused = self.computed = 0  # counts of the trials that `score` was asked for
         self._next_check = 0.0
@@ -129,7 +132,7 @@ class Runner:
         take: Callable[[Trial, list[Array]], None],
         lasting: Container[FitData] = (),
     ) -> dict[Trial, Divergence]:
-        """Fits each trial, and calls `take` with its lists, as an array for each of its tasks.
+        """Fits each trial, and calls `take` with a users x `depth` array for each of its tasks.
 
         Returns the trials that diverged. Costly fits on the data in `lasting` are stored for reuse.
         """
@@ -172,6 +175,7 @@ class Runner:
             self._dropped |= {run, key, self.store.key(trial)}
 
     def _run(self, trials: Sequence[Trial], finished: Finished, output: Output = None) -> None:
+        """Runs the trials to their end. `output` asks for their scores, their lists or neither."""
         runs = gather_runs(trials, self.store)
         # Composites come last, so that parts which are also asked for are fitted once.
         composites = [run for run in runs if run.setting.parts]
@@ -272,6 +276,7 @@ class Runner:
         run.parts = run.parts if run.waiting else ()
 
     def _segment(self, group: Sequence[Run], output: Output, threads: int) -> Segment:
+        """Returns the next segment of a group of runs that are trained together."""
         setting = group[0].setting
         return Segment(
             kind=setting.kind,
@@ -292,5 +297,9 @@ class Runner:
 def open_runner(
     dataset: Dataset, workers: int | None, scheduler: str | None = None, force: bool = False
 ) -> Iterator[Runner]:
+    """Opens a runner on `workers` threads, or on the Dask cluster at the address `scheduler`.
+
+    With `force`, it computes again what is already stored.
+    """
     with open_workers(workers, scheduler) as opened:
         yield Runner(dataset, opened, force)

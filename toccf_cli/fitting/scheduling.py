@@ -17,7 +17,7 @@ class Run:
 
     waiting: list[Trial]  # the unfinished trials, with the fewest epochs first
     memory: int = 0  # bytes, while it is being fitted
-    epoch: int = 0
+    epoch: int = 0  # the epochs trained so far
     scorer: Scorer | None = None
     looked_up: bool = False  # whether the store was searched for a checkpoint for the next trial
     pace: float = math.inf  # seconds per epoch
@@ -25,6 +25,7 @@ class Run:
 
     @property
     def next(self) -> Trial:
+        """Returns the unfinished trial with the fewest epochs."""
         return self.waiting[0]
 
     @property
@@ -33,6 +34,7 @@ class Run:
 
     @property
     def seconds_left(self) -> float:
+        """Estimates the time to the last epoch, which is infinite until the pace is known."""
         return self.pace * (self.waiting[-1].setting.epochs - self.epoch + 1)
 
 
@@ -41,14 +43,17 @@ def gather_runs(trials: Iterable[Trial], store: TrialStore) -> list[Run]:
     by_run = defaultdict(list)
     for trial in dict.fromkeys(trials):
         by_run[store.run_key(trial), trial.data].append(trial)
-    runs = [Run(sorted(stops, key=lambda t: t.setting.epochs)) for stops in by_run.values()]
+    runs = [Run(sorted(sharing, key=lambda t: t.setting.epochs)) for sharing in by_run.values()]
     for run in runs:
         run.memory = run.setting.algorithm.memory(run.next.data.view, run.setting.params)
     return runs
 
 
 def next_groups(ready: Sequence[Run], free: int) -> list[list[Run]]:
-    """Picks up to `free` groups of runs to advance together, those with most left to do first."""
+    """Picks up to `free` groups of runs to advance together, those with most left to do first.
+
+    `ready` has the runs that are not being trained, and `free` is the number of idle workers.
+    """
     alike = defaultdict(list)
     for run in ready:
         setting = run.setting

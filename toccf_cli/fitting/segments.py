@@ -26,7 +26,7 @@ class Scoring(NamedTuple):
 class Listing(NamedTuple):
     """Asks for the lists themselves, for every task."""
 
-    depth: int
+    depth: int  # the length of each list
     rules: ListRules
 
 
@@ -37,8 +37,8 @@ Output = Scoring | Listing | None  # what a fit gives when it ends, besides its 
 class Segment:
     """Asks to train some settings together, from `epoch` towards `until`, for about `seconds`."""
 
-    kind: str
-    settings: tuple[Params, ...]
+    kind: str  # the model's name in the registry
+    settings: tuple[Params, ...]  # one for each lane of the fit
     seed: int
     epoch: int
     start: tuple[Scorer, ...]  # each setting's scorer after `epoch`; empty for a new fit
@@ -62,7 +62,7 @@ class Progress:
 
 
 def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
-    """Trains a segment's settings, and returns how far each of them got."""
+    """Trains a segment's settings, and returns how far each of them got. `stop` interrupts it."""
     algorithm = algorithm_of(segment.kind)
     setting = Setting(segment.kind, segment.settings[0], segment.seed)
     job = Job(
@@ -74,7 +74,7 @@ def advance(segment: Segment, data: FitData, stop: Event) -> list[Progress]:
         stop,
         parts=segment.parts,
         part_models=[(part.algorithm, part.params) for part in setting.parts],
-        # A trial's key covers these only if its model says that it reads them.
+        # A trial's key covers the next two only if its model says that it reads them.
         task_kind=data.task_kind if algorithm.reads_task_kind else TaskKind(),
         held_out=data.held_out if algorithm.learns_from_valid else None,
         cache=segment.cache,

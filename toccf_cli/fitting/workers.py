@@ -26,9 +26,11 @@ class Workers(Protocol):
     def threads(self) -> int:
         """Tells how many threads one segment may use if it runs alone."""
 
-    def submit(self, segment: Segment, data: FitData) -> Future[list[Progress]]: ...
+    def submit(self, segment: Segment, data: FitData) -> Future[list[Progress]]:
+        """Starts training a segment on `data`."""
 
-    def result(self, future: Future[list[Progress]]) -> list[Progress]: ...
+    def result(self, future: Future[list[Progress]]) -> list[Progress]:
+        """Waits for a submitted segment, and returns how far each of its settings got."""
 
     def release_data(self, data: FitData) -> None:
         """Frees data that no more segments will need."""
@@ -38,6 +40,7 @@ class Workers(Protocol):
 
 
 def core_count(asked: int | None = None) -> int:
+    """Returns the number of workers that the user `asked` for, or else of usable cores."""
     return asked or machine.usable_cores()
 
 
@@ -77,7 +80,7 @@ class Threads:
 
 @contextmanager
 def open_workers(count: int | None, scheduler: str | None = None) -> Iterator[Workers]:
-    """Opens a Dask cluster if a scheduler is given, and else a pool of threads."""
+    """Opens a Dask cluster if a scheduler is given, and else a pool of `count` threads."""
     with threadpool_limits(1):
         if scheduler:
             with needs_extra("dask", "--scheduler"):

@@ -11,7 +11,8 @@ from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.wording import time_span
 
 MOST_MODELS = 4  # in the notes and the figure, where each has two lines
-# Lists come from users' histories as they were at the fit, or with their events since then too.
+# An older fit lists from a user's history as it was at the fit ("as-fitted"), or with the user's
+# events since then too ("fresh").
 HISTORIES: tuple[History, ...] = ("as-fitted", "fresh")
 
 
@@ -20,9 +21,10 @@ class Ageing:
     """Shows how much each model of a backtest loses as its fit grows older."""
 
     backtest: Backtest
-    column: Column
+    column: Column  # the group of users, the metric and the cut-off K that are shown
 
     def table(self) -> TextTable:
+        """Returns each model's score at each age, with a row for each of HISTORIES."""
         summary, (group, metric, _), rows = self.backtest.summary, self.column, []
         for model in summary.models:
             as_fitted, fresh = (
@@ -47,8 +49,8 @@ class Ageing:
         """Says what a model, by default the leader, loses by being refitted less often."""
         summary, every = self.backtest.summary, max(2, self.backtest.stale)
         model = model or self._leaders[0]
-        name, new = summary.display(model), summary.value(model, self.column)
-        if not new:
+        name, newest_score = summary.display(model), summary.value(model, self.column)
+        if not newest_score:
             return f"{name} finds nothing even when it is new, so it has nothing to lose."
         changes = (round(-100 * self.loss(model, every, history)) for history in HISTORIES)
         as_fitted, fresh = (
@@ -60,6 +62,7 @@ class Ageing:
         )
 
     def curve(self) -> Lines:
+        """Returns a chart of the best models' scores against the age of the fit."""
         series = []
         for model in self._leaders:
             as_fitted, fresh = (self._by_age(model, history) for history in HISTORIES)

@@ -28,7 +28,7 @@ from toccf_cli.report.tables import (
 )
 from toccf_cli.report.wording import counted, leading_values, listing, significance
 
-FEWEST_TRUSTED_PERIODS = 8
+FEWEST_TRUSTED_PERIODS = 8  # with fewer, a note warns that intervals may be too narrow
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class BacktestTables:
 
     @cached_property
     def _shown(self) -> Selection:
+        """Returns the groups, metrics and cut-offs that the tables show."""
         measured = {metric for period in self._periods for metric in period.metrics}
         metrics = [metric for metric in self.metrics if metric in measured]
         groups, metrics, ks = selection(self._periods, self.groups, metrics, self.ks)
@@ -61,6 +62,7 @@ class BacktestTables:
         return group, lead_metric(self.backtest.summary, metrics, group), k
 
     def all(self, format: str) -> list[TextTable]:
+        """Returns the main table, and then each smaller one that the backtest has scores for."""
         ageing = self.ageing()
         return [
             *filter(
@@ -244,6 +246,7 @@ class BacktestTables:
         return self.backtest.summary.label(metric, k) + f" ({group})" * (group != "all")
 
     def _shared_notes(self, metrics: Sequence[str]) -> list[str]:
+        """Returns the notes that go under both the pooled table and the table of periods."""
         rules, display = self.backtest.rules, self.backtest.summary.display
         fits = self.backtest.periods[0].models
         empty = [name for name in self.metrics if all(name not in p.metrics for p in self._periods)]

@@ -86,10 +86,12 @@ def segments_table(summary: Summary, metric: str, k: int) -> TextTable | None:
 
 
 def more_metrics_table(summary: Summary, k: int) -> TextTable:
+    """Returns a table of MORE_METRICS, for all users."""
     return metric_table([("More measures, for all users", summary, "all")], MORE_METRICS, k)
 
 
 def tail_table(evaluation: Evaluation, k: int) -> TextTable:
+    """Returns a table of how the models do on popular items (the head) and on the others."""
     summary = evaluation.measure(TAIL_METRICS, ["all"], k)
     return metric_table([("Head and tail", summary, "all")], TAIL_METRICS, k)
 
@@ -97,7 +99,7 @@ def tail_table(evaluation: Evaluation, k: int) -> TextTable:
 def repeats_table(
     evaluations: Sequence[Evaluation], groups: Sequence[str], k: int
 ) -> TextTable | None:
-    """Returns a block for each group of each data set that keeps repeats, or None if none does."""
+    """Returns a table of recall on repeats and on new items, or None if no data keeps repeats."""
     blocks = []
     for evaluation in (evaluation for evaluation in evaluations if evaluation.task.keep_repeats):
         summary = evaluation.measure(REPEAT_METRICS, groups, k)
@@ -108,7 +110,10 @@ def repeats_table(
 
 
 def unseen_table(evaluations: Sequence[Evaluation], k: int) -> TextTable | None:
-    """Returns a block for each data set that has a table of items and any rare target."""
+    """Returns a table of recall on the items that have few or no training events.
+
+    It covers each data set that has a table of items and any such target, and is None if none does.
+    """
     blocks = [
         (
             f"{evaluation.label}: unseen and rare items",

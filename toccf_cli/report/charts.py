@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-MOST_TICKS = 9
+MOST_TICKS = 9  # the most labels on an x axis
 
 
 class Series(NamedTuple):
@@ -22,7 +22,7 @@ class Lines(NamedTuple):
     x_label: str
     y_label: str
     x: Sequence[float]
-    ticks: Sequence[str]
+    ticks: Sequence[str]  # a label for each of `x`
     series: Sequence[Series]
 
 
@@ -62,8 +62,8 @@ class Intervals(NamedTuple):
     title: str
     x_label: str
     names: Sequence[str]
-    baseline: str | None
-    panels: dict[str, Sequence[ErrorBar]]
+    baseline: str | None  # the one of `names` whose value is marked by a line
+    panels: dict[str, Sequence[ErrorBar]]  # by title: a bar for each of `names`
 
 
 class Histogram(NamedTuple):
@@ -71,8 +71,8 @@ class Histogram(NamedTuple):
 
     title: str
     y_label: str
-    edges: Sequence[datetime]
-    rates: dict[str, list[float]]
+    edges: Sequence[datetime]  # of the bins
+    rates: dict[str, list[float]]  # by part: each bin's events per unit of time
 
 
 class Grid(NamedTuple):
@@ -84,7 +84,7 @@ class Grid(NamedTuple):
     column_label: str
     columns: Sequence[str]
     cells: dict[tuple[int, int], float | str]  # by row and column; text says why there is no score
-    chosen: tuple[int, int] | None
+    chosen: tuple[int, int] | None  # the cell that tuning chose
 
 
 class Grids(NamedTuple):

@@ -18,7 +18,10 @@ def split_name(manifest: Manifest) -> str:
 
 
 def datasets_table(manifests: Mapping[str, Manifest], format: str) -> str:
-    """Returns a row of statistics for each data set, with no final newline."""
+    """Renders a row of statistics for each data set, with no final newline.
+
+    `manifests` has the record that `prepare` wrote of each data set, by the data set's name.
+    """
     header = ["dataset", "split", "users", "items", *PARTS]
     if format not in ("csv", "json"):
         rows = [

@@ -18,12 +18,13 @@ from toccf_cli.report.charts import Chart, Curves, Grid, Grids, Histogram, Inter
 from toccf_cli.report.escaping import printable
 
 WIDTH = 7.0  # inches: the text width of a two-column paper
-LONGEST_NAME = 28
+LONGEST_NAME = 28  # characters; a longer label loses its middle
 MOST_TICKS = 12
 # Okabe and Ito's colour-blind-safe palette, with Tol's wine for its yellow, which fades in print.
 COLOURS = ("#E69F00", "#000000", "#56B4E9", "#CC79A7", "#009E73", "#0072B2", "#D55E00", "#882255")
 MARKERS = "os^vDPX<>*phd"
 DASHES = ("-", "--", ":")
+# The colour and the hatching of each part of the split.
 PART_FILLS = {"train": ("#C4C9CF", ""), "valid": ("#56B4E9", "////"), "test": ("#B04A00", "")}
 STYLE = {
     "text.parse_math": False,  # a name with $ in it stays text
@@ -61,7 +62,7 @@ def save(chart: Chart, stem: Path, models: Sequence[str] = (), footnote: str = "
 
 
 def draw(chart: Chart, models: Sequence[str] = ()) -> Figure:
-    """Returns the Matplotlib figure of a chart."""
+    """Returns the Matplotlib figure of a chart. The order of `models` sets their styles."""
     match chart:
         case Lines():
             names = [line.variant_of or line.name for line in chart.series]
@@ -107,7 +108,7 @@ def _lines(chart: Lines, styles: Sequence[int]) -> Figure:
     height = max(3.6, 1.2 + 0.22 * len(chart.series))
     figure = _figure(height)
     axes = figure.subplots()
-    ends = []
+    ends = []  # each line's last point, as (y, x, the line's index)
     for index, series in enumerate(chart.series):
         values = [math.nan if value is None else value for value in series.values]
         dashes = ":" if series.variant_of else DASHES[styles[index] // len(COLOURS) % len(DASHES)]

@@ -37,7 +37,10 @@ def write_period_lists(path: Path, periods: Sequence[PeriodEntry], raw: bool) ->
 
 
 def write_trec_run(path: Path, name: str, lists: Array, task: Task) -> None:
-    """Writes lists as a TREC run. Evaluators sort by score, so it falls as the rank grows."""
+    """Writes users x K lists as a TREC run whose tag is `name`.
+
+    Evaluators sort by score, so the score falls as the rank grows.
+    """
     users, items, encoded = _trec_ids(task)
     tag = quote(name, safe="")
     if tag.endswith("-pct"):  # that ending is reserved to say that the IDs are percent-encoded
@@ -64,6 +67,7 @@ def write_qrels(path: Path, task: Task) -> None:
 def _entries(
     lists: Array, users: Sequence[str], items: Sequence[str]
 ) -> Iterator[tuple[str, int, str]]:
+    """Yields the user, the rank and the item of each place that is filled."""
     for user, row in zip(users, lists, strict=True):
         for rank, item in enumerate(row.tolist(), 1):
             if item >= 0:

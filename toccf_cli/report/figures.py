@@ -82,11 +82,11 @@ def hits_since_cut(evaluation: Evaluation, k: int) -> Lines | None:
     """
     task = evaluation.task
     days = (task.truth.times - task.train.now) / DAY
-    periods = min(MOST_PERIODS, len(days) // FEWEST_PAIRS_PER_PERIOD)
-    if days.min() < 0 or periods < 2:
+    n_periods = min(MOST_PERIODS, len(days) // FEWEST_PAIRS_PER_PERIOD)
+    if days.min() < 0 or n_periods < 2:
         return None
     # Edges are observed values, so no period is empty; ties can merge some.
-    starts = np.unique(np.quantile(days, np.arange(periods) / periods, method="lower"))
+    starts = np.unique(np.quantile(days, np.arange(n_periods) / n_periods, method="lower"))
     if len(starts) < 2:
         return None
     period = np.searchsorted(starts, days, side="right") - 1
@@ -108,7 +108,7 @@ def hits_since_cut(evaluation: Evaluation, k: int) -> Lines | None:
 
 
 def found_pairs(lists: Array, task: Task, k: int) -> Array:
-    """Tells for each held-out pair whether its item is in its user's first `k`."""
+    """Tells for each held-out user-item pair whether it is in the top `k` of the user's list."""
     users = task.truth.entry_rows()
     found = np.zeros(len(users), bool)
     for column in lists.T[:k]:

@@ -79,10 +79,10 @@ def caveats(evaluation: Evaluation, metric: str, k: int) -> list[str]:
     if ties := ties_note(manifest):
         warnings.append(ties)
     deepest = summary.ks[-1]
-    leader, later = (summary.ranking(("all", metric, at))[0] for at in (k, deepest))
-    if later != leader:
+    leader, deepest_leader = (summary.ranking(("all", metric, at))[0] for at in (k, deepest))
+    if deepest_leader != leader:
         best = best_in(summary, ("all", metric, deepest))
-        warnings.append(f"The order depends on K: {summary.display(later)} has {best}.")
+        warnings.append(f"The order depends on K: {summary.display(deepest_leader)} has {best}.")
     if evaluation.task.keep_repeats and "warm" in summary.users:
         shares = evaluation.measure(["repeat-share"], ["warm"], k)
         if (repeats := shares.value(leader, ("warm", "repeat-share", k))) >= MOSTLY_REPEATS:
@@ -144,7 +144,10 @@ def table_notes(
     shown: Selection,
     parameters_note: Callable[[Evaluation], str | None],
 ) -> list[str]:
-    """Returns the notes under a table. Each names its data set, unless it holds for all."""
+    """Returns the notes under a table. Each names its data set, unless it holds for all.
+
+    `parameters_note` words the models' parameters on one data set, as its first note.
+    """
     by_dataset = [[*filter(None, [parameters_note(e), *_notes(e, shown)])] for e in evaluations]
     shared = [note for note in by_dataset[0] if all(note in notes for notes in by_dataset)]
     particular = [
@@ -157,6 +160,7 @@ def table_notes(
 
 
 def _notes(evaluation: Evaluation, shown: Selection) -> list[str | None]:
+    """Returns one data set's notes, with None for any that does not apply."""
     summary, notes = evaluation.summary, list[str | None]()
     if shown.lead and METRICS[shown.lead].accuracy:
         groups = [group for group in shown.groups if group in MAIN_GROUPS]
@@ -179,7 +183,10 @@ def _notes(evaluation: Evaluation, shown: Selection) -> list[str | None]:
 def small_group_notes(
     summary: Summary, groups: Sequence[str], adjective: str = "training"
 ) -> list[str]:
-    """Names the groups that have too few users to trust."""
+    """Names the groups that have too few users to trust.
+
+    `adjective` describes a history's items, as in "users with 1 to 4 training items".
+    """
     users = summary.users
     # Only warm users can show what personalisation is worth, so their number always matters.
     watched = ["all"] if users["all"] < FEWEST_TRUSTED_USERS else dict.fromkeys([*groups, "warm"])

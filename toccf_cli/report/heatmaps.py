@@ -11,6 +11,7 @@ from toccf_cli.report.wording import parameter_value
 
 Trial = dict[str, Any]  # a row of tuning.csv: model, params, metric, k, value, status, best
 
+# A heatmap's axis with more distinct numbers than this is binned into ranges.
 MOST_ROWS = 10
 MOST_COLUMNS = 5
 
@@ -24,15 +25,15 @@ def tuning_grids(evaluation: Evaluation, trials: Sequence[Trial]) -> Grids | Non
         name: evaluation.summary.label(tried[0]["metric"], tried[0]["k"])
         for name, tried in by_model.items()
     }
-    shared = len(set(objectives.values())) == 1
+    same_objective = len(set(objectives.values())) == 1
     panels = [
-        _grid(evaluation, name, "" if shared else f", {objectives[name]}", tried, axes)
+        _grid(evaluation, name, "" if same_objective else f", {objectives[name]}", tried, axes)
         for name, tried in by_model.items()
         if (model := evaluation.model(name)) and (axes := searched_axes(model, tried))
     ]
     if not panels:
         return None
-    objective = next(iter(objectives.values())) if shared else "scores"
+    objective = next(iter(objectives.values())) if same_objective else "scores"
     where = "on valid" if evaluation.manifest.options.horizon is None else "in tuning"
     title = f"{evaluation.label}: {objective} {where}"
     return Grids(title, sorted(panels, key=lambda panel: len(panel.rows)))
@@ -57,7 +58,7 @@ def in_axis_order(values: Sequence[Any]) -> list[Any]:
 def _grid(
     evaluation: Evaluation, name: str, suffix: str, trials: Sequence[Trial], axes: Sequence[str]
 ) -> Grid:
-    """Places a model's trials in a heatmap.
+    """Places a model's trials in a heatmap over the first two `axes`. `suffix` ends its title.
 
     A cell that several trials share shows the chosen one, or else the best.
     """

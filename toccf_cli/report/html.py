@@ -55,7 +55,8 @@ class Options:
 
     ks: Sequence[int] = ()  # the cut-offs of the main tables; by default the smallest
     groups: Sequence[str] = ()  # the groups of users in the backtests' tables; by default all
-    gain_of: str | None = None  # the model whose gain the table of several data sets shows
+    # The model whose gain over the best other one is shown in the table of several data sets.
+    gain_of: str | None = None
     caption: str = ""  # that table's caption
     curves: Sequence[str] = ()  # the parameters to draw accuracy against
     titles: bool = True  # whether figures have titles
@@ -111,6 +112,7 @@ def _check_curves(sections: Sequence[Section], parameters: Sequence[str]) -> Non
 
 
 def _overview(sections: Sequence[Section], options: Options) -> TextTable:
+    """Returns the table that compares the models across all the data sets."""
     evaluations = [section.evaluation for section in sections]
     summaries = [evaluation.summary for evaluation in evaluations]
     shown = selection(summaries, metrics=evaluations[0].metrics, ks=options.ks)

@@ -27,12 +27,15 @@ class Layout(NamedTuple):
 
     parameters: list[str]  # the parameters that have a column of their own
     other: bool  # whether a column holds the other tuned parameters
-    metrics: list[tuple[str, int]]
+    metrics: list[tuple[str, int]]  # each a metric and a cut-off K
     interval: tuple[str, int] | None  # the metric and K whose interval is shown
 
 
 def long_table(evaluations: Sequence[Evaluation], format: str, shown: Selection) -> TextTable:
-    """Returns a table with a block of rows for each data set and group of users."""
+    """Returns a table with a block of rows for each data set and group of users.
+
+    `shown` has its groups, metrics and cut-offs. `format` only words the note on the cells' marks.
+    """
     groups, metrics, ks = shown
     stacked = len(ks) > 1 and len(metrics) * len(ks) > MOST_SIDE_BY_SIDE
     layouts = [
@@ -84,6 +87,7 @@ def _rows(evaluation: Evaluation, group: str, layout: Layout) -> list[Row]:
     columns = [metric_cells(summary, (group, *column)) for column in layout.metrics]
     if layout.interval:
         columns.append(interval_cells(summary, (group, *layout.interval)))
+    # The paper's figures are for all users of `test`, without list rules.
     as_published = (evaluation.split, group, evaluation.rules) == ("test", "all", "")
     paper = evaluation.manifest.paper if as_published else None
     rows = []

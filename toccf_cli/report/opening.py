@@ -18,8 +18,9 @@ from toccf_cli.report.table_formats import Block, Cell, Row, TextTable
 from toccf_cli.report.wording import counted, listing, segment_name, time_span
 
 BENCHMARK_SPLITS = ("paper", "last-out", "last-basket")  # these cannot show how lists do in use
-MOST_MODELS, MOST_SEGMENTS = 4, 5
+MOST_MODELS, MOST_SEGMENTS = 4, 5  # the most rows in each of the page's two tables
 TOLERATED_LOSS = 0.05  # the share of its hits that a model may lose by being refitted less often
+# What a model does, as its row of the table says after its name.
 PLAIN_WORDS = {
     "pop": "the most popular items of all time",
     "trending": "the most popular items of late",
@@ -42,7 +43,10 @@ def opening_of(
     ks: Sequence[int],
     titles: Mapping[str, str],
 ) -> "Opening | None":
-    """Returns the first page, or None for a benchmark, whose report opens with the statistics."""
+    """Returns the first page, or None for a benchmark, whose report opens with the statistics.
+
+    `ks` has the cut-offs that were asked for, and `titles` has the items' titles by ID.
+    """
     options = evaluation.manifest.options
     if options.split in BENCHMARK_SPLITS or options.targets == "every":
         return None
@@ -78,6 +82,7 @@ class Opening:
 
     @cached_property
     def k(self) -> int:
+        """Returns the length of the lists that the page is about."""
         return self._cutoff(self._summary)
 
     def _cutoff(self, summary: Summary) -> int:
@@ -118,12 +123,14 @@ class Opening:
 
     @property
     def model(self) -> str:
+        """Returns the display name of the best model."""
         return self._summary.display(self._leader)
 
     def _mean(self, metric: str, group: str = "all", model: str | None = None) -> float:
         return self._summary.value(model or self._leader, (group, metric, self.k))
 
     def headline(self) -> str:
+        """Says which model made the best lists."""
         leader, *others = self._summary.ranking(self._lead)
         if not others:
             return f"Only {self.model} was tried."
@@ -148,6 +155,7 @@ class Opening:
         )
 
     def figures(self) -> list[Figure]:
+        """Returns the headline numbers: the best model's hits and value, and when to refit it."""
         hits = _format_amount(self.k * self._mean("precision"))
         figures = [
             Figure(f"{hits} of {self.k}", f"items on a list were {self.chosen}, on average"),

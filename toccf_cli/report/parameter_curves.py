@@ -16,7 +16,7 @@ def parameter_curves(
     evaluation: Evaluation, trials: Sequence[Trial], parameter: str
 ) -> Curves | None:
     """Returns a curve for each model that searched the parameter, or None if none did."""
-    by_model = {}
+    by_model = {}  # each model's trials to plot, and whether a line joins them
     for model in evaluation.models:
         tried = [t for t in trials if t["model"] == model.name and t["status"] == "ok"]
         axes = searched_axes(model, tried)
@@ -38,10 +38,10 @@ def parameter_curves(
         name: evaluation.summary.label(tried[0]["metric"], tried[0]["k"])
         for name, (tried, _) in by_model.items()
     }
-    shared = len(set(objectives.values())) == 1
+    same_objective = len(set(objectives.values())) == 1
     curves = [
         Curve(
-            name if shared else f"{name}, {objectives[name]}",
+            name if same_objective else f"{name}, {objectives[name]}",
             sorted((place(trial), trial["value"]) for trial in tried),
             joined,
             next(((place(trial), trial["value"]) for trial in tried if trial["best"]), None),
@@ -51,7 +51,7 @@ def parameter_curves(
     return Curves(
         title=f"{evaluation.label}: accuracy against {evaluation.display(parameter)}",
         x_label=evaluation.display(parameter),
-        y_label=f"{next(iter(objectives.values())) if shared else 'Score'} in tuning",
+        y_label=f"{next(iter(objectives.values())) if same_objective else 'Score'} in tuning",
         ticks=[parameter_value(value) for value in values] if evenly else [],
         log=not evenly and 0 < LOG_RATIO * numbers[0] < numbers[-1],
         curves=curves,

@@ -25,7 +25,10 @@ def headline_columns(models: Iterable[Ranked]) -> list[str]:
 
 
 def other_choices(ranked: Ranked) -> str:
-    """Spells out a model's remark, and its tuned parameters that have no column of their own."""
+    """Spells out a model's tuned parameters that have no column of their own, and its remark.
+
+    A remark is any further note on the fit, such as the weights that a blend chose.
+    """
     return _choices(ranked, [key for key in ranked.tuned if key not in headline(ranked)])
 
 

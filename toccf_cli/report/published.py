@@ -28,7 +28,8 @@ _TABLE_2: dict[str, dict[str, tuple[float | None, ...]]] = {
 def published(paper: str | None, kind: str) -> dict[str, float]:
     """Returns a model's row of Table 2, keyed by "alpha", "T" and names like "ndcg@5".
 
-    `paper` is the paper's name for the data set. The row is empty if the table lacks it.
+    `paper` is the paper's name for the data set, and `kind` is the model's built-in name. The row
+    is empty if the table lacks it.
     """
     row = _TABLE_2.get(paper or "", {}).get(kind, ())
     return {key: value for key, value in zip(_COLUMNS, row, strict=False) if value is not None}

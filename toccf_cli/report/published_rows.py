@@ -13,7 +13,10 @@ from toccf_cli.report.wording import listing
 def published_cells(
     evaluations: Sequence[Evaluation], group: str, columns: Sequence[tuple[str, int]]
 ) -> list[list[Cell]]:
-    """Returns a row for each published model: its name, then its values for each data set."""
+    """Returns a row for each published model: its name, then its values for each data set.
+
+    `group` names a group of users, and each of `columns` is a metric and a cut-off K.
+    """
     by_dataset = [
         {entry.model: entry for entry in _shown(evaluation, group, columns)}
         for evaluation in evaluations

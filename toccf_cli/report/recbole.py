@@ -18,7 +18,7 @@ from toccf_cli.data.words import words_of
 
 EVENT_FIELDS = ("user_id:token", "item_id:token", "timestamp:float")
 HISTORY_FIELDS = ("item_id_list:token_seq", "timestamp_list:float_seq")
-LIST_FIELD = "list_id:token"  # the name under which --lists expects the row's list
+LIST_FIELD = "list_id:token"  # names the row's list, as `evaluate --lists` expects it back
 BLOCK_USERS = 1000  # how many users' histories are expanded at a time
 # RecBole reads with pandas, which would take these for missing values. [PAD] is RecBole's own.
 RESERVED = re.compile(r"#N/A|#NA|-?1\.#(IND|QNAN)|-?nan|<NA>|N/A|NA|null|None|\[PAD\]", re.I)
@@ -45,8 +45,8 @@ def write_training(path: Path, view: View, history: int = 0) -> int:
             user_items, times = _events_of(view.sequences, row, items)
             for place in range(bool(history), len(user_items)):
                 before = slice(max(0, place - history), place)
-                lists = (" ".join(user_items[before]), " ".join(times[before])) if history else ()
-                yield user, user_items[place], times[place], *lists
+                cells = (" ".join(user_items[before]), " ".join(times[before])) if history else ()
+                yield user, user_items[place], times[place], *cells
 
     _write(path, [*EVENT_FIELDS, *HISTORY_FIELDS * bool(history)], rows())
     return min(history, int(view.sequences.lengths.max()) - 1)
@@ -66,13 +66,15 @@ def write_targets(path: Path, task: Task, history: int = 0) -> int:
         nonlocal longest
         for first in range(0, len(users), BLOCK_USERS):
             block = np.arange(first, min(first + BLOCK_USERS, len(users)))
-            known = histories.take(block).sequences
+            block_histories = histories.take(block).sequences
             for place, row in enumerate(block.tolist()):
-                lists = [column[-history:] for column in _events_of(known, place, items)]
-                cells = [" ".join(column) for column in lists if history]
-                if history and not lists[0]:
+                history_columns = [
+                    column[-history:] for column in _events_of(block_histories, place, items)
+                ]
+                cells = [" ".join(column) for column in history_columns if history]
+                if history and not history_columns[0]:
                     continue
-                longest = max(longest, len(lists[0]))
+                longest = max(longest, len(history_columns[0]))
                 for item, time in zip(*_events_of(targets, row, items), strict=True):
                     yield users[row], item, time, *cells, list_ids[row]
 
@@ -100,7 +102,10 @@ def write_items(path: Path, table: ItemTable) -> None:
 
 
 def write_config(folder: Path, name: str, keeps_repeats: bool, history: int = 0) -> None:
-    """Writes general.yaml or, given the length of the longest history, sequential.yaml."""
+    """Writes RecBole's config for the data set `name`.
+
+    It is general.yaml, or sequential.yaml if `history`, the longest history's length, is not 0.
+    """
     fields = [*EVENT_FIELDS, *HISTORY_FIELDS * bool(history)]
     parts = ["seq-" * bool(history) + part for part in ("train", "valid", "test")]
     settings: dict[str, Any] = {

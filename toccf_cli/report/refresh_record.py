@@ -19,7 +19,8 @@ SHOWN_METRICS = ("precision", "recall", "ndcg")
 def refresh_chart(label: str, record: Sequence[Score], metric: str, k: int) -> Lines | None:
     """Returns a chart of the final models' scores at each refresh, or None without a record.
 
-    It shows only the periods scored under the latest list rules, since others are not comparable.
+    `label` is the data set's name. The chart shows only the periods scored under the latest list
+    rules, since others are not comparable.
     """
     if not record:
         return None
@@ -54,15 +55,15 @@ def previous_models_table(scores: Sequence[Score]) -> TextTable:
     cells = {(row["cut"], row["model"], row["metric"]): row for row in shown}
     metrics = [*[VALUE] * any(row["metric"] == VALUE for row in shown), *SHOWN_METRICS]
     blocks = []
-    for cut, first in {row["cut"]: row for row in shown}.items():
+    for cut, period in {row["cut"]: row for row in shown}.items():
         rows = []
         for model in dict.fromkeys(row["model"] for row in shown if row["cut"] == cut):
             by_metric = [cells[cut, model, metric] for metric in metrics]
             texts = [METRICS[row["metric"]].format(row["value"]) for row in by_metric]
             interval = interval_text(METRICS["ndcg"], by_metric[-1]["low"], by_metric[-1]["high"])
-            name = model + " (baseline)" * (model == first["baseline"])
+            name = model + " (baseline)" * (model == period["baseline"])
             rows.append(Row([Cell(text) for text in (name, *texts, interval)]))
-        title = f"Previous models, {cut[:10]} to {first['until'][:10]}: {first['users']:,} users"
+        title = f"Previous models, {cut[:10]} to {period['until'][:10]}: {period['users']:,} users"
         blocks.append(Block(title, rows))
     labels = [f"{METRICS[metric].label}@{k}" for metric in metrics]
     notes = [f"Rules: {shown[0]['rules']}."] if shown[0]["rules"] else []

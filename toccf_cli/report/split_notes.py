@@ -1,10 +1,13 @@
-"""Describes a data set's split: what was held out, what was learnt from, and what can leak."""
+"""Describes a data set's split: what was held out, what was learnt from, and what can leak.
+
+Throughout, `held_out` names the part that is scored: "valid" or "test".
+"""
 
 from toccf_cli.data.manifest import Manifest
 from toccf_cli.data.prefixes import STEP
 from toccf_cli.report.dataset_table import split_name
 
-MANY_TIED = 0.05  # above this share of events tied at a cut, tables say how ties are ordered
+MANY_TIED = 0.05  # tables note the order of ties if over this share of events has a cut's time
 
 
 def describe_split(manifest: Manifest) -> list[str]:
@@ -39,7 +42,7 @@ def leaks(manifest: Manifest, held_out: str) -> list[str]:
 
 
 def core_note(core: int) -> str | None:
-    """Warns that --core filtered the whole log before the split, or returns None if it did not."""
+    """Warns that the log was cut to its k-core before the split, or returns None if it was not."""
     if core < 2:
         return None
     return (

@@ -50,23 +50,27 @@ def sweep_table(sweep: Sweep, shown: Selection) -> TextTable:
 
 
 def sweep_curves(sweep: Sweep, column: Column) -> Curves:
-    """Returns a metric against the first parameter, with a curve for each value of the second."""
+    """Returns a metric against the first parameter, with a curve for each value of the second.
+
+    `column` is the group of users, the metric and the cut-off K to draw.
+    """
     summary, (first, *others) = sweep.summary, sweep.axes
     values = in_axis_order([point.params[first] for point in sweep.points])
-    names = {
+    # Points that differ only in the first parameter lie on one curve, and so share its name.
+    curve_names = {
         point.name: " ".join(
             f"{summary.display(axis)}={parameter_value(point.params[axis])}" for axis in others
         )
         or summary.display(sweep.model)
         for point in sweep.scored
     }
-    distinct, curves = list(dict.fromkeys(names.values())), []
+    distinct, curves = list(dict.fromkeys(curve_names.values())), []
     for number, name in enumerate(distinct):
         shift = (number - (len(distinct) - 1) / 2) * min(DODGE, 0.5 / len(distinct))
         point_at = {
             values.index(point.params[first]) + shift: point
             for point in sweep.scored
-            if names[point.name] == name
+            if curve_names[point.name] == name
         }
         estimates = {x: summary.estimates[column][point_at[x].name] for x in sorted(point_at)}
         points = [(x, estimate.value) for x, estimate in estimates.items()]

@@ -128,7 +128,7 @@ def legend(
 
 
 def _text(table: TextTable) -> list[str]:
-    marks = [
+    mark_widths = [
         max(len(_text_marks(c)) for c in table.column(n) or [Cell("")])
         for n in range(len(table.header))
     ]
@@ -136,7 +136,7 @@ def _text(table: TextTable) -> list[str]:
     def texts(cells: Sequence[Cell]) -> list[str]:
         return [
             escaping.printable(cell.text) + _text_marks(cell).ljust(width and max(width, 2))
-            for cell, width in zip(cells, marks, strict=True)
+            for cell, width in zip(cells, mark_widths, strict=True)
         ]
 
     # A list is a row of cells; a string spans the table.
@@ -217,8 +217,8 @@ def _markdown(table: TextTable) -> list[str]:
 
     above = [table.caption, "" if titled else table.blocks[0].title]
     lines = [line for text in above if text for line in (escaping.markdown(text), "")]
-    over = ["", *(f"{span.title} " for span in table.spans for _ in range(span.columns))]
-    header = map("".join, zip_longest(over, table.header, fillvalue=""))
+    span_titles = ["", *(f"{span.title} " for span in table.spans for _ in range(span.columns))]
+    header = map("".join, zip_longest(span_titles, table.header, fillvalue=""))
     lines.append(line("users" if table.spans else "data", list(map(escaping.markdown, header))))
     lines.append(line("---", ["---:" if right else "---" for right in table.numeric]))
     for block in table.blocks:
@@ -269,7 +269,7 @@ def _latex_tabular(table: TextTable) -> list[str]:
         box = rf"\makebox[0pt][l]{{\parbox[t]{{\linewidth}}{{\raggedright {text}\strut}}}}"
         return rf"\multicolumn{{{len(table.header)}}}{{l}}{{{box}}} \\"
 
-    marked = table.with_verdicts
+    has_arrows = table.with_verdicts
     header = list(map(escaping.latex, table.header))
     if table.spans:  # the names of the metrics are centred under that of their data set
         header[1:] = [rf"\multicolumn{{1}}{{c}}{{{text}}}" for text in header[1:]]
@@ -284,12 +284,16 @@ def _latex_tabular(table: TextTable) -> list[str]:
         if block.title:
             lines.append(spanning(rf"\textit{{{escaping.latex(block.title)}}}"))
         for row in block.rows:
-            cells = [_latex_cell(*pair, row.minor) for pair in zip(row.cells, marked, strict=True)]
+            cells = [
+                _latex_cell(*pair, row.minor) for pair in zip(row.cells, has_arrows, strict=True)
+            ]
             lines += [r"\midrule"] * row.summary
             lines.append(r"\quad" * row.minor + " & ".join(cells) + r" \\")
             if any(cell.spread for cell in row.cells):
                 spreads = [Cell(cell.spread and f"±{cell.spread}") for cell in row.cells]
-                cells = [_latex_cell(*pair, False) for pair in zip(spreads, marked, strict=True)]
+                cells = [
+                    _latex_cell(*pair, False) for pair in zip(spreads, has_arrows, strict=True)
+                ]
                 lines.append(" & ".join(cell and rf"{{\scriptsize {cell}}}" for cell in cells))
                 lines[-1] += r" \\"
     return [*lines, r"\bottomrule", r"\end{tabular}"]

@@ -1,4 +1,7 @@
-"""Provides the parts from which every table of results is built."""
+"""Provides the parts from which every table of results is built.
+
+A `Column` is a group of users, a metric and a cut-off K.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -113,7 +116,10 @@ def metric_table(
     k: int,
     counted: str = "users",
 ) -> TextTable:
-    """Returns a table of metrics with their notes. A block is a title, a summary and a group."""
+    """Returns a table of metrics with their notes. A block is a title, a summary and a group.
+
+    `counted` labels each block's last row, which has the sample sizes.
+    """
     return TextTable(
         ["model", *(blocks[0][1].label(metric, k) for metric in metrics)],
         [
@@ -125,11 +131,12 @@ def metric_table(
 
 
 def metric_notes(metrics: Sequence[str]) -> list[str]:
+    """Returns the notes that define the metrics, each once."""
     return list(dict.fromkeys(filter(None, (METRICS[metric].note for metric in metrics))))
 
 
 def marks_note(summaries: Sequence[Summary], format: str, second: bool = False) -> str:
-    """Says what the marks in the cells mean."""
+    """Says what the marks in the cells mean. `second` is whether the runner-up is marked."""
     if any(summary.against_best and len(summary.models) > 1 for summary in summaries):
         return legend(format, "the best other model in their column", second, "all pairs of models")
     baselines = dict.fromkeys(

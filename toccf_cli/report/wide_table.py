@@ -114,6 +114,7 @@ def _group_title(group: str) -> str:
 def _rows(
     summaries: Sequence[Summary], columns: Sequence[Column], gain_of: str | None, title: str
 ) -> list[Row]:
+    """Returns a row for each model, and then the row of gains, which is labelled `title`."""
     cells = [
         metric_cells(summary, column, second=True) for summary in summaries for column in columns
     ]

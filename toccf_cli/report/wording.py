@@ -15,8 +15,8 @@ def leading_values(metric: Metric, texts: Iterable[str]) -> tuple[str, str] | tu
 
     Both are None if all values are equal, or if the metric has no better direction.
     """
-    places = sorted(set(texts), key=lambda text: -metric.direction * float(text))
-    return (places[0], places[1]) if len(places) > 1 and metric.direction else (None, None)
+    ranked = sorted(set(texts), key=lambda text: -metric.direction * float(text))
+    return (ranked[0], ranked[1]) if len(ranked) > 1 and metric.direction else (None, None)
 
 
 def interval_text(metric: Metric, low: float | None, high: float | None) -> str:
@@ -31,7 +31,7 @@ def history_adjective(task: Task) -> str:
 
 
 def group_label(group: str, users: int, adjective: str = "training") -> str:
-    """Returns words such as "28 warm users"."""
+    """Returns words such as "28 warm users". `adjective` is one from `history_adjective`."""
     if group in HISTORY_GROUPS:
         return f"{counted(users, 'user')} with {history_span(group)} {adjective} items"
     if family(group) == "segment":
@@ -45,7 +45,7 @@ def segment_name(group: str) -> str:
 
 
 def time_span(horizon: str, periods: int) -> str:
-    """Returns that many periods in words, such as "4 weeks"."""
+    """Returns the length of `periods` periods of `horizon` each, such as "4 weeks" for 4 of 7d."""
     length = Horizon.parse(horizon).length
     for unit, size in (("week", 7 * DAY), ("day", DAY), ("hour", DAY // 24)):
         if length and length % size == 0:
@@ -66,7 +66,7 @@ def parameter_value(value: object) -> str:
 
 
 def significance(difference: Difference, users: int) -> str:
-    """Returns the end of a sentence such as "That gain is significant"."""
+    """Returns the words that follow "That gain is", for a test on that many `users`."""
     if (p := difference.p_holm) is None or users < FEWEST_TRUSTED_USERS:
         return f"uncertain, since a test on {counted(users, 'user')} cannot be trusted"
     value = ("p < 0.001" if p < 0.001 else f"p = {p:.3f}").replace(" ", "\N{NO-BREAK SPACE}")

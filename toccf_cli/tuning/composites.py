@@ -31,13 +31,16 @@ class _ValidationTasks:
 
     @property
     def tasks(self) -> list[Task]:
+        """Returns the tasks to score on, one for each period."""
         return [data.tasks[0] for data in self.validation.fit_data]
 
     @property
     def k(self) -> int:
+        """Returns the cut-off of the metric that is being tuned for."""
         return self.validation.options.objective[1]
 
     def fit(self, components: Sequence[Component]) -> list[list[Scorer]]:
+        """Fits the components on each task's training events, and returns the scorers by task."""
         settings = [Setting.of(part.kind, part.params, self.validation.seed) for part in components]
         trials = [
             [Trial(setting, data) for setting in settings] for data in self.validation.fit_data
@@ -46,6 +49,7 @@ class _ValidationTasks:
         return [[fitted[trial] for trial in on_task] for on_task in trials]
 
     def lists(self, scorer: Scorer, task: Task, depth: int) -> Array:
+        """Returns the scorer's top `depth` items for each user of the task."""
         return rank_task(scorer, task, depth, core_count(self.validation.options.workers))
 
     def values(self, lists: Array, task: Task) -> Array:
@@ -57,7 +61,11 @@ class _ValidationTasks:
 
 
 def components_of(composite: ModelSpec, entries: Entries, keeps_repeats: bool) -> list[ModelSpec]:
-    """Returns the models that must be tuned before the composite can be."""
+    """Returns the models that must be tuned before the composite can be.
+
+    `entries` is the config's `models`. If the data keeps repeats (`keeps_repeats`), the models that
+    list a user's earlier items are offered as components too.
+    """
     names = _params(composite).component_names(repeat_baselines() if keeps_repeats else [])
     components = [find_spec(name, entries) for name in dict.fromkeys(names)]
     for component in components:

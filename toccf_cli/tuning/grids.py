@@ -25,16 +25,16 @@ def axis_names(
 ) -> list[str]:
     """Returns the names of the parameters to search.
 
-    They come from the first of these that names any: the flags, the model's entry in the config,
-    the config's `tune` section, and the model's defaults. On a log with `signals`, a time-weighted
-    model's defaults include `signal_weight`.
+    They come from the first of these that names any: the flags (`request`), the model's entry in
+    the config, the config's `tune` section (`options`), and the model's defaults. On a log with
+    `signals`, a time-weighted model's defaults include `signal_weight`.
     """
-    ranged = options.search == "tpe"
+    uses_ranges = options.search == "tpe"
     named = [*request.grid, *request.values]
-    if not named and (spec.entry.grid is not None or (ranged and spec.entry.ranges)):
-        named = [*(spec.entry.grid or {}), *(spec.entry.ranges if ranged else ())]
+    if not named and (spec.entry.grid is not None or (uses_ranges and spec.entry.ranges)):
+        named = [*(spec.entry.grid or {}), *(spec.entry.ranges if uses_ranges else ())]
     elif not named:
-        shared = [*options.grid, *(options.ranges if ranged else ())]
+        shared = [*options.grid, *(options.ranges if uses_ranges else ())]
         usual = spec.schema.default_axes
         usual += (
             ("signal_weight",)
@@ -50,14 +50,17 @@ def axis_names(
 
 
 def grid_of(spec: ModelSpec, options: TuneOptions, request: Request, train: View) -> Grid:
-    """Returns each axis's values. The list is empty if TPE searches a configured range."""
-    ranged = options.search == "tpe"
+    """Returns each axis's values. The list is empty if TPE searches a configured range.
+
+    A model may fit its default values to the training data, `train`.
+    """
+    uses_ranges = options.search == "tpe"
     defaults = spec.schema.axis_values(train)
     values = {
         **options.grid,
-        **{axis: [] for axis in options.ranges if ranged},
+        **{axis: [] for axis in options.ranges if uses_ranges},
         **(spec.entry.grid or {}),
-        **{axis: [] for axis in spec.entry.ranges if ranged},
+        **{axis: [] for axis in spec.entry.ranges if uses_ranges},
         **request.values,
     }
     values = defaults | {

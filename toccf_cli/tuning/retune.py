@@ -30,7 +30,7 @@ class Verdict:
     """Holds how a search's winner did against the present parameters, on held-out periods."""
 
     candidate: Choice  # the present choice, with the search's parameters
-    metric: str
+    metric: str  # with its cut-off, such as ndcg@5
     present: float  # the present parameters' mean score, over all pairs of user and period
     searched: float  # the candidate's mean score
     p: float | None  # the paired test's p-value
@@ -45,7 +45,11 @@ def search_again(
     request: Request,
     entries: Entries,
 ) -> Choice | None:
-    """Returns the winner, or None if there is nothing to search or no other setting wins."""
+    """Returns the winner, or None if there is nothing to search or no other setting wins.
+
+    `choice` has the present parameters, and `fit_data` the periods to search on. `request` has the
+    flags, and `entries` is the config's `models`.
+    """
     spec = _search_of(choice, entries, options)
     if not (spec.composite or axis_names(spec, options, request)):
         log.info("%s has nothing to search.", choice.name)
@@ -100,6 +104,7 @@ def compare(
 ) -> Verdict | None:
     """Fits both choices before each period, and tests the difference between their scores.
 
+    `searched` is the search's winner, and `fit_data` has one entry for each held-out period.
     Returns None if either diverges, or if no user has a value of the metric.
     """
     (name, k), threads = options.objective, core_count(options.workers)
@@ -121,8 +126,8 @@ def compare(
         log.warning(f"The parameters stay: no user has a {metric.name} in the last periods.")
         return None
     test = summary.differences[column]["searched"]
-    # The old score on `valid` is kept, since the final models are ranked against each other by it.
-    kept = replace(present, params=searched.params, grid=searched.grid)
-    kept = replace(kept, search=present.search or searched.search)
+    # The candidate keeps the present choice's score on `valid`, which ranks the final models.
+    candidate = replace(present, params=searched.params, grid=searched.grid)
+    candidate = replace(candidate, search=present.search or searched.search)
     old, new = (summary.value(key, column) for key in choices)
-    return Verdict(kept, f"{metric.name}@{k}", old, new, test.p, test.verdict == metric.sign)
+    return Verdict(candidate, f"{metric.name}@{k}", old, new, test.p, test.verdict == metric.sign)

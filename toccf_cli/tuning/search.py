@@ -29,7 +29,7 @@ class Validation:
     """Scores settings on one task, or on several periods pooled, each with a fit of its own."""
 
     runner: Runner
-    fit_data: Sequence[FitData]  # in time order
+    fit_data: Sequence[FitData]  # each period's training data and task, in time order
     options: TuneOptions
     seed: int
     plans: bool = True  # whether to record the planned trials, for `status` to report on
@@ -49,12 +49,12 @@ class Validation:
                 f"No user has a {objective[0]} in the data that tuning scores on; choose "
                 "another --metric, such as ndcg@5."
             )
-        before = self.runner.score(
+        on_earlier = self.runner.score(
             [Trial(s, data) for data in earlier for s in settings], objective
         )
 
         def pooled(trial: Trial, latest: Outcome) -> Outcome:
-            return self._pooled([*(before[Trial(trial.setting, b)] for b in earlier), latest])
+            return self._pooled([*(on_earlier[Trial(trial.setting, b)] for b in earlier), latest])
 
         def leads(trial: Trial, latest: Outcome) -> bool:
             outcome = pooled(trial, latest)
@@ -84,7 +84,7 @@ class Point:
     """Holds a setting that a search tried, and how it did."""
 
     setting: Setting
-    value: float | None
+    value: float | None  # the objective's, or None if it has no score
     status: Literal["ok", "diverged", "pruned", "invalid"]
 
 
@@ -130,6 +130,7 @@ class Search:
         return True
 
     def point(self, setting: Setting, outcome: Outcome) -> Point:
+        """Returns a scored setting as a point of this search."""
         if outcome.diverged_at:
             return Point(setting, None, "diverged")
         return Point(setting, outcome.metrics[self.metric], "ok")
@@ -156,18 +157,20 @@ def search_grids(validation: Validation, searches: Sequence[Search]) -> None:
         [Setting(s.spec.kind, params, validation.seed) for params in points_of(s.spec, s.grid)]
         for s in searches
     ]
-    valid = [
+    allowed = [
         [setting for setting in settings if not clash(search.spec, setting.params)]
         for search, settings in zip(searches, plans, strict=True)
     ]
     outcomes: dict[Setting, Outcome] = {}
     while any(
-        due := [_next_settings(s, grid, outcomes) for s, grid in zip(searches, valid, strict=True)]
+        due := [
+            _next_settings(s, grid, outcomes) for s, grid in zip(searches, allowed, strict=True)
+        ]
     ):
         for search, settings in zip(searches, due, strict=True):
             search.plan(settings, validation)
         outcomes |= validation.score(searches, [setting for batch in due for setting in batch])
-    for search, settings, runnable in zip(searches, plans, map(set, valid), strict=True):
+    for search, settings, runnable in zip(searches, plans, map(set, allowed), strict=True):
         search.points = [
             search.point(setting, outcomes[setting])
             if setting in runnable
@@ -192,7 +195,7 @@ def _next_settings(
     for setting in sorted(settings, key=lambda setting: setting.epochs):
         runs[setting.params.model_dump_json(exclude={algorithm.epochs})].append(setting)
     due = []
-    for stops in runs.values():
+    for stops in runs.values():  # one run's settings, by rising epochs
         scored = takewhile(outcomes.__contains__, stops)
         values = [search.signed_score(search.point(stop, outcomes[stop]).value) for stop in scored]
         if not stalled(values, algorithm.patience):

@@ -47,11 +47,12 @@ def search_tpe(validation: Validation, search: Search) -> None:
     axes = {axis: values or dict(ranges[axis]) for axis, values in search.grid.items()}
     version = search.spec.algorithm.version  # for a user's model, the hash of its source
     code = version if isinstance(version, str) else search.spec.kind
+    # A journal is replayed only by a search with the same identity.
     identity: tuple[object, ...] = (code, search.spec.fixed, axes, stops, search.metric)
     if validation.options.objective[0] == VALUE:
         identity += tuple(data.tasks[0].values_key for data in validation.fit_data)
-    if metric := METRICS[options.objective[0]].version(validation.fit_data[-1].view):
-        identity += (metric,)
+    if metric_version := METRICS[options.objective[0]].version(validation.fit_data[-1].view):
+        identity += (metric_version,)
     name = runner.store.journal_name(identity, validation.seed, validation.fit_data)
     journal: list[list[dict[str, Any]]] = []
     if not runner.force:
@@ -63,17 +64,17 @@ def search_tpe(validation: Validation, search: Search) -> None:
     replay = iter(list(journal))
     while left := options.trials - len(search.points):
         seed = (validation.seed * 10_007 + len(search.points)) % 2**32
-        # Optuna's defaults for these differ between its versions.
+        # `constant_liar` and `multivariate` are given, as their defaults vary by Optuna's version.
         with catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             study.sampler = optuna.samplers.TPESampler(
                 seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True, multivariate=True
             )
-        known = next(replay, [])[:left]
-        for params in known:
+        from_journal = next(replay, [])[:left]
+        for params in from_journal:
             study.enqueue_trial(params)
-        width = len(known) or min(left, runner.workers.slots(0))
+        width = len(from_journal) or min(left, runner.workers.slots(0))
         batch = [study.ask(space) for _ in range(width)]
-        if not known:
+        if not from_journal:
             journal.append([asked.params for asked in batch])
             runner.store.write_note(name, {"batches": journal})
         runs = {

@@ -37,7 +37,11 @@ def choose_winners(
     entries: Entries,
     seeds: range,
 ) -> Winners:
-    """Searches for each model, components first, and returns the best of each search."""
+    """Searches for each model, components first, and returns the best of each search.
+
+    `request` has the flags, and `entries` is the config's `models`. `seeds` are those that the
+    winners are to be fitted with; the search itself uses `validation.seed`.
+    """
     options, runner = validation.options, validation.runner
     composites = [spec for spec in specs if spec.composite]
     for composite in composites:
@@ -112,11 +116,12 @@ def _run_searches(validation: Validation, searches: Sequence[Search]) -> None:
 def _needs_sampler(search: Search) -> bool:
     """Tells whether TPE has anything to sample. Early stopping alone needs no sampler."""
     algorithm = search.spec.algorithm
-    stops = algorithm.epochs if algorithm.patience else None
-    return any(axis != stops or not values for axis, values in search.grid.items())
+    epochs_axis = algorithm.epochs if algorithm.patience else None
+    return any(axis != epochs_axis or not values for axis, values in search.grid.items())
 
 
 def _winning_choice(search: Search, validation: Validation, seeds: range) -> Choice:
+    """Returns the search's winner as a choice, with a record of how it was searched for."""
     assert search.winner is not None
     choice = make_choice(search.spec, search.winner.setting.params.model_dump(), seeds)
     options = validation.options
