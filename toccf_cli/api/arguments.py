@@ -68,7 +68,10 @@ def checked(
 
 
 def config_from(path: File | None, workdir: File | None, **flags: Any) -> Config:
-    """Loads the config file, and overrides its values with the arguments."""
+    """Loads the config file, and overrides its values with the arguments.
+
+    Each of `flags` is a key of the config, such as `seed=1`, or a section, such as `tune={...}`.
+    """
     overrides = plain({"workdir": workdir, **flags})
     settings = load_config(Path(path) if path else None, overrides)
     if overrides.get("tune", {}).get("trials") and settings.tune.search != "tpe":
@@ -139,9 +142,9 @@ def rules_of(
 def with_list_rules(
     datasets: list[Dataset], settings: Config, arguments: Mapping[str, Any]
 ) -> tuple[list[Dataset], Config]:
-    """Returns the data sets and the config, with the arguments laid over the config's rules."""
+    """Returns the data sets and the config, both with the list rules that `rules_of` gives."""
     rules, in_memory = rules_of(settings.rules, arguments)
-    ruled = [under_rules(each, rules, **in_memory, ks=settings.evaluate.k) for each in datasets]
+    ruled = [under_rules(opened, rules, **in_memory, ks=settings.evaluate.k) for opened in datasets]
     return ruled, settings.model_copy(update={"rules": rules})
 
 

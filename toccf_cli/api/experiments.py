@@ -1,4 +1,7 @@
-"""Offers the commands that work on a data set as Python functions."""
+"""Offers the commands that work on a data set as Python functions.
+
+An argument means what the command's flag of the same name does, and overrides the `config` file.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -121,7 +124,11 @@ def tune(
     workdir: File | None = None,
     config: File | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Chooses parameters on `valid`, saves the winners, and describes them as `train` does."""
+    """Chooses parameters on `valid`, saves the winners, and describes them as `train` does.
+
+    `grid` names the parameters to search, `values` gives the values to try for some, and `params`
+    fixes others. Under a horizon, `periods` is how many periods the scores are pooled over.
+    """
     searching = {"metric": metric, "search": search, "trials": trials, "periods": periods}
     execution = {"workers": workers, "scheduler": scheduler}
     settings = config_from(config, workdir, seed=seed, seeds=seeds, tune=searching | execution)
@@ -148,7 +155,8 @@ def evaluate(
 ) -> Rows:
     """Scores the fitted models, and returns their rows of metrics.csv.
 
-    `metrics` names what to measure besides the standard metrics, such as "new-recall".
+    `metrics` names what to measure besides the standard metrics, such as "new-recall". `on` is
+    the part to score on, and `lists` holds other tools' lists by name.
     """
     files, frames = files_and_frames(lists)
     options = {
@@ -193,7 +201,9 @@ def table(
 ) -> str:
     """Scores the fitted models, and returns the text that `toccf evaluate --format` prints.
 
-    `gain_of` names the model whose gain over the best other one the wide layout shows.
+    The wide layout shows how much the model `gain_of` gains over the best of the others. `group`
+    names the groups of users to show, `names` maps names to the text shown for them, and `label` is
+    the table's label in LaTeX.
     """
     if format not in ("table", "markdown", "latex"):
         raise UsageError(f"format is {format!r}; choose from 'markdown', 'latex' and 'table'.")
@@ -384,7 +394,7 @@ def refresh(
     """Reads the sources again and replaces the final models. Returns what `--format json` prints.
 
     `force` names the checks of the new data to override; True overrides them all. `code` names your
-    own models, as in `load_model`.
+    own models, as in `load_model`. `table` or `query` selects the log in a database.
     """
     if rollback and (retune or source is not None or table or query):
         raise UsageError("A rollback reads and fits nothing; leave out source and retune.")
@@ -417,7 +427,10 @@ def export(
     workdir: File | None = None,
     config: File | None = None,
 ) -> Path:
-    """Writes the split for another library, and returns the folder of its files."""
+    """Writes the split for another library, and returns the folder of its files.
+
+    Each row for a sequential model holds up to `max_history` earlier events.
+    """
     if format != "recbole":
         raise UsageError(f"format is {format!r}, but the only one is 'recbole'.")
     opened = open_dataset(config_from(config, workdir), as_names(dataset))

@@ -40,11 +40,11 @@ class ItemOptions(RuleArguments, total=False):
 class ListOptions(ItemOptions, total=False):
     """Adds the keyword arguments of the methods that make lists for users."""
 
-    history: History | None  # a file, a data frame, or each user's items
-    basket: History | Ids | None  # likewise, or the items of one new user
+    history: History | None  # new events: a file, a data frame, or each user's items
+    basket: History | Ids | None  # likewise, or one new user's items; they are never listed
     cold: bool  # whether to make only the list for a user with no history
-    explain: bool
-    mark_repeats: bool
+    explain: bool  # whether to add the history items or features behind each score
+    mark_repeats: bool  # whether to add a column that is 1 for an item that the user has had
 
 
 class Model:
@@ -176,7 +176,11 @@ def audience(
     workdir: File | None = None,
     config: File | None = None,
 ) -> Rows:
-    """Returns rows of item, rank, user and score: who is most likely to choose each item next."""
+    """Returns rows of item, rank, user and score: who is most likely to choose each item next.
+
+    `k` is the number of users for each item, and `horizon` the length of the period, such as "7d".
+    With `evaluated`, only the events from before `test` are used.
+    """
     options = {"k": k, "horizon": horizon}
     settings = config_from(config, workdir, audience=options, tune={"workers": workers})
     opened = open_dataset(settings, as_names(dataset))
@@ -184,6 +188,7 @@ def audience(
 
 
 def _rows(blocks: Iterable[Columns]) -> Rows:
+    """Turns blocks of columns into a dict for each row."""
     return [
         dict(zip(block, row, strict=True))
         for block in blocks

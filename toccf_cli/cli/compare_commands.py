@@ -98,7 +98,7 @@ def report(**args: Any) -> None:
 def chosen_rows(rows: list[Row], config: Config, args: flags.Flags) -> list[Row]:
     """Keeps the rows that --group and --metric ask for.
 
-    The same keys in a config file drop no row, so that it cannot hide rows from a script.
+    In a config file, `group` and `metric` drop no row, so a config cannot hide rows from a script.
     """
     from toccf_cli.evaluation.groups import family
 

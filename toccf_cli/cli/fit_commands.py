@@ -66,7 +66,7 @@ def tune(**args: Any) -> None:
 
 
 def each_announced(datasets: list[Dataset], err: bool = False) -> Iterator[Dataset]:
-    """Yields each data set, after printing its name if there are several."""
+    """Yields each data set, after printing its name (to stderr if `err`) if there are several."""
     for number, dataset in enumerate(datasets):
         if len(datasets) > 1:
             click.echo("\n" * bool(number) + f"{dataset.name}:", err=err)

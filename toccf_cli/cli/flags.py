@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from toccf_cli.config.schema import Config
 
 Decorator = Callable[[Any], Any]
-Flags = dict[str, Any]
+Flags = dict[str, Any]  # a command's parsed values, by the `target` of each flag
 
 
 def option(names: str, target: str, metavar: Any, text: str, **more: Any) -> Decorator:
     """Declares a flag whose value reaches the command as `target`.
 
-    `metavar` is a placeholder, a list of choices, a Click type, or None for a switch.
+    `names` are its spellings, such as "-m --model", and `text` is its help. `metavar` is a
+    placeholder, a list of choices, a Click type, or None for a switch.
     """
     if metavar is None:
         more |= {"is_flag": True, "default": None}

@@ -63,7 +63,7 @@ def status(**args: Any) -> None:
 
 
 def _print_status(state: dict[str, Any]) -> None:
-    """Prints one data set's models, sizes and stale files."""
+    """Prints one data set's models, sizes and stale files, from its entry in the JSON output."""
     from toccf_cli.report.table_formats import plain_table
 
     labels = [f"{state['split']} split"]

@@ -151,6 +151,7 @@ def _serve(
     from toccf_cli.serving.destinations import list_writer
     from toccf_cli.workflows.serving_model import open_log, open_recommender
 
+    # `config_of` replaces each FILE.py:NAME in `args` by the name of its model.
     as_typed = args["models"]
     config = flags.config_of(args)
     write = list_writer(args["out"], args["table"], args["format"], config.evaluate.raw)

@@ -46,7 +46,7 @@ class ForgivingStream(io.FileIO):
 
     def __init__(self, descriptor: int, forgiven: type[OSError]) -> None:
         super().__init__(descriptor, "w", closefd=False)
-        self.forgiven = forgiven
+        self.forgiven = forgiven  # the kind of error that a write ignores
 
     def write(self, data: Any, /) -> int:
         try:
@@ -97,6 +97,7 @@ class Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
+        """Runs the command with its log on stderr, and turns an error into an exit code."""
         log, notes = logging.getLogger("toccf_cli"), Notes()
         log.setLevel(logging.INFO)
         log.addHandler(notes)
@@ -127,8 +128,8 @@ def _error_message(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "Out of memory; use fewer --workers, a smaller model or less data, and run again."
     if isinstance(error, OSError):
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or error.errno is None
-        remedy = "free some disk space" if full else "check the path and its permissions"
+        disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or error.errno is None
+        remedy = "free some disk space" if disk_full else "check the path and its permissions"
         place = f" ({error.filename})" if error.filename else ""
         return f"{error.strerror or error}{place}; {remedy}, and run the command again."
     return f"toccf has a fault ({error!r}); please report it, with the output under TOCCF_DEBUG=1."

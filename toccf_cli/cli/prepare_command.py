@@ -115,11 +115,11 @@ def prepare(**args: Any) -> None:
 
     names = [name for name in (args["data__name"], *args["datasets"]) if name is not None]
     configs = [flags.config_of(args | {"data__name": name}) for name in names or [None]]
-    chosen = [options for config in configs for options in config.data]
-    if len({options.stored_name for options in chosen}) < len(chosen):
+    data_options = [options for config in configs for options in config.data]
+    if len({options.stored_name for options in data_options}) < len(data_options):
         raise UsageError("Two of the data sets would be stored under one name; prepare each once.")
     manifests, as_json = [], args["format"] == "json"
-    for options in chosen:
+    for options in data_options:
         dataset = prepare(options, find_workdir(configs[0].workdir))
         print_audit(dataset, err=as_json)
         manifest = dataset.manifest.model_dump(mode="json", by_alias=True)

@@ -1,4 +1,7 @@
-"""Declares `toccf refresh`, the weekly job."""
+"""Declares `toccf refresh`, the weekly job.
+
+The final models are those fitted on every event, and a delivery is the log as newly read.
+"""
 
 from __future__ import annotations
 

@@ -15,7 +15,8 @@ def list_writer(
 ) -> Callable[[Iterable[Columns]], int]:
     """Checks the output options, and returns a function that writes lists and counts their rows.
 
-    The arguments are the values of --out, --table, --format and --raw.
+    The arguments are the values of --out, --table, --format and --raw. With `raw`, CSV cells that
+    a spreadsheet would run as formulas are not escaped.
     """
     path = None if out is None or out == "-" else Path(out)
     engine = (engine_of(out) or NEW_FILES.get(path.suffix.lower())) if out and path else None

@@ -1,4 +1,7 @@
-"""Adds fresh events, from --history or --basket, to the histories that a model was fitted on."""
+"""Adds fresh events, from --history or --basket, to the histories that a model was fitted on.
+
+Trimmed events are those that --window or --k-core left out of the fit.
+"""
 
 import logging
 from dataclasses import dataclass, replace
@@ -147,9 +150,9 @@ def _unmatched(pairs: Array, times: Array, n_fitted: int) -> Array:
     sizes = np.diff(starts, append=len(order))
     # A run of m fitted entries goes on with up to m fresh ones that they match.
     matched = 2 * np.add.reduceat(order < n_fitted, starts, dtype=np.int64)
-    beyond = np.empty(len(order), bool)
-    beyond[order] = np.arange(len(order)) >= np.repeat(starts + matched, sizes)
-    return beyond[n_fitted:]
+    is_new = np.empty(len(order), bool)
+    is_new[order] = np.arange(len(order)) >= np.repeat(starts + matched, sizes)
+    return is_new[n_fitted:]
 
 
 def _outliers(times: Array, fitted: FittedEvents) -> Array:
@@ -169,6 +172,7 @@ def _outliers(times: Array, fitted: FittedEvents) -> Array:
 
 
 def _extend_trimmed(trimmed: Sequences | None, more: Events) -> Sequences | None:
+    """Returns the trimmed events with `more` added, each user's in time order."""
     if not len(more):
         return trimmed
     users, items, times = more.users, more.items, more.times
@@ -211,7 +215,10 @@ def _joined(old: Events, fresh: Events, now: int) -> Events:
 
 
 def with_entries(rows: Sequences | None, n_users: int, users: Array, items: Array) -> Sequences:
-    """Adds (user, item) entries to `rows`, each user's trimmed events, which no scorer reads."""
+    """Returns each user's trimmed events, `rows`, with these (user, item) pairs added.
+
+    All times become 0, since no scorer reads trimmed events.
+    """
     if rows is not None:
         users, items = np.append(rows.entry_rows(), users), np.append(rows.items, items)
     order = np.argsort(users, kind="stable")

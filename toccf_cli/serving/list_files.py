@@ -16,7 +16,7 @@ from toccf_cli.spreadsheet import CsvCells, all_plain
 
 log = logging.getLogger(__name__)
 
-Columns = dict[str, Array]  # of equal length; an object array holds text
+Columns = dict[str, Array]  # a block of rows, as columns by name; an object array holds text
 
 FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 REMEMBERED_TEXTS = 100_000  # IDs and titles repeat, so each is escaped about once
@@ -39,7 +39,8 @@ def output_format(out: Path | None, asked: str | None) -> str:
 def write_blocks(out: Path | None, blocks: Iterable[Columns], form: str, raw: bool) -> int:
     """Writes the blocks and returns the number of rows. A file appears only once it is complete.
 
-    With `raw`, CSV cells that a spreadsheet would run as formulas are not escaped.
+    `form` is "csv", "jsonl" or "parquet". With `raw`, CSV cells that a spreadsheet would run as
+    formulas are not escaped.
     """
     count = 0
 
@@ -97,7 +98,7 @@ def _placeholder(column: Array) -> str:
 
 
 def _fill(line: str, block: Columns, escape: Callable[[list[str]], Iterable[str]]) -> str:
-    """Formats `line` for all rows in one call, several times faster than a CSV writer."""
+    """Fills the template `line` for all rows at once, several times faster than a CSV writer."""
     count, width = len(block["rank"]), len(block)
     cells: list[Any] = [None] * (count * width)
     for place, column in enumerate(block.values()):

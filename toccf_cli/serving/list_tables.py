@@ -1,4 +1,7 @@
-"""Replaces a database's table by blocks of lists, in one transaction."""
+"""Replaces a database's table by lists, in one transaction.
+
+The lists come in blocks of rows, each of which maps the columns' names to arrays.
+"""
 
 import logging
 import re

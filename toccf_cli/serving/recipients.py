@@ -24,7 +24,7 @@ class FreshEvents:
     users: Array
     items: Array
     times: Array | None
-    recipients: list[str]  # each user once; it may name users who have no events
+    recipients: list[str]  # who gets a list, each once; it may name users who have no events
     kinds: Array | None = None  # each signal's kind, and "" for a target; None if all are targets
 
 
@@ -36,22 +36,25 @@ class Recipients:
     histories: Histories
     history_rows: Array  # into `histories`; -1 for none
     model_rows: Array  # each user's training row, or -1 if the history is not the trained one
-    trimmed: Sequences | None = None  # their events that the filters left out of the fit
+    trimmed: Sequences | None = None  # their events that --window or --k-core left out
     trimmed_rows: Array | None = None  # into `trimmed`; -1 for none
     activity: Activity | None = None  # their events of all kinds, if the log has signals
 
     def histories_of(self, block: slice) -> Histories:
+        """Returns the histories of a slice of the users, with their signals if there are any."""
         users = np.arange(*block.indices(len(self.ids)))
         activity = None if self.activity is None else self.activity.take(users)
         return self.histories.take(self.history_rows[block]).with_activity(activity)
 
     def trimmed_of(self, block: slice) -> Sequences | None:
+        """Returns the `trimmed` events of a slice of the users, or None if none are held."""
         if self.trimmed is None or self.trimmed_rows is None:
             return None
         return self.trimmed.take(self.trimmed_rows[block])
 
 
 def index_of(ids: Iterable[str]) -> dict[str, int]:
+    """Maps each ID to its position."""
     return {id_: place for place, id_ in enumerate(ids)}
 
 

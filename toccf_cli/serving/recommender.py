@@ -64,9 +64,9 @@ class Query:
     is_basket: bool = False  # whether the items of `history` are never listed
     cold: bool = False  # whether to make only the list for a user with no history
     titles: Array | None = None  # one for each of the model's items
-    explain: bool = False
+    explain: bool = False  # whether to add the history items or features behind each score
     rules: ListRules = field(default_factory=ListRules)
-    mark_repeats: bool = False
+    mark_repeats: bool = False  # whether to add a column that is 1 for a user's own item
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ class Recommender:
             history = replace(history, catalog=catalog or saved.catalog())
             if catalog and saved.is_final:  # so that items launched since the fit are on offer
                 history = replace(history, cut=max(catalog.read_at, history.full_view.now))
+            # A fit is final if its events reach past the test part.
             final, trimmed = LAST_PARTS[stage] > TEST, saved.trimmed()
         except (AttributeError, LookupError, TypeError, ValueError):
             # The arrays have checksums, so the fault is in the manifest.
@@ -112,14 +113,17 @@ class Recommender:
 
     @cached_property
     def user_index(self) -> dict[str, int]:
+        """Maps each user's ID to its position in `user_ids`."""
         return index_of(self.user_ids)
 
     @cached_property
     def item_index(self) -> dict[str, int]:
+        """Maps the ID of each item that may be listed to its code."""
         return index_of(self.train.candidate_ids)
 
     @cached_property
     def _signal_index(self) -> dict[str, int]:
+        """Maps each user's ID to their row in the view that has events of every kind."""
         return index_of(self.train.full_view.user_ids)
 
     @cached_property
@@ -129,7 +133,7 @@ class Recommender:
 
     @cached_property
     def together(self) -> Together:
-        """Returns a scorer whose similar items are those that share orders."""
+        """Returns a scorer by which items are similar if they are bought in the same orders."""
         return Together.of(self.train)
 
     @property
@@ -213,6 +217,7 @@ class Recommender:
         others = explain(self.by_content, users, rows, np.where(by_content, lists, -1), labels)
         explained = sum(column for name, column in others.items() if name.startswith("contrib"))
         others["bias"] = (scores[by_content] - explained - others["rest"]).astype(np.float32)
+        # Put the rows of the two explanations back into the order of the lists.
         order = np.argsort(np.argsort(by_content[lists >= 0], kind="stable"))
         return {name: np.append(column, others[name])[order] for name, column in columns.items()}
 
@@ -253,6 +258,7 @@ class Recommender:
             )
 
     def _recipients(self, query: Query) -> Recipients:
+        """Returns the users whom the query asks for, with their histories; refuses unknown ones."""
         if query.cold:
             return Recipients(np.array([COLD_USER], object), self.train, NO_ROW, NO_ROW)
         if query.users is None and query.history is None:

@@ -1,6 +1,7 @@
 """Makes the rows that `toccf similar` writes, for one item or in blocks for every item.
 
 An unseen item is in the table of items but has no event, so it is compared by its content.
+Quotas are the list rules, as arrays over the items.
 """
 
 import logging
@@ -22,7 +23,7 @@ from toccf_cli.serving.recommender import BLOCK_ROWS, Query, Recommender
 
 log = logging.getLogger(__name__)
 
-BLOCK_ITEMS = 4096
+BLOCK_ITEMS = 4096  # the most items whose similar items are ranked at once
 NO_PAIRS = "If the lines of an order differ in time, name its column with `prepare --order`."
 
 
@@ -57,6 +58,7 @@ def similar_to_all(model: Recommender, query: Query, together: bool = False) -> 
     """Checks the query at once, and returns an iterator over blocks of every item's similar items.
 
     The items come in the order of their IDs, except that those without events come last.
+    `together` is as in `similar_to`.
     """
     quotas, ids = _quotas(model, query), model.train.candidate_ids
     # A group is a scorer, the number of items that it covers, and the items that it serves.
@@ -72,8 +74,8 @@ def similar_to_all(model: Recommender, query: Query, together: bool = False) -> 
 
     def blocks() -> Iterator[Columns]:
         k = min(query.k, quotas.longest)
-        for scorer, width, codes in groups:
-            ranking = SimilarItems(scorer, width, model.threads)
+        for scorer, n_covered, codes in groups:
+            ranking = SimilarItems(scorer, n_covered, model.threads)
             items = np.array(sorted(codes, key=ids.tolist().__getitem__), np.int32)
             if quotas.reserved or quotas.only_unseen:  # these need each item's whole ranking
                 yield from (_one_item(model, scorer, item, query, quotas) for item in items)
@@ -112,6 +114,7 @@ def _similarities(model: Recommender, scorer: Scorer, item: int) -> Array:
 def _one_item(
     model: Recommender, scorer: Scorer, item: int, query: Query, quotas: Quotas
 ) -> Columns:
+    """Returns the rows for one item, by ranking every item and then applying the rules."""
     scores = _similarities(model, scorer, item)
     candidates = scores != 0
     candidates[item] = False
@@ -143,6 +146,7 @@ def _with_unseen(
 def _columns(
     model: Recommender, items: Array, lists: Array, scores: Array, query: Query
 ) -> Columns:
+    """Returns the output rows for `items`. `lists` has a row for each, padded with -1."""
     listed, ids = lists >= 0, model.train.candidate_ids
     columns = {
         "item": np.repeat(ids[items], listed.sum(axis=1)),

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from toccf_cli.addresses import with_home
 from toccf_cli.data.database_tables import DatabaseTable
 
-MAX_ENTRIES = 8  # per kind; a site has a few sets of rules, for its different pages
+MAX_ENTRIES = 8  # per kind of value; a web shop may use a few sets of rules, one per page
 
 Value = TypeVar("Value")
 
@@ -19,6 +19,7 @@ class ArgumentCache:
     """Caches the values that were built from recent arguments. Several threads may use it."""
 
     def __init__(self) -> None:
+        # Each kind's (key, value) pairs, the most recently used first.
         self._entries: dict[str, list[tuple[list[Any], Any]]] = {}
 
     def get(
@@ -26,8 +27,8 @@ class ArgumentCache:
     ) -> Value:
         """Returns the result of `make`, and reuses it while the settings and sources are unchanged.
 
-        Each `kind` has entries of its own. A source is a file, a data frame, a mapping, a
-        collection of IDs or None.
+        Each `kind` of value, such as "titles", has entries of its own. A source is a file, a data
+        frame, a mapping, a collection of IDs or None.
         """
         key = [settings, *map(_content_key, sources)]
         entries = self._entries.get(kind, [])

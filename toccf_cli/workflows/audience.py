@@ -44,7 +44,7 @@ FEWEST_BUYERS = 30  # with fewer, a comparison of two counts is mostly chance
 
 @dataclass(frozen=True, eq=False)
 class _Events:
-    """Holds a data set's events up to some stage, in periods counted back from the last event."""
+    """Holds the events that audiences are made from, in periods counted back from the last."""
 
     choices: ChoiceLog  # which user chose which item in which period
     user_ids: Array
@@ -54,6 +54,7 @@ class _Events:
 
     @classmethod
     def of(cls, dataset: Dataset, horizon: str | None, stage: Stage = "everything") -> "_Events":
+        """Reads the events of a `stage`: "train", "refit" (train and valid) or "everything"."""
         timeline, last_part = dataset.timeline(), LAST_PARTS[stage]
         known = timeline.events.parts <= last_part
         targets, signals = timeline.events.select(known), timeline.signals
@@ -155,6 +156,7 @@ def _in_words(period: int) -> str:
 
 
 def _item_codes(events: _Events, items: Ids, name: str) -> Array:
+    """Returns the items' codes, and refuses one with no event in the data set `name`."""
     codes = np.concatenate([kind.items for kind in events.choices.kinds])
     index = {events.item_ids[code]: code for code in used_codes(codes, len(events.item_ids))}
     if not (wanted := dict.fromkeys(as_known(items, index))):
@@ -197,7 +199,7 @@ def _log_past_scores(scores: Sequence[PeriodScore], events: _Events) -> None:
         )
         return
     buyers, baseline = sum(score.found for score in scores), sum(score.baseline for score in scores)
-    rival = "bought it most often" if events.choices.keep_repeats else "bought the most"
+    baseline_name = "bought it most often" if events.choices.keep_repeats else "bought the most"
     since = iso(events.end - scores[-1].periods_back * events.period)[:10]
     periods = "1 past period" if len(scores) == 1 else f"{len(scores)} past periods"
     ratio = f" ({buyers / baseline:.2f} times as many)" if baseline >= FEWEST_BUYERS else ""
@@ -210,6 +212,6 @@ def _log_past_scores(scores: Sequence[PeriodScore], events: _Events) -> None:
         logging.WARNING if verdict else logging.INFO,
         f"In {periods} from {since}, audiences of {scores[0].users:,} users for the "
         f"{scores[0].items:,} best sellers held {buyers:,} buyers, beside {baseline:,} for "
-        f'"{rival}"{ratio}. Their probabilities added up to '
+        f'"{baseline_name}"{ratio}. Their probabilities added up to '
         f"{sum(score.expected for score in scores):,.0f}.{verdict}",
     )

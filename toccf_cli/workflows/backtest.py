@@ -1,4 +1,8 @@
-"""Scores models as they will be used: refitted at every cut, on the period that follows it."""
+"""Scores models as they will be used: refitted at every cut, on the period that follows it.
+
+A cut is the time at which a period starts. Under a horizon, the periods are many and of that
+length; without one, they are a few long folds.
+"""
 
 import logging
 from collections import defaultdict
@@ -108,6 +112,7 @@ class _Run:
         """Returns the models' parameters for a round, in the order of a table."""
         config, seeds = self.config, self.config.training_seeds
         named_axes = {*request.grid, *request.values}
+        # `searches` has the models to tune, keyed by whether the request's axes apply to them.
         choices, searches = [], defaultdict[bool, list[ModelSpec]](list)
         for spec in specs:
             # A model that has none of the named axes is searched on its default grid instead.
@@ -142,6 +147,7 @@ class _Run:
         """Refits the models at each of the round's cuts, and scores their lists."""
         depth, stale = self.results.ks[-1], self.config.backtest.stale
         source = PeriodLists(self.runner, self.plan.timeline, choices, round.periods, depth, stale)
+        # `lists` maps each model to seeds x users x ranks, from a fit `age` periods old.
         for ((cut, _), age, history), task, lists in source:
             if age:
                 older = self.older.setdefault((age, history), self.results.for_older_fits())
@@ -182,13 +188,13 @@ class _Run:
         if not horizon:
             return finished
         pooled = self._summary(self.results, "jackknife", tested=True)
-        plain = replace(self.results, metrics=[m for m in PLAIN_METRICS if m in pooled.metrics])
+        headline = replace(self.results, metrics=[m for m in PLAIN_METRICS if m in pooled.metrics])
         return replace(
             finished,
             horizon=horizon,
             tuned_until=self.plan.cuts["tune_until"],
             pooled=pooled,
-            against_best=plain.summary("jackknife", pooled.models, BEST, ["all"]),
+            against_best=headline.summary("jackknife", pooled.models, BEST, ["all"]),
             examples=self.examples,
             older={
                 key: self._summary(results, "jackknife", tested=False)
@@ -197,6 +203,7 @@ class _Run:
         )
 
     def _summary(self, results: Results, method: Method, tested: bool) -> Summary:
+        """Summarises results, with intervals by `method` and, if `tested`, paired tests."""
         options, choices = self.config.evaluate, self.choices[max(results.periods)]
         kinds, baseline = {choice.name: choice.kind for choice in choices}, options.baseline
         if baseline not in (*kinds, BEST):  # none was named, or it diverged
@@ -231,9 +238,9 @@ def _describe_fit(choice: Choice) -> Fitted:
 
 def _invocation(dataset: Dataset, config: Config, request: Request, plan: Plan) -> Invocation:
     """Returns what the backtest was asked, so that a report can show how to repeat it."""
-    tuning = set(TuneOptions.model_fields) - {"workers", "scheduler"}
+    tune_keys = set(TuneOptions.model_fields) - {"workers", "scheduler"}
     keys: Any = dict.fromkeys(["seed", "seeds", "models", "rules"], True)
-    keys |= {"tune": tuning, "evaluate": {"baseline"}}
+    keys |= {"tune": tune_keys, "evaluate": {"baseline"}}
     settings = config.model_dump(include=keys, exclude_defaults=True)
     asked: dict[str, Any] = {"models": request.models, "set": request.assigned}
     asked |= {"grid": request.grid, "values": request.values}

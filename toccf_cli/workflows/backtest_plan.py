@@ -53,6 +53,7 @@ class Plan:
 
     @property
     def horizon(self) -> str | None:
+        """Returns the length of each period, such as "7d", or None if the periods are folds."""
         return self.timeline.options.horizon
 
 
@@ -61,7 +62,8 @@ def plan_backtest(
 ) -> Plan:
     """Chooses the periods by a horizon, or else by folds or given cuts.
 
-    With `afresh`, the date at which tuning ends is not reused from the last backtest.
+    Under a horizon, `tuning_periods` is how many periods to tune on. With `afresh`, the date at
+    which tuning ends is not reused from the last backtest.
     """
     if parts := dataset.options.given_parts:
         raise UsageError(

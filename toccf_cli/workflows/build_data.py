@@ -126,6 +126,7 @@ def _split_and_write(
 
 
 def _describe(ingested: IngestedLog, split: Split) -> Manifest:
+    """Returns the manifest: what was read, how it was split, and the audit's warnings."""
     events, options, parts = split.timeline.events, split.timeline.options, split.kept_parts
     described = audit.describe_parts(split)
     train, kept = described["train"], parts != DROPPED
@@ -165,7 +166,10 @@ def _describe(ingested: IngestedLog, split: Split) -> Manifest:
 def paper_matched(
     options: DataOptions, pairs: dict[str, int]
 ) -> Literal["ml10m", "netflix"] | None:
-    """Names the TOCCF paper's data set, if the options and the parts' sizes are the paper's."""
+    """Names the TOCCF paper's data set, if the options and the parts' sizes are the paper's.
+
+    `pairs` has the number of user-item pairs in each part.
+    """
     matches = (
         TABLE_3.get(options.name or "") == pairs
         and options.split == "paper"

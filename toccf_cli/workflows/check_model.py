@@ -41,17 +41,19 @@ class SampleFits:
 
     def fit(self, seed: int = 0, epochs: int = EPOCHS, start: Scorer | None = None) -> Scorer:
         """Fits the model. If `start` holds the fit after one epoch, it continues from there."""
-        algorithm, done = self.spec.algorithm, int(start is not None)
+        algorithm, done = self.spec.algorithm, int(start is not None)  # `done` counts epochs
         job = Job(self.train, seed, epoch=done, start=[start] if start else [])
         states = algorithm.fit([self.spec.params()], job)
         return next(islice(states, epochs - done - 1 if algorithm.epochs else 0, None)).scorer(0)
 
     @cached_property
     def fitted(self) -> Scorer:
+        """Returns the first fit, which has the default seed and number of epochs."""
         return self.fit()
 
     @cached_property
     def expected(self) -> Array:
+        """Returns the first fit's scores as users x items, with a last row for a cold user."""
         return self.scores(self.fitted)
 
     def scores(self, scorer: Scorer, rows: list[int] | None = None) -> Array:
@@ -122,6 +124,7 @@ def _check_repeatable(fits: SampleFits) -> str | None:
 
 
 def _check_independence(fits: SampleFits) -> str | None:
+    """Checks that a user's scores do not depend on who else is scored in the same call."""
     for rows in ([5], [-1], [41, -1, 3, 3, 0, 17]):
         if not fits.close(fits.scores(fits.fitted, rows), rows):
             return (
@@ -132,6 +135,7 @@ def _check_independence(fits: SampleFits) -> str | None:
 
 
 def _check_new_histories(fits: SampleFits) -> str | None:
+    """Checks that a history scores the same as a new user's, if the scorer serves new users."""
     rows = np.arange(fits.train.n_users, dtype=np.int32)
     if fits.fitted.serves_histories:
         users, unknown = fits.train.take(rows), np.full_like(rows, -1)

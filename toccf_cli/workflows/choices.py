@@ -99,7 +99,7 @@ def last_choices(dataset: Dataset, config: Config) -> dict[str, RecordedChoice]:
     Three kinds of choice count only if the model has no other: one made under another config, the
     defaults of a plain `train`, and the parameters of a model whose folder was copied in.
     """
-    copied = [
+    from_saved_models = [
         RecordedChoice(model.choice, "train", model.record["fingerprint"], {})
         for final in (True, False)
         for model in saved_models(dataset, final).values()
@@ -111,7 +111,7 @@ def last_choices(dataset: Dataset, config: Config) -> dict[str, RecordedChoice]:
         key = config_key(config, spec)
         return entry.command != "train", key is None or choice.config_key in (key, None)
 
-    ordered = sorted([*copied, *read_choices(dataset.folder)], key=priority)
+    ordered = sorted([*from_saved_models, *read_choices(dataset.folder)], key=priority)
     return {entry.choice.name: entry for entry in ordered}
 
 
@@ -152,6 +152,7 @@ def final_choice(
 
 
 def _log_origin(dataset: Dataset, last: RecordedChoice, summary: str, changed: bool) -> None:
+    """Logs which command chose the parameters, and whether they have been `changed` since."""
     origin = f"`toccf {last.command}`"
     if last.fingerprint != dataset.fingerprint or not last.choice.objective_is_current(dataset):
         origin += " on an earlier version of the data" + " or metric" * bool(

@@ -1,4 +1,7 @@
-"""Scores models on a held-out part, and stores the results."""
+"""Scores models on a held-out part, and stores the results.
+
+Outside lists are those that other tools made, which are scored beside toccf's own models.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -178,15 +181,15 @@ def _write_details(dataset: Dataset, options: EvaluateOptions, evaluation: Evalu
     for ranked in evaluation.models:
         with atomic.replacing(folder / f"users{suffix}" / f"{ranked.name}.parquet") as scratch:
             write_parquet(scratch, _per_user_columns(evaluation, ranked))
-        lists = ranked.lists[:, :, : max(evaluation.ks)]
+        lists_by_seed = ranked.lists[:, :, : max(evaluation.ks)]  # seeds x users x ranks
         if options.save_lists:
             paths = _seed_paths(folder / f"lists{suffix}", f"{ranked.name}.csv", ranked.seeds)
-            for path, layer in zip(paths, lists, strict=True):
-                write_lists(path, layer, task, options.raw)
+            for path, lists in zip(paths, lists_by_seed, strict=True):
+                write_lists(path, lists, task, options.raw)
         if options.trec:
             paths = _seed_paths(folder / f"trec{suffix}", f"{ranked.name}.run", ranked.seeds)
-            for path, layer in zip(paths, lists, strict=True):
-                write_trec_run(path, ranked.name, layer, task)
+            for path, lists in zip(paths, lists_by_seed, strict=True):
+                write_trec_run(path, ranked.name, lists, task)
     if dataset.rules:
         log.info("Results under these rules: %s", folder)
     if options.save_lists:
@@ -207,7 +210,7 @@ def _seed_paths(folder: Path, name: str, seeds: Sequence[int]) -> list[Path]:
 def _per_user_columns(evaluation: Evaluation, model: Ranked) -> list[dict[str, np.ndarray]]:
     """Returns the columns of a model's Parquet file, for one seed after another."""
     task, results = evaluation.task, evaluation.results
-    columns: dict[str, np.ndarray] = {}
+    columns: dict[str, np.ndarray] = {}  # seeds x users, for each metric and K
     for metric in (METRICS[name] for name in results.metrics if METRICS[name].per_user):
         values, has_value = results.values(model.name, metric.name), metric.has_value(task)
         if not has_value.all():
@@ -220,7 +223,7 @@ def _per_user_columns(evaluation: Evaluation, model: Ranked) -> list[dict[str, n
             "group": np.where(task.history_lengths > 0, "warm", "cold").astype(object),
             **({} if task.segments is None else {"segment": task.segments}),
             "seed": np.full(task.truth.n_users, seed),
-            **{name: values[layer] for name, values in columns.items()},
+            **{name: values[seed_index] for name, values in columns.items()},
         }
-        for layer, seed in enumerate(model.seeds or (0,))
+        for seed_index, seed in enumerate(model.seeds or (0,))
     ]

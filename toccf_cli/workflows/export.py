@@ -9,7 +9,7 @@ from toccf_cli.store.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
-PARTS = ("train", "refit", "valid", "test")
+PARTS = ("train", "refit", "valid", "test")  # `refit` is train and valid together
 
 
 def export_recbole(dataset: Dataset, out: Path, history: int) -> Path:
@@ -31,8 +31,8 @@ def export_recbole(dataset: Dataset, out: Path, history: int) -> Path:
     # Files of an earlier export would be mistaken for parts of this one.
     for suffix in ("item", *(f"{kind}{part}.inter" for kind in ("", "seq-") for part in PARTS)):
         (folder / f"{name}.{suffix}").unlink(missing_ok=True)
-    for length in {0, history}:
-        stem, longest = f"{name}." + "seq-" * bool(length), []
+    for length in {0, history}:  # 0 gives the files for the models that are not sequential
+        stem, longest = f"{name}." + "seq-" * bool(length), []  # each file's longest history
         for stage, view in views.items():
             longest.append(recbole.write_training(folder / f"{stem}{stage}.inter", view, length))
         for part, task in tasks.items():

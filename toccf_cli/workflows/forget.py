@@ -3,6 +3,7 @@
 The hashes of their IDs are recorded first, along with the data sets that are still to be cleaned.
 So if the command is killed, a later one can finish without knowing the IDs. Each data set then
 keeps only the files that are known to hold none of the users, and any unknown file is deleted.
+Its final models, which are those fitted on every event, are fitted again.
 """
 
 import logging
@@ -73,11 +74,11 @@ def forget(config: Config, ids: Sequence[str], file: Source | None = None) -> di
         new = _new_users(datasets, ids, file, record.users, config.rules.encoding)
         users = record.users.including(new)
         # A data set that was restored from a backup may hold users who were forgotten before.
-        due = {
+        to_clean = {
             *record.unfinished,
             *(dataset.name for dataset in datasets if _names_any_user(dataset, users)),
         }
-        names = [name for name in names if new or name in due]
+        names = [name for name in names if new or name in to_clean]
         write_forgotten(workdir, ForgetRecord(users, names))
         _warn_of_leftovers(workdir, datasets, new)
         return _erase_from_datasets(workdir, config, names)
@@ -184,6 +185,7 @@ def _names_any_user(dataset: Dataset, users: Forgotten) -> bool:
 
 
 def _erase_users(old: Dataset, users: Forgotten, config: Config) -> Erased:
+    """Erases the users from one data set, and refits only if its data or fits may hold them."""
     finals = saved_models(old, final=True)
     # --core drops users only after the log is read, so warnings and labels may still name them.
     may_hold = old.options.core > 1 or _names_any_user(old, users)
@@ -255,7 +257,7 @@ def _rebuild_and_refit(
         if failures := fit_and_save(runner, [fit.choice for fit in finals.values()], final=True):
             raise ToccfError(" ".join(failures.values()))
     refit_audience(old, new, config)
-    # The next refresh scores the lists under the rules with which they were sent.
+    # Copy the list rules' files, by which the next refresh scores the lists that were sent.
     remaining = set(read_user_ids(staged / "data"))
     for name, model in finals.items():
         folder = model_folder(new, name, final=True)

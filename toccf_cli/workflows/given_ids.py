@@ -54,7 +54,10 @@ def as_known(ids: Ids, known: Container[str]) -> list[str]:
 def given_items(
     source: Items, flag: str, items: KnownIds, users: KnownIds, encoding: str | None
 ) -> ItemList:
-    """Reads the items to allow or deny, and warns of unknown ones. `flag` is --allow or --deny."""
+    """Reads the items to allow or deny, and warns of unknown ones.
+
+    `flag` is --allow or --deny. `items` and `users` are those that the model knows.
+    """
     if isinstance(source, str | PathLike) or hasattr(source, "columns"):
         listed = read_item_list(cast(File | Frame, source), items, users, encoding)
     elif isinstance(source, Mapping):
@@ -86,7 +89,10 @@ def _shapes(ids: Iterable[str]) -> set[str]:
 def given_titles(
     titles: Titles, items: KnownIds, column: str | None, encoding: str | None
 ) -> dict[str, str]:
-    """Returns the titles by item, from a file, a table, a data frame or a mapping."""
+    """Returns the titles by item, from a file, a table, a data frame or a mapping.
+
+    `items` are those that the model knows, and `column` names the column of titles.
+    """
     if isinstance(titles, str | PathLike | DatabaseTable) or hasattr(titles, "columns"):
         return read_titles(titles, items, column, encoding)
     texts = ((id_text(key), id_text(value)) for key, value in titles.items())

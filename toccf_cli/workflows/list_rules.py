@@ -46,6 +46,7 @@ def read_rules(
     spellings[UNSEEN] = UNSEEN
 
     def spelled(condition: Condition) -> Condition:
+        """Gives the condition's column the spelling that it has in the first rule to name it."""
         condition = replace(
             condition, column=spellings[plain(condition.column) or condition.column]
         )
@@ -59,8 +60,8 @@ def read_rules(
     # `flags` maps each column to the flag that asked for it, for error messages.
     flags = dict.fromkeys(by_column(only), "--only") | dict.fromkeys(caps, "--cap")
     flags = dict.fromkeys((rule.condition.column for rule in at_least), "--at-least") | flags
-    lists_unseen = flags.pop(UNSEEN, None) or at_least
-    table_key = table.key if table and lists_unseen else ""
+    may_list_unseen = flags.pop(UNSEEN, None) or at_least
+    table_key = table.key if table and may_list_unseen else ""
     rules = ListRules(options.max_repeats, only, caps, at_least=at_least, table_key=table_key)
     if not flags:
         if catalog is not None and not options.title_column:
@@ -88,7 +89,7 @@ def table_columns(table: ItemTable, flags: Mapping[str, str]) -> dict[str, dict[
 
 
 def table_column(table: ItemTable, name: str, flag: str) -> str:
-    """Returns the table's spelling of a column's name."""
+    """Returns the table's spelling of a column's name, which `flag` asked for."""
     names, label = list({**table.cells, **table.conflicts}), "the data set's table of items"
     if (position := by_name(name, names, label)) is None:
         raise UsageError(
@@ -125,7 +126,7 @@ def under_rules(
 ) -> Dataset:
     """Returns the data set with list rules attached, or unchanged if it has some already.
 
-    The rules are for scoring the past, so conditions on columns that may change are set aside.
+    The rules are for scoring the past, so conditions on columns that may change are not applied.
 
     `ks` are the cut-offs to be scored. `catalog`, `allow` and `deny` replace the options' files.
     """
@@ -167,6 +168,7 @@ def note_idle_rules(rules: ListRules, keeps_repeats: bool) -> None:
 
 
 def _parse_reservation(text: str) -> Reservation:
+    """Parses a value of --at-least, which reserves N places for items that meet a condition."""
     condition, _, count = (part.strip() for part in text.rpartition(":"))
     if not (condition and count.isdecimal() and len(count) < 10 and int(count)):
         raise UsageError(

@@ -28,10 +28,10 @@ def rank_models(
     ranked = []
     for choice, scorers in table_models(dataset, config, names, on):
         lists_by_seed = [rank_task(scorer, task, k, threads, dataset.rules) for scorer in scorers]
-        lists = as_ranked(choice, np.stack(lists_by_seed))
-        remark = "; ".join(filter(None, [lists.remark, scorers[0].remark()]))
+        model = as_ranked(choice, np.stack(lists_by_seed))
+        remark = "; ".join(filter(None, [model.remark, scorers[0].remark()]))
         importance = scorers[0].feature_importance()
-        ranked.append(replace(lists, remark=remark, feature_importance=importance))
+        ranked.append(replace(model, remark=remark, feature_importance=importance))
     return ranked
 
 

@@ -24,7 +24,10 @@ log = logging.getLogger(__name__)
 def prepare(
     options: DataOptions, workdir: Path, frame: object | None = None, catalog: Source | None = None
 ) -> Dataset:
-    """Reads and splits a log, and makes it the work directory's latest data set."""
+    """Reads and splits a log, and makes it the work directory's latest data set.
+
+    A data `frame` replaces the log's files, and `catalog` the table of items that `options` name.
+    """
     if options.name is None or options.stored_name is None:
         raise UsageError("Name the data set, as in `toccf prepare demo`, or set data.name.")
     name = check_name(options.stored_name, "data set")

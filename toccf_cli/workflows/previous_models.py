@@ -1,7 +1,8 @@
 """Scores the final models on the events that came after their fit, beside the baseline.
 
 The final models are those fitted on every event, which a refresh is about to replace. One is
-current if it was fitted on the data as stored before this refresh, and with the present code.
+current if it was fitted on the data as stored before this refresh, and with the present code. The
+scores go to refresh.csv, the record of all refreshes.
 """
 
 import logging
@@ -69,7 +70,8 @@ def score_previous_models(
 ) -> list[Row]:
     """Scores the final models on the events after their fit, and returns rows of refresh.csv.
 
-    `known_until` is the time of the old data's last event.
+    `old` is the data before this refresh, whose last event is at `known_until`, and `new` is the
+    log as it has just been read.
     """
     end, tasks, rows = new.last_time(), dict[int, Task | None](), list[Row]()
     for name, model, current in _load_finals(old, finals, core_count(config.tune.workers)):
@@ -158,6 +160,7 @@ def _fit_baseline(
 
 
 def _scores(model: Recommender, task: Task, rules: ListRules, ks: list[int]) -> list[Row]:
+    """Scores a model's lists on the task, and returns a row for each group, metric and K."""
     choice, lists = model.choice, model.lists_for(task.truth.user_ids, max(ks), rules)
     # Map the model's item codes to the task's. An item that the new log lacks counts as a miss.
     codes = np.append(

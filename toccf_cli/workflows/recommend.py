@@ -47,7 +47,8 @@ def make_lists(
     """Returns the lists in blocks.
 
     It also saves the catalogue and the allowed and denied items with a final model, so that the
-    next `refresh` can score the lists as they were sent.
+    next `refresh` can score the lists as they were sent. `cache` keeps the catalogue from being
+    saved at every call.
     """
     blocks = recommender.recommend(query)
     remember = partial(remember_catalog, recommender.folder, query.rules)
@@ -75,7 +76,11 @@ def make_query(
     mark_repeats: bool = False,
     cache: ArgumentCache | None = None,
 ) -> Query:
-    """Checks what is asked of the model, and reads those arguments that are files."""
+    """Checks what is asked of the model, and reads those arguments that are files.
+
+    `history` holds new events, and so does `basket`, whose items are never listed. `cold` asks for
+    the list of a user with no history. `allow`, `deny` and `catalog` replace the files in `rules`.
+    """
     if not isinstance(k, Integral) or k < 1:
         raise UsageError(f"k is {k!r}; ask for a whole number of items, at least one.")
     if basket is not None:
@@ -114,10 +119,10 @@ def make_query(
 
     # The parts are cached separately, so that new items to deny do not reread the catalogue.
     settings = rules.model_dump(exclude={"allow", "deny"})
-    base = cache.get("catalog", catalog_rules, settings, [catalog_source])
+    base_rules = cache.get("catalog", catalog_rules, settings, [catalog_source])
     allowed, denied = item_list("allow"), item_list("deny")
-    join = partial(replace, base, allow=allowed, deny=denied)
-    list_rules = cache.get("rules", join, (base, allowed, denied))
+    join = partial(replace, base_rules, allow=allowed, deny=denied)
+    list_rules = cache.get("rules", join, (base_rules, allowed, denied))
     titles = catalog_source if titles is None and rules.title_column else titles
     read_titles = partial(_titles, recommender, titles, known_items, rules)
     item_titles = cache.get("titles", read_titles, (rules.title_column, encoding), [titles])

@@ -168,7 +168,7 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
             scores = score_previous_models(served, known_until, timeline, finals, baseline, config)
         choices, verdicts = [model.choice for model in finals.values()], dict[str, Verdict]()
         with open_runner(new, config.tune.workers, config.tune.scheduler) as runner:
-            # Cache in the real folder, so that later runs reuse a ranker's tables of past cuts.
+            # Cache outside `staged`, so later runs reuse a ranker's training rows for past cuts.
             runner.store = TrialStore(old.folder, new.fingerprint)
             if request.search:
                 verdicts = retune(runner, timeline, choices, config, request.search, old.rules)
@@ -184,15 +184,16 @@ def refresh(old: Dataset, config: Config, request: RefreshRequest) -> RefreshRes
         refit_audience(old, new, config)
         require_same_forgotten(old.folder.parent, forgotten)
         _swap_in(old, new, finals, scores, config.evaluate.raw)
-    now = Dataset(old.name, old.folder, new.manifest)
-    record_choices(now, winners.values(), "refresh")
-    return RefreshResult(now, "refreshed", changes, scores, verdicts)
+    refreshed = Dataset(old.name, old.folder, new.manifest)
+    record_choices(refreshed, winners.values(), "refresh")
+    return RefreshResult(refreshed, "refreshed", changes, scores, verdicts)
 
 
 def roll_back(dataset: Dataset, force: bool = False) -> RefreshResult:
     """Restores the final models from before the latest refresh.
 
     The data goes back too, so that the next refresh compares its data with a trusted log.
+    `force` allows a rollback even if the data set was prepared again after that refresh.
     """
     previous = dataset.folder / generations.PREVIOUS
     with dataset.lock_if_unchanged(events=True):
@@ -320,18 +321,21 @@ def _log_new_warnings(before: Manifest, now: Manifest) -> None:
 def _check_delivery(
     old: Dataset, stored: Timeline, new: Dataset, fresh: Timeline, forced: Collection[str]
 ) -> Changes:
-    """Counts the events added and gone, and refuses a delivery that fails a check not `forced`."""
+    """Counts the events added and gone, and refuses a delivery that fails a check not `forced`.
+
+    `stored` and `fresh` are the timelines of `old` and `new`.
+    """
     old_events, new_events = (
         joined(timeline.events, timeline.signals) for timeline in (stored, fresh)
     )
     delivery = Delivery.between(old_events, new_events)
-    rows = (
+    row_counts = (
         RowCounts.of(old.manifest.steps, len(old_events)),
         RowCounts.of(new.manifest.steps, len(new_events)),
     )
-    cut_files = cut_off_files(old.folder / "data", new.folder / "data")
-    explained = _newly_dropped(old.manifest, new.manifest) if delivery.gone.any() else 0
-    failed = failed_checks(delivery, rows, cut_files, present_time(), explained)
+    truncated = cut_off_files(old.folder / "data", new.folder / "data")
+    newly_dropped = _newly_dropped(old.manifest, new.manifest) if delivery.gone.any() else 0
+    failed = failed_checks(delivery, row_counts, truncated, present_time(), newly_dropped)
     if stored.signals is not None:
         failed = failed_target_checks(stored.events, fresh.events, present_time()) | failed
         if clause := missing_kind(old_events, new_events, stored.end):

@@ -48,6 +48,7 @@ def report(
         saved = (model.choice for model in current_models(dataset).values())
         choices = {fit.name: fit for fit in saved if params.get(fit.name) == fit.params}
         tuned = {name for name, choice in choices.items() if choice.search}
+        # A block is one model's rows of tuning.csv.
         blocks = [b for b in result_store.read_blocks(dataset, "tuning") if b["model"] in tuned]
         backtests = read_backtests(dataset, config.evaluate.names)
         sections.append(

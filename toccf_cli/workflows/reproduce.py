@@ -88,7 +88,7 @@ def _plugin_entries(saved: Mapping[str, Choice]) -> dict[str, dict[str, str]]:
 
 
 def _code_note(kind: str) -> str:
-    """Returns a shell comment that says which code a plugin needs."""
+    """Returns a shell comment that says which code a user's own model needs."""
     if kind.startswith(IN_PYTHON):
         return f"# {kind} was defined in Python; write its FILE.py:NAME in its place below."
     return f"# This needs the code of {relative_reference(kind)}."
@@ -113,7 +113,7 @@ def _prepare_words(evaluation: Evaluation) -> list[str]:
 
 
 def _fit_commands(choice: Choice, dataset: list[str]) -> list[str]:
-    """Returns the commands that fit one model.
+    """Returns the commands that fit one model. `dataset` is the -d flag with its value.
 
     A grid search by `tune` is repeated; any other search is replaced by what it chose.
     """
@@ -157,6 +157,10 @@ def _implied(kind: str, changed: Mapping[str, Any], key: str) -> bool:
 def _backtest_commands(
     backtest: Backtest, invocation: Invocation, dataset: list[str], report_rules: Mapping[str, Any]
 ) -> list[str]:
+    """Returns the commands that repeat a backtest.
+
+    `dataset` is the -d flag with its value. Any `report_rules` replace the recorded list rules.
+    """
     settings, request, summary = dict(invocation.config), invocation.request, backtest.summary
     recorded_rules = settings.pop("rules", {})
     rules = _rule_flags(report_rules or recorded_rules)
@@ -176,6 +180,7 @@ def _backtest_commands(
 
 
 def _value_flags(grid: Mapping[str, list[Any]]) -> list[str]:
+    """Returns a --values flag for each axis of a grid."""
     axes = [f"{axis}={','.join(map(as_text, values))}" for axis, values in grid.items()]
     return _repeat_flag("--values", axes)
 

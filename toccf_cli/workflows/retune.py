@@ -1,4 +1,4 @@
-"""Finds new parameters for final models, and tests them on periods that the search never saw."""
+"""Finds new parameters for served models, and tests them on periods that the search never saw."""
 
 import logging
 from collections.abc import Sequence
@@ -30,6 +30,7 @@ def retune(
 ) -> dict[str, Verdict]:
     """Tunes each model again, and tests any new winner against the model's present parameters.
 
+    `choices` hold the present parameters, and the test's lists are made under the list `rules`.
     The result has a verdict only for the models whose search found other parameters.
     """
     horizon = timeline.options.task_kind.horizon or DEFAULT_HORIZON

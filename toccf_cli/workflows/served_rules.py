@@ -34,6 +34,7 @@ def remember_catalog(model_folder: Path | None, rules: ListRules) -> None:
 
     def store(folder: Path) -> None:
         stored = read_snapshot(folder)
+        # A snapshot is `served` if lists were made with it, and not if only a refresh read it.
         served = stored.columns if stored and stored.served else {}
         if rules.catalog.keys() - served.keys():
             write_snapshot(folder, CatalogSnapshot({**rules.catalog, **served}, True))
@@ -90,6 +91,7 @@ def rules_as_served(rules: ListRules, finals: Collection[SavedModel]) -> ListRul
     snapshots = filter(None, (read_snapshot(model.folder) for model in finals))
     # A catalogue that lists were made with is preferred to one that only a refresh read.
     for snapshot in sorted(snapshots, key=lambda snapshot: not snapshot.served):
+        # The columns set aside are those that may change, so today's values must not be used.
         if all(column in snapshot.columns for column in rules.columns_set_aside):
             served = replace(rules, catalog={**rules.catalog, **snapshot.columns}, past=False)
             try:

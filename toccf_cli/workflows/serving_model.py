@@ -33,6 +33,7 @@ from toccf_cli.workflows.datasets import open_dataset
 
 log = logging.getLogger(__name__)
 
+# What an evaluated fit was trained on, in words, by the `basis` in its manifest.
 EVALUATED_ON = {"refit": "train and valid", "train": "train only"}
 
 
@@ -41,7 +42,8 @@ def open_recommender(
 ) -> Recommender:
     """Opens a model by its name or, if that has a slash in it, from a saved model's folder.
 
-    `evaluated` asks for the fit that `evaluate` scores, which lacks the held-out events.
+    `datasets` names at most one data set to look in. `evaluated` asks for the fit that `evaluate`
+    scores, which lacks the held-out events.
     """
     if model is not None and Path(model).name != model:
         return _from_folder(Path(model), config)
@@ -54,7 +56,10 @@ def open_recommender(
 
 
 def open_log(config: Config, datasets: Sequence[str], evaluated: bool = False) -> Recommender:
-    """Returns a recommender with events but no model, for results that are plain counts."""
+    """Returns a recommender with events but no model, for results that are plain counts.
+
+    With `evaluated`, it has only the events that the fits scored on `test` were trained on.
+    """
     dataset = open_dataset(config, datasets)
     view = dataset.view(dataset.stage_for("test") if evaluated else "everything")
     choice, threads = Choice("the log", "", {}, []), core_count(config.tune.workers)
@@ -95,6 +100,7 @@ def _from_workdir(
 
 
 def _flags(config: Config, name: str, choices: Mapping[str, Choice]) -> str:
+    """Returns the -c and -m flags that name the model, for a command that a message suggests."""
     kinds = {model_name: choice.kind for model_name, choice in choices.items()}
     return model_flags(config, find_spec(name, config.models, kinds))
 
@@ -190,13 +196,13 @@ def _fit_on_every_event(
     from toccf_cli.workflows.table_models import fit_now  # seldom needed, and slow to import
 
     spec = find_spec(name, config.models, {name: last.choice.kind} if last else {})
-    flag = model_flags(config, spec)
+    flags = model_flags(config, spec)
     if last or not spec.schema.default_axes:
         choices, baselines = [final_choice(dataset, config, spec, last)], []
     elif spec.algorithm.quick and is_defined(name, config.models):
         choices, baselines = [], [spec]
     else:
-        raise ToccfError(f"{name} is not fitted yet; run `toccf tune {flag}` first.")
+        raise ToccfError(f"{name} is not fitted yet; run `toccf tune {flags}` first.")
     ((choice, (scorer, *_)),) = fit_now(dataset, config, choices, baselines, "final")
     model = Recommender(
         choice,
@@ -209,6 +215,6 @@ def _fit_on_every_event(
     )
     log.info(
         f"Using {name}{' (synthetic data)' * dataset.manifest.synthetic}: fitted just now on "
-        f"{_extent(model)}; `toccf train --final {flag}` saves such a fit."
+        f"{_extent(model)}; `toccf train --final {flags}` saves such a fit."
     )
     return model

@@ -33,7 +33,7 @@ def with_and_without_signals(
         if (params := choice.setting().params.without_signals()) is None:
             continue
         twin = replace(choice, name=f"{model.name} without signals", params=params.model_dump())
-        if twin.setting().reads_signals:  # through a component
+        if twin.setting().reads_signals:  # a composite may still read them through a component
             continue
         log.info("Scoring %s, to tell what they were worth.", twin.name)
         ((_, scorers),) = fit_now(dataset, config, [twin], [], evaluation.split)

@@ -2,7 +2,7 @@
 
 Something is stale if it was made on another version of the data or of a model's code, or if a
 later run has replaced it. A final fit is one on every event, and an evaluated fit is one that
-`evaluate` scores.
+`evaluate` scores. Outside lists are those that other tools made.
 """
 
 import os
@@ -94,14 +94,14 @@ def _state(model: SavedModel | None, dataset: Dataset, if_current: str) -> str:
 
 
 def _scored_part(block: result_store.Row, model: SavedModel | None, dataset: Dataset) -> str:
-    """Returns the name of the part that was scored, marked if those scores are stale."""
-    scored = block["fit"]
+    """Returns the part that a model's `block` of metrics.csv is for, marked if it is stale."""
+    scored_fit = block["fit"]
     refitted = (
         model is not None
         and model.is_current(dataset)
         and (
-            with_defaults(model.choice.kind, scored["params"]) != model.choice.params
-            or scored["seeds"] not in ([], model.choice.seeds)
+            with_defaults(model.choice.kind, scored_fit["params"]) != model.choice.params
+            or scored_fit["seeds"] not in ([], model.choice.seeds)
         )
     )
     edited = model is not None and model.is_edited()
@@ -167,6 +167,7 @@ def prune(dataset: Dataset) -> int:
 
 
 def size_of(paths: Iterable[Path]) -> int:
+    """Returns the total size in bytes of these files and folders."""
     size = 0
     for path in paths:
         # Unlike a glob, a walk passes over folders that a running command deletes meanwhile.

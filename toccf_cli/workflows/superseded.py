@@ -28,8 +28,8 @@ SUFFIXES = {"test": "", "valid": "-valid"}  # of the folders that hold each part
 
 def result_folders(dataset: Dataset) -> list[Path]:
     """Returns the folder of results without list rules, and then one for each set of rules."""
-    plain = dataset.folder / "results"
-    return [plain, *filter(Path.is_dir, visible(plain / "rules"))]
+    root = dataset.folder / "results"
+    return [root, *filter(Path.is_dir, visible(root / "rules"))]
 
 
 def _current_table(dataset: Dataset, folder: Path, table: str) -> dict[str, Any]:
@@ -47,8 +47,8 @@ def backtest_views(dataset: Dataset) -> list[str]:
 
 def superseded_paths(dataset: Dataset) -> list[Path]:
     """Finds the results that later data or later runs have replaced."""
-    plain, *rule_folders = result_folders(dataset)
-    paths = [*_superseded_in(dataset, plain), *_superseded_backtest_lists(dataset)]
+    without_rules, *rule_folders = result_folders(dataset)
+    paths = [*_superseded_in(dataset, without_rules), *_superseded_backtest_lists(dataset)]
     for folder in rule_folders:
         if any(_current_table(dataset, folder, table) for table in COMPANIONS):
             paths += _superseded_in(dataset, folder)
@@ -58,6 +58,7 @@ def superseded_paths(dataset: Dataset) -> list[Path]:
 
 
 def _superseded_in(dataset: Dataset, folder: Path) -> Iterator[Path]:
+    """Yields the obsolete tables and exported files in one folder of results."""
     for table, patterns in COMPANIONS.items():
         path = folder / "stored" / f"{table}.json"
         if path.exists() and not _current_table(dataset, folder, table):
@@ -65,6 +66,7 @@ def _superseded_in(dataset: Dataset, folder: Path) -> Iterator[Path]:
     if record := _current_table(dataset, folder, "backtest"):
         models = record["models"]
         yield from (path for path in visible(folder / "backtest-lists") if path.stem not in models)
+    # A block is one model's rows of metrics.csv, for one part.
     blocks, stamps = (
         _current_table(dataset, folder, "metrics").get("blocks", ()),
         read_stamps(folder),
@@ -90,14 +92,15 @@ def _files_of_other_models(export: Path, models: set[str]) -> list[Path]:
 
 
 def _superseded_backtest_lists(dataset: Dataset) -> list[Path]:
+    """Finds the cached lists whose view no current backtest was fitted on."""
     records = [_current_table(dataset, folder, "backtest") for folder in result_folders(dataset)]
-    root, views = (
+    root, view_prefixes = (
         dataset.folder / "backtest",
         tuple(key[:PREFIX] for key in backtest_views(dataset)),
     )
     if not any(records):
         return [root] if root.exists() else []
-    return [path for path in visible(root / "lists") if not path.name.startswith(views)]
+    return [path for path in visible(root / "lists") if not path.name.startswith(view_prefixes)]
 
 
 def outside_names(dataset: Dataset) -> list[str]:

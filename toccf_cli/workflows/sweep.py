@@ -63,9 +63,10 @@ def sweep(dataset: Dataset, config: Config, request: Request) -> Sweep:
     results = Results(
         with_standard(options.metric, task.target_values is not None), sorted({*options.k})
     )
-    results.add_period(0, task)
+    results.add_period(0, task)  # the only period, so any cut will do as its key
     with open_runner(dataset, config.tune.workers, config.tune.scheduler, request.force) as runner:
         chosen = _chosen(runner, config, replace(spec, assigned={}), current)
+        # The parameters that are not swept keep the values of `centre`.
         centre = chosen or untuned_choice(spec, config.training_seeds)
         reseeded = bool({"seed", "seeds"} & config.model_fields_set)
         seeds = config.training_seeds if reseeded else centre.seeds
@@ -92,6 +93,7 @@ def sweep(dataset: Dataset, config: Config, request: Request) -> Sweep:
 
 
 def sweep_rows(dataset: Dataset, finished: Sweep) -> list[Row]:
+    """Returns the rows of the sweep's CSV file."""
     return [{"dataset": dataset.name} | row | rules_cell(dataset) for row in finished.rows()]
 
 
@@ -152,6 +154,7 @@ def _lists(
     data = replace(fit_data_of(dataset, next(iter(choices.values())), on), tasks=(task,))
     trials = {name: [Trial(s, data) for s in choice.settings] for name, choice in choices.items()}
     key = lists_key(task, dataset.rules)
+    # Each trial's stored lists, by a key that covers the task and the list rules.
     stored = {
         trial: store.stored_lists(trial, depth)
         for seed_trials in trials.values()
@@ -179,6 +182,7 @@ def _write(dataset: Dataset, config: Config, finished: Sweep) -> None:
     from toccf_cli.report.drawing import save  # Matplotlib loads slowly
 
     rows, shown = sweep_rows(dataset, finished), shown_in_sweep(config)
+    # Draw the first metric that any user has a value for.
     columns = [("all", metric, shown.ks[0]) for metric in [*shown.metrics, "ndcg"]]
     chart = sweep_curves(finished, next(filter(finished.summary.count, columns)))
     chart = chart._replace(title="") if config.report.untitled else chart

@@ -28,7 +28,7 @@ Fitted = tuple[Choice, list[Scorer]]  # with a scorer for each seed
 def table_models(
     dataset: Dataset, config: Config, names: Sequence[str] | None, on: HeldOut
 ) -> Iterator[Fitted]:
-    """Yields the named models and the baseline, ready to be scored on a part.
+    """Yields the named models and the baseline, ready to be scored on the held-out part `on`.
 
     Without names, the models are the config's. If it lists none, they are the default ones and any
     other that has a saved fit.
@@ -36,7 +36,9 @@ def table_models(
     entries, baseline = config.models, config.evaluate.baseline
     needed = {*(names or ()), baseline}
     saved = saved_models(dataset, needed=needed)
+    # A fit is current if it was made on the present version of the data and of its code.
     current = {name: model for name, model in saved.items() if model.is_current(dataset)}
+    # These are named by -m only to load the code of a composite's component.
     code_only = component_only_plugins(
         config, {name: model.choice for name, model in saved.items()}
     )

@@ -24,7 +24,7 @@ def train(dataset: Dataset, config: Config, request: Request, final: bool = Fals
     saved_models(dataset, needed=request.models if final else ())  # refuses a broken folder
     last = last_choices(dataset, config) if final else {}
     kinds = {name: entry.choice.kind for name, entry in last.items()}
-    others = () if config.lists_models else last
+    others = () if config.lists_models else last  # a config that names models excludes others
     names = request.models or [*experiment_models(config.models, dataset.manifest), *others]
     specs = select(config.models, replace(request, models=names), dataset.manifest, kinds)
     commands: dict[str, Command]  # the models whose choice is recorded, and under which command

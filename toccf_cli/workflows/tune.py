@@ -41,8 +41,8 @@ def tune(dataset: Dataset, config: Config, request: Request) -> list[Choice]:
 def tune_all(dataset: Dataset, config: Config, request: Request) -> list[Choice]:
     """Runs `tune`, and then tunes on its default grid each model that the search left out.
 
-    Those are the models with none of the parameters in --grid or --values. Quick models are
-    skipped, since `evaluate` fits them on the spot.
+    Those are the models with none of the parameters in --grid or --values. Models that fit in
+    seconds are skipped, since `evaluate` fits them on the spot.
     """
     choices = tune(dataset, config, request)
     for spec in select(config.models, request, dataset.manifest):
@@ -53,7 +53,7 @@ def tune_all(dataset: Dataset, config: Config, request: Request) -> list[Choice]
 
 
 def _with_axes(specs: list[ModelSpec], request: Request) -> list[ModelSpec]:
-    """Leaves out the models that have none of the named axes, if any are named."""
+    """Leaves out the models that have none of the parameters in --grid or --values, if any."""
     named = {*request.grid, *request.values}
     for axis in named & request.assigned.keys():
         log.info("--set fixes %s, so it is not searched.", axis)
@@ -81,8 +81,8 @@ def _warn_if_worse(dataset: Dataset, winner: Choice) -> None:
     last = earlier[-1]
     if last.signed_score <= winner.signed_score or last.params == winner.params:
         return
-    lost = [key for key in last.grid if key not in winner.grid]
-    flags = [word for key in lost for word in ("--set", f"{key}={as_text(last.params[key])}")]
+    unsearched = [key for key in last.grid if key not in winner.grid]
+    flags = [word for key in unsearched for word in ("--set", f"{key}={as_text(last.params[key])}")]
     around = f", and adding `{shlex.join(flags)}` to this one searches around it" * bool(flags)
     log.warning(
         f"{winner.name}'s new choice is worse on valid than the one that it replaces: "
