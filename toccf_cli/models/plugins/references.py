@@ -4,6 +4,8 @@ import importlib.metadata
 import os
 from pathlib import Path
 
+from toccf_cli.addresses import with_home
+
 GROUP = "toccf.models"  # the entry point group under which packages install models
 IN_PYTHON = "<python>"  # stands for the file of a model that was passed as an object
 
