@@ -8,6 +8,7 @@ from models.fitting import all_scores, cold_scores, fit
 from numpy.testing import assert_allclose
 from pydantic import ValidationError
 
+from toccf_cli.kernels import least_squares
 from toccf_cli.models import inversion
 from toccf_cli.models.base import Job
 from toccf_cli.models.scorers import PooledFactors, UserFactors
@@ -155,6 +156,16 @@ def test_ials(time):
     assert_allclose(after.item_factors, items, atol=1e-4)
     folded = twins.least_squares(twins.history_weights(TRAIN, 30.0), after.item_factors, 3.0, 2.0)
     assert_scores(after, TRAIN, folded @ after.item_factors.T, weights.sum(axis=0))
+
+
+def test_ials_with_histories_around_the_solvers_batch():
+    batch, rng = int(least_squares.BATCH), np.random.default_rng(0)
+    lengths = [1, batch - 1, batch, batch + 1, 2 * batch, 3 * batch]
+    train = interactions([sorted(rng.permutation(3 * batch)[:n]) for n in lengths], 3 * batch)
+    given = {"d": 5, "regularization": 2.0, "cg_steps": 20, "decay": "none"}
+    before, after = fit("ials", train, T=1, **given), fit("ials", train, T=2, **given)
+    users = twins.least_squares(twins.pair_weights(train), before.item_factors, 3.0, 2.0)
+    assert_allclose(after.user_factors, users, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from toccf_cli.kernels.compiling import kernel
-from toccf_cli.kernels.vectors import Table, dot, load, store, zero_row
+from toccf_cli.kernels.compiling import inlined, kernel
+from toccf_cli.kernels.vectors import Row, Table, dot, load, prefetch_row, store, zero_row
 
 Array = NDArray[Any]
 
 TOLERANCE = 1e-11  # stop when the squared residual falls to this share of its first value
 SMALLEST = 1e-30  # below this squared residual, the next step would reach subnormal floats
+# A sum over a row's entries goes a batch at a time: first the dot products, then the additions.
+# One loop for both would need more registers than AVX2 has. A batch stays in the first cache.
+BATCH = np.uint64(64)
+AHEAD = np.uint64(8)  # how many entries ahead a row of the basis is prefetched
+
+
+@inlined
+def _add_multiples(total: Row, multiples: Array, basis: Table, indices: Array, batch: range) -> Row:
+    """Adds each entry's row of `basis` to `total`. `multiples` has a factor for each of them."""
+    for entry in batch:
+        total = total + multiples[entry - batch.start] * load(basis, indices[entry])
+    return total
 
 
 @kernel
@@ -32,13 +44,19 @@ def solve_rows(
     the term that all rows share is I.
     """
     target = np.float32(1) + confidence
+    multiples = np.empty(BATCH, np.float32)
+    last_entry = np.uint64(len(indices) - 1)
     for row in range(len(solutions.values)):
-        entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
+        start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         x = load(solutions, row)
         residual = zero_row(solutions) - x
-        for entry in entries:
-            v = load(basis, indices[entry])
-            residual = residual + weights[entry] * (target - confidence * dot(v, x)) * v
+        for first in range(start, stop, BATCH):
+            batch = range(first, min(first + BATCH, stop))
+            for entry in batch:
+                prefetch_row(basis, indices[min(entry + AHEAD, last_entry)])
+                score = dot(load(basis, indices[entry]), x)
+                multiples[entry - first] = weights[entry] * (target - confidence * score)
+            residual = _add_multiples(residual, multiples, basis, indices, batch)
         direction = residual
         squared_residual = dot(residual, residual)
         threshold = max(TOLERANCE * squared_residual, SMALLEST)
@@ -46,9 +64,12 @@ def solve_rows(
             if squared_residual <= threshold:
                 break
             product = direction
-            for entry in entries:
-                v = load(basis, indices[entry])
-                product = product + confidence * weights[entry] * dot(v, direction) * v
+            for first in range(start, stop, BATCH):
+                batch = range(first, min(first + BATCH, stop))
+                for entry in batch:
+                    score = dot(load(basis, indices[entry]), direction)
+                    multiples[entry - first] = confidence * weights[entry] * score
+                product = _add_multiples(product, multiples, basis, indices, batch)
             step = squared_residual / dot(direction, product)
             x = x + step * direction
             residual = residual - step * product
