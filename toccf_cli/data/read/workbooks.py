@@ -37,7 +37,8 @@ def sheets_as_csv(
             sheets = [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
             names = [_named(name, [sheet.name for sheet in sheets], label) for name in wanted]
             visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-            chosen = map(book.get_sheet_by_name, dict.fromkeys(names or visible))
+            load_sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
+            chosen = map(load_sheet, dict.fromkeys(names or visible))
             for sheet in chosen if wanted else [_only(chosen, visible, label, walk)]:
                 yield sheet.name, _write(sheet, walk.new_copy())
     except (*BROKEN, CalamineError, RuntimeError, NotImplementedError) as error:
