@@ -1,6 +1,7 @@
 """The paper's whole grid, as the command runs it, beside implicit's BPR or another checkout."""
 
 import csv
+import json
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,10 +33,13 @@ class Tuning:
     def tune(self, axes: str = "alpha,T", *more: object) -> None:
         self.toccf(self.fresh.pop(), "tune", "--grid", axes, "--workers", CORES, *more)
 
-    def values(self) -> dict[tuple[str, str], float]:
-        """Returns each point's score in the last run, and fails if one diverged."""
+    def values(self) -> dict[tuple[str, float, int], float]:
+        """Returns the last run's scores by model, alpha and T, and fails if a point diverged."""
+        points = {}
         with self.results.open(newline="") as file:
-            points = {(p["model"], p["params"]): float(p["value"]) for p in csv.DictReader(file)}
+            for row in csv.DictReader(file):
+                params = json.loads(row["params"])  # another version may list other parameters
+                points[row["model"], params["alpha"], params["T"]] = float(row["value"])
         assert len(points) == POINTS
         return points
 
