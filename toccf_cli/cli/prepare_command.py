@@ -55,7 +55,7 @@ data_flags = flags.together(
     _data("separator", "TEXT", "The column separator, if it is not found."),
     _data("time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M', day-first or month-first."),
     _data("time-unit", "UNIT", "For numbers: s, ms, us, ns, minutes, hours, days, weeks, excel."),
-    _data("time-zone", "ZONE", "That of local times, such as Europe/London (default: UTC)."),
+    _data("time-zone", "ZONE", "The zone of local times, as Europe/London (default: UTC)."),
     _data("sheet", "NAME", "A workbook's sheet with the events; repeats.", multiple=True),
     _data("no-quotes", None, "Read quotes as ordinary characters."),
     _data("fill-down", "COLUMN", "Fill empty cells from the lines above with the same COLUMN."),

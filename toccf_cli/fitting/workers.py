@@ -1,4 +1,7 @@
-"""Provides the workers that run segments: threads of this process, or a Dask cluster."""
+"""Provides the workers that train models: threads of this process, or a Dask cluster.
+
+A worker runs one segment at a time, which is a few seconds of a fit.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor

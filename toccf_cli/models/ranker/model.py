@@ -45,7 +45,11 @@ IMPORTANCE_CUTS, IMPORTANCE_LISTS = 4, 500  # the sample on which feature import
 
 
 class RankerParams(CompositeParams):
-    """Holds the ranker's options. Its parts are its components, with their tuned parameters."""
+    """Holds the ranker's options.
+
+    `components` names other models whose candidates and scores the ranker should use. `tune` tunes
+    each of them, and stores them with their parameters in `parts`.
+    """
 
     components: Names = Field(
         default=[], description="further models to tune, for their candidates and scores"
@@ -76,10 +80,8 @@ def solve(params: RankerParams, job: Job) -> Ranker:
     """Fits the forest on earlier cuts, and returns it with a snapshot of all training events."""
     horizon = job.task_kind.horizon or DEFAULT_HORIZON
     job = replace(job, task_kind=replace(job.task_kind, horizon=horizon))
-    source_names, signal_kinds = (
-        [*session_sources(job.task_kind), *(part.name for part in params.parts)],
-        None,
-    )
+    source_names = [*session_sources(job.task_kind), *(part.name for part in params.parts)]
+    signal_kinds = None
     if not params.signals and job.train.all_events is not None and job.train.catalog is not None:
         # Item codes put the table's unseen items after those with only signals. This fit skips
         # the latter, so it drops the launch times, which leaves out the unseen items too.
@@ -136,8 +138,9 @@ def _learn(trainer: Trainer, layout: Sequence[Feature]) -> tuple[Forest, Array, 
 def _group_importance(
     forest: Forest, examples: TrainingSet | None, layout: Sequence[Feature]
 ) -> Array:
-    """Returns each feature group's share in moving the scores away from their list's mean.
+    """Returns the importance of each group of features, as shares that add up to 1.
 
+    A group is important if it moves the candidates' scores far from the mean of their list.
     `layout` describes the rows of the examples' features.
     """
     if examples is None:
