@@ -38,12 +38,12 @@ def package(tmp_path):
     return folder
 
 
-def call(package):
+def call(package, main=MAIN):
     """The kernel's result, and whether the process said that it was compiling."""
     home = str(package.parent / "home")
     environment = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
     run = subprocess.run(
-        [sys.executable, "-B", "-c", MAIN],
+        [sys.executable, "-B", "-c", main],
         cwd=package.parent,
         env=environment | {"HOME": home, "XDG_CACHE_HOME": home},
         capture_output=True,
@@ -66,6 +66,14 @@ def test_an_edit_to_a_callee_in_another_file_compiles_again(package):
     (package / "callee.py").write_text(CALLEE.format(3))
     assert call(package) == (43, True)
     assert len(list(package.rglob("*.nbc"))) == 1
+
+
+def test_cached_code_allocates_without_setting_up_the_compiler(package):
+    allocating = CALLER.replace("x + offset()", "np.full(1, x + offset())[0]")
+    (package / "caller.py").write_text("import numpy as np" + allocating)
+    assert call(package) == (42, True)
+    no_compiler = "import sys; assert 'numba.np.arraymath' not in sys.modules"
+    assert call(package, MAIN + no_compiler) == (42, False)
 
 
 def forbid(folder):

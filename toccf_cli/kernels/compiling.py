@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import extending
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -66,7 +67,9 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Returns the cached code for these argument types, or None to make Numba compile it."""
-        context.refresh()
+        # Cached code needs only Numba's runtime. Numba's own cache sets up the whole compiler here,
+        # which would add a third of a second to every command.
+        rtsys.initialize(context)
         # Numba raises RuntimeError if it finds no writable folder.
         with suppress(OSError, RuntimeError):
             store = caching.CompileResultCacheImpl(self._function)
