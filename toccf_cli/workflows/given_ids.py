@@ -15,7 +15,6 @@ from toccf_cli.data.known_ids import KnownIds
 from toccf_cli.data.options import DataOptions
 from toccf_cli.data.read.catalogs import read_titles
 from toccf_cli.data.read.frames import Frame
-from toccf_cli.data.read.histories import read_history
 from toccf_cli.data.read.id_text import id_text, id_texts
 from toccf_cli.data.read.item_lists import item_list_of, read_item_list
 from toccf_cli.errors import ToccfError, UsageError
@@ -120,6 +119,8 @@ def given_history(
         user_ids, item_ids = np.array(pairs, object).reshape(-1, 2).T
     elif isinstance(history, str | PathLike) or hasattr(history, "columns"):
         source = [fspath(history)] if isinstance(history, str | PathLike) else history
+        from toccf_cli.data.read.histories import read_history  # loads the whole reader of logs
+
         user_ids, item_ids, times, kinds = read_history(source, like)
         recipients = user_ids.tolist()
     else:
