@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -96,8 +97,8 @@ def sparse_rows(folder: Path, large: Task, small: Task, repeats: int) -> Iterato
         yield Row(work, ours, tenth, "a tenth of the users, items and events")
     place = ("-m", "icf-cosine", "-d", f"shop-{USERS}", "--workdir", folder / "catalogue")
     run_command("train", *place)
-    for command in ("recommend", "evaluate"):
-        (ours,) = alternate(repeats, lambda command=command: run_command(command, *place))
+    for command in ("recommend --evaluated", "evaluate"):  # both use that fit, and make no other
+        (ours,) = alternate(repeats, partial(run_command, *command.split(), *place))
         yield Row(f"`{command} -m icf-cosine`, the whole process", ours, peer, PEER)
 
 

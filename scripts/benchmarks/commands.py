@@ -53,7 +53,7 @@ def large_runs(folder: Path) -> Iterator[list[str]]:
                 (["prepare", name], ["--from", source]),
                 (["train", "-m", "tsl", "-m", "bpr", "--set", "T=20"], ["--force"]),
                 (["evaluate"], []),
-                (["recommend", "-m", "tsl"], []),
+                (["recommend", "-m", "tsl", "--evaluated"], []),
             ):
                 line = [*words, *more, "--workdir", workdir]
                 waits = [wait for after in INTERRUPT_AFTER if (wait := interrupted(line, after))]
