@@ -13,7 +13,7 @@ import numpy as np
 from toccf_cli.data.interactions import Array
 from toccf_cli.data.item_table import UNDATED, Terms, Use
 from toccf_cli.data.read import times
-from toccf_cli.data.read.amounts import readings_of
+from toccf_cli.data.read.amounts import SEPARATORS, readings_of
 from toccf_cli.data.read.columns import USUAL_NAMES, plain
 from toccf_cli.data.read.database import Database
 from toccf_cli.data.read.matching import cell_values
@@ -30,7 +30,8 @@ STATE_NAME = re.compile(
 )
 YES_OR_NO = {"yes", "no", "true", "false", "y", "n"}
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-AMOUNT = re.compile(r"[$£€¥₹]?\s*([+-]?[\d.,]*\d(?:[eE][+-]?\d+)?)\s*[$£€¥₹%]?")
+GROUPED = rf"[1-9]\d?\d?(?:[{SEPARATORS}]\d\d\d)+(?:[.,]\d+)?"  # 12 500,90 is one number, not three
+AMOUNT = re.compile(rf"[$£€¥₹]?\s*([+-]?(?:{GROUPED}|[\d.,]*\d(?:[eE][+-]?\d+)?))\s*[$£€¥₹%]?")
 VECTOR = re.compile(rf"[\[({{]?\s*{NUMBER}(?:(?:\s*[,;|]\s*|\s+){NUMBER})+\s*[\])}}]?")
 ADDRESS = re.compile(r"\W*(\w+://|www\.).*|\S+\.(jpe?g|png|gif|webp)", re.DOTALL | re.IGNORECASE)
 NO_VALUE = {"unknown", "na", "n/a", "none", "-", "?", "(no genres listed)"}
