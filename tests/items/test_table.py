@@ -39,6 +39,8 @@ def test_the_audit_shows_each_columns_use_and_the_share_of_the_logs_items(toccf,
         ("genres", ["Action|Short", "Short", "Short|Action"], "categories", "categories"),
         ("blurb", ["红色茶杯", "蓝色花瓶"], "words", "words"),
         ("rank", ["1", "2,500", "$3.50"], None, "numbers"),
+        ("price", ["2 413,70", "12 500", "1 250 000"], None, "numbers"),
+        ("colour", ["12 40 255", "128 255 100", "0 0 0"], None, "vectors"),
         ("brand_id", ["1", "2", "3"], None, "categories"),
         ("embedding", ["[0.1, 2e-3]", "[-1, 3]"], None, "vectors"),
         ("status", ["live", "live", "ended", "live"], None, "categories"),
@@ -85,6 +87,7 @@ def test_numbers_and_vectors_are_read_as_people_write_them():
         (["1,5", "1.250", "1,250"], [1.5, 1250, 1.25]),
         (["2.5", "1.250", "1,250"], [2.5, 1.25, 1250]),
         (["1,250", ".5", "-2.5e-1"], [1250, 0.5, -0.25]),
+        (["2 413,75", "-12\u202f500", "1'250.5"], [2413.75, -12500, 1250.5]),
         (["0,125", "12 %", "n/a"], [0.125, 12, np.nan]),
     ],
 )
@@ -108,6 +111,13 @@ def test_launch_times_with_the_year_last_may_have_a_time_of_day(toccf, shop):
     assert stored(toccf).catalog().added[0] == pd.Timestamp("2024-01-31 18:00").value // 1000
     rows[0] = rows[0][0], "TBD"
     assert "has 'TBD'" in shop("--added launched", rows, ("item", "launched"), code=1).stderr
+
+
+@pytest.mark.parametrize("label", ["Total", "Grand Total:"])
+def test_a_row_of_totals_is_no_item(toccf, shop, label):
+    rows = [(row[0], row[1], 2) for row in boutique.products()]
+    shop("", [*rows, (label, "", 2 * len(rows))], ("item", "title", "price"))
+    assert sorted(stored(toccf).catalog().item_ids) == sorted(row[0] for row in rows)
 
 
 def test_bad_tables_and_flags_get_clear_errors(toccf, shop):

@@ -17,7 +17,7 @@ from toccf_cli.data.options import DataOptions
 from toccf_cli.data.outlier_times import present_time
 from toccf_cli.data.read import item_features
 from toccf_cli.data.read.catalogs import matched_ids, several_rows, title_column
-from toccf_cli.data.read.columns import listed, with_usual_names
+from toccf_cli.data.read.columns import listed, plain, with_usual_names
 from toccf_cli.data.read.decoding import WrongEncoding
 from toccf_cli.data.read.matching import EMPTY
 from toccf_cli.data.read.side_tables import SideTable, Source, side_file
@@ -25,6 +25,7 @@ from toccf_cli.errors import ToccfError, UsageError
 
 SAMPLED_CELLS = 1000  # a column's use is judged by this many of its cells
 MAX_FEATURES = 50
+TOTAL_LABELS = {"total", "totals", "grandtotal", "sum"}  # of the last row of a spreadsheet
 MIN_MATCHED_SHARE = 0.5  # the audit warns if the table has a smaller share of the log's items
 
 
@@ -138,6 +139,10 @@ class _ItemRows:
     def of(cls, side: SideTable, items: KnownIds, seed: int) -> "_ItemRows":
         """Finds a table's items, and shuffles them by `seed` as a log's items are shuffled."""
         column = side.item_column(items)
+        # A row of totals would pass for an item without events, and could be recommended.
+        for text in side.distinct(column):
+            if text not in items and plain(text) in TOTAL_LABELS:
+                side.db.execute(f"DELETE FROM cells WHERE c{column} = ?", [text])
         spelled = sorted(side.distinct(column))
         logged = matched_ids(side, column, spelled, items)
         ids = np.array(list(dict.fromkeys(logged)), object)
