@@ -30,7 +30,9 @@ STATE_NAME = re.compile(
 )
 YES_OR_NO = {"yes", "no", "true", "false", "y", "n"}
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-GROUPED = rf"[1-9]\d?\d?(?:[{SEPARATORS}]\d\d\d)+(?:[.,]\d+)?"  # 12 500,90 is one number, not three
+# A number such as 12 500,90. The pattern in `amounts.py` also allows groups of two digits, and so
+# would take the vector 12 40 255 for one number.
+GROUPED = rf"[1-9]\d?\d?(?:[{SEPARATORS}]\d\d\d)+(?:[.,]\d+)?"
 AMOUNT = re.compile(rf"[$£€¥₹]?\s*([+-]?(?:{GROUPED}|[\d.,]*\d(?:[eE][+-]?\d+)?))\s*[$£€¥₹%]?")
 VECTOR = re.compile(rf"[\[({{]?\s*{NUMBER}(?:(?:\s*[,;|]\s*|\s+){NUMBER})+\s*[\])}}]?")
 ADDRESS = re.compile(r"\W*(\w+://|www\.).*|\S+\.(jpe?g|png|gif|webp)", re.DOTALL | re.IGNORECASE)

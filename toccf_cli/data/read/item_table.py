@@ -25,7 +25,7 @@ from toccf_cli.errors import ToccfError, UsageError
 
 SAMPLED_CELLS = 1000  # a column's use is judged by this many of its cells
 MAX_FEATURES = 50
-TOTAL_LABELS = {"total", "totals", "grandtotal", "sum"}  # of the last row of a spreadsheet
+TOTAL_LABELS = {"total", "totals", "grandtotal", "sum"}  # in the ID column of a row of totals
 MIN_MATCHED_SHARE = 0.5  # the audit warns if the table has a smaller share of the log's items
 
 
@@ -139,11 +139,12 @@ class _ItemRows:
     def of(cls, side: SideTable, items: KnownIds, seed: int) -> "_ItemRows":
         """Finds a table's items, and shuffles them by `seed` as a log's items are shuffled."""
         column = side.item_column(items)
+        texts = side.distinct(column)
         # A row of totals would pass for an item without events, and could be recommended.
-        for text in side.distinct(column):
-            if text not in items and plain(text) in TOTAL_LABELS:
-                side.db.execute(f"DELETE FROM cells WHERE c{column} = ?", [text])
-        spelled = sorted(side.distinct(column))
+        totals = {text for text in texts if text not in items and plain(text) in TOTAL_LABELS}
+        for label in totals:
+            side.db.execute(f"DELETE FROM cells WHERE c{column} = ?", [label])
+        spelled = sorted(text for text in texts if text not in totals)
         logged = matched_ids(side, column, spelled, items)
         ids = np.array(list(dict.fromkeys(logged)), object)
         ids = ids[np.argsort(id_hashes(ids, seed, b"item"))]
