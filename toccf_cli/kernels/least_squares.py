@@ -13,16 +13,16 @@ Array = NDArray[Any]
 TOLERANCE = 1e-11  # stop when the squared residual falls to this share of its first value
 SMALLEST = 1e-30  # below this squared residual, the next step would reach subnormal floats
 # A sum over a row's entries goes a batch at a time: first the dot products, then the additions.
-# One loop for both would need more registers than AVX2 has. A batch stays in the first cache.
+# One loop for both would need more registers than AVX2 has. A batch stays in the L1 cache.
 BATCH = np.uint64(64)
 AHEAD = np.uint64(8)  # how many entries ahead a row of the basis is prefetched
 
 
 @inlined
-def _add_multiples(total: Row, multiples: Array, basis: Table, indices: Array, batch: range) -> Row:
-    """Adds each entry's row of `basis` to `total`. `multiples` has a factor for each of them."""
+def _add_rows(total: Row, coefficients: Array, basis: Table, indices: Array, batch: range) -> Row:
+    """Returns `total` plus each entry's row of `basis` times that entry's coefficient."""
     for entry in batch:
-        total = total + multiples[entry - batch.start] * load(basis, indices[entry])
+        total = total + coefficients[entry - batch.start] * load(basis, indices[entry])
     return total
 
 
@@ -44,7 +44,7 @@ def solve_rows(
     the term that all rows share is I.
     """
     target = np.float32(1) + confidence
-    multiples = np.empty(BATCH, np.float32)
+    coefficients = np.empty(BATCH, np.float32)
     last_entry = np.uint64(len(indices) - 1)
     for row in range(len(solutions.values)):
         start, stop = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
@@ -55,8 +55,8 @@ def solve_rows(
             for entry in batch:
                 prefetch_row(basis, indices[min(entry + AHEAD, last_entry)])
                 score = dot(load(basis, indices[entry]), x)
-                multiples[entry - first] = weights[entry] * (target - confidence * score)
-            residual = _add_multiples(residual, multiples, basis, indices, batch)
+                coefficients[entry - first] = weights[entry] * (target - confidence * score)
+            residual = _add_rows(residual, coefficients, basis, indices, batch)
         direction = residual
         squared_residual = dot(residual, residual)
         threshold = max(TOLERANCE * squared_residual, SMALLEST)
@@ -68,8 +68,8 @@ def solve_rows(
                 batch = range(first, min(first + BATCH, stop))
                 for entry in batch:
                     score = dot(load(basis, indices[entry]), direction)
-                    multiples[entry - first] = confidence * weights[entry] * score
-                product = _add_multiples(product, multiples, basis, indices, batch)
+                    coefficients[entry - first] = confidence * weights[entry] * score
+                product = _add_rows(product, coefficients, basis, indices, batch)
             step = squared_residual / dot(direction, product)
             x = x + step * direction
             residual = residual - step * product
