@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -14,32 +13,12 @@ from itertools import pairwise
 import pandas as pd
 import pytest
 from commands import COMMAND, ROOT, Toccf
-from workflows.weekly import MONDAY, WEEK, contents, deliver, week, write
+from workflows.weekly import MONDAY, PREPARE, WEEK, contents, deliver, lists, params, week, write
 
 import toccf_cli
-from toccf_cli.data.delivery_checks import CHECKS
 from toccf_cli.data.manifest import iso
 from toccf_cli.models.ranker import forest, trainer
 from toccf_cli.store.opening import open_folder
-from toccf_cli.store.saved_models import SavedModel
-
-PREPARE = "prepare shop --from orders --horizon 7d"
-
-
-@pytest.fixture
-def shop(toccf, tmp_path):
-    deliver(tmp_path / "orders", *range(8))
-    toccf(f"{PREPARE} --repeats drop")
-    toccf("train --final -m ease -m pop --set regularization=20")
-    return toccf
-
-
-def lists(toccf, models=("ease", "pop")):
-    return [toccf(f"recommend -k 5 -m {model}").stdout for model in models]
-
-
-def params(toccf, model):
-    return SavedModel.open(toccf.workdir / "shop" / "final" / model).choice.params
 
 
 def killed(toccf, rename, *words):
@@ -183,114 +162,6 @@ def test_the_recorded_score_is_that_of_the_lists_that_were_sent(shop, tmp_path):
     page = (shop.workdir / shop("report -m pop").stdout.strip()).read_text()
     assert "The final models in use" in page
     assert (shop.workdir / "shop/results/figures/shop-refresh.png").exists()
-
-
-def rewritten(change):
-    return lambda orders: write(orders / "week-08.csv", [change(*row) for row in week(8)])
-
-
-def added(rows):
-    return lambda orders: write(orders / "more.csv", rows)
-
-
-BROKEN = [
-    ("missing-events", "are gone", lambda o: [(o / f"week-0{n}.csv").unlink() for n in (1, 2)]),
-    ("copies", "there twice", lambda orders: write(orders / "week-03.csv", week(3) * 2)),
-    (
-        "cut-file",
-        "stops within a line",
-        lambda o: (o / "week-08.csv").write_bytes((o / "week-08.csv").read_bytes()[:-2]),
-    ),
-    ("outlier-times", "outlier times", added([("u1", "i1", 4_070_908_800)])),
-    ("user-ids", "users are known", rewritten(lambda user, *rest: (f"C-{user}", *rest))),
-    ("item-ids", "items are known", rewritten(lambda user, item, t: (user, f"0{item}", t))),
-    (
-        "dropped-rows",
-        "new rows",
-        rewritten(lambda user, *rest: (user if user.endswith("7") else "", *rest)),
-    ),
-    ("shifted-copies", "moved by 1:00:00", added([(u, i, t + 3600) for u, i, t in week(7)])),
-    (
-        "heavy-user",
-        "'robot' made",
-        added([("robot", f"i{n % 30}", MONDAY + 8 * WEEK + 600 * n) for n in range(1000)]),
-    ),
-]
-
-
-@pytest.mark.parametrize(("check", "words", "spoil"), BROKEN, ids=[case[0] for case in BROKEN])
-def test_a_broken_delivery_changes_nothing_until_it_is_forced(shop, tmp_path, check, words, spoil):
-    before, old = contents(shop.workdir), lists(shop)
-    deliver(tmp_path / "orders", 8)
-    spoil(tmp_path / "orders")
-    others = ",".join(name for name in CHECKS if name != check)
-    said = shop(f"refresh --force {others}", code=1).stderr
-    assert words in said
-    assert contents(shop.workdir) == before
-    for flags in (re.search("`(--force .*)`", said)[1], "--force"):
-        done = json.loads(shop(f"refresh {flags} --format json").stdout)
-        assert done["overridden_checks"] == [check]
-        assert words in done["overridden"][0]
-        assert lists(shop) != old
-        shop("refresh --rollback")
-        assert lists(shop) == old
-    assert "no previous final models" in shop("refresh --rollback", code=1).stderr
-
-
-def test_checks_are_named_in_the_config_and_in_python(shop, tmp_path):
-    deliver(tmp_path / "orders", 8)
-    write(tmp_path / "orders" / "week-03.csv", [*week(3) * 2, ("u1", "i1", 4_070_908_800)])
-    assert "`--force copies,outlier-times`" in shop("refresh", code=1).stderr
-    (tmp_path / "shop.yaml").write_text("refresh: {force: copies}")
-    with pytest.raises(toccf_cli.ToccfError, match="`--force outlier-times`"):
-        toccf_cli.refresh(config="shop.yaml")
-    for arguments in (
-        {"config": "shop.yaml", "force": "outlier-times"},
-        {"force": "copies,outlier-times"},
-        {"force": ["copies", "outlier-times"]},
-        {"force": True},
-    ):
-        assert toccf_cli.refresh(**arguments)["overridden_checks"] == ["copies", "outlier-times"]
-        toccf_cli.refresh(rollback=True)
-
-
-@pytest.mark.parametrize("missing", ["", "NULL"])
-def test_a_week_without_users_is_refused_though_some_were_always_missing(toccf, tmp_path, missing):
-    deliver(tmp_path / "orders", *range(8))
-    write(tmp_path / "orders" / "guests.csv", [("", *rest) for _, *rest in week(1) + week(2)])
-    toccf(PREPARE)
-    toccf("train --final -m pop")
-    write(tmp_path / "orders" / "week-08.csv", [(missing, *rest) for _, *rest in week(8)])
-    assert "The delivery looks broken" in toccf("refresh", code=1).stderr
-    deliver(tmp_path / "orders", 8)
-    assert "120 new events" in toccf("refresh").stdout
-
-
-def test_a_week_that_a_filter_empties_is_refused(toccf, tmp_path):
-    def sold(number, status):
-        rows = [(*row, "open" if n % 3 == 0 else status) for n, row in enumerate(week(number))]
-        write(tmp_path / "orders" / f"{number}.csv", rows, ("user", "item", "time", "status"))
-
-    for number in range(8):
-        sold(number, "paid")
-    toccf(f"{PREPARE} --where status=paid")
-    toccf("train --final -m pop")
-    sold(8, "settled")
-    assert "120 of 120 new rows (100%) were dropped" in toccf("refresh", code=1).stderr
-    assert "No new events" in toccf("refresh --force dropped-rows").stderr
-    sold(8, "paid")
-    assert "80 new events" in toccf("refresh").stdout
-
-
-def test_an_erased_customer_is_a_note(toccf, tmp_path):
-    deliver(tmp_path / "orders", *range(8))
-    rows = [("wholesaler", f"i{n % 30}", MONDAY - WEEK + 7000 * n) for n in range(200)]
-    path = write(tmp_path / "orders" / "wholesale.csv", rows)
-    toccf(PREPARE)
-    toccf("train --final -m pop")
-    path.unlink()
-    assert "All 200 events of one user are gone" in toccf("refresh").stderr
-    assert "wholesaler" not in toccf("recommend").stdout
 
 
 @pytest.mark.parametrize("days", [1, 7])
@@ -458,58 +329,6 @@ def test_python_refreshes_from_a_frame(toccf):
     with pytest.raises(toccf_cli.ToccfError, match="prepared again since"):
         toccf_cli.refresh(rollback=True)
     assert toccf_cli.refresh(rollback=True, force=True)["status"] == "rolled back"
-
-
-def fashions(path):
-    """Twelve weeks. Three items are the rage from one midweek to the next."""
-    rows = [
-        (f"u{number}-{n}", f"i{number + (n > 33)}-{n % 3}", time)
-        for number in range(12)
-        for n, time in enumerate(range(MONDAY + number * WEEK, MONDAY + (number + 1) * WEEK, 9000))
-    ]
-    return write(path, rows)
-
-
-def test_retuning_takes_parameters_that_win_on_later_periods(toccf, tmp_path):
-    fashions(tmp_path / "log.csv")
-    toccf("prepare shop --from log.csv --horizon 7d")
-    toccf("tune -m trending --values half_life=1000")
-    toccf("train --final -m trending")
-    write(tmp_path / "more.csv", [("u", "i5-0", MONDAY + 12 * WEEK)])
-    ask = "refresh --retune --values half_life=1,1000 --metric ndcg@3 --format json"
-    verdict = json.loads(toccf(f"{ask} --from log.csv --from more.csv").stdout)["retuned"][
-        "trending"
-    ]
-    assert verdict["changed"]
-    assert verdict["searched"] > verdict["present"]
-    assert params(toccf, "trending")["half_life"] == 1
-    toccf("train --final -m trending")
-    assert params(toccf, "trending")["half_life"] == 1
-    toccf("refresh --rollback")
-    assert params(toccf, "trending")["half_life"] == 1000
-    toccf("train --final -m trending")
-    assert params(toccf, "trending")["half_life"] == 1000
-
-
-def test_retuning_keeps_parameters_when_the_winner_fails_later(toccf, tmp_path):
-    rows = pd.read_csv(fashions(tmp_path / "log.csv"))
-    # In the judged weeks, each day's rage is over by the next cut, and the old classics sell.
-    late = (rows.time >= MONDAY + 7.7 * WEEK) & ((rows.time - MONDAY) % WEEK < 0.7 * WEEK)
-    rows.loc[late, "item"] = [f"i0-{n % 3}" for n in range(late.sum())]
-    fads = (rows.time >= MONDAY + 7.7 * WEEK) & ~late
-    rows.loc[fads, "item"] += "-" + ((rows.time[fads] - MONDAY) // WEEK).astype(str)
-    classics = [(f"old{n}", f"i0-{n % 3}", MONDAY + n) for n in range(300)]
-    write(tmp_path / "log.csv", [*classics, *rows.values.tolist(), ("u", "x", MONDAY + 12 * WEEK)])
-    toccf("prepare shop --from log.csv --horizon 7d")
-    toccf("train --final -m trending --set half_life=1000")
-    before = contents(toccf.workdir / "shop" / "final")
-    ask = "refresh --retune --values half_life=1,1000 --metric ndcg@3 --format json"
-    done = json.loads(toccf(ask).stdout)
-    verdict = done["retuned"]["trending"]
-    assert verdict["params"]["half_life"] == 1
-    assert verdict["searched"] < verdict["present"]
-    assert (done["status"], verdict["changed"]) == ("unchanged", False)
-    assert contents(toccf.workdir / "shop" / "final") == before
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,9 @@ import re
 import shutil
 
 from data.logs import Prepared
-from workflows.weekly import deliver, week, write
+from workflows.weekly import PREPARE, deliver, week, write
 
 from toccf_cli.store.prepared_data import read_manifest, write_manifest
-
-PREPARE = "prepare shop --from orders --horizon 7d"
 
 
 def events(toccf):

@@ -4,6 +4,9 @@ import csv
 
 import numpy as np
 
+from toccf_cli.store.saved_models import SavedModel
+
+PREPARE = "prepare shop --from orders --horizon 7d"
 MONDAY = 1_672_617_600
 WEEK = 7 * 86_400
 
@@ -41,3 +44,11 @@ def write_catalog(path):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
     return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def lists(toccf, models=("ease", "pop")):
+    return [toccf(f"recommend -k 5 -m {model}").stdout for model in models]
+
+
+def params(toccf, model):
+    return SavedModel.open(toccf.workdir / "shop" / "final" / model).choice.params
